@@ -1,0 +1,33 @@
+/*
+ * A file that appears whole or not at all. Write to `stream` or to `fd`, not both. One thread.
+ *
+ *     _cleanup_(output_done) struct output output = {0};
+ *     r = output_open(&output, AT_FDCWD, path, 0600);  …  return output_commit(&output);
+ */
+#pragma once
+
+#include "base/file.h"
+
+/* Ends the name of an unfinished file, where the file system cannot keep it nameless. */
+#define OUTPUT_TEMPORARY_SUFFIX ".partial"
+
+struct output {
+    FILE *stream;
+    int fd;
+    bool direct;   /* standard output, a pipe or a device: no seeking, and no taking back */
+    bool keep_old; /* set before committing: an existing file becomes PATH.old */
+    int dir_fd;    /* borrowed */
+    char *path, *temporary;
+};
+
+/* A PATH of "-" is standard output. */
+int output_open(struct output *output, int dir_fd, const char *path, mode_t mode);
+
+/* Syncs the file and gives it its name. */
+int output_commit(struct output *output);
+
+/* Discards the file unless it was committed. */
+void output_done(struct output *output);
+
+/* All three steps, for contents that are in memory. */
+int write_file_at(int dir_fd, const char *path, mode_t mode, const void *data, size_t size);

@@ -1,0 +1,1 @@
+elf_dep = declare_dependency(dependencies: [base_dep])

@@ -1,0 +1,1 @@
+perfdata_dep = declare_dependency(dependencies: [base_dep])

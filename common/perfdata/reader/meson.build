@@ -1,0 +1,1 @@
+reader_dep = declare_dependency(dependencies: [perfdata_dep])

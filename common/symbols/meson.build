@@ -1,0 +1,1 @@
+symbols_dep = declare_dependency(dependencies: [elf_dep])

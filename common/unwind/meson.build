@@ -1,0 +1,1 @@
+unwind_dep = declare_dependency(dependencies: [elf_dep])

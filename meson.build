@@ -1,0 +1,50 @@
+project('perfcomp', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64',
+  '-Wconversion', '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
+  '-ffunction-sections', '-fdata-sections',
+  language: 'c',
+)
+# With meson's --as-needed, a program then loads only the libraries that it calls.
+add_project_link_arguments('-Wl,--gc-sections', language: 'c')
+
+zstd_dep = dependency('libzstd', version: '>= 1.4.0', required: false)
+if not zstd_dep.found()
+  error('libzstd 1.4.0 or later is needed: install libzstd-dev, or name the folder that holds',
+        'libzstd.pc with -Dpkg_config_path=DIR')
+endif
+threads_dep = dependency('threads')
+json_dep = dependency('json-c', version: '>= 0.15', include_type: 'system')
+xxhash_dep = dependency('libxxhash', version: '>= 0.8')
+systemd_dep = dependency('libsystemd')
+libevent_dep = dependency('libevent_core', version: '>= 2.1')
+libelf_dep = dependency('libelf')
+libdw_dep = dependency('libdw')
+zlib_dep = dependency('zlib')
+math_dep = cc.find_library('m')
+
+prefix = get_option('prefix')
+bindir = prefix / get_option('bindir')
+sbindir = prefix / get_option('sbindir')
+libexecdir = prefix / get_option('libexecdir') / 'perfcomp'
+
+config = configuration_data()
+config.set_quoted('PERFCOMP_VERSION', meson.project_version())
+config.set_quoted('PERFCOMP_LIBEXECDIR', libexecdir)
+
+# Each part sees common/ and its own folder only, so the daemon and the client cannot include
+# each other.
+subdir('common')
+subdir('daemon')
+subdir('client')
+subdir('systemd')
+subdir('conf')
+subdir('docs/man')
+subdir('tests')
