@@ -1,0 +1,83 @@
+/*
+ * What perfctl's commands share. Each folder here exports one list of commands. Main thread only.
+ *
+ *     static int run_list(struct invocation *call)
+ *     {
+ *         int r = command_parse(call, (const struct flag_group[]){{.flags = …, .target = …}, {0}});
+ *
+ *         if (r <= 0)
+ *             return r;
+ */
+#pragma once
+
+#include "control/client.h"
+#include "control/flags.h"
+
+struct invocation;
+
+enum command_arguments {
+    COMMAND_TAKES_NOTHING,
+    COMMAND_TAKES_SESSION, /* [NAME], which is checked */
+    COMMAND_TAKES_ANY,     /* left to the command, in `arguments` */
+};
+
+struct command {
+    const char *name;
+    const char *synopsis; /* "[NAME] [WINDOW] [-o FILE]" */
+    const char *summary;  /* at most 64 characters, lower case, without a full stop */
+    const char *details;  /* notes and examples for --help, in lines of up to 80; or NULL */
+    enum command_arguments takes;
+    bool has_json; /* takes --json */
+    /*
+     * 0 is success. A negative code is printed by main() and sets the exit status. A positive
+     * result is the exit status itself, for a command that has already said all there is to say.
+     */
+    int (*run)(struct invocation *call);
+};
+
+/* Each ends with NULL. */
+extern const struct command *const control_commands[];
+extern const struct command *const store_commands[];
+extern const struct command *const analysis_commands[];
+extern const struct command *const convert_commands[];
+extern const struct command *const fleet_commands[];
+
+struct invocation {
+    const struct command *command;
+    int argc;
+    char **argv;
+
+    /* Set by command_parse(). */
+    const char *socket;  /* never NULL */
+    const char *store;   /* NULL unless a flag or the environment names one */
+    const char *session; /* NAME, or "default" */
+    bool session_named;  /* NAME was typed */
+    bool json;
+    struct arguments arguments;
+};
+
+/* Adds the common flags to GROUPS, which may be NULL. Returns as flags_parse() does. */
+int command_parse(struct invocation *call, const struct flag_group *groups);
+
+/* One call to the daemon, as client_call_once(). */
+int command_call(const struct invocation *call, const char *method, json_object *parameters,
+                 json_object **ret);
+
+/* A store that is about to be read. All zeros is empty. */
+struct store_access {
+    char *path;
+    bool live;           /* a daemon records into this store, and has answered */
+    int64_t cut_wall_ns; /* if not 0, the session runs, and all up to this time is on disk */
+    struct client *pin;  /* while this is open, the session's segments do not expire */
+};
+void store_access_done(struct store_access *access);
+
+/* The store that the flag or the environment names, else the running daemon's, else the default. */
+int command_find_store(const struct invocation *call, struct store_access *ret);
+
+/*
+ * The same, and if the daemon records into that store, has it put the session's samples on disk up
+ * to this instant and hold back expiry. A daemon that is down is no failure, and one that does not
+ * answer gives a warning: the store is then read as it is.
+ */
+int command_sync_store(const struct invocation *call, struct store_access *ret);

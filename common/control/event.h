@@ -1,0 +1,19 @@
+/* The software and hardware events, by perf's names. Constant data. */
+#pragma once
+
+#include "base/macros.h"
+
+struct event_kind {
+    const char *name;
+    const char *alias; /* or NULL */
+    uint32_t type;     /* for perf_event_attr */
+    uint64_t config;
+};
+
+/* An unknown name is -EUSAGE. */
+int event_kind_find(const char *name, const struct event_kind **ret);
+
+const struct event_kind *event_kind_default(void);
+
+/* cpu-clock and task-clock, whose period is in nanoseconds. */
+bool event_kind_is_clock(const struct event_kind *event);
