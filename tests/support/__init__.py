@@ -1,0 +1,1 @@
+"""What the system tests, the machine tests and the benchmarks share."""
