@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/types.h>
 

@@ -17,6 +17,9 @@ void text_copy(char *out, size_t size, const char *text);
 /* snprintf for when cutting the text short is acceptable; returns OUT. */
 char *text_format(char *out, size_t size, const char *format, ...) _printf_(3, 4);
 
+/* Reads two hexadecimal digits. */
+bool text_hex_byte(const char *text, uint8_t *ret);
+
 /* Appends valid UTF-8: each invalid byte becomes \xNN. For formats that escape the rest. */
 void text_append_utf8(struct buffer *out, const char *text);
 
