@@ -1,0 +1,84 @@
+/*
+ * An ELF file that anybody may have written. It is read with pread and never mapped, so a file that
+ * shrinks meanwhile gives errors and not SIGBUS. One thread at a time for each elf_file.
+ */
+#pragma once
+
+#include "base/array.h"
+#include "base/build_id.h"
+
+#include <gelf.h>
+
+/* libelf holds a section whole in memory, so larger ones are treated as absent. */
+#define ELF_SECTION_MAX_BYTES (256 * MiB)
+#define ELF_SECTIONS_MAX 65535
+#define ELF_SEGMENTS_MAX 256
+
+/* The part of a PT_LOAD entry that lies inside the file. */
+struct elf_segment {
+    uint64_t address, offset, size;
+    bool executable;
+};
+
+/* The members are for reading only. */
+struct elf_file {
+    Elf *elf;
+    int fd;         /* borrowed; -1 for an image in memory */
+    uint8_t *image; /* NULL for a file */
+    uint64_t size;  /* when it was opened */
+    GElf_Ehdr header;
+    struct build_id build_id; /* from the GNU note; size 0 if there is none */
+    ARRAY(struct elf_segment) segments;
+};
+
+/* FD is a readable regular file, and must outlive the result. What is not ELF is -ENOEXEC. */
+int elf_file_open(int fd, struct elf_file **ret);
+
+/* Copies DATA. */
+int elf_file_from_memory(const void *data, size_t size, struct elf_file **ret);
+
+void elf_file_free(struct elf_file *file);
+DEFINE_CLEANUP(struct elf_file *, elf_file_free)
+
+int elf_file_read(const struct elf_file *file, uint64_t offset, void *out, size_t size);
+
+/* A hash of the file. Above 64 MiB it covers the size and 64 MiB spread evenly over the file. */
+int elf_file_content_key(const struct elf_file *file, struct build_id *ret);
+
+/* The build id, or else the content key. */
+int elf_file_identify(const struct elf_file *file, struct build_id *ret);
+
+/* The segment that holds a link-time address, or NULL. */
+const struct elf_segment *elf_file_segment_at(const struct elf_file *file, uint64_t address);
+
+/* The first section of that name, or NULL. RET_HEADER may be NULL. */
+Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
+
+/*
+ * The contents, decompressed, owned by FILE. NULL if SECTION is NULL, empty, unreadable or too
+ * large.
+ */
+Elf_Data *elf_section_data(Elf_Scn *section);
+
+/* Link-time addresses; the end is exclusive. */
+struct elf_range {
+    uint64_t start, end;
+};
+
+struct elf_ranges {
+    struct elf_range *items;
+    size_t count, capacity;
+};
+
+enum elf_frame_section {
+    ELF_EH_FRAME,
+    ELF_DEBUG_FRAME,
+};
+
+/*
+ * Replaces OUT (an ARRAY) with the code that the section describes, a range for each function or
+ * part of one: sorted, disjoint, and inside executable segments. Damaged entries are left out.
+ * This one needs libdw.
+ */
+void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section section,
+                           struct elf_ranges *out);

@@ -1,0 +1,15 @@
+/* Makes the unwind table of a binary. It takes up to a second, and needs libdw. Any thread. */
+#pragma once
+
+#include "base/buffer.h"
+#include "elf/elf.h"
+#include "unwind/table.h"
+
+/*
+ * Replaces OUT with bytes for unwind_table_adopt. A file for another architecture than x86-64 is
+ * -ENOEXEC, and one whose table would pass UNWIND_TABLE_MAX_BYTES is -EFBIG.
+ */
+int unwind_table_build(const struct elf_file *file, struct buffer *out);
+
+/* Builds and adopts, for programs that parse binaries themselves. */
+int unwind_table_load(const struct elf_file *file, struct unwind_table **ret);

@@ -1,0 +1,28 @@
+/*
+ * The unwind rules of one binary, by file offset. A table never changes, so any number of threads
+ * may use it without locks.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+/* About 14 million rows, thirty times those of GCC's cc1plus. */
+#define UNWIND_TABLE_MAX_BYTES (32 * MiB)
+
+struct unwind_table;
+struct unwind_rule;
+
+/*
+ * Checks the bytes that unwind_table_build made, perhaps in a process that is not trusted. Takes
+ * over BYTES, which come from malloc, also on failure.
+ */
+int unwind_table_adopt(void *bytes, size_t size, struct unwind_table **ret);
+
+void unwind_table_free(struct unwind_table *table);
+DEFINE_CLEANUP(struct unwind_table *, unwind_table_free)
+
+/* The memory that it holds. */
+size_t unwind_table_size(const struct unwind_table *table);
+
+/* Never NULL: where nothing is known, the rule says so. */
+const struct unwind_rule *unwind_table_find(const struct unwind_table *table, uint64_t file_offset);

@@ -1,0 +1,71 @@
+/*
+ * Parses other users' binaries in a child process, perfcomp-loader, which has no capabilities and
+ * limits on memory and time. The child starts at the first call, and is replaced when it dies or
+ * is stuck. Calls block, so a loader belongs to one thread that may wait; the exceptions are
+ * marked.
+ *
+ * FD is a regular file, open for reading, and stays the caller's; or it is LOADER_VDSO. Errors:
+ *   -ENOEXEC    not ELF, or (for a table) not x86-64
+ *   -ETIMEDOUT  the child took too long, and was killed
+ *   -ECHILD     the child died over this file
+ *   -EAGAIN     no child could be started; the file is not at fault
+ *   -ECANCELED  after loader_cancel
+ */
+#pragma once
+
+#include "base/build_id.h"
+#include "base/clock.h"
+#include "unwind/table.h"
+
+/* In place of a descriptor: the vdso of 64-bit processes. */
+#define LOADER_VDSO (-2)
+
+/* How long a thread should be without work before it calls loader_rest. */
+#define LOADER_IDLE_NS (5 * NS_PER_SEC)
+
+/* A member that is 0 or NULL has its default. The strings are copied. */
+struct loader_options {
+    const char *store;   /* the path of the store; without it no symbols are saved or consulted */
+    const char *program; /* perfcomp-loader beside this program, else in PERFCOMP_LIBEXECDIR */
+    uint64_t timeout_ns; /* for one call: 30 s */
+    /* The CPU budget: calls wait once the child has used a burst beyond its share of one CPU. */
+    uint64_t cpu_burst_ns; /* 10 s */
+    unsigned cpu_percent;  /* 5 */
+};
+
+struct loader_usage {
+    uint64_t cpu_ns;   /* of all children so far, as of the last call */
+    uint64_t failures; /* children that died or were killed */
+};
+
+struct loader;
+
+struct loader *loader_new(const struct loader_options *options);
+void loader_free(struct loader *loader);
+DEFINE_CLEANUP(struct loader *, loader_free)
+
+/*
+ * The file's build id. It is the content key if the file has no build id, or claims one that the
+ * symbol store holds for a different file. Tables and symbols are shared by this id.
+ */
+int loader_identify(struct loader *loader, int fd, struct build_id *ret);
+
+/* The caller owns the result. */
+int loader_build_table(struct loader *loader, int fd, struct unwind_table **ret);
+
+/*
+ * Saves the symbols under ID, from loader_identify, unless the store has them. Debug files are
+ * sought under ROOT_FD, the process's root (O_PATH will do; -1 if it is gone), where the file is
+ * called PATH.
+ */
+int loader_save_symbols(struct loader *loader, int fd, int root_fd, const char *path,
+                        const struct build_id *id);
+
+/* Ends the child, so that an idle loader holds no memory. The next call starts another. */
+void loader_rest(struct loader *loader);
+
+/* Any thread. Makes the call in progress, and all later ones, fail at once. */
+void loader_cancel(struct loader *loader);
+
+/* Any thread. */
+struct loader_usage loader_usage(const struct loader *loader);
