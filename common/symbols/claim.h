@@ -1,0 +1,26 @@
+/*
+ * Anyone can give a file any build id. So the first file that is seen with an id claims it, and a
+ * later one shares it only if the stored names are right for it too. Otherwise the id is disputed,
+ * and the later file goes by its content key. An impostor thus neither replaces the symbols of the
+ * binary that it imitates nor, by coming first, lends it its own.
+ *
+ * Any thread or process. The functions that take a binary parse it, so they run in the loader.
+ */
+#pragma once
+
+#include "base/build_id.h"
+#include "symbols/store.h"
+
+#include <sys/types.h>
+
+/* 1 if the ELF file BINARY_FD, whose build id is ID, may go by it; 0 if the id is disputed. */
+int symbol_claim_binary(int store_fd, const struct build_id *id, int binary_fd);
+
+/* The same for kernel code, which is known by a hash of its symbols and shares with no file. */
+int symbol_claim_kernel_code(int store_fd, const struct build_id *id, uint64_t symbols_hash);
+
+/*
+ * Asks to name ID from a debug file of a user other than root. False if another user's binary
+ * shares the id; after true, none will.
+ */
+bool symbol_claim_make_private(int store_fd, const struct build_id *id, uid_t user);

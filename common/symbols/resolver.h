@@ -1,0 +1,62 @@
+/*
+ * Turns addresses into names. It never gives a wrong one: a file is used only if it is the build
+ * that was mapped, and a symbol only if it covers the address. Symbols are sought in the symbol
+ * stores, then at the recorded path, then in debug files. One thread at a time.
+ *
+ * JIT symbols and BPF programs are named by records in the data, not here.
+ */
+#pragma once
+
+#include "base/build_id.h"
+
+/* The most frames that one address becomes. */
+#define RESOLVER_FRAMES_MAX 64
+
+struct resolver;
+struct resolver_binary;
+
+/* An MMAP or MMAP2 record, less the address range. */
+struct mapped_file {
+    const char *path;   /* "/usr/bin/x", "[vdso]", "[kernel.kallsyms]_text", "[ext4]", "//anon" */
+    struct build_id id; /* from the record, or else from BUILD_ID; size 0 if neither has one */
+    bool is_kernel;     /* the kernel or a module */
+    /* With no id, the file at PATH is believed only if recorded on this host, with this inode. */
+    bool is_from_this_host;
+    uint64_t inode; /* 0: not recorded */
+};
+
+/* The strings last as long as the resolver. */
+struct resolved_frame {
+    const char *name;        /* demangled, or "binary+0xOFFSET"; never NULL */
+    const char *symbol;      /* as the binary spells it; NULL if the frame has no name */
+    const char *source_file; /* NULL if unknown */
+    uint32_t source_line;
+    bool is_inlined; /* into the next frame */
+};
+
+/* WANT_LINES adds inlined frames and source lines, and asks debuginfod if DEBUGINFOD_URLS is set.
+ */
+struct resolver *resolver_new(bool want_lines);
+void resolver_free(struct resolver *resolver);
+DEFINE_CLEANUP(struct resolver *, resolver_free)
+
+/*
+ * Before the first resolver_binary(): a symbol store, a build-id cache of perf's, a tree like
+ * /usr/lib/debug, or a folder of binaries and debug files. Fails if PATH is no readable folder.
+ */
+int resolver_add_directory(struct resolver *resolver, const char *path);
+
+/* The same object for the same file; the resolver owns it. Nothing is read until a lookup. */
+struct resolver_binary *resolver_binary(struct resolver *resolver, const struct mapped_file *file);
+
+/* What to call it: "libc.so.6", "[kernel.kallsyms]", "[ext4]". */
+const char *resolver_binary_name(const struct resolver_binary *binary);
+
+/*
+ * Fills FRAMES, innermost first, and returns their number: 1, or more with WANT_LINES.
+ * OFFSET is address - start + file offset of the mapping. For the kernel's own mapping, whose file
+ * offset is the address of the symbol that ends its path, it is address - file offset; for a
+ * module, address - start.
+ */
+size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
+                       struct resolved_frame frames[static RESOLVER_FRAMES_MAX]);

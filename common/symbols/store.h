@@ -1,0 +1,49 @@
+/*
+ * The symbol store: the folder STORE/symbols, laid out as `perf --buildid-dir` reads it.
+ *
+ *     .build-id/XX/REST/elf            the symbols of a binary or kernel module, and no code
+ *     .build-id/XX/REST/vdso           the same for the vdso
+ *     .content/XX/REST/elf             the same, by content key
+ *     [kernel.kallsyms]/ID/kallsyms    the kernel's functions
+ *
+ * Each of those folders is an entry. Its file appears whole and never changes. Beside it stands
+ * `origin`, which serves the daemon alone (see claim.h). STORE_FD is a descriptor of STORE/symbols
+ * and is borrowed. Any thread or process.
+ */
+#pragma once
+
+#include "base/build_id.h"
+
+#define SYMBOL_STORE_FOLDER "symbols"
+#define SYMBOL_STORE_DIRECTORY_MODE 0750
+#define SYMBOL_STORE_FILE_MODE 0640
+
+enum symbol_file {
+    SYMBOL_FILE_ELF,
+    SYMBOL_FILE_VDSO,
+    SYMBOL_FILE_KALLSYMS,
+};
+#define SYMBOL_FILE_KINDS 3
+
+/* Relative to the symbol store. */
+struct symbol_path {
+    char text[96];
+};
+
+struct symbol_path symbol_store_entry(const struct build_id *id, enum symbol_file kind);
+struct symbol_path symbol_store_file(const struct build_id *id, enum symbol_file kind);
+
+/* Opens STORE/symbols, and makes it if need be. */
+int symbol_store_create(const char *store_path, int *ret_fd);
+
+/*
+ * Marks the symbols of ID as in use now; false if there are none. The collector may have taken
+ * them, so whoever remembers that they were saved asks again for each segment.
+ */
+bool symbol_store_touch(int store_fd, const struct build_id *id);
+
+/*
+ * Opens a file for reading: 1, or 0 if there is none. A bucket holds it as FILE.zst, which is then
+ * unpacked into memory.
+ */
+int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file kind, int *ret_fd);
