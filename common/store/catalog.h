@@ -1,0 +1,91 @@
+/*
+ * The segments of a session, or of any folder, with what their footers say. One thread loads it;
+ * then any may read.
+ *
+ *     STORE/sessions/NAME/20260301T031200Z-000042.perf.data
+ *     STORE/sessions/NAME/20260301T031700Z-000043.open
+ *     STORE/incidents/ANYTHING.perf.data
+ */
+#pragma once
+
+#include "store/segment.h"
+
+#define STORE_SESSIONS "sessions"
+#define STORE_INCIDENTS "incidents"
+#define STORE_SYMBOLS "symbols"
+#define STORE_DIRECTORY_MODE 0750
+#define STORE_FILE_MODE 0640
+#define SEALED_SUFFIX ".perf.data"
+#define OPEN_SUFFIX ".open"
+
+struct catalog_entry {
+    char *path;
+    uint64_t bytes;
+    bool is_open; /* not sealed yet */
+    bool is_live; /* a daemon is writing it */
+    struct segment_summary summary;
+};
+
+/* A file that is named like a segment and cannot be read as one. */
+struct catalog_reject {
+    char *path, *why;
+    int error;         /* such as -ENEWERFORMAT, -ENOTSEGMENT or -EBADMSG */
+    uint64_t sequence; /* from its name, or 0 */
+};
+
+/* All zeros is empty. */
+struct catalog {
+    ARRAY(struct catalog_entry) entries; /* by host and session, then oldest first */
+    ARRAY(struct catalog_reject) rejects;
+    bool is_store; /* so the time after an interrupted last segment is a gap */
+};
+
+struct session_names {
+    ARRAY(char *) list;
+};
+
+void catalog_done(struct catalog *catalog);
+
+/* A session that has no data gives an empty catalog. A missing store is -ENOENT. */
+int catalog_load_session(struct catalog *catalog, const char *store, const char *session);
+
+/* The sessions that have a folder, sorted. */
+int catalog_list_sessions(const char *store, struct session_names *ret);
+void session_names_done(struct session_names *names);
+
+/* These add to a catalog; call catalog_sort() after the last. Bad files become rejects. */
+void catalog_add_file(struct catalog *catalog, const char *path);
+
+/* Adds every *.perf.data and *.open in FOLDER and up to CATALOG_DEPTH_MAX levels below it. */
+#define CATALOG_DEPTH_MAX 8
+int catalog_add_folder(struct catalog *catalog, const char *folder);
+void catalog_sort(struct catalog *catalog);
+
+/* Drops the entries of other sessions. */
+void catalog_keep_session(struct catalog *catalog, const char *session);
+
+/* Follows a file that was sealed since it was listed. One that has expired is -ENOENT. */
+int catalog_open(const struct catalog_entry *entry, struct segment **ret);
+
+/* Whether the entry may have recorded some of WINDOW. */
+bool catalog_entry_overlaps(const struct catalog_entry *entry, const struct window *window);
+
+/* The last LENGTH_NS up to where the newest entry ends. The catalog must not be empty. */
+struct window catalog_last_window(const struct catalog *catalog, uint64_t length_ns);
+
+/* -ERANGE, with a message that says what is recorded, unless some entry overlaps WINDOW. */
+int catalog_check_window(const struct catalog *catalog, const struct window *window);
+
+/*
+ * Adds the gaps between segments and, if the window has an end, that after an interrupted last
+ * one. It reads no file; segment_add_gaps() has the rest.
+ */
+void catalog_add_outer_gaps(const struct catalog *catalog, const struct window *window,
+                            struct gaps *gaps);
+
+/* Both kinds, merged. It opens only the files that have gaps. */
+void catalog_add_gaps(const struct catalog *catalog, const struct window *window,
+                      struct gaps *gaps);
+
+/* Logs a line for each of the first few rejects. */
+void catalog_warn_rejects(const struct catalog *catalog);
