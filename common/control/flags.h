@@ -27,6 +27,9 @@ struct flag {
     size_t offset; /* of the field in the group's target */
 };
 
+/* As a flag's `value`: a switch that "yes" or "no" may follow. */
+#define FLAG_YES_OR_NO "[yes|no]"
+
 flag_setter flag_switch;   /* bool */
 flag_setter flag_text;     /* const char *, borrowed from the caller's input, never empty */
 flag_setter flag_count;    /* uint64_t, from 1 to UINT32_MAX */
@@ -69,7 +72,11 @@ enum {
 int flags_parse(const struct usage *usage, const struct flag_group *groups, int argc, char **argv,
                 struct arguments *ret);
 
+/* Help goes to standard output, wrapped to the terminal. */
 void flags_print_help(const struct usage *usage, const struct flag_group *groups);
+
+/* One entry of a list in the help: TERM, and TEXT from COLUMN on. */
+void flags_print_entry(const char *term, size_t column, const char *text);
 
 /* Where the programs meet. FLAG_VALUE wins, then the environment. Borrowed. */
 #define DEFAULT_SOCKET "/run/perfcomp/control.sock"

@@ -1,1 +1,8 @@
-control_dep = declare_dependency(dependencies: [base_dep])
+control_deps = [base_dep, dependency('inih', version: '>= 53')]
+control_dep = declare_dependency(
+  link_with: static_library('control',
+    'client.c', 'conf.c', 'event.c', 'flags.c', 'help.c', 'setting_type.c', 'settings.c',
+    'varlink.c',
+    dependencies: control_deps),
+  dependencies: control_deps,
+)

@@ -1,0 +1,141 @@
+#include "commands/command.h"
+
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "control/settings.h"
+
+#include <sys/stat.h>
+
+/* The store can be read without the daemon, so a reader does not wait long for it. */
+#define STATUS_TIMEOUT_NS (5 * NS_PER_SEC)
+#define SYNC_TIMEOUT_NS (30 * NS_PER_SEC)
+
+static const struct flag common_flags[] = {
+    {"json", 0, NULL, "print one JSON object", flag_switch, offsetof(struct invocation, json)},
+    {"socket", 0, "PATH", "the daemon's socket (" DEFAULT_SOCKET ")", flag_text,
+     offsetof(struct invocation, socket)},
+    {"store", 0, "DIR", "the store (the running daemon's, or " DEFAULT_STORE ")", flag_text,
+     offsetof(struct invocation, store)},
+    {0},
+};
+
+int command_parse(struct invocation *call, const struct flag_group *groups)
+{
+    static const size_t max_arguments[] = {
+        [COMMAND_TAKES_NOTHING] = 0, [COMMAND_TAKES_SESSION] = 1, [COMMAND_TAKES_ANY] = SIZE_MAX};
+    const struct command *command = call->command;
+    const struct usage usage = {"perfctl",        command->name,    command->synopsis,
+                                command->summary, command->details, max_arguments[command->takes]};
+    _cleanup_(array_done) ARRAY(struct flag_group) all = {0};
+    int r;
+
+    for (const struct flag_group *group = groups; group && group->flags; group++)
+        array_push(&all, *group);
+    array_push(&all, (struct flag_group){.flags = &common_flags[command->has_json ? 0 : 1],
+                                         .target = call});
+    array_push(&all, (struct flag_group){0});
+
+    r = flags_parse(&usage, all.items, call->argc, call->argv, &call->arguments);
+    if (r != FLAGS_PARSED)
+        return r;
+    call->socket = flags_socket(call->socket);
+    call->store = flags_store(call->store);
+    call->session_named = command->takes == COMMAND_TAKES_SESSION && call->arguments.count > 0;
+    call->session = call->session_named ? call->arguments.items[0] : SESSION_DEFAULT;
+    r = session_name_check(call->session);
+    return r < 0 ? r : FLAGS_PARSED;
+}
+
+int command_call(const struct invocation *call, const char *method, json_object *parameters,
+                 json_object **ret)
+{
+    return client_call_once(call->socket, method, parameters, ret);
+}
+
+void store_access_done(struct store_access *access)
+{
+    free(access->path);
+    client_free(access->pin);
+    *access = (struct store_access){0};
+}
+
+static bool is_same_folder(const char *a, const char *b)
+{
+    struct stat of_a, of_b;
+
+    return stat(a, &of_a) == 0 && stat(b, &of_b) == 0 && of_a.st_dev == of_b.st_dev &&
+           of_a.st_ino == of_b.st_ino;
+}
+
+static int ask_for_store(const struct invocation *call, struct store_access *access)
+{
+    _cleanup_(client_freep) struct client *client = NULL;
+    _cleanup_json_ json_object *status = NULL;
+    const char *store;
+    int r = client_connect(call->socket, &client);
+
+    if (r < 0)
+        return r;
+    client_set_timeout(client, STATUS_TIMEOUT_NS);
+    r = client_call(client, "Status", NULL, &status);
+    if (r < 0)
+        return r;
+
+    store = json_get_text(status, "store");
+    if (store && (!call->store || is_same_folder(call->store, store))) {
+        access->path = xstrdup(call->store ? call->store : store);
+        access->live = true;
+        access->pin = take_ptr(&client);
+    }
+    return 0;
+}
+
+static void warn_reading_without_daemon(int code)
+{
+    log_warning("reading the store as it is, without the newest samples: %s", error_text(code));
+}
+
+/* Leaves the connection in `pin` if the store is live. */
+static int find_store(const struct invocation *call, struct store_access *access)
+{
+    int r = ask_for_store(call, access);
+
+    /* Someone with a copy of a store need not be allowed near this machine's daemon. */
+    if (r == -EUSAGE || (r == -EACCES && !call->store))
+        return r;
+    if (r < 0 && r != -EACCES && !client_daemon_is_down(r))
+        warn_reading_without_daemon(r);
+    if (!access->path)
+        access->path = xstrdup(call->store ? call->store : DEFAULT_STORE);
+    return 0;
+}
+
+int command_find_store(const struct invocation *call, struct store_access *ret)
+{
+    int r = find_store(call, ret);
+
+    client_free(take_ptr(&ret->pin));
+    return r;
+}
+
+int command_sync_store(const struct invocation *call, struct store_access *ret)
+{
+    _cleanup_json_ json_object *reply = NULL;
+    json_object *parameters;
+    int r = find_store(call, ret);
+
+    if (r < 0 || !ret->live)
+        return r;
+    parameters = json_new_object();
+    json_set_text(parameters, "name", call->session);
+    json_set_bool(parameters, "brief", true);
+    client_set_timeout(ret->pin, SYNC_TIMEOUT_NS);
+    r = client_call(ret->pin, "Snapshot", parameters, &reply);
+    /* An unknown session is for the reader of the store to explain. */
+    if (r < 0 && r != -ESRCH)
+        warn_reading_without_daemon(r);
+    ret->cut_wall_ns = json_get_int(reply, "cut_us") * (int64_t)NS_PER_US;
+    return 0;
+}
