@@ -1,0 +1,69 @@
+"""Debian's own kernel under QEMU's software emulation, with a disk of its own and no network.
+
+This is the one place where tests change sysctls, the clock and CPU state. The kernel has
+perf_event_paranoid at 3 and cgroup v2. Timings mean nothing here. /root/brd.ko is a spare module.
+"""
+
+import shutil
+
+from machine.rigs.guest import RIGS, SYSTEMD_OPTIONS, Guest, prepared
+from support.programs import run
+
+KERNEL_OPTIONS = [
+    "console=ttyS0",
+    "quiet",
+    "panic=-1",
+    # An emulated CPU that the host keeps waiting must not be taken for a broken one.
+    "no_timer_check",
+    "nowatchdog",
+    "tsc=reliable",
+    "rcupdate.rcu_cpu_stall_suppress=1",
+    # These only make the emulation faster.
+    "lpj=10000000",
+    "mitigations=off",
+    "cryptomgr.notests",
+    "init_on_alloc=0",
+]
+
+
+class Vm(Guest):
+    def __init__(self, folder, *, cpus=2):
+        super().__init__(folder)
+        self.cpus = cpus
+        self._kernel = prepared("kernel")
+        run("cp", "--sparse=always", prepared("disk") / "disk.img", self.folder)
+        self._make_initramfs()
+
+    def _make_initramfs(self):
+        tree = shutil.copytree(self._kernel / "initramfs", self.folder / "initramfs")
+        shutil.copy(RIGS / "init", tree)
+        run("sh", "-c", "find . | cpio --create --format=newc >../initramfs.cpio", cwd=tree)
+
+    def _command(self):
+        self._open_fifos(self.folder)
+        # With cache=unsafe, what the guest has written outlives QEMU, and what it has not is lost.
+        options = [
+            ("-accel", "tcg"),
+            ("-smp", self.cpus),
+            ("-m", "1536M"),
+            ("-nic", "none"),
+            ("-display", "none"),
+            ("-serial", "stdio"),
+            ("-kernel", self._kernel / "vmlinuz"),
+            ("-initrd", self.folder / "initramfs.cpio"),
+            ("-append", " ".join(KERNEL_OPTIONS + SYSTEMD_OPTIONS)),
+            ("-drive", f"file={self.folder}/disk.img,format=raw,if=virtio,cache=unsafe"),
+            ("-virtfs", f"local,path={self.share},mount_tag=share,security_model=passthrough"),
+            ("-chardev", f"pipe,id=agent,path={self.folder}/agent"),
+            ("-device", "virtio-serial-pci"),
+            ("-device", "virtserialport,chardev=agent,nr=1"),
+        ]
+        words = [word for option in options for word in option]
+        return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+
+    def reboot(self):
+        """Shuts down in good order, and boots again on the same disk."""
+        self._send("systemctl poweroff")
+        self.process.wait(240)
+        self.power_cut()
+        self.boot()
