@@ -26,6 +26,7 @@ enum chunk_kind {
     CHUNK_CONTEXT = 1,
     CHUNK_SAMPLES = 2,
     CHUNK_GAP = 3,
+    CHUNK_OPAQUE = 4, /* only in an index: bytes of a converted file, which need not be records */
 };
 
 /* Why samples are missing. The values are stored. */
@@ -89,6 +90,10 @@ uint64_t chunk_encoder_failures(const struct chunk_encoder *encoder);
 void chunk_encode(struct chunk_encoder *encoder, enum chunk_kind kind, uint32_t cpu,
                   const void *records, size_t size, struct buffer *out);
 size_t chunk_encode_bound(size_t size);
+
+/* What a chunk of RECORDS would say of them. */
+struct chunk_info chunk_describe(const struct chunk_encoder *encoder, enum chunk_kind kind,
+                                 uint32_t cpu, const void *records, size_t size);
 
 /* Appends one gap chunk. Its LOST_SAMPLES record bears END_NS, which must lie in the round. */
 void chunk_encode_gap(enum gap_cause cause, uint32_t cpu, uint64_t start_ns, uint64_t end_ns,

@@ -5,11 +5,15 @@
 #include "perfdata/chunk.h"
 #include "store/window.h"
 
-#define SESSION_NAME_MAX 64
+#define DESCRIPTION_SESSION_MAX 64
 #define DESCRIPTION_EVENTS_MAX 4096
+#define DESCRIPTION_ATTR_MAX 256
 
 struct described_event {
-    struct perf_event_attr attr;
+    union {
+        struct perf_event_attr attr;
+        uint8_t attr_bytes[DESCRIPTION_ATTR_MAX]; /* for one that is newer than our headers */
+    };
     char *name;
     ARRAY(uint64_t) ids;
 };

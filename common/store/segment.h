@@ -47,7 +47,7 @@ struct segment_summary {
     uint8_t cause_before; /* enum gap_cause */
     uint8_t is_filtered;
     uint8_t zero;
-    char session[SESSION_NAME_MAX + 8];
+    char session[DESCRIPTION_SESSION_MAX + 8];
 };
 _Static_assert(sizeof(struct segment_summary) == 216, "stored");
 
@@ -62,6 +62,10 @@ struct segment_chunk {
 };
 _Static_assert(sizeof(struct segment_chunk) == 64, "stored");
 
+struct build_ids {
+    ARRAY(struct build_id) list;
+};
+
 /*
  * Where chunk headers had to be read and one was damaged, the bytes up to the next sound one are
  * listed as a chunk that cannot be read, with the times of its round, and of the kind it may be.
@@ -70,6 +74,7 @@ struct segment_index {
     ARRAY(struct segment_chunk) chunks; /* in file order */
     ARRAY(struct span) spans;           /* what was recorded, in order; at least one */
     struct gaps gaps;                   /* those that have no chunk */
+    struct build_ids ids;               /* only with a footer: see segment_list_ids() */
 };
 
 struct segment {
@@ -103,9 +108,8 @@ int segment_read_chunk(const struct segment *segment, const struct segment_chunk
 int segment_read_feature(const struct segment *segment, enum perf_feature feature,
                          struct buffer *out);
 
-/* Visits each file with a build id or content key, perhaps more than once, skipping damage. */
-typedef void segment_map_visitor(const struct record_map *map, void *context);
-void segment_visit_maps(const struct segment *segment, segment_map_visitor *visit, void *context);
+/* The distinct build ids and content keys of all maps. Free RET with array_free(&ret->list). */
+void segment_list_ids(const struct segment *segment, struct build_ids *ret);
 
 /* The span whose anchor holds at TIME_NS: the last that starts by then, or else the first. */
 const struct span *segment_span_at(const struct segment *segment, uint64_t time_ns);

@@ -33,6 +33,9 @@ int segment_writer_append(struct segment_writer *writer, const void *chunks, siz
 int segment_writer_add_records(struct segment_writer *writer, enum chunk_kind kind, uint32_t cpu,
                                const void *records, size_t size);
 
+/* Appends bytes as they are, such as a record with a payload beyond its size. */
+int segment_writer_add_opaque(struct segment_writer *writer, const void *bytes, size_t size);
+
 /* For add_records, if the records are not in the stored form. */
 void segment_writer_set_clock(struct segment_writer *writer, record_clock *clock, void *context);
 

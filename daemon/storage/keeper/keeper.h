@@ -54,6 +54,10 @@ void keeper_wake(struct keeper *keeper);
 /* Blocks. Deletes old data until BYTES more are within the limits; -ENOSPC if they cannot be. */
 int keeper_make_room(struct keeper *keeper, uint64_t bytes);
 
+/* How many more bytes of symbols may be saved now; and how many were. */
+uint64_t keeper_symbol_room(struct keeper *keeper);
+void keeper_symbols_grew(struct keeper *keeper, uint64_t bytes);
+
 struct store_usage keeper_store_usage(struct keeper *keeper);
 
 /* All zeros for an unknown session. */
@@ -73,7 +77,9 @@ void keeper_unpin(struct keeper_pin *pin);
 DEFINE_CLEANUP(struct keeper_pin *, keeper_unpin)
 
 /*
- * Blocks. Deletes the session's segments, and its folder unless other files are in it. Returns 1,
- * or 0 if there were none; -EBUSY while it has a series.
+ * Has the keeper's thread delete the session's segments, and its folder unless other files are in
+ * it. That thread then calls DONE, at the latest during keeper_free(), with 1, or 0 if there were
+ * none, or an error whose error_text() it may read: -EBUSY while the session has a series.
  */
-int keeper_remove(struct keeper *keeper, const char *session);
+typedef void keeper_removed(int result, void *context);
+void keeper_remove(struct keeper *keeper, const char *session, keeper_removed *done, void *context);

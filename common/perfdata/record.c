@@ -1,0 +1,276 @@
+#include "perfdata/record.h"
+
+#include "base/text.h"
+
+#include <sys/mman.h>
+#include <time.h>
+
+#define COMM_MAX 15
+#define MAP_IDENTITY_SIZE 24
+#define ID_OFFSET_IN_IDENTITY 4
+#define KEY_OFFSET_IN_IDENTITY 8
+
+struct perf_event_attr record_stored_attr(uint32_t type, uint64_t config, uint64_t rate,
+                                          bool rate_is_frequency, bool has_stacks)
+{
+    return (struct perf_event_attr){
+        .type = type,
+        .size = STORED_ATTR_SIZE,
+        .config = config,
+        .sample_period = rate,
+        .sample_type = STORED_SAMPLE_TYPE | (has_stacks ? PERF_SAMPLE_CALLCHAIN : 0),
+        .freq = rate_is_frequency,
+        .mmap = 1,
+        .comm = 1,
+        .task = 1,
+        .sample_id_all = 1,
+        .mmap2 = 1,
+        .comm_exec = 1,
+        .use_clockid = 1,
+        .ksymbol = 1,
+        .cgroup = 1,
+        .build_id = 1,
+        .clockid = CLOCK_MONOTONIC,
+    };
+}
+
+/* Returns where the record starts, for finish(). */
+static size_t begin(struct buffer *out, uint32_t type, uint16_t misc)
+{
+    struct perf_event_header header = {.type = type, .misc = misc};
+
+    buffer_append(out, &header, sizeof(header));
+    return out->size - sizeof(header);
+}
+
+static void finish(struct buffer *out, size_t start, struct stored_trailer trailer)
+{
+    uint16_t size;
+
+    trailer.id = STORED_EVENT_ID;
+    buffer_append(out, &trailer, sizeof(trailer));
+    size = (uint16_t)(out->size - start);
+    memcpy(out->data + start + offsetof(struct perf_event_header, size), &size, sizeof(size));
+}
+
+static void append_name(struct buffer *out, const char *name, size_t max, const char *suffix)
+{
+    size_t start = out->size;
+
+    buffer_append(out, name, strnlen(name, max));
+    buffer_append_text(out, suffix);
+    buffer_append_zeros(out, 8 - (out->size - start) % 8);
+}
+
+void record_append_fork(struct buffer *out, uint32_t pid, uint32_t tid, uint64_t time_ns)
+{
+    size_t start = begin(out, PERF_RECORD_FORK, PERF_RECORD_MISC_FORK_EXEC);
+    uint32_t parent = pid == tid ? 0 : pid;
+
+    buffer_u32(out, pid);
+    buffer_u32(out, parent);
+    buffer_u32(out, tid);
+    buffer_u32(out, parent);
+    buffer_u64(out, time_ns);
+    finish(out, start, (struct stored_trailer){.pid = pid, .tid = tid, .time_ns = time_ns});
+}
+
+void record_append_comm(struct buffer *out, uint32_t pid, uint32_t tid, const char *comm,
+                        bool is_exec, uint64_t time_ns)
+{
+    size_t start = begin(out, PERF_RECORD_COMM, is_exec ? PERF_RECORD_MISC_COMM_EXEC : 0);
+
+    buffer_u32(out, pid);
+    buffer_u32(out, tid);
+    append_name(out, comm, COMM_MAX, "");
+    finish(out, start, (struct stored_trailer){.pid = pid, .tid = tid, .time_ns = time_ns});
+}
+
+static void append_identity(struct buffer *out, const struct build_id *id)
+{
+    size_t end = out->size + MAP_IDENTITY_SIZE;
+
+    if (id->is_content_key) {
+        buffer_u32(out, CONTENT_KEY_MAJOR);
+        buffer_u32(out, CONTENT_KEY_MINOR);
+        buffer_append(out, id->bytes, CONTENT_KEY_SIZE);
+    } else {
+        buffer_u32(out, id->size);
+        buffer_append(out, id->bytes, id->size);
+    }
+    buffer_append_zeros(out, end - out->size);
+}
+
+void record_append_map(struct buffer *out, const struct record_map *map, uint64_t time_ns)
+{
+    struct build_id id = map->unverified ? (struct build_id){0} : map->id;
+    bool is_kernel = map->pid == PID_NONE;
+    uint32_t tid = is_kernel ? 0 : map->pid;
+    uint16_t misc = is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
+    size_t start;
+
+    if (id.size && !id.is_content_key)
+        misc |= PERF_RECORD_MISC_MMAP_BUILD_ID;
+    start = begin(out, PERF_RECORD_MMAP2, misc);
+    buffer_u32(out, map->pid);
+    buffer_u32(out, tid);
+    buffer_u64(out, map->start);
+    buffer_u64(out, map->length);
+    buffer_u64(out, map->offset);
+    append_identity(out, &id);
+    buffer_u32(out, PROT_READ | PROT_EXEC);
+    buffer_u32(out, MAP_PRIVATE);
+    append_name(out, map->path, RECORD_NAME_MAX, map->unverified ? UNVERIFIED_SUFFIX : "");
+    finish(out, start, (struct stored_trailer){.pid = map->pid, .tid = tid, .time_ns = time_ns});
+}
+
+void record_append_truncated_map(struct buffer *out, uint32_t pid, uint64_t time_ns)
+{
+    struct record_map map = {
+        .pid = pid,
+        .start = TRUNCATED_MAP_START,
+        .length = TRUNCATED_MAP_LENGTH,
+        .path = TRUNCATED_MAP_NAME,
+    };
+
+    record_append_map(out, &map, time_ns);
+}
+
+void record_append_kernel_map(struct buffer *out, uint64_t text_start, uint64_t text_end,
+                              const struct build_id *id)
+{
+    struct record_map map = {
+        .pid = PID_NONE,
+        .start = text_start,
+        .length = text_end - text_start,
+        .offset = text_start,
+        .path = KERNEL_MAP_NAME,
+        .id = *id,
+    };
+
+    record_append_map(out, &map, 0);
+}
+
+void record_append_cgroup(struct buffer *out, uint64_t id, const char *path, uint64_t time_ns)
+{
+    size_t start = begin(out, PERF_RECORD_CGROUP, 0);
+
+    buffer_u64(out, id);
+    append_name(out, path, RECORD_NAME_MAX, "");
+    finish(out, start, (struct stored_trailer){.time_ns = time_ns});
+}
+
+struct ksymbol_fields {
+    uint64_t address;
+    uint32_t length;
+    uint16_t type, flags;
+};
+
+static void append_ksymbol(struct buffer *out, struct ksymbol_fields fields, const char *name,
+                           uint32_t pid, uint64_t time_ns)
+{
+    size_t start = begin(out, PERF_RECORD_KSYMBOL, 0);
+
+    buffer_append(out, &fields, sizeof(fields));
+    append_name(out, name, RECORD_NAME_MAX, "");
+    finish(out, start, (struct stored_trailer){.pid = pid, .tid = pid, .time_ns = time_ns});
+}
+
+void record_append_ksymbol(struct buffer *out, uint16_t type, uint64_t address, uint32_t length,
+                           const char *name, uint64_t time_ns)
+{
+    append_ksymbol(out, (struct ksymbol_fields){address, length, type, 0}, name, 0, time_ns);
+}
+
+void record_append_jit_note(struct buffer *out, uint32_t pid, uint64_t address, uint32_t length,
+                            const char *name, uint64_t time_ns)
+{
+    struct ksymbol_fields fields = {address, length, NOTE_JIT_SYMBOL,
+                                    PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER};
+
+    append_ksymbol(out, fields, name, pid, time_ns);
+}
+
+void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *pod,
+                            uint64_t time_ns)
+{
+    struct ksymbol_fields fields = {cgroup_id, 0, NOTE_POD, PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER};
+
+    append_ksymbol(out, fields, pod, 0, time_ns);
+}
+
+void record_append_lost(struct buffer *out, uint32_t cpu, uint64_t count, uint64_t time_ns)
+{
+    size_t start = begin(out, PERF_RECORD_LOST_SAMPLES, 0);
+
+    buffer_u64(out, count);
+    finish(out, start, (struct stored_trailer){.time_ns = time_ns, .cpu = cpu});
+}
+
+bool record_view_next(struct cursor *records, struct record_view *ret)
+{
+    struct cursor ahead = *records;
+
+    if (!records->left)
+        return false;
+    cursor_copy(&ahead, &ret->header, sizeof(ret->header));
+    ret->bytes = cursor_take(records, ret->header.size < sizeof(ret->header) ? UINT64_MAX
+                                                                             : ret->header.size);
+    return ret->bytes != NULL;
+}
+
+struct cursor record_view_body(const struct record_view *record)
+{
+    return cursor_over(record->bytes + sizeof(record->header),
+                       record->header.size - sizeof(record->header));
+}
+
+uint64_t record_view_time(const struct record_view *record)
+{
+    struct cursor bytes = cursor_over(record->bytes, record->header.size);
+
+    if (record->header.type == PERF_RECORD_SAMPLE)
+        cursor_take(&bytes, offsetof(struct stored_sample, time_ns));
+    else if (bytes.left >= sizeof(record->header) + sizeof(struct stored_trailer))
+        cursor_take(&bytes, bytes.left - sizeof(struct stored_trailer) +
+                                offsetof(struct stored_trailer, time_ns));
+    else
+        return 0;
+    return cursor_u64(&bytes);
+}
+
+static struct build_id read_identity(const uint8_t *identity, uint16_t misc)
+{
+    struct cursor device = cursor_over(identity, MAP_IDENTITY_SIZE);
+    struct build_id key;
+
+    if (misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
+        return build_id_from(identity + ID_OFFSET_IN_IDENTITY, identity[0]);
+    if (cursor_u32(&device) != CONTENT_KEY_MAJOR || cursor_u32(&device) != CONTENT_KEY_MINOR)
+        return (struct build_id){0};
+    key = build_id_from(identity + KEY_OFFSET_IN_IDENTITY, CONTENT_KEY_SIZE);
+    key.is_content_key = true;
+    return key;
+}
+
+bool record_view_map(const struct record_view *record, struct record_map *ret)
+{
+    struct cursor body = record_view_body(record);
+    const uint8_t *identity;
+
+    if (record->header.type != PERF_RECORD_MMAP2)
+        return false;
+    ret->pid = cursor_u32(&body);
+    cursor_u32(&body); /* tid */
+    ret->start = cursor_u64(&body);
+    ret->length = cursor_u64(&body);
+    ret->offset = cursor_u64(&body);
+    identity = cursor_take(&body, MAP_IDENTITY_SIZE);
+    cursor_u64(&body); /* protection and flags */
+    ret->path = cursor_text(&body);
+    if (!identity || !ret->path)
+        return false;
+    ret->id = read_identity(identity, record->header.misc);
+    ret->unverified = text_has_suffix(ret->path, UNVERIFIED_SUFFIX);
+    return true;
+}
