@@ -6,6 +6,9 @@ script=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/perfcomp
+# The one that sees Debian's pytest, whatever comes first on the PATH.
+# shellcheck disable=SC2034  # for the scripts that source this file
+python=/usr/bin/python3
 
 say() {
     printf '==> %s\n' "$*" >&2
