@@ -51,6 +51,9 @@ int elf_file_identify(const struct elf_file *file, struct build_id *ret);
 /* The segment that holds a link-time address, or NULL. */
 const struct elf_segment *elf_file_segment_at(const struct elf_file *file, uint64_t address);
 
+/* Empty if it cannot be read. Owned by FILE. */
+const char *elf_file_section_name(const struct elf_file *file, const GElf_Shdr *header);
+
 /* The first section of that name, or NULL. RET_HEADER may be NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
 

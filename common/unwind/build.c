@@ -1,0 +1,215 @@
+/*
+ * Goes through the code in address order, and takes each stretch from the best source that
+ * describes it: .eh_frame, Go's function table, .debug_frame, or else the instructions themselves.
+ */
+#include "unwind/build.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "unwind/cfi.h"
+#include "unwind/go_rules.h"
+#include "unwind/infer.h"
+
+enum source {
+    SOURCE_EH_FRAME,
+    SOURCE_GO,
+    SOURCE_DEBUG_FRAME,
+    SOURCE_COUNT,
+};
+
+/* An executable section, or in a file without sections an executable segment. */
+struct region {
+    struct elf_range range;
+    uint64_t bias;
+    bool is_plt;
+};
+
+struct builder {
+    const struct elf_file *file;
+    ARRAY(struct region) regions;
+    struct elf_ranges ranges[SOURCE_COUNT];
+    size_t next_range[SOURCE_COUNT];
+    struct cfi_reader eh_frame, debug_frame;
+    struct go_table go;
+    struct inference inference;
+    struct rows rows;
+};
+
+static void builder_done(struct builder *builder)
+{
+    for (size_t i = 0; i < SOURCE_COUNT; i++)
+        array_free(&builder->ranges[i]);
+    array_free(&builder->regions);
+    cfi_reader_done(&builder->eh_frame);
+    cfi_reader_done(&builder->debug_frame);
+    inference_done(&builder->inference);
+    rows_done(&builder->rows);
+}
+
+static void add_region(struct builder *builder, uint64_t address, uint64_t size, const char *name)
+{
+    const struct elf_segment *segment = elf_file_segment_at(builder->file, address);
+
+    if (!segment || !segment->executable)
+        return;
+
+    struct region region = {
+        .range = {address, address + MIN(size, segment->address + segment->size - address)},
+        .bias = segment->address - segment->offset,
+        .is_plt = text_after_prefix(name, ".plt") || streq(name, ".iplt"),
+    };
+    array_push(&builder->regions, region);
+}
+
+static int compare_regions(const void *left, const void *right)
+{
+    const struct region *a = left, *b = right;
+
+    return COMPARE(a->range.start, b->range.start);
+}
+
+static void find_regions(struct builder *builder)
+{
+    const struct elf_file *file = builder->file;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        GElf_Shdr header;
+
+        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR))
+            add_region(builder, header.sh_addr, header.sh_size,
+                       elf_file_section_name(file, &header));
+    }
+    if (!builder->regions.count)
+        array_for_each (segment, &file->segments)
+            add_region(builder, segment->address, segment->size, "");
+    array_sort(&builder->regions, compare_regions);
+}
+
+/* A range for each function, by its index, as far as the table is sound. */
+static void find_go_ranges(struct builder *builder)
+{
+    struct elf_ranges *ranges = &builder->ranges[SOURCE_GO];
+    struct go_function function;
+
+    if (!go_table_find(builder->file, &builder->go))
+        return;
+    while (go_table_function(&builder->go, ranges->count, &function)) {
+        if (ranges->count && go_is_signal_return(&function))
+            array_last(ranges)->end = --function.range.start;
+        array_push(ranges, function.range);
+    }
+}
+
+static int compare_address(const void *key, const void *item)
+{
+    const struct elf_range *range = item;
+    uint64_t address = *(const uint64_t *)key;
+
+    return address < range->start ? -1 : address >= range->end;
+}
+
+static bool is_described(const void *context, uint64_t address)
+{
+    const struct builder *builder = context;
+
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        const struct elf_ranges *ranges = &builder->ranges[i];
+
+        if (ranges->count && bsearch(&address, ranges->items, ranges->count, sizeof(*ranges->items),
+                                     compare_address))
+            return true;
+    }
+    return false;
+}
+
+/* The source's first range that ends after ADDRESS, or NULL. */
+static const struct elf_range *next_range(struct builder *builder, enum source source,
+                                          uint64_t address)
+{
+    const struct elf_ranges *ranges = &builder->ranges[source];
+    size_t *next = &builder->next_range[source];
+
+    while (*next < ranges->count && ranges->items[*next].end <= address)
+        (*next)++;
+    return *next < ranges->count ? &ranges->items[*next] : NULL;
+}
+
+static void add_described(struct builder *builder, enum source source, struct elf_range range)
+{
+    struct go_function function;
+
+    if (source != SOURCE_GO) {
+        cfi_add_rows(source == SOURCE_EH_FRAME ? &builder->eh_frame : &builder->debug_frame, range,
+                     &builder->rows);
+    } else if (go_table_function(&builder->go, builder->next_range[source], &function)) {
+        function.range = builder->ranges[source].items[builder->next_range[source]];
+        go_add_rows(&function, &builder->rows);
+    }
+}
+
+/* Adds the stretch that begins at *ADDRESS, and moves that to its end. */
+static int add_stretch(struct builder *builder, const struct region *region, uint64_t *address)
+{
+    struct elf_range stretch = {*address, region->range.end};
+
+    for (enum source source = 0; source < SOURCE_COUNT; source++) {
+        const struct elf_range *range = next_range(builder, source, stretch.start);
+
+        if (range && range->start <= stretch.start) {
+            *address = stretch.end = MIN(stretch.end, range->end);
+            add_described(builder, source, stretch);
+            return 0;
+        }
+        if (range)
+            stretch.end = MIN(stretch.end, range->start);
+    }
+    *address = stretch.end;
+    return inference_add_rows(&builder->inference, stretch, region->is_plt, &builder->rows);
+}
+
+static int add_regions(struct builder *builder)
+{
+    uint64_t address = 0;
+
+    array_for_each (region, &builder->regions) {
+        builder->rows.bias = region->bias;
+        address = MAX(address, region->range.start);
+        while (address < region->range.end && !builder->rows.too_many) {
+            int r = add_stretch(builder, region, &address);
+
+            if (r < 0)
+                return r;
+        }
+    }
+    return 0;
+}
+
+int unwind_table_build(const struct elf_file *file, struct buffer *out)
+{
+    _cleanup_(builder_done) struct builder builder = {
+        .file = file,
+        .eh_frame = {.file = file, .section = ELF_EH_FRAME},
+        .debug_frame = {.file = file, .section = ELF_DEBUG_FRAME},
+        .inference.file = file,
+    };
+
+    if (file->header.e_machine != EM_X86_64 || file->header.e_ident[EI_CLASS] != ELFCLASS64 ||
+        file->header.e_ident[EI_DATA] != ELFDATA2LSB)
+        return fail(-ENOEXEC, "only x86-64 binaries can be unwound");
+    find_regions(&builder);
+    elf_file_frame_ranges(file, ELF_EH_FRAME, &builder.ranges[SOURCE_EH_FRAME]);
+    find_go_ranges(&builder);
+    elf_file_frame_ranges(file, ELF_DEBUG_FRAME, &builder.ranges[SOURCE_DEBUG_FRAME]);
+    inference_read_symbols(&builder.inference, is_described, &builder);
+
+    int r = add_regions(&builder);
+    return r < 0 ? r : rows_encode(&builder.rows, out);
+}
+
+int unwind_table_load(const struct elf_file *file, struct unwind_table **ret)
+{
+    _cleanup_(buffer_done) struct buffer bytes = {0};
+    int r = unwind_table_build(file, &bytes);
+
+    return r < 0 ? r : unwind_table_adopt(xmemdup(bytes.data, bytes.size), bytes.size, ret);
+}

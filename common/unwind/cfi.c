@@ -1,0 +1,223 @@
+#include "unwind/cfi.h"
+
+#include "base/text.h"
+
+#include <dwarf.h>
+
+/* libdw keeps some 100 bytes for each function that it has seen, until it is restarted. */
+#define RANGES_BEFORE_RESTART 2048
+/* Where the kernel's signal frame has the interrupted stack pointer. */
+#define SIGNAL_SP_OFFSET 160
+
+struct expression {
+    Dwarf_Op *ops;
+    size_t count;
+};
+
+static bool is_operation(const struct expression *expression, size_t index, unsigned atom)
+{
+    return index < expression->count && expression->ops[index].atom == atom;
+}
+
+static bool parse_base(const Dwarf_Op *op, uint8_t *ret_base, int32_t *ret_offset)
+{
+    bool extended = op->atom == DW_OP_bregx;
+    uint64_t base = extended ? op->number : (uint64_t)op->atom - DW_OP_breg0;
+    int64_t offset = (int64_t)(extended ? op->number2 : op->number);
+
+    if (base >= REGISTER_IP || offset != (int32_t)offset)
+        return false;
+    *ret_base = (uint8_t)base;
+    *ret_offset = (int32_t)offset;
+    return true;
+}
+
+/* sp + offset + (((ip & 15) >= N) << 3), which linkers write for the stubs of lazy binding. */
+static bool parse_plt(const struct expression *cfa, struct unwind_rule *rule)
+{
+    enum {
+        THRESHOLD_AT = 4
+    };
+    static const uint8_t atoms[] = {
+        DW_OP_breg7, DW_OP_breg16, DW_OP_lit15, DW_OP_and,  0,
+        DW_OP_ge,    DW_OP_lit3,   DW_OP_shl,   DW_OP_plus,
+    };
+
+    if (cfa->count != ARRAY_SIZE(atoms) || cfa->ops[1].number != 0)
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(atoms); i++)
+        if (i != THRESHOLD_AT && cfa->ops[i].atom != atoms[i])
+            return false;
+    rule->kind = RULE_PLT;
+    rule->extra = (uint8_t)(cfa->ops[THRESHOLD_AT].atom - DW_OP_lit0);
+    return rule->extra < 16;
+}
+
+static bool parse_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
+{
+    struct expression cfa;
+
+    if (dwarf_frame_cfa(frame, &cfa.ops, &cfa.count) < 0 || !cfa.count ||
+        !parse_base(&cfa.ops[0], &rule->base, &rule->offset))
+        return false;
+    rule->kind = cfa.count == 1 ? RULE_OFFSET : RULE_INDIRECT;
+    if (cfa.count == 1 || (cfa.count == 2 && is_operation(&cfa, 1, DW_OP_deref)))
+        return true;
+    if (cfa.count == 3 && is_operation(&cfa, 1, DW_OP_deref) &&
+        is_operation(&cfa, 2, DW_OP_plus_uconst) && cfa.ops[2].number <= UINT8_MAX) {
+        rule->extra = (uint8_t)cfa.ops[2].number;
+        return true;
+    }
+    return parse_plt(&cfa, rule);
+}
+
+/* Where the caller's value of a register is. */
+struct location {
+    enum {
+        LOST,
+        UNDEFINED,
+        UNCHANGED,
+        FROM_CFA,
+        FROM_FP,
+        IN_REGISTER
+    } kind;
+    int64_t value;
+};
+
+static struct location locate_register(Dwarf_Frame *frame, int number)
+{
+    Dwarf_Op room[3];
+    struct expression place;
+
+    if (dwarf_frame_register(frame, number, room, &place.ops, &place.count) < 0)
+        return (struct location){LOST, 0};
+    if (!place.count)
+        return (struct location){place.ops ? UNDEFINED : UNCHANGED, 0};
+
+    int64_t value = (int64_t)place.ops[place.count - 1].number;
+    if (place.count == 1 && is_operation(&place, 0, DW_OP_regx))
+        return (struct location){IN_REGISTER, value};
+    if (place.count != 2 || !is_operation(&place, 0, DW_OP_call_frame_cfa))
+        return (struct location){LOST, 0};
+    if (is_operation(&place, 1, DW_OP_plus_uconst))
+        return (struct location){FROM_CFA, value};
+    return (struct location){is_operation(&place, 1, DW_OP_breg6) ? FROM_FP : LOST, value};
+}
+
+static int16_t slot_of(struct location location)
+{
+    /* libdw 0.188 calls an untouched bx undefined. */
+    if (location.kind == UNCHANGED || location.kind == UNDEFINED)
+        return SLOT_UNCHANGED;
+    if (location.kind == FROM_CFA && location.value > SLOT_LOST && location.value < SLOT_UNCHANGED)
+        return (int16_t)location.value;
+    return SLOT_LOST;
+}
+
+static void parse_saved_registers(Dwarf_Frame *frame, struct unwind_rule *rule)
+{
+    struct location fp = locate_register(frame, REGISTER_FP);
+
+    if (fp.kind == FROM_FP) {
+        rule->flags |= RULE_FP_SLOT_FROM_FP;
+        fp.kind = FROM_CFA;
+    }
+    rule->fp_slot = slot_of(fp);
+    rule->bx_slot = slot_of(locate_register(frame, REGISTER_BX));
+}
+
+static struct unwind_rule translate(Dwarf_Frame *frame, int return_register, bool is_signal)
+{
+    struct location return_address = locate_register(frame, return_register);
+    struct unwind_rule rule = {0};
+
+    if (!parse_cfa(frame, &rule))
+        return rule_of_kind(RULE_UNSUPPORTED);
+    if (is_signal) {
+        bool is_the_kernels = rule.kind == RULE_INDIRECT && rule.base == REGISTER_SP &&
+                              rule.offset == SIGNAL_SP_OFFSET;
+        return rule_of_kind(is_the_kernels ? RULE_SIGNAL : RULE_UNSUPPORTED);
+    }
+    if (return_address.kind == UNDEFINED)
+        return rule_of_kind(RULE_ROOT);
+
+    if (return_address.kind == IN_REGISTER && rule.kind == RULE_OFFSET &&
+        (uint64_t)return_address.value < REGISTER_IP) {
+        rule.kind = RULE_RETURN_IN_REGISTER;
+        rule.extra = (uint8_t)return_address.value;
+    } else if (return_address.kind != FROM_CFA || return_address.value != -8) {
+        return rule_of_kind(RULE_UNSUPPORTED);
+    }
+    parse_saved_registers(frame, &rule);
+    return rule;
+}
+
+/* libdw reads every debug section that it sees, so it is shown a copy of the headers with one. */
+static void open_debug_frame(struct cfi_reader *reader)
+{
+    const struct elf_file *file = reader->file;
+    int r = file->image ? elf_file_from_memory(file->image, file->size, &reader->view)
+                        : elf_file_open(file->fd, &reader->view);
+
+    if (r < 0)
+        return;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(reader->view->elf, section));) {
+        GElf_Shdr header;
+
+        if (!gelf_getshdr(section, &header) || header.sh_type == SHT_STRTAB ||
+            streq(elf_file_section_name(reader->view, &header), ".debug_frame"))
+            continue;
+        header.sh_type = SHT_NOBITS;
+        gelf_update_shdr(section, &header);
+    }
+    reader->dwarf = dwarf_begin_elf(reader->view->elf, DWARF_C_READ, NULL);
+    reader->cfi = dwarf_getcfi(reader->dwarf);
+}
+
+static void prepare(struct cfi_reader *reader)
+{
+    size_t read = reader->ranges_read++;
+
+    if (reader->section == ELF_DEBUG_FRAME) {
+        if (read == 0)
+            open_debug_frame(reader);
+        return;
+    }
+    /* Without the index, a restarted libdw would scan the section from its beginning. */
+    if (read == 0 || (read % RANGES_BEFORE_RESTART == 0 &&
+                      elf_file_section(reader->file, ".eh_frame_hdr", NULL))) {
+        dwarf_cfi_end(reader->cfi);
+        reader->cfi = dwarf_getcfi_elf(reader->file->elf);
+    }
+}
+
+void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows *rows)
+{
+    uint64_t address = range.start;
+
+    prepare(reader);
+    while (reader->cfi && address < range.end) {
+        _cleanup_free_ Dwarf_Frame *frame = NULL;
+        Dwarf_Addr end = 0;
+        bool is_signal = false;
+
+        if (dwarf_cfi_addrframe(reader->cfi, address, &frame) != 0)
+            break;
+        /* The start that libdw 0.188 gives is stale after DW_CFA_restore_state. */
+        int return_register = dwarf_frame_info(frame, NULL, &end, &is_signal);
+        if (return_register < 0 || end <= address)
+            break;
+        end = MIN(end, range.end);
+        rows_add(rows, address, end, translate(frame, return_register, is_signal));
+        address = end;
+    }
+    rows_add(rows, address, range.end, rule_of_kind(RULE_UNSUPPORTED));
+}
+
+void cfi_reader_done(struct cfi_reader *reader)
+{
+    if (reader->section == ELF_EH_FRAME)
+        dwarf_cfi_end(reader->cfi);
+    dwarf_end(reader->dwarf);
+    elf_file_free(reader->view);
+}

@@ -1,0 +1,74 @@
+/*
+ * How to get from a frame to its caller on x86-64. The CFA is the caller's stack pointer; the
+ * return address lies just below it. Private to this folder and its tests.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+/* DWARF's numbers. */
+enum unwind_register {
+    REGISTER_AX,
+    REGISTER_DX,
+    REGISTER_CX,
+    REGISTER_BX,
+    REGISTER_SI,
+    REGISTER_DI,
+    REGISTER_FP,
+    REGISTER_SP,
+    REGISTER_R8,
+    REGISTER_IP = 16,
+    REGISTER_COUNT,
+};
+
+enum rule_kind {
+    RULE_NONE,
+    RULE_UNSUPPORTED,
+    RULE_ROOT,
+    RULE_OFFSET,   /* CFA = base + offset */
+    RULE_INDIRECT, /* CFA = *(base + offset) + extra: realigned stacks */
+    RULE_PLT,      /* CFA = sp + offset, and 8 more from byte `extra` of each 16-byte stub */
+    RULE_RETURN_IN_REGISTER, /* as RULE_OFFSET, with the return address in register `extra` */
+    RULE_SIGNAL,             /* the kernel's signal frame is at sp */
+
+    /* The rest are for code that has no call-frame information. */
+    RULE_FRAME_POINTER,
+    RULE_STACK_SWITCH, /* a frame pointer that may lead to another stack */
+    RULE_FRAMELESS,    /* as RULE_OFFSET, but trusted only in a frame that made no call */
+    RULE_AFTER_CLONE,  /* a root in the new thread, where ax is 0; else RULE_FRAMELESS */
+    RULE_KIND_COUNT,
+};
+
+enum rule_flag {
+    RULE_FP_SLOT_FROM_FP = 1,  /* fp_slot counts from the frame pointer, not from the CFA */
+    RULE_CALLS_WITH_FRAME = 2, /* the frame pointer is set up wherever this code calls */
+};
+
+/* A slot is where the caller's value of a register is saved, from the CFA, or one of these. */
+#define SLOT_UNCHANGED INT16_MAX
+#define SLOT_LOST INT16_MIN
+
+/* It has no padding, so rules are hashed and compared whole. */
+struct unwind_rule {
+    int32_t offset;
+    int16_t fp_slot, bx_slot;
+    uint8_t kind, base, extra, flags;
+};
+_Static_assert(sizeof(struct unwind_rule) == 12, "a rule has no padding");
+
+static inline struct unwind_rule rule_of_kind(enum rule_kind kind)
+{
+    return (struct unwind_rule){.kind = (uint8_t)kind, .fp_slot = SLOT_LOST, .bx_slot = SLOT_LOST};
+}
+
+/* For a function that has moved the stack pointer DEPTH bytes down since it was called. */
+static inline struct unwind_rule rule_at_depth(enum rule_kind kind, int32_t depth)
+{
+    return (struct unwind_rule){
+        .kind = (uint8_t)kind,
+        .base = REGISTER_SP,
+        .offset = depth + 8,
+        .fp_slot = SLOT_UNCHANGED,
+        .bx_slot = depth ? SLOT_LOST : SLOT_UNCHANGED,
+    };
+}

@@ -1,0 +1,31 @@
+/*
+ * The seam between the walk, which knows maps and frames, and the architecture, which knows
+ * registers and stack layouts. step_x86_64.c is the one implementation.
+ */
+#pragma once
+
+#include "unwind/rule.h"
+#include "unwind/unwind.h"
+
+/* The frame that the walk has reached. */
+struct frame {
+    const struct unwind_sample *sample;
+    uint64_t registers[REGISTER_COUNT];
+    uint32_t known; /* a bit for each register */
+    bool is_exact;  /* it was interrupted at its address, and did not call from just before it */
+    bool on_other_stack;
+    uint64_t sampled_sp, sampled_fp;
+    /* Once the kernel's chain has taken over, the entry that holds the next caller; else 0. */
+    size_t chain_at;
+};
+
+/* Beside the values of enum unwind_end: the frame is now the caller. */
+#define STEP_TAKEN UNWIND_END_COUNT
+
+/* False if the sample lacks the registers to start from. */
+bool step_begin(struct frame *frame, const struct unwind_sample *sample);
+
+enum unwind_end step_to_caller(struct frame *frame, const struct unwind_rule *rule);
+
+/* Whether code under RULE can have made a call. */
+bool step_is_call_site(const struct unwind_rule *rule);

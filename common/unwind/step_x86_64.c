@@ -1,0 +1,239 @@
+#include "unwind/step.h"
+
+#include <string.h>
+
+/* A frame pointer further than this above the stack pointer is some other value. */
+#define FRAME_MAX_BYTES (8 * MiB)
+
+/* Offsets in the kernel's signal frame, as its trampoline finds it. */
+#define SIGNAL_ALT_STACK_BASE 16
+#define SIGNAL_ALT_STACK_SIZE 32
+#define SIGNAL_REGISTERS 40
+
+/* Where each of our registers is among perf's, and among those of a signal frame. */
+static const uint8_t perf_order[REGISTER_COUNT] = {0,  3,  2,  1,  4,  5,  6,  7, 16,
+                                                   17, 18, 19, 20, 21, 22, 23, 8};
+static const uint8_t signal_order[REGISTER_COUNT] = {13, 12, 14, 11, 9, 8, 10, 15, 0,
+                                                     1,  2,  3,  4,  5, 6, 7,  16};
+
+#define BIT(number) (1U << (number))
+
+static bool is_known(const struct frame *frame, unsigned number)
+{
+    return frame->known & BIT(number);
+}
+
+bool step_begin(struct frame *frame, const struct unwind_sample *sample)
+{
+    uint64_t by_perf_number[24] = {0};
+    const uint64_t *next = sample->registers;
+
+    *frame = (struct frame){.sample = sample, .is_exact = true};
+    for (uint64_t left = sample->register_mask & 0xffffff; left; left &= left - 1)
+        by_perf_number[__builtin_ctzll(left)] = *next++;
+    for (unsigned i = 0; i < REGISTER_COUNT; i++) {
+        frame->registers[i] = by_perf_number[perf_order[i]];
+        frame->known |= (uint32_t)((sample->register_mask >> perf_order[i]) & 1) << i;
+    }
+    frame->sampled_sp = frame->registers[REGISTER_SP];
+    frame->sampled_fp = frame->registers[REGISTER_FP];
+    return is_known(frame, REGISTER_IP) && is_known(frame, REGISTER_SP);
+}
+
+static bool read_stack(const struct frame *frame, uint64_t address, uint64_t *ret)
+{
+    uint64_t offset = address - frame->sampled_sp;
+    size_t size = frame->sample->stack_size;
+
+    if (offset >= size || size - offset < sizeof(*ret))
+        return false;
+    memcpy(ret, (const uint8_t *)frame->sample->stack + offset, sizeof(*ret));
+    return true;
+}
+
+static enum unwind_end beyond_the_copy(const struct frame *frame)
+{
+    return frame->on_other_stack ? UNWIND_END_OTHER_STACK : UNWIND_END_STACK_SIZE;
+}
+
+/* Whether the frame pointer leads to the caller's, with the return address beside that. */
+static bool is_linked(const struct frame *frame, const struct unwind_rule *rule)
+{
+    if (rule->kind == RULE_FRAME_POINTER || rule->kind == RULE_STACK_SWITCH)
+        return true;
+    if (rule->flags & RULE_CALLS_WITH_FRAME)
+        return frame->chain_at || frame->registers[REGISTER_FP] + 16 ==
+                                      frame->registers[REGISTER_SP] + (uint64_t)rule->offset;
+    if (rule->base != REGISTER_FP)
+        return false;
+    /* GCC copies the return address when it realigns, to keep the chain. */
+    if (rule->flags & RULE_FP_SLOT_FROM_FP)
+        return rule->kind == RULE_INDIRECT && rule->fp_slot == 0;
+    return rule->kind == RULE_OFFSET && rule->offset == 16 && rule->fp_slot == -16;
+}
+
+static enum unwind_end step_along_chain(struct frame *frame, const struct unwind_rule *rule)
+{
+    if (!is_linked(frame, rule) || frame->chain_at >= frame->sample->chain_length)
+        return beyond_the_copy(frame);
+    frame->registers[REGISTER_IP] = frame->sample->chain[frame->chain_at++];
+    frame->is_exact = false;
+    return STEP_TAKEN;
+}
+
+/*
+ * The kernel followed frame pointers through all of memory, without knowing whether they were any.
+ * Its walk is repeated here on the copy. If it came to this frame's own frame pointer, its next
+ * entry is this frame's caller, and so on for as long as the rules show frames to be linked.
+ */
+static enum unwind_end join_chain(struct frame *frame, const struct unwind_rule *rule)
+{
+    const struct unwind_sample *sample = frame->sample;
+    uint64_t fp = frame->sampled_fp, return_address;
+    size_t at = 1;
+
+    if (!is_known(frame, REGISTER_FP) || !is_linked(frame, rule))
+        return beyond_the_copy(frame);
+    for (; fp != frame->registers[REGISTER_FP]; at++)
+        if (at >= sample->chain_length || !read_stack(frame, fp + 8, &return_address) ||
+            return_address != sample->chain[at] || !read_stack(frame, fp, &fp))
+            return beyond_the_copy(frame);
+    frame->chain_at = at;
+    return step_along_chain(frame, rule);
+}
+
+/*
+ * Epilogues pop registers without saying so. A slot that is no longer inside the frame has been
+ * popped, and the register has its caller's value again.
+ */
+static void restore(struct frame *frame, unsigned number, int16_t slot, uint64_t from, uint64_t cfa)
+{
+    uint64_t address = from + (uint64_t)slot;
+
+    if (slot == SLOT_UNCHANGED)
+        return;
+    if (slot != SLOT_LOST && (address < frame->registers[REGISTER_SP] || address >= cfa))
+        return;
+    if (slot != SLOT_LOST && read_stack(frame, address, &frame->registers[number]))
+        frame->known |= BIT(number);
+    else
+        frame->known &= ~BIT(number);
+}
+
+static enum unwind_end enter_caller(struct frame *frame, const struct unwind_rule *rule,
+                                    uint64_t cfa, uint64_t return_address)
+{
+    uint64_t fp_from = rule->flags & RULE_FP_SLOT_FROM_FP ? frame->registers[REGISTER_FP] : cfa;
+
+    restore(frame, REGISTER_FP, rule->fp_slot, fp_from, cfa);
+    restore(frame, REGISTER_BX, rule->bx_slot, cfa, cfa);
+    frame->known &= BIT(REGISTER_IP) | BIT(REGISTER_SP) | BIT(REGISTER_FP) | BIT(REGISTER_BX);
+    frame->registers[REGISTER_SP] = cfa;
+    frame->registers[REGISTER_IP] = return_address;
+    frame->is_exact = false;
+    return STEP_TAKEN;
+}
+
+static enum unwind_end step_by_cfa(struct frame *frame, const struct unwind_rule *rule)
+{
+    uint64_t sp = frame->registers[REGISTER_SP], return_address;
+    uint64_t cfa = frame->registers[rule->base] + (uint64_t)rule->offset;
+
+    if (!is_known(frame, rule->base))
+        return UNWIND_END_UNSUPPORTED;
+    if (rule->kind == RULE_PLT && (frame->registers[REGISTER_IP] & 15) >= rule->extra)
+        cfa += 8;
+    if (rule->kind == RULE_INDIRECT) {
+        if (!read_stack(frame, cfa, &cfa))
+            return join_chain(frame, rule);
+        cfa += rule->extra;
+    }
+    if (rule->kind == RULE_RETURN_IN_REGISTER) {
+        if (!frame->is_exact || !is_known(frame, rule->extra) || cfa < sp)
+            return UNWIND_END_UNSUPPORTED;
+        return enter_caller(frame, rule, cfa, frame->registers[rule->extra]);
+    }
+    if (cfa <= sp)
+        return UNWIND_END_BAD_STACK;
+    if (!read_stack(frame, cfa - 8, &return_address))
+        return join_chain(frame, rule);
+    return enter_caller(frame, rule, cfa, return_address);
+}
+
+static enum unwind_end step_by_frame_pointer(struct frame *frame, const struct unwind_rule *rule)
+{
+    static const struct unwind_rule linked = {.fp_slot = -16, .bx_slot = SLOT_LOST};
+    uint64_t fp = frame->registers[REGISTER_FP], return_address;
+
+    if (!is_known(frame, REGISTER_FP) || fp % 8)
+        return UNWIND_END_NO_RULES;
+    if (fp - frame->registers[REGISTER_SP] > FRAME_MAX_BYTES) {
+        if (rule->kind != RULE_STACK_SWITCH)
+            return UNWIND_END_NO_RULES;
+        frame->on_other_stack = true;
+        return join_chain(frame, rule);
+    }
+    if (!read_stack(frame, fp + 8, &return_address))
+        return join_chain(frame, rule);
+    return enter_caller(frame, &linked, fp + 16, return_address);
+}
+
+static enum unwind_end step_over_signal(struct frame *frame)
+{
+    uint64_t sp = frame->registers[REGISTER_SP], alt_base, alt_size;
+
+    if (!read_stack(frame, sp + SIGNAL_ALT_STACK_BASE, &alt_base) ||
+        !read_stack(frame, sp + SIGNAL_ALT_STACK_SIZE, &alt_size))
+        return beyond_the_copy(frame);
+    for (unsigned i = 0; i < REGISTER_COUNT; i++)
+        if (!read_stack(frame, sp + SIGNAL_REGISTERS + 8ULL * signal_order[i],
+                        &frame->registers[i]))
+            return beyond_the_copy(frame);
+
+    uint64_t interrupted_sp = frame->registers[REGISTER_SP];
+    if (sp - alt_base < alt_size && interrupted_sp - alt_base >= alt_size)
+        frame->on_other_stack = true;
+    else if (interrupted_sp <= sp)
+        return UNWIND_END_BAD_STACK;
+    frame->known = BIT(REGISTER_COUNT) - 1;
+    frame->is_exact = true;
+    return STEP_TAKEN;
+}
+
+enum unwind_end step_to_caller(struct frame *frame, const struct unwind_rule *rule)
+{
+    if (rule->kind == RULE_ROOT)
+        return UNWIND_END_ROOT;
+    if (frame->chain_at)
+        return step_along_chain(frame, rule);
+
+    switch (rule->kind) {
+    case RULE_OFFSET:
+    case RULE_INDIRECT:
+    case RULE_PLT:
+    case RULE_RETURN_IN_REGISTER:
+        return step_by_cfa(frame, rule);
+    case RULE_SIGNAL:
+        return step_over_signal(frame);
+    case RULE_FRAME_POINTER:
+    case RULE_STACK_SWITCH:
+        return step_by_frame_pointer(frame, rule);
+    case RULE_AFTER_CLONE:
+        if (!is_known(frame, REGISTER_AX))
+            return UNWIND_END_NO_RULES;
+        return frame->registers[REGISTER_AX] ? step_by_cfa(frame, rule) : UNWIND_END_ROOT;
+    case RULE_FRAMELESS:
+        return frame->is_exact ? step_by_cfa(frame, rule) : UNWIND_END_NO_RULES;
+    case RULE_UNSUPPORTED:
+        return UNWIND_END_UNSUPPORTED;
+    default:
+        return UNWIND_END_NO_RULES;
+    }
+}
+
+/* The stack is aligned to 16 bytes at a call, so the caller has pushed something. */
+bool step_is_call_site(const struct unwind_rule *rule)
+{
+    return rule->kind != RULE_PLT &&
+           !(rule->kind == RULE_OFFSET && rule->base == REGISTER_SP && rule->offset == 8);
+}

@@ -1,0 +1,114 @@
+#include "unwind/unwind.h"
+
+#include "unwind/step.h"
+
+#include <linux/perf_event.h>
+
+/* The mapping that held the last address, since neighbouring frames mostly share one. */
+struct code_finder {
+    unwind_find_code *find;
+    void *context;
+    enum unwind_code code;
+    struct unwind_mapping mapping;
+};
+
+const char *unwind_end_name(enum unwind_end end)
+{
+    static const char *const names[UNWIND_END_COUNT] = {
+        [UNWIND_END_ROOT] = "root",
+        [UNWIND_END_STACK_SIZE] = "stack-size",
+        [UNWIND_END_OTHER_STACK] = "other-stack",
+        [UNWIND_END_NO_RULES] = "no-rules",
+        [UNWIND_END_UNSUPPORTED] = "unsupported-rule",
+        [UNWIND_END_UNREADABLE] = "unreadable-binary",
+        [UNWIND_END_LOADING] = "still-loading",
+        [UNWIND_END_UNMAPPED] = "no-mapping",
+        [UNWIND_END_BAD_STACK] = "bad-stack",
+        [UNWIND_END_DEPTH] = "too-deep",
+        [UNWIND_END_FOREIGN] = "not-x86-64",
+    };
+
+    return names[end];
+}
+
+static bool is_mapped(struct code_finder *finder, uint64_t address)
+{
+    if (finder->code == UNWIND_CODE_UNMAPPED || address < finder->mapping.start ||
+        address >= finder->mapping.end)
+        finder->code = finder->find(finder->context, address, &finder->mapping);
+    return finder->code != UNWIND_CODE_UNMAPPED;
+}
+
+/* After is_mapped. NULL if the mapping has no table to ask. */
+static const struct unwind_rule *find_rule(const struct code_finder *finder, uint64_t address)
+{
+    static const struct unwind_rule frame_pointer = {.kind = RULE_FRAME_POINTER};
+    const struct unwind_mapping *mapping = &finder->mapping;
+
+    if (finder->code == UNWIND_CODE_TABLE)
+        return unwind_table_find(mapping->table, address - mapping->start + mapping->file_offset);
+    return finder->code == UNWIND_CODE_ANONYMOUS ? &frame_pointer : NULL;
+}
+
+/* The chain ends in garbage wherever frame pointers do, so it is kept up to the first non-code. */
+static struct unwind_result keep_chain(const struct unwind_sample *sample,
+                                       struct code_finder *finder, uint64_t *frames,
+                                       size_t capacity)
+{
+    struct unwind_result result = {.end = UNWIND_END_FOREIGN};
+
+    for (size_t i = 0; i < MIN(sample->chain_length, capacity); i++) {
+        uint64_t address = sample->chain[i] - (i > 0);
+
+        if (!is_mapped(finder, address) && i > 0)
+            break;
+        frames[result.count++] = address;
+        result.guessed = i > 0;
+    }
+    return result;
+}
+
+static struct unwind_result walk(struct frame *frame, struct code_finder *finder, uint64_t *frames,
+                                 size_t capacity)
+{
+    struct unwind_result result = {.end = STEP_TAKEN};
+    bool is_guess = false;
+
+    while (result.end == STEP_TAKEN) {
+        uint64_t ip = frame->registers[REGISTER_IP], address = ip - !frame->is_exact;
+        bool mapped = is_mapped(finder, address);
+        const struct unwind_rule *rule = mapped ? find_rule(finder, address) : NULL;
+
+        if (is_guess && (!mapped || (rule && !step_is_call_site(rule)))) {
+            result.end = UNWIND_END_NO_RULES;
+        } else if (result.count == capacity) {
+            result.end = UNWIND_END_DEPTH;
+        } else if (!mapped) {
+            /* The sampled address is a fact wherever it is; a return address is not. */
+            if (!result.count)
+                frames[result.count++] = address;
+            result.end = UNWIND_END_UNMAPPED;
+        } else if (!rule) {
+            frames[result.count++] = address;
+            result.end =
+                finder->code == UNWIND_CODE_LOADING ? UNWIND_END_LOADING : UNWIND_END_UNREADABLE;
+        } else {
+            frames[result.count++] = rule->kind == RULE_SIGNAL ? ip : address;
+            result.guessed |= is_guess;
+            is_guess = rule->kind >= RULE_FRAME_POINTER;
+            result.end = step_to_caller(frame, rule);
+        }
+    }
+    return result;
+}
+
+struct unwind_result unwind_stack(const struct unwind_sample *sample, unwind_find_code *find_code,
+                                  void *context, uint64_t *frames, size_t capacity)
+{
+    struct code_finder finder = {.find = find_code, .context = context};
+    struct frame frame;
+
+    if (sample->abi != PERF_SAMPLE_REGS_ABI_64 || !step_begin(&frame, sample))
+        return keep_chain(sample, &finder, frames, capacity);
+    return walk(&frame, &finder, frames, capacity);
+}
