@@ -8,13 +8,12 @@
  */
 #pragma once
 
-#include "base/build_id.h"
-#include "symbols/store.h"
+#include "elf/elf.h"
 
 #include <sys/types.h>
 
-/* 1 if the ELF file BINARY_FD, whose build id is ID, may go by it; 0 if the id is disputed. */
-int symbol_claim_binary(int store_fd, const struct build_id *id, int binary_fd);
+/* 1 if BINARY may go by its build id; 0 if the id is disputed. STORE_FD is STORE/symbols. */
+int symbol_claim_binary(int store_fd, const struct elf_file *binary);
 
 /* The same for kernel code, which is known by a hash of its symbols and shares with no file. */
 int symbol_claim_kernel_code(int store_fd, const struct build_id *id, uint64_t symbols_hash);

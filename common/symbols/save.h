@@ -1,12 +1,12 @@
 /* Saving a binary's symbols. This parses other users' files, so the loader's child calls it. */
 #pragma once
 
-#include "base/build_id.h"
+#include "elf/elf.h"
 
-/* Descriptors are borrowed. */
+/* All is borrowed. */
 struct symbol_save_request {
+    const struct elf_file *binary;
     int store_fd;       /* STORE/symbols */
-    int binary_fd;      /* readable; for the vdso, a memfd with its image */
     int root_fd;        /* the process's root folder (O_PATH will do), or -1 */
     int host_root_fd;   /* the daemon's root folder, searched second, or -1 */
     const char *path;   /* as the process sees it, or "[vdso]" */
