@@ -13,10 +13,17 @@
 #pragma once
 
 #include "base/build_id.h"
+#include "base/output.h"
 
 #define SYMBOL_STORE_FOLDER "symbols"
+#define SYMBOL_STORE_BUILD_IDS ".build-id"
+#define SYMBOL_STORE_CONTENT_KEYS ".content"
+#define SYMBOL_STORE_KERNELS "[kernel.kallsyms]"
 #define SYMBOL_STORE_DIRECTORY_MODE 0750
 #define SYMBOL_STORE_FILE_MODE 0640
+
+/* What an entry takes beyond the size of its file: two folders, `origin`, and rounding. */
+#define SYMBOL_ENTRY_OVERHEAD_BYTES (16 * KiB)
 
 enum symbol_file {
     SYMBOL_FILE_ELF,
@@ -47,3 +54,7 @@ bool symbol_store_touch(int store_fd, const struct build_id *id);
  * unpacked into memory.
  */
 int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file kind, int *ret_fd);
+
+/* Makes the entry, and opens its file for output_commit(). */
+int symbol_store_begin_file(int store_fd, const struct build_id *id, enum symbol_file kind,
+                            struct output *output);

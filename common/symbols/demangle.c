@@ -1,0 +1,52 @@
+#include "symbols/demangle.h"
+
+#include "base/alloc.h"
+#include "base/text.h"
+
+/* Keeps out libiberty.h, which has its own xmalloc() and the like. */
+#define LIBIBERTY_H
+#include <libiberty/ansidecl.h>
+#include <libiberty/demangle.h>
+#include <setjmp.h>
+
+struct sink {
+    struct buffer *out;
+    jmp_buf overflow;
+};
+
+/* libiberty cannot be told to stop. These two demanglers keep their state on the stack. */
+static void collect(const char *text, size_t size, void *opaque)
+{
+    struct sink *sink = opaque;
+
+    if (sink->out->size + size > DEMANGLED_MAX)
+        longjmp(sink->overflow, 1);
+    buffer_append(sink->out, text, size);
+}
+
+static bool try_demanglers(const char *name, struct buffer *out)
+{
+    struct sink sink = {.out = out};
+
+    if (setjmp(sink.overflow))
+        return false;
+    /* Rust's older scheme is valid C++ too, so it goes first. */
+    out->size = 0;
+    if (rust_demangle_callback(name, DMGL_NO_OPTS, collect, &sink))
+        return true;
+    out->size = 0;
+    return cplus_demangle_v3_callback(name, DMGL_NO_OPTS, collect, &sink);
+}
+
+const char *demangle(const char *symbol, struct buffer *out)
+{
+    size_t length = strcspn(symbol, "@"); /* before "@plt" or a version */
+    _cleanup_free_ char *name = xstrndup(symbol, length);
+
+    if (name[0] != '_' || !try_demanglers(name, out) || !out->size) {
+        out->size = 0;
+        length = 0;
+    }
+    buffer_append_text(out, symbol + length);
+    return buffer_text(out);
+}

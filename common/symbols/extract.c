@@ -1,0 +1,139 @@
+#include "symbols/extract.h"
+
+#include "base/file.h"
+#include "elf/go.h"
+#include "symbols/entries.h"
+#include "symbols/plt.h"
+#include "symbols/unpack.h"
+
+bool has_full_symbols(const struct elf_file *file)
+{
+    GElf_Shdr header;
+
+    return section_next_of_type(file, NULL, SHT_SYMTAB, &header);
+}
+
+static enum symbol_rank rank_of(const GElf_Sym *symbol)
+{
+    switch (GELF_ST_BIND(symbol->st_info)) {
+    case STB_GLOBAL:
+        return SYMBOL_GLOBAL;
+    case STB_WEAK:
+        return SYMBOL_WEAK;
+    default:
+        return SYMBOL_LOCAL;
+    }
+}
+
+static bool is_function(struct symtab *table, const GElf_Sym *symbol, uint32_t name)
+{
+    switch (GELF_ST_TYPE(symbol->st_info)) {
+    case STT_FUNC:
+    case STT_GNU_IFUNC:
+        return true;
+    case STT_NOTYPE: /* an assembler's label; Arm's "$x" and "$d" only mark kinds of content */
+        return symtab_code_at(table, symbol->st_value) && symtab_name(table, name)[0] != '$';
+    default:
+        return false;
+    }
+}
+
+/* In a kernel module each section counts from 0, and only .text has a known place. */
+static size_t module_text(const struct elf_file *file, GElf_Shdr *ret_header)
+{
+    Elf_Scn *text = elf_file_section(file, ".text", ret_header);
+
+    return text ? elf_ndxscn(text) : SHN_UNDEF;
+}
+
+void extract_symbol_section(struct symtab *table, const struct elf_file *file, uint32_t type)
+{
+    bool is_module = file->header.e_type == ET_REL;
+    uint64_t thumb_bit = file->header.e_machine == EM_ARM;
+    GElf_Shdr header, strings;
+    size_t text = is_module ? module_text(file, &header) : SHN_UNDEF;
+    struct entries entries;
+    uint32_t base;
+    GElf_Sym symbol;
+
+    if (!section_next_of_type(file, NULL, type, &header) ||
+        !section_linked(file, &header, &strings) ||
+        !symtab_add_strings(table, file, &strings, &base))
+        return;
+    entries_begin(&entries, file, &header);
+    while (entries_next_symbol(&entries, &symbol)) {
+        if (!symbol.st_name || symbol.st_name >= strings.sh_size || symbol.st_shndx == SHN_UNDEF ||
+            symbol.st_shndx == SHN_ABS || (is_module && symbol.st_shndx != text))
+            continue;
+        if (is_function(table, &symbol, base + symbol.st_name))
+            symtab_add(table, symbol.st_value & ~thumb_bit, symbol.st_size, base + symbol.st_name,
+                       rank_of(&symbol));
+    }
+}
+
+static void extract_code_layout(struct symtab *table, const struct elf_file *binary)
+{
+    GElf_Shdr text;
+
+    if (binary->header.e_type == ET_REL && module_text(binary, &text))
+        array_push(&table->code, (struct elf_segment){.size = text.sh_size, .executable = true});
+    array_for_each (segment, &binary->segments)
+        if (segment->executable)
+            array_push(&table->code, *segment);
+}
+
+static void extract_mini_debug_info(struct symtab *table, const struct elf_file *binary)
+{
+    _cleanup_close_ int fd = -1;
+    _cleanup_(elf_file_freep) struct elf_file *inner = NULL;
+    Elf_Data *packed = elf_section_data(elf_file_section(binary, ".gnu_debugdata", NULL));
+
+    if (packed && unpack_xz(packed->d_buf, packed->d_size, &fd) >= 0 &&
+        elf_file_open(fd, &inner) >= 0)
+        extract_symbol_section(table, inner, SHT_SYMTAB);
+}
+
+static void extract_go_functions(struct symtab *table, const struct elf_file *binary)
+{
+    struct go_function function;
+    struct go_table go;
+
+    if (!go_table_find(binary, &go))
+        return;
+    for (size_t i = 0; i < go.count; i++)
+        if (go_table_function(&go, i, &function))
+            symtab_add_named(table, function.range.start, function.range.end - function.range.start,
+                             function.name, SYMBOL_GLOBAL);
+}
+
+static void forget_named_ranges(struct symtab *table)
+{
+    size_t kept = 0;
+
+    array_for_each (range, &table->unnamed) {
+        const struct symbol *symbol = symtab_find(table, range->start);
+
+        if (!symbol || range->end - symbol->start > symbol->size)
+            table->unnamed.items[kept++] = *range;
+    }
+    table->unnamed.count = kept;
+}
+
+void extract_functions(struct symtab *table, const struct elf_file *binary,
+                       const struct elf_file *debug)
+{
+    const struct elf_file *full = debug && has_full_symbols(debug) ? debug : binary;
+
+    extract_code_layout(table, binary);
+    elf_file_frame_ranges(binary, ELF_EH_FRAME, &table->unnamed);
+    if (has_full_symbols(full)) {
+        extract_symbol_section(table, full, SHT_SYMTAB);
+    } else {
+        extract_mini_debug_info(table, binary);
+        extract_go_functions(table, binary);
+    }
+    extract_symbol_section(table, binary, SHT_DYNSYM);
+    symtab_finish(table);
+    plt_add_stubs(table, binary);
+    forget_named_ranges(table);
+}

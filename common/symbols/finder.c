@@ -1,0 +1,368 @@
+#include "symbols/finder.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "symbols/debug_server.h"
+#include "symbols/extract.h"
+#include "symbols/kallsyms.h"
+#include "symbols/reach.h"
+#include "symbols/source_lines.h"
+#include "symbols/stored.h"
+
+#include <fts.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+/* A folder without an order of its own is searched this far. */
+#define LOOSE_FILES_MAX 100000
+#define LOOSE_DEPTH_MAX 16
+
+struct loose_file {
+    char *path;
+    struct build_id id; /* its build id, or else its content key */
+};
+
+struct directory {
+    char *path;
+    int fd;
+    bool listed;
+    ARRAY(struct loose_file) files;
+};
+
+struct finder {
+    ARRAY(struct directory) directories;
+    size_t given_count; /* those come first; the rest are defaults */
+    int root_fd;
+    struct debug_server *server;
+};
+
+/* What is wanted of a candidate, beyond being the right build. */
+enum want {
+    WANT_LAYOUT,
+    WANT_BINARY,
+    WANT_SYMBOLS,
+    WANT_LINES,
+};
+
+struct search {
+    const struct mapped_file *file;
+    const struct elf_file *binary; /* may be NULL */
+    enum want want;
+    struct opened_elf *found;
+};
+
+DEFINE_CLEANUP(FTS *, fts_close)
+
+static bool add_directory(struct finder *finder, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd >= 0)
+        array_push(&finder->directories, (struct directory){.path = xstrdup(path), .fd = fd});
+    return fd >= 0;
+}
+
+struct finder *finder_new(bool ask_servers)
+{
+    struct finder *finder = xnew(struct finder);
+    const char *home = getenv("HOME");
+    _cleanup_free_ char *perf_cache = xasprintf("%s/.debug", home ? home : "");
+
+    add_directory(finder, perf_cache);
+    add_directory(finder, "/usr/lib/debug");
+    array_for_each (directory, &finder->directories)
+        directory->listed = true; /* by build id only */
+    finder->root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    finder->server = ask_servers ? debug_server_new() : NULL;
+    return finder;
+}
+
+void finder_free(struct finder *finder)
+{
+    array_for_each (directory, &finder->directories) {
+        array_for_each (file, &directory->files)
+            free(file->path);
+        array_free(&directory->files);
+        close_fd(&directory->fd);
+        free(directory->path);
+    }
+    array_free(&finder->directories);
+    close_fd(&finder->root_fd);
+    debug_server_free(finder->server);
+    free(finder);
+}
+
+int finder_add_directory(struct finder *finder, const char *path)
+{
+    struct directory added, *place;
+
+    if (!add_directory(finder, path))
+        return fail_errno("cannot read the symbol folder %s", path);
+    added = *array_last(&finder->directories);
+    place = &finder->directories.items[finder->given_count++];
+    memmove(place + 1, place, (finder->directories.count - finder->given_count) * sizeof(added));
+    *place = added;
+    return 0;
+}
+
+static bool open_elf(int dir_fd, const char *path, struct opened_elf *ret)
+{
+    int fd;
+
+    return reach_file(dir_fd, path, &fd) > 0 && opened_elf_adopt(ret, fd);
+}
+
+static void list_loose_files(struct directory *directory)
+{
+    char *roots[] = {directory->path, NULL};
+    _cleanup_(fts_closep) FTS *walk =
+        fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    FTSENT *item;
+
+    directory->listed = true;
+    for (size_t seen = 0; walk && seen < LOOSE_FILES_MAX && (item = fts_read(walk)); seen++) {
+        _cleanup_(opened_elf_done) struct opened_elf candidate = {0};
+        struct loose_file file;
+
+        if (item->fts_level == LOOSE_DEPTH_MAX || streq(item->fts_name, SYMBOL_STORE_BUILD_IDS) ||
+            streq(item->fts_name, SYMBOL_STORE_CONTENT_KEYS))
+            fts_set(walk, item, FTS_SKIP);
+        if (!open_elf(AT_FDCWD, item->fts_path, &candidate) ||
+            elf_file_identify(candidate.file, &file.id) < 0)
+            continue;
+        file.path = xstrdup(item->fts_path);
+        array_push(&directory->files, file);
+    }
+}
+
+static bool has_id(const struct elf_file *file, const struct build_id *id)
+{
+    struct build_id key;
+
+    if (id->is_content_key)
+        return elf_file_content_key(file, &key) >= 0 && build_id_equal(&key, id);
+    /* Before Linux 5.11, perf padded every build id to 20 bytes. */
+    return file->build_id.size && memcmp(file->build_id.bytes, id->bytes, BUILD_ID_MAX) == 0;
+}
+
+/* A debug file keeps the addresses of the code, but not its file offsets. */
+static bool holds_code(const struct elf_file *file)
+{
+    GElf_Shdr text;
+
+    return !is_stored_symtab(file) &&
+           (!elf_file_section(file, ".text", &text) || text.sh_type != SHT_NOBITS);
+}
+
+static bool is_wanted(const struct search *search, const struct elf_file *file)
+{
+    switch (search->want) {
+    case WANT_LAYOUT:
+        return is_stored_symtab(file) || holds_code(file);
+    case WANT_BINARY:
+        return holds_code(file);
+    case WANT_SYMBOLS:
+        return has_full_symbols(file) && !is_stored_symtab(file);
+    default:
+        return has_source_lines(file);
+    }
+}
+
+/* Keeps the candidate in `found` if it will do. */
+static bool keep_if_right(const struct search *search)
+{
+    const struct elf_file *file = search->found->file;
+
+    if (file && is_wanted(search, file) &&
+        (search->binary ? debug_file_matches(search->binary, file)
+                        : has_id(file, &search->file->id)))
+        return true;
+    opened_elf_done(search->found);
+    return false;
+}
+
+static bool try_path(const struct search *search, int dir_fd, const char *path)
+{
+    return open_elf(dir_fd, path, search->found) && keep_if_right(search);
+}
+
+static int open_stored(const struct directory *directory, const struct build_id *id,
+                       enum symbol_file kind)
+{
+    int fd, r = symbol_store_open(directory->fd, id, kind, &fd);
+
+    if (r < 0)
+        log_warning("cannot use symbols in %s: %s", directory->path, error_text(r));
+    return r > 0 ? fd : -1;
+}
+
+static bool try_store(const struct search *search, const struct directory *directory)
+{
+    const struct build_id *id = &search->file->id;
+
+    for (enum symbol_file kind = SYMBOL_FILE_ELF; kind <= SYMBOL_FILE_VDSO; kind++) {
+        if (!opened_elf_adopt(search->found, open_stored(directory, id, kind)))
+            continue;
+        /* Only its place says what content stored symbols are for. */
+        if (search->want == WANT_LAYOUT && id->is_content_key &&
+            is_stored_symtab(search->found->file))
+            return true;
+        if (keep_if_right(search))
+            return true;
+    }
+    return false;
+}
+
+static bool try_build_id_tree(const struct search *search, const struct directory *directory)
+{
+    static const char *const endings[] = {".debug", "/debug", ""};
+    struct symbol_path entry = symbol_store_entry(&search->file->id, SYMBOL_FILE_ELF);
+
+    for (size_t i = 0; i < ARRAY_SIZE(endings); i++) {
+        _cleanup_free_ char *path = xasprintf("%s%s", entry.text, endings[i]);
+
+        if (try_path(search, directory->fd, path))
+            return true;
+    }
+    return false;
+}
+
+static bool try_loose_files(const struct search *search, struct directory *directory)
+{
+    const char *link = search->binary ? debug_link_name(search->binary) : NULL;
+
+    if (!directory->listed)
+        list_loose_files(directory);
+    array_for_each (file, &directory->files)
+        if ((build_id_equal(&file->id, &search->file->id) ||
+             (link && streq(basename(file->path), link))) &&
+            try_path(search, AT_FDCWD, file->path))
+            return true;
+    return false;
+}
+
+static bool try_directories(const struct search *search, struct finder *finder)
+{
+    if (!search->file->id.size)
+        return false;
+    array_for_each (directory, &finder->directories)
+        if (try_store(search, directory) || try_build_id_tree(search, directory))
+            return true;
+    array_for_each (directory, &finder->directories)
+        if (try_loose_files(search, directory))
+            return true;
+    return false;
+}
+
+/* Without an id, the best evidence is that the path still leads to the inode that was mapped. */
+static bool try_recorded_path(const struct search *search)
+{
+    const struct mapped_file *file = search->file;
+    struct stat status;
+
+    if (file->path[0] != '/' || file->path[1] == '/')
+        return false;
+    if (file->id.size)
+        return try_path(search, AT_FDCWD, file->path);
+    if (file->is_from_this_host && open_elf(AT_FDCWD, file->path, search->found) &&
+        holds_code(search->found->file) && fstat(search->found->file->fd, &status) == 0 &&
+        (!file->inode || file->inode == status.st_ino))
+        return true;
+    opened_elf_done(search->found);
+    return false;
+}
+
+static bool try_own_vdso(const struct search *search)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number */
+    const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+
+    return streq(search->file->path, "[vdso]") && search->file->id.size && vdso &&
+           vdso->e_ident[EI_CLASS] == ELFCLASS64 &&
+           elf_file_from_memory(vdso, vdso->e_shoff + (size_t)vdso->e_shnum * vdso->e_shentsize,
+                                &search->found->file) >= 0 &&
+           keep_if_right(search);
+}
+
+static bool try_server(const struct search *search, struct finder *finder)
+{
+    const struct build_id *id = &search->file->id;
+
+    if (!finder->server || !id->size || id->is_content_key)
+        return false;
+    return opened_elf_adopt(search->found, search->want == WANT_LAYOUT
+                                               ? debug_server_binary(finder->server, id)
+                                               : debug_server_debug_file(finder->server, id)) &&
+           keep_if_right(search);
+}
+
+bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
+                        struct opened_elf *ret)
+{
+    struct search search = {.file = file, .want = WANT_LAYOUT, .found = ret};
+
+    return try_directories(&search, finder) || try_recorded_path(&search) ||
+           try_own_vdso(&search) || try_server(&search, finder);
+}
+
+/* The binary at the recorded path, or the debug file that it points to. */
+static bool try_host(const struct search *search, struct finder *finder, struct opened_elf *binary)
+{
+    const struct elf_file *known = search->binary;
+
+    if (!known && binary->file && is_wanted(search, binary->file)) {
+        *search->found = *binary;
+        *binary = (struct opened_elf){0};
+        return true;
+    }
+    if (!known)
+        known = binary->file;
+    return known &&
+           debug_file_find(known, search->file->path, finder->root_fd, binary_owner(known),
+                           search->found) &&
+           is_wanted(search, search->found->file);
+}
+
+bool finder_find_debug_file(struct finder *finder, const struct mapped_file *file,
+                            const struct elf_file *binary, bool need_lines, struct opened_elf *ret)
+{
+    _cleanup_(opened_elf_done) struct opened_elf at_path = {0};
+    struct search search = {.file = file,
+                            .binary = binary,
+                            .want = need_lines ? WANT_LINES : WANT_SYMBOLS,
+                            .found = ret};
+
+    if (!binary)
+        try_recorded_path(&(struct search){.file = file, .want = WANT_BINARY, .found = &at_path});
+    if (try_host(&search, finder, &at_path))
+        return true;
+    opened_elf_done(ret);
+    if (!binary)
+        search.binary = at_path.file;
+    return try_directories(&search, finder) || try_server(&search, finder);
+}
+
+static bool read_kallsyms(int fd, const char *anchor, struct symtab *table)
+{
+    bool usable = fd >= 0 && kallsyms_read(table, fd, anchor);
+
+    close_fd(&fd);
+    if (!usable)
+        symtab_done(table);
+    return usable;
+}
+
+bool finder_read_kernel(struct finder *finder, const struct mapped_file *file, const char *anchor,
+                        struct symtab *table)
+{
+    struct build_id running;
+
+    if (!file->id.size)
+        return false;
+    array_for_each (directory, &finder->directories)
+        if (read_kallsyms(open_stored(directory, &file->id, SYMBOL_FILE_KALLSYMS), anchor, table))
+            return true;
+    return kernel_build_id(KERNEL_NOTES_PATH, &running) && build_id_equal(&running, &file->id) &&
+           read_kallsyms(open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC), anchor, table);
+}

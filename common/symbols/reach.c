@@ -1,0 +1,70 @@
+#include "symbols/reach.h"
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* The kernel gives up with EAGAIN when anything is renamed or mounted while it resolves "..". */
+#define RESOLVE_ATTEMPTS 8
+
+/* Where a filter forbids openat2(): follow no link and no "..", and so never leave the root. */
+static int walk_without_links(int root_fd, const char *path)
+{
+    _cleanup_free_ char *copy = xstrdup(path);
+    _cleanup_close_ int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
+    char *rest = copy, *name;
+
+    while (fd >= 0 && (name = strtok_r(NULL, "/", &rest))) {
+        int next = streq(name, "..") ? -1 : openat(fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+
+        close_fd(&fd);
+        fd = next;
+    }
+    return take_fd(&fd);
+}
+
+int reach_in_root(int root_fd, const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    unsigned attempts = 0;
+    int fd;
+
+    do
+        fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+    while (fd < 0 && errno == EAGAIN && ++attempts < RESOLVE_ATTEMPTS);
+    return fd < 0 && (errno == ENOSYS || errno == EPERM) ? walk_without_links(root_fd, path) : fd;
+}
+
+int reach_reopen(int path_fd, int *ret_fd)
+{
+    struct stat status;
+    char link[32];
+    int fd;
+
+    if (fstat(path_fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return 0;
+    /* O_NONBLOCK: do not wait for the owner to give up a lease. */
+    fd = open(text_format(link, sizeof(link), "/proc/self/fd/%d", path_fd),
+              O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno("cannot open it");
+    *ret_fd = fd;
+    return 1;
+}
+
+int reach_file(int dir_fd, const char *path, int *ret_fd)
+{
+    _cleanup_close_ int fd = openat(dir_fd, path, O_PATH | O_CLOEXEC);
+    int r;
+
+    if (fd < 0)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : fail_errno("cannot open %s", path);
+    r = reach_reopen(fd, ret_fd);
+    return r < 0 ? fail_context(r, "%s", path) : r;
+}

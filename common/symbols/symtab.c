@@ -1,0 +1,240 @@
+#include "symbols/symtab.h"
+
+#include "base/file.h"
+#include "symbols/sorted.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define ADDED_NAMES_MAX (256U << 20) /* the positions of files' strings come after these */
+#define WINDOW_BYTES 4096
+
+/* How far back to look for a function that encloses smaller ones. */
+#define NESTING_MAX 8
+
+void symtab_done(struct symtab *table)
+{
+    array_for_each (piece, &table->pieces) {
+        free(piece->text);
+        close_fd(&piece->fd);
+    }
+    array_free(&table->pieces);
+    array_free(&table->code);
+    array_free(&table->symbols);
+    array_free(&table->unnamed);
+    buffer_done(&table->added_names);
+    buffer_done(&table->window);
+    *table = (struct symtab){0};
+}
+
+const struct elf_segment *symtab_code_at(const struct symtab *table, uint64_t address)
+{
+    array_for_each (segment, &table->code)
+        if (address >= segment->address && address - segment->address < segment->size)
+            return segment;
+    return NULL;
+}
+
+const struct elf_segment *symtab_code_at_offset(const struct symtab *table, uint64_t file_offset)
+{
+    array_for_each (segment, &table->code)
+        if (file_offset >= segment->offset && file_offset - segment->offset < segment->size)
+            return segment;
+    return NULL;
+}
+
+void symtab_add(struct symtab *table, uint64_t start, uint64_t size, uint32_t name_position,
+                enum symbol_rank rank)
+{
+    struct symbol symbol = {.start = start,
+                            .size = (uint32_t)size,
+                            .name = name_position & SYMTAB_POSITION_MAX,
+                            .rank = rank & 3U};
+
+    if (size <= UINT32_MAX && table->symbols.count < SYMTAB_SYMBOLS_MAX &&
+        symtab_code_at(table, start))
+        array_push(&table->symbols, symbol);
+}
+
+void symtab_add_named(struct symtab *table, uint64_t start, uint64_t size, const char *name,
+                      enum symbol_rank rank)
+{
+    size_t length = strnlen(name, SYMBOL_NAME_MAX), count = table->symbols.count;
+
+    if (length == SYMBOL_NAME_MAX || table->added_names.size + length >= ADDED_NAMES_MAX)
+        return;
+    symtab_add(table, start, size, (uint32_t)table->added_names.size, rank);
+    if (table->symbols.count > count)
+        buffer_append(&table->added_names, name, length + 1);
+}
+
+bool symtab_add_strings(struct symtab *table, const struct elf_file *file, const GElf_Shdr *section,
+                        uint32_t *ret_position)
+{
+    struct string_piece piece = {.position = ADDED_NAMES_MAX, .fd = -1};
+
+    if (table->pieces.count)
+        piece.position = array_last(&table->pieces)->position + array_last(&table->pieces)->size;
+    if (section->sh_type != SHT_STRTAB || (section->sh_flags & SHF_COMPRESSED) ||
+        section->sh_offset > file->size || section->sh_size > file->size - section->sh_offset ||
+        section->sh_size > SYMTAB_POSITION_MAX - piece.position)
+        return false;
+    piece.size = (uint32_t)section->sh_size;
+    piece.file_offset = section->sh_offset;
+    if (file->image) {
+        piece.text = xcalloc(piece.size + 1, 1);
+        memcpy(piece.text, file->image + piece.file_offset, piece.size);
+    } else {
+        piece.fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+        if (piece.fd < 0)
+            return false;
+    }
+    array_push(&table->pieces, piece);
+    *ret_position = piece.position;
+    return true;
+}
+
+void symtab_load_names(struct symtab *table)
+{
+    array_for_each (piece, &table->pieces) {
+        if (piece->text)
+            continue;
+        piece->text = xcalloc(piece->size + 1, 1);
+        if (pread_all(piece->fd, piece->text, piece->size, piece->file_offset) < 0)
+            memset(piece->text, 0, piece->size);
+        close_fd(&piece->fd);
+    }
+}
+
+static const char *name_in_window(const struct symtab *table, uint32_t position)
+{
+    const char *text = (const char *)table->window.data;
+    size_t skip = position - table->window_position;
+
+    if (position < table->window_position || skip >= table->window.size)
+        return NULL;
+    return memchr(text + skip, 0, table->window.size - skip) ? text + skip : NULL;
+}
+
+static const char *name_in_file(struct symtab *table, const struct string_piece *piece,
+                                uint32_t position)
+{
+    const char *name = name_in_window(table, position);
+    uint32_t skip = position - piece->position;
+
+    for (size_t wanted = WINDOW_BYTES; !name && wanted <= SYMBOL_NAME_MAX; wanted *= 8) {
+        size_t size = MIN(wanted, piece->size - skip);
+
+        table->window.size = 0;
+        if (pread_all(piece->fd, buffer_reserve(&table->window, size), size,
+                      piece->file_offset + skip) < 0)
+            break;
+        table->window.size = size;
+        table->window_position = position;
+        name = name_in_window(table, position);
+    }
+    return name ? name : "";
+}
+
+const char *symtab_name(struct symtab *table, uint32_t position)
+{
+    if (position < table->added_names.size)
+        return (const char *)table->added_names.data + position;
+    array_for_each (piece, &table->pieces)
+        if (position >= piece->position && position - piece->position < piece->size)
+            return piece->text ? piece->text + (position - piece->position)
+                               : name_in_file(table, piece, position);
+    return "";
+}
+
+const struct elf_range *symtab_find_unnamed(const struct symtab *table, uint64_t address)
+{
+    size_t after = sorted_count_up_to(&table->unnamed, start, address);
+
+    return after && address < table->unnamed.items[after - 1].end ? &table->unnamed.items[after - 1]
+                                                                  : NULL;
+}
+
+const struct symbol *symtab_find(const struct symtab *table, uint64_t address)
+{
+    size_t after = sorted_count_up_to(&table->symbols, start, address);
+
+    for (size_t back = 1; back <= MIN(after, NESTING_MAX); back++) {
+        const struct symbol *symbol = &table->symbols.items[after - back];
+
+        if (address - symbol->start < symbol->size)
+            return symbol;
+    }
+    return NULL;
+}
+
+/* Higher is better: few leading underscores, then a long name. */
+static int64_t name_merit(const char *name)
+{
+    return *name ? (int64_t)strlen(name) - ((int64_t)strspn(name, "_") << 32) : INT64_MIN;
+}
+
+/* The same preferences as perf's, so that both tools call a function the same. */
+static bool is_better_alias(struct symtab *table, const struct symbol *a, const struct symbol *b)
+{
+    int64_t merit;
+
+    if (!a->size != !b->size)
+        return a->size;
+    if (a->rank != b->rank)
+        return a->rank > b->rank;
+    merit = name_merit(symtab_name(table, a->name));
+    return merit > name_merit(symtab_name(table, b->name));
+}
+
+static void keep_best_aliases(struct symtab *table)
+{
+    struct symbol *symbols = table->symbols.items;
+    size_t kept = 0;
+
+    array_for_each (symbol, &table->symbols) {
+        if (!kept || symbols[kept - 1].start != symbol->start)
+            symbols[kept++] = *symbol;
+        else if (is_better_alias(table, symbol, &symbols[kept - 1]))
+            symbols[kept - 1] = *symbol;
+    }
+    table->symbols.count = kept;
+}
+
+static void settle_missing_sizes(struct symtab *table)
+{
+    size_t kept = 0;
+
+    array_for_each (symbol, &table->symbols) {
+        const struct elf_range *function =
+            symbol->size ? NULL : symtab_find_unnamed(table, symbol->start);
+
+        /* The unwind rules of a signal trampoline begin one byte early. */
+        if (function && symbol->start - function->start <= 1)
+            symbol->size = (uint32_t)MIN(function->end - symbol->start, UINT32_MAX);
+        if (symbol->size)
+            table->symbols.items[kept++] = *symbol;
+    }
+    table->symbols.count = kept;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    return COMPARE(((const struct symbol *)a)->start, ((const struct symbol *)b)->start);
+}
+
+static bool is_sorted(const struct symtab *table)
+{
+    for (size_t i = 1; i < table->symbols.count; i++)
+        if (table->symbols.items[i - 1].start > table->symbols.items[i].start)
+            return false;
+    return true;
+}
+
+void symtab_finish(struct symtab *table)
+{
+    if (!is_sorted(table))
+        array_sort(&table->symbols, compare_starts);
+    keep_best_aliases(table);
+    settle_missing_sizes(table);
+}
