@@ -57,6 +57,7 @@ class Bench:
     folder: Path  # empty, and removed afterwards
     short: bool  # finish in about 20 s, with smaller inputs if need be
     repeats: int
+    seconds: int  # the length of a recording's steady part
     rows: list[tuple[str, ...]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

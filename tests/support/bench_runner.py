@@ -60,6 +60,7 @@ def main():
     parser = argparse.ArgumentParser("scripts/bench")
     parser.add_argument("--short", action="store_true")
     parser.add_argument("--repeats", type=int)
+    parser.add_argument("--seconds", type=int)
     parser.add_argument("--list", action="store_true")
     parser.add_argument("patterns", nargs="*", default=["*"], metavar="NAME")
     options = parser.parse_intermixed_args()
@@ -76,7 +77,8 @@ def main():
     if os.geteuid() != 0:
         parser.error("the benchmarks record the whole machine; run them as root")
 
-    bench = Bench(Path(), options.short, options.repeats or (1 if options.short else 3))
+    repeats, seconds = (1, 10) if options.short else (3, 60)
+    bench = Bench(Path(), options.short, options.repeats or repeats, options.seconds or seconds)
     failed = [name for name, function in chosen.items() if not run_benchmark(name, function, bench)]
     print(f"{describe_machine()}. Medians, with the least and the greatest.\n")
     print(markdown_table(bench.rows), "", *(f"- {n}" for n in dict.fromkeys(bench.notes)), sep="\n")

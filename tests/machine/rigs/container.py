@@ -3,30 +3,10 @@
 The kernel is the host's: change no sysctl, clock or CPU state here.
 """
 
-import errno
-import os
 from pathlib import Path
 
 from machine.rigs.guest import SYSTEMD_OPTIONS, Guest, prepared
-from support.waiting import wait_for
-
-
-def _systemd_hierarchies():
-    for line in Path("/proc/mounts").read_text().splitlines():
-        _, path, kind, options, *_ = line.split()
-        if kind == "cgroup2" or "name=systemd" in options:
-            yield Path(path)
-
-
-def _remove_cgroup(cgroup):
-    """Returns False while a process is still leaving it."""
-    try:
-        for path, _, _ in os.walk(cgroup, topdown=False):
-            os.rmdir(path)
-    except OSError as error:
-        if error.errno != errno.EBUSY:
-            raise
-    return not cgroup.exists()
+from support.cgroups import Cgroup, hierarchies
 
 
 class Container(Guest):
@@ -38,11 +18,8 @@ class Container(Guest):
         """Without systemd on the host nobody gives nspawn a cgroup, so it gets one from here."""
         if Path("/run/systemd/system").exists():
             return []
-        for hierarchy in _systemd_hierarchies():
-            self._cgroups.append(hierarchy / self._name)
-            self._cgroups[-1].mkdir()
-        joins = "".join(f"echo $$ >{cgroup}/cgroup.procs && " for cgroup in self._cgroups)
-        return ["sh", "-c", joins + 'exec "$@"', "sh"]
+        self._cgroups = [Cgroup(root / self._name) for root in hierarchies().values()]
+        return [word for cgroup in self._cgroups for word in cgroup.prefix]
 
     @property
     def _name(self):
@@ -82,5 +59,4 @@ class Container(Guest):
             self.process.wait(60)
         super().power_cut()
         while self._cgroups:
-            wait_for(lambda: _remove_cgroup(self._cgroups[-1]), "the container's processes to end")
-            self._cgroups.pop()
+            self._cgroups.pop().remove()

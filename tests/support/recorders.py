@@ -1,0 +1,132 @@
+"""perfcomp and `perf record`, behind one interface that counts all that they cost."""
+
+import contextlib
+import os
+import re
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from support.cgroups import Cgroup, hierarchies
+from support.daemon import Daemon
+from support.perf import perf, perf_count
+from support.programs import running
+from support.waiting import wait_for
+
+# These spare perf its pass over the data at the end, and a thread. Level 3 is perfcomp's default.
+PERF_OPTIONS = "-a -e cpu-clock --no-buildid --no-buildid-cache --no-bpf-event"
+PERF_ZSTD = "--compression-level=3"
+
+
+class Costs(NamedTuple):
+    start_up_cpu: float  # seconds
+    steady_cpu: float  # seconds a second
+    memory: int
+    samples: int
+    lost: int
+    sample_bytes: float  # on disk, with context and index
+    symbol_bytes: int
+
+
+def _memory_of(pid):
+    """Resident memory, with perf's rings at their full size, since RSS leaves them out."""
+    total = 0
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for area in re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text()):
+            field = "Size" if "[perf_event]" in area else "Rss"
+            total += sum(map(int, re.findall(rf"^{field}:\s+(\d+) kB", area, re.MULTILINE)))
+    return total * 1024
+
+
+def _bytes_in(paths):
+    return sum(path.stat().st_size for path in paths if path.is_file() and not path.is_symlink())
+
+
+class Recorder:
+    """A subclass supplies `_record`, a context manager, and `_totals`."""
+
+    def __init__(self, folder):
+        self.folder = Path(tempfile.mkdtemp(dir=folder))
+        self.cgroup = None
+
+    @contextlib.contextmanager
+    def recording(self):
+        self.cgroup = Cgroup(hierarchies()["unified"] / f"perfcomp-bench-{self.folder.name}")
+        try:
+            with self._record():
+                yield self
+        finally:
+            self.cgroup.remove()
+
+    def measure(self, warm_up, seconds):
+        with self.recording():
+            time.sleep(warm_up)
+            start_up_cpu, began = self.cgroup.cpu_seconds(), time.monotonic()
+            time.sleep(seconds)
+            steady_cpu = (self.cgroup.cpu_seconds() - start_up_cpu) / (time.monotonic() - began)
+            memory = sum(map(_memory_of, self.cgroup.pids()))
+        samples, lost, stored, symbols = self._totals()
+        return Costs(start_up_cpu, steady_cpu, memory, samples, lost, stored / samples, symbols)
+
+
+class Perfcomp(Recorder):
+    def __init__(self, folder, settings=""):
+        super().__init__(folder)
+        self.settings = settings.split()
+        self.daemon = Daemon(self.folder)
+        self.status = None
+
+    @contextlib.contextmanager
+    def _record(self):
+        with self.daemon.start(prefix=self.cgroup.prefix):
+            self.daemon.perfctl("start", *self.settings)
+            yield
+            self.daemon.perfctl("stop")
+            self.status = self.daemon.session()
+
+    def _totals(self):
+        symbols = _bytes_in((self.daemon.store / "symbols").rglob("*"))
+        return (
+            self.status["samples"],
+            self.status["lost"],
+            _bytes_in(self.daemon.segments()),
+            symbols,
+        )
+
+
+class PerfRecord(Recorder):
+    def __init__(self, folder, frequency, options):
+        super().__init__(folder)
+        self.frequency = frequency
+        self.options = f"{PERF_OPTIONS} -F {frequency} {options}".split()
+        self.seconds = 0
+
+    def _files(self):
+        return sorted(self.folder.glob("perf.data*"))
+
+    @contextlib.contextmanager
+    def _record(self):
+        command = [*self.cgroup.prefix, "perf", "record", "--quiet", *self.options]
+        with running(*command, cwd=self.folder) as process:
+            wait_for(lambda: _bytes_in(self._files()), "perf to begin")
+            began = time.monotonic()
+            yield
+            self.seconds = time.monotonic() - began
+            assert process.poll() is None, "perf record ended by itself"
+            process.send_signal(signal.SIGINT)
+            process.wait(120)
+
+    def _totals(self):
+        files = self._files()
+        if PERF_ZSTD in self.options and len(files) > 1:
+            # perf 6.1 cannot read its own compressed files from the second on. It keeps idle
+            # samples too, so their number follows from the time.
+            return round(self.seconds * self.frequency * os.cpu_count()), 0, _bytes_in(files), 0
+        return sum(map(perf_count, files)), sum(map(_lost_in, files)), _bytes_in(files), 0
+
+
+def _lost_in(path):
+    text = perf("script", "-i", path, "--show-lost-events", "-G", "-F", "tid").stdout
+    return sum(map(int, re.findall(r"PERF_RECORD_LOST lost (\d+)", text)))
