@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Bash completion for perfctl, perfcompd and perfcomp-ship. Commands, flags and the kinds of their
+# values are read from --help, so they always match the installed program.
+
+# Prints the candidates for the value of the flag $2, given the help text $1. Fails for a switch.
+_perfcomp_values() {
+    local kind
+    kind=$(sed -nE "s/^ +(-., )?$2 ([^ ]+).*/\2/p; s/^ +$2, --[a-z-]+ ([^ ]+).*/\1/p" <<<"$1")
+    case $kind in
+    '' | \[*) return 1 ;;
+    *\|*) compgen -W "${kind//|/ }" -- "$3" ;;
+    FILE* | PATH) compgen -f -- "$3" ;;
+    DIR) compgen -d -- "$3" ;;
+    esac
+    return 0
+}
+
+_perfcomp() {
+    local program=$1 word=$2 previous=$3 command=() help candidates
+    if [[ ${program##*/} == perfctl ]] && ((COMP_CWORD > 1)); then
+        command=("${COMP_WORDS[1]}")
+    fi
+    help=$("$program" "${command[@]}" --help 2>/dev/null) || return 0
+
+    if [[ $previous =~ ^--?[a-zA-Z][a-z-]*$ ]] &&
+        candidates=$(_perfcomp_values "$help" "$previous" "$word"); then
+        compopt -o filenames 2>/dev/null
+        [[ -z $candidates ]] || mapfile -t COMPREPLY <<<"$candidates"
+        return 0
+    fi
+
+    if [[ $word == -* || ${program##*/} != perfctl ]]; then
+        candidates=$(sed -nE 's/^ {2,6}(-., )?(--[a-z-]+).*/\2/p' <<<"$help")
+    elif ((COMP_CWORD == 1)); then
+        candidates=$(sed -nE 's/^  ([a-z]+)(  .*)?$/\1/p' <<<"$help")
+    else
+        # compgen expands its list, so only what is plainly a session's name may get into it.
+        candidates=$(command ls "${PERFCOMP_STORE:-/var/lib/perfcomp}/sessions" 2>/dev/null |
+            sed -n '/^[[:alnum:]_.-]*$/p')
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$candidates" -- "$word")
+}
+
+complete -F _perfcomp perfctl perfcompd perfcomp-ship
