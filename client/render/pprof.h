@@ -1,0 +1,37 @@
+/* Profiles in pprof's format, gzipped. Any thread. */
+#pragma once
+
+#include "base/buffer.h"
+#include "query/profile.h"
+
+/* All zeros is the whole profile in one part. */
+struct pprof_options {
+    /* If not NULL, only these rows of the profile, by index. */
+    const uint32_t *rows;
+    size_t row_count;
+
+    /* If the duration is 0, both come from the profile's window. */
+    int64_t time_ns;
+    uint64_t duration_ns;
+
+    /*
+     * Limits, or 0. Rows are spread over as many parts as it takes, and each part is stamped 1 ms
+     * after the one before, lest a server drop it as a repeat. One row is never split, so a part
+     * with a single row can pass max_bytes.
+     */
+    size_t max_bytes; /* before compression */
+    size_t max_samples;
+    uint32_t max_depth; /* deeper stacks lose their outer frames, and are marked as truncated */
+
+    bool omit_host_labels; /* for a protocol that carries them beside the profile */
+};
+
+/* GZIPPED lasts for the call. A negative result ends the encoding, and is passed on. */
+typedef int pprof_sink(void *context, const struct buffer *gzipped);
+
+/*
+ * Gives SINK at least one part. Each dimension that the profile has becomes a label of its
+ * samples, and locations have addresses if it was queried with PROFILE_ADDRESSES.
+ */
+int pprof_encode(const struct profile *profile, const struct pprof_options *options,
+                 pprof_sink *sink, void *context);
