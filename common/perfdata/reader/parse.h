@@ -54,9 +54,14 @@ struct parsed_sample {
 int parse_sample(const struct events *events, const struct raw_record *record,
                  struct parsed_sample *ret);
 
+/* Only as far as the call chain: `branches` and all after it, and `cgroup`, are not set. */
+int parse_sample_front(const struct events *events, const struct raw_record *record,
+                       struct parsed_sample *ret);
+
 struct parsed_mmap {
     uint64_t start, length, offset;
     struct build_id id; /* a build id, a content key, or none */
+    uint64_t inode;     /* 0 unless it has no id and the record tells */
     bool executable;
 };
 
@@ -88,3 +93,8 @@ struct parsed_context {
 
 int parse_context(const struct events *events, const struct raw_record *record,
                   struct parsed_context *ret);
+
+/* The event whose trailer such a record has. EVENTS is not empty. */
+const struct event *parse_context_event(const struct events *events,
+                                        const struct raw_record *record, bool swapped);
+size_t parse_trailer_size(const struct event *event);
