@@ -142,3 +142,29 @@ class Guest:
 
     def journal(self, unit="perfcompd"):
         return self.run(f"journalctl --sync; journalctl --quiet --output=cat -u {unit}").stdout
+
+    def unit_property(self, name):
+        return self.run(f"systemctl show --value -p {name} perfcompd").stdout.strip()
+
+    def override_unit(self, settings):
+        """Replaces a drop-in for the [Service] section of perfcompd, from its next start on."""
+        folder = "/run/systemd/system/perfcompd.service.d"
+        text = shlex.quote(f"[Service]\n{settings}")
+        self.run(f"mkdir -p {folder}; echo {text} >{folder}/test.conf; systemctl daemon-reload")
+
+    def wait_for_new_daemon(self, old_pid):
+        """Returns once another daemon is ready and its sessions are recording."""
+        wait_for(lambda: self.unit_property("MainPID") not in ("0", old_pid), "a restart", 120)
+        self.wait_until("perfctl status --check")
+
+    def daemon_status(self):
+        """The fields of the daemon's /proc/PID/status."""
+        lines = self.run(f"cat /proc/{self.unit_property('MainPID')}/status").stdout.splitlines()
+        return {name: value.strip() for name, value in (line.split(":", 1) for line in lines)}
+
+    def daemon_capabilities(self):
+        """The names of those that any of its threads is permitted."""
+        tasks = f"/proc/{self.unit_property('MainPID')}/task"
+        masks = self.run(f"awk '/^CapPrm/ {{ print $2 }}' {tasks}/*/status").stdout.split()
+        names = run("setpriv", "--list-caps").stdout.split()
+        return {name for bit, name in enumerate(names) for m in masks if int(m, 16) >> bit & 1}

@@ -64,6 +64,9 @@ class Vm(Guest):
     def reboot(self):
         """Shuts down in good order, and boots again on the same disk."""
         self._send("systemctl poweroff")
+        self.boot_when_off()
+
+    def boot_when_off(self):
         self.process.wait(240)
         self.power_cut()
         self.boot()
