@@ -26,7 +26,7 @@
 /* A member that is 0 or NULL has its default. The strings are copied. */
 struct loader_options {
     const char *store;   /* the path of the store; without it no symbols are saved or consulted */
-    const char *program; /* perfcomp-loader beside this program, else in PERFCOMP_LIBEXECDIR */
+    const char *program; /* the one built with this program, else in PERFCOMP_LIBEXECDIR */
     uint64_t timeout_ns; /* for one call: 30 s */
     /* The CPU budget: calls wait once the child has used a burst beyond its share of one CPU. */
     uint64_t cpu_burst_ns; /* 10 s */
@@ -34,8 +34,9 @@ struct loader_options {
 };
 
 struct loader_usage {
-    uint64_t cpu_ns;   /* of all children so far, as of the last call */
-    uint64_t failures; /* children that died or were killed */
+    uint64_t cpu_ns;       /* of all children so far, as of the last call */
+    uint64_t symbol_bytes; /* of disk, that saved symbols have taken */
+    uint64_t failures;     /* children that died or were killed */
 };
 
 struct loader;
@@ -60,6 +61,10 @@ int loader_build_table(struct loader *loader, int fd, struct unwind_table **ret)
  */
 int loader_save_symbols(struct loader *loader, int fd, int root_fd, const char *path,
                         const struct build_id *id);
+
+/* Any thread. Saving symbols that need more room than this is -EDQUOT. At first there is no limit.
+ */
+void loader_set_symbol_room(struct loader *loader, uint64_t bytes);
 
 /* Ends the child, so that an idle loader holds no memory. The next call starts another. */
 void loader_rest(struct loader *loader);

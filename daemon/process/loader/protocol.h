@@ -1,0 +1,47 @@
+/*
+ * What the daemon and perfcomp-loader say over their stream socket: one request, then one reply.
+ * The daemon trusts nothing in a reply, since a binary may have taken over the child.
+ */
+#pragma once
+
+#include "base/build_id.h"
+
+#include <limits.h>
+
+#define LOADER_PROGRAM "perfcomp-loader"
+#define LOADER_SOCKET_FD 3
+/* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
+#define LOADER_PROTOCOL 1
+
+enum loader_job {
+    LOADER_IDENTIFY,
+    LOADER_BUILD_TABLE,
+    LOADER_SAVE_SYMBOLS,
+};
+
+/* The descriptors that may come with a request, in this order. Without a binary, it is the vdso. */
+enum loader_fd {
+    LOADER_FD_BINARY,
+    LOADER_FD_STORE,
+    LOADER_FD_ROOT,
+    LOADER_FD_COUNT,
+};
+
+struct loader_request {
+    uint32_t protocol;
+    uint32_t job;
+    uint32_t fds_sent;  /* a bit for each enum loader_fd */
+    uint32_t timeout_s; /* after this the child ends itself, in case the daemon is gone */
+    uint64_t symbol_room;
+    struct build_id id;
+    char path[PATH_MAX];
+};
+
+/* It is followed by the payload: a table, or the text of an error. */
+struct loader_reply {
+    int32_t error; /* 0, or a negative errno */
+    uint32_t payload_size;
+    uint64_t symbol_bytes;
+    uint8_t id_size, id_is_content_key;
+    uint8_t id_bytes[BUILD_ID_MAX];
+};

@@ -1,0 +1,13 @@
+/* Confines perfcomp-loader before it reads anything of another user's. */
+#pragma once
+
+#include "base/macros.h"
+
+/* Address space. A typical large binary needs a fiftieth of it. */
+#define SANDBOX_MEMORY_BYTES GiB
+
+/*
+ * Drops all capabilities for good, limits memory, and forbids the system calls by which a process
+ * reaches the network, other processes or other programs.
+ */
+int sandbox_enter(void);
