@@ -35,14 +35,19 @@ struct builder {
     struct rows rows;
 };
 
-static void builder_done(struct builder *builder)
+static void close_sources(struct builder *builder)
 {
     for (size_t i = 0; i < SOURCE_COUNT; i++)
         array_free(&builder->ranges[i]);
-    array_free(&builder->regions);
     cfi_reader_done(&builder->eh_frame);
     cfi_reader_done(&builder->debug_frame);
     inference_done(&builder->inference);
+}
+
+static void builder_done(struct builder *builder)
+{
+    close_sources(builder);
+    array_free(&builder->regions);
     rows_done(&builder->rows);
 }
 
@@ -122,6 +127,19 @@ static bool is_described(const void *context, uint64_t address)
     return false;
 }
 
+static int open_sources(struct builder *builder)
+{
+    int r = cfi_reader_open(&builder->eh_frame, builder->file, ELF_EH_FRAME,
+                            &builder->ranges[SOURCE_EH_FRAME]);
+
+    find_go_ranges(builder);
+    if (r >= 0)
+        r = cfi_reader_open(&builder->debug_frame, builder->file, ELF_DEBUG_FRAME,
+                            &builder->ranges[SOURCE_DEBUG_FRAME]);
+    inference_read_symbols(&builder->inference, is_described, builder);
+    return r;
+}
+
 /* The source's first range that ends after ADDRESS, or NULL. */
 static const struct elf_range *next_range(struct builder *builder, enum source source,
                                           uint64_t address)
@@ -171,6 +189,7 @@ static int add_regions(struct builder *builder)
 {
     uint64_t address = 0;
 
+    find_regions(builder);
     array_for_each (region, &builder->regions) {
         builder->rows.bias = region->bias;
         address = MAX(address, region->range.start);
@@ -186,24 +205,19 @@ static int add_regions(struct builder *builder)
 
 int unwind_table_build(const struct elf_file *file, struct buffer *out)
 {
-    _cleanup_(builder_done) struct builder builder = {
-        .file = file,
-        .eh_frame = {.file = file, .section = ELF_EH_FRAME},
-        .debug_frame = {.file = file, .section = ELF_DEBUG_FRAME},
-        .inference.file = file,
-    };
+    _cleanup_(builder_done) struct builder builder = {.file = file, .inference.file = file};
 
     if (file->header.e_machine != EM_X86_64 || file->header.e_ident[EI_CLASS] != ELFCLASS64 ||
         file->header.e_ident[EI_DATA] != ELFDATA2LSB)
         return fail(-ENOEXEC, "only x86-64 binaries can be unwound");
-    find_regions(&builder);
-    elf_file_frame_ranges(file, ELF_EH_FRAME, &builder.ranges[SOURCE_EH_FRAME]);
-    find_go_ranges(&builder);
-    elf_file_frame_ranges(file, ELF_DEBUG_FRAME, &builder.ranges[SOURCE_DEBUG_FRAME]);
-    inference_read_symbols(&builder.inference, is_described, &builder);
 
-    int r = add_regions(&builder);
-    return r < 0 ? r : rows_encode(&builder.rows, out);
+    int r = open_sources(&builder);
+    if (r >= 0)
+        r = add_regions(&builder);
+    if (r < 0)
+        return r;
+    close_sources(&builder);
+    return rows_encode(&builder.rows, out);
 }
 
 int unwind_table_load(const struct elf_file *file, struct unwind_table **ret)

@@ -5,7 +5,8 @@
 #include <dwarf.h>
 
 /* libdw keeps some 100 bytes for each function that it has seen, until it is restarted. */
-#define RANGES_BEFORE_RESTART 2048
+#define RANGES_BEFORE_RESTART 64
+#define EMPTY_INDEX_BYTES 12
 /* Where the kernel's signal frame has the interrupted stack pointer. */
 #define SIGNAL_SP_OFFSET 160
 
@@ -152,50 +153,66 @@ static struct unwind_rule translate(Dwarf_Frame *frame, int return_register, boo
     return rule;
 }
 
-/* libdw reads every debug section that it sees, so it is shown a copy of the headers with one. */
-static void open_debug_frame(struct cfi_reader *reader)
+/* libdw reads every debug section that it sees, which may be gigabytes. */
+static void hide_other_debug_sections(struct elf_file *view)
 {
-    const struct elf_file *file = reader->file;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(view->elf, section));) {
+        GElf_Shdr header;
+
+        if (!gelf_getshdr(section, &header))
+            continue;
+        const char *name = elf_file_section_name(view, &header);
+        if (strstr(name, "debug") && !streq(name, ".debug_frame")) {
+            header.sh_type = SHT_NOBITS;
+            gelf_update_shdr(section, &header);
+        }
+    }
+}
+
+/* libdw uses .eh_frame_hdr only if it comes before .eh_frame, and gold puts it after. */
+static bool put_index_first(struct elf_file *view)
+{
+    GElf_Shdr index_header, frames_header;
+    Elf_Scn *index = elf_file_section(view, ".eh_frame_hdr", &index_header);
+    Elf_Scn *frames = elf_file_section(view, ".eh_frame", &frames_header);
+
+    if (!index || !frames || index_header.sh_size <= EMPTY_INDEX_BYTES)
+        return false;
+    return elf_ndxscn(index) < elf_ndxscn(frames) ||
+           (gelf_update_shdr(index, &frames_header) && gelf_update_shdr(frames, &index_header));
+}
+
+int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
+                    enum elf_frame_section section, struct elf_ranges *ret_ranges)
+{
     int r = file->image ? elf_file_from_memory(file->image, file->size, &reader->view)
                         : elf_file_open(file->fd, &reader->view);
 
     if (r < 0)
-        return;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(reader->view->elf, section));) {
-        GElf_Shdr header;
-
-        if (!gelf_getshdr(section, &header) || header.sh_type == SHT_STRTAB ||
-            streq(elf_file_section_name(reader->view, &header), ".debug_frame"))
-            continue;
-        header.sh_type = SHT_NOBITS;
-        gelf_update_shdr(section, &header);
-    }
-    reader->dwarf = dwarf_begin_elf(reader->view->elf, DWARF_C_READ, NULL);
-    reader->cfi = dwarf_getcfi(reader->dwarf);
-}
-
-static void prepare(struct cfi_reader *reader)
-{
-    size_t read = reader->ranges_read++;
-
-    if (reader->section == ELF_DEBUG_FRAME) {
-        if (read == 0)
-            open_debug_frame(reader);
-        return;
-    }
-    /* Without the index, a restarted libdw would scan the section from its beginning. */
-    if (read == 0 || (read % RANGES_BEFORE_RESTART == 0 &&
-                      elf_file_section(reader->file, ".eh_frame_hdr", NULL))) {
-        dwarf_cfi_end(reader->cfi);
-        reader->cfi = dwarf_getcfi_elf(reader->file->elf);
-    }
+        return r;
+    if (section == ELF_EH_FRAME)
+        reader->is_indexed = put_index_first(reader->view);
+    else
+        hide_other_debug_sections(reader->view);
+    elf_file_frame_ranges(reader->view, section, ret_ranges);
+    if (!ret_ranges->count)
+        return 0;
+    if (section == ELF_DEBUG_FRAME)
+        reader->dwarf = dwarf_begin_elf(reader->view->elf, DWARF_C_READ, NULL);
+    reader->cfi =
+        section == ELF_EH_FRAME ? dwarf_getcfi_elf(reader->view->elf) : dwarf_getcfi(reader->dwarf);
+    return 0;
 }
 
 void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows *rows)
 {
     uint64_t address = range.start;
 
-    prepare(reader);
+    /* Without the index, a restarted libdw would scan the section from its beginning. */
+    if (reader->is_indexed && ++reader->ranges_read % RANGES_BEFORE_RESTART == 0) {
+        dwarf_cfi_end(reader->cfi);
+        reader->cfi = dwarf_getcfi_elf(reader->view->elf);
+    }
     while (reader->cfi && address < range.end) {
         _cleanup_free_ Dwarf_Frame *frame = NULL;
         Dwarf_Addr end = 0;
@@ -216,8 +233,9 @@ void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows
 
 void cfi_reader_done(struct cfi_reader *reader)
 {
-    if (reader->section == ELF_EH_FRAME)
+    if (!reader->dwarf)
         dwarf_cfi_end(reader->cfi);
     dwarf_end(reader->dwarf);
     elf_file_free(reader->view);
+    *reader = (struct cfi_reader){0};
 }

@@ -6,17 +6,19 @@
 
 #include <elfutils/libdw.h>
 
-/* Set the first two members; the section is opened when it is first needed. */
+/* All zeros is closed. */
 struct cfi_reader {
-    const struct elf_file *file;
-    enum elf_frame_section section;
+    struct elf_file *view; /* the file again, with its section headers arranged for libdw */
+    Dwarf *dwarf;          /* for .debug_frame */
     Dwarf_CFI *cfi;
-    struct elf_file *view; /* for .debug_frame */
-    Dwarf *dwarf;
+    bool is_indexed;
     size_t ranges_read;
 };
 
+/* RET_RANGES is the code that the section describes, if there is such a section. */
+int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
+                    enum elf_frame_section section, struct elf_ranges *ret_ranges);
 void cfi_reader_done(struct cfi_reader *reader);
 
-/* RANGE lies inside one of elf_file_frame_ranges. */
+/* RANGE lies inside one of those ranges. */
 void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows *rows);

@@ -10,7 +10,8 @@ struct state {
         UNSEEN,
         FRAMELESS, /* the return address is `depth` bytes above the stack pointer */
         FRAMED,    /* the frame pointer is this function's */
-        ADRIFT,    /* neither */
+        REALIGNED, /* so it is here, but the stack was moved before it was set */
+        ADRIFT,    /* none of these */
         OUTERMOST,
     } kind : 8;
     int32_t fp_depth : 24; /* the depth after the caller's frame pointer was pushed, or 0 */
@@ -32,6 +33,11 @@ struct flow {
 };
 
 static const struct state at_entry = {.kind = FRAMELESS};
+
+static bool is_framed(struct state state)
+{
+    return state.kind == FRAMED || state.kind == REALIGNED;
+}
 
 static struct state move_sp(struct state state, int64_t change)
 {
@@ -74,10 +80,10 @@ static struct state apply(struct state state, const struct instruction *instruct
 
     if (state.kind == FRAMELESS)
         return apply_frameless(state, instruction);
-    if (state.kind == FRAMED && (effect == EFFECT_POP_FP || effect == EFFECT_LEAVE))
-        return at_entry;
+    if (is_framed(state) && (effect == EFFECT_POP_FP || effect == EFFECT_LEAVE))
+        return state.kind == FRAMED ? at_entry : (struct state){.kind = ADRIFT};
     if (state.kind == ADRIFT && effect == EFFECT_SET_FP && previous == EFFECT_PUSH_FP)
-        return (struct state){.kind = FRAMED};
+        return (struct state){.kind = REALIGNED};
     return state;
 }
 
@@ -98,7 +104,7 @@ static bool fork_paths(struct flow *flow, const struct instruction *instruction,
         return false;
     case EFFECT_INDIRECT_JUMP:
         /* With nothing on the stack, it may as well be a tail call. */
-        if (next.state.kind == FRAMED || next.state.depth)
+        if (is_framed(next.state) || next.state.depth)
             flow->at_switch = next.state;
         return false;
     case EFFECT_RETURN:
@@ -123,7 +129,7 @@ static void follow_path(struct flow *flow, struct path path)
         for (size_t i = 0; i < instruction.length; i++)
             flow->states[path.at++] = path.state;
         path.state = apply(path.state, &instruction, previous);
-        flow->has_frame |= path.state.kind == FRAMED;
+        flow->has_frame |= is_framed(path.state);
         previous = instruction.effect;
         if (!fork_paths(flow, &instruction, path))
             return;
@@ -182,15 +188,16 @@ static struct state first_state(const struct flow_function *function)
 
 static struct unwind_rule rule_for(struct state state)
 {
-    if (state.kind != FRAMELESS)
-        return rule_of_kind(state.kind == FRAMED      ? RULE_FRAME_POINTER
-                            : state.kind == OUTERMOST ? RULE_ROOT
-                                                      : RULE_NONE);
+    struct unwind_rule rule = rule_of_kind(state.kind == OUTERMOST ? RULE_ROOT : RULE_NONE);
 
-    struct unwind_rule rule = rule_at_depth(RULE_FRAMELESS, state.depth);
-    int slot = -8 - state.fp_depth;
-    if (state.fp_depth)
-        rule.fp_slot = (int16_t)MAX(slot, SLOT_LOST);
+    if (is_framed(state)) {
+        rule.kind = RULE_FRAME_POINTER;
+        rule.flags = state.kind == REALIGNED ? RULE_LOSES_SP : 0;
+    } else if (state.kind == FRAMELESS) {
+        rule = rule_at_depth(RULE_FRAMELESS, state.depth);
+        if (state.fp_depth)
+            rule.fp_slot = (int16_t)MAX(-8 - state.fp_depth, SLOT_LOST);
+    }
     return rule;
 }
 

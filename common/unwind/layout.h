@@ -5,7 +5,7 @@
  *
  * A block is a run of rows, padded with zeros, and a row is two LEB128 numbers: the index of a
  * rule, and how many bytes of code it covers. The commonest rules come first, so most rows take two
- * bytes. A look-up is a binary search of the starts, then a scan of one block.
+ * bytes. A look-up searches a few of the starts, then scans one block.
  */
 #pragma once
 

@@ -42,6 +42,7 @@ enum rule_kind {
 enum rule_flag {
     RULE_FP_SLOT_FROM_FP = 1,  /* fp_slot counts from the frame pointer, not from the CFA */
     RULE_CALLS_WITH_FRAME = 2, /* the frame pointer is set up wherever this code calls */
+    RULE_LOSES_SP = 4,         /* the caller's stack pointer is somewhere above the frame */
 };
 
 /* A slot is where the caller's value of a register is saved, from the CFA, or one of these. */

@@ -10,9 +10,13 @@
 #define SIGNAL_ALT_STACK_SIZE 32
 #define SIGNAL_REGISTERS 40
 
-/* Where each of our registers is among perf's, and among those of a signal frame. */
-static const uint8_t perf_order[REGISTER_COUNT] = {0,  3,  2,  1,  4,  5,  6,  7, 16,
-                                                   17, 18, 19, 20, 21, 22, 23, 8};
+/* Our number for each of perf's registers; its flags and segment registers are of no use. */
+#define UNUSED REGISTER_COUNT
+static const uint8_t from_perf[] = {0,  3,      2,      1,      4,      5,      6,      7,
+                                    16, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED, UNUSED,
+                                    8,  9,      10,     11,     12,     13,     14,     15};
+
+/* Where each of our registers is in a signal frame. */
 static const uint8_t signal_order[REGISTER_COUNT] = {13, 12, 14, 11, 9, 8, 10, 15, 0,
                                                      1,  2,  3,  4,  5, 6, 7,  16};
 
@@ -25,15 +29,16 @@ static bool is_known(const struct frame *frame, unsigned number)
 
 bool step_begin(struct frame *frame, const struct unwind_sample *sample)
 {
-    uint64_t by_perf_number[24] = {0};
-    const uint64_t *next = sample->registers;
+    uint64_t mask = sample->register_mask;
 
     *frame = (struct frame){.sample = sample, .is_exact = true};
-    for (uint64_t left = sample->register_mask & 0xffffff; left; left &= left - 1)
-        by_perf_number[__builtin_ctzll(left)] = *next++;
-    for (unsigned i = 0; i < REGISTER_COUNT; i++) {
-        frame->registers[i] = by_perf_number[perf_order[i]];
-        frame->known |= (uint32_t)((sample->register_mask >> perf_order[i]) & 1) << i;
+    for (unsigned i = 0; mask; mask &= mask - 1, i++) {
+        unsigned perf_number = (unsigned)__builtin_ctzll(mask);
+
+        if (perf_number < ARRAY_SIZE(from_perf) && from_perf[perf_number] != UNUSED) {
+            frame->registers[from_perf[perf_number]] = sample->registers[i];
+            frame->known |= BIT(from_perf[perf_number]);
+        }
     }
     frame->sampled_sp = frame->registers[REGISTER_SP];
     frame->sampled_fp = frame->registers[REGISTER_FP];
@@ -127,7 +132,8 @@ static enum unwind_end enter_caller(struct frame *frame, const struct unwind_rul
 
     restore(frame, REGISTER_FP, rule->fp_slot, fp_from, cfa);
     restore(frame, REGISTER_BX, rule->bx_slot, cfa, cfa);
-    frame->known &= BIT(REGISTER_IP) | BIT(REGISTER_SP) | BIT(REGISTER_FP) | BIT(REGISTER_BX);
+    frame->known &= BIT(REGISTER_FP) | BIT(REGISTER_BX);
+    frame->known |= BIT(REGISTER_IP) | (rule->flags & RULE_LOSES_SP ? 0 : BIT(REGISTER_SP));
     frame->registers[REGISTER_SP] = cfa;
     frame->registers[REGISTER_IP] = return_address;
     frame->is_exact = false;
@@ -162,7 +168,7 @@ static enum unwind_end step_by_cfa(struct frame *frame, const struct unwind_rule
 
 static enum unwind_end step_by_frame_pointer(struct frame *frame, const struct unwind_rule *rule)
 {
-    static const struct unwind_rule linked = {.fp_slot = -16, .bx_slot = SLOT_LOST};
+    struct unwind_rule linked = {.fp_slot = -16, .bx_slot = SLOT_LOST, .flags = rule->flags};
     uint64_t fp = frame->registers[REGISTER_FP], return_address;
 
     if (!is_known(frame, REGISTER_FP) || fp % 8)

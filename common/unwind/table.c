@@ -5,7 +5,13 @@
 #include "base/error.h"
 #include "unwind/layout.h"
 
+#define BLOCKS_PER_SLICE 2
+
 struct unwind_table {
+    /* The file in slices of 2^slice_bits bytes: the block in which each begins, and the last. */
+    uint32_t *slices;
+    size_t slice_count;
+    unsigned slice_bits;
     const struct unwind_rule *rules;
     const uint32_t *starts;
     const uint8_t *blocks;
@@ -38,7 +44,23 @@ static bool parse(struct unwind_table *table)
     for (uint32_t i = 1; i < header->block_count; i++)
         if (table->starts[i] <= table->starts[i - 1])
             return false;
-    return true;
+    return !header->block_count || table->starts[0] == 0;
+}
+
+static void make_slices(struct unwind_table *table)
+{
+    uint32_t blocks = table->header.block_count, block = 0;
+    uint64_t last_start = table->starts[blocks - 1];
+
+    while (last_start >> table->slice_bits > blocks / BLOCKS_PER_SLICE)
+        table->slice_bits++;
+    table->slice_count = (last_start >> table->slice_bits) + 1;
+    table->slices = xcalloc(table->slice_count + 1, sizeof(*table->slices));
+    for (uint64_t slice = 0; slice <= table->slice_count; slice++) {
+        while (block + 1 < blocks && table->starts[block + 1] <= slice << table->slice_bits)
+            block++;
+        table->slices[slice] = block;
+    }
 }
 
 int unwind_table_adopt(void *bytes, size_t size, struct unwind_table **ret)
@@ -49,20 +71,24 @@ int unwind_table_adopt(void *bytes, size_t size, struct unwind_table **ret)
     table->size = size;
     if (size > UNWIND_TABLE_MAX_BYTES || !parse(table))
         return fail(-EBADMSG, "the unwind table is malformed");
+    if (table->header.block_count)
+        make_slices(table);
     *ret = take_ptr(&table);
     return 0;
 }
 
 void unwind_table_free(struct unwind_table *table)
 {
-    if (table)
-        free(table->bytes);
+    if (!table)
+        return;
+    free(table->slices);
+    free(table->bytes);
     free(table);
 }
 
 size_t unwind_table_size(const struct unwind_table *table)
 {
-    return sizeof(*table) + table->size;
+    return sizeof(*table) + table->size + (table->slice_count + 1) * sizeof(*table->slices);
 }
 
 static inline uint64_t read_number(const uint8_t **at)
@@ -80,13 +106,15 @@ static inline uint64_t read_number(const uint8_t **at)
 const struct unwind_rule *unwind_table_find(const struct unwind_table *table, uint64_t file_offset)
 {
     static const struct unwind_rule none = {.kind = RULE_NONE};
-    const uint32_t *start = table->starts;
-    size_t count = table->header.block_count;
 
-    if (!count || file_offset < *start)
+    if (!table->slice_count)
         return &none;
+
+    const uint32_t *slice =
+        &table->slices[MIN(file_offset >> table->slice_bits, table->slice_count - 1)];
+    const uint32_t *start = &table->starts[slice[0]];
     /* Without a branch on the comparison, which no predictor could learn. */
-    for (; count > 1; count -= count / 2)
+    for (size_t count = slice[1] - slice[0] + 1; count > 1; count -= count / 2)
         start += start[count / 2] <= file_offset ? count / 2 : 0;
 
     const uint8_t *at = table->blocks + (size_t)(start - table->starts) * TABLE_BLOCK_BYTES;

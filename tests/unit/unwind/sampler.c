@@ -1,0 +1,140 @@
+#include "sampler.h"
+
+#include "base/clock.h"
+#include "base/cursor.h"
+#include "base/file.h"
+
+#include <err.h>
+#include <linux/perf_event.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define PERIOD_NS (200 * NS_PER_US)
+#define RING_BYTES (32 * MiB)
+#define PAGE_BYTES 4096
+
+void sampler_done(struct sampler *sampler)
+{
+    array_for_each (kept, &sampler->samples)
+        free(kept->record);
+    array_free(&sampler->samples);
+    space_done(&sampler->space);
+}
+
+static int open_event(pid_t pid)
+{
+    struct perf_event_attr attr = {
+        .size = sizeof(attr),
+        .type = PERF_TYPE_SOFTWARE,
+        .config = PERF_COUNT_SW_CPU_CLOCK,
+        .sample_period = PERIOD_NS,
+        .sample_type = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
+        .sample_regs_user = UNWIND_REGISTER_MASK,
+        .sample_stack_user = SAMPLER_STACK_BYTES,
+        .disabled = 1,
+        .enable_on_exec = 1,
+        .exclude_callchain_kernel = 1,
+        .mmap = 1,
+    };
+    long fd = syscall(SYS_perf_event_open, &attr, pid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+
+    if (fd < 0)
+        err(1, "cannot open a perf event");
+    return (int)fd;
+}
+
+static void keep_mapping(struct sampler *sampler, struct cursor body)
+{
+    struct unwind_mapping mapping = {0};
+
+    cursor_u64(&body); /* pid and tid */
+    mapping.start = cursor_u64(&body);
+    mapping.end = mapping.start + cursor_u64(&body);
+    mapping.file_offset = cursor_u64(&body);
+    space_add(&sampler->space, mapping, (const char *)body.at);
+}
+
+/* The stack comes last but for its size, so the record is cut to the part that was filled. */
+static void keep_sample(struct sampler *sampler, struct cursor body)
+{
+    struct unwind_sample sample = {.register_mask = UNWIND_REGISTER_MASK};
+    size_t entries;
+
+    memcpy(&entries, body.at, sizeof(entries));
+    memcpy(&sample.stack_size, body.at + body.left - 8, sizeof(sample.stack_size));
+    if (entries < 2)
+        return;
+
+    uint64_t *words = xmemdup(body.at, 8 * (entries + SAMPLER_REGISTERS + 3) + sample.stack_size);
+    sample.chain = words + 2; /* past the count and PERF_CONTEXT_USER */
+    sample.chain_length = entries - 1;
+    sample.abi = words[entries + 1];
+    sample.registers = words + entries + 2;
+    sample.stack = sample.registers + SAMPLER_REGISTERS + 1;
+    array_push(&sampler->samples, (struct kept_sample){sample, words});
+}
+
+static void drain(struct sampler *sampler, struct perf_event_mmap_page *ring, size_t wanted)
+{
+    static uint8_t record[UINT16_MAX];
+    const uint8_t *data = (const uint8_t *)ring + PAGE_BYTES;
+    uint64_t head = __atomic_load_n(&ring->data_head, __ATOMIC_ACQUIRE), tail = ring->data_tail;
+
+    while (tail < head && sampler->samples.count < wanted) {
+        struct perf_event_header header;
+        size_t at = tail % RING_BYTES;
+
+        memcpy(&header, data + at, sizeof(header));
+        size_t unwrapped = MIN(header.size, RING_BYTES - at);
+        memcpy(record, data + at, unwrapped);
+        memcpy(record + unwrapped, data, header.size - unwrapped);
+        tail += header.size;
+
+        struct cursor body = cursor_over(record + sizeof(header), header.size - sizeof(header));
+        if (header.type == PERF_RECORD_MMAP)
+            keep_mapping(sampler, body);
+        else if (header.type == PERF_RECORD_SAMPLE)
+            keep_sample(sampler, body);
+    }
+    __atomic_store_n(&ring->data_tail, tail, __ATOMIC_RELEASE);
+}
+
+static pid_t start_stopped(char **command)
+{
+    pid_t pid = fork();
+
+    if (pid == 0) {
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+        raise(SIGSTOP);
+        execvp(command[0], command);
+        _exit(127);
+    }
+    waitpid(pid, NULL, WUNTRACED);
+    return pid;
+}
+
+void sampler_run(struct sampler *sampler, char **command, size_t wanted)
+{
+    pid_t pid = start_stopped(command);
+    _cleanup_close_ int fd = open_event(pid);
+    void *ring = mmap(NULL, PAGE_BYTES + RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    struct pollfd event = {.fd = fd, .events = POLLIN};
+
+    if (ring == MAP_FAILED)
+        err(1, "cannot map the ring");
+    kill(pid, SIGCONT);
+    while (sampler->samples.count < wanted && !(event.revents & POLLHUP)) {
+        poll(&event, 1, 20);
+        /* A full ring would drop mappings too, so the command waits while tables are built. */
+        kill(pid, SIGSTOP);
+        drain(sampler, ring, wanted);
+        kill(pid, SIGCONT);
+    }
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+    munmap(ring, PAGE_BYTES + RING_BYTES);
+}
