@@ -23,8 +23,10 @@ static const struct flag common_flags[] = {
 
 int command_parse(struct invocation *call, const struct flag_group *groups)
 {
-    static const size_t max_arguments[] = {
-        [COMMAND_TAKES_NOTHING] = 0, [COMMAND_TAKES_SESSION] = 1, [COMMAND_TAKES_ANY] = SIZE_MAX};
+    static const size_t max_arguments[] = {[COMMAND_TAKES_NOTHING] = 0,
+                                           [COMMAND_TAKES_SESSION] = 1,
+                                           [COMMAND_NEEDS_SESSION] = 1,
+                                           [COMMAND_TAKES_ANY] = SIZE_MAX};
     const struct command *command = call->command;
     const struct usage usage = {"perfctl",        command->name,    command->synopsis,
                                 command->summary, command->details, max_arguments[command->takes]};
@@ -42,7 +44,9 @@ int command_parse(struct invocation *call, const struct flag_group *groups)
         return r;
     call->socket = flags_socket(call->socket);
     call->store = flags_store(call->store);
-    call->session_named = command->takes == COMMAND_TAKES_SESSION && call->arguments.count > 0;
+    call->session_named = command->takes != COMMAND_TAKES_ANY && call->arguments.count > 0;
+    if (command->takes == COMMAND_NEEDS_SESSION && !call->session_named)
+        return fail(-EUSAGE, "no session is named; write 'perfctl %s NAME'", command->name);
     call->session = call->session_named ? call->arguments.items[0] : SESSION_DEFAULT;
     r = session_name_check(call->session);
     return r < 0 ? r : FLAGS_PARSED;

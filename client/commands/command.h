@@ -18,6 +18,7 @@ struct invocation;
 enum command_arguments {
     COMMAND_TAKES_NOTHING,
     COMMAND_TAKES_SESSION, /* [NAME], which is checked */
+    COMMAND_NEEDS_SESSION, /* NAME, for what is too harmful to have a default */
     COMMAND_TAKES_ANY,     /* left to the command, in `arguments` */
 };
 

@@ -1,0 +1,124 @@
+/* perfctl: finds the command, runs it, and reports its failure. */
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "commands/command.h"
+#include "config.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+#define SUMMARY_COLUMN 13
+
+#pragma weak store_commands
+#pragma weak analysis_commands
+#pragma weak convert_commands
+#pragma weak fleet_commands
+
+static const struct {
+    const char *title; /* NULL continues the list above */
+    const struct command *const *commands;
+} lists[] = {
+    {"Recording", control_commands}, {"Stored data", store_commands}, {NULL, convert_commands},
+    {"Analysis", analysis_commands}, {"Monitoring", fleet_commands},
+};
+
+static void print_help(void)
+{
+    printf("Usage: perfctl COMMAND [NAME] [FLAGS]\n\n"
+           "Control perfcompd, and read what it recorded.\n"
+           "NAME is a session, 'default' if left out.\n");
+    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+        if (lists[i].title)
+            printf("\n%s:\n", lists[i].title);
+        for (const struct command *const *command = lists[i].commands; command && *command;
+             command++)
+            flags_print_entry((*command)->name, SUMMARY_COLUMN, (*command)->summary);
+    }
+    printf("\nEvery command takes --socket PATH and --store DIR.\n"
+           "See 'perfctl COMMAND --help' for the rest, and --version.\n");
+}
+
+static int find_command(const char *name, const struct command **ret)
+{
+    struct suggestion suggestion = {.typed = name};
+
+    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+        for (const struct command *const *command = lists[i].commands; command && *command;
+             command++) {
+            if (streq((*command)->name, name)) {
+                *ret = *command;
+                return 0;
+            }
+            suggestion_offer(&suggestion, (*command)->name);
+        }
+    }
+    if (suggestion.nearest)
+        return fail(-EUSAGE, "unknown command '%s'; did you mean '%s'?", name, suggestion.nearest);
+    return fail(-EUSAGE, "unknown command '%s'; see 'perfctl --help'", name);
+}
+
+/* The common flags may come before the command. Returns the place of the first other word. */
+static int skip_common_flags(int argc, char **argv)
+{
+    int at = 1;
+
+    while (at < argc) {
+        if (streq(argv[at], "--socket") || streq(argv[at], "--store"))
+            at += 2;
+        else if (text_after_prefix(argv[at], "--socket=") ||
+                 text_after_prefix(argv[at], "--store=") || streq(argv[at], "--json"))
+            at++;
+        else
+            break;
+    }
+    return at;
+}
+
+static int run_command(const char *name, int argc, char **argv)
+{
+    struct invocation call = {.argc = argc, .argv = argv};
+    int r = find_command(name, &call.command);
+
+    return r < 0 ? r : call.command->run(&call);
+}
+
+static int run(int argc, char **argv)
+{
+    int at = skip_common_flags(argc, argv);
+    char *word = at < argc ? argv[at] : NULL;
+
+    if (!word)
+        return fail(-EUSAGE, "no command was given; try 'perfctl status', or see 'perfctl --help'");
+    if (streq(word, "help") && at + 1 < argc)
+        return run_command(argv[at + 1], 2, (char *[]){argv[0], "--help", NULL});
+    if (streq(word, "help") || streq(word, "--help") || streq(word, "-h")) {
+        print_help();
+        return 0;
+    }
+    if (streq(word, "--version")) {
+        printf("perfctl %s\n", PERFCOMP_VERSION);
+        return 0;
+    }
+    if (word[0] == '-')
+        return fail(-EUSAGE, "%s cannot come before the command; see 'perfctl --help'", word);
+
+    memmove(argv + 2, argv + 1, (size_t)(at - 1) * sizeof(*argv));
+    argv[1] = word;
+    return run_command(word, argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv)
+{
+    int r;
+
+    /* A file size limit must fail the write, so that the unfinished file is cleaned up. */
+    signal(SIGXFSZ, SIG_IGN);
+    r = run(argc, argv);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && r >= 0)
+        r = fail_errno("cannot write to standard output");
+    if (r >= 0)
+        return r;
+    log_error("%s", error_text(r));
+    return error_exit_status(r);
+}
