@@ -1,9 +1,13 @@
 #include "control/event.h"
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/text.h"
 
 #include <linux/perf_event.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SOFTWARE(name) PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##name
 #define HARDWARE(name) PERF_TYPE_HARDWARE, PERF_COUNT_HW_##name
@@ -71,4 +75,19 @@ bool event_kind_is_clock(const struct event_kind *event)
 {
     return event->type == PERF_TYPE_SOFTWARE &&
            (event->config == PERF_COUNT_SW_CPU_CLOCK || event->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+int event_kind_probe(const struct event_kind *event)
+{
+    struct perf_event_attr attr = {
+        .size = sizeof(attr),
+        .type = event->type,
+        .config = event->config,
+        .sample_period = 1000000000,
+        .disabled = 1,
+    };
+    _cleanup_close_ int fd =
+        (int)syscall(SYS_perf_event_open, &attr, -1, sched_getcpu(), -1, PERF_FLAG_FD_CLOEXEC);
+
+    return fd < 0 ? -errno : 0;
 }

@@ -1,4 +1,4 @@
-/* The software and hardware events, by perf's names. Constant data. */
+/* The software and hardware events, by perf's names. Any thread. */
 #pragma once
 
 #include "base/macros.h"
@@ -17,3 +17,6 @@ const struct event_kind *event_kind_default(void);
 
 /* cpu-clock and task-clock, whose period is in nanoseconds. */
 bool event_kind_is_clock(const struct event_kind *event);
+
+/* Whether this thread may sample the event on a whole CPU: 0, or the negative errno of a trial. */
+int event_kind_probe(const struct event_kind *event);

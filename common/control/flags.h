@@ -75,7 +75,7 @@ int flags_parse(const struct usage *usage, const struct flag_group *groups, int 
 /* Help goes to standard output, wrapped to the terminal. */
 void flags_print_help(const struct usage *usage, const struct flag_group *groups);
 
-/* One entry of a list in the help: TERM, and TEXT from COLUMN on. */
+/* One entry of a list: TERM, and TEXT from COLUMN on. Only a terminal has it wrapped. */
 void flags_print_entry(const char *term, size_t column, const char *text);
 
 /* Where the programs meet. FLAG_VALUE wins, then the environment. Borrowed. */

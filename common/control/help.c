@@ -17,7 +17,7 @@ static size_t help_width(void)
     struct winsize size;
 
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) < 0 || size.ws_col == 0)
-        return 80;
+        return SIZE_MAX; /* whole lines, for grep */
     return MIN(size.ws_col, 100U);
 }
 

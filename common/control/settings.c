@@ -223,6 +223,21 @@ static char *format_value(const struct settings *settings, const struct setting 
     return text ? text : xstrdup(setting->unset ? setting->unset : "(unset)");
 }
 
+char *settings_format(const struct settings *settings)
+{
+    struct buffer out = {0};
+
+    for_each_setting(setting)
+    {
+        _cleanup_free_ char *text = setting->type->format(setting, field_of(settings, setting));
+
+        if (text)
+            buffer_printf(&out, strpbrk(text, " #;") ? "%s = \"%s\"\n" : "%s = %s\n",
+                          setting->flag.name, text);
+    }
+    return buffer_take_text(&out);
+}
+
 char *settings_difference(const struct settings *from, const struct settings *to)
 {
     _cleanup_(buffer_done) struct buffer out = {0};

@@ -60,6 +60,9 @@ int settings_check(const struct settings *settings);
 uint64_t settings_keep_size(const struct settings *settings);
 const char *stacks_name(enum stacks stacks);
 
+/* A line "key = value" for each setting that has a value. The caller frees it. */
+char *settings_format(const struct settings *settings);
+
 /* "level 3 -> 5, idle no -> yes", which the caller frees, or NULL if they are the same. */
 char *settings_difference(const struct settings *from, const struct settings *to);
 bool settings_equal(const struct settings *a, const struct settings *b);

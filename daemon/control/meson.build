@@ -1,0 +1,28 @@
+installed_configuration = prefix / get_option('sysconfdir') / 'perfcomp/perfcompd.conf'
+
+built_in = configuration_data()
+built_in.set_quoted('INSTALLED_CONFIGURATION', installed_configuration)
+foreach name, file : {'DAEMON': 'io.perfcomp.Daemon', 'SERVICE': 'org.varlink.service'}
+  text = import('fs').read(file + '.varlink')
+  built_in.set_quoted(name + '_DESCRIPTION', text.replace('\n', '\\n'))
+endforeach
+configure_file(output: 'built_in.h', configuration: built_in)
+
+daemon_deps += dependency('libcap', version: '>= 2.43')
+daemon_sources += files(
+  'access.c',
+  'changes.c',
+  'chores.c',
+  'configuration.c',
+  'connection.c',
+  'daemon.c',
+  'dispatch.c',
+  'intent.c',
+  'listener.c',
+  'loop.c',
+  'privileges.c',
+  'questions.c',
+  'server.c',
+  'service.c',
+  'status.c',
+)
