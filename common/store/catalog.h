@@ -51,6 +51,7 @@ int catalog_load_session(struct catalog *catalog, const char *store, const char 
 
 /* The sessions that have a folder, sorted. */
 int catalog_list_sessions(const char *store, struct session_names *ret);
+void session_names_sort(struct session_names *names);
 void session_names_done(struct session_names *names);
 
 /* These add to a catalog; call catalog_sort() after the last. Bad files become rejects. */
@@ -60,6 +61,10 @@ void catalog_add_file(struct catalog *catalog, const char *path);
 #define CATALOG_DEPTH_MAX 8
 int catalog_add_folder(struct catalog *catalog, const char *folder);
 void catalog_sort(struct catalog *catalog);
+
+/* Whether both are of one session on one machine. */
+bool catalog_same_stream(const struct catalog *catalog, const struct catalog_entry *a,
+                         const struct catalog_entry *b);
 
 /* Drops the entries of other sessions. */
 void catalog_keep_session(struct catalog *catalog, const char *session);
@@ -82,6 +87,10 @@ int catalog_check_window(const struct catalog *catalog, const struct window *win
  */
 void catalog_add_outer_gaps(const struct catalog *catalog, const struct window *window,
                             struct gaps *gaps);
+
+/* The same for the gaps that follow the entries from FIRST up to, but without, END. */
+void catalog_add_gaps_after(const struct catalog *catalog, size_t first, size_t end,
+                            const struct window *window, struct gaps *gaps);
 
 /* Both kinds, merged. It opens only the files that have gaps. */
 void catalog_add_gaps(const struct catalog *catalog, const struct window *window,

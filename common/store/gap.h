@@ -35,6 +35,9 @@ const char *gap_cause_name(enum gap_cause cause);
 /* [{"start_us", "end_us", "cause", "lost", and "cpu" if it is about one}] */
 json_object *gaps_to_json(const struct gaps *gaps);
 
+/* Sets "start_us" and "end_us". The end is never before the start, whatever the clock did. */
+void json_set_period(json_object *object, int64_t start_wall_ns, int64_t end_wall_ns);
+
 /* One line, which the caller frees: "2026-03-01 03:12:00 CET for 4s: queue-full, 12 lost". */
 char *gap_describe(const struct gap *gap);
 

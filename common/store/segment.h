@@ -62,14 +62,20 @@ struct segment_chunk {
 };
 _Static_assert(sizeof(struct segment_chunk) == 64, "stored");
 
+/*
+ * Where chunk headers had to be read and one was damaged, the bytes up to the next sound one are
+ * listed as debris: a chunk that cannot be read, with the times of its round and the kind it may
+ * be.
+ */
+static inline bool segment_chunk_is_debris(const struct segment_chunk *chunk)
+{
+    return chunk->info.raw_size == 0;
+}
+
 struct build_ids {
     ARRAY(struct build_id) list;
 };
 
-/*
- * Where chunk headers had to be read and one was damaged, the bytes up to the next sound one are
- * listed as a chunk that cannot be read, with the times of its round, and of the kind it may be.
- */
 struct segment_index {
     ARRAY(struct segment_chunk) chunks; /* in file order */
     ARRAY(struct span) spans;           /* what was recorded, in order; at least one */
@@ -91,6 +97,16 @@ struct segment {
 
 int segment_open(const char *path, struct segment **ret);
 
+/* What a listing needs. */
+struct segment_outline {
+    struct segment_summary summary;
+    uint64_t file_size;
+    bool is_live;
+};
+
+/* Reads only the footer, if there is one. */
+int segment_read_outline(const char *path, struct segment_outline *ret);
+
 /* Works on a duplicate of FD. NAME is for messages. */
 int segment_open_fd(int fd, const char *name, struct segment **ret);
 void segment_free(struct segment *segment);
@@ -110,6 +126,10 @@ int segment_read_feature(const struct segment *segment, enum perf_feature featur
 
 /* The distinct build ids and content keys of all maps. Free RET with array_free(&ret->list). */
 void segment_list_ids(const struct segment *segment, struct build_ids *ret);
+
+/* Whether the file has a footer, and the header and features that it was sealed with; -EBADMSG if
+ * not. */
+int segment_check_seal(const struct segment *segment);
 
 /* The span whose anchor holds at TIME_NS: the last that starts by then, or else the first. */
 const struct span *segment_span_at(const struct segment *segment, uint64_t time_ns);

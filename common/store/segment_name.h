@@ -1,6 +1,7 @@
 /* The names of a session's files, such as 20260301T031200Z-000042.perf.data. Any thread. */
 #pragma once
 
+#include "base/array.h"
 #include "base/units.h"
 
 struct segment_name {
@@ -12,3 +13,16 @@ struct segment_name {
 /* True only for what segment_name_format() makes. */
 bool segment_name_parse(const char *text, struct segment_name *ret);
 struct short_text segment_name_format(const struct segment_name *name);
+
+struct segment_names {
+    ARRAY(struct segment_name) list;
+};
+
+/* By sequence, without an open file that has a sealed twin. A missing folder is empty. */
+int segment_names_list(const char *folder, struct segment_names *ret);
+void segment_names_done(struct segment_names *names);
+
+/* The caller frees these. OPEN_PATH ends in OPEN_SUFFIX. */
+char *segment_name_path(const char *folder, const struct segment_name *name);
+char *sealed_path_of(const char *open_path);
+char *session_folder(const char *store, const char *session);

@@ -68,3 +68,9 @@ uint64_t segment_writer_size(const struct segment_writer *writer);
 
 /* At least as many bytes as finishing now would add. */
 uint64_t segment_writer_tail_bound(const struct segment_writer *writer);
+
+/*
+ * For a file whose writer failed: drops what lies past SIZE, the end of a round at END_NS, and
+ * notes why it ends there. This needs no free space.
+ */
+int segment_cut_back(int fd, uint64_t size, uint64_t end_ns, enum segment_end end);

@@ -33,7 +33,7 @@ int snapshot_plan_make(const struct catalog *catalog, const struct window *windo
                        struct snapshot_plan *ret);
 void snapshot_plan_done(struct snapshot_plan *plan);
 
-/* Writes one part to FD, an empty, seekable file, and adds its gaps to GAPS unless that is NULL. */
+/* Writes one part to FD, an empty read-write file, and adds its gaps to GAPS if not NULL. */
 int snapshot_write(const struct snapshot_plan *plan, size_t part,
                    const struct snapshot_options *options, int fd, struct snapshot_result *ret,
                    struct gaps *gaps);

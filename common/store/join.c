@@ -1,0 +1,215 @@
+/*
+ * Of each segment, the output gets the context from its beginning up to the last round that meets
+ * the window, and the samples inside the window. Context is stamped no earlier than its round, so
+ * it needs no new times behind another segment.
+ *
+ * Damaged context may have held an exec or a new mapping, after which the older context would give
+ * wrong names. So that round's context is replaced by records that clear every task named so far.
+ */
+#include "store/join.h"
+
+#define UNKNOWN_COMM "[unknown]"
+
+/* One segment on its way to the output. */
+struct copy {
+    struct join *join;
+    const struct segment *segment;
+    const struct window *window;
+    uint64_t since_ns, until_ns;
+};
+
+/* Its chunks, from `first` up to, but without, `end`. */
+struct round {
+    const struct segment_chunk *first, *end;
+};
+
+void join_done(struct join *join)
+{
+    map_done(&join->tasks);
+    chunk_decoder_done(&join->decoder);
+    buffer_done(&join->records);
+}
+
+void join_gap(struct join *join, const struct gap *gap, const struct window *window)
+{
+    struct gap part = *gap;
+
+    if (window_clip(window, &gap->span, &part.span))
+        segment_writer_add_gap(join->writer, &part);
+}
+
+static void note_damage(struct copy *copy, const struct segment_chunk *chunk)
+{
+    struct gap gap = segment_damage_gap(copy->segment, chunk);
+
+    /* Lost context leaves frames unnamed to the end of the segment. */
+    if (chunk->info.kind == CHUNK_CONTEXT) {
+        gap.span.start_ns = MAX(gap.span.start_ns, copy->since_ns);
+        gap.span.end_ns = MAX(gap.span.end_ns, gap.span.start_ns);
+    }
+    join_gap(copy->join, &gap, copy->window);
+}
+
+static bool meets_window(const struct copy *copy, const struct segment_chunk *chunk)
+{
+    if (chunk->info.kind == CHUNK_GAP && chunk->info.first_ns < chunk->info.last_ns)
+        return chunk->info.first_ns < copy->until_ns && chunk->info.last_ns > copy->since_ns;
+    return chunk->info.first_ns < copy->until_ns && chunk->info.last_ns >= copy->since_ns;
+}
+
+/* 1 if it was copied, 0 if it is damaged. */
+static int copy_whole(struct copy *copy, const struct segment_chunk *entry)
+{
+    struct chunk chunk;
+    int r;
+
+    if (segment_read_chunk(copy->segment, entry, &copy->join->decoder.input, &chunk) < 0)
+        return 0;
+    r = segment_writer_append(copy->join->writer, chunk.bytes, chunk.size);
+    return r < 0 ? r : 1;
+}
+
+static int copy_cut(struct copy *copy, const struct segment_chunk *chunk)
+{
+    struct buffer *kept = &copy->join->records;
+    struct record_view record;
+    struct cursor records;
+    int r;
+
+    if (segment_read_records(copy->segment, chunk, &copy->join->decoder, &records) < 0)
+        return 0;
+    kept->size = 0;
+    while (record_view_next(&records, &record)) {
+        uint64_t time_ns = record_view_time(&record);
+
+        if (time_ns >= copy->since_ns && time_ns < copy->until_ns)
+            buffer_append(kept, record.bytes, record.header.size);
+    }
+    r = segment_writer_add_records(copy->join->writer, CHUNK_SAMPLES, chunk->info.cpu, kept->data,
+                                   kept->size);
+    return r < 0 ? r : 1;
+}
+
+static int copy_samples_or_gap(struct copy *copy, const struct segment_chunk *chunk)
+{
+    bool is_inside = chunk->info.first_ns >= copy->since_ns && chunk->info.last_ns < copy->until_ns;
+    int r = is_inside || chunk->info.kind == CHUNK_GAP ? copy_whole(copy, chunk)
+                                                       : copy_cut(copy, chunk);
+
+    if (r == 0)
+        note_damage(copy, chunk);
+    return r;
+}
+
+static void note_tasks(struct join *join, struct cursor records)
+{
+    struct record_view record;
+
+    while (record_view_next(&records, &record)) {
+        struct cursor body = record_view_body(&record);
+
+        if (record.header.type != PERF_RECORD_FORK)
+            continue;
+        cursor_u64(&body); /* pid and parent */
+        map_add_key(&join->tasks, cursor_u32(&body));
+    }
+}
+
+/* The time of the round's oldest context, or UINT64_MAX if none of it is damaged. */
+static uint64_t check_context(struct copy *copy, struct round round)
+{
+    uint64_t oldest_ns = UINT64_MAX;
+    bool is_damaged = false;
+    struct cursor records;
+
+    for (const struct segment_chunk *chunk = round.first; chunk < round.end; chunk++) {
+        if (chunk->info.kind != CHUNK_CONTEXT)
+            continue;
+        oldest_ns = MIN(oldest_ns, chunk->info.first_ns);
+        if (segment_read_records(copy->segment, chunk, &copy->join->decoder, &records) >= 0) {
+            note_tasks(copy->join, records);
+        } else {
+            note_damage(copy, chunk);
+            is_damaged = true;
+        }
+    }
+    return is_damaged ? MAX(oldest_ns, 1) : UINT64_MAX;
+}
+
+/* Each task becomes a process of its own, with no name and no maps. */
+static int clear_tasks(struct join *join, uint64_t time_ns)
+{
+    join->records.size = 0;
+    map_for_each (slot, &join->tasks) {
+        uint32_t tid = (uint32_t)slot->key;
+
+        record_append_fork(&join->records, tid, tid, time_ns);
+        record_append_comm(&join->records, tid, tid, UNKNOWN_COMM, true, time_ns);
+    }
+    return segment_writer_add_records(join->writer, CHUNK_CONTEXT, CPU_ANY, join->records.data,
+                                      join->records.size);
+}
+
+static int copy_context(struct copy *copy, struct round round)
+{
+    uint64_t damaged_ns = check_context(copy, round);
+
+    if (damaged_ns != UINT64_MAX)
+        return clear_tasks(copy->join, damaged_ns);
+    for (const struct segment_chunk *chunk = round.first; chunk < round.end; chunk++) {
+        int r = chunk->info.kind == CHUNK_CONTEXT ? copy_whole(copy, chunk) : 1;
+
+        if (r <= 0)
+            return r < 0 ? r : -EBADMSG; /* it was readable a moment ago; the message is set */
+    }
+    return 0;
+}
+
+static int copy_round(struct copy *copy, struct round round)
+{
+    int r = copy_context(copy, round);
+
+    for (const struct segment_chunk *chunk = round.first; r >= 0 && chunk < round.end; chunk++)
+        if (chunk->info.kind != CHUNK_CONTEXT && meets_window(copy, chunk))
+            r = copy_samples_or_gap(copy, chunk);
+    return r < 0 ? r : segment_writer_end_round(copy->join->writer);
+}
+
+static int copy_rounds(struct copy *copy)
+{
+    const struct segment_chunk *chunks = copy->segment->index.chunks.items;
+    size_t needed = copy->segment->index.chunks.count;
+    size_t count = needed;
+
+    while (needed > 0 && !meets_window(copy, &chunks[needed - 1]))
+        needed--;
+    for (size_t first = 0, end = 0; first < needed; first = end) {
+        int r;
+
+        while (end < count && chunks[end].round == chunks[first].round)
+            end++;
+        r = copy_round(copy, (struct round){chunks + first, chunks + end});
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+int join_segment(struct join *join, const struct segment *segment, const struct window *window)
+{
+    const struct span *whole = &segment->summary.span;
+    struct copy copy = {join, segment, window, 0, UINT64_MAX};
+    struct span part;
+
+    if (!window_clip(window, whole, &part))
+        return 0;
+    /* Times are rounded, so a sample may lie just outside its segment; only a window cuts. */
+    if (part.start_ns > whole->start_ns)
+        copy.since_ns = part.start_ns;
+    if (part.end_ns < whole->end_ns)
+        copy.until_ns = part.end_ns;
+    segment_writer_add_span(join->writer, &part);
+    array_for_each (gap, &segment->index.gaps.list)
+        join_gap(join, gap, window);
+    return copy_rounds(&copy);
+}

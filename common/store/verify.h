@@ -1,0 +1,23 @@
+/* Checks every byte of a segment against its checksums and its index. Any thread. */
+#pragma once
+
+#include "store/segment.h"
+
+/* Beyond this many, problems are only counted. */
+#define VERIFY_PROBLEMS_MAX 100
+
+/* All zeros is empty. */
+struct verdict {
+    uint64_t samples; /* that can be read */
+    uint64_t n_problems;
+    ARRAY(char *) problems;
+};
+
+void verdict_done(struct verdict *verdict);
+void verdict_add(struct verdict *verdict, const char *format, ...) _printf_(2, 3);
+
+/* The preamble and the rounds. */
+void verify_data(const struct segment *segment, struct verdict *verdict);
+
+/* The rest too. A file that was never sealed has no more, and is not damaged for that. */
+void verify_segment(const struct segment *segment, struct verdict *verdict);
