@@ -7,7 +7,6 @@
 #include "base/json.h"
 #include "trigger/rule.h"
 
-#define TRIGGER_REASON_MAX 1024
 #define INCIDENT_KEEP_TIME_DEFAULT_NS (30 * NS_PER_DAY)
 #define INCIDENT_KEEP_SIZE_DEFAULT (256 * MiB)
 
