@@ -1,0 +1,125 @@
+#include "ship/bucket_scan.h"
+
+#include "base/file.h"
+#include "base/text.h"
+
+#include <fts.h>
+#include <sys/stat.h>
+
+/* The symbol store is a wide tree, so it is walked only this often, and with each new segment. */
+#define SYMBOLS_SCAN_INTERVALS 30
+#define SYMBOLS_DEPTH_MAX 4
+
+DEFINE_CLEANUP(FTS *, fts_close)
+
+/* Marks KEY as still in the store. True if it is new, and so waits from when PATH was written. */
+static bool want(struct ledger *ledger, const char *key, const char *path)
+{
+    struct entry *entry = ledger_find(ledger, key);
+    int64_t ready_ns;
+    struct stat status;
+
+    if (entry) {
+        entry->seen = true;
+        return false;
+    }
+    if (!ledger_key_is_valid(key))
+        return false;
+    ready_ns = wall_ns();
+    if (stat(path, &status) == 0 && status.st_mtime > 0 &&
+        status.st_mtime < ready_ns / (int64_t)NS_PER_SEC)
+        ready_ns = status.st_mtime * (int64_t)NS_PER_SEC;
+    ledger_set(ledger, key, ENTRY_WAITING, ready_ns)->seen = true;
+    return true;
+}
+
+/* True if there are new ones. */
+static bool want_segments(const struct inventory *inventory, const struct shipment *shipment,
+                          struct ledger *ledger)
+{
+    bool any_new = false;
+
+    array_for_each (segment, &inventory->segments) {
+        _cleanup_free_ char *name = inventory_key("", segment);
+        _cleanup_free_ char *key = xasprintf(KEY_SEGMENT "%s", name);
+        _cleanup_free_ char *table_key = xasprintf(KEY_TABLE "%s", name);
+        _cleanup_free_ char *path =
+            xasprintf("%s/" STORE_SESSIONS "/%s" SEALED_SUFFIX, shipment->store, name);
+
+        if (segment->name.is_open)
+            continue;
+        any_new |= want(ledger, key, path);
+        if (shipment->options->s3.tables)
+            want(ledger, table_key, path);
+    }
+    ledger_add(ledger, TOTAL_EXPIRED,
+               ledger_sweep(ledger, KEY_SEGMENT) + inventory_count_missed(inventory, ledger));
+    ledger_sweep(ledger, KEY_TABLE);
+    return any_new;
+}
+
+static int want_incidents(const char *store, struct ledger *ledger)
+{
+    _cleanup_free_ char *folder_path = xasprintf("%s/" STORE_INCIDENTS, store);
+    _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, folder_path);
+
+    if (!folder && errno != ENOENT)
+        return fail_errno("cannot read %s", folder_path);
+    for (struct dirent *entry; folder && (entry = directory_next(folder));) {
+        _cleanup_free_ char *path = xasprintf("%s/%s", folder_path, entry->d_name);
+        _cleanup_free_ char *key = xasprintf(KEY_INCIDENT "%s", entry->d_name);
+
+        if (!text_has_suffix(entry->d_name, SEALED_SUFFIX) || entry->d_name[0] == '.')
+            continue;
+        key[strlen(key) - strlen(SEALED_SUFFIX)] = '\0';
+        want(ledger, key, path);
+    }
+    ledger_add(ledger, TOTAL_EXPIRED, ledger_sweep(ledger, KEY_INCIDENT));
+    return 0;
+}
+
+static bool is_symbol_file(const FTSENT *file)
+{
+    return file->fts_info == FTS_F && file->fts_level > 1 &&
+           (streq(file->fts_name, "elf") || streq(file->fts_name, "vdso") ||
+            streq(file->fts_name, "kallsyms"));
+}
+
+static int want_symbols(const char *store, struct ledger *ledger)
+{
+    _cleanup_free_ char *root = xasprintf("%s/" STORE_SYMBOLS, store);
+    _cleanup_(fts_closep) FTS *walk =
+        fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+
+    if (!walk)
+        return fail_errno("cannot read %s", root);
+    for (FTSENT *file; (file = fts_read(walk));) {
+        _cleanup_free_ char *key = NULL;
+
+        if (file->fts_info == FTS_DNR && file->fts_errno != ENOENT)
+            return fail(-EIO, "cannot read %s: %s", file->fts_path, strerror(file->fts_errno));
+        if (file->fts_level >= SYMBOLS_DEPTH_MAX)
+            fts_set(walk, file, FTS_SKIP);
+        if (!is_symbol_file(file))
+            continue;
+        key = xasprintf(KEY_SYMBOLS "%s", file->fts_path + strlen(root) + 1);
+        want(ledger, key, file->fts_path);
+    }
+    ledger_sweep(ledger, KEY_SYMBOLS);
+    return 0;
+}
+
+int bucket_scan(struct bucket_scan *scan, const struct shipment *shipment, struct ledger *ledger)
+{
+    int r = inventory_refresh(&scan->inventory, shipment->store);
+
+    if (r < 0)
+        return r;
+    if (r > 0 && want_segments(&scan->inventory, shipment, ledger))
+        scan->symbols_due_ns = 0;
+    r = want_incidents(shipment->store, ledger);
+    if (r < 0 || monotonic_ns() < scan->symbols_due_ns)
+        return r;
+    scan->symbols_due_ns = monotonic_ns() + SYMBOLS_SCAN_INTERVALS * shipment->options->interval_ns;
+    return want_symbols(shipment->store, ledger);
+}

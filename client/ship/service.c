@@ -1,0 +1,148 @@
+#include "ship/service.h"
+
+#include "base/map.h"
+#include "base/text.h"
+#include "render/pprof.h"
+#include "ship/pyroscope.h"
+
+#include <xxhash.h>
+
+#define SHORT_CONTAINER_ID 12
+#define NO_SERVICE "system"
+
+struct service {
+    const struct profile_context *context; /* the first of its own */
+    uint64_t id;
+    ARRAY(uint32_t) rows;
+};
+
+struct services {
+    ARRAY(struct service) list;
+};
+
+struct collector {
+    struct service_parts *parts;
+    struct labels series;
+    uint64_t next_id;
+};
+
+void service_parts_done(struct service_parts *parts)
+{
+    array_for_each (part, &parts->list) {
+        labels_done(&part->series);
+        buffer_done(&part->pprof);
+    }
+    array_free(&parts->list);
+}
+
+static void services_done(struct services *services)
+{
+    array_for_each (service, &services->list)
+        array_free(&service->rows);
+    array_free(&services->list);
+}
+
+static void group_rows(const struct profile *profile, struct services *services)
+{
+    _cleanup_free_ uint32_t *of_context = xcalloc(profile->contexts.count, sizeof(uint32_t));
+    _cleanup_(intern_done) struct intern owners = {0};
+
+    for (size_t i = 0; i < profile->contexts.count; i++) {
+        const struct profile_context *context = &profile->contexts.items[i];
+        _cleanup_free_ char *owner =
+            xasprintf("%s\n%s\n%s", context->unit, context->container, context->pod);
+
+        of_context[i] = intern_add_text(&owners, owner);
+        if (of_context[i] == services->list.count)
+            array_push(&services->list, (struct service){.context = context,
+                                                         .id = XXH3_64bits(owner, strlen(owner))});
+    }
+    for (uint32_t i = 0; i < profile->rows.count && services->list.items; i++)
+        array_push(&services->list.items[of_context[profile->rows.items[i].context]].rows, i);
+}
+
+static char *service_name(const struct profile_context *context)
+{
+    size_t length = strlen(context->unit);
+
+    if (*context->pod)
+        return xstrdup(context->pod);
+    if (*context->container)
+        return xstrndup(context->container, SHORT_CONTAINER_ID);
+    if (text_has_suffix(context->unit, ".service"))
+        length -= strlen(".service");
+    return length ? xstrndup(context->unit, length) : xstrdup(NO_SERVICE);
+}
+
+/* What tells series apart comes first, so that it is never what a full series leaves out. */
+static void label_series(const struct profile *profile, const struct profile_context *context,
+                         const char *session, struct labels *series)
+{
+    static const char *const identity[] = {"host", "machine_id", "boot_id", "kernel"};
+    _cleanup_free_ char *name = service_name(context);
+
+    labels_set(series, "__name__", profile->event->has_cpu_time ? "process_cpu" : "perf_event");
+    pyroscope_add_label(series, "service_name", name);
+    pyroscope_add_label(series, "unit", context->unit);
+    pyroscope_add_label(series, "container", context->container);
+    pyroscope_add_label(series, "pod", context->pod);
+    pyroscope_add_label(series, "session", session);
+    pyroscope_add_label(series, "event", profile->event->name);
+    if (!context->host)
+        return;
+    for (size_t i = 0; i < ARRAY_SIZE(identity); i++) {
+        const char *value = labels_get(&context->host->labels, identity[i]);
+
+        pyroscope_add_label(series, identity[i], value ? value : "");
+    }
+    array_for_each (label, &context->host->labels.list)
+        pyroscope_add_label(series, label->name, label->value);
+}
+
+static int collect(void *argument, const struct buffer *gzipped)
+{
+    struct collector *collector = argument;
+    struct service_part part = {.id = collector->next_id++};
+
+    labels_set_all(&part.series, &collector->series);
+    buffer_append(&part.pprof, gzipped->data, gzipped->size);
+    array_push(&collector->parts->list, part);
+    return 0;
+}
+
+static int encode(const struct profile *profile, const struct service *service,
+                  const struct service_request *request, struct service_parts *parts)
+{
+    struct collector collector = {.parts = parts, .next_id = service->id};
+    const struct pprof_options options = {
+        .rows = service->rows.items,
+        .row_count = service->rows.count,
+        .time_ns = request->slice.start_ns,
+        .duration_ns = (uint64_t)(request->slice.end_ns - request->slice.start_ns),
+        .max_bytes = request->max_bytes,
+        .max_samples = PYROSCOPE_SAMPLES_MAX,
+        .max_depth = PYROSCOPE_DEPTH_MAX,
+        .omit_host_labels = true,
+    };
+    int r;
+
+    label_series(profile, service->context, request->session, &collector.series);
+    r = pprof_encode(profile, &options, collect, &collector);
+    labels_done(&collector.series);
+    return r;
+}
+
+int service_parts_make(const struct profile *profile, const struct service_request *request,
+                       struct service_parts *ret)
+{
+    _cleanup_(services_done) struct services services = {0};
+
+    group_rows(profile, &services);
+    array_for_each (service, &services.list) {
+        int r = service->rows.count ? encode(profile, service, request, ret) : 0;
+
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}

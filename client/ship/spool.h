@@ -1,0 +1,14 @@
+/*
+ * Objects that are made before they are sent. S3 wants the length and the checksums first, so each
+ * goes into a nameless file in the state folder, which the caller closes. Any thread.
+ */
+#pragma once
+
+#include "ship/destination.h"
+#include "ship/extractor.h"
+
+/* The segment as gzipped JSON Lines. */
+int spool_table(const struct shipment *shipment, const struct segment *segment, int *ret_fd);
+
+/* The file as one zstd frame. */
+int spool_compressed(const struct shipment *shipment, int source_fd, int *ret_fd);
