@@ -1,0 +1,101 @@
+/*
+ * The keeper's insides, for this folder alone. There are two locks, taken in this order:
+ *
+ * `disk` is held while files are made, renamed or deleted, and so may be held for long.
+ * `state` is never held over I/O, so that the control thread can always take it.
+ *
+ * Changing a shelf's segments or its open file's name, or freeing a shelf, takes both; reading
+ * those takes either. All else in a shelf, and all below `state`, takes `state`.
+ */
+#pragma once
+
+#include "base/thread.h"
+#include "storage/keeper/keeper.h"
+#include "storage/keeper/shelf.h"
+
+struct keeper_pin {
+    struct keeper *keeper;
+    char *session;
+    uint64_t from_sequence, deadline_ns;
+};
+
+struct removal {
+    char *session;
+    keeper_removed *done;
+    void *context;
+};
+
+/* Keeps a chore's share of a CPU small, however large the store. */
+struct pace {
+    uint64_t last_ns, cost_ns;
+    int result;
+};
+
+struct keeper {
+    char *store;
+    int64_t boot_wall_ns; /* when the host booted, by the wall clock as it was at our start */
+    pthread_t thread;
+    bool has_thread;
+
+    /* The keeper's thread alone. */
+    struct pace listing, repairing, collecting;
+
+    pthread_mutex_t disk;
+    int lock_fd;
+    int deletion_result;
+
+    pthread_mutex_t state;
+    pthread_cond_t wake;
+    bool is_woken, must_list, is_closing;
+    bool has_garbage; /* something has gone since symbols were last collected */
+    struct keeper_limits configured, limits;
+    uint64_t disk_bytes, free_bytes, symbol_bytes, incident_bytes;
+    ARRAY(struct shelf *) shelves;
+    ARRAY(struct keeper_pin *) pins;
+    ARRAY(struct removal) removals;
+};
+
+/* These need `state` held. */
+struct shelf *keeper_find_shelf(struct keeper *keeper, const char *session);
+struct shelf *keeper_get_shelf(struct keeper *keeper, const char *session);
+void keeper_ring(struct keeper *keeper);
+void keeper_apply_limits(struct keeper *keeper);
+uint64_t keeper_footprint(const struct keeper *keeper);
+
+/* What each of the store's limits leaves for the segments of all sessions. */
+struct segment_budgets {
+    uint64_t by_max_size, by_keep_free;
+};
+struct segment_budgets keeper_budgets(const struct keeper *keeper);
+
+/* Now, as it would be had the wall clock never stepped since the start. No lock. */
+struct instant keeper_now(const struct keeper *keeper);
+
+/* Logs the result R if it is a failure other than *LAST, so that one that recurs is told once. */
+void keeper_report(int *last, int r);
+
+/* room.c. No lock: looks at the file system's size and free space. */
+void keeper_measure_disk(struct keeper *keeper);
+
+/* The rest need `disk` held, and not `state`. */
+
+/* Makes the store and locks it, unless that lock still stands. */
+int keeper_claim_store(struct keeper *keeper);
+int keeper_list_shelf(struct keeper *keeper, struct shelf *shelf);
+int keeper_delete_doomed(struct keeper *keeper, struct shelf *shelf);
+
+/* Deletes what has expired, and what must go for EXTRA bytes more. -ENOSPC if they do not fit. */
+int keeper_enforce(struct keeper *keeper, uint64_t extra, uint64_t *ret_next_expiry_ns);
+
+/* Whether, by the last figures, SHELF and the store are within their sizes. `state` is held. */
+bool keeper_has_room(const struct keeper *keeper, const struct shelf *shelf);
+
+/* chores.c. No lock. */
+bool keeper_is_closing(struct keeper *keeper);
+int keeper_take_stock(struct keeper *keeper);
+void *keeper_run_chores(void *keeper);
+
+/* extras.c: symbols and incidents. No lock. */
+void keeper_measure_incidents(struct keeper *keeper);
+void keeper_measure_symbols(struct keeper *keeper);
+int keeper_collect_symbols(struct keeper *keeper);
