@@ -48,15 +48,18 @@ int symbol_store_create(const char *store_path, int *ret_fd)
 }
 
 /* The time of last use is that of the entry's folder, so the files themselves never change. */
+bool symbol_store_touch_file(int store_fd, const struct build_id *id, enum symbol_file kind)
+{
+    if (faccessat(store_fd, symbol_store_file(id, kind).text, F_OK, 0) < 0)
+        return false;
+    (void)utimensat(store_fd, symbol_store_entry(id, kind).text, NULL, 0);
+    return true;
+}
+
 bool symbol_store_touch(int store_fd, const struct build_id *id)
 {
-    for (enum symbol_file kind = 0; kind < SYMBOL_FILE_KINDS; kind++) {
-        if (faccessat(store_fd, symbol_store_file(id, kind).text, F_OK, 0) == 0) {
-            (void)utimensat(store_fd, symbol_store_entry(id, kind).text, NULL, 0);
-            return true;
-        }
-    }
-    return false;
+    return symbol_store_touch_file(store_fd, id, SYMBOL_FILE_ELF) ||
+           symbol_store_touch_file(store_fd, id, SYMBOL_FILE_VDSO);
 }
 
 int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file kind, int *ret_fd)

@@ -44,10 +44,11 @@ struct symbol_path symbol_store_file(const struct build_id *id, enum symbol_file
 int symbol_store_create(const char *store_path, int *ret_fd);
 
 /*
- * Marks the symbols of ID as in use now; false if there are none. The collector may have taken
- * them, so whoever remembers that they were saved asks again for each segment.
+ * Marks the symbols of a binary as in use now; false if there are none. The collector may have
+ * taken them, so whoever remembers that they were saved asks again for each segment.
  */
 bool symbol_store_touch(int store_fd, const struct build_id *id);
+bool symbol_store_touch_file(int store_fd, const struct build_id *id, enum symbol_file kind);
 
 /*
  * Opens a file for reading: 1, or 0 if there is none. A bucket holds it as FILE.zst, which is then

@@ -12,18 +12,16 @@
 /* The longest that a hung file system can hold up a round. */
 #define NAMES_WAIT_NS (2 * NS_PER_SEC)
 
+struct keeper;
 struct names;
 struct names_writer;
 
-/* SYMBOLS_FD is STORE/symbols, and is duplicated. Call it before giving up CAP_SYS_ADMIN. */
-int names_new(int symbols_fd, struct names **ret);
+/* KEEPER must outlive the result. Call it before giving up CAP_SYS_ADMIN. */
+int names_new(struct keeper *keeper, struct names **ret);
 
 /* After every names_writer_free(). */
 void names_free(struct names *names);
 DEFINE_CLEANUP(struct names *, names_free)
-
-/* After the store was deleted and made anew. Any thread. */
-void names_set_store(struct names *names, int symbols_fd);
 
 /* For the kernel's MMAP2: its build id or, if it has none, the boot id as a content key. */
 struct build_id names_kernel_id(const struct names *names);

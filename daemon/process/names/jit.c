@@ -1,0 +1,236 @@
+#include "process/names/jit.h"
+
+#define PROCESSES_MAX 128
+#define LINES_MAX (2 * JIT_MAP_LINES_MAX) /* of all maps together */
+
+/* While none of the processes has been sampled for this long, polling slows to this too. */
+#define QUIET_NS (30 * NS_PER_SEC)
+
+/* How long an address waits for its line, and a process that is not sampled stays followed. */
+#define PATIENCE_NS (10 * NS_PER_MIN)
+
+/* The map of a process that has ended is kept for the rounds that are still being written. */
+#define AFTERLIFE_NS (2 * NS_PER_MIN)
+
+void jit_done(struct jit *jit)
+{
+    array_for_each (process, &jit->processes)
+        jit_process_free(*process);
+    array_free(&jit->processes);
+}
+
+static void forget(struct jit *jit, size_t index)
+{
+    jit_process_free(jit->processes.items[index]);
+    jit->processes.items[index] = jit->processes.items[--jit->processes.count];
+}
+
+static bool is_worth_less(const struct jit_process *a, const struct jit_process *b)
+{
+    return !a->map != !b->map ? !a->map : a->sampled_ns < b->sampled_ns;
+}
+
+static void make_room(struct jit *jit)
+{
+    size_t least = 0;
+
+    for (size_t i = 1; i < jit->processes.count; i++)
+        if (is_worth_less(jit->processes.items[i], jit->processes.items[least]))
+            least = i;
+    forget(jit, least);
+}
+
+static size_t line_count(const struct jit_process *process)
+{
+    return process->map ? process->map->lines.count : 0;
+}
+
+/* The largest map gives way, so that one process cannot crowd out the rest. */
+static void keep_within_memory(struct jit *jit)
+{
+    for (;;) {
+        struct jit_process *largest = NULL;
+        size_t total = 0;
+
+        array_for_each (process, &jit->processes) {
+            total += line_count(*process);
+            if (!largest || line_count(*process) > line_count(largest))
+                largest = *process;
+        }
+        if (total <= LINES_MAX)
+            return;
+        jit_map_trim(largest->map, line_count(largest) / 4 * 3, &jit->stats);
+    }
+}
+
+static void poll_process(struct jit *jit, struct jit_process *process)
+{
+    size_t before = line_count(process);
+
+    jit_process_poll(process, &jit->stats);
+    if (line_count(process) > before)
+        keep_within_memory(jit);
+}
+
+struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uint64_t time_ns)
+{
+    struct jit_process *process;
+    bool is_outdated = false;
+
+    array_for_each (item, &jit->processes) {
+        process = *item;
+        if (process->pid != pid)
+            continue;
+        if (process->image == image) {
+            process->sampled_ns = MAX(process->sampled_ns, time_ns);
+            return process;
+        }
+        if (process->image < image)
+            jit_process_end(process);
+        is_outdated |= process->image > image;
+    }
+    process = is_outdated ? NULL : jit_process_new(pid, image, time_ns);
+    if (!process)
+        return NULL;
+    if (jit->processes.count == PROCESSES_MAX)
+        make_room(jit);
+    process->sampled_ns = time_ns;
+    array_push(&jit->processes, process);
+    poll_process(jit, process);
+    return process;
+}
+
+uint64_t jit_due_ns(const struct jit *jit)
+{
+    array_for_each (process, &jit->processes)
+        if (!(*process)->ended_ns && (*process)->sampled_ns + QUIET_NS > jit->polled_ns)
+            return jit->polled_ns + JIT_POLL_INTERVAL_NS;
+    return jit->processes.count ? jit->polled_ns + QUIET_NS : UINT64_MAX;
+}
+
+static bool has_expired(const struct jit_process *process, uint64_t now_ns)
+{
+    if (process->ended_ns)
+        return !process->map || process->ended_ns + AFTERLIFE_NS < now_ns;
+    return process->sampled_ns + PATIENCE_NS < now_ns;
+}
+
+void jit_tick(struct jit *jit)
+{
+    uint64_t now_ns = monotonic_ns();
+
+    if (now_ns < jit_due_ns(jit))
+        return;
+    jit->polled_ns = now_ns;
+    for (size_t i = jit->processes.count; i-- > 0;) {
+        poll_process(jit, jit->processes.items[i]);
+        if (has_expired(jit->processes.items[i], now_ns))
+            forget(jit, i);
+    }
+}
+
+static int compare_questions(const void *left, const void *right)
+{
+    const struct jit_address *a = left, *b = right;
+
+    if (a->pid != b->pid)
+        return COMPARE(a->pid, b->pid);
+    if (a->image != b->image)
+        return COMPARE(a->image, b->image);
+    if (a->address != b->address)
+        return COMPARE(a->address, b->address);
+    return COMPARE(b->time_ns, a->time_ns);
+}
+
+static int compare_newest_first(const void *a, const void *b)
+{
+    return COMPARE(((const struct jit_address *)b)->time_ns,
+                   ((const struct jit_address *)a)->time_ns);
+}
+
+static int compare_in_file_order(const void *a, const void *b)
+{
+    return COMPARE(((const struct jit_line *)a)->offset, ((const struct jit_line *)b)->offset);
+}
+
+/* The questions about one program image, and the span of their times. */
+struct question_group {
+    const struct jit_address *begin, *end;
+    uint64_t first_ns, last_ns;
+};
+
+static struct question_group group_at(const struct jit_address *begin,
+                                      const struct jit_address *limit)
+{
+    struct question_group group = {.begin = begin, .end = begin, .first_ns = UINT64_MAX};
+
+    for (; group.end < limit && group.end->pid == begin->pid && group.end->image == begin->image;
+         group.end++) {
+        group.first_ns = MIN(group.first_ns, group.end->time_ns);
+        group.last_ns = MAX(group.last_ns, group.end->time_ns);
+    }
+    return group;
+}
+
+/* A reader finds the image by pid and time, so the time is one at which this image had the pid. */
+static void add_answer(const struct jit_process *process, const struct jit_line *line,
+                       const struct question_group *group, struct facts *answers)
+{
+    struct fact fact = {.kind = FACT_JIT_SYMBOL,
+                        .start = line->start,
+                        .size = line->size,
+                        .name = jit_map_name(process->map, line),
+                        .pid = process->pid,
+                        .image = process->image,
+                        .since_ns = CLAMP(line->seen_ns, group->first_ns, group->last_ns + 1)};
+
+    if (fact.name)
+        array_push(&answers->list, fact);
+}
+
+static void answer_group(struct jit_process *process, const struct question_group *group,
+                         struct jit_questions *unanswered, struct facts *answers)
+{
+    _cleanup_(array_done) ARRAY(struct jit_line) lines = {0};
+    uint64_t now_ns = monotonic_ns();
+
+    for (const struct jit_address *question = group->begin; question < group->end; question++) {
+        const struct jit_line *line =
+            process->map ? jit_map_find(process->map, question->address, question->time_ns) : NULL;
+        bool is_repeat = question > group->begin && question[-1].address == question->address;
+
+        if (line)
+            array_push(&lines, *line);
+        else if (!is_repeat && !process->ended_ns && question->time_ns + PATIENCE_NS > now_ns)
+            array_push(&unanswered->list, *question);
+    }
+    array_sort(&lines, compare_in_file_order);
+    array_for_each (line, &lines)
+        if (line == lines.items || line[-1].offset != line->offset)
+            add_answer(process, line, group, answers);
+}
+
+void jit_answer(struct jit *jit, struct jit_questions *questions, struct facts *answers)
+{
+    struct jit_questions unanswered = {0};
+
+    array_sort(&questions->list, compare_questions);
+    for (size_t done = 0; done < questions->list.count;) {
+        struct question_group group =
+            group_at(questions->list.items + done, questions->list.items + questions->list.count);
+        struct jit_process *process =
+            jit_follow(jit, group.begin->pid, group.begin->image, group.last_ns);
+
+        if (process) {
+            poll_process(jit, process);
+            answer_group(process, &group, &unanswered, answers);
+        }
+        done += (size_t)(group.end - group.begin);
+    }
+    if (unanswered.list.count > JIT_UNANSWERED_MAX) {
+        array_sort(&unanswered.list, compare_newest_first);
+        unanswered.list.count = JIT_UNANSWERED_MAX;
+    }
+    array_free(&questions->list);
+    *questions = unanswered;
+}

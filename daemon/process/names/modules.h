@@ -1,0 +1,41 @@
+/*
+ * Saves the symbols of the kernel modules that are sampled. They are kept like a library's, by
+ * build id and as offsets from where the module was loaded, so they hold for any boot and any
+ * address. The names thread only.
+ */
+#pragma once
+
+#include "base/array.h"
+#include "base/build_id.h"
+
+#define MODULE_NAME_SIZE 64
+
+struct keeper;
+
+struct module {
+    char name[MODULE_NAME_SIZE];
+    uint64_t start;
+    uint64_t total_size; /* of its code and data, which need not lie together */
+    struct build_id build_id;
+
+    /* Known once its symbols have been read. */
+    bool was_read;
+    uint32_t code_size;
+    struct build_id id; /* of its stored symbols */
+};
+
+/* All zeros is empty. */
+struct modules {
+    ARRAY(struct module) list; /* by address */
+};
+
+void modules_done(struct modules *modules);
+
+/* Reads which modules are loaded. */
+void modules_refresh(struct modules *modules);
+
+/* Has the symbols read and saved again for those that the store has lost. */
+void modules_check_store(struct modules *modules, int store_fd);
+
+/* The module whose code holds ADDRESS, or NULL. The first time, it saves the module's symbols. */
+const struct module *modules_find(struct modules *modules, uint64_t address, struct keeper *keeper);

@@ -1,0 +1,232 @@
+#include "process/names/names.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/thread.h"
+#include "process/names/inquiry.h"
+#include "process/names/jit.h"
+#include "process/names/kernel.h"
+#include "process/names/pods.h"
+
+#include <poll.h>
+
+/* More than this at once are taken up when their samples are written. */
+#define SIGHTINGS_MAX 256
+
+struct jit_sighting {
+    int32_t pid;
+    uint64_t image, time_ns;
+};
+
+struct names {
+    pthread_t thread;
+    bool has_thread;
+    int doorbell;
+
+    /* The thread's own. */
+    struct kernel_names kernel;
+    struct jit jit;
+    struct pods pods;
+
+    pthread_mutex_t lock; /* for the rest; never held while reading a file */
+    pthread_cond_t answered;
+    bool stopping;
+    struct inquiry *inquiries;
+    ARRAY(struct jit_sighting) sightings;
+    struct names_stats stats;
+};
+
+static void inquiry_free(struct inquiry *inquiry)
+{
+    array_free(&inquiry->kernel_addresses);
+    array_free(&inquiry->pods);
+    array_free(&inquiry->jit.list);
+    facts_clear(&inquiry->answers);
+    free(inquiry);
+}
+
+void names_submit(struct names *names, struct inquiry *inquiry)
+{
+    SCOPED_LOCK(&names->lock);
+
+    inquiry->is_open = true;
+    inquiry->next = names->inquiries;
+    names->inquiries = inquiry;
+    doorbell_ring(names->doorbell);
+}
+
+bool names_await(struct names *names, struct inquiry *inquiry, uint64_t deadline_ns)
+{
+    SCOPED_LOCK(&names->lock);
+
+    while (inquiry->is_open && cond_wait_until(&names->answered, &names->lock, deadline_ns))
+        continue;
+    return !inquiry->is_open;
+}
+
+void names_abandon(struct names *names, struct inquiry *inquiry)
+{
+    SCOPED_LOCK(&names->lock);
+
+    if (inquiry->is_open)
+        inquiry->is_abandoned = true;
+    else
+        inquiry_free(inquiry);
+}
+
+void names_follow_jit(struct names *names, int32_t pid, uint64_t image)
+{
+    SCOPED_LOCK(&names->lock);
+
+    array_for_each (sighting, &names->sightings)
+        if (sighting->pid == pid && sighting->image == image)
+            return;
+    if (pid <= 0 || names->sightings.count == SIGHTINGS_MAX)
+        return;
+    array_push(&names->sightings, (struct jit_sighting){pid, image, monotonic_ns()});
+    if (names->sightings.count == 1)
+        doorbell_ring(names->doorbell);
+}
+
+struct names_stats names_stats(struct names *names)
+{
+    SCOPED_LOCK(&names->lock);
+
+    return names->stats;
+}
+
+struct build_id names_kernel_id(const struct names *names)
+{
+    return names->kernel.id;
+}
+
+static bool take_sighting(struct names *names, struct jit_sighting *ret)
+{
+    SCOPED_LOCK(&names->lock);
+
+    if (!names->sightings.count)
+        return false;
+    *ret = names->sightings.items[--names->sightings.count];
+    return true;
+}
+
+static void publish_stats(struct names *names)
+{
+    SCOPED_LOCK(&names->lock);
+
+    names->stats = names->jit.stats;
+    names->stats.kernel_hidden = names->kernel.is_hidden;
+}
+
+static void hand_back(struct names *names, struct inquiry *inquiry)
+{
+    SCOPED_LOCK(&names->lock);
+
+    inquiry->is_open = false;
+    if (inquiry->is_abandoned)
+        inquiry_free(inquiry);
+    pthread_cond_broadcast(&names->answered);
+}
+
+static void answer(struct names *names, struct inquiry *inquiry)
+{
+    kernel_names_answer(&names->kernel, inquiry);
+    pods_answer(&names->pods, inquiry);
+    jit_answer(&names->jit, &inquiry->jit, &inquiry->answers);
+    publish_stats(names);
+    hand_back(names, inquiry);
+}
+
+/* False once it is time to stop. */
+static bool take_inquiries(struct names *names, struct inquiry **ret)
+{
+    SCOPED_LOCK(&names->lock);
+
+    *ret = take_ptr(&names->inquiries);
+    return *ret || !names->stopping;
+}
+
+static void wait_for_work(struct names *names)
+{
+    struct pollfd watched[] = {{.fd = names->doorbell, .events = POLLIN},
+                               {.fd = bpf_programs_fd(&names->kernel.programs), .events = POLLIN}};
+    uint64_t now_ns = monotonic_ns(), due_ns = jit_due_ns(&names->jit);
+    struct timespec timeout = timespec_from_ns(due_ns > now_ns ? due_ns - now_ns : 0);
+
+    if (ppoll(watched, ARRAY_SIZE(watched), due_ns == UINT64_MAX ? NULL : &timeout, NULL) <= 0)
+        return;
+    if (watched[0].revents)
+        doorbell_clear(names->doorbell);
+    if (watched[1].revents)
+        bpf_programs_update(&names->kernel.programs);
+}
+
+static void *run(void *argument)
+{
+    struct names *names = argument;
+    struct jit_sighting sighting;
+    struct inquiry *inquiry;
+
+    while (take_inquiries(names, &inquiry)) {
+        bool was_busy = inquiry;
+
+        for (size_t i = 0; i < SIGHTINGS_MAX && take_sighting(names, &sighting); i++) {
+            jit_follow(&names->jit, sighting.pid, sighting.image, sighting.time_ns);
+            was_busy = true;
+        }
+        for (struct inquiry *next; inquiry; inquiry = next) {
+            next = inquiry->next;
+            answer(names, inquiry);
+        }
+        jit_tick(&names->jit);
+        publish_stats(names);
+        if (!was_busy)
+            wait_for_work(names);
+    }
+    return NULL;
+}
+
+int names_new(struct keeper *keeper, struct names **ret)
+{
+    _cleanup_(names_freep) struct names *names = xnew(struct names);
+    int r;
+
+    pthread_mutex_init(&names->lock, NULL);
+    pthread_cond_init(&names->answered, NULL);
+    names->pods.folder = PODS_FOLDER;
+    kernel_names_init(&names->kernel, keeper);
+    r = doorbell_open(&names->doorbell);
+    if (r >= 0)
+        r = thread_start(&names->thread, "names", run, names);
+    if (r < 0)
+        return r;
+    names->has_thread = true;
+    *ret = take_ptr(&names);
+    return 0;
+}
+
+static void ask_to_stop(struct names *names)
+{
+    SCOPED_LOCK(&names->lock);
+
+    names->stopping = true;
+    doorbell_ring(names->doorbell);
+}
+
+void names_free(struct names *names)
+{
+    if (!names)
+        return;
+    if (names->has_thread) {
+        ask_to_stop(names);
+        pthread_join(names->thread, NULL);
+    }
+    kernel_names_done(&names->kernel);
+    jit_done(&names->jit);
+    pods_done(&names->pods);
+    array_free(&names->sightings);
+    close_fd(&names->doorbell);
+    pthread_cond_destroy(&names->answered);
+    pthread_mutex_destroy(&names->lock);
+    free(names);
+}

@@ -1,0 +1,101 @@
+/* A session's side of names.h. It never touches a file, so a hung one costs it one bounded wait. */
+#include "process/names/names.h"
+
+#include "process/names/inquiry.h"
+#include "process/names/jit.h"
+#include "process/names/written.h"
+
+struct names_writer {
+    struct names *names;
+    struct inquiry *inquiry;
+    struct jit_questions backlog; /* while the inquiry is away */
+    bool is_new_segment;
+    struct written written;
+};
+
+struct names_writer *names_writer_new(struct names *names)
+{
+    struct names_writer *writer = xnew(struct names_writer);
+
+    writer->names = names;
+    writer->inquiry = xnew(struct inquiry);
+    writer->is_new_segment = true;
+    return writer;
+}
+
+void names_writer_free(struct names_writer *writer)
+{
+    if (!writer)
+        return;
+    names_abandon(writer->names, writer->inquiry);
+    array_free(&writer->backlog.list);
+    written_clear(&writer->written);
+    free(writer);
+}
+
+void names_writer_begin_segment(struct names_writer *writer)
+{
+    written_clear(&writer->written);
+    writer->is_new_segment = true;
+}
+
+static void ask_for_pods(struct names_writer *writer, const struct names_round *round)
+{
+    writer->inquiry->pods.count = 0;
+    for (size_t i = 0; i < round->cgroup_count; i++) {
+        struct pod_question question = {.cgroup_id = round->cgroups[i].id};
+        struct cgroup_owner owner;
+
+        if (!strstr(round->cgroups[i].path, "pod") ||
+            written_has_pod(&writer->written, question.cgroup_id))
+            continue;
+        cgroup_owner_parse(round->cgroups[i].path, &owner);
+        memcpy(question.uid, owner.pod_uid, sizeof(question.uid));
+        if (question.uid[0])
+            array_push(&writer->inquiry->pods, question);
+    }
+}
+
+/* False if there is nothing to ask. */
+static bool prepare_inquiry(struct names_writer *writer, const struct names_round *round)
+{
+    struct inquiry *inquiry = writer->inquiry;
+
+    inquiry->start_ns = round->start_ns;
+    inquiry->wants_kernel_saved = writer->is_new_segment;
+    writer->is_new_segment = false;
+    inquiry->kernel_addresses.count = 0;
+    for (size_t i = 0; i < round->kernel_address_count; i++)
+        array_push(&inquiry->kernel_addresses, round->kernel_addresses[i]);
+    array_for_each (question, &writer->backlog.list)
+        array_push(&inquiry->jit.list, *question);
+    array_free(&writer->backlog.list);
+    ask_for_pods(writer, round);
+    return inquiry->wants_kernel_saved || inquiry->kernel_addresses.count ||
+           inquiry->jit.list.count || inquiry->pods.count;
+}
+
+static void write_answers(struct names_writer *writer, const struct names_round *round,
+                          struct buffer *records)
+{
+    array_for_each (fact, &writer->inquiry->answers.list)
+        written_append(&writer->written, fact, round, records);
+    facts_clear(&writer->inquiry->answers);
+}
+
+void names_writer_round(struct names_writer *writer, const struct names_round *round,
+                        struct buffer *records)
+{
+    for (size_t i = 0; i < round->jit_address_count; i++)
+        array_push(&writer->backlog.list, round->jit_addresses[i]);
+    if (!names_await(writer->names, writer->inquiry, 0)) {
+        writer->backlog.list.count = MIN(writer->backlog.list.count, JIT_UNANSWERED_MAX);
+        return;
+    }
+    write_answers(writer, round, records); /* those that came too late for their own round */
+    if (!prepare_inquiry(writer, round))
+        return;
+    names_submit(writer->names, writer->inquiry);
+    if (names_await(writer->names, writer->inquiry, monotonic_ns() + NAMES_WAIT_NS))
+        write_answers(writer, round, records);
+}
