@@ -5,6 +5,8 @@
 #include "process/names/jit.h"
 #include "process/names/written.h"
 
+#include <string.h>
+
 struct names_writer {
     struct names *names;
     struct inquiry *inquiry;
