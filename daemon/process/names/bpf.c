@@ -29,12 +29,15 @@
 /* An unloaded program is remembered for the rounds that are still being written. */
 #define AFTERLIFE_NS (2 * NS_PER_MIN)
 
+/* Only the main thread, before there are others. */
+static ARRAY(struct bpf_program) loaded_at_start;
+
 static int call_bpf(int command, union bpf_attr *attr)
 {
     return (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
 }
 
-static void add_loaded_program(struct bpf_programs *programs, uint32_t id)
+static void add_loaded_program(uint32_t id)
 {
     uint64_t starts[FUNCTIONS_MAX] = {0};
     uint32_t sizes[FUNCTIONS_MAX] = {0};
@@ -55,22 +58,22 @@ static void add_loaded_program(struct bpf_programs *programs, uint32_t id)
     attr.info.info = (uintptr_t)&info;
     if (fd < 0 || call_bpf(BPF_OBJ_GET_INFO_BY_FD, &attr) < 0)
         return;
-    for (size_t i = 0; i < FUNCTIONS_MAX && starts[i] && programs->list.count < PROGRAMS_MAX; i++)
-        array_push(&programs->list,
+    for (size_t i = 0; i < FUNCTIONS_MAX && starts[i] && loaded_at_start.count < PROGRAMS_MAX; i++)
+        array_push(&loaded_at_start,
                    (struct bpf_program){.start = starts[i],
                                         .size = sizes[i],
                                         .ksymbol_type = PERF_RECORD_KSYMBOL_TYPE_BPF,
                                         .loads = 1});
 }
 
-static void add_loaded_programs(struct bpf_programs *programs)
+void names_list_bpf_programs(void)
 {
     union bpf_attr attr;
 
     memset(&attr, 0, sizeof(attr));
     while (call_bpf(BPF_PROG_GET_NEXT_ID, &attr) == 0) {
         attr.start_id = attr.next_id;
-        add_loaded_program(programs, attr.next_id);
+        add_loaded_program(attr.next_id);
     }
 }
 
@@ -114,7 +117,9 @@ static void start_listening(struct bpf_programs *programs)
 void bpf_programs_init(struct bpf_programs *programs)
 {
     *programs = (struct bpf_programs){.epoll_fd = epoll_create1(EPOLL_CLOEXEC)};
-    add_loaded_programs(programs);
+    array_for_each (program, &loaded_at_start)
+        array_push(&programs->list, *program);
+    array_free(&loaded_at_start);
     programs->checked_ns = programs->list.count ? 0 : monotonic_ns();
     start_listening(programs);
 }

@@ -24,7 +24,7 @@ struct bpf_programs {
     uint64_t checked_ns; /* against kallsyms; 0 if that is due */
 };
 
-/* The programs that are loaded already are found only with CAP_SYS_ADMIN. */
+/* Takes over what names_list_bpf_programs() found. */
 void bpf_programs_init(struct bpf_programs *programs);
 void bpf_programs_done(struct bpf_programs *programs);
 

@@ -16,7 +16,13 @@ struct keeper;
 struct names;
 struct names_writer;
 
-/* KEEPER must outlive the result. Call it before giving up CAP_SYS_ADMIN. */
+/*
+ * Notes the BPF programs that are loaded, for names_new(). That takes CAP_SYS_ADMIN, so call it
+ * before giving that up, and before starting any thread.
+ */
+void names_list_bpf_programs(void);
+
+/* KEEPER must outlive the result. */
 int names_new(struct keeper *keeper, struct names **ret);
 
 /* After every names_writer_free(). */
