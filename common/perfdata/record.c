@@ -182,6 +182,15 @@ void record_append_ksymbol(struct buffer *out, uint16_t type, uint64_t address, 
     append_ksymbol(out, (struct ksymbol_fields){address, length, type, 0}, name, 0, time_ns);
 }
 
+void record_append_ksymbol_removal(struct buffer *out, uint64_t address, uint32_t length,
+                                   uint64_t time_ns)
+{
+    struct ksymbol_fields fields = {address, length, PERF_RECORD_KSYMBOL_TYPE_BPF,
+                                    PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER};
+
+    append_ksymbol(out, fields, "", 0, time_ns);
+}
+
 void record_append_jit_note(struct buffer *out, uint32_t pid, uint64_t address, uint32_t length,
                             const char *name, uint64_t time_ns)
 {

@@ -39,6 +39,11 @@ void record_append_cgroup(struct buffer *out, uint64_t id, const char *path, uin
 /* TYPE is PERF_RECORD_KSYMBOL_TYPE_BPF or _OOL. */
 void record_append_ksymbol(struct buffer *out, uint16_t type, uint64_t address, uint32_t length,
                            const char *name, uint64_t time_ns);
+
+/* Says that the code of an earlier record_append_ksymbol() is gone. */
+void record_append_ksymbol_removal(struct buffer *out, uint64_t address, uint32_t length,
+                                   uint64_t time_ns);
+
 void record_append_jit_note(struct buffer *out, uint32_t pid, uint64_t address, uint32_t length,
                             const char *name, uint64_t time_ns);
 void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *pod,

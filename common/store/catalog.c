@@ -298,13 +298,13 @@ int catalog_check_window(const struct catalog *catalog, const struct window *win
         last_ns = MAX(last_ns, segment_summary_end(&entry->summary).wall_ns);
     }
     if (!catalog->entries.count)
-        return fail(-ERANGE, "nothing has been recorded; begin with `perfctl start`");
+        return fail(-ERANGE, "nothing has been recorded; begin with 'perfctl start'");
     catalog_add_outer_gaps(catalog, window, &gaps);
     if (gaps.list.count)
         text_format(cause, sizeof(cause), " (gap: %s)", gap_cause_name(gaps.list.items[0].cause));
     return fail(-ERANGE,
                 "nothing was recorded in that window%s: the recording runs from %s to %s; see "
-                "`perfctl list`",
+                "'perfctl list'",
                 cause, format_time(first_ns).text, format_time(last_ns).text);
 }
 
@@ -315,6 +315,6 @@ void catalog_warn_rejects(const struct catalog *catalog)
     for (size_t i = 0; i < shown; i++)
         log_warning("skipping %s", catalog->rejects.items[i].why);
     if (shown < catalog->rejects.count)
-        log_warning("skipping %zu more unreadable files; `perfctl verify` names them",
+        log_warning("skipping %zu more unreadable files; 'perfctl verify' names them",
                     catalog->rejects.count - shown);
 }

@@ -28,6 +28,18 @@ void verdict_add(struct verdict *verdict, const char *format, ...)
     array_push(&verdict->problems, xstrdup(text));
 }
 
+static const char *without_path(const char *message, const char *path)
+{
+    const char *rest = text_after_prefix(message, path);
+
+    return (rest ? text_after_prefix(rest, ": ") : NULL) ?: message;
+}
+
+void verdict_add_about(struct verdict *verdict, const char *path, const char *message)
+{
+    verdict_add(verdict, "%s", without_path(message, path));
+}
+
 static bool records_match(struct cursor records, const struct chunk_info *info, bool check_times)
 {
     struct record_view record;
@@ -52,9 +64,8 @@ static void verify_chunk(const struct segment *segment, const struct segment_chu
     int r = segment_read_records(segment, chunk, decoder, &records);
 
     if (r < 0) {
-        const char *text = text_after_prefix(error_text(r), segment->path);
+        const char *text = without_path(error_text(r), segment->path);
 
-        text = text ? text + strlen(": ") : error_text(r);
         if (chunk->info.samples)
             verdict_add(verdict, "%s (%s samples)", text, format_count(chunk->info.samples).text);
         else

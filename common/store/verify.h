@@ -16,6 +16,9 @@ struct verdict {
 void verdict_done(struct verdict *verdict);
 void verdict_add(struct verdict *verdict, const char *format, ...) _printf_(2, 3);
 
+/* Adds an error's message, less the PATH that it may begin with. */
+void verdict_add_about(struct verdict *verdict, const char *path, const char *message);
+
 /* The preamble and the rounds. */
 void verify_data(const struct segment *segment, struct verdict *verdict);
 
