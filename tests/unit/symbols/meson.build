@@ -1,0 +1,1 @@
+test_programs += {'symbols-tool': {'source': files('tool.c'), 'deps': [symbols_dep]}}

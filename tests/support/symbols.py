@@ -1,0 +1,131 @@
+"""Builds with chosen names, what binutils say about them, and what perfcomp and perf do."""
+
+import json
+import re
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from support.perf import perf_script
+from support.programs import helper_program, run
+from support.workloads import workload
+
+TOOL = helper_program("symbols-tool")
+OFFLINE = {"HOME": "/nonexistent", "DEBUGINFOD_URLS": None}
+ASKING = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+
+def named(target, hot, *flags):
+    """Puts at `target` a build of named.c that spins in the function `hot`."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return Path(shutil.copy(workload("named", f"-DHOT={hot}", *flags), target))
+
+
+def ask(process, line=None):
+    """Gives a line to a workload that was started with ASKING, and waits for its next one."""
+    if line is not None:
+        print(line, file=process.stdin, flush=True)
+    answer = process.stdout.readline()
+    assert answer, "the workload ended"
+    return answer.strip()
+
+
+def build_id(path):
+    return re.search(r"Build ID: (\w+)", run("readelf", "-nW", path).stdout)[1]
+
+
+def by_build_id(tree, identity, ending):
+    path = tree / ".build-id" / identity[:2] / f"{identity[2:]}{ending}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def split_debug_file(binary, debug, *, link=True):
+    """Strips `binary`, and leaves its symbols and DWARF in `debug`."""
+    debug.parent.mkdir(parents=True, exist_ok=True)
+    run("objcopy", "--only-keep-debug", binary, debug)
+    run("objcopy", "--strip-all", *([f"--add-gnu-debuglink={debug}"] if link else []), binary)
+    return debug
+
+
+def add_mini_debug_info(binary):
+    inner = split_debug_file(binary, binary.with_name("mini"), link=False)
+    run("objcopy", "--strip-debug", inner)
+    run("xz", "-1", inner)
+    run("objcopy", f"--add-section=.gnu_debugdata={inner}.xz", binary)
+    Path(f"{inner}.xz").unlink()
+
+
+class Layout:
+    """Where a binary's functions lie, according to binutils."""
+
+    def __init__(self, path, symbols_from=None):
+        loads = re.findall(r"LOAD +(\S+) (\S+) \S+ (\S+) \S+ R E", run("readelf", "-lW", path).stdout)
+        ((offset, address, size),) = ([int(number, 16) for number in load] for load in loads)
+        self.bias = address - offset
+        self.code = range(offset, offset + size)
+        listing = run("nm", "-S", "--defined-only", symbols_from or path).stdout
+        self.functions = {}  # by name, as ranges of file offsets
+        self.aliases = {}  # by first offset
+        for start, length, name in re.findall(r"^(\w+) (\w+) [tTwWi] (.+)$", listing, re.MULTILINE):
+            first = int(start, 16) - self.bias
+            if first in self.code:
+                self.functions[name] = range(first, first + int(length, 16))
+                self.aliases.setdefault(first, set()).add(name)
+
+
+class SymbolStore:
+    """A symbol store that symbols-tool fills and reads."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+
+    def save(self, binary, root=None):
+        """Returns the id. `root` is the root folder of the process that runs it."""
+        path = f"/{binary.relative_to(root)}" if root else binary
+        return run(TOOL, "save", self.folder, binary, root or "/", path).stdout.strip()
+
+    def frames(self, identity, offsets, *folders, path="/gone/app", mode="lines", env=None):
+        command = [TOOL, mode, identity, path, self.folder, *folders]
+        text = "".join(f"{offset}\n" for offset in offsets)
+        output = run(*command, stdin_data=text, env=OFFLINE | (env or {})).stdout
+        return [json.loads(line) for line in output.splitlines()]
+
+    def names(self, *args, **options):
+        return [frames[-1]["name"] for frames in self.frames(*args, mode="names", **options)]
+
+    def contents(self):
+        return b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())
+
+
+def perfctl_stacks(perfctl, *args):
+    """Counts the samples of each stack, a tuple of names from the root to the leaf."""
+    stacks = Counter()
+    for line in perfctl("export", "--format", "folded", *args, env=OFFLINE).stdout.splitlines():
+        frames, count = line.rsplit(" ", 1)
+        stacks[tuple(frames.split(";")[1:])] += int(count)
+    return stacks
+
+
+def perf_stacks(path, symbols, *args, **options):
+    samples = perf_script(path, *args, symbols=symbols, **options)
+    return Counter(tuple(reversed(sample.symbols)) for sample in samples)
+
+
+def count_with(stacks, *chain):
+    """The samples whose stack has these frames, one directly after the other."""
+    return sum(
+        count
+        for stack, count in stacks.items()
+        if any(stack[at : at + len(chain)] == chain for at in range(len(stack)))
+    )
+
+
+def names_in(stacks):
+    return {name for stack in stacks for name in stack}
+
+
+def assert_mostly(stacks, *chain, share=0.5):
+    assert count_with(stacks, *chain) >= max(5, share * stacks.total()), (chain, stacks)
