@@ -73,12 +73,17 @@ struct profile_event {
     uint64_t frequency, period; /* as it was set up; one of them is 0 */
 };
 
+struct wall_range {
+    int64_t start_ns, end_ns;
+};
+
 /* What a profile covers. Times are nanoseconds of the wall clock. */
 struct coverage {
     int64_t start_ns, end_ns; /* the window, cut to the recording; the end is exclusive */
     /* The recording has no wall clock: its last sample is put at the file's modification time. */
     bool clock_estimated;
     uint64_t recorded_ns; /* how much of the window at least one source was recording */
+    ARRAY(struct wall_range) recorded; /* when; sorted and disjoint */
     struct gaps gaps;
     uint64_t lost;
     uint64_t samples, period, cpu_ns; /* the sums of the rows */
@@ -103,7 +108,7 @@ struct profile {
     ARRAY(struct profile_context) contexts;
     ARRAY(struct profile_row) rows; /* distinct, sorted by bucket, context and stack */
 
-    struct intern storage; /* the strings and the stacks' frames */
+    struct intern texts, event_names, stack_frames; /* what the tables point into */
 };
 
 void profile_free(struct profile *profile);

@@ -11,7 +11,7 @@
 #include "query/profile.h"
 #include "query/selection.h"
 
-/* query_run's code when there are samples in the window, but the filter matches none. */
+/* query_run's code when there is a filter, and no sample passes it. */
 #define ENOMATCH ESRCH
 
 /* What keeps rows apart. The fewer, the smaller and faster. */
@@ -24,7 +24,7 @@ enum profile_dimension {
     PROFILE_BY_CGROUP = 1 << 5, /* with unit, container and pod */
     PROFILE_BY_HOST = 1 << 6,
     PROFILE_ADDRESSES = 1 << 7, /* a frame for each address, not one for each function */
-    /* Stacks are empty, and no symbol is read. Only the kernel's word on truncation is known. */
+    /* Stacks are empty, and no symbol is read. Stack copies are not unwound. */
     PROFILE_NO_FRAMES = 1 << 8,
 };
 
@@ -33,6 +33,7 @@ enum profile_dimension {
 struct query_request {
     unsigned dimensions; /* enum profile_dimension */
     uint64_t step_ns;    /* of the time buckets, or 0 */
+    bool allow_no_match; /* gives no rows in place of -ENOMATCH */
 };
 
 struct query;

@@ -11,6 +11,7 @@
 #include "control/flags.h"
 #include "query/filter.h"
 #include "query/moment.h"
+#include "store/window.h"
 
 struct window_options {
     /* As typed, and borrowed. They are parsed once "now" is known. */
@@ -21,6 +22,16 @@ struct window_options {
     bool exact;
     int64_t start_ns, end_ns;
 };
+
+/*
+ * 1 and the window, or 0 if no flag names one: the default is the caller's. `--last` ends at END,
+ * and relative times count from NOW. Flags that contradict each other are -EUSAGE.
+ */
+int window_options_resolve(const struct window_options *options, struct instant now,
+                           struct instant end, struct window *ret);
+
+/* The elapsed instant at WALL_NS, which is recent; 0 is now. */
+struct instant window_now(int64_t wall_ns);
 
 struct selection_paths {
     ARRAY(const char *) list; /* the strings are borrowed */

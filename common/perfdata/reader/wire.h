@@ -19,6 +19,7 @@ enum {
     RECORD_FEATURE = 80,
     RECORD_FINISHED_INIT = 82,
     RECORD_COMPRESSED2 = 83,
+    RECORD_KNOWN_LAST = 86, /* up to here, none of the others holds samples */
 };
 
 /* Its body lists offsets in the file. */

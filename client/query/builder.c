@@ -1,0 +1,276 @@
+#include "query/builder.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "query/query.h"
+#include "query/tables.h"
+#include "symbols/cgroup.h"
+
+#include <inttypes.h>
+
+struct known_code {
+    struct resolver_binary *binary; /* NULL unless it is a file */
+    uint32_t item, name;            /* in TABLE_BINARIES and TABLE_TEXTS */
+};
+
+struct builder {
+    pthread_mutex_t lock;
+    struct resolver *resolver;
+    unsigned dimensions;
+    uint64_t stack_bytes_left;
+    struct tables tables;
+
+    struct map codes;             /* struct code -> struct known_code */
+    struct intern places;         /* struct place */
+    ARRAY(uint32_t) place_ends;   /* by place: where its frames end in `place_frames` */
+    ARRAY(uint32_t) place_frames; /* one each, or more with inlining */
+    ARRAY(uint32_t) words;        /* the item that is being put together */
+};
+
+struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint64_t input_bytes)
+{
+    struct builder *builder = xnew(struct builder);
+
+    *builder = (struct builder){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .resolver = resolver,
+        .dimensions = dimensions,
+        .stack_bytes_left = STACKS_ALLOWANCE_BYTES + STACKS_BYTES_PER_INPUT_BYTE * input_bytes,
+    };
+    return builder;
+}
+
+void builder_free(struct builder *builder)
+{
+    if (!builder)
+        return;
+    tables_done(&builder->tables);
+    map_for_each (slot, &builder->codes)
+        free(slot->value);
+    map_done(&builder->codes);
+    intern_done(&builder->places);
+    array_free(&builder->place_ends);
+    array_free(&builder->place_frames);
+    array_free(&builder->words);
+    free(builder);
+}
+
+static uint32_t add_item(struct builder *builder, enum table table, const void *item, size_t size)
+{
+    return intern_add(&builder->tables.items[table], item, size);
+}
+
+static uint32_t add_words(struct builder *builder, enum table table)
+{
+    return add_item(builder, table, builder->words.items, builder->words.count * sizeof(uint32_t));
+}
+
+static uint32_t add_text(struct builder *builder, const char *text)
+{
+    return intern_add_text(&builder->tables.items[TABLE_TEXTS], text ? text : "");
+}
+
+static const struct known_code *know_code(struct builder *builder, const struct code *code)
+{
+    struct known_code *known = map_get(&builder->codes, (uintptr_t)code);
+    struct binary_item item = {.id_words = {0}};
+
+    if (known)
+        return known;
+    known = xnew(struct known_code);
+    if (code->kind == CODE_FILE)
+        known->binary = resolver_binary(
+            builder->resolver, &(struct mapped_file){code->path, code->id, code->is_kernel,
+                                                     code->is_from_this_host, code->inode});
+    item.id = code->id;
+    item.path =
+        add_text(builder, text_after_prefix(code->path, KERNEL_NAME) ? KERNEL_NAME : code->path);
+    item.name = known->name =
+        add_text(builder, known->binary ? resolver_binary_name(known->binary) : code->path);
+    known->item = add_item(builder, TABLE_BINARIES, &item, sizeof(item));
+    map_put(&builder->codes, (uintptr_t)code, known);
+    return known;
+}
+
+static void add_frame(struct builder *builder, struct place place, const struct known_code *known,
+                      const struct resolved_frame *resolved)
+{
+    uint64_t address = builder->dimensions & PROFILE_ADDRESSES ? place.offset : 0;
+    struct function_item function = {
+        .name = add_text(builder, resolved->name),
+        .binary = known->name,
+        .kernel = place.code->is_kernel,
+        .jit = streq(place.code->path, JIT_NAME),
+        .named = resolved->symbol != NULL,
+    };
+    struct frame_item frame = {
+        .function = add_item(builder, TABLE_FUNCTIONS, &function, sizeof(function)),
+        .binary = known->item,
+        .file = add_text(builder, resolved->source_file),
+        .line = resolved->source_line,
+        .address_high = (uint32_t)(address >> 32),
+        .address_low = (uint32_t)address,
+        .inlined = resolved->is_inlined,
+    };
+
+    array_push(&builder->place_frames, add_item(builder, TABLE_FRAMES, &frame, sizeof(frame)));
+}
+
+static void name_place(struct builder *builder, struct place place)
+{
+    const struct known_code *known = know_code(builder, place.code);
+    struct resolved_frame frames[RESOLVER_FRAMES_MAX];
+    char unnamed[32];
+    size_t count = 1;
+
+    if (known->binary)
+        count = resolver_lookup(known->binary, place.offset, frames);
+    else if (place.code->kind == CODE_ANONYMOUS)
+        frames[0] = (struct resolved_frame){
+            .name = text_format(unnamed, sizeof(unnamed), JIT_NAME "+0x%" PRIx64, place.offset)};
+    else
+        frames[0] =
+            (struct resolved_frame){.name = place.code->symbol ? place.code->symbol : UNKNOWN_NAME,
+                                    .symbol = place.code->symbol};
+    for (size_t i = 0; i < count; i++)
+        add_frame(builder, place, known, &frames[i]);
+    array_push(&builder->place_ends, (uint32_t)builder->place_frames.count);
+}
+
+static void name_places(struct builder *builder, struct tally *tally)
+{
+    for (uint32_t i = (uint32_t)tally->named_places.count; i < intern_count(&tally->places); i++) {
+        const struct place *place = intern_data(&tally->places, i);
+        uint32_t number = intern_add(&builder->places, place, sizeof(*place));
+
+        if (number == builder->place_ends.count)
+            name_place(builder, *place);
+        array_push(&tally->named_places, number);
+    }
+}
+
+void builder_name_ahead(struct builder *builder, struct tally *tally)
+{
+    if (tally->named_places.count == intern_count(&tally->places) ||
+        pthread_mutex_trylock(&builder->lock) != 0)
+        return;
+    name_places(builder, tally);
+    pthread_mutex_unlock(&builder->lock);
+}
+
+const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels)
+{
+    _cleanup_(buffer_done) struct buffer texts = {0};
+
+    array_for_each (label, &labels->list)
+        if (*label->name)
+            buffer_printf(&texts, "%s%c%s%c", label->name, 0, label->value, 0);
+    buffer_u8(&texts, 0);
+    return pool_bytes(pool, texts.data, texts.size);
+}
+
+static uint32_t add_host(struct builder *builder, const struct host_labels *host)
+{
+    builder->words.count = 0;
+    array_push(&builder->words, add_text(builder, ""));
+    for (const char *name = (const char *)host, *value; *name; name = value + strlen(value) + 1) {
+        value = name + strlen(name) + 1;
+        array_push(&builder->words, add_text(builder, name));
+        array_push(&builder->words, add_text(builder, value));
+        if (streq(name, "host"))
+            builder->words.items[0] = *array_last(&builder->words);
+    }
+    return add_words(builder, TABLE_HOSTS);
+}
+
+void builder_add_host(struct builder *builder, const struct host_labels *host)
+{
+    SCOPED_LOCK(&builder->lock);
+    add_host(builder, host);
+}
+
+static uint32_t add_context(struct builder *builder, const struct tally_context *context)
+{
+    struct cgroup_owner owner;
+    struct context_item item;
+
+    cgroup_owner_parse(context->cgroup ? context->cgroup : "", &owner);
+    item = (struct context_item){
+        .host = context->host ? add_host(builder, context->host) : 0,
+        .process = add_text(builder, context->process),
+        .thread = add_text(builder, context->thread),
+        .cgroup = add_text(builder, context->cgroup),
+        .unit = add_text(builder, owner.unit),
+        .container = add_text(builder, owner.container),
+        .pod = add_text(builder, context->pod ? context->pod : owner.pod_uid),
+        .pid = (uint32_t)context->pid,
+        .tid = (uint32_t)context->tid,
+        .cpu = context->cpu,
+    };
+    return add_item(builder, TABLE_CONTEXTS, &item, sizeof(item));
+}
+
+static inline void push_frames(struct builder *builder, const struct tally *tally, uint32_t place)
+{
+    uint32_t number = tally->named_places.items[place];
+
+    for (uint32_t i = number ? builder->place_ends.items[number - 1] : 0;
+         i < builder->place_ends.items[number]; i++)
+        array_push(&builder->words, builder->place_frames.items[i]);
+}
+
+static int add_stack(struct builder *builder, const struct tally *tally, const struct row_key *key,
+                     uint32_t *ret)
+{
+    uint32_t known = intern_count(&builder->tables.items[TABLE_STACKS]);
+    uint64_t size;
+
+    builder->words.count = 0;
+    array_push(&builder->words, key->truncated);
+    if (key->leaf != NO_LEAF) {
+        const uint32_t *callers = intern_data(&tally->callers, key->stack);
+        size_t count = intern_size(&tally->callers, key->stack) / sizeof(*callers);
+
+        push_frames(builder, tally, key->leaf);
+        for (size_t i = 0; i < count; i++)
+            push_frames(builder, tally, callers[i]);
+    }
+    *ret = add_words(builder, TABLE_STACKS);
+    size = *ret == known ? builder->words.count * sizeof(uint32_t) : 0;
+    if (size > builder->stack_bytes_left)
+        return fail(
+            -EFBIG,
+            "the input has more distinct stacks than a real recording of its size can hold");
+    builder->stack_bytes_left -= size;
+    return 0;
+}
+
+int builder_absorb(struct builder *builder, struct tally *tally)
+{
+    _cleanup_(array_done) ARRAY(uint32_t) contexts = {0};
+    SCOPED_LOCK(&builder->lock);
+
+    name_places(builder, tally);
+    array_reserve(&contexts, intern_count(&tally->contexts));
+    for (uint32_t i = 0; i < intern_count(&tally->contexts); i++)
+        array_push(&contexts, add_context(builder, intern_data(&tally->contexts, i)));
+    for (const struct row *row = NULL; (row = rows_next(&tally->rows, row));) {
+        struct row merged = {
+            .key = {.context = contexts.items[row->key.context],
+                    .bucket = row->key.bucket,
+                    .event = row->key.event},
+            .sums = row->sums,
+        };
+        int r = add_stack(builder, tally, &row->key, &merged.key.stack);
+
+        if (r < 0)
+            return r;
+        rows_add(&builder->tables.rows, &merged);
+    }
+    return 0;
+}
+
+void builder_finish(struct builder *builder, uint32_t event, struct profile *profile)
+{
+    tables_finish(&builder->tables, event, builder->dimensions & PROFILE_BY_HOST, profile);
+}

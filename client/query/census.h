@@ -1,0 +1,41 @@
+/* The events of all the files of a query, by name, and which one is shown. */
+#pragma once
+
+#include "base/thread.h"
+#include "query/profile.h"
+#include "query/source.h"
+
+struct census_event {
+    struct profile_event event;
+    uint64_t rank;        /* the lowest is listed first */
+    bool is_group_member; /* its counts are in the samples of another */
+};
+
+struct census {
+    pthread_mutex_t lock;
+    const char *wanted; /* as typed, or NULL */
+    struct intern names;
+    ARRAY(struct census_event) events; /* by number in `names` */
+    bool has_cgroups, has_cpus;        /* in the samples of any event */
+};
+
+/* One event of one file. */
+struct event_use {
+    uint32_t number;
+    bool is_wanted, period_is_ns;
+    uint64_t ns_per_sample; /* otherwise; 0 if samples do not stand for time */
+};
+
+void census_init(struct census *census, const char *wanted);
+void census_done(struct census *census);
+
+/* Any thread. The result, which the caller frees, has an item for each event of the source. */
+struct event_use *census_add(struct census *census, const struct source *source,
+                             uint32_t file_rank);
+void census_count(struct census *census, uint32_t number, uint64_t samples);
+
+/* Afterwards, from one thread. */
+uint64_t census_samples(const struct census *census);
+
+/* Fills in the profile's `events` and `event`, and returns that event's number. */
+int census_choose(const struct census *census, struct profile *profile);

@@ -1,0 +1,234 @@
+#include "query/filter.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "symbols/cgroup.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+
+/* The kernel cuts a task's name to this. */
+#define COMM_MAX 15
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define CONTAINER_ID_DIGITS 64
+
+static void texts_done(struct filter_texts *texts)
+{
+    array_for_each (text, &texts->list)
+        free(*text);
+    array_free(&texts->list);
+}
+
+void filter_done(struct filter *filter)
+{
+    array_free(&filter->pids.list);
+    array_free(&filter->tids.list);
+    texts_done(&filter->comms);
+    texts_done(&filter->units);
+    texts_done(&filter->cgroups);
+    texts_done(&filter->containers);
+    texts_done(&filter->pods);
+}
+
+/* A list with commas, as perf takes it. */
+static int add_ids(struct filter_ids *ids, const char *text)
+{
+    _cleanup_free_ char *copy = xstrdup(text);
+    char *rest = copy;
+
+    while (rest) {
+        uint64_t id;
+        int r = parse_number(strsep(&rest, ","), 0, INT32_MAX, &id);
+
+        if (r < 0)
+            return r;
+        array_push(&ids->list, (int32_t)id);
+    }
+    return 0;
+}
+
+static char *unit_glob(const char *text)
+{
+    static const char *const types[] = {".service", ".scope", ".slice", ".socket",
+                                        ".mount",   ".swap",  ".*"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+        if (text_has_suffix(text, types[i]))
+            return xstrdup(text);
+    /* As in systemctl, a pattern that ends open may match any type. */
+    return text_has_suffix(text, "*") ? xstrdup(text) : xasprintf("%s.service", text);
+}
+
+/* With one slash before each part, and none after: the root is "". */
+static char *cgroup_path(const char *text)
+{
+    static const char *const mounts[] = {CGROUP_ROOT "/unified", CGROUP_ROOT};
+    struct buffer path = {0};
+
+    for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
+        const char *rest = text_after_prefix(text, mounts[i]);
+
+        if (rest && (!*rest || *rest == '/')) {
+            text = rest;
+            break;
+        }
+    }
+    for (text += strspn(text, "/"); *text; text += strspn(text, "/")) {
+        size_t length = strcspn(text, "/");
+
+        buffer_printf(&path, "/%.*s", (int)length, text);
+        text += length;
+    }
+    return buffer_take_text(&path);
+}
+
+static int add_container(struct filter *filter, const char *text)
+{
+    const char *scheme_end = strstr(text, "://"); /* as kubectl prints ids */
+    const char *id = scheme_end ? scheme_end + 3 : text;
+    size_t length = strspn(id, "0123456789abcdefABCDEF");
+    char *prefix;
+
+    if (length == 0 || id[length] || length > CONTAINER_ID_DIGITS)
+        return fail(-EUSAGE,
+                    "'%s' is not the start of a container's id, which is hexadecimal; "
+                    "`report --by container` lists the ids",
+                    text);
+    prefix = xstrdup(id);
+    for (size_t i = 0; i < length; i++)
+        prefix[i] = (char)tolower((unsigned char)prefix[i]);
+    array_push(&filter->containers.list, prefix);
+    return 0;
+}
+
+static int add_pod(struct filter *filter, const char *text)
+{
+    const char *slash = strchr(text, '/');
+
+    if (!slash || slash == text || !slash[1] || strchr(slash + 1, '/'))
+        return fail(-EUSAGE, "'%s' is not NAMESPACE/POD; '*/NAME' looks in every namespace", text);
+    array_push(&filter->pods.list, xstrdup(text));
+    return 0;
+}
+
+int filter_add(struct filter *filter, enum filter_kind kind, const char *text)
+{
+    if (!*text)
+        return fail(-EUSAGE, "the value is empty; give one, or leave the flag out");
+    switch (kind) {
+    case FILTER_PID:
+        return add_ids(&filter->pids, text);
+    case FILTER_TID:
+        return add_ids(&filter->tids, text);
+    case FILTER_COMM:
+        array_push(&filter->comms.list, xstrndup(text, COMM_MAX));
+        return 0;
+    case FILTER_CPUS:
+        filter->by_cpu = true;
+        return cpuset_parse(text, &filter->cpus);
+    case FILTER_UNIT:
+        array_push(&filter->units.list, unit_glob(text));
+        return 0;
+    case FILTER_CGROUP:
+        array_push(&filter->cgroups.list, cgroup_path(text));
+        return 0;
+    case FILTER_CONTAINER:
+        return add_container(filter, text);
+    case FILTER_POD:
+        return add_pod(filter, text);
+    }
+    return -EINVAL;
+}
+
+bool filter_needs_cgroups(const struct filter *filter)
+{
+    return filter->units.list.count || filter->cgroups.list.count ||
+           filter->containers.list.count || filter->pods.list.count;
+}
+
+bool filter_is_empty(const struct filter *filter)
+{
+    return !filter->pids.list.count && !filter->tids.list.count && !filter->comms.list.count &&
+           !filter->by_cpu && !filter_needs_cgroups(filter);
+}
+
+static void describe_texts(struct buffer *out, const char *flag, const struct filter_texts *texts)
+{
+    array_for_each (text, &texts->list)
+        buffer_printf(out, " --%s %s", flag, **text ? *text : "/");
+}
+
+char *filter_describe(const struct filter *filter)
+{
+    _cleanup_(buffer_done) struct buffer out = {0};
+
+    array_for_each (pid, &filter->pids.list)
+        buffer_printf(&out, " --pid %d", *pid);
+    array_for_each (tid, &filter->tids.list)
+        buffer_printf(&out, " --tid %d", *tid);
+    describe_texts(&out, "comm", &filter->comms);
+    if (filter->by_cpu) {
+        _cleanup_free_ char *cpus = cpuset_format(&filter->cpus);
+
+        buffer_printf(&out, " --cpus %s", cpus);
+    }
+    describe_texts(&out, "unit", &filter->units);
+    describe_texts(&out, "cgroup", &filter->cgroups);
+    describe_texts(&out, "container", &filter->containers);
+    describe_texts(&out, "pod", &filter->pods);
+    return xstrdup(out.size ? buffer_text(&out) + 1 : "");
+}
+
+static bool allows_id(const struct filter_ids *ids, int32_t id)
+{
+    array_for_each (wanted, &ids->list)
+        if (*wanted == id)
+            return true;
+    return ids->list.count == 0;
+}
+
+static bool allows_text(const struct filter_texts *texts, const char *text,
+                        bool (*matches)(const char *text, const char *wanted))
+{
+    array_for_each (wanted, &texts->list)
+        if (*text && matches(text, *wanted))
+            return true;
+    return texts->list.count == 0;
+}
+
+static bool is_named(const char *name, const char *wanted)
+{
+    return strncmp(name, wanted, COMM_MAX) == 0;
+}
+
+static bool is_beneath(const char *path, const char *ancestor)
+{
+    const char *rest = text_after_prefix(path, ancestor);
+
+    return rest && (!*rest || *rest == '/');
+}
+
+static bool is_pod(const char *pod, const char *glob)
+{
+    return fnmatch(glob, pod, FNM_PATHNAME) == 0;
+}
+
+bool filter_allows_cpu(const struct filter *filter, uint32_t cpu)
+{
+    return !filter->by_cpu || cpuset_has(&filter->cpus, cpu);
+}
+
+bool filter_allows_task(const struct filter *filter, int32_t pid, int32_t tid, const char *process)
+{
+    return allows_id(&filter->pids, pid) && allows_id(&filter->tids, tid) &&
+           allows_text(&filter->comms, process, is_named);
+}
+
+bool filter_allows_cgroup(const struct filter *filter, const char *path, const char *pod)
+{
+    return allows_text(&filter->cgroups, path, is_beneath) &&
+           allows_text(&filter->units, path, cgroup_is_in_unit) &&
+           allows_text(&filter->containers, path, cgroup_is_in_container) &&
+           allows_text(&filter->pods, pod, is_pod);
+}

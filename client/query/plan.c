@@ -1,0 +1,395 @@
+#include "query/plan.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+/* What was learnt by reading a loose input, before the window is known. */
+struct loose_file {
+    struct planned_file file;
+    struct span span;
+    struct gaps gaps;
+    bool clock_estimated;
+};
+
+struct loose_files {
+    ARRAY(struct loose_file) list;
+};
+
+static void planned_file_done(struct planned_file *file)
+{
+    source_free(take_ptr(&file->source));
+    array_free(&file->stretches);
+}
+
+static void loose_files_done(struct loose_files *files)
+{
+    array_for_each (loose, &files->list) {
+        planned_file_done(&loose->file);
+        gaps_done(&loose->gaps);
+    }
+    array_free(&files->list);
+}
+
+void plan_done(struct plan *plan)
+{
+    array_for_each (file, &plan->files)
+        planned_file_done(file);
+    array_free(&plan->files);
+    gaps_done(&plan->gaps);
+    inputs_done(&plan->inputs);
+}
+
+int plan_open_file(const struct planned_file *file, const struct source_environment *environment,
+                   struct source **ret)
+{
+    _cleanup_close_ int fd = -1;
+    struct segment *segment;
+    int r;
+
+    if (file->entry) {
+        r = catalog_open(file->entry, &segment);
+        if (r < 0)
+            return r == -ENOENT ? 0 : r;
+        r = source_from_segment(segment, file->name, environment, ret);
+    } else {
+        fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        r = fd < 0 ? fail_errno("cannot open %s", file->name)
+                   : source_open(fd, file->name, environment, ret);
+    }
+    return r < 0 ? r : 1;
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static int read_loose_file(struct plan *plan, const char *path,
+                           const struct source_environment *environment, struct loose_files *files)
+{
+    struct loose_file loose = {.file = {.path = path, .name = inputs_name_of(&plan->inputs, path)}};
+    _cleanup_(source_freep) struct source *source = NULL;
+    int r = plan_open_file(&loose.file, environment, &source);
+    const char *host;
+
+    if (r <= 0)
+        return r;
+    host = labels_get(&source->labels, "host");
+    loose.file.origin = hash_text(host ? host : "", 0);
+    loose.file.bytes = source->size;
+    loose.span = source->span;
+    loose.clock_estimated = source->clock_estimated;
+    array_for_each (gap, &source->gaps.list)
+        array_push(&loose.gaps.list, *gap);
+    /* Keeping the context of many would make memory follow their number. */
+    if (plan->inputs.loose.count == 1)
+        loose.file.source = take_ptr(&source);
+    array_push(&files->list, loose);
+    return 0;
+}
+
+static int read_loose_files(struct plan *plan, struct source_environment environment, bool quiet,
+                            struct loose_files *files)
+{
+    _cleanup_(progress_done) struct progress progress = {0};
+    uint64_t total = 0;
+    struct stat status;
+
+    array_for_each (loose, &plan->inputs.loose)
+        total += stat(loose->path, &status) == 0 ? (uint64_t)status.st_size : 0;
+    progress_start(&progress, "reading processes", total, quiet);
+    environment.progress = &progress;
+    array_for_each (loose, &plan->inputs.loose) {
+        int r = read_loose_file(plan, loose->path, &environment, files);
+
+        if (r < 0 && loose->was_named)
+            return r;
+        if (r < 0)
+            problems_add_damage(environment.problems, "a file is left out", error_text(r));
+    }
+    if (files->list.count == 0 && plan->inputs.catalog.entries.count == 0)
+        return problems_fail(environment.problems);
+    return 0;
+}
+
+static struct instant end_of_input(const struct catalog *catalog, const struct loose_files *files)
+{
+    struct instant end = instant_at_wall(INT64_MIN);
+
+    if (catalog->entries.count > 0)
+        end = catalog_last_window(catalog, 0).until;
+    array_for_each (loose, &files->list)
+        if (span_wall_end(&loose->span) > end.wall_ns)
+            end = instant_at_wall(span_wall_end(&loose->span));
+    return end;
+}
+
+static int choose_window(struct plan *plan, const struct selection *selection,
+                         const struct loose_files *files)
+{
+    const struct catalog *catalog = &plan->inputs.catalog;
+    struct instant now = window_now(selection->now_ns);
+    int r = window_options_resolve(&selection->window, now,
+                                   catalog->is_store ? now : end_of_input(catalog, files),
+                                   &plan->window);
+
+    if (r == 0)
+        plan->window =
+            catalog->is_store ? catalog_last_window(catalog, WINDOW_DEFAULT_NS) : window_all();
+    return r;
+}
+
+static void add_stretches(struct planned_file *file, const struct window *window,
+                          const struct span *spans, size_t count)
+{
+    bool may_grow = file->entry && file->entry->is_open;
+
+    for (size_t i = 0; i < count; i++) {
+        struct stretch stretch;
+
+        if (!window_clip(window, &spans[i], &stretch.span))
+            continue;
+        stretch.accepts = (struct validity){stretch.span.start_ns, stretch.span.end_ns};
+        if (i == 0 && stretch.span.start_ns == spans[i].start_ns)
+            stretch.accepts.from = 0;
+        if (i == count - 1 && stretch.span.end_ns == spans[i].end_ns && !may_grow)
+            stretch.accepts.until = UINT64_MAX;
+        array_push(&file->stretches, stretch);
+    }
+}
+
+static void add_loose_file(struct plan *plan, struct loose_file *loose)
+{
+    add_stretches(&loose->file, &plan->window, &loose->span, 1);
+    if (loose->file.stretches.count == 0)
+        return;
+    array_for_each (gap, &loose->gaps.list)
+        gaps_add(&plan->gaps, gap, &plan->window);
+    plan->clock_estimated |= loose->clock_estimated;
+    array_push(&plan->files, loose->file);
+    loose->file = (struct planned_file){0};
+}
+
+/* Only a snapshot's spans, and any segment's gaps, need more than the footer. */
+static void add_entry(struct plan *plan, const struct catalog_entry *entry)
+{
+    const struct segment_summary *summary = &entry->summary;
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    struct planned_file file = {
+        .entry = entry,
+        .path = entry->path,
+        .name = inputs_name_of(&plan->inputs, entry->path),
+        .bytes = entry->bytes,
+        .origin = hash_text(summary->session,
+                            XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot))),
+    };
+
+    if ((summary->end == SEGMENT_EXPORTED || summary->n_gaps > 0) &&
+        catalog_open(entry, &segment) >= 0)
+        segment_add_gaps(segment, &plan->window, &plan->gaps);
+    if (segment && summary->end == SEGMENT_EXPORTED)
+        add_stretches(&file, &plan->window, segment->index.spans.items, segment->index.spans.count);
+    else
+        add_stretches(&file, &plan->window, &summary->span, 1);
+    if (file.stretches.count > 0)
+        array_push(&plan->files, file);
+}
+
+static int refuse_window(const struct plan *plan, const struct loose_files *files)
+{
+    int64_t first_ns = INT64_MAX, last_ns = INT64_MIN;
+    bool is_estimated = false;
+
+    if (files->list.count == 0) {
+        int r = catalog_check_window(&plan->inputs.catalog, &plan->window);
+
+        return r < 0
+                   ? r
+                   : fail(-ERANGE, "nothing was recorded in that window; leave it out to see all");
+    }
+    array_for_each (loose, &files->list) {
+        first_ns = MIN(first_ns, span_wall_start(&loose->span));
+        last_ns = MAX(last_ns, span_wall_end(&loose->span));
+        is_estimated |= loose->clock_estimated;
+    }
+    return fail(-ERANGE, "nothing was recorded in that window: the input runs from %s to %s%s",
+                format_time(first_ns).text, format_time(last_ns).text,
+                is_estimated ? ", going by its modification time" : "");
+}
+
+static struct validity times_of(const struct planned_file *file)
+{
+    return (struct validity){file->stretches.items[0].span.start_ns,
+                             array_last(&file->stretches)->span.end_ns};
+}
+
+static int compare_origins(const void *a, const void *b)
+{
+    const struct planned_file *left = *(struct planned_file *const *)a;
+    const struct planned_file *right = *(struct planned_file *const *)b;
+
+    return left->origin != right->origin ? COMPARE(left->origin, right->origin)
+                                         : COMPARE(times_of(left).from, times_of(right).from);
+}
+
+static void share(struct planned_file *file, struct validity times)
+{
+    bool is_first = file->shared.from == file->shared.until;
+
+    file->shared.from = is_first ? times.from : MIN(file->shared.from, times.from);
+    file->shared.until = MAX(file->shared.until, times.until);
+}
+
+/* Each file is held against the one that reaches furthest of those that begin before it. */
+static void find_overlaps(struct plan *plan)
+{
+    _cleanup_(array_done) ARRAY(struct planned_file *) sorted = {0};
+    struct planned_file *furthest = NULL;
+
+    array_for_each (file, &plan->files)
+        array_push(&sorted, file);
+    array_sort(&sorted, compare_origins);
+    array_for_each (item, &sorted) {
+        struct validity times = times_of(*item);
+        uint64_t reach =
+            furthest && furthest->origin == (*item)->origin ? times_of(furthest).until : 0;
+
+        if (furthest && times.from < reach) {
+            share(furthest, (struct validity){times.from, MIN(times.until, reach)});
+            share(*item, (struct validity){times.from, MIN(times.until, reach)});
+        }
+        if (times.until > reach)
+            furthest = *item;
+    }
+}
+
+/* A snapshot and its segments tell of the same gaps, whose losses must not be added up. */
+static void merge_gaps(struct gaps *gaps)
+{
+    _cleanup_(intern_done) struct intern seen = {0};
+    size_t kept = 0;
+
+    array_for_each (gap, &gaps->list)
+        if (intern_add(&seen, gap, sizeof(*gap)) == kept)
+            gaps->list.items[kept++] = *gap;
+    gaps->list.count = kept;
+    gaps_merge(gaps);
+}
+
+static void widen(struct plan *plan, const struct span *span)
+{
+    plan->start_ns = MIN(plan->start_ns, span_wall_start(span));
+    plan->end_ns = MAX(plan->end_ns, span_wall_end(span));
+}
+
+static bool share_a_folder(const char *path, const char *other)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash && strncmp(path, other, (size_t)(slash - path) + 1) == 0;
+}
+
+static void settle(struct plan *plan)
+{
+    const char *previous = "";
+
+    catalog_add_outer_gaps(&plan->inputs.catalog, &plan->window, &plan->gaps);
+    merge_gaps(&plan->gaps);
+    find_overlaps(plan);
+    plan->start_ns = INT64_MAX;
+    plan->end_ns = INT64_MIN;
+    array_for_each (gap, &plan->gaps.list)
+        widen(plan, &gap->span);
+    array_for_each (file, &plan->files) {
+        array_for_each (stretch, &file->stretches)
+            widen(plan, &stretch->span);
+        if (!plan->inputs.catalog.is_store && !share_a_folder(file->path, previous))
+            inputs_seek_symbols(&plan->inputs, file->path);
+        previous = file->path;
+        plan->bytes += file->bytes;
+    }
+}
+
+int plan_make(struct plan *plan, const struct selection *selection,
+              const struct source_environment *environment)
+{
+    _cleanup_(loose_files_done) struct loose_files files = {0};
+    struct instant now = window_now(0);
+    /* Wrong usage is told before any slow or failing work. */
+    int r = window_options_resolve(&selection->window, now, now, &plan->window);
+
+    if (r >= 0)
+        r = inputs_gather(&plan->inputs, selection, environment->problems);
+    if (r >= 0)
+        r = read_loose_files(plan, *environment, selection->quiet, &files);
+    if (r >= 0)
+        r = choose_window(plan, selection, &files);
+    if (r < 0)
+        return r;
+    array_for_each (entry, &plan->inputs.catalog.entries)
+        if (catalog_entry_overlaps(entry, &plan->window))
+            add_entry(plan, entry);
+    array_for_each (loose, &files.list)
+        add_loose_file(plan, loose);
+    if (plan->files.count == 0 && !selection->window.exact)
+        return refuse_window(plan, &files);
+    settle(plan);
+    if (plan->start_ns > plan->end_ns)
+        plan->start_ns = plan->end_ns = selection->window.start_ns;
+    return 0;
+}
+
+static int compare_ranges(const void *a, const void *b)
+{
+    return COMPARE(((const struct wall_range *)a)->start_ns,
+                   ((const struct wall_range *)b)->start_ns);
+}
+
+static void join_ranges(struct coverage *coverage)
+{
+    struct wall_range *ranges = coverage->recorded.items;
+    size_t kept = 0;
+
+    array_sort(&coverage->recorded, compare_ranges);
+    array_for_each (range, &coverage->recorded) {
+        if (kept > 0 && range->start_ns <= ranges[kept - 1].end_ns)
+            ranges[kept - 1].end_ns = MAX(ranges[kept - 1].end_ns, range->end_ns);
+        else
+            ranges[kept++] = *range;
+    }
+    coverage->recorded.count = kept;
+    array_for_each (range, &coverage->recorded)
+        coverage->recorded_ns += (uint64_t)range->end_ns - (uint64_t)range->start_ns;
+}
+
+void plan_describe(const struct plan *plan, struct coverage *coverage)
+{
+    uint64_t origin = 0, reach = 0, elapsed_ns = 0;
+
+    coverage->start_ns = plan->start_ns;
+    coverage->end_ns = plan->end_ns;
+    coverage->clock_estimated = plan->clock_estimated;
+    array_for_each (gap, &plan->gaps.list)
+        array_push(&coverage->gaps.list, *gap);
+    array_for_each (file, &plan->files) {
+        if (file->origin != origin)
+            reach = elapsed_ns = 0;
+        origin = file->origin;
+        array_for_each (stretch, &file->stretches) {
+            const struct span *span = &stretch->span;
+
+            array_push(&coverage->recorded,
+                       (struct wall_range){span_wall_start(span), span_wall_end(span)});
+            elapsed_ns += span->end_ns - CLAMP(reach, span->start_ns, span->end_ns);
+            reach = MAX(reach, span->end_ns);
+        }
+    }
+    join_ranges(coverage);
+    /* After a step back, the wall clock shows the same times twice. */
+    coverage->recorded_ns = MAX(coverage->recorded_ns, elapsed_ns);
+}

@@ -1,0 +1,179 @@
+#include "query/query.h"
+
+#include "base/units.h"
+#include "query/scan.h"
+
+struct query {
+    const struct selection *selection;
+    struct pool pool;
+    struct problems problems;
+    struct plan plan;
+    struct resolver *resolver, *own_resolver;
+    ARRAY(const char *) binary_folders; /* ends with NULL */
+    struct binaries *binaries;
+};
+
+void query_free(struct query *query)
+{
+    if (!query)
+        return;
+    binaries_free(query->binaries);
+    array_free(&query->binary_folders);
+    resolver_free(query->own_resolver);
+    plan_done(&query->plan);
+    problems_done(&query->problems);
+    pool_done(&query->pool);
+    free(query);
+}
+
+static int prepare_symbols(struct query *query)
+{
+    const struct selection *selection = query->selection;
+    const struct intern *found = &query->plan.inputs.symbol_folders;
+
+    query->own_resolver = selection->resolver ? NULL : resolver_new(selection->lines);
+    query->resolver = selection->resolver ? selection->resolver : query->own_resolver;
+    array_for_each (folder, &selection->symbol_dirs.list) {
+        int r = resolver_add_directory(query->resolver, *folder);
+
+        if (r < 0)
+            return r;
+        array_push(&query->binary_folders, *folder);
+    }
+    array_push(&query->binary_folders, NULL);
+    query->binaries = binaries_new(query->binary_folders.items);
+    /* These are guesses, and need not exist. */
+    for (uint32_t i = 0; i < intern_count(found); i++)
+        (void)resolver_add_directory(query->resolver, intern_data(found, i));
+    return 0;
+}
+
+int query_open(const struct selection *selection, struct query **ret)
+{
+    _cleanup_(query_freep) struct query *query = xnew(struct query);
+    int r;
+
+    query->selection = selection;
+    pool_init(&query->pool);
+    problems_init(&query->problems);
+    r = plan_make(&query->plan, selection,
+                  &(struct source_environment){&query->pool, &query->problems, NULL});
+    if (r >= 0)
+        r = prepare_symbols(query);
+    if (r < 0)
+        return r;
+    *ret = take_ptr(&query);
+    return 0;
+}
+
+void query_window(const struct query *query, int64_t *ret_start_ns, int64_t *ret_end_ns)
+{
+    *ret_start_ns = query->plan.start_ns;
+    *ret_end_ns = query->plan.end_ns;
+}
+
+static int lay_out_buckets(struct profile *profile, uint64_t step_ns)
+{
+    const struct coverage *coverage = &profile->coverage;
+    int64_t step = (int64_t)step_ns;
+    uint64_t length_ns, count;
+
+    profile->step_ns = step_ns;
+    profile->bucket_origin_ns = coverage->start_ns;
+    profile->bucket_count = 1;
+    if (step_ns == 0)
+        return 0;
+    profile->bucket_origin_ns -= coverage->start_ns > 0 ? coverage->start_ns % step : 0;
+    length_ns = (uint64_t)coverage->end_ns - (uint64_t)profile->bucket_origin_ns;
+    count = length_ns / step_ns + (length_ns % step_ns > 0);
+    if (count > QUERY_BUCKETS_MAX)
+        return fail(-EUSAGE,
+                    "%s in steps of %s is over %s steps; take a longer step or a shorter window",
+                    format_duration(length_ns).text, format_duration(step_ns).text,
+                    format_count(QUERY_BUCKETS_MAX).text);
+    profile->bucket_count = (uint32_t)MAX(count, 1);
+    return 0;
+}
+
+static int count(struct query *query, unsigned dimensions, struct census *census,
+                 struct builder *builder, struct profile *profile)
+{
+    _cleanup_(duplicates_done) struct duplicates duplicates;
+    const struct counting counting = {
+        .filter = &query->selection->filter,
+        .dimensions = dimensions,
+        .bucket_origin_ns = profile->bucket_origin_ns,
+        .step_ns = profile->step_ns,
+        .bucket_count = profile->bucket_count,
+        .pool = &query->pool,
+        .census = census,
+        .duplicates = &duplicates,
+        .binaries = query->binaries,
+    };
+    int r;
+
+    duplicates_init(&duplicates);
+    r = scan_run(&(struct scan_task){
+        .plan = &query->plan,
+        .counting = &counting,
+        .builder = builder,
+        .problems = &query->problems,
+        .gaps = &profile->coverage.gaps,
+        .threads = query->selection->jobs,
+        .quiet = query->selection->quiet,
+    });
+    /* Without this, damage would look like an idle machine. */
+    return r >= 0 && census_samples(census) == 0 ? problems_fail(&query->problems) : r;
+}
+
+static int refuse_filter(const struct filter *filter, const struct census *census,
+                         const struct profile *profile)
+{
+    _cleanup_free_ char *flags = filter_describe(filter);
+
+    if (filter_needs_cgroups(filter) && !census->has_cgroups)
+        return fail(-ENOMATCH,
+                    "no sample matches %s: the recording has no cgroups; record with "
+                    "`perf record --all-cgroups`",
+                    flags);
+    if (filter->by_cpu && !census->has_cpus)
+        return fail(-ENOMATCH,
+                    "no sample matches %s: the recording has no CPU numbers; record with "
+                    "`perf record --sample-cpu`",
+                    flags);
+    return fail(
+        -ENOMATCH,
+        "no sample matches %s, of %s in the window; `perfctl report --by KEY` shows what there is",
+        flags, format_count(profile->event->samples).text);
+}
+
+int query_run(struct query *query, const struct query_request *request, struct profile **ret)
+{
+    const struct selection *selection = query->selection;
+    _cleanup_(profile_freep) struct profile *profile = xnew(struct profile);
+    _cleanup_(builder_freep) struct builder *builder =
+        builder_new(query->resolver, request->dimensions, query->plan.bytes);
+    _cleanup_(census_done) struct census census;
+    struct coverage *coverage = &profile->coverage;
+    int r;
+
+    census_init(&census, selection->event);
+    plan_describe(&query->plan, coverage);
+    r = lay_out_buckets(profile, request->step_ns);
+    if (r >= 0)
+        r = count(query, request->dimensions, &census, builder, profile);
+    if (r >= 0)
+        r = census_choose(&census, profile);
+    if (r < 0)
+        return r;
+    builder_finish(builder, (uint32_t)r, profile);
+    gaps_merge(&coverage->gaps);
+    coverage->lost = gaps_lost(&coverage->gaps);
+    coverage->damaged = query->problems.damaged;
+    if (!selection->quiet)
+        problems_warn(&query->problems);
+    if (coverage->samples == 0 && !filter_is_empty(&selection->filter) && !request->allow_no_match)
+        return refuse_filter(&selection->filter, &census, profile);
+    *ret = take_ptr(&profile);
+    return 0;
+}

@@ -1,0 +1,62 @@
+#include "query/rows.h"
+
+#include "base/alloc.h"
+#include "base/map.h"
+
+#include <string.h>
+
+#define FIRST_CAPACITY 1024
+
+void rows_done(struct rows *rows)
+{
+    free(rows->slots);
+    *rows = (struct rows){0};
+}
+
+static struct row *find_slot(const struct rows *rows, const struct row_key *key)
+{
+    uint64_t hash = hash_pair(hash_pair((uint64_t)key->stack << 32 | key->leaf,
+                                        (uint64_t)key->context << 32 | key->bucket),
+                              (uint64_t)key->event << 1 | key->truncated);
+    size_t mask = rows->capacity - 1, at = hash & mask;
+
+    while (rows->slots[at].sums.samples && memcmp(&rows->slots[at].key, key, sizeof(*key)) != 0)
+        at = (at + 1) & mask;
+    return &rows->slots[at];
+}
+
+static void grow(struct rows *rows)
+{
+    struct rows old = *rows;
+
+    rows->capacity = MAX(old.capacity * 2, FIRST_CAPACITY);
+    rows->slots = xcalloc(rows->capacity, sizeof(*rows->slots));
+    for (const struct row *row = NULL; (row = rows_next(&old, row));)
+        *find_slot(rows, &row->key) = *row;
+    rows_done(&old);
+}
+
+void rows_add(struct rows *rows, const struct row *row)
+{
+    struct row *slot;
+
+    if (rows->count >= rows->capacity / 4 * 3)
+        grow(rows);
+    slot = find_slot(rows, &row->key);
+    if (!slot->sums.samples) {
+        *slot = *row;
+        rows->count++;
+        return;
+    }
+    slot->sums.samples += row->sums.samples;
+    slot->sums.period += row->sums.period;
+    slot->sums.cpu_ns += row->sums.cpu_ns;
+}
+
+const struct row *rows_next(const struct rows *rows, const struct row *row)
+{
+    for (size_t at = row ? (size_t)(row - rows->slots) + 1 : 0; at < rows->capacity; at++)
+        if (rows->slots[at].sums.samples)
+            return &rows->slots[at];
+    return NULL;
+}

@@ -1,0 +1,34 @@
+/*
+ * Sums by key, in a hash table that holds them in place: adding a sample costs one cache miss.
+ * All zeros is empty. Not thread-safe.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+struct row_key {
+    uint32_t stack, leaf, context, bucket;
+    uint32_t event, truncated;
+};
+
+struct row_sums {
+    uint64_t samples, period, cpu_ns;
+};
+
+struct row {
+    struct row_key key;
+    struct row_sums sums; /* no samples: the slot is free */
+};
+
+struct rows {
+    struct row *slots;
+    size_t count, capacity;
+};
+
+void rows_done(struct rows *rows);
+
+/* ROW has samples. */
+void rows_add(struct rows *rows, const struct row *row);
+
+/* The first row after ROW (NULL to begin), or NULL. The order means nothing. */
+const struct row *rows_next(const struct rows *rows, const struct row *row);

@@ -1,0 +1,252 @@
+#include "query/scan.h"
+
+#include "base/text.h"
+#include "query/feed.h"
+
+#include <inttypes.h>
+#include <sched.h>
+
+/* A worker hands its tally over at this size, which bounds the memory that each thread adds. */
+#define TALLY_MAX_BYTES (8 * MiB)
+
+/* A thread with less input than this costs more than it saves, unless the user asked for it. */
+#define INPUT_BYTES_PER_THREAD (128 * KiB)
+
+/* One file, from when the first worker comes to it until the last has left. */
+struct station {
+    pthread_mutex_t lock;
+    unsigned workers;
+    bool is_finished;
+    struct source *opened; /* NULL if the plan owns the source */
+    struct event_use *events;
+    struct counted_file file;
+    struct feed feed;
+};
+
+struct scan {
+    const struct scan_task *task;
+    struct station *stations;
+    atomic_size_t next_station;
+    struct progress progress;
+
+    pthread_mutex_t lock; /* for the task's gaps, and the message */
+    atomic_int failure;
+    char message[ERROR_TEXT_MAX];
+};
+
+struct worker {
+    struct scan *scan;
+    pthread_t thread;
+    bool is_first;
+    struct counter *counter;
+    struct batch batch;
+};
+
+static void note_failure(struct scan *scan, int code)
+{
+    SCOPED_LOCK(&scan->lock);
+
+    if (scan->failure == 0) {
+        text_copy(scan->message, sizeof(scan->message), error_text(code));
+        scan->failure = code;
+    }
+}
+
+static void note_gap(struct scan *scan, struct gap gap)
+{
+    SCOPED_LOCK(&scan->lock);
+    gaps_add(scan->task->gaps, &gap, &scan->task->plan->window);
+}
+
+/* CODE is 0 for a file that has expired. */
+static void note_lost_file(struct scan *scan, const struct planned_file *planned, int code)
+{
+    if (code < 0 && scan->task->plan->files.count == 1) {
+        note_failure(scan, code);
+        return;
+    }
+    if (code < 0)
+        problems_add_damage(scan->task->problems, "a file is left out", error_text(code));
+    array_for_each (stretch, &planned->stretches)
+        note_gap(scan, (struct gap){.span = stretch->span,
+                                    .cause = code < 0 ? GAP_DAMAGED : GAP_DELETED,
+                                    .cpu = CPU_ANY});
+}
+
+static void note_limits(const struct scan_task *task, const struct source *source)
+{
+    array_for_each (event, &source->events->list)
+        if (event_copies_stacks(*event) && !source_can_be_unwound(source))
+            problems_add_limit(
+                task->problems, source->name,
+                "unwinding is supported only for x86-64, so its user stacks are truncated");
+}
+
+static bool open_station(struct scan *scan, size_t index)
+{
+    const struct scan_task *task = scan->task;
+    const struct planned_file *planned = &task->plan->files.items[index];
+    struct station *station = &scan->stations[index];
+    struct source_environment environment = {task->counting->pool, task->problems, NULL};
+    /* After a change of event, a session's newest is the one to show. */
+    size_t rank = task->plan->inputs.catalog.is_store ? task->plan->files.count - index : index;
+    int r = planned->source ? 1 : plan_open_file(planned, &environment, &station->opened);
+    const struct source *source = planned->source ? planned->source : station->opened;
+
+    if (r <= 0) {
+        note_lost_file(scan, planned, r);
+        return false;
+    }
+    note_limits(task, source);
+    station->events = census_add(task->counting->census, source, (uint32_t)rank);
+    station->file = (struct counted_file){planned, source, station->events,
+                                          host_labels_pool(task->counting->pool, &source->labels)};
+    station->feed = (struct feed){.planned = planned,
+                                  .source = source,
+                                  .progress = &scan->progress,
+                                  .lock = PTHREAD_MUTEX_INITIALIZER};
+    return true;
+}
+
+static bool enter_station(struct scan *scan, size_t index)
+{
+    struct station *station = &scan->stations[index];
+    SCOPED_LOCK(&station->lock);
+
+    if (!station->is_finished && station->workers == 0 && !open_station(scan, index))
+        station->is_finished = true;
+    station->workers += !station->is_finished;
+    return !station->is_finished;
+}
+
+/* A worker leaves only when nothing is left to take. */
+static void leave_station(struct station *station)
+{
+    SCOPED_LOCK(&station->lock);
+
+    station->is_finished = true;
+    if (--station->workers > 0)
+        return;
+    feed_done(&station->feed);
+    free(take_ptr(&station->events));
+    source_free(take_ptr(&station->opened));
+}
+
+static void hand_over(struct worker *worker)
+{
+    int r = builder_absorb(worker->scan->task->builder, counter_tally(worker->counter));
+
+    if (r < 0)
+        note_failure(worker->scan, r);
+    counter_clear_tally(worker->counter);
+}
+
+static void count_batch(struct worker *worker, const struct source *source)
+{
+    const struct scan_task *task = worker->scan->task;
+    const struct batch *batch = &worker->batch;
+    struct tally *tally = counter_tally(worker->counter);
+    int r = counter_count(worker->counter, batch->records, batch->samples_before);
+
+    /* In a stream, the survey has told of it. */
+    if (r < 0 && batch->chunk) {
+        r = fail_context(r, "at offset %" PRIu64, batch->chunk->offset);
+        problems_add_damage(task->problems, source->name, error_text(r));
+    }
+    if (tally_bytes(tally) >= TALLY_MAX_BYTES)
+        hand_over(worker);
+    else
+        builder_name_ahead(task->builder, tally);
+}
+
+static void visit_station(struct worker *worker, size_t index)
+{
+    struct scan *scan = worker->scan;
+    struct station *station = &scan->stations[index];
+    const struct source *source;
+    int r;
+
+    if (scan->failure || !enter_station(scan, index))
+        return;
+    source = station->file.source;
+    counter_enter(worker->counter, &station->file);
+    while (!scan->failure && (r = feed_next(&station->feed, &worker->batch)) != 0) {
+        if (r > 0) {
+            count_batch(worker, source);
+        } else {
+            problems_add_damage(scan->task->problems, source->name, error_text(r));
+            note_gap(scan, source_damage_gap(source, worker->batch.chunk));
+        }
+        if (worker->is_first)
+            progress_show(&scan->progress);
+    }
+    counter_leave(worker->counter);
+    leave_station(station);
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct scan *scan = worker->scan;
+    size_t count = scan->task->plan->files.count, index;
+
+    worker->counter = counter_new(scan->task->counting);
+    while ((index = scan->next_station++) < count)
+        visit_station(worker, index);
+    for (index = 0; index < count; index++)
+        visit_station(worker, index);
+    if (!scan->failure)
+        hand_over(worker);
+    counter_free(worker->counter);
+    batch_done(&worker->batch);
+    return NULL;
+}
+
+static size_t choose_threads(const struct scan_task *task, uint64_t input_bytes)
+{
+    uint64_t threads = task->threads;
+    cpu_set_t allowed;
+
+    if (threads == 0) {
+        threads = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                      ? (uint64_t)CPU_COUNT(&allowed)
+                      : SCAN_THREADS_MAX;
+        threads = MIN(threads, input_bytes / INPUT_BYTES_PER_THREAD);
+    }
+    return (size_t)CLAMP(threads, 1, SCAN_THREADS_MAX);
+}
+
+/* The caller is the first worker. Where threads are refused, fewer do the same work. */
+static void run_workers(struct scan *scan, size_t count)
+{
+    _cleanup_free_ struct worker *workers = xcalloc(count, sizeof(*workers));
+    size_t started = 1;
+
+    for (size_t i = 0; i < count; i++)
+        workers[i] = (struct worker){.scan = scan, .is_first = i == 0};
+    while (started < count &&
+           thread_start(&workers[started].thread, "query", work, &workers[started]) >= 0)
+        started++;
+    work(&workers[0]);
+    for (size_t i = 1; i < started; i++)
+        pthread_join(workers[i].thread, NULL);
+}
+
+int scan_run(const struct scan_task *task)
+{
+    size_t count = task->plan->files.count;
+    _cleanup_free_ struct station *stations = xcalloc(count, sizeof(*stations));
+    struct scan scan = {.task = task, .stations = stations, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+    for (size_t i = 0; i < count; i++)
+        pthread_mutex_init(&stations[i].lock, NULL);
+    progress_start(&scan.progress, "reading samples", task->plan->bytes, task->quiet);
+    run_workers(&scan, choose_threads(task, task->plan->bytes));
+    progress_done(&scan.progress);
+    if (scan.failure)
+        return fail(scan.failure, "%s", scan.message);
+    for (size_t i = 0; i < count; i++)
+        if (stations[i].file.host)
+            builder_add_host(task->builder, stations[i].file.host);
+    return 0;
+}

@@ -1,0 +1,6 @@
+/* The first pass over a source: its context, and for a file of perf's its times and losses. */
+#pragma once
+
+#include "query/source.h"
+
+int survey_source(struct source *source, const struct source_environment *environment);

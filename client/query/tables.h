@@ -1,0 +1,51 @@
+/*
+ * The profile while it is built. Every item is a run of 32-bit words, some of which are numbers of
+ * items in an earlier table, so one piece of code can drop the unused and sort the rest.
+ */
+#pragma once
+
+#include "query/profile.h"
+#include "query/rows.h"
+
+enum table {
+    TABLE_NONE,
+    TABLE_TEXTS,
+    TABLE_HOSTS, /* the name, then a name and a value for each label */
+    TABLE_BINARIES,
+    TABLE_FUNCTIONS,
+    TABLE_FRAMES,
+    TABLE_STACKS, /* whether it is truncated, then its frames */
+    TABLE_CONTEXTS,
+    TABLE_COUNT,
+};
+
+struct binary_item {
+    uint32_t path, name;
+    union {
+        struct build_id id;
+        uint32_t id_words[6];
+    };
+};
+
+struct function_item {
+    uint32_t name, binary, kernel, jit, named;
+};
+
+struct frame_item {
+    uint32_t function, binary, file, line, address_high, address_low, inlined;
+};
+
+struct context_item {
+    uint32_t host, process, thread, cgroup, unit, container, pod, pid, tid, cpu;
+};
+
+/* All zeros is empty. */
+struct tables {
+    struct intern items[TABLE_COUNT];
+    struct rows rows; /* `stack` is one of TABLE_STACKS; `leaf` and `truncated` are 0 */
+};
+
+void tables_done(struct tables *tables);
+
+/* Fills the profile with the rows of one event and what they use. Only tables_done() may follow. */
+void tables_finish(struct tables *tables, uint32_t event, bool by_host, struct profile *profile);
