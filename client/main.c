@@ -13,7 +13,6 @@
 #pragma weak store_commands
 #pragma weak analysis_commands
 #pragma weak convert_commands
-#pragma weak fleet_commands
 
 static const struct {
     const char *title; /* NULL continues the list above */

@@ -207,8 +207,11 @@ static int open_store(struct daemon *daemon)
     daemon->doorbell =
         loop_on_readable(daemon->base, recorder_doorbell(host->recorder), take_turn, daemon);
     daemon->trigger_host = (struct trigger_host){
-        daemon->base, host->keeper, keeper_store(host->keeper),
-        daemon,       is_recording, sync_for_trigger,
+        .base = daemon->base,
+        .keeper = host->keeper,
+        .context = daemon,
+        .is_recording = is_recording,
+        .sync = sync_for_trigger,
     };
     return triggers_new(&daemon->trigger_host, &daemon->triggers);
 }

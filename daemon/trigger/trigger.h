@@ -18,7 +18,6 @@ struct triggers;
 struct trigger_host {
     struct event_base *base;
     struct keeper *keeper;
-    const char *store;
     void *context;
     bool (*is_recording)(void *context, const char *session);
     /*

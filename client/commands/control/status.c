@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "commands/fleet/shipping.h"
 
 #include <stdio.h>
 
@@ -194,6 +195,7 @@ static void print_status(const json_object *status)
     json_object *warnings = json_get(status, "warnings", json_type_array);
 
     print_daemon(&line, status);
+    shipping_print();
     for (size_t i = 0; i < json_count(sessions); i++)
         print_session(&line, json_object_array_get_idx(sessions, i));
     if (json_count(sessions) == 0)
@@ -237,6 +239,7 @@ static int run_status(struct invocation *call)
     if (r < 0)
         return r;
     if (call->json) {
+        json_set(status, "shipping", shipping_json());
         json_print(status);
     } else if (!check) {
         print_status(status);
