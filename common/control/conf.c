@@ -69,7 +69,13 @@ static bool is_comment_or_nothing(const char *text)
     return strchr("#;", text[strspn(text, BLANKS)]);
 }
 
-/* A value ends at its closing quote, or else at a '#' or ';' that follows a blank. */
+/* AT is inside a line, after its first character. */
+static bool begins_comment(const char *at)
+{
+    return (*at == '#' || *at == ';') && strchr(BLANKS, at[-1]);
+}
+
+/* A value ends at its closing quote, or else where a comment begins. */
 static int unquote(char **text)
 {
     char *value = trim(*text), *end = value;
@@ -82,7 +88,7 @@ static int unquote(char **text)
         *text = value + 1;
         return 0;
     }
-    while (*end && !(strchr("#;", *end) && (end == value || strchr(BLANKS, end[-1]))))
+    while (end == value ? !is_comment_or_nothing(end) : *end && !begins_comment(end))
         end++;
     *end = 0;
     *text = trim(value);
@@ -172,6 +178,15 @@ static void replace_no_break_spaces(char *line)
         memset(at, ' ', 2);
 }
 
+/* Then only comment is cut off; or else a closing quote, and that is noticed. */
+static bool has_comment_within_limit(const char *line)
+{
+    for (size_t i = 1; i < CONF_LINE_MAX && line[i]; i++)
+        if (begins_comment(line + i))
+            return true;
+    return false;
+}
+
 static int next_line(struct reader *reader, char *out, size_t size)
 {
     size_t length = strcspn(reader->rest, "\r\n");
@@ -187,9 +202,9 @@ static int next_line(struct reader *reader, char *out, size_t size)
     line = trim(copy);
     if (is_comment_or_nothing(line))
         line = "";
-    if (strlen(line) > CONF_LINE_MAX)
+    if (strlen(line) > CONF_LINE_MAX && !has_comment_within_limit(line))
         return fail(-EUSAGE, "the line has over %d bytes; shorten it", CONF_LINE_MAX);
-    text_format(out, size, "%s\n", line);
+    text_format(out, size, "%.*s\n", CONF_LINE_MAX, line);
     reader->after_heading = line[0] == '[';
     return check_line(line);
 }

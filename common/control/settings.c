@@ -118,14 +118,18 @@ static uint64_t round_up_to_power_of_two(uint64_t size)
 
 static int set_value(struct settings *settings, const struct setting *setting, const char *text)
 {
+    void *field = (char *)settings + setting->flag.offset;
     int r;
 
     if (text && !text[0])
         return fail(-EUSAGE, "the value is empty; give one, or leave the setting out");
-    r = setting->type->parse(setting, text, (char *)settings + setting->flag.offset);
+    r = setting->type->parse(setting, text, field);
     if (r < 0)
         return r;
 
+    /* JSON has microseconds, and settings must come back from it unchanged. */
+    if (setting->type == &setting_duration)
+        *(uint64_t *)field -= *(uint64_t *)field % NS_PER_US;
     settings->given |= setting_bit(setting);
     settings->stack_size = ALIGN_UP(settings->stack_size, 8);
     settings->ring_size = round_up_to_power_of_two(settings->ring_size);
