@@ -1,3 +1,9 @@
+/*
+ * The flow is followed from the function's entry. What it does not reach is a case of a jump table,
+ * an exception handler, or a function that has no symbol. There each likely state is tried in turn,
+ * and kept only if the code bears it out, by returning with an empty stack or by joining known code
+ * in the same state.
+ */
 #include "unwind/flow.h"
 
 #include "unwind/instruction.h"
@@ -13,8 +19,9 @@ struct state {
         REALIGNED, /* so it is here, but the stack was moved before it was set */
         ADRIFT,    /* none of these */
         OUTERMOST,
-    } kind : 8;
-    int32_t fp_depth : 24; /* the depth after the caller's frame pointer was pushed, or 0 */
+    } kind : 7;
+    bool is_settled : 1;
+    uint32_t fp_depth : 24; /* the depth after the caller's frame pointer was pushed, or 0 */
     int32_t depth;
 };
 
@@ -23,16 +30,32 @@ struct path {
     struct state state;
 };
 
+struct span {
+    size_t start, end;
+};
+
+/* What following the flow from one place has found. */
+struct findings {
+    struct state at_switch; /* at the indirect jump that is likeliest to use a jump table */
+    bool has_frame, calls_without_frame;
+    bool confirmed, contradicted; /* the state in which it began */
+};
+
 struct flow {
     const struct flow_function *function;
     struct state *states; /* for each byte */
     /* A call may never return, so what follows it is believed only if no branch leads there. */
     ARRAY(struct path) branches, after_calls;
-    struct state at_switch; /* at the indirect jump that is likeliest to use a jump table */
-    bool has_frame, calls_without_frame;
+    ARRAY(struct span) visited;
+    struct findings found;
 };
 
 static const struct state at_entry = {.kind = FRAMELESS};
+
+static bool same_state(struct state a, struct state b)
+{
+    return a.kind == b.kind && a.depth == b.depth && a.fp_depth == b.fp_depth;
+}
 
 static bool is_framed(struct state state)
 {
@@ -43,7 +66,7 @@ static struct state move_sp(struct state state, int64_t change)
 {
     int64_t depth = state.depth - change;
 
-    if (depth < 0 || depth >= DEPTH_MAX / 2)
+    if (depth < 0 || depth >= DEPTH_MAX)
         return (struct state){.kind = ADRIFT};
     state.depth = (int32_t)depth;
     if (state.fp_depth > state.depth)
@@ -57,7 +80,7 @@ static struct state apply_frameless(struct state state, const struct instruction
     case EFFECT_PUSH_FP:
         state = move_sp(state, instruction->value);
         if (!state.fp_depth)
-            state.fp_depth = state.depth & (DEPTH_MAX / 2 - 1);
+            state.fp_depth = (uint32_t)state.depth & (DEPTH_MAX - 1);
         return state;
     case EFFECT_POP_FP:
     case EFFECT_MOVE_SP:
@@ -87,6 +110,11 @@ static struct state apply(struct state state, const struct instruction *instruct
     return state;
 }
 
+static struct instruction decode_at(const struct flow *flow, size_t at)
+{
+    return instruction_decode(flow->function->code + at, flow->function->size - at);
+}
+
 /* Notes where else the instruction leads. False if the next one is not to be followed now. */
 static bool fork_paths(struct flow *flow, const struct instruction *instruction, struct path next)
 {
@@ -99,13 +127,15 @@ static bool fork_paths(struct flow *flow, const struct instruction *instruction,
         return instruction->effect == EFFECT_BRANCH;
     case EFFECT_CALL:
     case EFFECT_INDIRECT_CALL:
-        flow->calls_without_frame |= next.state.kind == FRAMELESS;
-        array_push(&flow->after_calls, next);
+        flow->found.calls_without_frame |= next.state.kind == FRAMELESS;
+        /* Padding may be all that lies between here and the next function. */
+        if (next.at < flow->function->size && decode_at(flow, next.at).effect != EFFECT_PADDING)
+            array_push(&flow->after_calls, next);
         return false;
     case EFFECT_INDIRECT_JUMP:
         /* With nothing on the stack, it may as well be a tail call. */
         if (is_framed(next.state) || next.state.depth)
-            flow->at_switch = next.state;
+            flow->found.at_switch = next.state;
         return false;
     case EFFECT_RETURN:
     case EFFECT_TRAP:
@@ -115,63 +145,115 @@ static bool fork_paths(struct flow *flow, const struct instruction *instruction,
     }
 }
 
-static void follow_path(struct flow *flow, struct path path)
+static void weigh(struct findings *found, bool agrees)
 {
-    const struct flow_function *function = flow->function;
+    *(agrees ? &found->confirmed : &found->contradicted) = true;
+}
+
+static void weigh_instruction(struct findings *found, const struct instruction *instruction,
+                              struct state before, struct state after)
+{
+    bool pops = instruction->effect == EFFECT_LEAVE || instruction->value > 0;
+
+    found->has_frame |= is_framed(after);
+    if (before.kind != FRAMELESS)
+        return;
+    if (instruction->effect == EFFECT_RETURN)
+        weigh(found, before.depth == 0);
+    else if (after.kind == FRAMED || (after.kind == ADRIFT && pops))
+        weigh(found, after.kind == FRAMED);
+}
+
+static void weigh_join(struct findings *found, struct state there, struct state arriving)
+{
+    if (there.kind == ADRIFT || arriving.kind == ADRIFT)
+        return;
+    /* A loop agrees with itself whatever state it began in. */
+    if (there.is_settled || !same_state(there, arriving))
+        weigh(found, same_state(there, arriving));
+}
+
+static void follow_path(struct flow *flow, struct path path, bool is_certain)
+{
     enum instruction_effect previous = EFFECT_NONE;
+    size_t start = path.at;
+    bool goes_on = true;
 
-    while (path.at < function->size && flow->states[path.at].kind == UNSEEN) {
-        struct instruction instruction =
-            instruction_decode(function->code + path.at, function->size - path.at);
+    while (goes_on && path.at < flow->function->size && flow->states[path.at].kind == UNSEEN) {
+        struct instruction instruction = decode_at(flow, path.at);
+        struct state after = apply(path.state, &instruction, previous);
+        bool returns = instruction.effect == EFFECT_RETURN && path.state.kind != OUTERMOST;
 
-        if (instruction.effect == EFFECT_RETURN && path.state.kind != OUTERMOST)
-            path.state = at_entry;
+        weigh_instruction(&flow->found, &instruction, path.state, after);
         for (size_t i = 0; i < instruction.length; i++)
-            flow->states[path.at++] = path.state;
-        path.state = apply(path.state, &instruction, previous);
-        flow->has_frame |= is_framed(path.state);
+            flow->states[path.at++] = returns ? at_entry : path.state;
+        path.state = after;
         previous = instruction.effect;
-        if (!fork_paths(flow, &instruction, path))
-            return;
+        goes_on = fork_paths(flow, &instruction, path);
     }
+    array_push(&flow->visited, (struct span){start, path.at});
+    if (goes_on && is_certain && path.at < flow->function->size)
+        weigh_join(&flow->found, flow->states[path.at], path.state);
 }
 
-static void follow_all(struct flow *flow, struct path first)
+/* Follows the flow from AT. If it NEEDS_PROOF and finds none, it leaves no trace and says false. */
+static bool try_state(struct flow *flow, size_t at, struct state state, bool needs_proof)
 {
-    follow_path(flow, first);
-    while (flow->branches.count || flow->after_calls.count)
-        follow_path(flow, flow->branches.count
-                              ? flow->branches.items[--flow->branches.count]
-                              : flow->after_calls.items[--flow->after_calls.count]);
+    struct findings before = flow->found;
+
+    flow->found.confirmed = flow->found.contradicted = state.is_settled = false;
+    flow->visited.count = 0;
+    array_push(&flow->branches, (struct path){at, state});
+    while (flow->branches.count || flow->after_calls.count) {
+        if (flow->branches.count)
+            follow_path(flow, flow->branches.items[--flow->branches.count], true);
+        else
+            follow_path(flow, flow->after_calls.items[--flow->after_calls.count], false);
+    }
+
+    bool keep = !needs_proof || (flow->found.confirmed && !flow->found.contradicted);
+    array_for_each (span, &flow->visited)
+        for (size_t i = span->start; i < span->end; i++) {
+            flow->states[i].is_settled = true;
+            if (!keep)
+                flow->states[i] = (struct state){0};
+        }
+    if (!keep)
+        flow->found = before;
+    return keep;
 }
 
-/* For a case of a jump table, an exception handler, or a function that has no symbol. */
-static struct state guess_state(const struct flow *flow, enum instruction_effect first)
+/* PREVIOUS is the state of the code that lies before, which a call there may have returned in. */
+static void guess_state(struct flow *flow, size_t at, struct state previous)
 {
-    const struct flow_function *function = flow->function;
+    const struct findings *found = &flow->found;
+    struct state likely[] = {at_entry, found->at_switch, previous};
 
-    if (function->entry == FLOW_STUBS || first == EFFECT_PUSH_FP)
-        return at_entry;
-    if (flow->at_switch.kind != UNSEEN)
-        return flow->at_switch;
-    if (flow->has_frame || (function->neighbours_have_frames && !flow->calls_without_frame))
-        return (struct state){.kind = FRAMED};
-    return (struct state){.kind = ADRIFT};
+    for (size_t i = 0; i < ARRAY_SIZE(likely); i++)
+        if (likely[i].kind != UNSEEN && likely[i].kind != ADRIFT &&
+            try_state(flow, at, likely[i], flow->function->entry != FLOW_STUBS))
+            return;
+
+    bool framed =
+        found->has_frame || (flow->function->neighbours_have_frames && !found->calls_without_frame);
+    try_state(flow, at, (struct state){.kind = framed ? FRAMED : ADRIFT}, false);
 }
 
 static void follow_unreached(struct flow *flow)
 {
-    const struct flow_function *function = flow->function;
+    struct state previous = {0};
 
-    for (size_t at = 0; at < function->size; at++) {
-        if (flow->states[at].kind != UNSEEN)
-            continue;
+    for (size_t at = 0; at < flow->function->size; at++) {
+        if (flow->states[at].kind == UNSEEN) {
+            struct instruction first = decode_at(flow, at);
 
-        struct instruction first = instruction_decode(function->code + at, function->size - at);
-        if (first.effect == EFFECT_PADDING || first.effect == EFFECT_TRAP)
-            at += first.length - 1U;
-        else
-            follow_all(flow, (struct path){at, guess_state(flow, first.effect)});
+            if (first.effect == EFFECT_PADDING || first.effect == EFFECT_TRAP) {
+                at += first.length - 1U;
+                continue;
+            }
+            guess_state(flow, at, previous);
+        }
+        previous = flow->states[at];
     }
 }
 
@@ -201,21 +283,17 @@ static struct unwind_rule rule_for(struct state state)
     return rule;
 }
 
-static bool same_state(struct state a, struct state b)
-{
-    return a.kind == b.kind && a.depth == b.depth && a.fp_depth == b.fp_depth;
-}
-
 void flow_add_rows(const struct flow_function *function, struct rows *rows)
 {
     _cleanup_free_ struct state *states = xcalloc(function->size, sizeof(*states));
     struct flow flow = {.function = function, .states = states};
 
     if (function->entry != FLOW_UNKNOWN)
-        follow_all(&flow, (struct path){0, first_state(function)});
+        try_state(&flow, 0, first_state(function), false);
     follow_unreached(&flow);
     array_free(&flow.branches);
     array_free(&flow.after_calls);
+    array_free(&flow.visited);
 
     /* Padding never runs, so it goes with what precedes it and costs no row. */
     for (size_t start = 0, end = 1; start < function->size; start = end++) {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* A larger gap is taken in pieces of this size, to bound memory. */
-#define WINDOW_BYTES (2 * MiB)
+#define WINDOW_BYTES MiB
 #define SYMBOLS_AT_ONCE 1024
 #define SYMBOL_NAME_MAX_BYTES 1024
 #define FUNCTION_ALIGNMENT 16

@@ -10,7 +10,7 @@
 #include "unwind/flow.h"
 
 /* Beyond this much undescribed code in one file, frame pointers are followed blindly. */
-#define INFER_MAX_BYTES (64 * MiB)
+#define INFER_MAX_BYTES (16 * MiB)
 
 struct function_start {
     uint64_t address;

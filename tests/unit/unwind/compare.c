@@ -18,7 +18,9 @@
 
 #define FRAMES_MAX 1024
 #define REPORTS_MAX 10
-#define TIMED_PASSES 10
+#define BATCH_SAMPLES 200
+/* libdwfl is timed on one batch in this many. */
+#define JUDGE_STRIDE 8
 #define JUDGE_TID 1
 
 /* Indexes of a sample's registers. */
@@ -120,12 +122,13 @@ static void judge_open(struct judge *judge, const struct space *space)
         errx(1, "libdwfl: %s", dwfl_errmsg(-1));
 }
 
-static void judge_unwind(struct judge *judge, const struct unwind_sample *sample)
+static size_t judge_unwind(struct judge *judge, const struct unwind_sample *sample)
 {
     judge->sample = sample;
     judge->count = 0;
     judge->read_below_sp = false;
     dwfl_getthread_frames(judge->dwfl, JUDGE_TID, take_frame, judge);
+    return judge->count;
 }
 
 static struct unwind_result unwind(struct sampler *sampler, struct unwind_sample sample,
@@ -195,23 +198,28 @@ static void print_wholeness(struct sampler *sampler)
     }
 }
 
-static void print_speed(struct sampler *sampler, struct judge *judge)
+/* Each batch is unwound once to bring its stacks into the cache, as reading the ring does. */
+static double time_frames(struct sampler *sampler, struct judge *judge, size_t stride)
 {
-    uint64_t frames[FRAMES_MAX], ours = 0, theirs = 0;
-    uint64_t began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    uint64_t frames[FRAMES_MAX], count = 0, elapsed = 0;
 
-    for (int pass = 0; pass < TIMED_PASSES; pass++)
-        array_for_each (kept, &sampler->samples)
-            ours += unwind(sampler, kept->sample, SIZE_MAX, frames).count;
+    for (size_t first = 0; first < sampler->samples.count; first += BATCH_SAMPLES * stride) {
+        size_t end = MIN(first + BATCH_SAMPLES, sampler->samples.count);
 
-    uint64_t between = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    for (size_t i = 0; i < sampler->samples.count; i += TIMED_PASSES) {
-        judge_unwind(judge, &sampler->samples.items[i].sample);
-        theirs += judge->count;
+        for (int timed = 0; timed <= 1; timed++) {
+            uint64_t began = clock_ns(CLOCK_THREAD_CPUTIME_ID), found = 0;
+
+            for (size_t i = first; i < end; i++) {
+                const struct unwind_sample *sample = &sampler->samples.items[i].sample;
+
+                found += judge ? judge_unwind(judge, sample)
+                               : unwind(sampler, *sample, SIZE_MAX, frames).count;
+            }
+            elapsed += timed ? clock_ns(CLOCK_THREAD_CPUTIME_ID) - began : 0;
+            count += timed ? found : 0;
+        }
     }
-    printf("\"frame_ns\": %.1f, \"judge_frame_ns\": %.1f, ",
-           (double)(between - began) / (double)ours,
-           (double)(clock_ns(CLOCK_THREAD_CPUTIME_ID) - between) / (double)theirs);
+    return (double)elapsed / (double)count;
 }
 
 int main(int argc, char **argv)
@@ -228,7 +236,8 @@ int main(int argc, char **argv)
     printf("{");
     print_agreement(&sampler, &judge);
     print_wholeness(&sampler);
-    print_speed(&sampler, &judge);
+    printf("\"frame_ns\": %.1f, ", time_frames(&sampler, NULL, 1));
+    printf("\"judge_frame_ns\": %.1f, ", time_frames(&sampler, &judge, JUDGE_STRIDE));
     printf("\"samples\": %zu}\n", sampler.samples.count);
     dwfl_end(judge.dwfl);
     return 0;

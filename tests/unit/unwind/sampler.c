@@ -5,6 +5,7 @@
 #include "base/file.h"
 
 #include <err.h>
+#include <fcntl.h>
 #include <linux/perf_event.h>
 #include <poll.h>
 #include <signal.h>
@@ -108,7 +109,7 @@ static pid_t start_stopped(char **command)
     pid_t pid = fork();
 
     if (pid == 0) {
-        dup2(STDERR_FILENO, STDOUT_FILENO);
+        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
         raise(SIGSTOP);
         execvp(command[0], command);
         _exit(127);

@@ -1,0 +1,143 @@
+#include "fixture.h"
+
+#include "unwind/layout.h"
+
+static struct unwind_rule numbered_rule(int32_t number)
+{
+    struct unwind_rule rule = rule_at_depth(RULE_OFFSET, number);
+
+    rule.base = REGISTER_BX; /* so that nothing is dropped from it */
+    return rule;
+}
+
+static void assert_rule_at(const struct unwind_table *table, uint64_t offset, int32_t number)
+{
+    struct unwind_rule expected = numbered_rule(number);
+
+    if (number < 0)
+        assert_int_equal(unwind_table_find(table, offset)->kind, RULE_NONE);
+    else
+        assert_memory_equal(unwind_table_find(table, offset), &expected, sizeof(expected));
+}
+
+static void every_offset_has_the_rule_it_was_given(void **state)
+{
+    (void)state;
+    for (unsigned round = 0; round < 200; round++) {
+        _cleanup_(rows_done) struct rows rows = {.bias = 0x400000};
+        struct {
+            uint64_t start, end;
+            int32_t number; /* negative: a hole */
+        } given[1000];
+        unsigned seed = round;
+        size_t count = 1 + (size_t)rand_r(&seed) % ARRAY_SIZE(given);
+        uint64_t at = 0;
+
+        for (size_t i = 0; i < count; i++) {
+            given[i].start = at;
+            given[i].end = at += 1 + (uint64_t)rand_r(&seed) % (rand_r(&seed) % 50 ? 20 : 3000000);
+            given[i].number = rand_r(&seed) % (int)(2 + 5 * round) - 1;
+            if (given[i].number >= 0)
+                rows_add(&rows, rows.bias + given[i].start, rows.bias + given[i].end,
+                         numbered_rule(given[i].number));
+        }
+
+        _cleanup_(unwind_table_freep) struct unwind_table *table = table_of_rows(&rows);
+        for (size_t i = 0; i < count; i++) {
+            assert_rule_at(table, given[i].start, given[i].number);
+            assert_rule_at(table, given[i].end - 1, given[i].number);
+        }
+        assert_rule_at(table, at, -1);
+        assert_rule_at(table, UINT64_MAX, -1);
+    }
+}
+
+static void earlier_rows_win_and_far_ones_are_left_out(void **state)
+{
+    _cleanup_(rows_done) struct rows rows = {0};
+
+    (void)state;
+    rows_add(&rows, 100, 200, numbered_rule(1));
+    rows_add(&rows, 50, 150, numbered_rule(2));
+    rows_add(&rows, 150, 250, numbered_rule(3));
+    rows_add(&rows, 4 * GiB + 300, 4 * GiB + 400, numbered_rule(4));
+
+    _cleanup_(unwind_table_freep) struct unwind_table *table = table_of_rows(&rows);
+    assert_rule_at(table, 99, -1);
+    assert_rule_at(table, 199, 1);
+    assert_rule_at(table, 200, 3);
+    assert_rule_at(table, 350, -1);
+    assert_rule_at(table, 4 * GiB + 100, -1);
+    assert_rule_at(table, 4 * GiB + 350, -1);
+}
+
+static void rules_beyond_the_limit_are_missing_and_not_wrong(void **state)
+{
+    _cleanup_(rows_done) struct rows rows = {0};
+
+    (void)state;
+    for (int32_t i = 0; i < TABLE_RULES_MAX + 10; i++)
+        rows_add(&rows, (uint64_t)i, (uint64_t)i + 1, numbered_rule(i));
+
+    _cleanup_(unwind_table_freep) struct unwind_table *table = table_of_rows(&rows);
+    assert_rule_at(table, TABLE_RULES_MAX - 1, TABLE_RULES_MAX - 1);
+    assert_rule_at(table, TABLE_RULES_MAX, -1);
+}
+
+static void endless_rules_are_refused(void **state)
+{
+    _cleanup_(rows_done) struct rows rows = {0};
+    _cleanup_(buffer_done) struct buffer bytes = {0};
+
+    (void)state;
+    for (int32_t i = 0; i < 100000; i++)
+        rows_add(&rows, (uint64_t)i, (uint64_t)i + 1, numbered_rule(i));
+    assert_int_equal(rows_encode(&rows, &bytes), -EFBIG);
+}
+
+static int adopt_changed(const struct buffer *good, size_t size, size_t at, uint8_t value)
+{
+    _cleanup_(unwind_table_freep) struct unwind_table *table = NULL;
+    uint8_t *copy = xmemdup(good->data, good->size);
+
+    copy[at] = value;
+    return unwind_table_adopt(copy, size, &table);
+}
+
+static void malformed_tables_are_refused(void **state)
+{
+    _cleanup_(rows_done) struct rows rows = {0};
+    _cleanup_(buffer_done) struct buffer good = {0};
+    size_t rule = sizeof(struct table_header), starts = rule + 2 * sizeof(struct unwind_rule);
+
+    (void)state;
+    for (uint64_t i = 0; i < 100; i++)
+        rows_add(&rows, i, i + 1, numbered_rule((int32_t)(i % 2)));
+    assert_int_equal(rows_encode(&rows, &good), 0);
+
+    assert_int_equal(adopt_changed(&good, good.size, 0, 2), 0);
+    assert_int_equal(adopt_changed(&good, good.size - 1, 0, 2), -EBADMSG);
+    assert_int_equal(adopt_changed(&good, good.size, 0, 3), -EBADMSG);
+    assert_int_equal(adopt_changed(&good, good.size, 7, 0xff), -EBADMSG);
+    assert_int_equal(
+        adopt_changed(&good, good.size, rule + offsetof(struct unwind_rule, kind), RULE_KIND_COUNT),
+        -EBADMSG);
+    assert_int_equal(
+        adopt_changed(&good, good.size, rule + offsetof(struct unwind_rule, base), REGISTER_COUNT),
+        -EBADMSG);
+    assert_int_equal(adopt_changed(&good, good.size, starts, 1), -EBADMSG);
+    assert_int_equal(adopt_changed(&good, good.size, starts + 4, 0), -EBADMSG);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_offset_has_the_rule_it_was_given),
+        cmocka_unit_test(earlier_rows_win_and_far_ones_are_left_out),
+        cmocka_unit_test(rules_beyond_the_limit_are_missing_and_not_wrong),
+        cmocka_unit_test(endless_rules_are_refused),
+        cmocka_unit_test(malformed_tables_are_refused),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
