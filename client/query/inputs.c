@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "perfdata/reader/recording.h"
+#include "query/scratch.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -72,16 +73,14 @@ static int copy_to_end(int from, int to)
 
 static int spool(int from, int *ret_fd)
 {
-    const char *chosen = getenv("TMPDIR"), *folder = chosen && *chosen ? chosen : "/var/tmp";
-    _cleanup_free_ char *path = xasprintf("%s/perfcomp-input-XXXXXX", folder);
-    _cleanup_close_ int fd = mkostemp(path, O_CLOEXEC);
-    int r;
+    _cleanup_close_ int fd = -1;
+    int r = scratch_open(&fd);
 
-    if (fd < 0 || unlink(path) < 0)
-        return fail_errno("cannot keep a copy in %s (set TMPDIR)", folder);
+    if (r < 0)
+        return r;
     r = copy_to_end(from, fd);
     if (r < 0)
-        return fail_context(r, "cannot keep a copy in %s (set TMPDIR)", folder);
+        return fail_context(r, "cannot keep a copy (see TMPDIR)");
     if (lseek(fd, 0, SEEK_SET) < 0)
         return fail_errno("cannot rewind its copy");
     *ret_fd = take_fd(&fd);
