@@ -26,7 +26,6 @@ type FrameKind = "user" | "kernel" | "jit" | "unnamed" | "thread" | "truncated";
 
 /** Times are milliseconds, shifted so that reading them as UTC gives the time in `zone`. */
 interface TimeData {
-  /** Empty if the recording has no wall clock: times then count from its start. */
   zone: string;
   start: number;
   end: number;

@@ -42,7 +42,6 @@ const Format = {
 
   /** A time as precise as `step` calls for. @param {TimeData} time @param {number} ms */
   moment(time, ms, step = time.step) {
-    if (!time.zone) return `${Number((ms / 1000).toFixed(3))}s`;
     const text = new Date(ms).toISOString().replace("T", " ");
     const withDate = time.end - time.start > 86400000;
     return text.slice(withDate ? 5 : 11, step < 1000 ? 23 : step < 60000 ? 19 : 16);

@@ -145,7 +145,9 @@ class Panels {
     const [start, end] = profile.timesOf({ from: bucket, to: bucket + 1 });
     const [all, kernel] = [timeline.all[bucket], timeline.kernel[bucket]];
     const use = `${profile.rateText(all)} · kernel ${Format.percent(all ? kernel / all : 0)}`;
-    const gaps = time.gaps.filter((gap) => gap.start < end && gap.end >= start).slice(0, 4);
+    const gaps = time.gaps
+      .filter((gap) => gap.start < end && (gap.end > start || gap.start >= start))
+      .slice(0, 4);
     return [
       [Format.stretch(time, start, end), "note"],
       [time.recorded[bucket] > 0 ? use : "Not recorded"],

@@ -1,0 +1,166 @@
+#include "commands/analysis/analysis.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#define OWN_GROUPS_MAX 2
+#define INPUTS_NAMED_MAX 3
+
+void source_done(struct source *source)
+{
+    selection_done(&source->selection);
+    store_access_done(&source->access);
+}
+
+int source_parse(struct source *source, struct invocation *call, const struct flag_group *own)
+{
+    struct selection *selection = &source->selection;
+    struct flag_group groups[OWN_GROUPS_MAX + 4] = {0};
+    size_t count = 0;
+
+    for (; count < OWN_GROUPS_MAX && own[count].flags; count++)
+        groups[count] = own[count];
+    groups[count++] = (struct flag_group){"Source", source_flags, selection, NULL};
+    groups[count++] = (struct flag_group){"Window", window_flags, &selection->window, NULL};
+    groups[count] = (struct flag_group){"Filter", filter_flags, &selection->filter, NULL};
+    return command_parse(call, groups);
+}
+
+int source_attach(struct source *source, const struct invocation *call)
+{
+    struct selection *selection = &source->selection;
+    int r;
+
+    selection->session = call->session_named ? call->session : NULL;
+    if (selection->inputs.list.count) {
+        /* Files are read without a word to the daemon, but its store may have their symbols. */
+        selection->store = call->store ?: DEFAULT_STORE;
+        return 0;
+    }
+    store_access_done(&source->access);
+    source->access = (struct store_access){0};
+    r = command_sync_store(call, &source->access);
+    selection->store = source->access.path;
+    selection->now_ns = source->access.cut_wall_ns;
+    return r;
+}
+
+int source_query(const struct selection *selection, struct query_request request,
+                 step_chooser *choose_step, struct profile **ret)
+{
+    _cleanup_(query_freep) struct query *query = NULL;
+    int64_t start, end;
+    int r = query_open(selection, &query);
+
+    if (r < 0)
+        return r;
+    query_window(query, &start, &end);
+    if (choose_step && !request.step_ns)
+        request.step_ns = choose_step((uint64_t)end - (uint64_t)start);
+    return query_run(query, &request, ret);
+}
+
+static void append_hosts(struct buffer *out, const struct profile *profile)
+{
+    _cleanup_(intern_done) struct intern names = {0};
+
+    array_for_each (host, &profile->hosts)
+        if (*host->name)
+            intern_add_text(&names, host->name);
+    if (intern_count(&names) == 1)
+        buffer_printf(out, " on %s", (const char *)intern_data(&names, 0));
+    else if (intern_count(&names) > 1)
+        buffer_printf(out, " on %u hosts", intern_count(&names));
+}
+
+char *source_title(const struct selection *selection, const struct profile *profile)
+{
+    _cleanup_(buffer_done) struct buffer title = {0};
+    size_t count = selection->inputs.list.count;
+
+    if (count == 0)
+        buffer_printf(&title, "session %s", selection->session ?: "default");
+    for (size_t i = 0; i < MIN(count, INPUTS_NAMED_MAX); i++) {
+        const char *path = selection->inputs.list.items[i];
+
+        buffer_printf(&title, "%s%s", i ? ", " : "", streq(path, "-") ? "standard input" : path);
+    }
+    if (count > INPUTS_NAMED_MAX)
+        buffer_printf(&title, " and %zu more", count - INPUTS_NAMED_MAX);
+    append_hosts(&title, profile);
+    if (!filter_is_empty(&selection->filter)) {
+        _cleanup_free_ char *filter = filter_describe(&selection->filter);
+
+        buffer_printf(&title, ", %s", filter);
+    }
+    return text_printable(buffer_text(&title));
+}
+
+/* Quoted for a shell, if it needs to be. */
+static void append_word(struct buffer *out, const char *flag, const char *word)
+{
+    static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+                                "+,-./:=@_";
+
+    if (!word)
+        return;
+    if (word[strspn(word, plain)] == '\0') {
+        buffer_printf(out, " %s%s", flag, word);
+        return;
+    }
+    buffer_printf(out, " %s'", flag);
+    for (; *word; word++)
+        buffer_printf(out, *word == '\'' ? "%c\\''" : "%c", *word);
+    buffer_append_text(out, "'");
+}
+
+static void append_texts(struct buffer *out, const char *flag, const struct filter_texts *texts)
+{
+    array_for_each (text, &texts->list)
+        append_word(out, flag, *text);
+}
+
+static void append_filter(struct buffer *out, const struct filter *filter)
+{
+    _cleanup_free_ char *cpus = filter->by_cpu ? cpuset_format(&filter->cpus) : NULL;
+
+    array_for_each (pid, &filter->pids.list)
+        buffer_printf(out, " --pid %d", *pid);
+    array_for_each (tid, &filter->tids.list)
+        buffer_printf(out, " --tid %d", *tid);
+    append_word(out, "--cpus ", cpus);
+    append_texts(out, "--comm ", &filter->comms);
+    append_texts(out, "--unit ", &filter->units);
+    append_texts(out, "--cgroup ", &filter->cgroups);
+    append_texts(out, "--container ", &filter->containers);
+    append_texts(out, "--pod ", &filter->pods);
+}
+
+char *source_words(const struct source *source, const struct invocation *call)
+{
+    const struct selection *selection = &source->selection;
+    _cleanup_(buffer_done) struct buffer words = {0};
+    const char *usual_store = flags_store(NULL) ?: DEFAULT_STORE;
+
+    append_word(&words, "", selection->session);
+    if (call->store && !streq(call->store, usual_store))
+        append_word(&words, "--store ", call->store);
+    if (!streq(call->socket, flags_socket(NULL)))
+        append_word(&words, "--socket ", call->socket);
+    array_for_each (path, &selection->inputs.list)
+        append_word(&words, "-i ", *path);
+    array_for_each (path, &selection->symbol_dirs.list)
+        append_word(&words, "--symbol-dir ", *path);
+    append_word(&words, "--event ", selection->event);
+    append_filter(&words, &selection->filter);
+    return text_printable(buffer_text(&words));
+}
+
+void source_summarise(struct summary *summary, const struct selection *selection,
+                      const struct profile *profile)
+{
+    _cleanup_free_ char *title = source_title(selection, profile);
+
+    labels_set(&summary->facts, "Source", title);
+    summary_add_profile(summary, profile);
+}

@@ -1,0 +1,127 @@
+#include "render/tally.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "render/marks.h"
+
+/* Longer names are no typing mistakes, and comparing them costs the square of their length. */
+#define SUGGESTED_NAME_MAX 200
+
+struct counter {
+    struct tally *tally;
+    const struct grouping *grouping;
+    const struct profile *profile;
+    const bool *callees;
+    uint32_t truncated, no_caller;        /* groups, when counting callers */
+    const struct profile_row **last_seen; /* by group */
+};
+
+void tally_done(struct tally *tally)
+{
+    array_free(&tally->rows);
+}
+
+static void count_in(const struct counter *counter, uint32_t group, const struct profile_row *row,
+                     bool is_self)
+{
+    struct tally_row *figures = &counter->tally->rows.items[group];
+
+    if (is_self)
+        amount_add(&figures->self, row);
+    if (counter->last_seen[group] != row)
+        amount_add(&figures->total, row);
+    counter->last_seen[group] = row;
+}
+
+static bool is_callee(const struct counter *counter, uint32_t frame)
+{
+    return counter->callees && counter->callees[counter->profile->frames.items[frame].function];
+}
+
+static void count_frames(const struct counter *counter, const struct profile_row *row,
+                         uint32_t first)
+{
+    const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
+    bool is_self = true;
+
+    for (uint32_t i = first; i < stack->depth; i++) {
+        if (is_callee(counter, stack->frames[i]))
+            continue;
+        count_in(counter, counter->grouping->group_of[stack->frames[i]], row, is_self);
+        is_self = false;
+    }
+    if (is_self)
+        count_in(counter, stack->truncated ? counter->truncated : counter->no_caller, row, true);
+}
+
+static void count_row(const struct counter *counter, const struct profile_row *row)
+{
+    const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
+    uint32_t first = 0;
+
+    while (counter->callees && first < stack->depth && !is_callee(counter, stack->frames[first]))
+        first++;
+    if (first == stack->depth)
+        return;
+    amount_add(&counter->tally->counted, row);
+    if (counter->grouping->key->of_frame)
+        count_frames(counter, row, first);
+    else
+        count_in(counter, counter->grouping->group_of[row->context], row, true);
+}
+
+void tally_count(struct tally *tally, struct grouping *grouping, const struct profile *profile,
+                 const bool *callees)
+{
+    struct counter counter = {
+        .tally = tally, .grouping = grouping, .profile = profile, .callees = callees};
+
+    if (callees) {
+        counter.truncated = grouping_add_mark(grouping, MARK_TRUNCATED);
+        counter.no_caller = grouping_add_mark(grouping, "[no caller]");
+    }
+    for (uint32_t group = 0; group < grouping->groups.count; group++)
+        array_push(&tally->rows, (struct tally_row){.group = group});
+    counter.last_seen = xcalloc(grouping->groups.count, sizeof(*counter.last_seen));
+    array_for_each (row, &profile->rows)
+        count_row(&counter, row);
+    free(counter.last_seen);
+}
+
+static int no_such_function(const struct profile *profile, const char *name)
+{
+    struct suggestion suggestion = {.typed = name};
+    const char *containing = NULL, *nearest;
+
+    array_for_each (function, &profile->functions) {
+        size_t length = strlen(function->name);
+
+        if (length > SUGGESTED_NAME_MAX)
+            continue;
+        suggestion_offer(&suggestion, function->name);
+        if (strstr(function->name, name) && (!containing || length < strlen(containing)))
+            containing = function->name;
+    }
+    nearest = containing ?: suggestion.nearest;
+    if (nearest)
+        return fail(-ENOENT, "no stack holds a function '%s'; did you mean '%s'?", name, nearest);
+    return fail(-ENOENT, "no stack holds a function '%s'; perfctl report --limit 0 lists them all",
+                name);
+}
+
+int tally_find_callees(const struct profile *profile, const char *name, bool **ret)
+{
+    _cleanup_free_ bool *callees = xcalloc(profile->functions.count, sizeof(*callees));
+    bool found = false;
+
+    for (size_t i = 0; i < profile->functions.count; i++) {
+        const char *rest = text_after_prefix(profile->functions.items[i].name, name);
+
+        callees[i] = rest && (*rest == '\0' || *rest == '(');
+        found |= callees[i];
+    }
+    if (!found)
+        return no_such_function(profile, name);
+    *ret = take_ptr(&callees);
+    return 0;
+}
