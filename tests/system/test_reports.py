@@ -1,0 +1,311 @@
+"""report, timeline, diff and export on real recordings, with stock perf and Go's pprof as judges."""
+
+import collections
+import gzip
+import json
+import re
+import shutil
+import socket
+
+import pytest
+
+from support.daemon import Daemon
+from support.exports import go_pprof, parse_folded, pprof_counts
+from support.needs import need_program, need_sampling
+from support.perf import perf, perf_script
+from support.programs import helper_program, run
+from support.workloads import workload
+
+FRAME_POINTERS = "-fno-omit-frame-pointer"
+ODD_THREADS = ["[net 0]", "worker 12", "a;b", '<&">', "esc\x1b[31m", "new\nline", "bad\udcff"]
+ODD_FUNCTION = "</script><b>a;b&\x1b[31m 7"
+
+
+def record(path, *command, events="cpu-clock", frequency=999):
+    need_sampling()
+    perf("record", "-e", events, "-F", frequency, "-g", "-N", "-o", path, *command)
+    return path
+
+
+@pytest.fixture(scope="module")
+def recorded(module_scratch):
+    """A store in which `busy` ran, then the daemon was down, then `later` ran."""
+    need_sampling()
+    daemon = Daemon(module_scratch / "daemon")
+    with daemon:
+        for name in ("busy", "later"):
+            daemon.start("[labels]\nteam = shop\n[session default]\nfrequency = 499\n")
+            daemon.perfctl("rotate")
+            run(workload("busy", name=name), 0.4)
+            daemon.stop()
+    return daemon
+
+
+@pytest.fixture(scope="module")
+def busy(recorded):
+    """The SOURCE of the first program's samples, which stock perf can read too."""
+    return ["-i", recorded.snapshot("--all", "--comm", "busy")]
+
+
+def by_name(result):
+    return {row["name"]: row for row in result["rows"]}
+
+
+def test_self_and_total_equal_what_perf_sees(recorded, busy):
+    samples = perf_script(busy[1], symbols=recorded.store / "symbols")
+    report = recorded.perfctl.json("report", *busy)
+    rows = by_name(report)
+    assert report["samples"] == len(samples) == sum(row["self"] for row in report["rows"])
+    for name in ("busy_inner", "busy_outer", "main"):
+        assert rows[name]["self"] == sum(s.symbols[0] == name for s in samples)
+        assert rows[name]["total"] == sum(name in s.symbols for s in samples) > 100
+    cpu_seconds = report["cores"] * report["recorded_us"] / 1e6
+    assert cpu_seconds == pytest.approx(len(samples) / 499, rel=0.01)
+
+
+def test_the_table_says_what_it_covers(recorded):
+    text = recorded.perfctl("report", "--all", "--comm", "busy", env={"TZ": "CET-1"}).stdout
+    for line in [
+        r"Source +session default on .+, --comm busy",
+        r"Window +\d{4}-.* CET \(.+\)",
+        r"Samples +\d+ of cpu-clock, \d\.\d{3} cores on average",
+        r"Stacks +\S+% truncated, \S+% of frames unnamed",
+        r"Gaps +\d+, .+ not recorded.*",
+        r" *[\d.]+% +[\d.]+ +\d+ +[\d.]+% +[\d.]+ +busy_inner +busy",
+    ]:
+        assert re.search(f"^{line}$", text, re.M), text
+    assert "\x1b" not in text
+
+
+def test_every_key_splits_the_same_samples(recorded, busy):
+    samples = perf_script(busy[1])
+    pid = samples[0].pid
+    expected = {
+        "comm": {"busy": len(samples)},
+        "pid": {str(pid): len(samples)},
+        "thread": {f"{pid}:busy": len(samples)},
+        "thread-name": {"busy": len(samples)},
+        "cpu": collections.Counter(str(sample.cpu) for sample in samples),
+        "host": {socket.gethostname(): len(samples)},
+    }
+    for key in [*expected, "binary", "line", "unit", "container", "pod", "cgroup"]:
+        rows = recorded.perfctl.json("report", *busy, "--by", key)["rows"]
+        assert sum(row["self"] for row in rows) == len(samples), key
+        if key in expected:
+            assert {row["name"]: row["self"] for row in rows} == expected[key]
+
+
+def test_callers(recorded, busy):
+    inner = by_name(recorded.perfctl.json("report", *busy))["busy_inner"]
+    callers = by_name(recorded.perfctl.json("report", *busy, "--callers", "busy_inner"))
+    assert callers["busy_outer"]["self"] == callers["main"]["total"] == inner["total"]
+    assert callers["main"]["self"] == 0
+    assert "did you mean 'busy_inner'" in recorded.perfctl.error(
+        "report", *busy, "--callers", "inner"
+    )
+
+
+def test_lines_name_the_source_and_inlined_code(perfctl, scratch):
+    source = ["-i", record(scratch / "perf.data", workload("busy", "-g", FRAME_POINTERS), 0.1)]
+    top = perfctl.json("report", *source, "--by", "line")["rows"][0]
+    assert re.search(r"spin\.h:\d+$", top["name"])
+    assert top["function"] == "spin"
+    perfctl("export", *source, "--lines", "--format", "pprof", "-o", "cpu.pb.gz")
+    assert re.search(
+        r"spin \S*spin\.h:\d+.*\n +busy_inner ", go_pprof("-raw", scratch / "cpu.pb.gz")
+    )
+
+
+def test_the_timeline_adds_up_and_shows_the_gap(recorded):
+    source = ["--all", "--comm", "busy", "--comm", "later"]
+    timeline = recorded.perfctl.json("timeline", *source, "--step", "1ms")
+    report = recorded.perfctl.json("report", *source)
+    rows = timeline["rows"]
+    assert sum(row["samples"] for row in rows) == report["samples"]
+    assert [row["start_us"] for row in rows[1:]] == [row["end_us"] for row in rows[:-1]]
+    (gap,) = (gap for gap in timeline["gaps"] if gap["cause"] == "daemon-down")
+    inside = [r for r in rows if gap["start_us"] < r["start_us"] and r["end_us"] < gap["end_us"]]
+    assert {(row["recorded_us"], row["samples"]) for row in inside} == {(0, 0)}
+    for row in rows:
+        program = "busy" if row["start_us"] <= gap["start_us"] else "later"
+        assert [user["name"] for user in row["top"]] in ([], [program])
+    assert "[gap: daemon-down]" in recorded.perfctl("timeline", *source).stdout
+
+
+def test_diff_of_two_windows_with_a_program_on_each_side(recorded):
+    whole = recorded.perfctl.json("report", "--all")
+    (gap,) = (gap for gap in whole["gaps"] if gap["cause"] == "daemon-down")
+    start, middle = (f"@{us / 1e6:.6f}" for us in (whole["start_us"], gap["end_us"]))
+    windows = ["--since", middle, "--base-since", start, "--base-until", middle]
+
+    rows = by_name(recorded.perfctl.json("diff", *windows, "--by", "comm"))
+    later = recorded.perfctl.json("report", "--since", middle, "--comm", "later")
+    assert rows["later"]["base"] == rows["busy"]["current"] == 0
+    assert rows["later"]["delta"] == pytest.approx(later["cores"])
+    assert rows["busy"]["delta"] == -rows["busy"]["base"] < 0
+
+    for program, change in (("busy", "gone"), ("later", "new")):
+        table = recorded.perfctl("diff", *windows, "--comm", program).stdout
+        assert re.search(f" {change} +busy_inner ", table)
+    recorded.perfctl.error("diff", *windows, "--comm", "neither")
+
+
+def test_diff_allows_for_rates_lengths_and_builds(perfctl, scratch):
+    record(scratch / "old.data", workload("busy", "-O1", name="old"), 0.3, frequency=499)
+    record(scratch / "new.data", workload("busy", name="new"), 0.1, frequency=1999)
+    sides = ["-i", "new.data", "--base", "old.data"]
+    old, new = (by_name(perfctl.json("report", "-i", f"{n}.data")) for n in ("old", "new"))
+
+    (row,) = (r for r in perfctl.json("diff", *sides)["rows"] if r["name"] == "busy_inner")
+    assert row["base"] == pytest.approx(old["busy_inner"]["self_cores"])
+    assert row["current"] == pytest.approx(new["busy_inner"]["self_cores"])
+    shares = perfctl.json("diff", *sides, "--relative")["rows"]
+    assert [sum(r[side] for r in shares) for side in ("base", "current")] == pytest.approx([1, 1])
+    perfctl("diff", *sides, "-o", "diff.html")
+    run(need_program("xmllint"), "--noout", scratch / "diff.html")
+
+
+def test_pprof_has_names_mappings_build_ids_and_labels(recorded, busy):
+    path = recorded.folder / "cpu.pb.gz"
+    recorded.perfctl("export", *busy, "--format", "pprof", "-o", path)
+    rows = by_name(recorded.perfctl.json("report", *busy))
+    counts = pprof_counts(path)
+    for name in ("busy_inner", "busy_outer", "main"):
+        assert counts[name] == (rows[name]["self"], rows[name]["total"])
+
+    program = workload("busy", name="busy")
+    build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", program).stdout)[1]
+    raw = go_pprof("-raw", path)
+    assert re.search(rf"^Mappings\n1: \S+ {re.escape(str(program))} {build_id} \[FN\]", raw, re.M)
+    assert "PeriodType: cpu nanoseconds" in raw
+    for label in ("comm:[busy]", "team:[shop]", f"host:[{socket.gethostname()}]"):
+        assert label in raw
+
+
+def test_pprof_splits_under_its_limits_with_totals_unchanged(scratch):
+    rows = [f"row 0 {i % 7 + 1} t\tmain\t{'wide' * (i > 300) * 20}{i}" for i in range(400)]
+    deep = "row 0 9 t\t" + "\t".join(f"level_{i}" for i in range(80))
+    description = "\n".join(["profile 1", *rows, deep, ""])
+    run(helper_program("render-made"), "pprof", stdin_data=description, cwd=scratch)
+    parts = sorted(scratch.glob("*.pb.gz"))
+    assert all(len(gzip.decompress(part.read_bytes())) <= 4000 for part in parts)
+    assert sum(pprof_counts(parts[0])["main"]) == sum(i % 7 + 1 for i in range(100))
+    counts = pprof_counts(*parts)
+    assert counts["main"] == (0, sum(i % 7 + 1 for i in range(400)))
+    assert counts["level_79"] == (9, 9)
+    assert counts["[truncated]"] == counts["level_31"] == (0, 9)
+    assert "level_30" not in counts
+    assert "Time: 2026-03-01 03:10:00.001 " in go_pprof("-raw", parts[1])
+
+
+def test_json_lines_have_one_row_for_each_minute_process_and_stack(recorded):
+    text = recorded.perfctl("export", "--all", "--format", "jsonl").stdout
+    rows = [json.loads(line) for line in text.split("\n")[:-1]]
+    report = recorded.perfctl.json("report", "--all")
+    assert sum(row["samples"] for row in rows) == report["samples"]
+    assert {row["time_us"] % 60_000_000 for row in rows} == {0}
+    assert {(row["host"], row["labels"]["team"]) for row in rows} == {
+        (socket.gethostname(), "shop")
+    }
+    ours = [row for row in rows if row["comm"] == "busy" and row["function"] == "busy_inner"]
+    assert len(ours) == len({row["time"] for row in ours}) > 0
+    assert ours[0]["stack"][-3:] == ["main", "busy_outer", "busy_inner"]
+
+
+def test_odd_names_stay_text_in_every_output(perfctl, scratch):
+    program = shutil.copy(workload("odd_names", FRAME_POINTERS), scratch / "odd names (1)")
+    source = ["-i", record(scratch / "perf.data", program, *ODD_THREADS)]
+    report = perfctl.json("report", *source)
+    assert report["rows"][0]["name"] == ODD_FUNCTION
+    assert report["rows"][0]["binary"] == "odd names (1)"
+    threads = by_name(perfctl.json("report", *source, "--by", "thread-name"))
+    assert set(threads) >= {*ODD_THREADS[:-1], "bad\\xff"}
+
+    stacks = parse_folded(perfctl("export", *source, "--format", "folded").stdout)
+    assert stacks.total() == report["samples"]
+    odd = {s: n for s, n in stacks.items() if s[-1] == "</script><b>a:b&\\x1b[31m_7"}
+    assert sum(odd.values()) == report["rows"][0]["self"]
+    folded = {"[net_0]", "worker_12", "a:b", '<&">', "esc\\x1b[31m", "new\\x0aline", "bad\\xff"}
+    assert {stack[0] for stack in odd} == folded
+    assert len({len(stack) for stack in odd}) == 1
+
+    for command in (
+        ["report"],
+        ["report", "--by", "thread"],
+        ["timeline", "--by", "thread-name"],
+        ["diff", "--base", "perf.data"],
+        ["export", "--format", "jsonl"],
+        ["flame", "-o", "-"],
+    ):
+        text = perfctl(*command, *source, text=False).stdout.decode()
+        assert not re.search(r"[\x00-\x09\x0b-\x1f]|^line", text, re.M), command
+    run(need_program("xmllint"), "--noout", "-", stdin_data=text)
+    perfctl("export", *source, "--format", "pprof", "-o", "cpu.pb.gz")
+    counts = pprof_counts(scratch / "cpu.pb.gz")
+    assert sum(flat for flat, _ in counts.values()) == report["samples"]
+
+
+def test_huge_names_keep_tables_readable_and_functions_apart(perfctl, scratch):
+    source = ["-i", record(scratch / "perf.data", workload("huge_names.cc"))]
+    first, second = perfctl.json("report", *source)["rows"][:2]
+    assert first["name"] != second["name"]
+    assert len(first["name"]) > 20_000
+    assert first["name"].startswith("void hot<pair_of<")
+
+    for columns, widest in ((60, 60), (None, 240)):
+        table = perfctl("report", *source, env={"COLUMNS": columns}).stdout.split("\n\n")[1]
+        assert max(map(len, table.splitlines())) <= widest
+        assert len(set(re.findall(r"void hot<.*#\w{6}", table))) == 2
+    assert len(perfctl("timeline", *source, "--by", "function").stdout) < 10_000
+    run(need_program("xmllint"), "--noout", "-", stdin_data=perfctl("flame", *source, "-o-").stdout)
+
+
+def test_events_are_kept_apart_and_weighted_by_period(perfctl, scratch):
+    events = "cpu-clock,page-faults"
+    path = record(scratch / "perf.data", workload("uneven_faults"), events=events)
+    report = perfctl.json("report", "-i", path)
+    counts = {event["name"]: event["samples"] for event in report["events"]}
+    assert list(counts) == events.split(",")
+    assert report["samples"] == counts["cpu-clock"]
+    table = perfctl("report", "-i", path).stdout
+    assert re.search(r" of cpu-clock, .*Not shown: page-faults", table, re.S)
+
+    table = perfctl("report", "-i", path, "--event", "page-faults").stdout
+    options = ["--stdio", "--no-children", "-g", "none", "--sort", "symbol", "-n"]
+    theirs = perf("report", "-i", path, *options).stdout.split("'page-faults'")[1]
+    for name in ("fault_quickly", "fault_slowly"):
+        share, samples = re.search(rf"(\S+%) +(\d+) +\[\.\] {name}", theirs).groups()
+        assert re.search(rf"^ *{share} +\S+ +{samples} .* {name} ", table, re.M), table
+    assert "EVENTS/S" in table
+
+    faults = record(scratch / "faults.data", workload("uneven_faults"), events="page-faults")
+    assert "--event" in perfctl.error("diff", "-i", path, "--base", faults)
+    perfctl("diff", "-i", path, "--base", faults, "--event", "page-faults")
+    perfctl("export", "-i", faults, "--format", "pprof", "-o", "faults.pb.gz")
+    assert "samples/count page_faults/count" in go_pprof("-raw", scratch / "faults.pb.gz")
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "advice"),
+    [
+        ("report --by fuction", 2, "did you mean 'function'"),
+        ("report --by zzzzzzz", 2, "use one of function, binary"),
+        ("report --sort comm", 2, "--by"),
+        ("report --limit -1", 2, "--limit"),
+        ("timeline --step 1us", 2, "--step"),
+        ("export", 2, "--format"),
+        ("export --format prof", 2, "did you mean 'pprof'"),
+        ("export --format folded -o /dev/full", 1, "No space left"),
+        ("flame -o flame.svg", 2, "FILE.html"),
+        ("flame -o missing/flame.html", 1, "missing"),
+        ("flame --comm nothing", 1, "--comm nothing"),
+        ("diff", 2, "--base"),
+        ("diff --base missing.data", 1, "missing.data"),
+        ("diff --base-since never", 2, "never"),
+        ("diff --base-since -1m -o flame.html --by comm", 2, "--by"),
+        ("diff --base-since -1m -i -", 2, "twice"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_file(recorded, command, status, advice):
+    assert advice in recorded.perfctl.error(*command.split(), status=status)
+    assert list(recorded.folder.glob("flame*")) == []
