@@ -162,10 +162,24 @@ static void add_step(struct table *table, const struct timeline *timeline,
         table_add_cell(table, STYLE_PLAIN, measure_format(measure_of(profile), rate).text);
         table_add_cell(table, STYLE_BAR, bar);
     } else {
+        uint64_t length = (uint64_t)step->range.end_ns - (uint64_t)step->range.start_ns;
+        _cleanup_free_ char *text = xasprintf("%s not recorded", format_duration(length).text);
+
         table_add_cell(table, STYLE_WARNING, "-");
-        table_add_cell(table, STYLE_WARNING, "not recorded");
+        table_add_cell(table, STYLE_WARNING, text);
     }
     table_add_cell(table, note_style, buffer_text(&note));
+}
+
+/* A run of steps without any recording is one row. */
+static struct timeline_step take_row(const struct timeline *timeline, size_t *next)
+{
+    const struct timeline_step *steps = timeline->steps.items;
+    struct timeline_step row = steps[(*next)++];
+
+    while (!row.recorded_ns && *next < timeline->steps.count && !steps[*next].recorded_ns)
+        row.range.end_ns = steps[(*next)++].range.end_ns;
+    return row;
 }
 
 /* The flags are in a form that means the same in any zone, and needs no quotes. */
@@ -197,8 +211,11 @@ void timeline_print(const struct timeline *timeline, const char *source,
     table_add_column(&table, measure_title(measure_of(timeline->profile)), COLUMN_NUMBER, 0);
     table_add_column(&table, "", COLUMN_TEXT, 1);
     table_add_column(&table, timeline->grouping.key->title, COLUMN_NOTE, 0);
-    array_for_each (step, &timeline->steps)
-        add_step(&table, timeline, step, peak, terminal);
+    for (size_t next = 0; next < timeline->steps.count;) {
+        struct timeline_step row = take_row(timeline, &next);
+
+        add_step(&table, timeline, &row, peak, terminal);
+    }
     fputc('\n', terminal->out);
     table_print(&table, terminal);
     if (busiest)

@@ -1,4 +1,4 @@
-"""report, timeline, diff and export on real recordings, with stock perf and Go's pprof as judges."""
+"""report, timeline, diff and export on real recordings, judged by stock perf and Go's pprof."""
 
 import collections
 import gzip

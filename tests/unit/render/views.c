@@ -119,8 +119,7 @@ static void the_timeline_tells_idle_from_not_recorded(void **state)
     assert_string_equal(capture_text(&capture) + 1,
                         "TIME      CORES                        COMM\n"
                         "03:10:00  1.000  ##########            web 100%\n"
-                        "03:10:01      -  not recorded          [gap: daemon-down]\n"
-                        "03:10:02      -  not recorded          [gap: daemon-down]\n"
+                        "03:10:01      -  2s not recorded       [gap: daemon-down]\n"
                         "03:10:03  2.000  ####################  db 80%, web 20%\n"
                         "03:10:04  0.000\n"
                         "03:10:05  1.000  ##########            db 100%\n"
