@@ -1,8 +1,8 @@
 #include "render/diff.h"
 
 #include "base/text.h"
+#include "render/breakdown.h"
 #include "render/summary.h"
-#include "render/tally.h"
 
 #include <math.h>
 
@@ -40,21 +40,21 @@ void diff_build(struct diff *diff, const struct comparison *sides, const struct 
 {
     const struct group_key *key =
         listing->key == &group_by_function ? &group_by_function_name : listing->key;
-    _cleanup_(tally_done) struct tally current = {0};
-    _cleanup_(tally_done) struct tally base = {0};
-    static const struct tally_row absent;
+    _cleanup_(breakdown_done) struct breakdown current = {0};
+    _cleanup_(breakdown_done) struct breakdown base = {0};
+    static const struct breakdown_row absent;
 
     diff->sides = *sides;
     diff->listing = *listing;
 
     /* The current side goes first, so that a function is shown with the binary it is in now. */
     grouping_add_profile(&diff->grouping, key, sides->current);
-    tally_count(&current, &diff->grouping, sides->current, NULL);
+    breakdown_count(&current, &diff->grouping, sides->current, NULL);
     grouping_add_profile(&diff->grouping, key, sides->base);
-    tally_count(&base, &diff->grouping, sides->base, NULL);
+    breakdown_count(&base, &diff->grouping, sides->base, NULL);
 
     array_for_each (then, &base.rows) {
-        const struct tally_row *now =
+        const struct breakdown_row *now =
             then->group < current.rows.count ? &current.rows.items[then->group] : &absent;
 
         if (then->total.samples || now->total.samples)

@@ -5,12 +5,12 @@
 void report_done(struct report *report)
 {
     grouping_done(&report->grouping);
-    tally_done(&report->tally);
+    breakdown_done(&report->breakdown);
 }
 
 static int compare_rows(const void *left, const void *right, void *context)
 {
-    const struct tally_row *a = left, *b = right;
+    const struct breakdown_row *a = left, *b = right;
     const struct report *report = context;
     const struct group *groups = report->grouping.groups.items;
     int self = COMPARE(b->self.period, a->self.period);
@@ -27,7 +27,7 @@ int report_build(struct report *report, const struct profile *profile,
     size_t kept = 0;
 
     if (callee) {
-        int r = tally_find_callees(profile, callee, &callees);
+        int r = breakdown_find_callees(profile, callee, &callees);
 
         if (r < 0)
             return r;
@@ -36,14 +36,15 @@ int report_build(struct report *report, const struct profile *profile,
     report->listing = *listing;
     report->of_callers = callee && listing->key->of_frame;
     grouping_add_profile(&report->grouping, listing->key, profile);
-    tally_count(&report->tally, &report->grouping, profile, callees);
+    breakdown_count(&report->breakdown, &report->grouping, profile, callees);
 
-    array_for_each (row, &report->tally.rows)
+    array_for_each (row, &report->breakdown.rows)
         if (row->total.samples)
-            report->tally.rows.items[kept++] = *row;
-    report->tally.rows.count = kept;
+            report->breakdown.rows.items[kept++] = *row;
+    report->breakdown.rows.count = kept;
     if (kept)
-        qsort_r(report->tally.rows.items, kept, sizeof(struct tally_row), compare_rows, report);
+        qsort_r(report->breakdown.rows.items, kept, sizeof(struct breakdown_row), compare_rows,
+                report);
     return 0;
 }
 
@@ -88,8 +89,8 @@ void report_print(const struct report *report, const struct terminal *terminal)
     _cleanup_(table_done) struct table table = {0};
 
     add_columns(report, &table);
-    for (size_t i = 0; i < MIN(report->tally.rows.count, listing->limit); i++) {
-        const struct tally_row *row = &report->tally.rows.items[i];
+    for (size_t i = 0; i < MIN(report->breakdown.rows.count, listing->limit); i++) {
+        const struct breakdown_row *row = &report->breakdown.rows.items[i];
 
         add_amount(report, &table, &row->self, !listing->by_total);
         table_add_cell(&table, STYLE_FAINT, format_count(row->self.samples).text);
@@ -97,7 +98,7 @@ void report_print(const struct report *report, const struct terminal *terminal)
             add_amount(report, &table, &row->total, listing->by_total);
         listing_add_cells(listing, &table, &report->grouping.groups.items[row->group]);
     }
-    listing_print(listing, &table, report->tally.rows.count, terminal);
+    listing_print(listing, &table, report->breakdown.rows.count, terminal);
 }
 
 json_object *report_to_json(const struct report *report)
@@ -108,8 +109,8 @@ json_object *report_to_json(const struct report *report)
     summary_set_json(object, profile);
     json_set_text(object, "by", report->listing.key->name);
     rows = json_set(object, "rows", json_new_array());
-    for (size_t i = 0; i < MIN(report->tally.rows.count, report->listing.limit); i++) {
-        const struct tally_row *row = &report->tally.rows.items[i];
+    for (size_t i = 0; i < MIN(report->breakdown.rows.count, report->listing.limit); i++) {
+        const struct breakdown_row *row = &report->breakdown.rows.items[i];
         json_object *entry =
             listing_add_json(&report->listing, rows, &report->grouping.groups.items[row->group]);
 

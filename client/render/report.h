@@ -1,8 +1,8 @@
 /* The table of self and total time. One thread. */
 #pragma once
 
+#include "render/breakdown.h"
 #include "render/listing.h"
-#include "render/tally.h"
 
 /* All zeros is empty. It borrows the profile. */
 struct report {
@@ -10,7 +10,7 @@ struct report {
     struct listing listing;
     bool of_callers;
     struct grouping grouping;
-    struct tally tally; /* sorted, without the groups that have no samples */
+    struct breakdown breakdown; /* sorted, without the groups that have no samples */
 };
 
 void report_done(struct report *report);

@@ -10,36 +10,36 @@
 extern const struct command report_command, top_command, timeline_command, flame_command,
     diff_command, export_command;
 
-/* All zeros is empty. */
-struct source {
+/* What a command is asked about, and its hold on the store. All zeros is empty. */
+struct subject {
     struct selection selection;
     struct store_access access;
 };
 
-void source_done(struct source *source);
+void subject_done(struct subject *subject);
 
 /* Reads the command line: OWN's groups (at most two), then SOURCE. Returns as command_parse(). */
-int source_parse(struct source *source, struct invocation *call, const struct flag_group *own);
+int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own);
 
 /* Finds the store, and has a running daemon put its latest samples there. May be repeated. */
-int source_attach(struct source *source, const struct invocation *call);
+int subject_attach(struct subject *subject, const struct invocation *call);
 
 /* Picks the step of the time buckets for a window of this length. */
 typedef uint64_t step_chooser(uint64_t length_ns);
 
 /* CHOOSE_STEP, unless it is NULL, gives the step if the request has none. */
-int source_query(const struct selection *selection, struct query_request request,
-                 step_chooser *choose_step, struct profile **ret);
+int subject_query(const struct selection *selection, struct query_request request,
+                  step_chooser *choose_step, struct profile **ret);
 
 /* "default on web-1, --unit a.service", printable. The caller frees it. */
-char *source_title(const struct selection *selection, const struct profile *profile);
+char *subject_title(const struct selection *selection, const struct profile *profile);
 
 /* The words that select the same data again, less the window, each after a space. Likewise. */
-char *source_words(const struct source *source, const struct invocation *call);
+char *subject_words(const struct subject *subject, const struct invocation *call);
 
 /* Adds the title and what the profile covers. */
-void source_summarise(struct summary *summary, const struct selection *selection,
-                      const struct profile *profile);
+void subject_summarise(struct summary *summary, const struct selection *selection,
+                       const struct profile *profile);
 
 /* For a struct listing, which listing_settle() completes. */
 extern const struct flag listing_flags[];

@@ -101,7 +101,7 @@ static int query_sides(struct sides *sides, const struct selection *selection,
     };
     struct selection *base = &sides->base_selection;
     int r =
-        source_query(selection, request, options->page ? flame_step_for : NULL, &sides->current);
+        subject_query(selection, request, options->page ? flame_step_for : NULL, &sides->current);
 
     if (r < 0)
         return r;
@@ -111,14 +111,14 @@ static int query_sides(struct sides *sides, const struct selection *selection,
     if (options->base.list.count)
         base->inputs = options->base;
     request.allow_no_match = sides->current->coverage.samples > 0;
-    r = source_query(base, request, NULL, &sides->base);
+    r = subject_query(base, request, NULL, &sides->base);
     return r < 0 ? fail_context(r, "base") : 0;
 }
 
 static char *title_of(const struct sides *sides, const struct selection *selection)
 {
-    _cleanup_free_ char *base = source_title(&sides->base_selection, sides->base);
-    _cleanup_free_ char *current = source_title(selection, sides->current);
+    _cleanup_free_ char *base = subject_title(&sides->base_selection, sides->base);
+    _cleanup_free_ char *current = subject_title(selection, sides->current);
 
     return streq(base, current) ? take_ptr(&current) : xasprintf("%s, against %s", current, base);
 }
@@ -196,25 +196,25 @@ static int compare(const struct selection *selection, const struct diff_options 
 static int run_diff(struct invocation *call)
 {
     _cleanup_(diff_options_done) struct diff_options options = {0};
-    _cleanup_(source_done) struct source source = {0};
+    _cleanup_(subject_done) struct subject subject = {0};
     const struct flag_group groups[] = {
         {.flags = diff_flags, .target = &options},
         {.title = "Table", .flags = listing_flags, .target = &options.listing},
         {0},
     };
-    int r = source_parse(&source, call, groups);
+    int r = subject_parse(&subject, call, groups);
 
     if (r <= 0)
         return r;
-    r = check_options(&options, &source.selection, call->json);
+    r = check_options(&options, &subject.selection, call->json);
     if (r < 0)
         return r;
     listing_settle(&options.listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT,
-                   &source.selection);
-    r = source_attach(&source, call);
+                   &subject.selection);
+    r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    return compare(&source.selection, &options, call->json);
+    return compare(&subject.selection, &options, call->json);
 }
 
 const struct command diff_command = {

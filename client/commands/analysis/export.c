@@ -86,31 +86,31 @@ static int write_export(const struct selection *selection, const struct export_o
 
     if (r < 0)
         return r;
-    r = source_query(selection, options->format->request, NULL, &profile);
+    r = subject_query(selection, options->format->request, NULL, &profile);
     if (r < 0)
         return r;
     r = options->format->write(profile, output.stream);
     if (r < 0)
         return r;
-    source_summarise(&summary, selection, profile);
+    subject_summarise(&summary, selection, profile);
     return result_commit(&output, options->path, &summary);
 }
 
 static int run_export(struct invocation *call)
 {
-    _cleanup_(source_done) struct source source = {0};
+    _cleanup_(subject_done) struct subject subject = {0};
     struct export_options options = {.path = "-"};
     const struct flag_group groups[] = {{.flags = export_flags, .target = &options}, {0}};
-    int r = source_parse(&source, call, groups);
+    int r = subject_parse(&subject, call, groups);
 
     if (r <= 0)
         return r;
     if (!options.format)
         return fail(-EUSAGE, "export needs a format; add --format " FORMAT_NAMES);
-    r = source_attach(&source, call);
+    r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    return write_export(&source.selection, &options);
+    return write_export(&subject.selection, &options);
 }
 
 const struct command export_command = {

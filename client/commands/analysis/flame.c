@@ -17,11 +17,11 @@ static int write_page(const struct selection *selection, const char *path)
 
     if (r < 0)
         return r;
-    r = source_query(selection, (struct query_request){.dimensions = FLAME_DIMENSIONS},
-                     flame_step_for, &profile);
+    r = subject_query(selection, (struct query_request){.dimensions = FLAME_DIMENSIONS},
+                      flame_step_for, &profile);
     if (r < 0)
         return r;
-    title = source_title(selection, profile);
+    title = subject_title(selection, profile);
     summary_add_profile(&summary, profile);
     flame_write(&(struct flame){.title = title, .summary = &summary, .profile = profile},
                 output.stream);
@@ -30,20 +30,20 @@ static int write_page(const struct selection *selection, const char *path)
 
 static int run_flame(struct invocation *call)
 {
-    _cleanup_(source_done) struct source source = {0};
+    _cleanup_(subject_done) struct subject subject = {0};
     const char *path = "flame.html";
     const struct flag_group groups[] = {{.flags = flame_flags, .target = &path}, {0}};
-    int r = source_parse(&source, call, groups);
+    int r = subject_parse(&subject, call, groups);
 
     if (r <= 0)
         return r;
     r = result_check_page_path(path);
     if (r < 0)
         return r;
-    r = source_attach(&source, call);
+    r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    return write_page(&source.selection, path);
+    return write_page(&subject.selection, path);
 }
 
 const struct command flame_command = {

@@ -10,7 +10,7 @@ static const struct flag report_flags[] = {
 
 static void add_callee(struct summary *summary, const struct report *report, const char *callee)
 {
-    const struct amount *amount = &report->tally.counted;
+    const struct amount *amount = &report->breakdown.counted;
     enum measure measure = measure_of(report->profile);
     _cleanup_free_ char *name = text_printable(callee);
     _cleanup_free_ char *text = xasprintf(
@@ -21,7 +21,7 @@ static void add_callee(struct summary *summary, const struct report *report, con
     labels_set(&summary->facts, "Callers", text);
 }
 
-static int show(const struct invocation *call, const struct source *source,
+static int show(const struct invocation *call, const struct subject *subject,
                 const struct profile *profile, const struct listing *listing, const char *callee)
 {
     _cleanup_(summary_done) struct summary summary = {0};
@@ -37,7 +37,7 @@ static int show(const struct invocation *call, const struct source *source,
         json_print(object);
         return 0;
     }
-    source_summarise(&summary, &source->selection, profile);
+    subject_summarise(&summary, &subject->selection, profile);
     if (callee)
         add_callee(&summary, &report, callee);
     summary_print(&summary, &terminal);
@@ -47,7 +47,7 @@ static int show(const struct invocation *call, const struct source *source,
 
 static int run_report(struct invocation *call)
 {
-    _cleanup_(source_done) struct source source = {0};
+    _cleanup_(subject_done) struct subject subject = {0};
     _cleanup_(profile_freep) struct profile *profile = NULL;
     struct listing listing = {0};
     const char *callee = NULL;
@@ -56,19 +56,20 @@ static int run_report(struct invocation *call)
         {.flags = report_flags, .target = &callee},
         {0},
     };
-    int r = source_parse(&source, call, groups);
+    int r = subject_parse(&subject, call, groups);
 
     if (r <= 0)
         return r;
-    listing_settle(&listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT, &source.selection);
-    r = source_attach(&source, call);
+    listing_settle(&listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT, &subject.selection);
+    r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    r = source_query(&source.selection,
-                     (struct query_request){.dimensions = listing.key->dimensions}, NULL, &profile);
+    r = subject_query(&subject.selection,
+                      (struct query_request){.dimensions = listing.key->dimensions}, NULL,
+                      &profile);
     if (r < 0)
         return r;
-    return show(call, &source, profile, &listing, callee);
+    return show(call, &subject, profile, &listing, callee);
 }
 
 const struct command report_command = {

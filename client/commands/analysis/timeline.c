@@ -41,12 +41,12 @@ static int query_steps(const struct selection *selection, const struct timeline_
     return query_run(query, &request, ret);
 }
 
-static void show(const struct invocation *call, const struct source *source,
+static void show(const struct invocation *call, const struct subject *subject,
                  const struct profile *profile, const struct group_key *key)
 {
     _cleanup_(timeline_done) struct timeline timeline = {0};
     _cleanup_(summary_done) struct summary summary = {0};
-    _cleanup_free_ char *words = source_words(source, call);
+    _cleanup_free_ char *words = subject_words(subject, call);
     struct terminal terminal = terminal_describe(stdout);
 
     timeline_build(&timeline, profile, key);
@@ -56,29 +56,29 @@ static void show(const struct invocation *call, const struct source *source,
         json_print(object);
         return;
     }
-    source_summarise(&summary, &source->selection, profile);
+    subject_summarise(&summary, &subject->selection, profile);
     summary_print(&summary, &terminal);
     timeline_print(&timeline, words, &terminal);
 }
 
 static int run_timeline(struct invocation *call)
 {
-    _cleanup_(source_done) struct source source = {0};
+    _cleanup_(subject_done) struct subject subject = {0};
     _cleanup_(profile_freep) struct profile *profile = NULL;
     struct timeline_options options = {.key = &group_by_comm};
     const struct flag_group groups[] = {{.flags = timeline_flags, .target = &options}, {0}};
-    int r = source_parse(&source, call, groups);
+    int r = subject_parse(&subject, call, groups);
 
     if (r <= 0)
         return r;
-    source.selection.lines |= options.key->needs_lines;
-    r = source_attach(&source, call);
+    subject.selection.lines |= options.key->needs_lines;
+    r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    r = query_steps(&source.selection, &options, &profile);
+    r = query_steps(&subject.selection, &options, &profile);
     if (r < 0)
         return r;
-    show(call, &source, profile, options.key);
+    show(call, &subject, profile, options.key);
     return 0;
 }
 

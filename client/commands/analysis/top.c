@@ -17,7 +17,7 @@
 
 struct top {
     const struct invocation *call;
-    struct source source;
+    struct subject subject;
     struct listing listing;
     uint64_t interval_ns, count;
     struct screen screen;
@@ -28,7 +28,7 @@ struct top {
 
 static const struct flag top_flags[] = {
     {"last", 0, "DURATION", "the time that the table covers (default: 10s)", flag_duration,
-     offsetof(struct top, source.selection.window.last_ns)},
+     offsetof(struct top, subject.selection.window.last_ns)},
     {"interval", 'd', "DURATION", "the time between refreshes (default: 2s)", flag_duration,
      offsetof(struct top, interval_ns)},
     {"count", 0, "N", "end after this many tables (default: never; in a pipe, 1)", flag_count,
@@ -40,13 +40,13 @@ static void top_done(struct top *top)
 {
     screen_done(&top->screen);
     profile_freep(&top->profile);
-    resolver_freep(&top->source.selection.resolver);
-    source_done(&top->source);
+    resolver_freep(&top->subject.selection.resolver);
+    subject_done(&top->subject);
 }
 
 static void renew_resolver(struct top *top)
 {
-    struct selection *selection = &top->source.selection;
+    struct selection *selection = &top->subject.selection;
 
     if (selection->resolver && monotonic_ns() - top->resolver_made_ns < RESOLVER_LIFETIME_NS)
         return;
@@ -60,18 +60,18 @@ static int refresh(struct top *top)
     struct query_request request = {.dimensions = top->listing.key->dimensions,
                                     .allow_no_match = true};
     _cleanup_(profile_freep) struct profile *previous = take_ptr(&top->profile);
-    int r = source_attach(&top->source, top->call);
+    int r = subject_attach(&top->subject, top->call);
 
     if (r < 0)
         return r;
-    if (!top->source.access.live)
+    if (!top->subject.access.live)
         return fail(-ENOTCONN, "no daemon records into %s; start perfcompd, or use perfctl report",
-                    top->source.access.path);
-    if (!top->source.access.cut_wall_ns)
+                    top->subject.access.path);
+    if (!top->subject.access.cut_wall_ns)
         return fail(-ENOENT, "session %s is not recording; use perfctl start, or perfctl report",
                     top->call->session);
     renew_resolver(top);
-    return source_query(&top->source.selection, request, NULL, &top->profile);
+    return subject_query(&top->subject.selection, request, NULL, &top->profile);
 }
 
 static void print_table(const struct top *top, const struct terminal *terminal)
@@ -81,7 +81,7 @@ static void print_table(const struct top *top, const struct terminal *terminal)
     struct listing listing = top->listing;
     size_t used;
 
-    source_summarise(&summary, &top->source.selection, top->profile);
+    subject_summarise(&summary, &top->subject.selection, top->profile);
     if (top->screen.has_keys)
         labels_set(&summary.facts, "Keys",
                    top->paused ? "PAUSED: space resumes, q quits"
@@ -166,12 +166,12 @@ static int run_top(struct invocation *call)
     _cleanup_(top_done) struct top top = {
         .call = call,
         .interval_ns = DEFAULT_INTERVAL_NS,
-        .source.selection = {.window.last_ns = DEFAULT_LAST_NS, .quiet = true},
+        .subject.selection = {.window.last_ns = DEFAULT_LAST_NS, .quiet = true},
     };
     const struct flag_group groups[] = {
         {.flags = top_flags, .target = &top},
         {.title = "Table", .flags = listing_flags, .target = &top.listing},
-        {.title = "Filter", .flags = filter_flags, .target = &top.source.selection.filter},
+        {.title = "Filter", .flags = filter_flags, .target = &top.subject.selection.filter},
         {0},
     };
     int r = command_parse(call, groups);
@@ -185,7 +185,7 @@ static int run_top(struct invocation *call)
     if (r < 0)
         return r;
     listing_settle(&top.listing, top.screen.interactive ? SIZE_MAX : LISTING_DEFAULT_LIMIT,
-                   &top.source.selection);
+                   &top.subject.selection);
     if (!top.screen.interactive && !top.count)
         top.count = 1;
     return follow(&top);

@@ -6,15 +6,15 @@
 #define OWN_GROUPS_MAX 2
 #define INPUTS_NAMED_MAX 3
 
-void source_done(struct source *source)
+void subject_done(struct subject *subject)
 {
-    selection_done(&source->selection);
-    store_access_done(&source->access);
+    selection_done(&subject->selection);
+    store_access_done(&subject->access);
 }
 
-int source_parse(struct source *source, struct invocation *call, const struct flag_group *own)
+int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own)
 {
-    struct selection *selection = &source->selection;
+    struct selection *selection = &subject->selection;
     struct flag_group groups[OWN_GROUPS_MAX + 4] = {0};
     size_t count = 0;
 
@@ -26,9 +26,9 @@ int source_parse(struct source *source, struct invocation *call, const struct fl
     return command_parse(call, groups);
 }
 
-int source_attach(struct source *source, const struct invocation *call)
+int subject_attach(struct subject *subject, const struct invocation *call)
 {
-    struct selection *selection = &source->selection;
+    struct selection *selection = &subject->selection;
     int r;
 
     selection->session = call->session_named ? call->session : NULL;
@@ -37,16 +37,16 @@ int source_attach(struct source *source, const struct invocation *call)
         selection->store = call->store ?: DEFAULT_STORE;
         return 0;
     }
-    store_access_done(&source->access);
-    source->access = (struct store_access){0};
-    r = command_sync_store(call, &source->access);
-    selection->store = source->access.path;
-    selection->now_ns = source->access.cut_wall_ns;
+    store_access_done(&subject->access);
+    subject->access = (struct store_access){0};
+    r = command_sync_store(call, &subject->access);
+    selection->store = subject->access.path;
+    selection->now_ns = subject->access.cut_wall_ns;
     return r;
 }
 
-int source_query(const struct selection *selection, struct query_request request,
-                 step_chooser *choose_step, struct profile **ret)
+int subject_query(const struct selection *selection, struct query_request request,
+                  step_chooser *choose_step, struct profile **ret)
 {
     _cleanup_(query_freep) struct query *query = NULL;
     int64_t start, end;
@@ -73,7 +73,7 @@ static void append_hosts(struct buffer *out, const struct profile *profile)
         buffer_printf(out, " on %u hosts", intern_count(&names));
 }
 
-char *source_title(const struct selection *selection, const struct profile *profile)
+char *subject_title(const struct selection *selection, const struct profile *profile)
 {
     _cleanup_(buffer_done) struct buffer title = {0};
     size_t count = selection->inputs.list.count;
@@ -136,9 +136,9 @@ static void append_filter(struct buffer *out, const struct filter *filter)
     append_texts(out, "--pod ", &filter->pods);
 }
 
-char *source_words(const struct source *source, const struct invocation *call)
+char *subject_words(const struct subject *subject, const struct invocation *call)
 {
-    const struct selection *selection = &source->selection;
+    const struct selection *selection = &subject->selection;
     _cleanup_(buffer_done) struct buffer words = {0};
     const char *usual_store = flags_store(NULL) ?: DEFAULT_STORE;
 
@@ -156,10 +156,10 @@ char *source_words(const struct source *source, const struct invocation *call)
     return text_printable(buffer_text(&words));
 }
 
-void source_summarise(struct summary *summary, const struct selection *selection,
-                      const struct profile *profile)
+void subject_summarise(struct summary *summary, const struct selection *selection,
+                       const struct profile *profile)
 {
-    _cleanup_free_ char *title = source_title(selection, profile);
+    _cleanup_free_ char *title = subject_title(selection, profile);
 
     labels_set(&summary->facts, "Source", title);
     summary_add_profile(summary, profile);

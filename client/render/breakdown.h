@@ -4,29 +4,29 @@
 #include "render/figures.h"
 #include "render/grouping.h"
 
-struct tally_row {
+struct breakdown_row {
     uint32_t group;
     struct amount self;  /* the group was running; or it made the call, when counting callers */
     struct amount total; /* it was anywhere on the stack; recursion counts once */
 };
 
 /* All zeros is empty. */
-struct tally {
-    ARRAY(struct tally_row) rows; /* by group, for all groups known at the time of counting */
+struct breakdown {
+    ARRAY(struct breakdown_row) rows; /* by group, for all groups known at the time of counting */
     struct amount counted;
 };
 
-void tally_done(struct tally *tally);
+void breakdown_done(struct breakdown *breakdown);
 
 /*
  * PROFILE must be the grouping's latest. CALLEES is NULL, or marks functions by index: then only
  * samples with one of those on the stack count, and only the frames outside the innermost one.
  */
-void tally_count(struct tally *tally, struct grouping *grouping, const struct profile *profile,
-                 const bool *callees);
+void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
+                     const struct profile *profile, const bool *callees);
 
 /*
  * Marks the functions called NAME, with or without their parameters. The caller frees the array.
  * If there is none, the message names the nearest.
  */
-int tally_find_callees(const struct profile *profile, const char *name, bool **ret);
+int breakdown_find_callees(const struct profile *profile, const char *name, bool **ret);

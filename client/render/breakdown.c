@@ -1,4 +1,4 @@
-#include "render/tally.h"
+#include "render/breakdown.h"
 
 #include "base/error.h"
 #include "base/text.h"
@@ -8,7 +8,7 @@
 #define SUGGESTED_NAME_MAX 200
 
 struct counter {
-    struct tally *tally;
+    struct breakdown *breakdown;
     const struct grouping *grouping;
     const struct profile *profile;
     const bool *callees;
@@ -16,15 +16,15 @@ struct counter {
     const struct profile_row **last_seen; /* by group */
 };
 
-void tally_done(struct tally *tally)
+void breakdown_done(struct breakdown *breakdown)
 {
-    array_free(&tally->rows);
+    array_free(&breakdown->rows);
 }
 
 static void count_in(const struct counter *counter, uint32_t group, const struct profile_row *row,
                      bool is_self)
 {
-    struct tally_row *figures = &counter->tally->rows.items[group];
+    struct breakdown_row *figures = &counter->breakdown->rows.items[group];
 
     if (is_self)
         amount_add(&figures->self, row);
@@ -63,25 +63,25 @@ static void count_row(const struct counter *counter, const struct profile_row *r
         first++;
     if (first == stack->depth)
         return;
-    amount_add(&counter->tally->counted, row);
+    amount_add(&counter->breakdown->counted, row);
     if (counter->grouping->key->of_frame)
         count_frames(counter, row, first);
     else
         count_in(counter, counter->grouping->group_of[row->context], row, true);
 }
 
-void tally_count(struct tally *tally, struct grouping *grouping, const struct profile *profile,
-                 const bool *callees)
+void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
+                     const struct profile *profile, const bool *callees)
 {
     struct counter counter = {
-        .tally = tally, .grouping = grouping, .profile = profile, .callees = callees};
+        .breakdown = breakdown, .grouping = grouping, .profile = profile, .callees = callees};
 
     if (callees) {
         counter.truncated = grouping_add_mark(grouping, MARK_TRUNCATED);
         counter.no_caller = grouping_add_mark(grouping, "[no caller]");
     }
     for (uint32_t group = 0; group < grouping->groups.count; group++)
-        array_push(&tally->rows, (struct tally_row){.group = group});
+        array_push(&breakdown->rows, (struct breakdown_row){.group = group});
     counter.last_seen = xcalloc(grouping->groups.count, sizeof(*counter.last_seen));
     array_for_each (row, &profile->rows)
         count_row(&counter, row);
@@ -109,7 +109,7 @@ static int no_such_function(const struct profile *profile, const char *name)
                 name);
 }
 
-int tally_find_callees(const struct profile *profile, const char *name, bool **ret)
+int breakdown_find_callees(const struct profile *profile, const char *name, bool **ret)
 {
     _cleanup_free_ bool *callees = xcalloc(profile->functions.count, sizeof(*callees));
     bool found = false;
