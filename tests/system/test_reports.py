@@ -188,7 +188,7 @@ def test_pprof_splits_under_its_limits_with_totals_unchanged(scratch):
     description = "\n".join(["profile 1", *rows, deep, ""])
     run(helper_program("render-made"), "pprof", stdin_data=description, cwd=scratch)
     parts = sorted(scratch.glob("*.pb.gz"))
-    assert all(len(gzip.decompress(part.read_bytes())) <= 4000 for part in parts)
+    assert all(len(gzip.decompress(part.read_bytes())) <= 8000 for part in parts)
     assert sum(pprof_counts(parts[0])["main"]) == sum(i % 7 + 1 for i in range(100))
     counts = pprof_counts(*parts)
     assert counts["main"] == (0, sum(i % 7 + 1 for i in range(400)))

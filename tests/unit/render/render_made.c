@@ -63,7 +63,7 @@ static int save_part(void *count, const struct buffer *gzipped)
 int main(int argc, char **argv)
 {
     static const struct pprof_options limits = {
-        .max_bytes = 4000, .max_samples = 100, .max_depth = 50};
+        .max_bytes = 8000, .max_samples = 100, .max_depth = 50};
     _cleanup_(made_freep) struct profile *current = NULL;
     _cleanup_(made_freep) struct profile *base = NULL;
     unsigned parts = 0;
