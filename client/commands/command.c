@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "control/settings.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 /* The store can be read without the daemon, so a reader does not wait long for it. */
@@ -69,6 +70,8 @@ static bool is_same_folder(const char *a, const char *b)
 {
     struct stat of_a, of_b;
 
+    if (strcmp(a, b) == 0)
+        return true;
     return stat(a, &of_a) == 0 && stat(b, &of_b) == 0 && of_a.st_dev == of_b.st_dev &&
            of_a.st_ino == of_b.st_ino;
 }
@@ -114,6 +117,19 @@ static int find_store(const struct invocation *call, struct store_access *access
     if (!access->path)
         access->path = xstrdup(call->store ? call->store : DEFAULT_STORE);
     return 0;
+}
+
+int command_check_store(const struct invocation *call)
+{
+    _cleanup_(store_access_done) struct store_access access = {0};
+    int r = call->store ? ask_for_store(call, &access) : 0;
+
+    if (r >= 0 && call->store && !access.live)
+        return fail(-EUSAGE,
+                    "the daemon at %s does not own the store %s; leave out --store, or "
+                    "give its own daemon's --socket",
+                    call->socket, call->store);
+    return r;
 }
 
 int command_find_store(const struct invocation *call, struct store_access *ret)

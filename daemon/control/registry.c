@@ -101,10 +101,8 @@ static const char *configure_slot(struct slot *slot, const struct settings *sett
     bool is_same = slot->has_settings && settings_equal(&slot->intent.settings, settings);
     bool had_session = slot->session && !slot->is_stopping;
 
-    if (is_same && slot->intent.is_configured) {
-        slot->next_try_ns = 0;
+    if (is_same && slot->intent.is_configured)
         return NULL;
-    }
     if (is_same && had_session)
         intent.began = slot->intent.began;
     /* A stop lasts until a start, or the daemon's next. */
@@ -137,6 +135,9 @@ void registry_configure(struct registry *registry, json_object *changes)
             change = release_slot(slot);
         if (change)
             json_append(json_get(changes, change, json_type_array), json_new_text(slot->name));
+        /* What kept it from starting may just have been mended. */
+        if (slot->has_settings)
+            slot->next_try_ns = 0;
         if (slot->session && !slot->is_stopping)
             session_set_labels(slot->session, &configuration->labels);
     }

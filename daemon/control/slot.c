@@ -209,8 +209,7 @@ static void finish_removal(struct chore *chore, int result)
 
     free(chore);
     slot->removal_failure = result < 0 ? xstrdup(error_text(result)) : NULL;
-    /* A reload may have claimed the name in the meantime. */
-    slot->removal = result < 0 || slot->intent.is_configured ? REMOVAL_NONE : REMOVAL_DONE;
+    slot->removal = result < 0 ? REMOVAL_NONE : REMOVAL_DONE;
     slot->host->progressed(slot->host->context);
 }
 
@@ -232,6 +231,9 @@ void slot_reap(struct slot *slot)
 {
     bool was_asked = slot->is_stopping;
 
+    /* A reload has claimed the name in the meantime. */
+    if (slot->removal == REMOVAL_DONE && slot->intent.is_configured)
+        slot->removal = REMOVAL_NONE;
     if (!slot->session)
         return;
     session_get_status(slot->session, &slot->last);

@@ -99,16 +99,13 @@ static int run_start(struct invocation *call)
 }
 
 /* For the commands that take only a name. */
-static int run_method(struct invocation *call, const char *method,
-                      void (*print)(const char *name, const json_object *reply))
+static int call_method(const struct invocation *call, const char *method,
+                       void (*print)(const char *name, const json_object *reply))
 {
     _cleanup_json_ json_object *reply = NULL;
-    json_object *parameters;
-    int r = command_parse(call, NULL);
+    json_object *parameters = json_new_object();
+    int r;
 
-    if (r <= 0)
-        return r;
-    parameters = json_new_object();
     json_set_text(parameters, "name", call->session);
     r = command_call(call, method, parameters, &reply);
     if (r < 0)
@@ -145,17 +142,26 @@ static void print_remove(const char *name, const json_object *reply)
 
 static int run_stop(struct invocation *call)
 {
-    return run_method(call, "Stop", print_stop);
+    int r = command_parse(call, NULL);
+
+    return r <= 0 ? r : call_method(call, "Stop", print_stop);
 }
 
 static int run_rotate(struct invocation *call)
 {
-    return run_method(call, "Rotate", print_rotate);
+    int r = command_parse(call, NULL);
+
+    return r <= 0 ? r : call_method(call, "Rotate", print_rotate);
 }
 
 static int run_remove(struct invocation *call)
 {
-    return run_method(call, "Remove", print_remove);
+    int r = command_parse(call, NULL);
+
+    if (r <= 0)
+        return r;
+    r = command_check_store(call);
+    return r < 0 ? r : call_method(call, "Remove", print_remove);
 }
 
 const struct command start_command = {
