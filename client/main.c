@@ -11,8 +11,6 @@
 #define SUMMARY_COLUMN 13
 
 #pragma weak store_commands
-#pragma weak analysis_commands
-#pragma weak convert_commands
 
 static const struct {
     const char *title; /* NULL continues the list above */
