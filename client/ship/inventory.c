@@ -26,11 +26,6 @@ static uint64_t folder_stamp(const struct stat *status)
                      (uint64_t)status->st_ctim.tv_nsec);
 }
 
-static char *session_folder(const char *store, const char *session)
-{
-    return xasprintf("%s/" STORE_SESSIONS "/%s", store, session);
-}
-
 static uint64_t store_stamp(const char *store, const struct session_names *sessions)
 {
     uint64_t stamp = 1;

@@ -37,7 +37,7 @@ static ssize_t write_gzipped(void *gzip, const char *data, size_t size)
 
 static int write_rows(const struct shipment *shipment, const struct segment *segment, gzFile gzip)
 {
-    const struct query_request request = {JSONL_DIMENSIONS, JSONL_STEP_NS};
+    const struct query_request request = {.dimensions = JSONL_DIMENSIONS, .step_ns = JSONL_STEP_NS};
     _cleanup_(fclosep) FILE *out =
         fopencookie(gzip, "w", (cookie_io_functions_t){.write = write_gzipped});
     int64_t end_ns = span_wall_end(&segment->summary.span);

@@ -74,7 +74,7 @@ json_object *survey_store(const char *store)
 /* By name alone: this runs every minute, and must not read thousands of footers. */
 static char *newest_path(const char *store, const char *session, int64_t *ret_start_sec)
 {
-    _cleanup_free_ char *path = xasprintf("%s/" STORE_SESSIONS "/%s", store, session);
+    _cleanup_free_ char *path = session_folder(store, session);
     _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, path);
     struct segment_name name, newest = {0};
 
@@ -82,7 +82,7 @@ static char *newest_path(const char *store, const char *session, int64_t *ret_st
         if (segment_name_parse(entry->d_name, &name) && name.sequence > newest.sequence)
             newest = name;
     *ret_start_sec = newest.start_sec;
-    return newest.sequence ? xasprintf("%s/%s", path, segment_name_format(&newest).text) : NULL;
+    return newest.sequence ? segment_name_path(path, &newest) : NULL;
 }
 
 bool survey_newest_description(const char *store, struct description *ret)
