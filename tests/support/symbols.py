@@ -9,6 +9,7 @@ from pathlib import Path
 
 from support.perf import perf_script
 from support.programs import helper_program, run
+from support.waiting import wait_for
 from support.workloads import workload
 
 TOOL = helper_program("symbols-tool")
@@ -129,3 +130,29 @@ def names_in(stacks):
 
 def assert_mostly(stacks, *chain, share=0.5):
     assert count_with(stacks, *chain) >= max(5, share * stacks.total()), (chain, stacks)
+
+
+def record(daemon, *settings):
+    """Starts the default session at a rate at which 0.1 s gives plenty of samples."""
+    daemon.perfctl("start", "--frequency", 499, *settings)
+    return daemon
+
+
+def stored_files(daemon):
+    return sorted((daemon.store / "symbols").glob("*/*/*/elf"))
+
+
+def wait_until_saved(daemon, *symbols):
+    """Returns once the loader, which works in the background, has saved all these names."""
+
+    def holds_all():
+        daemon.call("Snapshot")  # ends a round, so that the samples so far are looked at
+        saved = b"".join(path.read_bytes() for path in stored_files(daemon))
+        return all(f"\0{symbol}\0".encode() in saved for symbol in symbols)
+
+    wait_for(holds_all, f"the symbols {symbols} to be saved", interval=0.05)
+
+
+def child_of(process):
+    """The pid of the only child, such as the one that `unshare --fork` makes."""
+    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())

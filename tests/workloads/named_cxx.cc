@@ -1,7 +1,8 @@
 // Functions whose demangled names have a few bytes, 15 KB and 250 KB.
 #include "spin.h"
 
-namespace shop {
+namespace shop
+{
 template <typename Item> struct Basket {
     FRAME static void total(double seconds)
     {

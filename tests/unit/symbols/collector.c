@@ -1,9 +1,10 @@
 #include "harness.h"
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "symbols/collector.h"
 #include "symbols/stored.h"
+
+#include <errno.h>
 
 #define FILE_BYTES (64 * KiB)
 

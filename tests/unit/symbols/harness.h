@@ -42,4 +42,5 @@ static inline int scratch_remove(void **state)
     return nftw(scratch->path, scratch_remove_item, 8, FTW_DEPTH | FTW_PHYS);
 }
 
-#define scratch_test(function) cmocka_unit_test_setup_teardown(function, scratch_make, scratch_remove)
+#define scratch_test(function) \
+    cmocka_unit_test_setup_teardown(function, scratch_make, scratch_remove)

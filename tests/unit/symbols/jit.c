@@ -112,7 +112,10 @@ static uint64_t random_below(uint64_t *seed, uint64_t limit)
 /* Line N is first seen at time N. */
 static void a_line_takes_effect_when_first_seen(void **state)
 {
-    enum { LINES = 300, SPACE = 2000 };
+    enum {
+        LINES = 300,
+        SPACE = 2000
+    };
     struct fixture *fixture = *state;
     uint64_t starts[LINES], sizes[LINES], seed = 1;
     char text[64];

@@ -11,7 +11,8 @@
 #define UID "7d1f0a52-90c3-4b7e-8a11-5c0de5a1b2c3"
 #define SLICE_UID "7d1f0a52_90c3_4b7e_8a11_5c0de5a1b2c3"
 #define STATIC_UID "7d1f0a5290c34b7e8a115c0de5a1b2c3"
-#define POD_SLICE "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod" SLICE_UID ".slice"
+#define POD_SLICE \
+    "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod" SLICE_UID ".slice"
 
 static void cgroup_paths_give_their_owners(void **state)
 {

@@ -1,0 +1,46 @@
+"""Kernel, module and program names hold after a reboot has moved the kernel and its modules."""
+
+import re
+
+from support.perf import PERFS
+from support.programs import run
+from support.symbols import OFFLINE, named
+
+VM_CPUS = 1
+
+WORK = """
+    insmod /root/brd.ko rd_nr=1 rd_size=16384
+    /usr/local/bin/app 0.5
+    until perfctl export --format folded | grep ';brd_.*_\\[k\\]' >/dev/null; do
+        dd if=/dev/zero of=/dev/ram0 bs=1M count=16 oflag=direct status=none
+    done
+"""
+
+
+def kernel_address(vm):
+    return vm.run("awk '$3 == \"_text\" { print $1; exit }' /proc/kallsyms").stdout
+
+
+def test_names_survive_a_reboot(vm, scratch):
+    vm.put(named(scratch / "app", "before_the_reboot"))
+    vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 199")
+    vm.run(WORK)
+    vm.run("perfctl stop; rm /usr/local/bin/app")
+    before = kernel_address(vm)
+    vm.reboot()
+    print("the kernel moved from", before, "to", kernel_address(vm))
+
+    expected = {"before_the_reboot", "brd_submit_bio", "vfs_write"}
+    ours = vm.run("perfctl export --all --format folded").stdout
+    assert expected <= set(re.split(r"_\[k\]|[; \n]", ours))
+    segment = "$(ls /var/lib/perfcomp/sessions/default/*.perf.data)"
+    script = f"perf --buildid-dir /var/lib/perfcomp/symbols script -f -F ip,sym -i {segment}"
+    assert expected <= set(vm.run(script).stdout.split())
+
+    vm.run("perfctl snapshot --all --bundle -o /mnt/boot.tar.zst")
+    run("tar", "xf", vm.share / "boot.tar.zst", cwd=scratch)
+    (kallsyms,) = (scratch / "boot/symbols").glob("*/*/kallsyms")
+    for program in PERFS:
+        options = ["--kallsyms", kallsyms, "-F", "ip,sym", "-i", "boot/perf.data"]
+        command = [program, "--buildid-dir", "boot/symbols", "script", *options]
+        assert expected <= set(run(*command, cwd=scratch, env=OFFLINE).stdout.split()), program

@@ -1,0 +1,195 @@
+"""Code that no file holds: perf maps, from real runtimes and from liars, and BPF programs."""
+
+import contextlib
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.needs import need_namespaces, need_program
+from support.perf import assert_readable, perf_script
+from support.programs import BUILD, NOBODY, run, running
+from support.symbols import (
+    ASKING,
+    ask,
+    child_of,
+    count_with,
+    names_in,
+    perf_stacks,
+    perfctl_stacks,
+    record,
+)
+from support.waiting import wait_for
+from support.workloads import SOURCES, workload
+
+SECONDS = 0.06
+
+
+def with_own_tmp(folder, *command):
+    """The command as pid 1 of a container whose /tmp is `folder`."""
+    need_namespaces()
+    folder.mkdir()
+    folder.chmod(0o1777)
+    script = 'mount --bind "$0" /tmp && exec "$@"'
+    return ["unshare", "-mpf", "--mount-proc", "--kill-child", "sh", "-c", script, folder, *command]
+
+
+class Runtime:
+    """jit_runtime in a container, as the user nobody. Its functions are numbered."""
+
+    def __init__(self, process, folder):
+        self.process, self.map = process, folder / "perf-1.map"
+        self.page = int(ask(process), 16)
+        self.pid = child_of(process)
+
+    def line(self, index, name):
+        return f"{self.page + 256 * index:x} 10 {name}\n"
+
+    def append(self, text, path=None, owner=NOBODY):
+        with (path or self.map).open("a") as file:
+            os.fchown(file.fileno(), owner, owner)
+            file.write(text)
+
+    def spin(self, *indexes):
+        for index in indexes:
+            ask(self.process, f"{index} {SECONDS}")
+
+
+@contextlib.contextmanager
+def runtime_in(folder):
+    as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    command = with_own_tmp(folder, *as_nobody, "/tmp/jit_runtime")
+    shutil.copy(workload("jit_runtime"), folder)
+    with running(*command, **ASKING) as process:
+        yield Runtime(process, folder)
+
+
+def end_round(daemon):
+    daemon.snapshot("--last", "1s")
+
+
+@pytest.mark.threads
+def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, scratch):
+    record(daemon)
+    with runtime_in(scratch / "tmp") as runtime:
+        half = runtime.line(1, "completed later")
+        runtime.append(f"rubbish\n{runtime.line(0, 'first')}12 zz broken\n{half[:-9]}")
+        runtime.spin(0, 1, 2)
+        end_round(daemon)
+        runtime.append(half[-9:] + runtime.line(0, "reuses the address"))
+        runtime.spin(1)
+        end_round(daemon)
+        runtime.spin(0)
+        daemon.perfctl("rotate")
+        runtime.spin(0)
+    shutil.rmtree(scratch / "tmp")
+    snapshot = daemon.snapshot("--pid", runtime.pid)
+    daemon.stop()
+
+    for source in (["--all", "--pid", runtime.pid], ["-i", snapshot]):
+        stacks = perfctl_stacks(daemon.perfctl, *source)
+        shares = {"first": 1, "completed later": 2, "reuses the address": 2}
+        for name, sixths in shares.items():
+            assert 0.4 < count_with(stacks, name) / stacks.total() * 6 / sixths < 1.6, stacks
+        assert not {"broken", "comple", "complet"} & names_in(stacks)
+    assert assert_readable(snapshot) == stacks.total()
+    assert [name for name in names_in(stacks) if name.startswith("//anon+")]
+
+
+def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, scratch):
+    def planted(kind, runtime):
+        secret = runtime.map.with_name("secret")
+        runtime.append(runtime.line(0, "secret"), secret, NOBODY - (kind == "other user"))
+        if kind == "symlink":
+            runtime.map.symlink_to("secret")
+        elif kind == "hard link":
+            runtime.map.hardlink_to(secret)
+        elif kind == "fifo":
+            os.mkfifo(runtime.map)
+            os.chown(runtime.map, NOBODY, NOBODY)
+        else:
+            os.utime(secret, (0, 0) if kind == "left over" else None)
+            secret.rename(runtime.map)
+
+    record(daemon)
+    pids = {}
+    for kind in ("other user", "symlink", "hard link", "fifo", "left over", "honest"):
+        with runtime_in(scratch / kind) as runtime:
+            planted(kind, runtime)
+            runtime.spin(0)
+            end_round(daemon)
+            pids[kind] = runtime.pid
+    for kind, pid in pids.items():
+        stacks = perfctl_stacks(daemon.perfctl, "--pid", pid)
+        assert ("secret" in names_in(stacks)) == (kind == "honest"), kind
+
+
+NODE = """
+function hotInNode(seed) {
+  for (let i = 0; i < 1e5; i++) seed = (seed * 31 + i) | 0;
+  return seed;
+}
+for (const end = process.cpuUsage().user + 3e5; process.cpuUsage().user < end; ) hotInNode(1);
+"""
+
+
+def stacks_of_runtime(daemon, folder, *command):
+    """Runs it to its end, and has it leave no trace."""
+    record(daemon)
+    with running(*with_own_tmp(folder, *command), cwd=folder) as process:
+        pid = wait_for_child(process)
+        assert process.wait() == 0
+    end_round(daemon)
+    shutil.rmtree(folder)
+    return perfctl_stacks(daemon.perfctl, "--pid", pid)
+
+
+def wait_for_child(process):
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    return int(wait_for(children.read_text, "the container to start", interval=0.002))
+
+
+def samples_matching(stacks, pattern):
+    return sum(count for stack, count in stacks.items() if re.search(pattern, stack[-1]))
+
+
+def test_node_functions_are_named(daemon, scratch):
+    command = [need_program("node"), "--perf-basic-prof", "-e", NODE]
+    stacks = stacks_of_runtime(daemon, scratch / "tmp", *command)
+    assert samples_matching(stacks, "hotInNode") >= 30, stacks
+
+
+def test_java_methods_are_named_from_a_map_written_at_exit(daemon, scratch):
+    classes = BUILD / "workloads/java"
+    if not (classes / "JitBusy.class").exists():
+        run(need_program("javac"), "-d", classes, SOURCES / "JitBusy.java")
+    options = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "-XX:TieredStopAtLevel=1"]
+    command = [need_program("java"), *options, "-cp", classes, "JitBusy"]
+    stacks = stacks_of_runtime(daemon, scratch / "tmp", *command)
+    assert samples_matching(stacks, r"JitBusy\.hotInJava") >= 20, stacks
+
+
+def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon, spawn):
+    program = workload("bpf_busy")
+    early = spawn(program, "early", **ASKING)
+    ask(early)
+    daemon = record(new_daemon().start())
+    late, filtered = (spawn(program, name, **ASKING) for name in ("late", "idle"))
+    for process, work in ((late, None), (filtered, None), (early, "bpf"), (late, "bpf")):
+        ask(process, work)
+    ask(filtered, "seccomp")
+    for process in (early, late):
+        process.stdin.close()
+        process.wait()
+    snapshot = daemon.snapshot()
+
+    for name, process in (("early", early), ("late", late)):
+        ours = perfctl_stacks(daemon.perfctl, "-i", snapshot, "--pid", process.pid)
+        for stacks in (ours, perf_stacks(snapshot, None, pid=process.pid)):
+            assert samples_matching(stacks, rf"^bpf_prog_\w{{16}}_{name}") >= 10, stacks
+    ours = perfctl_stacks(daemon.perfctl, "-i", snapshot, "--pid", filtered.pid)
+    assert not [name for name in names_in(ours) if re.match(r"bpf_prog_\w{16}_(ea|la|id)", name)]
+    leaves = [sample.frames[0] for sample in perf_script(snapshot, pid=filtered.pid)]
+    assert sum(leaf.ip >> 63 and leaf.symbol == "[unknown]" for leaf in leaves) >= 10

@@ -1,0 +1,139 @@
+"""The symbol store stays bounded, and bundles from strangers do no harm."""
+
+import io
+import os
+import tarfile
+
+import pytest
+
+from support.programs import run
+from support.symbols import (
+    assert_mostly,
+    build_id,
+    by_build_id,
+    named,
+    perfctl_stacks,
+    record,
+    stored_files,
+    wait_until_saved,
+)
+from support.waiting import wait_for
+
+MIB = 1 << 20
+
+
+def test_symbols_are_saved_once_and_go_with_the_last_segment_that_needs_them(daemon, scratch):
+    binary = named(scratch / "app", "saved_once")
+    stored = by_build_id(daemon.store / "symbols", build_id(binary), "/elf")
+    record(daemon)
+    run(binary, 0.05)
+    wait_until_saved(daemon, "saved_once")
+    first = stored.stat()
+    daemon.stop()
+    daemon.start()
+    run(named(scratch / "copy", "saved_once"), 0.05)
+    assert_mostly(perfctl_stacks(daemon.perfctl, "--comm", "copy"), "saved_once")
+    daemon.perfctl("stop")
+    assert (stored.stat().st_ino, stored.stat().st_mtime_ns) == (first.st_ino, first.st_mtime_ns)
+
+    daemon.perfctl("remove", "default")
+    wait_for(lambda: not stored.exists(), "the symbols to be collected")
+    record(daemon)
+    run(binary, 0.05)
+    wait_until_saved(daemon, "saved_once")
+
+
+def one_off_binaries(folder, count):
+    """Programs with 1 MiB of names each, and build ids that differ."""
+    source = folder / "names.s"
+    names = (f"f{number}_{'x' * 1000}" for number in range(1000))
+    source.write_text("".join(f".type {n},@function\n{n}: ret\n.size {n},1\n" for n in names))
+    marker = bytes(range(20))
+    flags = [str(source), f"-Wl,-z,noexecstack,--build-id=0x{marker.hex()}"]
+    image = named(folder / "one-off", "one_off", *flags).read_bytes()
+    for number in range(count):
+        path = folder / f"one-off{number}"
+        path.write_bytes(image.replace(marker, number.to_bytes(20, "little")))
+        path.chmod(0o755)
+        yield path
+
+
+def test_one_off_binaries_do_not_push_the_samples_out(new_daemon, scratch):
+    daemon = record(new_daemon().start("[daemon]\nmax-size = 32M\n"))
+    daemon.perfctl("rotate")
+    oldest = daemon.segments()[0]
+    for number, binary in enumerate(one_off_binaries(scratch, 40)):
+        run(binary, 0.01)
+        if number % 10 == 9:
+            daemon.perfctl("rotate")
+    wait_until_saved(daemon, "one_off")
+    daemon.stop()
+    assert oldest.exists()
+    assert MIB < sum(path.stat().st_size for path in stored_files(daemon)) <= 8 * MIB
+
+
+def bundle_of(path, *members):
+    with tarfile.open(path.with_suffix(""), "w") as archive:
+        for name, kind, contents in members:
+            member = tarfile.TarInfo(name)
+            member.type = kind
+            if kind == tarfile.REGTYPE:
+                member.size = len(contents)
+                archive.addfile(member, io.BytesIO(contents))
+            else:
+                member.linkname = contents
+                archive.addfile(member)
+    run("zstd", "-q", "--rm", path.with_suffix(""))
+    return path
+
+
+@pytest.fixture
+def unpacking(perfctl, scratch):
+    """The folder in which perfctl unpacks, which it must leave empty."""
+    folder = scratch / "unpacking"
+    folder.mkdir()
+    perfctl.env["TMPDIR"] = folder
+    yield folder
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.usefixtures("unpacking")
+def test_a_bundle_cannot_write_outside_its_folder(perfctl, scratch):
+    outside = scratch / "outside"
+    outside.mkdir()
+    (outside / "victim").write_text("untouched")
+    plain, link = tarfile.REGTYPE, tarfile.SYMTYPE
+    bundle = bundle_of(
+        scratch / "bad.tar.zst",
+        (f"{outside}/absolute", plain, b"x"),
+        ("../../outside/relative", plain, b"x"),
+        ("b/symbols/../../../outside/nested", plain, b"x"),
+        ("b/symbols/.build-id/ab/../../../../../outside/elf", plain, b"x"),
+        ("b/symbols/.build-id/ab/cdef", link, str(outside)),
+        ("b/symbols/.build-id/ab/cdef/elf", plain, b"x"),
+        ("b/perf.data", link, f"{outside}/victim"),
+        ("b/perf.data", tarfile.LNKTYPE, f"{outside}/victim"),
+        ("b/perf.data", tarfile.FIFOTYPE, ""),
+        ("b/perf.data", plain, b"not a recording"),
+    )
+    perfctl("report", "-i", bundle, status=1)
+    assert {path.name: path.read_text() for path in outside.iterdir()} == {"victim": "untouched"}
+
+
+@pytest.mark.usefixtures("unpacking")
+def test_a_cut_or_foreign_archive_is_refused_in_one_line(perfctl, scratch):
+    foreign = bundle_of(scratch / "foreign.tar.zst", ("b/README", tarfile.REGTYPE, b"hello"))
+    assert "perf.data" in perfctl.error("report", "-i", foreign)
+    cut = bundle_of(scratch / "cut.tar.zst", ("b/perf.data", tarfile.REGTYPE, os.urandom(MIB)))
+    os.truncate(cut, MIB // 2)
+    assert "not a sound bundle at byte" in perfctl.error("report", "-i", cut)
+
+
+@pytest.mark.usefixtures("unpacking")
+def test_a_compression_bomb_is_refused(perfctl, scratch):
+    member = tarfile.TarInfo("b/zeros")
+    member.size = 1 << 32
+    zeros = run("zstd", "-c", stdin_data=bytes(16 * MIB), text=False).stdout
+    header = run("zstd", "-c", stdin_data=member.tobuf(), text=False).stdout
+    (scratch / "bomb.tar.zst").write_bytes(header + zeros * 256)
+    assert "times its size" in perfctl.error("report", "-i", "bomb.tar.zst")
