@@ -62,7 +62,9 @@ class Layout:
     """Where a binary's functions lie, according to binutils."""
 
     def __init__(self, path, symbols_from=None):
-        loads = re.findall(r"LOAD +(\S+) (\S+) \S+ (\S+) \S+ R E", run("readelf", "-lW", path).stdout)
+        loads = re.findall(
+            r"LOAD +(\S+) (\S+) \S+ (\S+) \S+ R E", run("readelf", "-lW", path).stdout
+        )
         ((offset, address, size),) = ([int(number, 16) for number in load] for load in loads)
         self.bias = address - offset
         self.code = range(offset, offset + size)

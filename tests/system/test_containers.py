@@ -92,7 +92,9 @@ def test_reports_group_by_pod_and_container(recorded):
         return {row["name"] for row in report["rows"]}
 
     assert {"shop/web-7c9d", "shop/db-0"} <= rows("pod")
-    assert {i[:12] for i in (DOCKER, CONTAINERD, CRIO, PODMAN)} <= {n[:12] for n in rows("container")}
+    assert {i[:12] for i in (DOCKER, CONTAINERD, CRIO, PODMAN)} <= {
+        n[:12] for n in rows("container")
+    }
     assert f"{TOP}-cache.service" in rows("unit")
 
 

@@ -165,7 +165,11 @@ def test_java_methods_are_named_from_a_map_written_at_exit(daemon, scratch):
     classes = BUILD / "workloads/java"
     if not (classes / "JitBusy.class").exists():
         run(need_program("javac"), "-d", classes, SOURCES / "JitBusy.java")
-    options = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "-XX:TieredStopAtLevel=1"]
+    options = [
+        "-XX:+UnlockDiagnosticVMOptions",
+        "-XX:+DumpPerfMapAtExit",
+        "-XX:TieredStopAtLevel=1",
+    ]
     command = [need_program("java"), *options, "-cp", classes, "JitBusy"]
     stacks = stacks_of_runtime(daemon, scratch / "tmp", *command)
     assert samples_matching(stacks, r"JitBusy\.hotInJava") >= 20, stacks

@@ -72,7 +72,9 @@ class Recording:
         binary = self.build("deleted_while_running")
         self.spin("deleted_while_running", binary, meanwhile=binary.unlink)
         old, new = self.build("before_upgrade"), self.build("after_upgrade")
-        self.spin("before_upgrade", old, meanwhile=lambda: self.spin("after_upgrade", new.rename(old)))
+        self.spin(
+            "before_upgrade", old, meanwhile=lambda: self.spin("after_upgrade", new.rename(old))
+        )
 
     def run_in_container(self, name, hidden, folder, program):
         script = f'mount --bind {folder} {hidden} && exec {program} "$0"'
