@@ -254,7 +254,7 @@ int builder_absorb(struct builder *builder, struct tally *tally)
     array_reserve(&contexts, intern_count(&tally->contexts));
     for (uint32_t i = 0; i < intern_count(&tally->contexts); i++)
         array_push(&contexts, add_context(builder, intern_data(&tally->contexts, i)));
-    for (const struct row *row = NULL; (row = rows_next(&tally->rows, row));) {
+    for (const struct row *row = NULL; (row = row_table_next(&tally->rows, row));) {
         struct row merged = {
             .key = {.context = contexts.items[row->key.context],
                     .bucket = row->key.bucket,
@@ -265,7 +265,7 @@ int builder_absorb(struct builder *builder, struct tally *tally)
 
         if (r < 0)
             return r;
-        rows_add(&builder->tables.rows, &merged);
+        row_table_add(&builder->tables.rows, &merged);
     }
     return 0;
 }

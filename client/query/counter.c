@@ -251,7 +251,7 @@ static void count_sample(struct counter *counter, const struct parsed_sample *sa
         row.key.truncated = chain_is_marked_truncated(sample);
     else
         find_stack(counter, sample, task->image, time, &row.key);
-    rows_add(&counter->tally.rows, &row);
+    row_table_add(&counter->tally.rows, &row);
 }
 
 int counter_count(struct counter *counter, struct cursor records, uint64_t samples_before)

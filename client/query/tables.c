@@ -31,7 +31,7 @@ void tables_done(struct tables *tables)
 {
     for (size_t i = 0; i < TABLE_COUNT; i++)
         intern_done(&tables->items[i]);
-    rows_done(&tables->rows);
+    row_table_done(&tables->rows);
 }
 
 static void numbering_done(struct numbering *numbering)
@@ -229,15 +229,15 @@ static void sum_up(struct profile *profile)
     }
 }
 
-static void take_rows(struct rows *rows, uint32_t event, struct profile *profile)
+static void take_rows(struct row_table *rows, uint32_t event, struct profile *profile)
 {
     array_reserve(&profile->rows, rows->count);
-    for (const struct row *row = NULL; (row = rows_next(rows, row));)
+    for (const struct row *row = NULL; (row = row_table_next(rows, row));)
         if (row->key.event == event)
             array_push(&profile->rows,
                        (struct profile_row){row->key.stack, row->key.context, row->key.bucket,
                                             row->sums.samples, row->sums.period, row->sums.cpu_ns});
-    rows_done(rows);
+    row_table_done(rows);
 }
 
 void tables_finish(struct tables *tables, uint32_t event, bool by_host, struct profile *profile)

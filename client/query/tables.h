@@ -5,7 +5,7 @@
 #pragma once
 
 #include "query/profile.h"
-#include "query/rows.h"
+#include "query/row_table.h"
 
 enum table {
     TABLE_NONE,
@@ -42,7 +42,7 @@ struct context_item {
 /* All zeros is empty. */
 struct tables {
     struct intern items[TABLE_COUNT];
-    struct rows rows; /* `stack` is one of TABLE_STACKS; `leaf` and `truncated` are 0 */
+    struct row_table rows; /* `stack` is one of TABLE_STACKS; `leaf` and `truncated` are 0 */
 };
 
 void tables_done(struct tables *tables);

@@ -14,7 +14,7 @@ void tally_done(struct tally *tally)
     intern_done(&tally->places);
     intern_done(&tally->callers);
     intern_done(&tally->contexts);
-    rows_done(&tally->rows);
+    row_table_done(&tally->rows);
     array_free(&tally->named_places);
     tally->caller_bytes = 0;
 }

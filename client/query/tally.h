@@ -7,7 +7,7 @@
 #pragma once
 
 #include "query/history.h"
-#include "query/rows.h"
+#include "query/row_table.h"
 
 #define NO_LEAF UINT32_MAX
 
@@ -26,7 +26,7 @@ struct tally {
     struct intern places;   /* struct place */
     struct intern callers;  /* arrays of numbers of places, innermost first */
     struct intern contexts; /* struct tally_context */
-    struct rows rows;       /* `stack` is the callers, and `leaf` a place */
+    struct row_table rows;  /* `stack` is the callers, and `leaf` a place */
     size_t caller_bytes;
 
     /* The builder's own numbers for the places that it has named so far. */

@@ -1,4 +1,4 @@
-#include "query/rows.h"
+#include "query/row_table.h"
 
 #include "base/alloc.h"
 #include "base/map.h"
@@ -7,13 +7,13 @@
 
 #define FIRST_CAPACITY 1024
 
-void rows_done(struct rows *rows)
+void row_table_done(struct row_table *rows)
 {
     free(rows->slots);
-    *rows = (struct rows){0};
+    *rows = (struct row_table){0};
 }
 
-static struct row *find_slot(const struct rows *rows, const struct row_key *key)
+static struct row *find_slot(const struct row_table *rows, const struct row_key *key)
 {
     uint64_t hash = hash_pair(hash_pair((uint64_t)key->stack << 32 | key->leaf,
                                         (uint64_t)key->context << 32 | key->bucket),
@@ -25,18 +25,18 @@ static struct row *find_slot(const struct rows *rows, const struct row_key *key)
     return &rows->slots[at];
 }
 
-static void grow(struct rows *rows)
+static void grow(struct row_table *rows)
 {
-    struct rows old = *rows;
+    struct row_table old = *rows;
 
     rows->capacity = MAX(old.capacity * 2, FIRST_CAPACITY);
     rows->slots = xcalloc(rows->capacity, sizeof(*rows->slots));
-    for (const struct row *row = NULL; (row = rows_next(&old, row));)
+    for (const struct row *row = NULL; (row = row_table_next(&old, row));)
         *find_slot(rows, &row->key) = *row;
-    rows_done(&old);
+    row_table_done(&old);
 }
 
-void rows_add(struct rows *rows, const struct row *row)
+void row_table_add(struct row_table *rows, const struct row *row)
 {
     struct row *slot;
 
@@ -53,7 +53,7 @@ void rows_add(struct rows *rows, const struct row *row)
     slot->sums.cpu_ns += row->sums.cpu_ns;
 }
 
-const struct row *rows_next(const struct rows *rows, const struct row *row)
+const struct row *row_table_next(const struct row_table *rows, const struct row *row)
 {
     for (size_t at = row ? (size_t)(row - rows->slots) + 1 : 0; at < rows->capacity; at++)
         if (rows->slots[at].sums.samples)

@@ -20,15 +20,15 @@ struct row {
     struct row_sums sums; /* no samples: the slot is free */
 };
 
-struct rows {
+struct row_table {
     struct row *slots;
     size_t count, capacity;
 };
 
-void rows_done(struct rows *rows);
+void row_table_done(struct row_table *rows);
 
 /* ROW has samples. */
-void rows_add(struct rows *rows, const struct row *row);
+void row_table_add(struct row_table *rows, const struct row *row);
 
 /* The first row after ROW (NULL to begin), or NULL. The order means nothing. */
-const struct row *rows_next(const struct rows *rows, const struct row *row);
+const struct row *row_table_next(const struct row_table *rows, const struct row *row);
