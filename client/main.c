@@ -10,7 +10,6 @@
 
 #define SUMMARY_COLUMN 13
 
-#pragma weak store_commands
 
 static const struct {
     const char *title; /* NULL continues the list above */

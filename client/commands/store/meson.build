@@ -1,0 +1,1 @@
+client_sources += files('commands.c', 'cut.c', 'list.c', 'snapshot.c', 'verify.c')

@@ -1,0 +1,224 @@
+#include "store/verify.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "commands/store/commands.h"
+#include "control/settings.h"
+#include "perfdata/reader/stream.h"
+#include "query/selection.h"
+#include "store/catalog.h"
+
+#include <sys/stat.h>
+
+struct report {
+    json_object *files; /* NULL for text */
+    size_t checked, damaged;
+};
+
+static void print_verdict(const char *path, const struct verdict *verdict, const char *remark)
+{
+    _cleanup_free_ char *name = text_printable(path);
+
+    printf("%s: %s, %s samples%s\n", name, verdict->n_problems ? "NOT OK" : "ok",
+           format_count(verdict->samples).text, remark);
+    array_for_each (problem, &verdict->problems) {
+        _cleanup_free_ char *text = text_printable(*problem);
+
+        printf("    %s\n", text);
+    }
+    if (verdict->n_problems > verdict->problems.count)
+        printf("    and %s more\n",
+               format_count(verdict->n_problems - verdict->problems.count).text);
+}
+
+static void add_verdict(struct report *report, const char *path, const struct verdict *verdict,
+                        const char *remark)
+{
+    json_object *file, *problems;
+
+    report->checked++;
+    report->damaged += verdict->n_problems > 0;
+    if (!report->files) {
+        print_verdict(path, verdict, remark);
+        return;
+    }
+    file = json_append(report->files, json_new_object());
+    json_set_text(file, "path", path);
+    json_set_bool(file, "ok", verdict->n_problems == 0);
+    json_set_uint(file, "samples", verdict->samples);
+    problems = json_set(file, "problems", json_new_array());
+    array_for_each (problem, &verdict->problems)
+        json_append(problems, json_new_text(*problem));
+}
+
+static void add_failure(struct report *report, const char *path, const char *message)
+{
+    _cleanup_(verdict_done) struct verdict verdict = {0};
+
+    verdict_add_about(&verdict, path, message);
+    add_verdict(report, path, &verdict, "");
+}
+
+static void check_segment(struct report *report, const struct segment *segment)
+{
+    _cleanup_(verdict_done) struct verdict verdict = {0};
+
+    verify_segment(segment, &verdict);
+    add_verdict(report, segment->path, &verdict,
+                text_has_suffix(segment->path, OPEN_SUFFIX) ? " so far" : "");
+}
+
+static void check_catalog(struct report *report, const struct catalog *catalog)
+{
+    array_for_each (entry, &catalog->entries) {
+        _cleanup_(segment_freep) struct segment *segment = NULL;
+        int r = catalog_open(entry, &segment);
+
+        if (r >= 0)
+            check_segment(report, segment);
+        else if (r != -ENOENT) /* it has expired meanwhile */
+            add_failure(report, entry->path, error_text(r));
+    }
+    array_for_each (reject, &catalog->rejects)
+        add_failure(report, reject->path, reject->why);
+}
+
+static void walk_records(const struct recording *recording, struct verdict *verdict)
+{
+    _cleanup_(stream_freep) struct stream *stream = stream_new(recording);
+    struct raw_record record;
+
+    if (recording->damage)
+        verdict_add(verdict, "%s", recording->damage);
+    for (int r; (r = stream_next(stream, &record)) != 0;) {
+        if (r < 0)
+            verdict_add(verdict, "%s", error_text(r));
+        else
+            verdict->samples += record.type == PERF_RECORD_SAMPLE;
+    }
+}
+
+/* Another program's file has no checksums; all that can be told is whether it reads through. */
+static int check_foreign(struct report *report, const char *path)
+{
+    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    _cleanup_(recording_freep) struct recording *recording = NULL;
+    _cleanup_(verdict_done) struct verdict verdict = {0};
+    int r = fd < 0 ? fail_errno("cannot open it") : recording_open(fd, &recording);
+
+    if (r < 0)
+        return r;
+    walk_records(recording, &verdict);
+    add_verdict(report, path, &verdict, " (not written by perfcomp: no index, no checksums)");
+    return 0;
+}
+
+static int check_folder(struct report *report, const char *path)
+{
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    int r = catalog_add_folder(&catalog, path);
+
+    if (r < 0)
+        return r;
+    if (!catalog.entries.count && !catalog.rejects.count)
+        return fail(-ENOENT, "it holds no *" SEALED_SUFFIX " files");
+    catalog_sort(&catalog);
+    check_catalog(report, &catalog);
+    return 0;
+}
+
+static int check_path(struct report *report, const char *path)
+{
+    _cleanup_close_ int folder_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    struct segment_outline outline;
+    int r;
+
+    if (folder_fd >= 0)
+        return recording_is_folder(folder_fd) ? check_foreign(report, path)
+                                              : check_folder(report, path);
+    r = segment_open(path, &segment);
+    if (r >= 0)
+        check_segment(report, segment);
+    if (r != -ENOTSEGMENT)
+        return r;
+    if (segment_read_outline(path, &outline) >= 0)
+        return fail(-EBADMSG, "its head is damaged");
+    return check_foreign(report, path);
+}
+
+static int check_session(struct report *report, const struct invocation *call)
+{
+    _cleanup_(store_access_done) struct store_access access = {0};
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    const char *session = call->arguments.count ? call->arguments.items[0] : SESSION_DEFAULT;
+    int r = session_name_check(session);
+
+    if (r >= 0 && call->arguments.count > 1)
+        r = fail(-EUSAGE, "verify takes one session; to check files, write -i before them");
+    if (r >= 0)
+        r = command_find_store(call, &access);
+    if (r >= 0)
+        r = catalog_load_session(&catalog, access.path, session);
+    if (r < 0)
+        return r;
+    if (!catalog.entries.count && !catalog.rejects.count)
+        return fail_for_empty_session(access.path, session);
+    check_catalog(report, &catalog);
+    return 0;
+}
+
+static void check_inputs(struct report *report, struct selection_paths *inputs,
+                         const struct arguments *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        array_push(&inputs->list, more->items[i]);
+    array_for_each (path, &inputs->list) {
+        int r = check_path(report, *path);
+
+        if (r < 0)
+            add_failure(report, *path, error_text(r));
+    }
+}
+
+static int run_verify(struct invocation *call)
+{
+    static const struct flag flags[] = {
+        {"input", 'i', "FILE", "check files or folders, not a session; more may follow",
+         flag_path_list, 0},
+        {0},
+    };
+    _cleanup_(array_done) struct selection_paths inputs = {0};
+    _cleanup_json_ json_object *root = json_new_object();
+    struct report report = {0};
+    int r =
+        command_parse(call, (const struct flag_group[]){{.flags = flags, .target = &inputs}, {0}});
+
+    if (r <= 0)
+        return r;
+    if (call->json)
+        report.files = json_set(root, "files", json_new_array());
+    if (inputs.list.count)
+        check_inputs(&report, &inputs, &call->arguments);
+    else
+        r = check_session(&report, call);
+    if (r < 0)
+        return r;
+    if (call->json)
+        json_print(root);
+    if (report.damaged)
+        return fail(-EBADMSG,
+                    "%zu of %zu files are damaged or unreadable; snapshots and reports use what is "
+                    "sound, and show the rest as gaps",
+                    report.damaged, report.checked);
+    return 0;
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .synopsis = "[NAME] | -i FILE...",
+    .summary = "check every chunk and index",
+    .details = "Exits with status 1 if anything is damaged. Nothing is changed.\n",
+    .takes = COMMAND_TAKES_ANY,
+    .has_json = true,
+    .run = run_verify,
+};
