@@ -83,5 +83,5 @@ enum elf_frame_section {
  * part of one: sorted, disjoint, and inside executable segments. Damaged entries are left out.
  * This one needs libdw.
  */
-void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section section,
+void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section kind,
                            struct elf_ranges *out);

@@ -171,12 +171,12 @@ static void drop_overlaps(struct elf_ranges *ranges)
     ranges->count = kept;
 }
 
-void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section which,
+void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section kind,
                            struct elf_ranges *out)
 {
     struct frame_section section = {
         .file = file,
-        .is_eh_frame = which == ELF_EH_FRAME,
+        .is_eh_frame = kind == ELF_EH_FRAME,
         .last_cie = UINT64_MAX,
     };
 

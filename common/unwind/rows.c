@@ -146,15 +146,16 @@ static uint32_t encode_blocks(const struct rows *rows, struct buffer *starts, st
 
         size += encode_number(bytes + size, row->end - reached);
         if (size > room) {
+            buffer_append_zeros(blocks, room);
             buffer_u32(starts, reached);
-            buffer_append_zeros(blocks, TABLE_BLOCK_BYTES);
             room = TABLE_BLOCK_BYTES;
             count++;
         }
-        memcpy(blocks->data + blocks->size - room, bytes, size);
+        buffer_append(blocks, bytes, size);
         room -= size;
         reached = row->end;
     }
+    buffer_append_zeros(blocks, room);
     return count;
 }
 

@@ -85,7 +85,7 @@ def _redis(folder, script):
 
 
 def debian_programs(folder, rounds):
-    """Commands by name. Each works in its first thread, for roughly 0.3 s a round.
+    """Commands by name. Each is one process, and works for roughly 0.3 s a round.
 
     redis-server stays when its work is done.
     """

@@ -72,7 +72,7 @@ static int spawn(const char *program, int socket, pid_t *ret)
 int child_start(struct child *child, const char *program)
 {
     int pair[2];
-    pid_t pid;
+    pid_t pid = 0;
 
     if (!free_lingering_slot(child))
         return fail(-EAGAIN, "%d loaders hang in the kernel; look for a dead mount",

@@ -1,7 +1,6 @@
 #include "fixture.h"
 
 #include "base/thread.h"
-#include "loader_path.h"
 #include "process/loader/child.h"
 #include "process/loader/loader.h"
 #include "symbols/store.h"

@@ -11,12 +11,16 @@ fuzz_targets += {
 
 # These unwind the machine's own binaries.
 if host_machine.cpu_family() == 'x86_64'
-  loader_path = custom_target(output: 'loader_path.h', capture: true, depends: perfcomp_loader,
-    command: ['echo', '#define LOADER_PATH "@0@"'.format(perfcomp_loader.full_path())])
+  # The empty header makes `meson test` build the program first.
+  loader_program_dep = declare_dependency(
+    compile_args: '-DLOADER_PATH="@0@"'.format(perfcomp_loader.full_path()),
+    sources: custom_target('loader-built', output: 'loader_built.h', command: 'true', capture: true,
+      depends: perfcomp_loader))
 
   unit_tests += {
     'unwind-inference': {'source': files('inference.c'), 'deps': [unwind_dep]},
-    'loader': {'source': [files('loader.c'), loader_path], 'deps': [daemon_dep], 'suite': 'threads'},
+    'loader': {'source': files('loader.c'), 'deps': [daemon_dep, loader_program_dep],
+               'suite': 'threads'},
   }
   test_programs += {
     'unwind-compare': {'source': files('compare.c', 'sampler.c', 'space.c'), 'deps': [unwind_dep]},

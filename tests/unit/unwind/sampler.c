@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -26,6 +27,19 @@ void sampler_done(struct sampler *sampler)
     space_done(&sampler->space);
 }
 
+/* With all its threads on one CPU, the command fills one ring, in order. */
+static int pin(pid_t pid)
+{
+    int cpu = sched_getcpu();
+    cpu_set_t only;
+
+    CPU_ZERO(&only);
+    CPU_SET((size_t)cpu, &only);
+    if (sched_setaffinity(pid, sizeof(only), &only) < 0)
+        err(1, "cannot pin the command");
+    return cpu;
+}
+
 static int open_event(pid_t pid)
 {
     struct perf_event_attr attr = {
@@ -37,11 +51,12 @@ static int open_event(pid_t pid)
         .sample_regs_user = UNWIND_REGISTER_MASK,
         .sample_stack_user = SAMPLER_STACK_BYTES,
         .disabled = 1,
+        .inherit = 1,
         .enable_on_exec = 1,
         .exclude_callchain_kernel = 1,
         .mmap = 1,
     };
-    long fd = syscall(SYS_perf_event_open, &attr, pid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    long fd = syscall(SYS_perf_event_open, &attr, pid, pin(pid), -1, PERF_FLAG_FD_CLOEXEC);
 
     if (fd < 0)
         err(1, "cannot open a perf event");

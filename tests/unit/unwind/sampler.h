@@ -1,4 +1,4 @@
-/* Samples the first thread of a command, and keeps registers and stacks in memory. */
+/* Samples all threads of a command, and keeps registers and stacks in memory. */
 #pragma once
 
 #include "space.h"
