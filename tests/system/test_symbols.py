@@ -1,4 +1,4 @@
-"""Names outlive their binaries, for perfctl and for stock perf alike. The tests share a recording."""
+"""Names outlive their binaries, for perfctl and stock perf alike. The tests share a recording."""
 
 import shlex
 import shutil
@@ -126,7 +126,7 @@ class Recording:
         return perfctl_stacks(self.daemon.perfctl, "--all", "--pid", self.pids[name], *args)
 
     def bundle(self, folder, *args):
-        """Makes a bundle in an empty folder. Returns its path and the commands that were printed."""
+        """Makes a bundle in `folder`. Returns its path and the commands that were printed."""
         path = folder / "it's a bundle.tar.zst"
         result = self.daemon.perfctl("snapshot", "--all", "--bundle", "-o", path, *args)
         lines = [line.strip() for line in (result.stdout + result.stderr).splitlines()]
