@@ -22,11 +22,12 @@ void breakdown_done(struct breakdown *breakdown)
 }
 
 static void count_in(const struct counter *counter, uint32_t group, const struct profile_row *row,
-                     bool is_self)
+                     uint32_t distance)
 {
     struct breakdown_row *figures = &counter->breakdown->rows.items[group];
 
-    if (is_self)
+    figures->distance = MIN(figures->distance, distance);
+    if (distance == 0)
         amount_add(&figures->self, row);
     if (counter->last_seen[group] != row)
         amount_add(&figures->total, row);
@@ -42,16 +43,15 @@ static void count_frames(const struct counter *counter, const struct profile_row
                          uint32_t first)
 {
     const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
-    bool is_self = true;
+    uint32_t distance = 0;
 
     for (uint32_t i = first; i < stack->depth; i++) {
         if (is_callee(counter, stack->frames[i]))
             continue;
-        count_in(counter, counter->grouping->group_of[stack->frames[i]], row, is_self);
-        is_self = false;
+        count_in(counter, counter->grouping->group_of[stack->frames[i]], row, distance++);
     }
-    if (is_self)
-        count_in(counter, stack->truncated ? counter->truncated : counter->no_caller, row, true);
+    if (distance == 0)
+        count_in(counter, stack->truncated ? counter->truncated : counter->no_caller, row, 0);
 }
 
 static void count_row(const struct counter *counter, const struct profile_row *row)
@@ -67,7 +67,7 @@ static void count_row(const struct counter *counter, const struct profile_row *r
     if (counter->grouping->key->of_frame)
         count_frames(counter, row, first);
     else
-        count_in(counter, counter->grouping->group_of[row->context], row, true);
+        count_in(counter, counter->grouping->group_of[row->context], row, 0);
 }
 
 void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
@@ -81,7 +81,8 @@ void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
         counter.no_caller = grouping_add_mark(grouping, "[no caller]");
     }
     for (uint32_t group = 0; group < grouping->groups.count; group++)
-        array_push(&breakdown->rows, (struct breakdown_row){.group = group});
+        array_push(&breakdown->rows,
+                   (struct breakdown_row){.group = group, .distance = UINT32_MAX});
     counter.last_seen = xcalloc(grouping->groups.count, sizeof(*counter.last_seen));
     array_for_each (row, &profile->rows)
         count_row(&counter, row);

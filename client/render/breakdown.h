@@ -8,6 +8,7 @@ struct breakdown_row {
     uint32_t group;
     struct amount self;  /* the group was running; or it made the call, when counting callers */
     struct amount total; /* it was anywhere on the stack; recursion counts once */
+    uint32_t distance;   /* the fewest calls between it and the innermost counted frame */
 };
 
 /* All zeros is empty. */

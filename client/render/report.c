@@ -17,7 +17,8 @@ static int compare_rows(const void *left, const void *right, void *context)
     int total = COMPARE(b->total.period, a->total.period);
     int order = report->listing.by_total ? total ?: self : self ?: total;
 
-    return order ?: group_compare(&groups[a->group], &groups[b->group]);
+    /* Functions that only call one another have equal figures, and are listed as a chain. */
+    return order ?: COMPARE(a->distance, b->distance) ?: group_compare(&groups[a->group], &groups[b->group]);
 }
 
 int report_build(struct report *report, const struct profile *profile,

@@ -5,6 +5,8 @@
 #include "render/figures.h"
 
 #define GAPS_LISTED_MAX 4
+#define SHORTEST_HOLE_NS NS_PER_MS /* segments tie their samples to the wall clock a little apart \
+                                    */
 #define FACT_INDENT 9
 
 void summary_done(struct summary *summary)
@@ -60,12 +62,16 @@ static void describe_gaps(struct buffer *out, const struct profile *profile)
 {
     const struct coverage *coverage = &profile->coverage;
     uint64_t length = (uint64_t)coverage->end_ns - (uint64_t)coverage->start_ns;
+    uint64_t missing = length - MIN(coverage->recorded_ns, length);
     size_t count = coverage->gaps.list.count;
 
-    buffer_append_text(out, count ? format_count(count).text : "none");
-    if (length > coverage->recorded_ns)
-        buffer_printf(out, ", %s not recorded",
-                      format_duration(length - coverage->recorded_ns).text);
+    if (count == 0 && missing < SHORTEST_HOLE_NS && !coverage->lost) {
+        buffer_append_text(out, "none");
+        return;
+    }
+    buffer_append_text(out, count ? format_count(count).text : "none marked");
+    if (missing >= SHORTEST_HOLE_NS)
+        buffer_printf(out, ", %s not recorded", format_duration(missing).text);
     if (coverage->lost)
         buffer_printf(out, ", %s samples lost", format_count(coverage->lost).text);
 }

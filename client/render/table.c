@@ -7,7 +7,7 @@
 
 #define COLUMN_GAP 2
 #define WIDEST_CELL 160    /* also in a pipe: one huge name must not push the other rows apart */
-#define USEFUL_CELL 20     /* columns are dropped before names get shorter than this */
+#define USEFUL_CELL 28     /* columns are dropped before names get shorter than this */
 #define NARROWEST_CELL 12  /* below this, lines wrap */
 #define HASH_SUFFIX_SIZE 7 /* "#1a2b3c" */
 
@@ -101,8 +101,10 @@ static void shorten_column(struct table *table, size_t index)
     _cleanup_(intern_done) struct intern forms = {0};
 
     for (size_t row = 0; row < rows; row++) {
-        _cleanup_free_ char *form =
-            terminal_shorten(table->cells.items[row * stride + index].text, column->width);
+        const char *text = table->cells.items[row * stride + index].text;
+        _cleanup_free_ char *form = column->kind == COLUMN_NAME
+                                        ? terminal_shorten(text, column->width)
+                                        : terminal_cut(text, column->width);
 
         form_of_row[row] = intern_add_text(&forms, form);
         uses[form_of_row[row]]++;

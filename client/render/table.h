@@ -7,8 +7,8 @@
 enum column_kind {
     COLUMN_NUMBER, /* aligned right */
     COLUMN_TEXT,
-    COLUMN_NAME, /* shortened to fit; names that would then look alike get a hash */
-    COLUMN_NOTE, /* shortened to fit */
+    COLUMN_NAME, /* loses its middle to fit; names that would then look alike get a hash */
+    COLUMN_NOTE, /* loses its end to fit */
 };
 
 struct table_column {

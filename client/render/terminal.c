@@ -99,7 +99,7 @@ size_t terminal_text_width(const char *text)
     return width;
 }
 
-char *terminal_shorten(const char *text, size_t width)
+static char *abbreviate(const char *text, size_t width, bool keep_tail)
 {
     size_t room = width - MIN(width, strlen(ELLIPSIS)), used = 0;
     const char *head_end = text, *tail = text + strlen(text);
@@ -107,15 +107,25 @@ char *terminal_shorten(const char *text, size_t width)
     if (terminal_text_width(text) <= width)
         return xstrdup(text);
 
-    /* The head has the namespace, and the tail of a template has the function. */
-    while (used + width_at(head_end) <= room - room / 3)
+    while (used + width_at(head_end) <= room - (keep_tail ? room / 3 : 0))
         used += width_at(head_end++);
-    while (used + width_at(tail - 1) <= room)
+    while (keep_tail && used + width_at(tail - 1) <= room)
         used += width_at(--tail);
     while (continues_character(*tail))
         tail++;
     return xasprintf("%.*s%.*s%s", (int)(head_end - text), text, (int)(width - room), ELLIPSIS,
                      tail);
+}
+
+/* The head of a C++ name has its namespace, and the tail has the function. */
+char *terminal_shorten(const char *text, size_t width)
+{
+    return abbreviate(text, width, true);
+}
+
+char *terminal_cut(const char *text, size_t width)
+{
+    return abbreviate(text, width, false);
 }
 
 char *terminal_bar(const struct terminal *terminal, double share, size_t width)

@@ -35,5 +35,8 @@ size_t terminal_text_width(const char *text);
 /* TEXT, less as much of its middle as it takes to fit WIDTH. The caller frees the result. */
 char *terminal_shorten(const char *text, size_t width);
 
+/* The same, less its end. */
+char *terminal_cut(const char *text, size_t width);
+
 /* A bar of SHARE (0 to 1) times WIDTH columns. The caller frees it. */
 char *terminal_bar(const struct terminal *terminal, double share, size_t width);

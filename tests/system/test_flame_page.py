@@ -200,7 +200,19 @@ def test_a_hundred_thousand_stacks_keep_exact_figures(show):
 def test_the_page_of_a_real_recording_agrees_with_the_table(driver, perfctl, scratch):
     need_sampling()
     program = workload("busy", "-fno-omit-frame-pointer")
-    perf("record", "-e", "cpu-clock", "-F", 999, "-g", "-N", program, 0.2, cwd=scratch)
+    perf(
+        "record",
+        "-e",
+        "cpu-clock",
+        "-F",
+        999,
+        "-g",
+        "-N",
+        "-o",
+        scratch / "perf.data",
+        program,
+        0.2,
+    )
     assert "Wrote    flame.html" in perfctl("flame", "-i", "perf.data").stdout
     assert (scratch / "flame.html").stat().st_mode & 0o777 == 0o600
     rows = perfctl.json("report", "-i", "perf.data")["rows"]

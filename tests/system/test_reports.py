@@ -250,12 +250,12 @@ def test_huge_names_keep_tables_readable_and_functions_apart(perfctl, scratch):
     first, second = perfctl.json("report", *source)["rows"][:2]
     assert first["name"] != second["name"]
     assert len(first["name"]) > 20_000
-    assert first["name"].startswith("void hot<pair_of<")
+    assert first["name"].startswith("hot<pair_of<")
 
     for columns, widest in ((60, 60), (None, 240)):
         table = perfctl("report", *source, env={"COLUMNS": columns}).stdout.split("\n\n")[1]
         assert max(map(len, table.splitlines())) <= widest
-        assert len(set(re.findall(r"void hot<.*#\w{6}", table))) == 2
+        assert len(set(re.findall(r"hot<.*#\w{6}", table))) == 2
     assert len(perfctl("timeline", *source, "--by", "function").stdout) < 10_000
     run(need_program("xmllint"), "--noout", "-", stdin_data=perfctl("flame", *source, "-o-").stdout)
 

@@ -47,6 +47,10 @@ flag_setter flag_group_key; /* const struct group_key * */
 
 #define LISTING_DEFAULT_LIMIT 30
 
+#define KEYS_HELP                                                              \
+    "KEY is function, binary, line, comm (the process's name), pid, thread,\n" \
+    "thread-name, cpu, unit, container, pod, cgroup or host.\n\n"
+
 /* Fills in what was not typed, and tells the selection what the key needs. */
 void listing_settle(struct listing *listing, size_t default_limit, struct selection *selection);
 

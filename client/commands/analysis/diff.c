@@ -20,7 +20,7 @@ struct sides {
 };
 
 static const struct flag diff_flags[] = {
-    {"base", 0, "PATH", "compare with this file, bundle or folder; may be repeated", flag_path_list,
+    {"base", 0, "PATH", "a file, bundle or folder (may be repeated)", flag_path_list,
      offsetof(struct diff_options, base)},
     {"base-since", 0, "TIME", "where the base's window begins", flag_text,
      offsetof(struct diff_options, base_since)},
@@ -28,7 +28,7 @@ static const struct flag diff_flags[] = {
      offsetof(struct diff_options, base_until)},
     {"relative", 0, NULL, "compare shares of each side, not CPU cores", flag_switch,
      offsetof(struct diff_options, relative)},
-    {"output", 'o', "FILE", "write a flame graph of the difference, not a table", flag_text,
+    {"output", 'o', "FILE", "write a flame graph in place of the table", flag_text,
      offsetof(struct diff_options, page)},
     {0},
 };
@@ -221,13 +221,14 @@ const struct command diff_command = {
     .name = "diff",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] BASE [--relative] [-o FILE.html]",
     .summary = "show what grew and shrank since another time or recording",
-    .details = "BASE is --base PATH, a window of the same source (--base-since, --base-until),\n"
-               "or both. Each side is averaged over its recorded time, so lengths and sampling\n"
-               "rates may differ. Filters apply to both sides, and functions match by name.\n"
-               "\n"
-               "Examples:\n"
-               "  perfctl diff --last 5m --base-since -1h --base-until -30m\n"
-               "  perfctl diff -i new.data --base old.data --relative -o diff.html\n",
+    .details =
+        KEYS_HELP "BASE is --base PATH, a window of the same source (--base-since, --base-until),\n"
+                  "or both. Each side is averaged over its recorded time, so lengths and sampling\n"
+                  "rates may differ. Filters apply to both sides, and functions match by name.\n"
+                  "\n"
+                  "Examples:\n"
+                  "  perfctl diff --last 5m --base-since -1h --base-until -30m\n"
+                  "  perfctl diff -i new.data --base old.data --relative -o diff.html\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_diff,

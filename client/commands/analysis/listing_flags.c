@@ -29,11 +29,9 @@ static int set_limit(void *field, const char *value)
 }
 
 const struct flag listing_flags[] = {
-    {"by", 0, "KEY",
-     "function (default), binary, line, comm, pid, thread, thread-name, cpu, unit, container, pod, "
-     "cgroup or host",
-     flag_group_key, offsetof(struct listing, key)},
-    {"sort", 0, "TIME", "self (default), or total: with all that a function calls", set_sort,
+    {"by", 0, "KEY", "what a row is (default: function)", flag_group_key,
+     offsetof(struct listing, key)},
+    {"sort", 0, "TIME", "self (the default) or total", set_sort,
      offsetof(struct listing, by_total)},
     {"limit", 'n', "N", "the most rows to show; 0 for all", set_limit,
      offsetof(struct listing, limit)},

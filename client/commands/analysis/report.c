@@ -76,13 +76,14 @@ const struct command report_command = {
     .name = "report",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] [--by KEY] [--callers FUNCTION]",
     .summary = "show a table of self and total time",
-    .details = "SELF is time in the function itself, and TOTAL adds all that it calls. With\n"
-               "--callers, DIRECT is the time that a caller spent calling FUNCTION itself.\n"
-               "The table has 30 rows unless --limit is given; --json has all.\n"
-               "\n"
-               "Examples:\n"
-               "  perfctl report --last 10m --by unit\n"
-               "  perfctl report --around 03:12 --unit nginx --callers malloc\n",
+    .details =
+        KEYS_HELP "SELF is time in the function itself, and TOTAL adds all that it calls. With\n"
+                  "--callers, DIRECT is the time that a caller spent calling FUNCTION itself.\n"
+                  "The table has 30 rows unless --limit is given; --json has all.\n"
+                  "\n"
+                  "Examples:\n"
+                  "  perfctl report --last 10m --by unit\n"
+                  "  perfctl report --around 03:12 --unit nginx --callers malloc\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_report,

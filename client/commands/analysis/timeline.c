@@ -13,10 +13,10 @@ struct timeline_options {
 };
 
 static const struct flag timeline_flags[] = {
-    {"step", 0, "DURATION", "the time that a row covers (default: about 30 rows)", flag_duration,
+    {"step", 0, "DURATION", "the time of one row (default: to give 40 or fewer)", flag_duration,
      offsetof(struct timeline_options, step_ns)},
-    {"by", 0, "KEY", "who is named in each row: comm (default), or another key of report",
-     flag_group_key, offsetof(struct timeline_options, key)},
+    {"by", 0, "KEY", "who is named in each row (default: comm)", flag_group_key,
+     offsetof(struct timeline_options, key)},
     {0},
 };
 
@@ -86,11 +86,11 @@ const struct command timeline_command = {
     .name = "timeline",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] [--step DURATION] [--by KEY]",
     .summary = "show CPU use over time, who used it, and the gaps",
-    .details = "A row's use is the average over the part of it that was recorded.\n"
-               "\n"
-               "Examples:\n"
-               "  perfctl timeline --last 1h\n"
-               "  perfctl timeline --around 03:12 --step 5s --by unit\n",
+    .details = KEYS_HELP "A row's use is the average over the part of it that was recorded.\n"
+                         "\n"
+                         "Examples:\n"
+                         "  perfctl timeline --last 1h\n"
+                         "  perfctl timeline --around 03:12 --step 5s --by unit\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_timeline,

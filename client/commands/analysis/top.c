@@ -31,7 +31,7 @@ static const struct flag top_flags[] = {
      offsetof(struct top, subject.selection.window.last_ns)},
     {"interval", 'd', "DURATION", "the time between refreshes (default: 2s)", flag_duration,
      offsetof(struct top, interval_ns)},
-    {"count", 0, "N", "end after this many tables (default: never; in a pipe, 1)", flag_count,
+    {"count", 0, "N", "end after N tables (default in a pipe: 1)", flag_count,
      offsetof(struct top, count)},
     {0},
 };
@@ -195,12 +195,13 @@ const struct command top_command = {
     .name = "top",
     .synopsis = "[NAME] [FILTER] [--by KEY] [--last DURATION]",
     .summary = "show report's table, live",
-    .details = "Keys: q quits, space pauses, s sorts by self or total time, and f, b, c, p, t\n"
-               "and u group by function, binary, comm, pid, thread and unit.\n"
-               "\n"
-               "Examples:\n"
-               "  perfctl top --unit nginx\n"
-               "  perfctl top --by comm --last 1m\n",
+    .details =
+        KEYS_HELP "On a terminal q quits, space pauses, s sorts by self or total time, and f, b,\n"
+                  "c, p, t and u group by function, binary, comm, pid, thread and unit.\n"
+                  "\n"
+                  "Examples:\n"
+                  "  perfctl top --unit nginx\n"
+                  "  perfctl top --by comm --last 1m\n",
     .takes = COMMAND_TAKES_SESSION,
     .run = run_top,
 };
