@@ -59,7 +59,6 @@ static int refresh(struct top *top)
 {
     struct query_request request = {.dimensions = top->listing.key->dimensions,
                                     .allow_no_match = true};
-    _cleanup_(profile_freep) struct profile *previous = take_ptr(&top->profile);
     int r = subject_attach(&top->subject, top->call);
 
     if (r < 0)
@@ -71,6 +70,8 @@ static int refresh(struct top *top)
         return fail(-ENOENT, "session %s is not recording; use perfctl start, or perfctl report",
                     top->call->session);
     renew_resolver(top);
+    profile_freep(&top->profile);
+    top->profile = NULL;
     return subject_query(&top->subject.selection, request, NULL, &top->profile);
 }
 
