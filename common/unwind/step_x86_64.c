@@ -4,6 +4,7 @@
 
 /* A frame pointer further than this above the stack pointer is some other value. */
 #define FRAME_MAX_BYTES (8 * MiB)
+#define RECORD_SLACK_BYTES (2 * KiB)
 
 /* Offsets in the kernel's signal frame, as its trampoline finds it. */
 #define SIGNAL_ALT_STACK_BASE 16
@@ -58,7 +59,14 @@ static bool read_stack(const struct frame *frame, uint64_t address, uint64_t *re
 
 static enum unwind_end beyond_the_copy(const struct frame *frame)
 {
-    return frame->on_other_stack ? UNWIND_END_OTHER_STACK : UNWIND_END_STACK_SIZE;
+    const struct unwind_sample *sample = frame->sample;
+
+    if (frame->on_other_stack)
+        return UNWIND_END_OTHER_STACK;
+    /* The kernel takes a little off the largest sizes, to fit the record. */
+    if (!sample->stack_size || sample->stack_size + RECORD_SLACK_BYTES < sample->stack_room)
+        return UNWIND_END_STACK_ABSENT;
+    return UNWIND_END_STACK_SIZE;
 }
 
 /* Whether the frame pointer leads to the caller's, with the return address beside that. */

@@ -17,6 +17,7 @@ const char *unwind_end_name(enum unwind_end end)
     static const char *const names[UNWIND_END_COUNT] = {
         [UNWIND_END_ROOT] = "root",
         [UNWIND_END_STACK_SIZE] = "stack-size",
+        [UNWIND_END_STACK_ABSENT] = "stack-not-resident",
         [UNWIND_END_OTHER_STACK] = "other-stack",
         [UNWIND_END_NO_RULES] = "no-rules",
         [UNWIND_END_UNSUPPORTED] = "unsupported-rule",

@@ -14,6 +14,7 @@ struct unwind_sample {
     const uint64_t *registers; /* one for each bit of the mask */
     const void *stack;
     size_t stack_size; /* dyn_size */
+    size_t stack_room; /* attr.sample_stack_user, or 0 if unknown; it only decides the reason */
     /* The kernel's frame-pointer chain: what follows PERF_CONTEXT_USER, unchanged. May be empty. */
     const uint64_t *chain;
     size_t chain_length;
@@ -43,16 +44,17 @@ typedef enum unwind_code unwind_find_code(void *context, uint64_t address,
 /* Why a walk ended. All but the first mean that the stack is cut. */
 enum unwind_end {
     UNWIND_END_ROOT,
-    UNWIND_END_STACK_SIZE,  /* the copy of the stack ran out */
-    UNWIND_END_OTHER_STACK, /* the callers are on a stack that was not copied */
-    UNWIND_END_NO_RULES,    /* code with neither rules nor a frame pointer */
-    UNWIND_END_UNSUPPORTED, /* a rule that the tables cannot express */
-    UNWIND_END_UNREADABLE,  /* the last frame is in UNWIND_CODE_UNREADABLE */
-    UNWIND_END_LOADING,     /* the last frame is in UNWIND_CODE_LOADING: try again later */
-    UNWIND_END_UNMAPPED,    /* the sampled address, or a return address, is in no mapping */
-    UNWIND_END_BAD_STACK,   /* the stack contradicts the rules */
-    UNWIND_END_DEPTH,       /* no room for more frames */
-    UNWIND_END_FOREIGN,     /* not a 64-bit x86 process: the frames are the kernel's chain */
+    UNWIND_END_STACK_SIZE,   /* the copy of the stack ran out */
+    UNWIND_END_STACK_ABSENT, /* it ended early, at a page that was not in memory */
+    UNWIND_END_OTHER_STACK,  /* the callers are on a stack that was not copied */
+    UNWIND_END_NO_RULES,     /* code with neither rules nor a frame pointer */
+    UNWIND_END_UNSUPPORTED,  /* a rule that the tables cannot express */
+    UNWIND_END_UNREADABLE,   /* the last frame is in UNWIND_CODE_UNREADABLE */
+    UNWIND_END_LOADING,      /* the last frame is in UNWIND_CODE_LOADING: try again later */
+    UNWIND_END_UNMAPPED,     /* the sampled address, or a return address, is in no mapping */
+    UNWIND_END_BAD_STACK,    /* the stack contradicts the rules */
+    UNWIND_END_DEPTH,        /* no room for more frames */
+    UNWIND_END_FOREIGN,      /* not a 64-bit x86 process: the frames are the kernel's chain */
     UNWIND_END_COUNT,
 };
 

@@ -217,9 +217,19 @@ FRAME static void case_far_stack(void)
     signal_on(stack);
 }
 
+/* The kernel's copy of a stack ends at the first page that was never used. */
+FRAME static void use_stack(void)
+{
+    volatile char area[2 * ALTERNATE_STACK_BYTES];
+
+    for (size_t i = 0; i < sizeof(area); i += 1024)
+        area[i] = 0;
+}
+
 /* The alternate stack ends a little below the ordinary one, so that one copy holds both. */
 FRAME static void case_near_stack(void)
 {
+    use_stack();
     signal_on((char *)__builtin_frame_address(0) - 8192 - ALTERNATE_STACK_BYTES);
 }
 

@@ -1,6 +1,6 @@
-loader_sources = files('child.c', 'loader.c')
-daemon_sources += loader_sources
+daemon_sources += files('child.c', 'loader.c')
 
-perfcomp_loader = executable('perfcomp-loader', 'main.c', 'sandbox.c',
+loader_sandbox = files('sandbox.c')
+perfcomp_loader = executable('perfcomp-loader', 'main.c', loader_sandbox,
   include_directories: daemon_include, dependencies: [unwind_dep, symbols_dep],
   install: true, install_dir: libexecdir)

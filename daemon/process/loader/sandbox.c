@@ -13,15 +13,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Sanitizers reserve terabytes of address space, and trace their own process to find leaks. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SANITIZED 1
-#elif defined(__has_feature)
-#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
-#else
-#define SANITIZED 0
-#endif
-
 #if defined(__x86_64__)
 #define NATIVE_CALLS AUDIT_ARCH_X86_64
 #elif defined(__aarch64__)
@@ -108,7 +99,7 @@ int sandbox_enter(void)
 
     volunteer_for_oom();
     if (r >= 0)
-        r = lower_limit(RLIMIT_AS, SANITIZED ? RLIM_INFINITY : SANDBOX_MEMORY_BYTES);
+        r = lower_limit(RLIMIT_AS, SANDBOX_MEMORY_BYTES);
     if (r >= 0)
         r = drop_capabilities();
     return r < 0 ? r : forbid_system_calls();

@@ -3,9 +3,12 @@
 #include "base/thread.h"
 #include "process/loader/child.h"
 #include "process/loader/loader.h"
+#include "process/loader/sandbox.h"
 #include "symbols/store.h"
 
 #include <ftw.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -183,6 +186,26 @@ static void the_child_is_confined(void **state)
     assert_non_null(strstr(buffer_text(&status), "Seccomp:\t2"));
 }
 
+static bool is_refused(int result)
+{
+    return result < 0 && errno == EPERM;
+}
+
+static void the_sandbox_limits_memory_sockets_and_signals(void **state)
+{
+    struct rlimit memory;
+    pid_t pid = fork();
+    int status;
+
+    (void)state;
+    if (pid == 0)
+        _exit(sandbox_enter() < 0 || getrlimit(RLIMIT_AS, &memory) < 0 ||
+              memory.rlim_max > SANDBOX_MEMORY_BYTES ||
+              !is_refused(socket(AF_UNIX, SOCK_STREAM, 0)) || !is_refused(kill(getpid(), 0)));
+    assert_int_equal(waitpid(pid, &status, 0), pid);
+    assert_int_equal(status, 0);
+}
+
 static void a_stuck_child_is_killed(void **state)
 {
     struct scene *scene = *state;
@@ -287,6 +310,7 @@ int main(void)
         scene_test(other_rules_under_the_same_id_get_a_content_key),
         scene_test(a_bad_file_is_explained_and_costs_no_child),
         scene_test(the_child_is_confined),
+        cmocka_unit_test(the_sandbox_limits_memory_sockets_and_signals),
         scene_test(a_stuck_child_is_killed),
         scene_test(a_child_that_dies_is_replaced),
         scene_test(a_child_that_died_idle_costs_no_file),

@@ -19,8 +19,8 @@ if host_machine.cpu_family() == 'x86_64'
 
   unit_tests += {
     'unwind-inference': {'source': files('inference.c'), 'deps': [unwind_dep]},
-    'loader': {'source': files('loader.c'), 'deps': [daemon_dep, loader_program_dep],
-               'suite': 'threads'},
+    'loader': {'source': [files('loader.c'), loader_sandbox],
+               'deps': [daemon_dep, loader_program_dep], 'suite': 'threads'},
   }
   test_programs += {
     'unwind-compare': {'source': files('compare.c', 'sampler.c', 'space.c'), 'deps': [unwind_dep]},

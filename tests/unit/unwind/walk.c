@@ -168,6 +168,14 @@ static void each_way_to_stop_has_its_reason(void **state)
            WORDS(LINKED, LINKED - 1));
 }
 
+static void a_short_copy_is_not_blamed_on_its_size(void **state)
+{
+    struct process *process = sample_at(state, ENTRY, 0, WORDS(PUSHED));
+
+    process->sample.stack_room = 32768;
+    expect(process, UNWIND_END_STACK_ABSENT, WORDS(ENTRY, PUSHED - 1));
+}
+
 static void a_stack_that_just_fits_is_whole(void **state)
 {
     struct process *process = sample_at(state, ENTRY, 0, WORDS(ENTRY, ROOT));
@@ -312,6 +320,7 @@ int main(void)
         cmocka_unit_test(a_call_may_be_the_last_instruction),
         cmocka_unit_test(a_popped_frame_pointer_is_the_callers),
         cmocka_unit_test(each_way_to_stop_has_its_reason),
+        cmocka_unit_test(a_short_copy_is_not_blamed_on_its_size),
         cmocka_unit_test(a_stack_that_just_fits_is_whole),
         cmocka_unit_test(frame_pointers_cross_jit_code_and_rules_resume),
         cmocka_unit_test(what_is_no_frame_pointer_gives_no_frame),
