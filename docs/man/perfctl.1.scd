@@ -1,0 +1,463 @@
+perfctl(1) "perfcomp @VERSION@" "perfcomp manual"
+
+# NAME
+
+perfctl - control the always-on profiler, and read what it recorded
+
+# SYNOPSIS
+
+*perfctl* _COMMAND_ [_NAME_] [_FLAGS_]
+
+# DESCRIPTION
+
+*perfctl* starts and stops the sessions of *perfcompd*(8), and answers questions
+from their data. It reads the store itself, so every question can be answered
+while the daemon is down, or from a copy on another machine.
+
+_NAME_ is a session, *default* if left out. It has up to 32 letters, digits and
+the signs \_ - and . and begins with a letter or digit. Up to 8 sessions run at
+once.
+
+Results go to standard output, and messages to standard error. An output file
+appears whole or not at all, with mode 0600. *-o -* is standard output.
+
+# OPTIONS
+
+*--socket* _PATH_
+	The daemon's socket, by default _/run/perfcomp/control.sock_.
+
+*--store* _DIR_
+	The store, by default the running daemon's, or else _/var/lib/perfcomp_.
+
+*--json*
+	Print one JSON object. Times in it are Unix microseconds, and their names
+	end in *\_us*. All commands take it but *top*, *flame*, *export* and
+	*metrics*.
+
+*-h*, *--help*
+	Show the commands or, after a command, its flags.
+
+*--version*
+	Show the version.
+
+# COMMANDS
+
+Repeating *start*, *stop* or *remove* changes nothing and succeeds.
+
+## start [NAME] [SETTINGS]
+
+Begin recording, and return once sampling runs. The session comes back after a
+restart or a reboot, until *stop*. With no settings, its last ones are used.
+With any, the rest have their defaults.
+
+*--replace*
+	Restart the session if it runs with other settings. Without this flag that
+	is an error, which shows the difference.
+
+*--wait*
+	Return only once *--duration* or *--pid* has ended the session, and its last
+	segment is sealed.
+
+## stop [NAME]
+
+End the recording, and return once its last segment is sealed. The data stays.
+
+## rotate [NAME]
+
+Seal the open segment and record on into the next. No sample is lost.
+
+## status [NAME]
+
+Show every session, or the one named: its rate, compression and losses, how far
+back its history reaches and will reach, and the daemon's own cost. Counts run
+from the session's start in this daemon to its last flush.
+
+*--check*
+	For monitors: print one line, and exit with 1 unless every session that
+	should be recording is, and there is one.
+
+## remove NAME
+
+Delete a stopped session and its data.
+
+## reload
+
+Reread *perfcompd.conf*(5), and touch only the sessions that have changed. A bad
+configuration changes nothing, and the exit status is 2.
+
+## doctor
+
+Check the kernel, permissions, limits and disk, and say how to mend each
+obstacle. Warnings alone leave the exit status at 0.
+
+## snapshot [NAME] [WINDOW] [FILTER]
+
+Write a window, up to the moment of the call, as one perf.data file that
+*perf-report*(1) opens. A window over a reboot or a change of event gives
+_FILE.1_, _FILE.2_ and so on. A filtered snapshot holds nothing about other
+processes.
+
+*-o*, *--output* _FILE_
+	By default _perf.data_; an existing one becomes _perf.data.old_.
+
+*--uncompressed*
+	Write plain records. samply and Hotspot read nothing from compressed files.
+
+*--bundle*
+	Write one archive with the samples and their symbols, to be read with *-i*
+	on another machine. By default it is _perfcomp-HOST-TIME.tar.zst_.
+
+## list [NAME]
+
+Show the session's segments, gaps and incidents.
+
+## verify [NAME]
+
+Check every chunk and index, and exit with 1 on damage. Nothing is changed.
+
+*-i*, *--input* _FILE_...
+	Check these files or folders, not a session.
+
+## convert -i FILE -o FILE
+
+Turn any perf.data into an indexed, compressed one, or into a plain one.
+
+*-i*, *--input* _FILE_
+	A perf.data file, a folder from *perf record --threads*, or *-*.
+
+*-o*, *--output* _FILE_
+	Where to write.
+
+*-z*, *--level* _N_
+	The zstd level, as under SETTINGS.
+
+*--uncompressed*
+	Write plain records.
+
+*--unwind*
+	Replace the stack copies of *perf record --call-graph dwarf* by call chains.
+	The binaries are looked for on this machine and in each *--symbol-dir*.
+
+## report [SOURCE] [WINDOW] [FILTER]
+
+Show a table. SELF is the time in a function itself, and TOTAL adds all that it
+calls. Shares are weighted by period, as perf's are.
+
+*--callers* _FUNCTION_
+	Count only the samples with this function on their stack, and list what
+	called it.
+
+## top [NAME] [FILTER]
+
+Show the same table, live. *q* quits, space pauses, *s* changes the order, and
+*f*, *b*, *c*, *p*, *t* and *u* group by function, binary, comm, pid, thread and
+unit.
+
+*--last* _DURATION_
+	The time that the table covers (10s).
+
+*-d*, *--interval* _DURATION_
+	The time between refreshes (2s).
+
+*--count* _N_
+	End after this many tables. In a pipe the default is 1.
+
+## timeline [SOURCE] [WINDOW] [FILTER]
+
+Show CPU use over time, who used it, and the gaps. *--by* is *comm* unless
+given.
+
+*--step* _DURATION_
+	The time that a row covers. By default there are about 30 rows.
+
+## flame [SOURCE] [WINDOW] [FILTER]
+
+Write a flame graph with a timeline, as one web page that needs no network.
+Press *?* in the page for its keys.
+
+*-o*, *--output* _FILE_
+	By default _flame.html_.
+
+## diff [SOURCE] [WINDOW] [FILTER]
+
+Show what grew and shrank against a base: another recording, another window, or
+both. Each side is averaged over its recorded time, so lengths and rates may
+differ. Filters apply to both sides, and functions match by name across builds.
+
+*--base* _PATH_
+	A file, bundle or folder to compare with. It may be repeated.
+
+*--base-since* _TIME_, *--base-until* _TIME_
+	The base's window.
+
+*--relative*
+	Compare shares of each side, not CPU cores.
+
+*-o*, *--output* _FILE_
+	Write a flame graph of the difference, not a table.
+
+## export [SOURCE] [WINDOW] [FILTER] --format FORMAT
+
+Write the profile for other tools.
+
+*--format* *folded*|*pprof*|*jsonl*
+	A folded line is _COMM_;_outermost_;...;_innermost_ _COUNT_. Kernel frames
+	end in *\_[k]*, and a stack that stops short of its root has *[truncated]*
+	after _COMM_. In names, ; becomes : and a control byte becomes \\xNN. Spaces
+	in _COMM_ become \_. *pprof* is gzipped. *jsonl* has a row for each minute,
+	process and stack.
+
+*-o*, *--output* _FILE_
+	By default standard output.
+
+## metrics
+
+Print metrics in Prometheus's text format. With the daemon down,
+*perfcomp_up* is 0 and the rest comes from the store. _perfcomp-metrics.timer_
+runs this every minute.
+
+*-o*, *--output* _FILE_
+	Replace this file, with mode 0644, for node_exporter's textfile collector.
+
+*--ship-state* _DIR_
+	Where *perfcomp-ship*(8) keeps its progress.
+
+## trigger [NAME]
+
+Save the time around now as an incident, which outlives ordinary retention.
+_NAME_ is a *[trigger]* of *perfcompd.conf*(5), or else a session. Within a
+minute of the last incident, or the trigger's *cool-down*, nothing new is saved.
+
+*--reason* _TEXT_
+	Kept with the incident.
+
+*--before* _DURATION_, *--after* _DURATION_
+	How much of the past (5m), and of what follows (10s), to save.
+
+*--wait*
+	Return only when the file has been written.
+
+# SETTINGS
+
+Each is a flag of *start* and, without its dashes, a key under *[session]* in
+*perfcompd.conf*(5). Defaults are in parentheses.
+
+*-z*, *--level* _N_
+	The zstd level, 1 to 22; 0 stores uncompressed (3).
+
+*-F*, *--frequency* _HZ_
+	Samples a second on each CPU (99).
+
+*-c*, *--period* _N_
+	Events a sample, in place of a frequency. Clocks count nanoseconds.
+
+*-e*, *--event* _NAME_
+	A software or hardware event by perf's name, such as *page-faults*,
+	*context-switches*, *cycles* or *cache-misses* (*cpu-clock*).
+
+*--stacks* *unwind*|*fp*|*none*
+	*unwind*, the default, follows each binary's unwind tables, and needs no
+	frame pointers. It exists for x86-64; elsewhere it acts as *fp*, and says
+	so. *fp* stores the kernel's walk of the frame pointers.
+
+*--stack-size* _SIZE_
+	How much of the user stack to unwind from, up to 65528 (32K). Deeper stacks
+	are marked as truncated. These bytes never reach the disk.
+
+*--call-graph* *dwarf*[,_SIZE_]|*fp*
+	perf's words for the two settings above.
+
+*-C*, *--cpus* _LIST_
+	Sample only these CPUs, such as 0,2-3.
+
+*--cgroup* _PATH_
+	Keep only this cgroup and those beneath it.
+
+*-u*, *--unit* _UNIT_
+	Keep only this systemd unit, across its restarts.
+
+*-p*, *--pid* _PID_
+	Keep only this process with all its threads, and end with it. A session
+	takes only one of *--cgroup*, *--unit* and *--pid*.
+
+*--idle* [*yes*|*no*]
+	Keep the samples of halted CPUs (no). Interrupt work on an idle CPU is
+	always kept.
+
+*--duration* _DURATION_
+	Stop after this long. The deadline survives restarts.
+
+*--ring-size* _SIZE_
+	The ring buffer of each CPU, rounded up to a power of two (from the rate).
+
+*--flush-size* _SIZE_
+	The bytes in a ring that wake its worker, at most half of the ring (from the
+	rate).
+
+*--flush-interval* _DURATION_
+	How often samples are synced to disk, and so the most that a crash can lose
+	(10s).
+
+*--rotate-interval* _DURATION_, *--rotate-size* _SIZE_
+	Seal a segment after this long (5m) or at this size (64M), whichever comes
+	first.
+
+*--keep-time* _DURATION_, *--keep-size* _SIZE_
+	Delete the session's oldest segments beyond this age (7d) or this size (512M
+	for each CPU, at least 2G), whichever comes first.
+
+# SOURCE
+
+The source is the session _NAME_, or what *-i* names. A sample that is in
+several files counts once. A folder with several sessions needs _NAME_ too,
+unless one of them is *default*.
+
+*-i*, *--input* _PATH_
+	A perf.data file from perfcomp or perf, a bundle, a folder, or *-* for
+	standard input. It may be repeated.
+
+*--event* _NAME_
+	The event to show, if there are several. Events are never added together.
+
+*--symbol-dir* _DIR_
+	Where else to look for names: a store's _symbols_, perf's build-id cache, a
+	_.build-id_ tree, or any folder of binaries and debug files. It may be
+	repeated.
+
+*--lines*
+	Add inlined frames and source lines from debug files.
+
+*-j*, *--jobs* _N_
+	Threads to read with (one for each CPU).
+
+# WINDOW
+
+With no window, a session gives its last 5 recorded minutes, and an *-i* source
+all that it has. A recorded window in which the machine was idle is a valid,
+empty result.
+
+*-S*, *--since* _TIME_
+	From this time on. Alone, it runs to now.
+
+*-U*, *--until* _TIME_
+	Up to, but without, this time. Alone, it covers 5 minutes.
+
+*--last* _DURATION_
+	Up to now or, with *-i*, up to the end of the input. This is elapsed time,
+	whatever the wall clock did.
+
+*--around* _TIME_, *--span* _DURATION_
+	Before and after this time, 5m in all unless a span is given.
+
+*--all*
+	All that is recorded.
+
+# FILTER
+
+Repeats of one filter add up, and different filters narrow. If nothing matches,
+the exit status is 1.
+
+*-p*, *--pid* _PID_, *--tid* _TID_
+	This process or thread, or a list with commas.
+
+*--comm* _NAME_
+	Processes of this name, with all their threads.
+
+*-C*, *--cpus* _LIST_
+	These CPUs.
+
+*-u*, *--unit* _GLOB_
+	These systemd units; _.service_ is implied.
+
+*--cgroup* _PATH_
+	This cgroup and those beneath it.
+
+*--container* _ID_
+	The container whose id begins so.
+
+*--pod* _NAMESPACE_/_GLOB_
+	These Kubernetes pods.
+
+# TABLES
+
+*--by* _KEY_
+	What a row stands for: *function* (the default), *binary*, *line*, *comm*,
+	*pid*, *thread*, *thread-name*, *cpu*, *unit*, *container*, *pod*, *cgroup*
+	or *host*. *comm* is the process's name; what perf calls comm is
+	*thread-name*.
+
+*--sort* *self*|*total*
+	The order of the rows (self).
+
+*-n*, *--limit* _N_
+	The most rows to show, or 0 for all. By default *report* shows 30, and
+	*--json* has all.
+
+# VALUES
+
+_DURATION_
+	500ms, 90s, 5m, 5min, 1h30m, 7d.
+
+_SIZE_
+	512K, 64M, 64MB, 1.5GiB. All are powers of 1024.
+
+_TIME_
+	"2026-03-01 03:12", RFC 3339, 03:12 (the latest one past), "yesterday
+	03:12", -10m, "10m ago", now, or Unix seconds as in @1772334720.25. It is
+	local time unless a zone is given. A local time that occurs twice is
+	refused.
+
+# EXIT STATUS
+
+0 when done, 1 after a failure, and 2 for wrong usage or configuration.
+
+# ENVIRONMENT
+
+*PERFCOMP_SOCKET*, *PERFCOMP_STORE*, *PERFCOMP_SHIP_STATE*
+	The defaults of *--socket*, *--store* and *--ship-state*.
+
+*DEBUGINFOD_URLS*
+	Servers to fetch debug files from, with *--lines* only.
+
+*TMPDIR*
+	Where bundles are unpacked.
+
+*NO_COLOR*, *COLUMNS*, *TZ*
+	Turn colour off, set the width of tables, and set the time zone.
+
+# EXAMPLES
+
+Record from now on, and open the last five minutes in perf:
+
+```
+perfctl start
+perfctl snapshot
+perf report
+```
+
+Find out what happened at 03:12, and where nginx spent its time:
+
+```
+perfctl timeline --around 03:12 --by unit
+perfctl report --around 03:12 --unit nginx --sort total
+perfctl flame --around 03:12 --unit nginx -o nginx.html
+```
+
+Take a closer look at one service, beside the standing recording, and compare:
+
+```
+perfctl start burst --frequency 999 --unit nginx --duration 1s --wait
+perfctl diff burst --base perf.data --unit nginx --relative
+perfctl remove burst
+```
+
+Hand the last hour to someone on another machine:
+
+```
+perfctl snapshot --last 1h --bundle -o slow.tar.zst
+perfctl report -i slow.tar.zst
+```
+
+# SEE ALSO
+
+*perfcompd*(8), *perfcompd.conf*(5), *perfcomp-ship*(8), *perf-report*(1)
