@@ -2,15 +2,17 @@
 
 #include "base/text.h"
 
-void census_init(struct census *census, const char *wanted)
+void census_init(struct census *census, const char *wanted, bool newest_first)
 {
-    *census = (struct census){.lock = PTHREAD_MUTEX_INITIALIZER, .wanted = wanted};
+    *census = (struct census){
+        .lock = PTHREAD_MUTEX_INITIALIZER, .wanted = wanted, .newest_first = newest_first};
 }
 
 void census_done(struct census *census)
 {
     intern_done(&census->names);
     array_free(&census->events);
+    map_done(&census->uses);
 }
 
 /* "cycles" is also "cycles:u", "cycles/period=1/" and "cpu_core/cycles/". */
@@ -79,8 +81,9 @@ static void note_event(struct census *census, uint32_t number, struct census_eve
         *known = described;
 }
 
-struct event_use *census_add(struct census *census, const struct source *source, uint32_t file_rank)
+struct event_use *census_add(struct census *census, const struct source *source, uint32_t file)
 {
+    uint64_t file_rank = census->newest_first ? UINT32_MAX - file : file;
     struct event_use *uses = xcalloc(source->events->list.count, sizeof(*uses));
     _cleanup_(intern_done) struct intern in_file = {0};
     SCOPED_LOCK(&census->lock);
@@ -98,7 +101,8 @@ struct event_use *census_add(struct census *census, const struct source *source,
         use->number = intern_add_text(&census->names, name);
         use->is_wanted = !census->wanted || is_called(name, census->wanted);
         note_event(census, use->number,
-                   describe(&event->attr, *use, (uint64_t)file_rank << 32 | event->index));
+                   describe(&event->attr, *use, file_rank << 32 | event->index));
+        map_add_key(&census->uses, (uint64_t)file << 32 | use->number);
         census->has_cgroups |= (event->attr.sample_type & PERF_SAMPLE_CGROUP) != 0;
         census->has_cpus |= (event->attr.sample_type & PERF_SAMPLE_CPU) != 0;
     }
@@ -118,6 +122,11 @@ uint64_t census_samples(const struct census *census)
     array_for_each (known, &census->events)
         samples += known->event.samples;
     return samples;
+}
+
+bool census_file_has(const struct census *census, uint32_t file, uint32_t number)
+{
+    return map_get(&census->uses, (uint64_t)file << 32 | number);
 }
 
 static int compare_ranks(const void *a, const void *b)

@@ -16,7 +16,9 @@ struct census {
     const char *wanted; /* as typed, or NULL */
     struct intern names;
     ARRAY(struct census_event) events; /* by number in `names` */
-    bool has_cgroups, has_cpus;        /* in the samples of any event */
+    struct map uses;                   /* which file has which event */
+    bool newest_first;
+    bool has_cgroups, has_cpus; /* in the samples of any event */
 };
 
 /* One event of one file. */
@@ -26,16 +28,18 @@ struct event_use {
     uint64_t ns_per_sample; /* otherwise; 0 if samples do not stand for time */
 };
 
-void census_init(struct census *census, const char *wanted);
+/* NEWEST_FIRST lists the events of later files first: after a change, a session shows its new one.
+ */
+void census_init(struct census *census, const char *wanted, bool newest_first);
 void census_done(struct census *census);
 
 /* Any thread. The result, which the caller frees, has an item for each event of the source. */
-struct event_use *census_add(struct census *census, const struct source *source,
-                             uint32_t file_rank);
+struct event_use *census_add(struct census *census, const struct source *source, uint32_t file);
 void census_count(struct census *census, uint32_t number, uint64_t samples);
 
 /* Afterwards, from one thread. */
 uint64_t census_samples(const struct census *census);
+bool census_file_has(const struct census *census, uint32_t file, uint32_t number);
 
 /* Fills in the profile's `events` and `event`, and returns that event's number. */
 int census_choose(const struct census *census, struct profile *profile);

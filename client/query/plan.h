@@ -2,7 +2,6 @@
 #pragma once
 
 #include "query/inputs.h"
-#include "query/profile.h"
 #include "query/source.h"
 
 /* The part of one span that lies in the window. */
@@ -43,6 +42,3 @@ void plan_done(struct plan *plan);
 /* Opens a file that has no `source`. 1, or 0 if it has expired since it was listed. */
 int plan_open_file(const struct planned_file *file, const struct source_environment *environment,
                    struct source **ret);
-
-/* Fills in the times and the gaps. */
-void plan_describe(const struct plan *plan, struct coverage *coverage);

@@ -1,6 +1,7 @@
 #include "query/query.h"
 
 #include "base/units.h"
+#include "query/coverage.h"
 #include "query/scan.h"
 
 struct query {
@@ -157,8 +158,8 @@ int query_run(struct query *query, const struct query_request *request, struct p
     struct coverage *coverage = &profile->coverage;
     int r;
 
-    census_init(&census, selection->event);
-    plan_describe(&query->plan, coverage);
+    census_init(&census, selection->event, query->plan.inputs.catalog.is_store);
+    coverage_begin(coverage, &query->plan);
     r = lay_out_buckets(profile, request->step_ns);
     if (r >= 0)
         r = count(query, request->dimensions, &census, builder, profile);
@@ -167,8 +168,7 @@ int query_run(struct query *query, const struct query_request *request, struct p
     if (r < 0)
         return r;
     builder_finish(builder, (uint32_t)r, profile);
-    gaps_merge(&coverage->gaps);
-    coverage->lost = gaps_lost(&coverage->gaps);
+    coverage_finish(coverage, &query->plan, &census, (uint32_t)r);
     coverage->damaged = query->problems.damaged;
     if (!selection->quiet)
         problems_warn(&query->problems);

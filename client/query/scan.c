@@ -88,8 +88,6 @@ static bool open_station(struct scan *scan, size_t index)
     const struct planned_file *planned = &task->plan->files.items[index];
     struct station *station = &scan->stations[index];
     struct source_environment environment = {task->counting->pool, task->problems, NULL};
-    /* After a change of event, a session's newest is the one to show. */
-    size_t rank = task->plan->inputs.catalog.is_store ? task->plan->files.count - index : index;
     int r = planned->source ? 1 : plan_open_file(planned, &environment, &station->opened);
     const struct source *source = planned->source ? planned->source : station->opened;
 
@@ -98,7 +96,7 @@ static bool open_station(struct scan *scan, size_t index)
         return false;
     }
     note_limits(task, source);
-    station->events = census_add(task->counting->census, source, (uint32_t)rank);
+    station->events = census_add(task->counting->census, source, (uint32_t)index);
     station->file = (struct counted_file){planned, source, station->events,
                                           host_labels_pool(task->counting->pool, &source->labels)};
     station->feed = (struct feed){.planned = planned,
