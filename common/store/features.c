@@ -3,6 +3,7 @@
 
 #define COMPRESSED_TYPE_ZSTD 1
 #define CLOCK_DATA_VERSION 1
+#define CLOCK_RESOLUTION_NS 1
 #define PERF_PAGE_SIZE 4096
 
 /* The body to fill in, or NULL if the feature was passed through from another file. */
@@ -76,7 +77,7 @@ static void set_clock(struct feature_set *features, const struct description *de
     if (!attr->use_clockid || !description->anchor.wall_offset_ns)
         return;
     if (resolution && description_has_stored_form(description))
-        buffer_u64(resolution, STORED_TIME_STEP_NS);
+        buffer_u64(resolution, CLOCK_RESOLUTION_NS);
     if (reference) {
         buffer_u32(reference, CLOCK_DATA_VERSION);
         buffer_u32(reference, (uint32_t)attr->clockid);

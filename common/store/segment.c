@@ -261,6 +261,10 @@ struct gap segment_damage_gap(const struct segment *segment, const struct segmen
 {
     struct chunk_info info = chunk->info;
 
+    /* Context is all stamped at about the start of the round that it serves. */
+    array_for_each (other, &segment->index.chunks)
+        if (info.kind == CHUNK_CONTEXT && other->round == chunk->round)
+            info.last_ns = MAX(info.last_ns, other->info.last_ns);
     /* So that a window that holds only the last sample meets the gap. */
     info.last_ns += info.last_ns < UINT64_MAX;
     return gap_of(segment, &info, GAP_DAMAGED, info.samples + info.lost);

@@ -29,6 +29,7 @@ struct series {
     int fd;
     char *path;
     struct kept_segment synced;
+    bool has_rounds;
     uint64_t samples, raw_bytes; /* with the round that is being written */
 };
 
@@ -71,7 +72,13 @@ static bool is_lack_of_room(int error)
     return error == -ENOSPC || error == -EDQUOT || error == -EFBIG;
 }
 
-/* Returns the error, with one code for every kind of full disk. `disk` is held. */
+/* One code for every kind of full disk. */
+static int as_series_error(int error)
+{
+    return fail(is_lack_of_room(error) ? -ENOSPC : error, "%s", error_text(error));
+}
+
+/* `disk` is held. */
 static int give_up_locked(struct series *series, int error, enum segment_end end)
 {
     _cleanup_free_ char *message = xstrdup(error_text(error));
@@ -79,12 +86,28 @@ static int give_up_locked(struct series *series, int error, enum segment_end end
     /* If this fails too, repair still keeps only whole, sound rounds. */
     (void)segment_cut_back(series->fd, series->synced.bytes, series->synced.span.end_ns, end);
     hand_over(series);
-    return fail(is_lack_of_room(error) ? -ENOSPC : error, "%s", message);
+    return as_series_error(fail(error, "%s", message));
+}
+
+/* Or else a disk with room for a head but not for a round would fill with empty segments. */
+static void discard_empty(struct series *series)
+{
+    (void)unlink(series->path);
+    close_file(series);
+    SCOPED_LOCK(&series->keeper->state);
+    series->shelf->has_open = false;
+    series->shelf->open_footprint = 0;
+    series->shelf->next_sequence = series->synced.name.sequence;
 }
 
 static int give_up(struct series *series, int error)
 {
     SCOPED_LOCK(&series->keeper->disk);
+
+    if (!series->has_rounds) {
+        discard_empty(series);
+        return as_series_error(error);
+    }
     return give_up_locked(series, error,
                           is_lack_of_room(error) ? SEGMENT_DISK_FULL : SEGMENT_IO_ERROR);
 }
@@ -218,6 +241,7 @@ static int begin_locked(struct series *series, const struct description *given)
     if (r < 0)
         return r;
     series->synced = (struct kept_segment){name, span, segment_writer_size(series->writer), 0};
+    series->has_rounds = false;
     series->samples = 0;
     series->raw_bytes = given->preamble.size;
     announce(series);
@@ -233,7 +257,7 @@ int series_begin(struct series *series, const struct description *description)
         return 0;
     close_file(series);
     set_aside(series, 0);
-    return fail(is_lack_of_room(r) ? -ENOSPC : r, "%s", error_text(r));
+    return as_series_error(r);
 }
 
 static int write_failed(struct series *series, int error)
@@ -263,6 +287,7 @@ static void note_sync(struct series *series, uint64_t end_ns)
 {
     series->synced.bytes = segment_writer_size(series->writer);
     series->synced.samples = series->samples;
+    series->has_rounds = true;
     series->synced.span.end_ns = MAX(series->synced.span.end_ns, end_ns);
 
     SCOPED_LOCK(&series->keeper->state);

@@ -9,7 +9,8 @@
  *         series_seal(series, SEGMENT_ROTATED);
  *
  * After any failure the segment has been cut back to its last sync and given up: there is no
- * segment, and the round is lost. To resume, begin another, with cause_before and lost_before.
+ * segment, and the round is lost. To resume, begin another, with cause_before and lost_before;
+ * they are on record once its first round has ended, and the file is deleted if that one fails.
  * Failures for want of room, under a limit too, are -ENOSPC. Nothing is logged here.
  *
  * One thread at a time. All but series_open() and the getters block on the disk.

@@ -1,0 +1,11 @@
+/* cmocka, with the headers that it needs first. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* cmocka has its own. */
+#undef fail
+#include <cmocka.h>
