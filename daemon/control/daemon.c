@@ -6,6 +6,7 @@
 #include "config.h"
 #include "control/dispatch.h"
 #include "control/privileges.h"
+#include "process/names/names.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -224,6 +225,7 @@ static int daemon_open(struct daemon *daemon)
         return r;
     daemon->policy = (struct access_policy){geteuid(), group_named(READER_GROUP), NO_GROUP};
     privileges_join(daemon->policy.reader_group);
+    names_list_bpf_programs();
     privileges_shed();
     privileges_raise_file_limit();
     daemon->may_sample = event_kind_probe(event_kind_default()) == 0;
