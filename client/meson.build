@@ -19,8 +19,6 @@ client_dep = declare_dependency(
   dependencies: client_deps,
 )
 
-if import('fs').exists('main.c')
-  perfctl = executable('perfctl', 'main.c', dependencies: client_dep, install: true)
-endif
+perfctl = executable('perfctl', 'main.c', dependencies: client_dep, install: true)
 
 subdir('ship')

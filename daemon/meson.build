@@ -1,5 +1,5 @@
 daemon_include = include_directories('.')
-daemon_sources = []
+daemon_sources = files('recorder.c', 'rounds.c', 'session.c')
 daemon_deps = [store_dep, unwind_dep, symbols_dep, control_dep, systemd_dep, libevent_dep]
 
 subdir('capture')
@@ -18,7 +18,5 @@ daemon_dep = declare_dependency(
   dependencies: daemon_deps,
 )
 
-if import('fs').exists('main.c')
-  perfcompd = executable('perfcompd', 'main.c',
-    dependencies: daemon_dep, install: true, install_dir: sbindir)
-endif
+perfcompd = executable('perfcompd', 'main.c',
+  dependencies: daemon_dep, install: true, install_dir: sbindir)

@@ -10,7 +10,7 @@
 struct keeper;
 struct recorder;
 
-/* STORE is the store's folder. The keeper is borrowed, and outlives the recorder. */
+/* The keeper is borrowed, and outlives the recorder. */
 int recorder_new(const char *store, struct keeper *keeper, struct recorder **ret);
 
 /* After every session has been freed. */

@@ -136,6 +136,19 @@ struct dirent *directory_next(DIR *directory)
     return entry;
 }
 
+int scratch_file_open(int *ret_fd)
+{
+    const char *chosen = getenv("TMPDIR");
+    const char *folder = chosen && *chosen ? chosen : "/var/tmp";
+    _cleanup_free_ char *path = xasprintf("%s/perfcomp-XXXXXX", folder);
+
+    *ret_fd = mkostemp(path, O_CLOEXEC);
+    if (*ret_fd < 0)
+        return fail_errno("cannot make a temporary file in %s (set TMPDIR to use another)", folder);
+    (void)unlink(path);
+    return 0;
+}
+
 int make_directories_at(int dir_fd, const char *path, mode_t mode)
 {
     _cleanup_free_ char *prefix = xstrdup(path);

@@ -41,6 +41,9 @@ DIR *open_directory_at(int dir_fd, const char *path);
 /* The next entry other than "." and "..", or NULL. */
 struct dirent *directory_next(DIR *directory);
 
+/* A nameless file for reading and writing, in $TMPDIR or /var/tmp. */
+int scratch_file_open(int *ret_fd);
+
 /* Makes PATH and its missing parents. */
 int make_directories_at(int dir_fd, const char *path, mode_t mode);
 

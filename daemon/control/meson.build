@@ -22,7 +22,9 @@ daemon_sources += files(
   'loop.c',
   'privileges.c',
   'questions.c',
+  'registry.c',
   'server.c',
   'service.c',
+  'slot.c',
   'status.c',
 )

@@ -1,0 +1,101 @@
+#include "capture/losses.h"
+
+#include "base/cursor.h"
+
+static void report(const struct losses *losses, enum gap_cause cause, uint64_t start_ns,
+                   uint64_t end_ns, uint64_t lost)
+{
+    queue_push_gap(losses->queue, losses->position,
+                   &(struct round_gap){cause, losses->cpu, start_ns, MAX(start_ns, end_ns), lost});
+}
+
+/* Records and the running count tell of the same samples, so they are never added. */
+void losses_note_total(struct losses *losses, uint64_t lost, uint64_t now_ns)
+{
+    if (lost <= losses->lost_reported)
+        return;
+    report(losses, GAP_RING_OVERFLOW, losses->last_sample_ns, now_ns, lost - losses->lost_reported);
+    losses->lost_reported = lost;
+    /* The record that ended the throttling may be among the lost. */
+    losses->throttled_ns = 0;
+}
+
+void losses_note_corruption(struct losses *losses, uint64_t now_ns)
+{
+    report(losses, GAP_DAMAGED, losses->last_sample_ns, now_ns, 0);
+}
+
+/* The kernel does not count these, but a clock's can be worked out. */
+static void report_throttling(struct losses *losses, uint64_t until_ns)
+{
+    const struct capture_plan *plan = losses->plan;
+    uint64_t since_ns = losses->throttled_ns;
+
+    if (!since_ns || until_ns <= since_ns)
+        return;
+    report(losses, GAP_THROTTLED, since_ns, until_ns,
+           event_kind_is_clock(plan->settings.event) ? (until_ns - since_ns) / plan->period : 0);
+    losses->throttled_ns = until_ns;
+}
+
+static void begin_throttling(struct losses *losses, uint64_t time_ns)
+{
+    /* An idle CPU stops its tick and so seems to sample too fast, until it has work again. */
+    if (losses->last_was_halted)
+        return;
+    losses->throttled_ns = time_ns;
+    losses->throttles++;
+}
+
+void losses_note_record(struct losses *losses, const struct perf_event_header *record,
+                        uint64_t time_ns)
+{
+    struct cursor body = cursor_over(record + 1, record->size - sizeof(*record));
+
+    switch (record->type) {
+    case PERF_RECORD_LOST:
+        cursor_u64(&body);
+        losses->lost_in_records += cursor_u64(&body);
+        losses_note_total(losses, losses->lost_in_records, time_ns);
+        break;
+    case PERF_RECORD_LOST_SAMPLES:
+        report(losses, GAP_RING_OVERFLOW, losses->last_sample_ns, time_ns, cursor_u64(&body));
+        break;
+    case PERF_RECORD_THROTTLE:
+        begin_throttling(losses, time_ns);
+        break;
+    case PERF_RECORD_UNTHROTTLE:
+        report_throttling(losses, time_ns);
+        losses->throttled_ns = 0;
+        break;
+    default:
+        break;
+    }
+}
+
+void losses_note_offline(struct losses *losses, uint64_t since_ns)
+{
+    losses->offline_ns = MAX(MAX(since_ns, losses->last_sample_ns), 1);
+    losses->throttled_ns = 0;
+}
+
+static void report_offline(struct losses *losses, uint64_t until_ns)
+{
+    if (!losses->offline_ns || until_ns <= losses->offline_ns)
+        return;
+    report(losses, GAP_CPU_OFFLINE, losses->offline_ns, until_ns, 0);
+    losses->offline_ns = until_ns;
+}
+
+void losses_note_online(struct losses *losses, uint64_t now_ns)
+{
+    report_offline(losses, now_ns);
+    losses->offline_ns = losses->lost_in_records = losses->lost_reported = 0;
+    losses->last_sample_ns = now_ns;
+}
+
+void losses_end_round(struct losses *losses, uint64_t cut_ns)
+{
+    report_throttling(losses, cut_ns);
+    report_offline(losses, cut_ns);
+}

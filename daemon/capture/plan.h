@@ -1,0 +1,23 @@
+/* How a session samples, worked out from its settings and this machine. Constant once made. */
+#pragma once
+
+#include "capture/cpu_event.h"
+#include "capture/sample.h"
+#include "control/settings.h"
+#include "process/kernel_text.h"
+
+struct capture_plan {
+    struct settings settings;
+    enum stacks stacks; /* frame pointers where there is no unwinder */
+    struct cpu_event_request event;
+    uint64_t period; /* 0 if the kernel varies it */
+    size_t waiting_room_size;
+    struct kernel_text kernel;
+    bool in_pid_namespace;
+};
+
+/* Fills all but the last two fields. What this machine cannot do is -EUSAGE. */
+int capture_plan_make(const struct settings *settings, struct capture_plan *plan);
+
+/* The CPUs to sample, of those that are online now. */
+int capture_plan_cpus(const struct capture_plan *plan, struct cpuset *ret);

@@ -1,0 +1,53 @@
+/*
+ * The reading end of a perf ring buffer. One thread at a time, in this order:
+ *
+ *     struct ring_batch batch = ring_begin(ring);
+ *     while ((record = ring_peek(&batch)))
+ *         use(record), ring_advance(&batch);
+ *
+ * A record is valid until the next ring_advance(), which gives its space back to the kernel.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+#include <linux/perf_event.h>
+
+/* All zeros is a closed ring. */
+struct ring {
+    int fd;
+    struct perf_event_mmap_page *control;
+    const uint8_t *data;
+    uint64_t size;
+    uint8_t *unwrapped; /* room for one record that wraps */
+};
+
+struct ring_batch {
+    struct ring *ring;
+    uint64_t head, tail;
+    uint16_t record_size; /* of the record last peeked */
+    bool corrupt;         /* a size was impossible, and the rest of the batch was given up */
+};
+
+/* SIZE is a power of two of pages. On success the ring owns FD. Past the lock limit, -EPERM. */
+int ring_map(struct ring *ring, int fd, uint64_t size);
+void ring_close(struct ring *ring);
+
+static inline bool ring_is_open(const struct ring *ring)
+{
+    return ring->control;
+}
+
+/* The records that are there now. A closed ring has none. */
+struct ring_batch ring_begin(struct ring *ring);
+const struct perf_event_header *ring_peek(struct ring_batch *batch);
+void ring_advance(struct ring_batch *batch);
+
+/* Bytes that the kernel could still write. */
+uint64_t ring_room(const struct ring *ring);
+
+/* Of a record other than a sample. Our events' trailers all end with the time. */
+static inline uint64_t ring_record_time(const struct perf_event_header *record)
+{
+    return ((const uint64_t *)record)[record->size / sizeof(uint64_t) - 1];
+}

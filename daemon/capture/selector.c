@@ -1,0 +1,34 @@
+#include "capture/selector.h"
+
+#include "base/text.h"
+
+static bool ends_component(const char *rest)
+{
+    return rest && (*rest == 0 || *rest == '/');
+}
+
+static bool wants_path(const struct settings *settings, const char *path)
+{
+    if (settings->cgroup[0])
+        return streq(settings->cgroup, "/") ||
+               ends_component(text_after_prefix(path, settings->cgroup));
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
+        if (ends_component(text_after_prefix(slash + 1, settings->unit)))
+            return true;
+    return false;
+}
+
+bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id)
+{
+    size_t at = hash_u64(id) % SELECTOR_CACHE_SIZE;
+    const char *path;
+
+    if (selector->cache[at].cgroup == id)
+        return selector->cache[at].wanted;
+    path = cgroups_path(cgroups, id);
+    if (!path)
+        return false;
+    selector->cache[at].cgroup = id;
+    selector->cache[at].wanted = wants_path(selector->settings, path);
+    return selector->cache[at].wanted;
+}

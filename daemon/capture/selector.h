@@ -1,0 +1,25 @@
+/*
+ * Which samples a session keeps. Events always cover whole CPUs and the choice is made here, so a
+ * unit is followed across restarts, and a process with all its threads. One for each worker.
+ */
+#pragma once
+
+#include "control/settings.h"
+#include "process/cgroups.h"
+
+#define SELECTOR_CACHE_SIZE 64
+
+struct selector {
+    const struct settings *settings; /* borrowed */
+    struct {
+        uint64_t cgroup;
+        bool wanted;
+    } cache[SELECTOR_CACHE_SIZE];
+};
+
+static inline bool selector_uses_cgroups(const struct selector *selector)
+{
+    return selector->settings->cgroup[0] || selector->settings->unit[0];
+}
+
+bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id);

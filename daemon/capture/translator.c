@@ -1,0 +1,270 @@
+#include "capture/translator.h"
+
+#include "base/text.h"
+#include "process/names/names.h"
+
+/* What perf would show instead is the name of the task that last had the id, or "swapper". */
+#define UNKNOWN_COMM "[unknown]"
+
+/* One sample on its way into the builder. */
+struct translation {
+    struct translator *translator;
+    const struct ring_sample *sample;
+    const struct image *image;
+    uint64_t time_ns, cgroup;
+    const uint64_t *user_frames;
+    size_t user_count;
+};
+
+static bool is_idle_task(const struct capture_plan *plan, const struct ring_sample *sample)
+{
+    /* Tasks outside our pid namespace have pid 0 as well. */
+    if (!plan->in_pid_namespace)
+        return true;
+    if (!plan->kernel.core.end)
+        return !ring_sample_has_user_part(sample);
+    return kernel_text_is_idle_task(&plan->kernel, sample->kernel_frames, sample->kernel_count);
+}
+
+static bool is_halted(const struct capture_plan *plan, const struct ring_sample *sample)
+{
+    if (!plan->kernel.halt.end)
+        return true;
+    return kernel_text_is_halted(&plan->kernel, sample->kernel_frames, sample->kernel_count);
+}
+
+enum sample_kind translator_classify(const struct translator *translator,
+                                     struct ring_sample *sample)
+{
+    const struct capture_plan *plan = translator->plan;
+
+    if (sample->pid == PID_NONE || (sample->pid == 0 && !is_idle_task(plan, sample)))
+        sample->pid = sample->tid = PID_NONE;
+    if (sample->pid == 0 && !plan->settings.idle && is_halted(plan, sample))
+        return SAMPLE_HALTED;
+    return plan->settings.pid && sample->pid != plan->settings.pid ? SAMPLE_OF_ANOTHER
+                                                                   : SAMPLE_WANTED;
+}
+
+static bool has_process(const struct ring_sample *sample)
+{
+    return sample->pid != 0 && sample->pid != PID_NONE;
+}
+
+static bool has_user_stack(const struct translation *work)
+{
+    const struct ring_sample *sample = work->sample;
+
+    if (sample->mode != PERF_RECORD_MISC_KERNEL)
+        return sample->mode == PERF_RECORD_MISC_USER;
+    if (work->image && sample->time_ns < work->image->exec_until_ns)
+        return false;
+    return has_process(sample) && ring_sample_has_user_part(sample);
+}
+
+static uint64_t *append_kernel_frames(const struct ring_sample *sample, uint64_t *chain)
+{
+    size_t count = MIN(sample->kernel_count, KERNEL_FRAMES_MAX);
+
+    if (sample->mode != PERF_RECORD_MISC_KERNEL)
+        return chain;
+    *chain++ = (uint64_t)PERF_CONTEXT_KERNEL;
+    if (count)
+        return mempcpy(chain, sample->kernel_frames, count * sizeof(*chain));
+    *chain++ = sample->ip;
+    return chain;
+}
+
+static uint64_t *append_user_frames(struct translation *work, uint64_t *chain)
+{
+    struct user_stack *stack = &work->translator->stack;
+
+    if (!has_user_stack(work))
+        return chain;
+    *chain++ = (uint64_t)PERF_CONTEXT_USER;
+    work->user_frames = chain;
+    work->user_count = user_stack_walk(stack, work->sample, work->image, chain);
+    chain += work->user_count;
+    if (stack->cut && has_process(work->sample))
+        *chain++ = TRUNCATED_FRAME;
+    return chain;
+}
+
+/* Writes the record without committing it. */
+static void write_record(struct translation *work)
+{
+    const struct translator *translator = work->translator;
+    const struct ring_sample *sample = work->sample;
+    struct stored_sample *record = builder_room(translator->builder);
+    uint64_t *count = (uint64_t *)(record + 1);
+    uint64_t *end = append_user_frames(work, append_kernel_frames(sample, count + 1));
+
+    *count = (uint64_t)(end - (count + 1));
+    if (translator->plan->stacks == STACKS_NONE)
+        end = count;
+    *end++ = work->cgroup;
+    *record = (struct stored_sample){
+        .header = {PERF_RECORD_SAMPLE, sample->mode,
+                   (uint16_t)((uint8_t *)end - (uint8_t *)record)},
+        .id = STORED_EVENT_ID,
+        .ip = sample->ip,
+        .pid = sample->pid,
+        .tid = sample->tid,
+        .time_ns = work->time_ns,
+        .cpu = translator->cpu,
+        .period = sample->period,
+    };
+}
+
+/* For what belongs to the sample's process. */
+static struct touch *touch_in_image(const struct translation *work, enum touch_kind kind,
+                                    uint64_t identity, bool *ret_new)
+{
+    uint64_t image = work->image ? work->image->life.serial : 0;
+    struct touch *touch = builder_touch(work->translator->builder, kind, image,
+                                        image ? identity : hash_pair(work->sample->pid, identity),
+                                        work->time_ns, ret_new);
+
+    touch->pid = work->sample->pid;
+    return touch;
+}
+
+static void touch_value(const struct translation *work, enum touch_kind kind, uint64_t value)
+{
+    bool is_new;
+
+    builder_touch(work->translator->builder, kind, 0, value, work->time_ns, &is_new)->value = value;
+}
+
+static const struct task *find_task(const struct translation *work, uint32_t tid)
+{
+    struct task_ids ids = {work->sample->pid, tid};
+
+    return work->image
+               ? table_find_task(&work->translator->world->table, ids, work->sample->time_ns)
+               : NULL;
+}
+
+static void touch_thread(const struct translation *work)
+{
+    uint32_t pid = work->sample->pid, tid = work->sample->tid == PID_NONE ? pid : work->sample->tid;
+    const struct task *first = find_task(work, pid);
+    const struct task *own = tid == pid ? first : find_task(work, tid);
+    uint64_t identity = hash_pair(own ? own->life.serial << 1 : (uint64_t)tid << 1 | 1,
+                                  first ? first->life.serial : 0);
+    bool is_new;
+    struct touch *touch = touch_in_image(work, TOUCH_THREAD, identity, &is_new);
+
+    if (!is_new)
+        return;
+    touch->thread.tid = tid;
+    text_copy(touch->thread.comm, COMM_SIZE, own ? own->comm : UNKNOWN_COMM);
+    text_copy(touch->thread.process_comm, COMM_SIZE, first ? first->comm : UNKNOWN_COMM);
+}
+
+static void touch_mapping(const struct translation *work, const struct stack_mapping *used,
+                          bool cut_the_stack)
+{
+    const struct mapping *mapping = used->mapping;
+    bool is_new;
+    struct touch *touch = touch_in_image(work, TOUCH_MAPPING, mapping->serial, &is_new);
+
+    if (is_new) {
+        touch->mapping = (__typeof__(touch->mapping)){mapping->serial,
+                                                      mapping->start,
+                                                      mapping->end,
+                                                      mapping->offset,
+                                                      mapped_file_ref(mapping->file),
+                                                      0};
+        if (used->code == UNWIND_CODE_ANONYMOUS)
+            names_follow_jit(work->translator->world->names, (int32_t)touch->pid, touch->image);
+    }
+    touch->mapping.stacks_cut += cut_the_stack;
+}
+
+static void touch_jit_frames(const struct translation *work, const uint64_t *frames, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct stack_mapping *used =
+            user_stack_mapping_at(&work->translator->stack, frames[i]);
+        bool is_new;
+
+        if (used && used->code == UNWIND_CODE_ANONYMOUS)
+            touch_in_image(work, TOUCH_JIT_ADDRESS, frames[i], &is_new)->value = frames[i];
+    }
+}
+
+static void touch_user_stack(const struct translation *work)
+{
+    const struct user_stack *stack = &work->translator->stack;
+    /* Without stacks the frames were not kept. */
+    const uint64_t *frames = stack->method == STACKS_NONE ? &work->sample->ip : work->user_frames;
+    const struct stack_mapping *culprit = NULL;
+    bool is_new;
+
+    if (stack->cut) {
+        culprit = user_stack_mapping_at(stack, frames[work->user_count - 1]);
+        touch_in_image(work, TOUCH_TRUNCATED, 0, &is_new);
+    }
+    for (size_t i = 0; i < stack->mapping_count; i++)
+        touch_mapping(work, &stack->mappings[i], &stack->mappings[i] == culprit);
+    if (stack->runs_jit)
+        touch_jit_frames(work, frames, work->user_count);
+    if (stack->method == STACKS_UNWIND)
+        builder_counts(work->translator->builder)->stacks_by_end[stack->end]++;
+}
+
+/* Modules and BPF programs. */
+static void touch_kernel_code(const struct translation *work)
+{
+    const struct capture_plan *plan = work->translator->plan;
+    const struct ring_sample *sample = work->sample;
+    size_t count = plan->stacks == STACKS_NONE ? 0 : MIN(sample->kernel_count, KERNEL_FRAMES_MAX);
+
+    if (sample->mode != PERF_RECORD_MISC_KERNEL || !plan->kernel.core.end)
+        return;
+    if (!range_holds(plan->kernel.core, sample->ip))
+        touch_value(work, TOUCH_KERNEL_ADDRESS, sample->ip);
+    for (size_t i = 0; i < count; i++)
+        if (!range_holds(plan->kernel.core, sample->kernel_frames[i]))
+            touch_value(work, TOUCH_KERNEL_ADDRESS, sample->kernel_frames[i]);
+}
+
+static void touch_all(const struct translation *work)
+{
+    if (has_process(work->sample))
+        touch_thread(work);
+    if (has_process(work->sample) && work->user_count)
+        touch_user_stack(work);
+    touch_kernel_code(work);
+    if (work->cgroup)
+        touch_value(work, TOUCH_CGROUP, work->cgroup);
+}
+
+bool translator_store(struct translator *translator, const struct ring_sample *sample,
+                      bool may_wait)
+{
+    const struct world *world = translator->world;
+    struct translation work = {
+        .translator = translator, .sample = sample, .cgroup = sample->cgroup};
+    bool in_doubt = false;
+
+    if (has_process(sample))
+        work.image = table_find_image(&world->table, sample->pid, sample->time_ns, &in_doubt);
+    if (in_doubt && may_wait)
+        return false;
+    if (world->cgroups.from_proc)
+        work.cgroup = work.image ? work.image->cgroup : 0;
+    if (selector_uses_cgroups(&translator->selector) &&
+        !selector_wants_cgroup(&translator->selector, &world->cgroups, work.cgroup))
+        return true;
+    /* A sample that was being taken during the cut shows up a moment too late for its round. */
+    work.time_ns = MAX(sample->time_ns / STORED_TIME_STEP_NS * STORED_TIME_STEP_NS,
+                       translator->round_start_ns);
+    write_record(&work);
+    if (work.user_count && translator->stack.incomplete && may_wait)
+        return false;
+    builder_commit(translator->builder);
+    touch_all(&work);
+    return true;
+}

@@ -1,0 +1,39 @@
+/*
+ * Turns the kernel's samples into stored ones: drops what the session does not want, finds the
+ * stack, and lists what each sample touches. When all is warm it takes no lock, allocates nothing
+ * and makes no system call. One for each worker, which holds the tracker's read lock.
+ */
+#pragma once
+
+#include "capture/builder.h"
+#include "capture/plan.h"
+#include "capture/selector.h"
+#include "capture/user_stack.h"
+#include "process/world.h"
+
+struct translator {
+    const struct capture_plan *plan; /* borrowed, as are the next two */
+    const struct world *world;
+    struct builder *builder;
+    uint32_t cpu;
+    uint64_t round_start_ns;
+    struct selector selector;
+    struct user_stack stack;
+};
+
+enum sample_kind {
+    SAMPLE_WANTED,
+    SAMPLE_HALTED,
+    SAMPLE_OF_ANOTHER, /* process */
+};
+
+/* Needs no table. It gives tasks that we cannot see PID_NONE. */
+enum sample_kind translator_classify(const struct translator *translator,
+                                     struct ring_sample *sample);
+
+/*
+ * Adds a wanted sample to the builder, which is not full, or drops it for its cgroup. False, with
+ * nothing done, if it MAY_WAIT and would come out better later.
+ */
+bool translator_store(struct translator *translator, const struct ring_sample *sample,
+                      bool may_wait);

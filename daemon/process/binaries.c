@@ -1,0 +1,309 @@
+#include "process/binaries.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "perfdata/format.h"
+#include "process/job_thread.h"
+#include "storage/keeper/keeper.h"
+#include "symbols/store.h"
+
+#include <malloc.h>
+
+#define NEVER UINT64_MAX
+
+/* How long to leave a file alone after a failure that may pass. */
+#define RETRY_FIND_NS (200 * NS_PER_MS)
+#define RETRY_LOAD_NS (30 * NS_PER_SEC)
+#define RETRY_SYMBOLS_NS NS_PER_MIN
+
+struct binaries {
+    struct keeper *keeper;
+    struct binary_cache cache;
+    struct holds holds;
+    struct job_thread *loader, *saver;
+    bool warned_of_loader; /* by the loader's thread */
+};
+DEFINE_CLEANUP(struct binaries *, binaries_free)
+
+struct build *mapped_file_build(const struct mapped_file *file)
+{
+    const struct binary *binary = file->settled ? file->binary : NULL;
+
+    return binary && binary->state == BINARY_IDENTIFIED ? binary->build : NULL;
+}
+
+bool mapped_file_is_anonymous(const struct mapped_file *file)
+{
+    if (!file->settled)
+        return false;
+    if (file->binary)
+        return file->binary->state == BINARY_NOT_ELF;
+    return text_after_prefix(file->path, "/memfd:");
+}
+
+void build_confirm_symbols(struct build *build, int symbols_fd)
+{
+    if (build->symbols_saved && !symbol_store_touch(symbols_fd, &build->id)) {
+        build->symbols_saved = false;
+        build->symbols_due_ns = 0;
+    }
+}
+
+static bool lacks_table(const struct binary *binary, uint64_t now_ns)
+{
+    return binary->wants_table && !binary->build->table && binary->build->table_due_ns <= now_ns;
+}
+
+static bool needs_reading(const struct binary *binary, uint64_t now_ns)
+{
+    enum binary_state state = binary->state;
+
+    if (state != BINARY_IDENTIFIED)
+        return state == BINARY_UNREAD;
+    return lacks_table(binary, now_ns) || binary->build->symbols_due_ns <= now_ns;
+}
+
+static bool is_fault_of_file(int error)
+{
+    return error == -ENOEXEC || error == -ECHILD || error == -ETIMEDOUT || error == -EFBIG;
+}
+
+static void save_symbols(void *context, struct loader *loader, struct job *job)
+{
+    struct binaries *binaries = context;
+    struct build *build = job->file->binary->build;
+    _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+    uint64_t saved_bytes = loader_usage(loader).symbol_bytes;
+    int r;
+
+    loader_set_symbol_room(loader, keeper_symbol_room(binaries->keeper));
+    r = loader_save_symbols(loader, job->fd, root_fd, job->file->path, &build->id);
+    build->symbols_saved = r >= 0;
+    if (r < 0 && !is_fault_of_file(r))
+        build->symbols_due_ns = monotonic_ns() + RETRY_SYMBOLS_NS;
+    keeper_symbols_grew(binaries->keeper, loader_usage(loader).symbol_bytes - saved_bytes);
+}
+
+static void hand_to_saver(struct binaries *binaries, struct job *job)
+{
+    struct build *build = job->file->binary->build;
+
+    build->symbols_due_ns = NEVER;
+    if (!job_thread_add(binaries->saver,
+                        (struct job){mapped_file_ref(job->file), job->site, take_fd(&job->fd)}))
+        build->symbols_due_ns = monotonic_ns() + NS_PER_SEC;
+}
+
+static int identify(struct binaries *binaries, struct loader *loader, const struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    struct build_id id;
+    int r = loader_identify(loader, job->fd, &id);
+
+    if (r >= 0)
+        binary_cache_identify(&binaries->cache, binary, &id);
+    else if (is_fault_of_file(r))
+        binary->state = r == -ENOEXEC ? BINARY_NOT_ELF : BINARY_UNREADABLE;
+    return is_fault_of_file(r) ? 0 : r;
+}
+
+static void build_table(struct binaries *binaries, struct loader *loader, const struct job *job)
+{
+    struct build *build = job->file->binary->build;
+    struct unwind_table *table;
+    int r = loader_build_table(loader, job->fd, &table);
+
+    if (r < 0 || !binary_cache_add_table(&binaries->cache, build, table))
+        build->table_due_ns = is_fault_of_file(r) ? NEVER : monotonic_ns() + RETRY_LOAD_NS;
+}
+
+/* -ESRCH if no process shows the file any more. */
+static int open_binary(struct binaries *binaries, struct job *job)
+{
+    const struct mapped_file *file = job->file;
+    _cleanup_close_ int path_fd = holds_take(&binaries->holds, file->binary);
+    struct found_file found;
+
+    if (file->binary->is_vdso) {
+        job->fd = LOADER_VDSO;
+        return 0;
+    }
+    if (path_fd < 0 && file_find(&file->key, file->path, &job->site, &found))
+        path_fd = found.fd;
+    /* Even a held file may have been rewritten since it was seen. */
+    if (path_fd < 0 || !file_has_contents(path_fd, &file->binary->version))
+        return -ESRCH;
+    return file_open_for_reading(path_fd, &job->fd);
+}
+
+static int read_binary(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    int r = open_binary(binaries, job);
+
+    if (r >= 0 && binary->state == BINARY_UNREAD)
+        r = identify(binaries, loader, job);
+    if (r < 0 || binary->state != BINARY_IDENTIFIED)
+        return r;
+    if (lacks_table(binary, monotonic_ns()))
+        build_table(binaries, loader, job);
+    if (binary->build->symbols_due_ns <= monotonic_ns())
+        hand_to_saver(binaries, job);
+    return 0;
+}
+
+static void load(void *context, struct loader *loader, struct job *job)
+{
+    struct binaries *binaries = context;
+    struct binary *binary = job->file->binary;
+    int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
+
+    if (r < 0)
+        binary->retry_ns = monotonic_ns() + (r == -ESRCH ? RETRY_FIND_NS : RETRY_LOAD_NS);
+    if (r == -EAGAIN && !binaries->warned_of_loader) {
+        binaries->warned_of_loader = true;
+        log_warning("stacks and names will be missing: %s", error_text(r));
+    }
+    binary->queued = false;
+}
+
+static void rest(void *context)
+{
+    struct binaries *binaries = context;
+
+    binary_cache_drop_idle_tables(&binaries->cache);
+    (void)malloc_trim(0);
+}
+
+int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binaries **ret)
+{
+    _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
+    const char *store = keeper_store(keeper);
+    int r;
+
+    binaries->keeper = keeper;
+    binary_cache_init(&binaries->cache, readers);
+    holds_init(&binaries->holds);
+    r = job_thread_start("symbols", store, &(struct job_handler){save_symbols, NULL, binaries},
+                         &binaries->saver);
+    if (r < 0)
+        return r;
+    r = job_thread_start("loader", store, &(struct job_handler){load, rest, binaries},
+                         &binaries->loader);
+    if (r < 0)
+        return r;
+    *ret = take_ptr(&binaries);
+    return 0;
+}
+
+void binaries_free(struct binaries *binaries)
+{
+    if (!binaries)
+        return;
+    job_thread_free(binaries->loader);
+    job_thread_free(binaries->saver);
+    holds_done(&binaries->holds);
+    binary_cache_done(&binaries->cache);
+    free(binaries);
+}
+
+struct binary_cache *binaries_cache(struct binaries *binaries)
+{
+    return &binaries->cache;
+}
+
+struct holds *binaries_holds(struct binaries *binaries)
+{
+    return &binaries->holds;
+}
+
+static struct binary *find_binary(struct binaries *binaries, const struct sighting *sighting)
+{
+    const struct mapped_file *file = sighting->file;
+    uint64_t now_ns = monotonic_ns();
+    _cleanup_close_ int fd = -1;
+    struct found_file found;
+    struct binary *binary;
+
+    if (!file_find(&file->key, file->path, &sighting->site, &found))
+        return NULL;
+    fd = found.fd;
+    if (file_rewritten_since(&found, wall_ns() - (int64_t)(monotonic_ns() - sighting->first_ns)))
+        return NULL;
+    binary = binary_cache_get(&binaries->cache, &found.version);
+    if (binary && needs_reading(binary, now_ns))
+        holds_put(&binaries->holds, binary, take_fd(&fd), sighting->site.pid, now_ns);
+    return binary;
+}
+
+void binaries_settle(struct binaries *binaries, const struct sighting *sighting)
+{
+    struct binary *binary = NULL;
+
+    if (!streq(sighting->file->path, VDSO_MAP_NAME)) {
+        binary = find_binary(binaries, sighting);
+    } else if (sighting->site.end > UINT32_MAX) {
+        binary = &binaries->cache.vdso;
+        binary->users++;
+    }
+    mapped_file_settle(sighting->file, binary);
+}
+
+/* Whether the binary is being read. */
+static bool order_reading(struct binaries *binaries, const struct binary_query *query)
+{
+    struct binary *binary = query->file->binary;
+
+    if (query->time_ns < binary->retry_ns)
+        return false;
+    if (query->needs_table && !binary->wants_table)
+        binary->wants_table = true;
+    if (binary->queued || atomic_exchange(&binary->queued, true))
+        return true;
+    /* With a full queue, the held sample will order it again. */
+    if (!job_thread_add(binaries->loader,
+                        (struct job){mapped_file_ref(query->file), query->site, -1}))
+        binary->queued = false;
+    return true;
+}
+
+static enum unwind_code consult_build(struct binaries *binaries, const struct binary_query *query,
+                                      struct build *build, const struct unwind_table **ret)
+{
+    *ret = build->table;
+    if (query->needs_table && !*ret)
+        return build->table_due_ns <= query->time_ns && order_reading(binaries, query)
+                   ? UNWIND_CODE_LOADING
+                   : UNWIND_CODE_UNREADABLE;
+    if (build->symbols_due_ns <= query->time_ns)
+        order_reading(binaries, query);
+    /* Seldom written, because every worker reads this cache line. */
+    if (query->needs_table && query->time_ns > build->last_used_ns + NS_PER_SEC)
+        build->last_used_ns = query->time_ns;
+    return UNWIND_CODE_TABLE;
+}
+
+enum unwind_code binaries_consult(struct binaries *binaries, const struct binary_query *query,
+                                  const struct unwind_table **ret)
+{
+    const struct mapped_file *file = query->file;
+
+    if (!file->settled)
+        return UNWIND_CODE_LOADING;
+    switch (file->binary ? file->binary->state : BINARY_UNREADABLE) {
+    case BINARY_IDENTIFIED:
+        return consult_build(binaries, query, file->binary->build, ret);
+    case BINARY_UNREAD:
+        return order_reading(binaries, query) ? UNWIND_CODE_LOADING : UNWIND_CODE_UNREADABLE;
+    default:
+        return mapped_file_is_anonymous(file) ? UNWIND_CODE_ANONYMOUS : UNWIND_CODE_UNREADABLE;
+    }
+}
+
+void binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
+{
+    job_thread_wait(binaries->loader, deadline_ns);
+    job_thread_wait(binaries->saver, deadline_ns);
+}

@@ -1,0 +1,52 @@
+/*
+ * Turns mapped files into build ids, unwind tables and saved symbols, when samples first need them.
+ * The thread "loader" identifies files and builds tables, for which samples wait; the thread
+ * "symbols" saves symbols, for which they do not. Any thread may call.
+ */
+#pragma once
+
+#include "process/binary_cache.h"
+#include "process/holds.h"
+#include "process/mapped_file.h"
+#include "unwind/unwind.h"
+
+struct keeper;
+struct binaries;
+
+/* READERS is the lock under which tables are used. It and the keeper are borrowed. */
+int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binaries **ret);
+
+/* After the last mapped_file is gone. */
+void binaries_free(struct binaries *binaries);
+
+struct binary_cache *binaries_cache(struct binaries *binaries);
+struct holds *binaries_holds(struct binaries *binaries);
+
+/* Finds out which binary the file is, and takes hold of it if it has yet to be read. */
+void binaries_settle(struct binaries *binaries, const struct sighting *sighting);
+
+struct binary_query {
+    struct mapped_file *file;
+    struct file_site site;
+    uint64_t time_ns;
+    bool needs_table;
+};
+
+/*
+ * For a worker that holds `readers`. UNWIND_CODE_TABLE means that all it asked for is there. What
+ * is missing is ordered, without waiting; when nothing is, this takes no lock.
+ */
+enum unwind_code binaries_consult(struct binaries *binaries, const struct binary_query *query,
+                                  const struct unwind_table **ret);
+
+/* Waits, up to the deadline, until the symbols of all that has been sampled are saved. */
+void binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns);
+
+/* Whether the file holds generated code, and is no binary. */
+bool mapped_file_is_anonymous(const struct mapped_file *file);
+
+/* NULL while the file is unidentified. */
+struct build *mapped_file_build(const struct mapped_file *file);
+
+/* Tells the store that the symbols are in use, and has them saved again if it has lost them. */
+void build_confirm_symbols(struct build *build, int symbols_fd);

@@ -1,0 +1,40 @@
+/*
+ * What is known of the files that processes run. binaries.c owns these objects. Workers read the
+ * atomic fields, and use a table only while they hold the process table's read lock.
+ */
+#pragma once
+
+#include "base/build_id.h"
+#include "process/file_finder.h"
+#include "unwind/table.h"
+
+#include <stdatomic.h>
+
+/* One build id: all copies of a file share it, and so its table and its symbols. */
+struct build {
+    struct build_id id;
+    _Atomic(struct unwind_table *) table;
+    _Atomic uint64_t table_due_ns;   /* no table is tried for before then; UINT64_MAX is never */
+    _Atomic uint64_t symbols_due_ns; /* the same for saving symbols */
+    atomic_bool symbols_saved;
+    _Atomic uint64_t last_used_ns; /* of the table, to the second */
+    size_t binaries;               /* under the lock of binaries.c */
+};
+
+enum binary_state {
+    BINARY_UNREAD,
+    BINARY_IDENTIFIED,
+    BINARY_NOT_ELF,
+    BINARY_UNREADABLE,
+};
+
+/* One version of one inode, or the vdso. */
+struct binary {
+    atomic_uint users; /* it is freed some time after this falls to 0 */
+    _Atomic enum binary_state state;
+    struct build *build; /* once identified */
+    atomic_bool queued, wants_table;
+    _Atomic uint64_t retry_ns; /* after a passing failure, it is not tried again before then */
+    bool is_vdso;
+    struct file_version version;
+};

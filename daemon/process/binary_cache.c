@@ -1,0 +1,173 @@
+#include "process/binary_cache.h"
+
+#include "base/array.h"
+#include "base/thread.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+/* Binaries that no process maps are remembered until there are this many more. */
+#define SWEEP_STEP 2048
+
+/* A table used this lately is not dropped for another: they would only take turns. */
+#define TABLE_BUSY_NS (10 * NS_PER_SEC)
+
+void binary_cache_init(struct binary_cache *cache, pthread_rwlock_t *readers)
+{
+    *cache = (struct binary_cache){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .readers = readers,
+        .vdso.is_vdso = true,
+        .sweep_at = SWEEP_STEP,
+    };
+}
+
+void binary_cache_done(struct binary_cache *cache)
+{
+    map_for_each (slot, &cache->binaries)
+        free(slot->value);
+    map_for_each (slot, &cache->builds) {
+        struct build *build = slot->value;
+        struct unwind_table *table = build->table;
+
+        unwind_table_freep(&table);
+        free(build);
+    }
+    map_done(&cache->binaries);
+    map_done(&cache->builds);
+}
+
+size_t binary_cache_count(struct binary_cache *cache)
+{
+    SCOPED_LOCK(&cache->lock);
+
+    return cache->binaries.count;
+}
+
+static bool binary_try_free(void *value)
+{
+    struct binary *binary = value;
+
+    if (binary->users)
+        return false;
+    if (binary->build)
+        binary->build->binaries--;
+    free(binary);
+    return true;
+}
+
+static bool build_try_free(void *value)
+{
+    struct build *build = value;
+
+    if (build->binaries || build->table)
+        return false;
+    free(build);
+    return true;
+}
+
+static void sweep(struct map *map, bool (*try_free)(void *value))
+{
+    struct map kept = {0};
+
+    map_for_each (slot, map)
+        if (!try_free(slot->value))
+            map_put(&kept, slot->key, slot->value);
+    map_done(map);
+    *map = kept;
+}
+
+struct binary *binary_cache_get(struct binary_cache *cache, const struct file_version *version)
+{
+    uint64_t hash = XXH3_64bits(version, sizeof(*version));
+    SCOPED_LOCK(&cache->lock);
+    struct binary *binary = map_get(&cache->binaries, hash);
+
+    if (binary && memcmp(&binary->version, version, sizeof(*version)) != 0)
+        return NULL;
+    if (!binary) {
+        binary = xnew(struct binary);
+        binary->version = *version;
+        map_put(&cache->binaries, hash, binary);
+    }
+    binary->users++;
+    if (cache->binaries.count >= cache->sweep_at) {
+        sweep(&cache->binaries, binary_try_free);
+        sweep(&cache->builds, build_try_free);
+        cache->sweep_at = cache->binaries.count + SWEEP_STEP;
+    }
+    return binary;
+}
+
+void binary_cache_identify(struct binary_cache *cache, struct binary *binary,
+                           const struct build_id *id)
+{
+    uint64_t hash = XXH3_64bits(id, sizeof(*id));
+    SCOPED_LOCK(&cache->lock);
+    struct build *build = map_get(&cache->builds, hash);
+
+    if (build && !build_id_equal(&build->id, id)) {
+        binary->state = BINARY_UNREADABLE;
+        return;
+    }
+    if (!build) {
+        build = xnew(struct build);
+        build->id = *id;
+        map_put(&cache->builds, hash, build);
+    }
+    build->binaries++;
+    binary->build = build;
+    binary->state = BINARY_IDENTIFIED;
+}
+
+/* Takes the table that has been unused longest, if for at least IDLE_NS. */
+static struct unwind_table *detach_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
+{
+    SCOPED_LOCK(&cache->lock);
+    struct build *idlest = NULL;
+
+    map_for_each (slot, &cache->builds) {
+        struct build *build = slot->value;
+
+        if (build->table && (!idlest || build->last_used_ns < idlest->last_used_ns))
+            idlest = build;
+    }
+    if (!idlest || idlest->last_used_ns + idle_ns > monotonic_ns())
+        return NULL;
+    return atomic_exchange(&idlest->table, NULL);
+}
+
+static bool drop_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
+{
+    struct unwind_table *table = detach_idlest_table(cache, idle_ns);
+
+    if (!table)
+        return false;
+    /* Waits out the workers that found the table before it was detached. */
+    pthread_rwlock_wrlock(cache->readers);
+    pthread_rwlock_unlock(cache->readers);
+    cache->table_bytes -= unwind_table_size(table);
+    unwind_table_free(table);
+    return true;
+}
+
+bool binary_cache_add_table(struct binary_cache *cache, struct build *build,
+                            struct unwind_table *table)
+{
+    while (cache->table_bytes + unwind_table_size(table) > TABLES_MAX_BYTES) {
+        if (!drop_idlest_table(cache, TABLE_BUSY_NS)) {
+            unwind_table_free(table);
+            return false;
+        }
+    }
+    cache->table_bytes += unwind_table_size(table);
+    build->last_used_ns = monotonic_ns();
+    build->table = table;
+    return true;
+}
+
+void binary_cache_drop_idle_tables(struct binary_cache *cache)
+{
+    while (drop_idlest_table(cache, TABLE_IDLE_NS))
+        ;
+}

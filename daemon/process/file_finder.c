@@ -1,0 +1,223 @@
+#include "process/file_finder.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define PROC_PATH_MAX 80
+#define OPEN_PATIENCE_NS (5 * NS_PER_SEC)
+
+/* Threads that may be left waiting in open() on hung file systems. */
+#define OPENERS_MAX 4
+
+static int64_t timestamp_ns(struct statx_timestamp time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * NS_PER_SEC + time.tv_nsec);
+}
+
+static bool read_version(int fd, struct file_version *ret)
+{
+    struct statx status;
+
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &status) < 0 ||
+        !S_ISREG(status.stx_mode))
+        return false;
+    *ret = (struct file_version){
+        .device = makedev(status.stx_dev_major, status.stx_dev_minor),
+        .inode = status.stx_ino,
+        .size = status.stx_size,
+        .modified_ns = timestamp_ns(status.stx_mtime),
+        .changed_ns = timestamp_ns(status.stx_ctime),
+    };
+    return true;
+}
+
+/* overlayfs may put a layer's number in the high bits. */
+static bool inode_is_alike(const struct file_key *key, const struct file_version *version)
+{
+    return (uint32_t)key->inode == (uint32_t)version->inode;
+}
+
+/* These show one device in a mapping and another in stat(). */
+static bool renumbers_devices(int fd)
+{
+    struct statfs status;
+
+    return fstatfs(fd, &status) == 0 &&
+           (status.f_type == OVERLAYFS_SUPER_MAGIC || status.f_type == BTRFS_SUPER_MAGIC);
+}
+
+static bool find_by_mapping(const struct file_key *key, uint32_t task, const struct file_site *site,
+                            struct found_file *ret)
+{
+    _cleanup_close_ int fd = -1;
+    char link[PROC_PATH_MAX];
+
+    text_format(link, sizeof(link), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, task, site->start,
+                site->end);
+    fd = open(link, O_PATH | O_CLOEXEC);
+    if (fd < 0 || !read_version(fd, &ret->version) || !inode_is_alike(key, &ret->version))
+        return false;
+    ret->fd = take_fd(&fd);
+    ret->by_path = false;
+    return true;
+}
+
+/* A file that was just mapped is in the kernel's cache, so nothing else is waited for. */
+static int open_in_root(int root_fd, const char *path)
+{
+    struct open_how how = {
+        .flags = O_PATH | O_CLOEXEC,
+        .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_CACHED,
+    };
+    long fd = syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+
+    if (fd < 0 && errno == EINVAL) { /* before Linux 5.12 */
+        how.resolve &= ~(uint64_t)RESOLVE_CACHED;
+        fd = syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+    }
+    return (int)fd;
+}
+
+static bool find_by_path(const struct file_key *key, const char *path, uint32_t root_pid,
+                         bool is_own_view, struct found_file *ret)
+{
+    _cleanup_close_ int root_fd = file_open_root(root_pid);
+    _cleanup_close_ int fd = root_fd < 0 ? -1 : open_in_root(root_fd, path);
+
+    if (fd < 0 || !read_version(fd, &ret->version))
+        return false;
+    if ((ret->version.device != key->device || ret->version.inode != key->inode) &&
+        !(is_own_view && inode_is_alike(key, &ret->version) && renumbers_devices(fd)))
+        return false;
+    ret->fd = take_fd(&fd);
+    ret->by_path = true;
+    return true;
+}
+
+bool file_find(const struct file_key *key, const char *path, const struct file_site *site,
+               struct found_file *ret)
+{
+    /* A process whose first thread has ended shows its maps only through another. */
+    return find_by_mapping(key, site->pid, site, ret) ||
+           (site->tid != site->pid && find_by_mapping(key, site->tid, site, ret)) ||
+           find_by_path(key, path, site->tid, true, ret) ||
+           find_by_path(key, path, site->parent_pid, true, ret) ||
+           find_by_path(key, path, 1, false, ret) ||
+           find_by_path(key, path, (uint32_t)getpid(), false, ret);
+}
+
+bool file_rewritten_since(const struct found_file *file, int64_t mapped_wall_ns)
+{
+    const struct file_version *version = &file->version;
+
+    /* A time in the future was stamped before the clock was set back. */
+    if (version->changed_ns <= mapped_wall_ns || version->changed_ns > wall_ns())
+        return false;
+    return file->by_path || version->modified_ns > mapped_wall_ns;
+}
+
+bool file_has_contents(int fd, const struct file_version *version)
+{
+    struct file_version now;
+
+    return read_version(fd, &now) && now.device == version->device && now.inode == version->inode &&
+           now.size == version->size && now.modified_ns == version->modified_ns;
+}
+
+int file_open_root(uint32_t pid)
+{
+    char link[PROC_PATH_MAX];
+
+    return open(text_format(link, sizeof(link), "/proc/%u/root", pid),
+                O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+/* Shared by the caller and its opener; whichever is done last frees it. */
+struct opening {
+    pthread_mutex_t lock;
+    pthread_cond_t finished;
+    unsigned users;
+    int path_fd, fd, error;
+};
+
+static atomic_uint openers;
+
+static void opening_leave(struct opening *opening)
+{
+    bool last;
+
+    pthread_mutex_lock(&opening->lock);
+    last = --opening->users == 0;
+    pthread_cond_signal(&opening->finished);
+    pthread_mutex_unlock(&opening->lock);
+    if (!last)
+        return;
+    close_fd(&opening->path_fd);
+    close_fd(&opening->fd);
+    free(opening);
+    openers--;
+}
+DEFINE_CLEANUP(struct opening *, opening_leave)
+
+static void *run_opener(void *argument)
+{
+    struct opening *opening = argument;
+    char link[PROC_PATH_MAX];
+
+    /* O_NONBLOCK, so as not to wait for the holder of a lease. */
+    opening->fd = open(text_format(link, sizeof(link), "/proc/self/fd/%d", opening->path_fd),
+                       O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    opening->error = errno;
+    opening_leave(opening);
+    return NULL;
+}
+
+static int await_opener(struct opening *opening, int *ret_fd)
+{
+    uint64_t deadline_ns = monotonic_ns() + OPEN_PATIENCE_NS;
+    SCOPED_LOCK(&opening->lock);
+
+    while (opening->users > 1)
+        if (!cond_wait_until(&opening->finished, &opening->lock, deadline_ns))
+            return fail(-ETIMEDOUT, "its file system does not answer");
+    errno = opening->error;
+    if (opening->fd < 0)
+        return fail_errno("cannot open it");
+    *ret_fd = take_fd(&opening->fd);
+    return 0;
+}
+
+/* open() cannot be interrupted on a hung mount, so a thread that we can abandon makes the call. */
+int file_open_for_reading(int path_fd, int *ret_fd)
+{
+    _cleanup_(opening_leavep) struct opening *opening = xnew(struct opening);
+    pthread_t thread;
+    int r;
+
+    *opening = (struct opening){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 1, -1, -1, 0};
+    if (++openers > OPENERS_MAX)
+        return fail(-ETIMEDOUT, "too many file systems do not answer");
+    opening->path_fd = fcntl(path_fd, F_DUPFD_CLOEXEC, 0);
+    opening->users++;
+    r = thread_start(&thread, "opener", run_opener, opening);
+    if (r < 0) {
+        opening->users--;
+        return r;
+    }
+    pthread_detach(thread);
+    return await_opener(opening, ret_fd);
+}

@@ -1,0 +1,46 @@
+/*
+ * Reaches the very file that a process has mapped, through the process's own view of the file
+ * system. A path is only a hint: what it leads to must be the inode that was mapped. Any thread.
+ */
+#pragma once
+
+#include "base/macros.h"
+
+/* As the kernel reports a mapping. /proc gives no generation. */
+struct file_key {
+    uint64_t device, inode, generation;
+};
+
+/* Where a file was seen mapped. */
+struct file_site {
+    uint32_t pid, tid, parent_pid;
+    uint64_t start, end;
+};
+
+/* Changes when the contents may have. It has no padding, so it may be hashed and compared whole. */
+struct file_version {
+    uint64_t device, inode, size;
+    int64_t modified_ns, changed_ns;
+};
+
+struct found_file {
+    int fd; /* O_PATH; the caller's */
+    struct file_version version;
+    bool by_path; /* and not through the mapping itself */
+};
+
+/* Waits for no disk or server. False if the file is out of reach, or not a regular one. */
+bool file_find(const struct file_key *key, const char *path, const struct file_site *site,
+               struct found_file *ret);
+
+/* Whether the contents may have been replaced since that wall time. */
+bool file_rewritten_since(const struct found_file *file, int64_t mapped_wall_ns);
+
+/* Deleting or renaming a file changes its version, but leaves this true. */
+bool file_has_contents(int fd, const struct file_version *version);
+
+/* An O_PATH descriptor of the process's root folder, or -1. */
+int file_open_root(uint32_t pid);
+
+/* Opens an O_PATH descriptor for reading. Gives up with -ETIMEDOUT on a hung file system. */
+int file_open_for_reading(int path_fd, int *ret_fd);

@@ -1,0 +1,35 @@
+/* A thread that works through a bounded queue of files with a loader of its own. Any thread. */
+#pragma once
+
+#include "process/loader/loader.h"
+#include "process/mapped_file.h"
+
+/* Each may hold a descriptor. */
+#define JOBS_MAX 256
+
+/* It owns the reference and the descriptor. */
+struct job {
+    struct mapped_file *file;
+    struct file_site site;
+    int fd; /* open for reading, or negative */
+};
+
+struct job_handler {
+    void (*run)(void *context, struct loader *loader, struct job *job);
+    void (*rest)(void *context); /* about once a minute, and soon after work ends; may be NULL */
+    void *context;
+};
+
+struct job_thread;
+
+int job_thread_start(const char *name, const char *store, const struct job_handler *handler,
+                     struct job_thread **ret);
+
+/* Abandons the jobs that are left. */
+void job_thread_free(struct job_thread *thread);
+
+/* Takes over the job; false if the queue is full, and the job dropped. */
+bool job_thread_add(struct job_thread *thread, struct job job);
+
+/* Waits, up to the deadline, for the jobs that were added before the call. */
+void job_thread_wait(struct job_thread *thread, uint64_t deadline_ns);

@@ -1,0 +1,31 @@
+/* Where the kernel's code lies, and which of it means that a CPU is halted. Any thread. */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdio.h>
+
+struct address_range {
+    uint64_t start, end;
+};
+
+static inline bool range_holds(struct address_range range, uint64_t address)
+{
+    return address >= range.start && address < range.end;
+}
+
+/* All zeros if the kernel hides its addresses. */
+struct kernel_text {
+    struct address_range core;
+    struct address_range halt, halt_governor;
+    struct address_range interrupt, softirq;
+    struct address_range idle_loop;
+};
+
+/* From the lines of /proc/kallsyms. */
+struct kernel_text kernel_text_parse(FILE *kallsyms);
+struct kernel_text kernel_text_read(void);
+
+/* For the kernel frames of a sample of the idle task, innermost first. */
+bool kernel_text_is_halted(const struct kernel_text *text, const uint64_t *frames, size_t count);
+bool kernel_text_is_idle_task(const struct kernel_text *text, const uint64_t *frames, size_t count);

@@ -1,0 +1,102 @@
+#include "process/mapped_file.h"
+
+#include "base/text.h"
+#include "perfdata/format.h"
+#include "process/binary.h"
+
+#include <xxhash.h>
+
+#define DELETED_SUFFIX " (deleted)"
+
+static size_t path_length(const char *name)
+{
+    return strlen(name) - (text_has_suffix(name, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0);
+}
+
+struct mapped_file *mapped_file_new(const struct file_key *key, const char *name)
+{
+    size_t length = path_length(name);
+    struct mapped_file *file = xcalloc(1, sizeof(*file) + length + 1);
+
+    atomic_init(&file->references, 1);
+    file->key = *key;
+    text_copy(file->path, length + 1, name);
+    return file;
+}
+
+struct mapped_file *mapped_file_ref(struct mapped_file *file)
+{
+    if (file)
+        atomic_fetch_add_explicit(&file->references, 1, memory_order_relaxed);
+    return file;
+}
+
+void mapped_file_unref(struct mapped_file *file)
+{
+    if (!file || --file->references)
+        return;
+    if (file->binary)
+        file->binary->users--;
+    free(file);
+}
+
+void mapped_file_settle(struct mapped_file *file, struct binary *binary)
+{
+    file->binary = binary;
+    file->settled = true;
+}
+
+bool mapping_name_is_anonymous(const char *name)
+{
+    static const char *const prefixes[] = {ANON_MAP_NAME, "/dev/zero", "/anon_hugepage", "/SYSV"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        if (text_after_prefix(name, prefixes[i]))
+            return true;
+    return name[0] != '/' && !streq(name, VDSO_MAP_NAME);
+}
+
+void sightings_done(struct sightings *sightings)
+{
+    array_for_each (sighting, &sightings->list) {
+        mapped_file_unref((*sighting)->file);
+        free(*sighting);
+    }
+    array_free(&sightings->list);
+    map_done(&sightings->by_file);
+}
+
+static bool can_share(const struct mapped_file *file, const struct file_key *key, const char *name)
+{
+    size_t length = path_length(name);
+
+    /* What was out of reach through one process may be within reach through another. */
+    if (file->settled && !file->binary)
+        return false;
+    return memcmp(&file->key, key, sizeof(*key)) == 0 && strlen(file->path) == length &&
+           memcmp(file->path, name, length) == 0;
+}
+
+struct mapped_file *sightings_add(struct sightings *sightings, const struct file_key *key,
+                                  const char *name, const struct file_site *site, uint64_t time_ns)
+{
+    /* The vdso of 32-bit processes has the name of the other one, and lies below 4 GiB. */
+    uint64_t seed = XXH3_64bits(key, sizeof(*key)) + (site->end <= UINT32_MAX);
+    uint64_t hash = XXH3_64bits_withSeed(name, path_length(name), seed);
+    struct sighting *sighting = map_get(&sightings->by_file, hash);
+    struct mapped_file *file;
+
+    if (sighting && can_share(sighting->file, key, name)) {
+        sighting->site = *site;
+        return mapped_file_ref(sighting->file);
+    }
+    file = mapped_file_new(key, name);
+    if (sightings->list.count >= SIGHTINGS_MAX) {
+        mapped_file_settle(file, NULL);
+        return file;
+    }
+    sighting = xmemdup(&(struct sighting){file, *site, time_ns}, sizeof(*sighting));
+    array_push(&sightings->list, sighting);
+    map_put(&sightings->by_file, hash, sighting);
+    return mapped_file_ref(file);
+}

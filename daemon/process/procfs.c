@@ -1,0 +1,221 @@
+#include "process/procfs.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#include <limits.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#define STAT_MAX_BYTES (4 * KiB)
+#define MAPS_LINE_MAX (4 * PATH_MAX + 128) /* a newline in a path takes four bytes */
+
+/* Fields of /proc/PID/stat, counted from the state, which follows the name. */
+enum {
+    STAT_PARENT = 1,
+    STAT_FLAGS = 6,
+    STAT_THREADS = 17
+};
+#define TASK_FLAG_EXITING 0x4
+
+/* The inode of the first pid namespace is fixed by the kernel. */
+#define FIRST_PID_NAMESPACE 0xeffffffc
+
+struct task_status {
+    struct process_thread thread;
+    uint32_t parent_pid;
+    uint64_t threads;
+};
+
+static void forget_mappings(struct process_reading *reading)
+{
+    array_for_each (mapping, &reading->mappings)
+        mapped_file_unref(mapping->file);
+    reading->mappings.count = 0;
+}
+
+void process_reading_done(struct process_reading *reading)
+{
+    forget_mappings(reading);
+    array_free(&reading->mappings);
+    array_free(&reading->threads);
+    buffer_done(&reading->text);
+}
+
+static uint32_t next_id(DIR *directory)
+{
+    struct dirent *entry;
+    uint64_t id;
+
+    while (directory && (entry = directory_next(directory)))
+        if (parse_number(entry->d_name, 1, INT32_MAX, &id) >= 0)
+            return (uint32_t)id;
+    return 0;
+}
+
+void procfs_list(struct pid_list *list)
+{
+    _cleanup_(closedirp) DIR *proc = opendir("/proc");
+    uint32_t pid;
+
+    while ((pid = next_id(proc)))
+        array_push(&list->pids, pid);
+}
+
+bool procfs_in_pid_namespace(void)
+{
+    struct stat status;
+
+    return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != FIRST_PID_NAMESPACE;
+}
+
+/* /proc adds a kernel worker's latest job to its name, and that would soon be wrong. */
+static void trim_worker_name(char *comm)
+{
+    const char *rest = text_after_prefix(comm, "kworker/");
+
+    if (rest && *rest != 'R')
+        comm[strcspn(comm, "+-")] = 0;
+}
+
+static bool read_status(int process_fd, uint32_t tid, struct buffer *text, struct task_status *ret)
+{
+    uint64_t fields[STAT_THREADS + 1] = {0};
+    char path[32], *name, *at;
+
+    text_format(path, sizeof(path), "task/%u/stat", tid);
+    if (read_file_at(process_fd, path, STAT_MAX_BYTES, text) < 0)
+        return false;
+    /* The name may hold any bytes, brackets too. */
+    name = strchr(buffer_text(text), '(');
+    at = name ? strrchr(name, ')') : NULL;
+    if (!at || strlen(at) < strlen(") S "))
+        return false;
+    *at = 0;
+    at += strlen(") S");
+    for (size_t i = 1; i < ARRAY_SIZE(fields); i++)
+        fields[i] = strtoull(at, &at, 10);
+    *ret = (struct task_status){
+        .thread = {.tid = tid, .exited = fields[STAT_FLAGS] & TASK_FLAG_EXITING},
+        .parent_pid = (uint32_t)fields[STAT_PARENT],
+        .threads = fields[STAT_THREADS],
+    };
+    text_copy(ret->thread.comm, COMM_SIZE, name + 1);
+    trim_worker_name(ret->thread.comm);
+    return true;
+}
+
+static void read_threads(int process_fd, struct process_reading *reading)
+{
+    _cleanup_(closedirp) DIR *tasks = NULL;
+    struct task_status status;
+    uint32_t tid;
+
+    if (!read_status(process_fd, reading->pid, &reading->text, &status))
+        return;
+    reading->parent_pid = status.parent_pid;
+    array_push(&reading->threads, status.thread);
+    if (status.threads > 1)
+        tasks = open_directory_at(process_fd, "task");
+    while ((tid = next_id(tasks)) && reading->threads.count < TABLE_ENTRIES_MAX)
+        if (tid != reading->pid && read_status(process_fd, tid, &reading->text, &status))
+            array_push(&reading->threads, status.thread);
+}
+
+static void unescape_path(char *path)
+{
+    path[strcspn(path, "\n")] = 0;
+    for (char *at = path; (at = strstr(at, "\\012")); at++) {
+        *at = '\n';
+        memmove(at + 1, at + strlen("\\012"), strlen(at + strlen("\\012")) + 1);
+    }
+}
+
+/* START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME. Returns the name of an executable one. */
+static char *parse_mapping(char *at, struct mapping *mapping, struct file_key *key)
+{
+    unsigned long major, minor;
+
+    mapping->start = strtoull(at, &at, 16);
+    mapping->end = *at ? strtoull(at + 1, &at, 16) : 0;
+    if (strlen(at) < strlen(" r-xp ") || at[3] != 'x')
+        return NULL;
+    mapping->offset = strtoull(at + strlen(" r-xp"), &at, 16);
+    major = strtoul(at, &at, 16);
+    minor = *at ? strtoul(at + 1, &at, 16) : 0;
+    key->device = makedev((unsigned)major, (unsigned)minor);
+    key->inode = strtoull(at, &at, 10);
+    at += strspn(at, " ");
+    unescape_path(at);
+    return streq(at, "[vsyscall]") ? NULL : at;
+}
+
+static void read_mappings(FILE *maps, uint32_t tid, struct sightings *sightings,
+                          struct process_reading *reading)
+{
+    char line[MAPS_LINE_MAX];
+
+    while (fgets(line, sizeof(line), maps) && reading->mappings.count < MAPPINGS_PER_PROCESS_MAX) {
+        struct mapping mapping = {0};
+        struct file_key key = {0};
+        const char *name = parse_mapping(line, &mapping, &key);
+        struct file_site site = {reading->pid, tid, reading->parent_pid, mapping.start,
+                                 mapping.end};
+
+        if (!name)
+            continue;
+        if (!mapping_name_is_anonymous(name))
+            mapping.file = sightings_add(sightings, &key, name, &site, reading->began_ns);
+        array_push(&reading->mappings, mapping);
+    }
+}
+
+static uint32_t living_thread(const struct process_reading *reading)
+{
+    array_for_each (thread, &reading->threads)
+        if (!thread->exited)
+            return thread->tid;
+    return 0;
+}
+
+static FILE *open_maps(int process_fd, uint32_t tid)
+{
+    _cleanup_close_ int fd = -1;
+    char path[32];
+    FILE *maps;
+
+    fd = openat(process_fd, text_format(path, sizeof(path), "task/%u/maps", tid),
+                O_RDONLY | O_CLOEXEC);
+    maps = fd < 0 ? NULL : fdopen(fd, "r");
+    if (maps)
+        take_fd(&fd);
+    return maps;
+}
+
+void procfs_read(uint32_t pid, struct sightings *sightings, struct process_reading *reading)
+{
+    _cleanup_(fclosep) FILE *maps = NULL;
+    _cleanup_close_ int process_fd = -1;
+    char path[32];
+    uint32_t tid;
+
+    forget_mappings(reading);
+    reading->threads.count = 0;
+    reading->pid = pid;
+    reading->began_ns = monotonic_ns();
+    /* The descriptor stays tied to this process even if its pid is reused. */
+    process_fd = open(text_format(path, sizeof(path), "/proc/%u", pid), O_PATH | O_CLOEXEC);
+    if (process_fd >= 0)
+        read_threads(process_fd, reading);
+    tid = living_thread(reading);
+    if (!tid) {
+        reading->threads.count = 0;
+        return;
+    }
+    maps = open_maps(process_fd, tid);
+    reading->maps_refused = !maps && errno == EACCES;
+    if (maps)
+        read_mappings(maps, tid, sightings, reading);
+}

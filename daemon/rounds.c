@@ -1,0 +1,195 @@
+#include "session_private.h"
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "base/units.h"
+#include "store/gap.h"
+
+#include <poll.h>
+
+/* Whoever asks for a round will read it next, and wants names. */
+#define SYMBOLS_WAIT_NS (10 * NS_PER_SEC)
+
+/* Losses are logged as a sum, at most this often. */
+#define LOSS_LOG_INTERVAL_NS (10 * NS_PER_MIN)
+
+/* Why a round ends, and what ends with it. */
+struct turn {
+    uint64_t ticket;      /* 0 if nobody asked */
+    enum segment_end end; /* SEGMENT_UNFINISHED if the segment goes on */
+    const char *stop_reason;
+};
+
+struct rounds {
+    struct session *session;
+    bool process_ended;
+    uint64_t unlogged_lost, losses_logged_ns;
+};
+
+static bool is_last(const struct turn *turn)
+{
+    return turn->end == SEGMENT_STOPPED || turn->end == SEGMENT_DAEMON_DOWN;
+}
+
+static void sleep_until(struct rounds *rounds, uint64_t deadline_ns)
+{
+    struct session *session = rounds->session;
+    uint64_t now_ns = monotonic_ns();
+    struct timespec timeout =
+        timespec_from_ns(MIN(deadline_ns - MIN(now_ns, deadline_ns), NS_PER_DAY));
+    struct pollfd sources[] = {
+        {.fd = session->reader.doorbell, .events = POLLIN},
+        {.fd = rounds->process_ended ? -1 : session->process_fd, .events = POLLIN},
+    };
+
+    session->busy_since_ns = 0;
+    (void)ppoll(sources, ARRAY_SIZE(sources), &timeout, NULL);
+    session->busy_since_ns = monotonic_ns();
+    if (sources[0].revents)
+        doorbell_clear(session->reader.doorbell);
+    rounds->process_ended |= sources[1].revents != 0;
+}
+
+static struct turn take_requests(struct session *session)
+{
+    static const enum segment_end ends[] = {
+        [SESSION_FLUSH] = SEGMENT_UNFINISHED,
+        [SESSION_ROTATE] = SEGMENT_ROTATED,
+        [SESSION_STOP] = SEGMENT_STOPPED,
+        [SESSION_SHUTDOWN] = SEGMENT_DAEMON_DOWN,
+    };
+    SCOPED_LOCK(&session->lock);
+    struct turn turn = {.end = ends[session->request]};
+
+    if (session->last_ticket > session->reached_ticket)
+        turn.ticket = session->last_ticket;
+    session->request = SESSION_FLUSH;
+    return turn;
+}
+
+static struct turn decide_turn(const struct rounds *rounds, uint64_t now_ns)
+{
+    struct session *session = rounds->session;
+    struct turn turn = take_requests(session);
+    enum segment_end clock_end = writer_check_clock(session->writer);
+
+    if (rounds->process_ended || now_ns >= session->deadline_ns) {
+        turn.end = SEGMENT_STOPPED;
+        turn.stop_reason = rounds->process_ended ? "its process ended" : "its duration ended";
+    }
+    if (clock_end != SEGMENT_UNFINISHED && !is_last(&turn))
+        turn.end = clock_end;
+    if (turn.end == SEGMENT_UNFINISHED && now_ns >= writer_rotation_time(session->writer))
+        turn.end = SEGMENT_ROTATED;
+    return turn;
+}
+
+static struct turn await_turn(struct rounds *rounds)
+{
+    struct session *session = rounds->session;
+    uint64_t flush_ns =
+        queue_round_start(session->queue) + session->plan.settings.flush_interval_ns;
+    uint64_t due_ns =
+        MIN(MIN(flush_ns, session->deadline_ns), writer_rotation_time(session->writer));
+
+    for (;;) {
+        uint64_t now_ns = monotonic_ns();
+        struct turn turn = decide_turn(rounds, now_ns);
+
+        crew_follow_cpus(&session->crew);
+        if (turn.ticket || turn.end != SEGMENT_UNFINISHED || now_ns >= due_ns ||
+            queue_round_is_large(session->queue))
+            return turn;
+        sleep_until(rounds, due_ns);
+    }
+}
+
+static struct round gather_round(struct rounds *rounds, bool is_last_round)
+{
+    struct session *session = rounds->session;
+    struct round round;
+
+    queue_cut(session->queue, is_last_round);
+    crew_wake(&session->crew);
+    while (!queue_take_round(session->queue, &round))
+        sleep_until(rounds, TIME_NEVER);
+    return round;
+}
+
+static void log_losses(struct rounds *rounds, const struct round *round)
+{
+    enum gap_cause cause = GAP_NONE;
+
+    array_for_each (gap, &round->gaps) {
+        rounds->unlogged_lost += gap->lost;
+        cause = gap->lost ? gap->cause : cause;
+    }
+    if (cause == GAP_NONE || (rounds->losses_logged_ns &&
+                              round->end_ns < rounds->losses_logged_ns + LOSS_LOG_INTERVAL_NS))
+        return;
+    log_warning("session %s lost %s samples (%s); `perfctl list %s` shows when",
+                rounds->session->name, format_count(rounds->unlogged_lost).text,
+                gap_cause_name(cause), rounds->session->name);
+    rounds->unlogged_lost = 0;
+    rounds->losses_logged_ns = round->end_ns;
+}
+
+static void store_round(struct rounds *rounds, struct turn *turn)
+{
+    struct session *session = rounds->session;
+    struct round round = gather_round(rounds, is_last(turn));
+
+    writer_store(session->writer, &round);
+    log_losses(rounds, &round);
+    queue_release_round(session->queue, &round);
+    if (turn->end == SEGMENT_UNFINISHED && !writer_segment_room(session->writer))
+        turn->end = SEGMENT_ROTATED;
+    if (turn->end != SEGMENT_UNFINISHED)
+        writer_seal(session->writer, turn->end);
+    if (!is_last(turn))
+        writer_prepare(session->writer, round.end_ns);
+    if (turn->ticket || is_last(turn))
+        binaries_await_symbols(tracker_binaries(session->recorder->tracker),
+                               monotonic_ns() + SYMBOLS_WAIT_NS);
+}
+
+static void announce(struct session *session, const struct turn *turn)
+{
+    SCOPED_LOCK(&session->lock);
+
+    session->reached_ticket = MAX(session->reached_ticket, turn->ticket);
+    if (is_last(turn)) {
+        session->stopped_ns = monotonic_ns();
+        session->stop_reason = turn->stop_reason;
+    }
+    doorbell_ring(session->recorder->doorbell);
+}
+
+static bool is_paused(struct session *session)
+{
+    struct writer_status status;
+
+    writer_get_status(session->writer, &status);
+    return status.paused;
+}
+
+void *rounds_run(void *argument)
+{
+    struct session *session = argument;
+    struct rounds rounds = {.session = session};
+    bool was_paused = false;
+    struct turn turn;
+
+    session->busy_since_ns = monotonic_ns();
+    writer_prepare(session->writer, queue_round_start(session->queue));
+    do {
+        queue_set_disk_room(session->queue, writer_segment_room(session->writer));
+        turn = await_turn(&rounds);
+        store_round(&rounds, &turn);
+        if (turn.ticket || is_last(&turn) || is_paused(session) != was_paused)
+            announce(session, &turn);
+        was_paused = is_paused(session);
+    } while (!is_last(&turn));
+    session->busy_since_ns = 0;
+    return NULL;
+}
