@@ -5,8 +5,8 @@
 #include "render/figures.h"
 
 #define GAPS_LISTED_MAX 4
-#define SHORTEST_HOLE_NS NS_PER_MS /* segments tie their samples to the wall clock a little apart \
-                                    */
+/* Less than this is only the jitter with which segments tie themselves to the wall clock. */
+#define SHORTEST_HOLE_NS NS_PER_MS
 #define FACT_INDENT 9
 
 void summary_done(struct summary *summary)
