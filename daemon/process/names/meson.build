@@ -1,6 +1,4 @@
 daemon_sources += files(
-  'jit.c', 'jit_map.c', 'jit_process.c', 'modules.c', 'pods.c', 'writer.c', 'written.c',
+  'bpf.c', 'jit.c', 'jit_map.c', 'jit_process.c', 'kernel.c', 'modules.c', 'names.c', 'pods.c',
+  'writer.c', 'written.c',
 )
-if import('fs').exists('../../capture/ring.h')
-  daemon_sources += files('bpf.c', 'kernel.c', 'names.c')
-endif
