@@ -10,7 +10,6 @@
 
 #define SUMMARY_COLUMN 13
 
-
 static const struct {
     const char *title; /* NULL continues the list above */
     const struct command *const *commands;
@@ -27,8 +26,7 @@ static void print_help(void)
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
         if (lists[i].title)
             printf("\n%s:\n", lists[i].title);
-        for (const struct command *const *command = lists[i].commands; command && *command;
-             command++)
+        for (const struct command *const *command = lists[i].commands; *command; command++)
             flags_print_entry((*command)->name, SUMMARY_COLUMN, (*command)->summary);
     }
     printf("\nEvery command takes --socket PATH and --store DIR.\n"
@@ -40,8 +38,7 @@ static int find_command(const char *name, const struct command **ret)
     struct suggestion suggestion = {.typed = name};
 
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-        for (const struct command *const *command = lists[i].commands; command && *command;
-             command++) {
+        for (const struct command *const *command = lists[i].commands; *command; command++) {
             if (streq((*command)->name, name)) {
                 *ret = *command;
                 return 0;

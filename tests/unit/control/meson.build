@@ -6,4 +6,5 @@ unit_tests += {
 
 fuzz_targets += {
   'configuration': {'source': files('../../fuzz/configuration.c'), 'deps': [daemon_dep]},
+  'socket': {'source': files('../../fuzz/socket.c'), 'deps': [daemon_dep]},
 }
