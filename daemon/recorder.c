@@ -12,14 +12,13 @@
 /* Fixed, so that freeing one large table does not make malloc keep the next for good. */
 #define MALLOC_MMAP_THRESHOLD (128 * 1024)
 
-int recorder_new(const char *store, struct keeper *keeper, struct recorder **ret)
+int recorder_new(struct keeper *keeper, struct recorder **ret)
 {
     _cleanup_(recorder_freep) struct recorder *recorder = xnew(struct recorder);
     int r;
 
     (void)mallopt(M_ARENA_MAX, MALLOC_ARENAS);
     (void)mallopt(M_MMAP_THRESHOLD, MALLOC_MMAP_THRESHOLD);
-    (void)store;
     recorder->keeper = keeper;
     recorder->in_pid_namespace = procfs_in_pid_namespace();
     pthread_mutex_init(&recorder->blame.lock, NULL);

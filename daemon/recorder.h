@@ -11,7 +11,7 @@ struct keeper;
 struct recorder;
 
 /* The keeper is borrowed, and outlives the recorder. */
-int recorder_new(const char *store, struct keeper *keeper, struct recorder **ret);
+int recorder_new(struct keeper *keeper, struct recorder **ret);
 
 /* After every session has been freed. */
 void recorder_free(struct recorder *recorder);
