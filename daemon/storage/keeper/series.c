@@ -135,11 +135,11 @@ bool series_has_segment(struct series *series)
     struct stat status;
 
     /* By name, so that a store that was moved away counts as deleted. */
-    if (series->writer && stat(series->path, &status) < 0 && errno == ENOENT) {
-        abandon(series);
-        keeper_wake(series->keeper);
-    }
-    return series->writer != NULL;
+    if (!series->writer || stat(series->path, &status) == 0 || errno != ENOENT)
+        return series->writer != NULL;
+    abandon(series);
+    keeper_wake(series->keeper);
+    return false;
 }
 
 /* Sets aside room for the open segment to be BYTES long; true if nothing must go for that. */

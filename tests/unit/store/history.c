@@ -25,16 +25,14 @@ static void complete(struct synthetic_segment *shapes, size_t count)
     }
 }
 
-static char *make_store(struct synthetic_segment *shapes, size_t count, struct catalog *catalog)
+static void fill(const char *store, struct synthetic_segment *shapes, size_t count,
+                 struct catalog *catalog)
 {
-    char *store = scratch_make();
-
     complete(shapes, count);
     for (size_t i = 0; i < count; i++)
         free(synthetic_write(store, &shapes[i]));
     must(catalog_load_session(catalog, store, "default"));
     assert_int_equal(catalog->entries.count, count);
-    return store;
 }
 
 static struct window wall_window(int64_t since_ns, int64_t until_ns)
@@ -96,9 +94,10 @@ static void test_any_window_is_exact_to_the_sample(void **state)
     struct synthetic_segment shapes[] = {
         {.start_ns = AT(0)}, {.start_ns = AT(2)}, {.start_ns = AT(4)}};
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    _cleanup_(scratch_removep) char *store = make_store(shapes, 3, &catalog);
+    _cleanup_(scratch_removep) char *store = scratch_make();
 
     (void)state;
+    fill(store, shapes, 3, &catalog);
     for (uint64_t seed = 0; seed < 300; seed++) {
         _cleanup_(segment_freep) struct segment *snapshot = NULL;
         uint64_t a = nth_time(shapes, hash_pair(seed, 1) % 84) + seed % 3 - 1;
@@ -151,12 +150,14 @@ static void test_every_hole_has_its_cause_in_a_listing_and_in_a_snapshot(void **
         {.start_ns = AT(19), .sequence = 7, .wall_step_ns = HOUR, .suspended_ns = NS_PER_HOUR},
     };
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    _cleanup_(scratch_removep) char *store = make_store(shapes, 6, &catalog);
-    _cleanup_(segment_freep) struct segment *snapshot = take(&catalog, window_all(), false);
+    _cleanup_(scratch_removep) char *store = scratch_make();
+    _cleanup_(segment_freep) struct segment *snapshot = NULL;
     _cleanup_(gaps_done) struct gaps listed = {0}, copied = {0};
     struct window all = window_all(), hole = wall_window(WALL(3), WALL(4));
 
     (void)state;
+    fill(store, shapes, 6, &catalog);
+    snapshot = take(&catalog, window_all(), false);
     catalog_add_gaps(&catalog, &all, &listed);
     assert_gaps_of_the_story(&listed);
     segment_add_gaps(snapshot, &all, &copied);
@@ -171,13 +172,13 @@ static void test_a_window_that_begins_or_ends_in_a_hole_says_so(void **state)
     struct synthetic_segment shapes[] = {{.start_ns = AT(0), .end = SEGMENT_STOPPED},
                                          {.start_ns = AT(5), .end = SEGMENT_CRASHED}};
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    _cleanup_(scratch_removep) char *store = NULL;
+    _cleanup_(scratch_removep) char *store = scratch_make();
     _cleanup_(segment_freep) struct segment *snapshot = NULL;
     int64_t step_ns = -10 * 365 * 24 * HOUR; /* the last gap runs only up to the real now */
 
     (void)state;
     shapes[0].wall_step_ns = shapes[1].wall_step_ns = step_ns;
-    store = make_store(shapes, 2, &catalog);
+    fill(store, shapes, 2, &catalog);
     snapshot = take(&catalog, wall_window(WALL(3) + step_ns, WALL(9) + step_ns), false);
     assert_int_equal(snapshot->index.gaps.list.count, 2);
     assert_gap(&snapshot->index.gaps, 0, "stopped", WALL(3) + step_ns, WALL(5) + step_ns, 0);
@@ -192,11 +193,12 @@ static void test_clock_steps_move_wall_times_but_not_elapsed_ones(void **state)
         {.start_ns = AT(4), .wall_step_ns = -HOUR},
     };
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    _cleanup_(scratch_removep) char *store = make_store(shapes, 3, &catalog);
-    _cleanup_(segment_freep) struct segment *last =
-        take(&catalog, catalog_last_window(&catalog, 5 * NS_PER_SEC), false);
+    _cleanup_(scratch_removep) char *store = scratch_make();
+    _cleanup_(segment_freep) struct segment *last = NULL;
 
     (void)state;
+    fill(store, shapes, 3, &catalog);
+    last = take(&catalog, catalog_last_window(&catalog, 5 * NS_PER_SEC), false);
     assert_int_equal(last->summary.samples, 5 * 14);
     assert_int_equal(last->summary.n_gaps, 0);
     assert_int_equal(last->index.spans.count, 3);
@@ -215,12 +217,13 @@ static void test_a_reboot_or_another_event_begins_another_file(void **state)
         {.start_ns = AT(2), .boot = 1, .wall_step_ns = HOUR, .event = PERF_COUNT_SW_TASK_CLOCK},
     };
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    _cleanup_(scratch_removep) char *store = make_store(shapes, 4, &catalog);
+    _cleanup_(scratch_removep) char *store = scratch_make();
     _cleanup_(snapshot_plan_done) struct snapshot_plan plan = {0};
     _cleanup_(gaps_done) struct gaps gaps = {0};
     struct window all = window_all();
 
     (void)state;
+    fill(store, shapes, 4, &catalog);
     must(snapshot_plan_make(&catalog, &all, &plan));
     assert_int_equal(plan.parts.count, 3);
     for (size_t part = 0; part < 3; part++) {
@@ -238,10 +241,11 @@ static void test_a_segment_that_expires_during_a_snapshot_is_a_gap(void **state)
 {
     struct synthetic_segment shapes[] = {{.start_ns = AT(0)}, {.start_ns = AT(2)}};
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    _cleanup_(scratch_removep) char *store = make_store(shapes, 2, &catalog);
+    _cleanup_(scratch_removep) char *store = scratch_make();
     _cleanup_(segment_freep) struct segment *snapshot = NULL;
 
     (void)state;
+    fill(store, shapes, 2, &catalog);
     assert_int_equal(unlink(catalog.entries.items[0].path), 0);
     snapshot = take(&catalog, window_all(), false);
     assert_int_equal(snapshot->summary.samples, 28);
@@ -256,9 +260,10 @@ static void test_a_folder_is_ordered_by_boot_and_then_by_elapsed_time(void **sta
         {.start_ns = AT(0), .boot = 1, .sequence = 1, .wall_step_ns = HOUR},
     };
     _cleanup_(catalog_done) struct catalog session = {0}, folder = {0};
-    _cleanup_(scratch_removep) char *store = make_store(shapes, 3, &session);
+    _cleanup_(scratch_removep) char *store = scratch_make();
 
     (void)state;
+    fill(store, shapes, 3, &session);
     must(catalog_add_folder(&folder, store));
     catalog_sort(&folder);
     assert_int_equal(folder.entries.count, 3);

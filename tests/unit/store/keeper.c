@@ -224,7 +224,7 @@ static int remove_default(struct keeper *keeper)
     atomic_int result = INT32_MAX;
 
     keeper_remove(keeper, "default", note_result, &result);
-    wait_until(result != INT32_MAX);
+    wait_until(atomic_load(&result) != INT32_MAX);
     return result;
 }
 
