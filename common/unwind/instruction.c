@@ -243,8 +243,12 @@ struct instruction instruction_decode(const uint8_t *code, size_t size)
 {
     struct cursor cursor = cursor_over(code, MIN(size, INSTRUCTION_MAX_BYTES));
     struct fields fields = {0};
-    char form = read_opcode(&cursor, &fields);
 
+    /* It is an instruction, but no program uses it: this is filling. */
+    if (size >= 2 && !code[0] && !code[1])
+        return (struct instruction){.effect = EFFECT_TRAP, .length = 2};
+
+    char form = read_opcode(&cursor, &fields);
     if (form == 'm' || form == 'B' || form == 'Z' || form == 'g')
         read_modrm(&cursor, &fields);
     fields.immediate = read_signed(&cursor, immediate_size(form, &fields));
