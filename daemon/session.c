@@ -47,7 +47,7 @@ static int make_plan(const struct settings *settings, struct capture_plan *plan,
     return r < 0 ? r : open_process(settings->pid, ret_process_fd);
 }
 
-int session_check(struct recorder *recorder, const struct settings *settings)
+int session_check(const struct settings *settings)
 {
     _cleanup_(cpu_event_close) struct cpu_event trial = {0};
     _cleanup_close_ int process_fd = -1;
@@ -59,7 +59,6 @@ int session_check(struct recorder *recorder, const struct settings *settings)
         r = capture_plan_cpus(&plan, &cpus);
     if (r < 0)
         return r;
-    (void)recorder;
     plan.event.ring_size = (uint64_t)sysconf(_SC_PAGESIZE);
     return cpu_event_open(&trial, &plan.event, cpuset_next(&cpus, 0));
 }

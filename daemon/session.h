@@ -40,7 +40,7 @@ struct session_plan {
 int session_start(struct recorder *recorder, const struct session_plan *plan, struct session **ret);
 
 /* Whether session_start() would accept the settings now. It changes nothing. */
-int session_check(struct recorder *recorder, const struct settings *settings);
+int session_check(const struct settings *settings);
 
 /* Shuts the session down and waits for that, unless it has stopped already. */
 void session_free(struct session *session);

@@ -197,7 +197,7 @@ static int open_store(struct daemon *daemon)
     int r = keeper_open(daemon->paths.store, &daemon->configuration.limits, &host->keeper);
 
     if (r >= 0)
-        r = recorder_new(keeper_store(host->keeper), host->keeper, &host->recorder);
+        r = recorder_new(host->keeper, &host->recorder);
     if (r >= 0)
         r = chores_new(daemon->base, &host->chores);
     if (r < 0)

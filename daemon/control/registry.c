@@ -76,7 +76,7 @@ int registry_check_configuration(const struct registry *registry, const struct c
 
         if (!slot || !slot->session || settings_equal(&slot->intent.settings, &session->settings))
             continue;
-        r = session_check(registry->host.recorder, &session->settings);
+        r = session_check(&session->settings);
         if (r >= 0)
             continue;
         why = xstrdup(error_text(r));

@@ -123,7 +123,7 @@ int slot_check(const struct slot_host *host, const struct settings *settings)
 {
     int r = configuration_allows(host->configuration, settings);
 
-    return r < 0 ? r : session_check(host->recorder, settings);
+    return r < 0 ? r : session_check(settings);
 }
 
 int slot_start(struct slot *slot, const struct intent *intent)
