@@ -152,13 +152,15 @@ static void check_store(const struct host_facts *facts, struct diagnosis *diagno
 static bool check_session(const json_object *session, struct diagnosis *diagnosis)
 {
     const char *name = json_get_text(session, "name"), *state = json_get_text(session, "state");
+    const char *reason = json_get_text(session, "reason");
     uint64_t lost = json_get_uint(session, "lost");
 
     if (!state || streq(state, "stopped"))
         return false;
     if (!streq(state, "running"))
-        find(diagnosis, "sessions", VERDICT_FAILURE, "%s has %s: %s", name, state,
-             json_get_text(session, "reason"));
+        find(diagnosis, "sessions", VERDICT_FAILURE, "%s has %s: %s", name, state, reason);
+    else if (reason && reason[0])
+        find(diagnosis, "sessions", VERDICT_WARNING, "%s: %s", name, reason);
     else if (lost > json_get_uint(session, "samples") / LOSS_WORTH_A_WARNING)
         find(diagnosis, "sessions", VERDICT_WARNING,
              "%s has lost %s samples; 'perfctl list %s' gives the causes: for ring-overflow raise "

@@ -4,7 +4,6 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "control/settings.h"
 
@@ -42,15 +41,15 @@ static void print_start(const char *name, const json_object *reply, bool waited)
 {
     const json_object *session = session_of(reply);
     _cleanup_free_ char *description = control_describe_session(session);
-    const char *state = json_get_text(session, "state");
+    const char *reason = json_get_text(session, "reason");
 
     if (waited)
         print_totals(name, "has ended", session);
     else
         printf("Session %s is %srecording: %s.\n", name,
                json_get_bool(reply, "changed") ? "" : "already ", description);
-    if (state && streq(state, "paused"))
-        log_warning("it is paused: %s", json_get_text(session, "reason"));
+    if (!waited && reason && reason[0])
+        log_warning("%s", reason);
 }
 
 static int call_start(const struct invocation *call, const struct settings *settings,

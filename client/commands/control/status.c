@@ -78,15 +78,28 @@ static void append_breakdown(struct buffer *line, const json_object *session, co
     buffer_append_text(line, any ? ")" : "");
 }
 
-static void print_samples(struct buffer *line, const json_object *session)
+/* The counts of a session that records are as old as its last flush. */
+static void print_samples(struct buffer *line, const json_object *session, bool is_recording)
 {
-    buffer_printf(line, "%s at %.0f a second, %s lost", count_of(session, "samples").text,
-                  ratio_of(session, "samples", "running_us") * 1e6, count_of(session, "lost").text);
+    int64_t since_flush_ns = wall_ns() - json_get_int(session, "last_sync_us") * (int64_t)NS_PER_US;
+    uint64_t age_ns = is_recording ? (uint64_t)MAX(since_flush_ns, 0) : 0;
+    uint64_t running_ns = json_get_uint(session, "running_us") * NS_PER_US;
+    double samples = (double)json_get_uint(session, "samples");
+
+    buffer_append_text(line, count_of(session, "samples").text);
+    if (samples > 0 && running_ns > age_ns)
+        buffer_printf(line, " at %.0f a second",
+                      samples * NS_PER_SEC / (double)(running_ns - age_ns));
+    buffer_printf(line, ", %s lost", count_of(session, "lost").text);
     append_breakdown(line, session, "lost_by_cause");
     if (json_get_uint(session, "throttles") > 0)
         buffer_printf(line, ", throttled %s times", count_of(session, "throttles").text);
     if (json_get_uint(session, "idle_samples") > 0)
         buffer_printf(line, ", %s of idle CPUs left out", count_of(session, "idle_samples").text);
+    if (is_recording && json_get_int(session, "last_sync_us") == 0)
+        buffer_append_text(line, "; the first flush is still to come");
+    else if (age_ns >= NS_PER_SEC)
+        buffer_printf(line, "; flushed %s ago", format_duration(age_ns).text);
     print_field("Samples", line);
 }
 
@@ -157,7 +170,7 @@ static void print_session(struct buffer *line, const json_object *session)
     buffer_append_text(line, description);
     print_field("Settings", line);
     if (json_get_uint(session, "running_us") > 0) {
-        print_samples(line, session);
+        print_samples(line, session, is_recording);
         print_stacks(line, session);
         print_data(line, session);
     }
