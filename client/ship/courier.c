@@ -127,7 +127,8 @@ static bool publish(struct courier *courier)
     bool synced = check_local(courier, ledger_sync(&courier->ledger));
     struct shipping_status status = current_status(courier);
 
-    if (!status.counts[SHIPPING_WAITING] && *courier->send_error && !courier->last_failure) {
+    if (*courier->send_error && !courier->last_failure && !status.counts[SHIPPING_WAITING] &&
+        !status.counts[SHIPPING_SET_ASIDE]) {
         log_notice("%s: caught up", courier->destination->name);
         *courier->send_error = '\0';
         status = current_status(courier);

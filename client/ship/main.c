@@ -153,12 +153,13 @@ static int find_store(const struct command_line *line, struct store_access *ret)
 
 static int prepare_process(const struct ship_options *options)
 {
+    const struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     int r = pace_init(&pace, options->bytes_per_second);
 
     if (r < 0)
         return r;
-    (void)signal(SIGTERM, on_signal);
-    (void)signal(SIGINT, on_signal);
+    sigaction(SIGTERM, &stop, NULL);
+    sigaction(SIGINT, &stop, NULL);
     (void)signal(SIGPIPE, SIG_IGN);
     /* A core file would hold the keys. */
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});

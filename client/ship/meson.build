@@ -21,3 +21,5 @@ ship_dep = declare_dependency(
     dependencies: ship_deps),
   dependencies: ship_deps,
 )
+
+executable('perfcomp-ship', 'main.c', dependencies: ship_dep, install: true)

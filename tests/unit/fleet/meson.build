@@ -1,0 +1,8 @@
+unit_tests += {'trigger': {'source': files('trigger.c'), 'deps': [daemon_dep]}}
+
+if have_ship
+  unit_tests += {
+    'ledger': {'source': files('ledger.c'), 'deps': [ship_dep]},
+    'ship': {'source': files('ship.c'), 'deps': [ship_dep]},
+  }
+endif

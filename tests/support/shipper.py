@@ -1,0 +1,107 @@
+"""perfcomp-ship with made-up keys and a state folder of its own, and recordings for it to send."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+from support.cgroups import Cgroup, hierarchies
+from support.programs import PERFCTL, SHIP, run, running
+from support.receivers import ACCESS_KEY, SECRET_KEY
+
+KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
+QUICK = {"interval": "50ms", "retry-delay": "10ms"}
+
+
+def without_callers_keys():
+    """An `env` that removes the caller's keys and proxies."""
+    pattern = r"(?i)AWS_.*|PYROSCOPE_.*|.*_PROXY|CREDENTIALS_DIRECTORY"
+    return {name: None for name in os.environ if re.fullmatch(pattern, name)}
+
+
+class Shipper:
+    def __init__(self, folder, store, sections, *, env=KEYS, **ship):
+        """`sections` maps names to keys and values; other arguments are keys of [ship]."""
+        self.folder, self.store = Path(folder), store
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.state, self.log_path = self.folder / "state", self.folder / "ship.log"
+        self.env = without_callers_keys() | env
+        config = self.folder / "ship.conf"
+        lines = []
+        for name, keys in ({"ship": QUICK | ship} | sections).items():
+            lines += [f"[{name}]", *(f"{key} = {value}" for key, value in keys.items())]
+        config.write_text("\n".join(lines) + "\n")
+        self.command = [SHIP, "--config", config, "--store", store, "--state", self.state]
+
+    def once(self, status=0):
+        """Returns the lines on standard error."""
+        return run(*self.command, "--once", env=self.env, status=status).stderr.splitlines()
+
+    @contextlib.contextmanager
+    def started(self):
+        """Leaving the block kills it."""
+        with (
+            self.log_path.open("ab") as log,
+            running(*self.command, env=self.env, stderr=log) as process,
+        ):
+            yield process
+
+    @contextlib.contextmanager
+    def following(self):
+        """Leaving the block stops it, and asserts a clean exit."""
+        with self.started() as process:
+            yield process
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(60) == 0, self.log()
+
+    def log(self):
+        return self.log_path.read_text().splitlines()
+
+    def status(self, destination="s3"):
+        """What it has published, or {} before the first time."""
+        path = self.state / f"{destination}.json"
+        return json.loads(path.read_text()) if path.exists() else {}
+
+    def is_caught_up(self, destination="s3"):
+        status = self.status(destination)
+        return status.get("sent") and not status["waiting"] and not status["error"]
+
+
+@contextlib.contextmanager
+def services(folder, *names):
+    """Yields a cgroup's path, and for each of the names a command prefix that runs in it."""
+    root = hierarchies()["unified"]
+    top = Cgroup(root / f"perfcomp-fleet-{folder.stat().st_ino}.slice")
+    try:
+        yield f"/{top.path.name}", {name: Cgroup(top.path / name).prefix for name in names}
+    finally:
+        top.remove()
+
+
+def record(daemon, jobs, *settings, segments=3, seconds=0.1):
+    """Records `jobs`, which maps cgroups to programs, and nothing else, then stops the session."""
+    with services(daemon.folder, *jobs) as (cgroup, prefixes):
+        daemon.perfctl("start", "-F", 999, "--cgroup", cgroup, *settings)
+        for number in range(segments):
+            if number:
+                daemon.perfctl("rotate")
+            for name, program in jobs.items():
+                run(*prefixes[name], program, seconds)
+        daemon.perfctl("stop")
+
+
+def report(source, *args):
+    """`perfctl report --json` of a folder or a file."""
+    return json.loads(run(PERFCTL, "report", "-i", source, "--json", *args).stdout)
+
+
+def named_host(name):
+    """A command prefix that gives the command a host name of its own, of any bytes."""
+    script = (
+        "import os, socket, sys;"
+        "socket.sethostname(os.fsencode(sys.argv[1]));"
+        "os.execvp(sys.argv[2], sys.argv[2:])"
+    )
+    return ["unshare", "--uts", "/usr/bin/python3", "-c", script, name]

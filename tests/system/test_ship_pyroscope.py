@@ -1,0 +1,195 @@
+"""perfcomp-ship and a strict stand-in for Pyroscope. Go's pprof judges what it is sent."""
+
+import base64
+import shutil
+
+import pytest
+
+from support.daemon import Daemon
+from support.exports import pprof_counts
+from support.needs import need_sampling
+from support.receivers import HANG, S3, Pyroscope, Reply, connect_error, parse_push
+from support.shipper import Shipper, record, report
+from support.waiting import wait_for
+from support.workloads import workload
+
+CONTAINER = "0123456789ab" + "c" * 52
+LABELS = "".join(f"zone.{number} = é{number}\n" for number in range(28))
+
+
+@pytest.fixture(scope="module")
+def store(module_scratch):
+    need_sampling()
+    jobs = {"web.service": workload("busy"), f"docker-{CONTAINER}.scope": workload("wander")}
+    with Daemon(module_scratch).start(f"[labels]\nenv = prod\n{LABELS}") as daemon:
+        record(daemon, jobs, segments=2, seconds=0.2)
+    return daemon.store
+
+
+@pytest.fixture
+def total(store):
+    return report(store / "sessions")["samples"]
+
+
+@pytest.fixture
+def server():
+    with Pyroscope() as receiver:
+        yield receiver.listen()
+
+
+def is_of_container(request):
+    return "container" in parse_push(request).labels
+
+
+def test_each_unit_and_container_is_a_service(store, total, server, perfctl, scratch):
+    shipper = Shipper(scratch, store, server.config())
+    assert shipper.once() == []
+    assert server.samples() == total
+    for service, filters, function in [
+        ("web", ["--unit", "web"], "busy_inner"),
+        (CONTAINER[:12], ["--container", CONTAINER], "wander_leaf"),
+    ]:
+        pushes = [push for push in server.pushes if push.labels["service_name"] == service]
+        assert sum(p.samples for p in pushes) == report(store / "sessions", *filters)["samples"]
+        assert any(function in push.functions for push in pushes)
+
+    segments = perfctl.json("list", "--store", store)["segments"]
+    for push in server.pushes:
+        labels = {"__name__": "process_cpu", "session": "default", "env": "prod", "zone_0": "é0"}
+        assert push.labels.items() >= labels.items()
+        assert {"host", "machine_id", "boot_id", "kernel"} <= set(push.labels)
+        start_us, end_us = push.time_ns // 1000, (push.time_ns + push.duration_ns - 1) // 1000
+        assert any(s["start_us"] <= start_us <= end_us <= s["end_us"] for s in segments)
+        assert start_us // 60_000_000 == end_us // 60_000_000
+
+        (scratch / "push.pb.gz").write_bytes(push.pprof)
+        counts = pprof_counts("-symbolize=none", scratch / "push.pb.gz")
+        assert sum(flat for flat, _ in counts.values()) == push.samples
+
+    server.requests.clear()
+    shipper.once()
+    assert not server.requests
+
+
+def test_the_open_segment_is_sent_and_nothing_twice(daemon, server, spawn, scratch):
+    busy = spawn(workload("busy"))
+    daemon.perfctl("start", "-F", 999, "--pid", busy.pid, "--flush-interval", "100ms")
+    shipper = Shipper(scratch, daemon.store, server.config())
+    for _ in range(2):
+        sent = server.samples()
+        wait_for(lambda sent=sent: shipper.once() == [] and server.samples() > sent, "a push")
+    assert not daemon.segments()
+    daemon.kill()
+    shipper.once()
+    daemon.start()
+    daemon.perfctl("stop")
+    shipper.once()
+    assert server.samples() == report(daemon.store / "sessions")["samples"]
+
+
+def test_a_large_profile_is_split(store, total, server, scratch):
+    server.burst = 4096
+    assert Shipper(scratch, store, server.config(**{"max-profile-size": "4K"})).once() == []
+    assert server.samples() == total
+    assert len(server.requests) == len(server.pushes) > 8
+
+
+def test_a_profile_above_the_burst_limit_is_set_aside(store, total, server, scratch):
+    too_large = connect_error(429, "resource_exhausted", "above the burst size")
+    first = []
+
+    def fault(request):
+        first[:] = first or [request.body]
+        return too_large if request.body == first[0] else None
+
+    server.fault = fault
+    shipper = Shipper(scratch, store, server.config())
+    with shipper.following():
+        wait_for(lambda: shipper.status("pyroscope").get("refused"), "it to give up")
+        wait_for(lambda: not shipper.status("pyroscope")["waiting"], "the rest")
+    assert server.samples() == total - parse_push(server.requests[0]).samples
+    assert shipper.status("pyroscope")["refused"] == 1
+    assert len(server.requests) - len(server.pushes) <= 8
+    assert sum("set aside" in line for line in shipper.log()) == 1
+
+
+def test_a_refused_profile_blocks_no_other(store, total, server, scratch):
+    refusal = connect_error(400, "invalid_argument", "too many series")
+    server.fault = lambda request: is_of_container(request) and refusal
+    shipper = Shipper(scratch, store, server.config())
+    (line,) = shipper.once(status=1)
+    assert "set aside" in line and "too many series" in line
+    refused = [parse_push(request) for request in server.requests if is_of_container(request)]
+    assert server.samples() + sum(push.samples for push in refused) == total
+    assert shipper.status("pyroscope")["refused"] == len(refused)
+    assert shipper.once() == []
+
+
+@pytest.mark.parametrize("status", [408, 429, 503])
+def test_a_retry_repeats_nothing_that_was_stored(store, total, server, scratch, status):
+    server.fault = lambda request: len(server.pushes) == 1 and connect_error(status, "unavailable")
+    shipper = Shipper(scratch, store, server.config())
+    (line,) = shipper.once(status=1)
+    assert f"answered {status}" in line
+    server.fault = lambda request: None
+    shipper.once()
+    assert server.samples() == total
+
+
+def test_a_long_spell_of_429_sets_nothing_aside(store, total, server, scratch):
+    limited = connect_error(429, "resource_exhausted")
+    server.fault = lambda request: 1 < len(server.requests) < 24 and limited
+    shipper = Shipper(scratch, store, server.config(), **{"retry-delay": "0.00001ms"})
+    with shipper.following():
+        wait_for(lambda: shipper.is_caught_up("pyroscope"), "the backlog to clear")
+    assert server.samples() == total
+
+
+def test_tenant_and_password_are_sent(store, total, server, scratch):
+    expected = ("team-a", "Basic " + base64.b64encode(b"made-up-user:made-up-word").decode())
+
+    def fault(request):
+        given = request.headers["X-Scope-OrgID"], request.headers["Authorization"]
+        return given != expected and connect_error(401, "unauthenticated", "not made-up-word")
+
+    server.fault = fault
+    env = {"PYROSCOPE_USER": "made-up-user", "PYROSCOPE_PASSWORD": "made-up-word"}
+    (line,) = Shipper(scratch, store, server.config(), env=env).once(status=1)
+    assert "check the tenant" in line and "made-up" not in line
+    assert len(server.requests) == 1
+    Shipper(scratch, store, server.config(tenant="team-a"), env=env).once()
+    assert server.samples() == total
+
+
+def test_what_is_too_old_is_counted_and_not_sent(store, server, scratch):
+    server.fault = lambda request: Reply(503)
+    shipper = Shipper(scratch, store, server.config())
+    shipper.once(status=1)
+    waiting = shipper.status("pyroscope")["waiting"]
+    server.requests.clear()
+    (line,) = Shipper(scratch, store, server.config(**{"max-age": "1ms"})).once()
+    assert f"{waiting} expired" in line and not server.requests
+
+    # What was too old before the first start is no loss.
+    assert Shipper(scratch / "new", store, server.config(**{"max-age": "1ms"})).once() == []
+
+
+def test_a_damaged_segment_blocks_no_other(store, server, scratch):
+    copy = shutil.copytree(store, scratch / "store")
+    first, second = sorted((copy / "sessions/default").iterdir())
+    first.write_bytes(bytes(1000))
+    (line,) = Shipper(scratch, copy, server.config()).once(status=1)
+    assert "set aside" in line
+    assert server.samples() == report(second)["samples"]
+
+
+@pytest.mark.threads
+def test_a_destination_that_hangs_delays_neither_the_other_nor_a_stop(
+    store, total, server, scratch
+):
+    with S3().listen() as s3:
+        s3.fault = lambda request: HANG
+        shipper = Shipper(scratch, store, server.config() | s3.config(), timeout="1h")
+        with shipper.following():
+            wait_for(lambda: s3.requests and server.samples() == total, "the profiles")
+    assert shipper.status("s3")["sent"] == 0 and shipper.log() == []

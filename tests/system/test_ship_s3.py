@@ -1,0 +1,379 @@
+"""perfcomp-ship and a strict stand-in for S3, which fails in ways that a real server will not."""
+
+import email.utils
+import gzip
+import hashlib
+import json
+import re
+import shutil
+import time
+
+import pytest
+
+from support.daemon import Daemon
+from support.needs import need_namespaces, need_sampling
+from support.programs import run
+from support.receivers import ACCESS_KEY, HANG, S3, SECRET_KEY, Reply, make_certificate, s3_error
+from support.shipper import KEYS, Shipper, named_host, record, report
+from support.waiting import wait_for
+from support.workloads import workload
+
+ODD_HOST, ODD_LABEL = "a/b c=%é\n..", 'say "hi" \\ {x},$y'
+
+
+@pytest.fixture(scope="module")
+def recording(module_scratch):
+    need_sampling()
+    need_namespaces()
+    config = f"[labels]\nenv = prod\nodd = {ODD_LABEL}\n"
+    with Daemon(module_scratch).start(config, prefix=named_host(ODD_HOST)) as daemon:
+        record(daemon, {"web.service": workload("busy")})
+    return daemon
+
+
+@pytest.fixture
+def store(recording, scratch):
+    """A copy, without the kernel's symbols: they are large, and one test of them is enough."""
+    ignore = shutil.ignore_patterns("kallsyms")
+    return shutil.copytree(recording.store, scratch / "store", ignore=ignore)
+
+
+@pytest.fixture
+def s3():
+    with S3() as server:
+        yield server.listen()
+
+
+def segments_of(store):
+    return sorted((store / "sessions/default").iterdir())
+
+
+def assert_holds_segments(s3, paths):
+    assert [s3.objects[key] for key in s3.keys("segments/")] == [p.read_bytes() for p in paths]
+
+
+def test_the_bucket_gets_segments_tables_and_symbols(recording, s3, scratch):
+    shipper = Shipper(scratch, recording.store, s3.config(prefix="/our fleet/"))
+    assert shipper.once() == []
+    for path in segments_of(recording.store):
+        day = "-".join(re.match(r"(\d{4})(\d\d)(\d\d)", path.name).groups())
+        folder = f"day={day}/host=a%2Fb%20c%3D%25%C3%A9%0A.."
+        name = f"{path.name.split('.')[0]}-{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
+        segment = s3.objects[f"our fleet/segments/{folder}/default/{name}.perf.data"]
+        table = s3.objects[f"our fleet/tables/{folder}/default-{name}.jsonl.gz"]
+        rows = [json.loads(line) for line in gzip.decompress(table).splitlines()]
+        assert segment == path.read_bytes()
+        assert sum(row["samples"] for row in rows) == report(path)["samples"] > 0
+        assert "busy_inner" in {row["function"] for row in rows}
+        assert {row["host"] for row in rows} == {ODD_HOST}
+        assert rows[0]["labels"].items() >= {"env": "prod", "odd": ODD_LABEL}.items()
+        assert {"machine_id", "boot_id", "kernel"} <= set(rows[0]["labels"])
+
+    symbols = s3.keys("our fleet/symbols/")
+    assert any(key.endswith("/kallsyms.zst") for key in symbols)
+    for key in symbols:
+        original = recording.store / key.removeprefix("our fleet/").removesuffix(".zst")
+        unpacked = run("zstd", "-d", stdin_data=s3.objects[key], text=False).stdout
+        assert unpacked == original.read_bytes()
+    assert shipper.status()["sent"] == len(s3.objects) == len(s3.puts())
+    assert shipper.status()["bytes_sent"] == sum(map(len, s3.objects.values()))
+
+
+def test_progress_lasts_and_a_repeat_does_no_harm(store, s3, scratch):
+    first = Shipper(scratch / "first", store, s3.config())
+    first.once()
+    objects, requests = dict(s3.objects), len(s3.requests)
+    first.once()
+    assert len(s3.requests) == requests
+
+    s3.requests.clear()
+    Shipper(scratch / "second", store, s3.config()).once()
+    assert s3.objects == objects
+    assert s3.puts() and not any("/symbols/" in put.path for put in s3.puts())
+
+    # Progress belongs to the address.
+    Shipper(scratch / "first", store, s3.config(prefix="other", tables="no")).once()
+    assert len(s3.keys("other/segments/")) == 3 and not s3.keys("other/tables/")
+
+
+@pytest.mark.parametrize("conditional", [True, False])
+def test_symbols_go_to_a_server_that_will_not_say_what_it_has(store, s3, scratch, conditional):
+    def fault(request):
+        if request.headers["If-None-Match"] and not conditional:
+            return s3_error(501, "NotImplemented")
+        return Reply(403) if request.method == "HEAD" else None
+
+    s3.fault = fault
+    for name in ("first", "second"):
+        assert Shipper(scratch / name, store, s3.config()).once() == []
+        assert s3.keys("symbols/")
+
+
+@pytest.mark.threads
+def test_it_follows_a_running_daemon(daemon, s3, scratch):
+    shipper = Shipper(scratch, daemon.store, s3.config())
+    with shipper.following():
+        record(daemon, {"web.service": workload("busy")}, segments=2)
+        daemon.perfctl("start", "other", "--pid", daemon.pid)
+        daemon.perfctl("trigger", "other", "--after", 0, "--wait")
+        wait_for(lambda: s3.keys("incidents/") and len(s3.keys("tables/")) == 2, "the uploads")
+    (incident,) = (daemon.store / "incidents").iterdir()
+    assert [s3.objects[key] for key in s3.keys("incidents/")] == [incident.read_bytes()]
+    assert_holds_segments(s3, daemon.segments())
+    assert shipper.log() == []
+
+
+@pytest.mark.parametrize("outage", ["refuses", "503", "hangs"])
+def test_an_outage_is_waited_out(store, scratch, outage):
+    with S3() as s3:
+        s3.fault = lambda request: HANG if outage == "hangs" else s3_error(503, "SlowDown")
+        if outage != "refuses":
+            s3.listen()
+        timeout = "300ms" if outage == "hangs" else "30s"
+        shipper = Shipper(scratch, store, s3.config(), timeout=timeout)
+        failures = 1 if outage == "hangs" else 7
+        began = time.monotonic()
+        with shipper.following():
+            wait_for(lambda: shipper.status().get("failures", 0) >= failures, "failures")
+            # The delays are at least 5, 10, 20, ... ms.
+            assert time.monotonic() - began >= 0.005 * (2 ** (failures - 1) - 1)
+            assert len(shipper.log()) == 1
+            assert shipper.status()["sent"] == 0 and shipper.status()["waiting"] >= 6
+            assert shipper.log()[0].endswith(shipper.status()["error"])
+            s3.fault = lambda request: None
+            s3.listen()
+            wait_for(shipper.is_caught_up, "the backlog to clear")
+    assert_holds_segments(s3, segments_of(store))
+    assert shipper.log()[-1].endswith("s3: caught up")
+
+
+def test_status_and_metrics_show_the_backlog(store, daemon, scratch):
+    with S3() as s3:
+        shipper = Shipper(scratch, store, s3.config())
+        shipper.once(status=1)
+    env, waiting = {"PERFCOMP_SHIP_STATE": shipper.state}, shipper.status()["waiting"]
+    text = daemon.perfctl("status", env=env).stdout
+    assert f"shipping to s3: {waiting} waiting" in text and "Connection refused" in text
+    assert daemon.perfctl.json("status", env=env)["shipping"] == [shipper.status()]
+    oldest_age = time.time() - segments_of(store)[0].stat().st_mtime
+    metrics = daemon.perfctl("metrics", "--ship-state", shipper.state).stdout
+    assert f'perfcomp_ship_backlog{{destination="s3"}} {waiting}\n' in metrics
+    lag = re.search(r'perfcomp_ship_lag_seconds{destination="s3"} (\S+)', metrics)[1]
+    assert float(lag) >= oldest_age - 1
+
+
+def test_what_expires_first_is_counted(store, scratch):
+    first, second, third = segments_of(store)
+    later = third.read_bytes()
+    second.unlink()
+    third.unlink()
+    with S3() as s3:
+        shipper = Shipper(scratch, store, s3.config())
+        shipper.once(status=1)
+        # The shipper saw the first waiting. The second came and went while it was down.
+        first.unlink()
+        third.write_bytes(later)
+        s3.listen()
+        (line,) = shipper.once()
+    assert "2 expired before they could be sent" in line
+    assert shipper.status()["expired"] == 2
+    assert_holds_segments(s3, [third])
+
+
+AN_HOUR_AGO = email.utils.formatdate(time.time() - 3600, usegmt=True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words", "tries"),
+    [
+        (s3_error(403, "RequestTimeTooSkewed", Date=AN_HOUR_AGO), "clock is 1h", 1),
+        (s3_error(400, "ExpiredToken"), "renew the session token", 1),
+        (s3_error(403, "AccessDenied"), "may put objects", 3),
+        (s3_error(429, "SlowDown", "\x1b[2J\n"), "429 SlowDown (\\x1b[2J", 3),
+        (s3_error(500, "InternalError", "x" * 100_000), "500 InternalError", 3),
+        (s3_error(400, "BadDigest"), "tried again", 3),
+        (Reply(200, b"<!doctype html><html>Sign in"), "a web page", 1),
+        (Reply(405), "is an S3 server", 1),
+    ],
+    ids=lambda value: getattr(value, "status", ""),
+)
+def test_a_bad_answer_gives_one_line_and_marks_nothing(store, s3, scratch, reply, words, tries):
+    s3.fault = lambda request: reply
+    shipper = Shipper(scratch, store, s3.config())
+    (line,) = shipper.once(status=1)
+    assert words in line and len(line) < 600
+    assert len(s3.puts()) == tries
+    s3.fault = lambda request: None
+    assert shipper.once() == []
+    assert_holds_segments(s3, segments_of(store))
+    assert len(s3.objects) == shipper.status()["sent"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "env", "words"),
+    [
+        ({}, {"AWS_SECRET_ACCESS_KEY": "another-made-up-secret"}, "SignatureDoesNotMatch"),
+        ({}, {"AWS_ACCESS_KEY_ID": "ANOTHERMADEUPKEY"}, "there is no key ****************)"),
+        ({"bucket": "missing"}, {}, "create the bucket"),
+        ({"region": "eu-north-1"}, {}, "check endpoint and region"),
+    ],
+)
+def test_wrong_settings_give_one_line(store, s3, scratch, keys, env, words):
+    (line,) = Shipper(scratch, store, s3.config(**keys), env=KEYS | env).once(status=1)
+    assert words in line
+    assert len(s3.puts()) == 1 and not s3.objects
+
+
+def test_a_redirect_is_not_followed(store, s3, scratch):
+    with S3().listen() as elsewhere:
+        s3.fault = lambda request: Reply(307, headers={"Location": elsewhere.url + request.path})
+        (line,) = Shipper(scratch, store, s3.config()).once(status=1)
+    assert "redirects are not followed" in line
+    assert not elsewhere.requests
+
+
+def test_retry_after_is_obeyed(store, s3, scratch):
+    busy = s3_error(503, "SlowDown", **{"Retry-After": 1})
+    s3.fault = lambda request: busy if s3.puts() == [request] else None
+    Shipper(scratch, store, s3.config()).once()
+    assert s3.puts()[1].at - s3.puts()[0].at >= 0.99
+
+
+def test_certificates_are_verified(store, scratch):
+    right, other = make_certificate(scratch), make_certificate(scratch, "DNS:other.invalid")
+    for certificate, authority in [(right, None), (right, other), (other, other)]:
+        with S3(certificate).listen() as s3:
+            config = s3.config(**({"ca-file": authority} if authority else {}))
+            (line,) = Shipper(scratch, store, config).once(status=1)
+        assert "cannot be verified" in line and not s3.requests
+    with S3(right).listen() as s3:
+        assert Shipper(scratch, store, s3.config(**{"ca-file": right})).once() == []
+    assert_holds_segments(s3, segments_of(store))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        s3_error(400, "EntityTooLarge"),
+        s3_error(500, "InternalError"),
+        s3_error(403, "AccessDenied"),
+    ],
+    ids=lambda reply: reply.status,
+)
+def test_one_refused_object_blocks_no_other(store, s3, scratch, reply):
+    first, *others = segments_of(store)
+    s3.fault = lambda request: reply if request.body == first.read_bytes() else None
+    shipper = Shipper(scratch, store, s3.config())
+    (line,) = shipper.once(status=1)
+    assert first.name.split(".")[0] in line
+    assert_holds_segments(s3, others)
+    assert len(s3.keys("tables/")) == 3
+    assert shipper.status()["refused"] == shipper.status()["set_aside"] == (reply.status == 400)
+    s3.fault = lambda request: None
+    shipper.once()
+    assert_holds_segments(s3, [first, *others])
+
+
+def test_a_denied_prefix_blocks_no_other(store, s3, scratch):
+    s3.fault = lambda request: "/symbols/" in request.path and s3_error(403, "AccessDenied")
+    Shipper(scratch, store, s3.config()).once(status=1)
+    assert_holds_segments(s3, segments_of(store))
+
+
+def test_a_file_that_is_no_segment_is_set_aside(store, s3, scratch):
+    first, *others = segments_of(store)
+    first.write_bytes(b"not perf.data" * 100)
+    (line,) = Shipper(scratch, store, s3.config()).once(status=1)
+    assert "set aside" in line
+    assert_holds_segments(s3, others)
+
+
+def test_bandwidth_is_limited(store, s3, scratch):
+    Shipper(scratch / "free", store, s3.config()).once()
+    size = sum(map(len, s3.objects.values()))
+    s3.objects.clear()
+    began = time.monotonic()
+    Shipper(scratch / "limited", store, s3.config(), **{"bandwidth-limit": size * 2}).once()
+    assert time.monotonic() - began >= 0.5
+    assert_holds_segments(s3, segments_of(store))
+
+
+def test_keys_come_from_credentials_and_appear_nowhere(store, s3, scratch):
+    token, folder = "made-up-token" * 100, scratch / "credentials"
+    folder.mkdir()
+    (folder / "aws-access-key-id").write_text(f"{ACCESS_KEY}\n")
+    (folder / "aws-secret-access-key").write_text(f"{SECRET_KEY}\r\n")
+    (folder / "aws-session-token").write_text(token)
+    env = {"CREDENTIALS_DIRECTORY": folder, "AWS_ACCESS_KEY_ID": "IGNORED"}
+    shipper = Shipper(scratch / "ship", store, s3.config(), env=env)
+    s3.fault = lambda request: s3_error(400, "InvalidToken", f"{ACCESS_KEY} {SECRET_KEY} {token}")
+    (line,) = shipper.once(status=1)
+    written = line + "".join(path.read_text() for path in shipper.state.iterdir())
+    assert "InvalidToken" in line and not re.search("(?i)made-?up", written)
+
+    s3.fault = lambda request: None
+    shipper.once()
+    assert {request.headers["x-amz-security-token"] for request in s3.requests} == {token}
+
+
+@pytest.mark.parametrize(
+    ("keys", "env", "words"),
+    [
+        ({"endpoint": "https://me:hunter2@127.0.0.1"}, KEYS, "must not hold a user or a password"),
+        ({"endpoint": "file:///hunter2"}, KEYS, "not a URL"),
+        ({"secret-key": "hunter2"}, KEYS, "secret-key"),
+        ({"bucket": "a/b"}, KEYS, "is not a name"),
+        ({"buckt": "a"}, KEYS, "did you mean bucket"),
+        ({"prefix": "a/../b"}, KEYS, "folder names"),
+        ({"ca-file": "/nonexistent"}, KEYS, "cannot read /nonexistent"),
+        ({}, {}, "AWS_ACCESS_KEY_ID"),
+        ({}, KEYS | {"AWS_SESSION_TOKEN": "hunter2\r\nX-Other: 1"}, "control character"),
+    ],
+)
+def test_bad_configuration_is_refused(s3, scratch, keys, env, words):
+    (line,) = Shipper(scratch, scratch, s3.config(**keys), env=env).once(status=2)
+    assert words in line and "hunter2" not in line
+    assert not s3.requests
+
+
+def test_there_is_no_default_destination(scratch):
+    (line,) = Shipper(scratch, scratch, {}).once(status=2)
+    assert "names no destination" in line
+    (line,) = Shipper(scratch, scratch, {"s3": {"bucket": "b"}}).once(status=2)
+    assert "has no 'endpoint'" in line
+
+
+def test_a_missing_store_loses_no_progress(store, s3, scratch):
+    shipper = Shipper(scratch, store, s3.config())
+    shipper.once()
+    s3.requests.clear()
+    store.rename(scratch / "away")
+    (line,) = shipper.once(status=1)
+    assert "cannot read the store" in line
+    (scratch / "away").rename(store)
+    assert shipper.once() == [] and not s3.requests
+
+
+def test_two_shippers_do_not_share_a_state_folder(store, s3, scratch):
+    shipper = Shipper(scratch, store, s3.config())
+    with shipper.following():
+        wait_for(shipper.status, "the first to start")
+        (line,) = shipper.once(status=1)
+    assert "another perfcomp-ship" in line
+
+
+def test_a_downloaded_bucket_has_names_and_hosts(recording, new_daemon, s3, scratch):
+    other = new_daemon().start(prefix=named_host("web2"))
+    # A build that is gone by the time of the report, so only the bucket has its names.
+    program = shutil.copy(workload("wander"), scratch / "gone")
+    record(other, {"db.service": program}, segments=1, seconds=0.3)
+    program.unlink()
+    stores = {ODD_HOST: recording.store, "web2": other.store}
+    for number, store in enumerate(stores.values()):
+        Shipper(scratch / str(number), store, s3.config(prefix="fleet")).once()
+    copy = s3.download(scratch / "copy")
+    by_host = {row["name"]: row["self"] for row in report(copy, "--by", "host")["rows"]}
+    assert by_host == {
+        host: report(store / "sessions")["samples"] for host, store in stores.items()
+    }
+    assert {row["name"] for row in report(copy)["rows"][:2]} == {"busy_inner", "wander_leaf"}

@@ -1,0 +1,74 @@
+#include "base/text.h"
+#include "ship/extractor.h"
+#include "ship/pyroscope.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+/* After the headers that it relies on. */
+#undef fail
+#include <cmocka.h>
+
+static void delays_double_with_jitter_up_to_a_limit(__attribute__((unused)) void **state)
+{
+    for (unsigned failures = 1; failures < 100; failures++) {
+        uint64_t ceiling = failures < 10 ? NS_PER_SEC << (failures - 1) : BACKOFF_MAX_NS;
+        uint64_t least = UINT64_MAX, most = 0;
+
+        for (int i = 0; i < 200; i++) {
+            uint64_t delay = backoff_ns(NS_PER_SEC, failures);
+
+            least = MIN(least, delay);
+            most = MAX(most, delay);
+        }
+        assert_in_range(least, ceiling / 2, ceiling / 8 * 5);
+        assert_in_range(most, ceiling / 8 * 7, ceiling);
+    }
+}
+
+static void labels_take_a_form_that_every_server_accepts(__attribute__((unused)) void **state)
+{
+    _cleanup_(labels_done) struct labels series = {0};
+    _cleanup_(buffer_done) struct buffer long_value = {0};
+
+    for (int i = 0; i < 1000; i++)
+        buffer_append_text(&long_value, "€");
+    pyroscope_add_label(&series, "9 a.b", "x\xff");
+    pyroscope_add_label(&series, "_9_a_b", "the name is taken");
+    pyroscope_add_label(&series, "__tenant__", "reserved");
+    pyroscope_add_label(&series, "empty", "");
+    pyroscope_add_label(&series, "long", buffer_text(&long_value));
+    assert_int_equal(series.list.count, 2);
+    assert_string_equal(labels_get(&series, "_9_a_b"), "x\\xff");
+    assert_int_equal(strlen(labels_get(&series, "long")), 2046);
+}
+
+static void a_busy_stretch_is_cut_finer_than_a_quiet_one(__attribute__((unused)) void **state)
+{
+    const struct slice quiet = {0, NS_PER_MIN}, busy = {NS_PER_MIN, 2 * NS_PER_MIN};
+    struct segment segment = {0};
+    struct slice fitted;
+
+    for (uint64_t second = 0; second < 120; second++)
+        array_push(&segment.index.chunks,
+                   (struct segment_chunk){.info = {.kind = CHUNK_SAMPLES,
+                                                   .raw_size = second < 60 ? KiB : MiB,
+                                                   .first_ns = second * NS_PER_SEC,
+                                                   .last_ns = (second + 1) * NS_PER_SEC}});
+    assert_int_equal(extractor_fit(&segment, quiet).end_ns, quiet.end_ns);
+    fitted = extractor_fit(&segment, busy);
+    assert_int_equal(fitted.start_ns, busy.start_ns);
+    assert_in_range(fitted.end_ns - fitted.start_ns, NS_PER_SEC, 6 * NS_PER_SEC);
+    array_free(&segment.index.chunks);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(delays_double_with_jitter_up_to_a_limit),
+        cmocka_unit_test(labels_take_a_form_that_every_server_accepts),
+        cmocka_unit_test(a_busy_stretch_is_cut_finer_than_a_quiet_one),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
