@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "perfdata/reader/recording.h"
-#include "query/scratch.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -74,7 +73,7 @@ static int copy_to_end(int from, int to)
 static int spool(int from, int *ret_fd)
 {
     _cleanup_close_ int fd = -1;
-    int r = scratch_open(&fd);
+    int r = scratch_file_open(&fd);
 
     if (r < 0)
         return r;

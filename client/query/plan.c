@@ -268,15 +268,38 @@ static void find_overlaps(struct plan *plan)
     }
 }
 
-/* A snapshot and its segments tell of the same gaps, whose losses must not be added up. */
+static int compare_gap_kinds(const struct gap *left, const struct gap *right)
+{
+    if (left->cause != right->cause || left->cpu != right->cpu)
+        return COMPARE((uint64_t)left->cause << 32 | left->cpu,
+                       (uint64_t)right->cause << 32 | right->cpu);
+    return left->lost != right->lost
+               ? COMPARE(left->lost, right->lost)
+               : memcmp(&left->span.boot, &right->span.boot, sizeof(left->span.boot));
+}
+
+/* A gap comes before those that lie inside it. */
+static int compare_gaps(const void *a, const void *b)
+{
+    const struct gap *left = a, *right = b;
+    int order = compare_gap_kinds(left, right);
+
+    if (order == 0)
+        order = COMPARE(left->span.start_ns, right->span.start_ns);
+    return order ? order : COMPARE(right->span.end_ns, left->span.end_ns);
+}
+
+/* A snapshot tells of its segments' gaps again, perhaps cut, and those losses must not add up. */
 static void merge_gaps(struct gaps *gaps)
 {
-    _cleanup_(intern_done) struct intern seen = {0};
+    struct gap *list = gaps->list.items;
     size_t kept = 0;
 
+    array_sort(&gaps->list, compare_gaps);
     array_for_each (gap, &gaps->list)
-        if (intern_add(&seen, gap, sizeof(*gap)) == kept)
-            gaps->list.items[kept++] = *gap;
+        if (kept == 0 || compare_gap_kinds(gap, &list[kept - 1]) != 0 ||
+            gap->span.end_ns > list[kept - 1].span.end_ns)
+            list[kept++] = *gap;
     gaps->list.count = kept;
     gaps_merge(gaps);
 }

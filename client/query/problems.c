@@ -20,6 +20,7 @@ void problems_done(struct problems *problems)
 static void add(struct problems *problems, const char *name, const char *why, bool is_damage)
 {
     _cleanup_free_ char *text = NULL;
+    const char *rest;
     SCOPED_LOCK(&problems->lock);
 
     problems->damaged += is_damage;
@@ -27,7 +28,9 @@ static void add(struct problems *problems, const char *name, const char *why, bo
         problems->count += is_damage;
         return;
     }
-    text = xasprintf("%s: %s", name, why);
+    /* The store's messages begin with the file's name already. */
+    rest = text_after_prefix(why, name);
+    text = rest && *rest == ':' ? xstrdup(why) : xasprintf("%s: %s", name, why);
     for (size_t i = 0; i < problems->count; i++)
         if (streq(problems->texts[i], text))
             return;
@@ -52,9 +55,8 @@ int problems_fail(const struct problems *problems)
 void problems_warn(struct problems *problems)
 {
     for (size_t i = 0; i < MIN(problems->count, PROBLEMS_SHOWN_MAX); i++)
-        log_warning("warning: %s", problems->texts[i]);
+        log_warning("%s", problems->texts[i]);
     if (problems->count > PROBLEMS_SHOWN_MAX)
-        log_warning("warning: %u more damaged parts are left out",
-                    problems->count - PROBLEMS_SHOWN_MAX);
+        log_warning("%u more damaged parts are left out", problems->count - PROBLEMS_SHOWN_MAX);
     problems_done(problems);
 }

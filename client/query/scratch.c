@@ -4,22 +4,9 @@
 #include "base/error.h"
 #include "base/file.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #define BLOCK_BYTES (256 * KiB)
-
-int scratch_open(int *ret_fd)
-{
-    const char *chosen = getenv("TMPDIR"), *folder = chosen && *chosen ? chosen : "/var/tmp";
-    _cleanup_free_ char *path = xasprintf("%s/perfcomp-XXXXXX", folder);
-    _cleanup_close_ int fd = mkostemp(path, O_CLOEXEC);
-
-    if (fd < 0 || unlink(path) < 0)
-        return fail_errno("cannot make a scratch file in %s (set TMPDIR)", folder);
-    *ret_fd = take_fd(&fd);
-    return 0;
-}
 
 int scratch_copy_out(int fd, int to_fd)
 {

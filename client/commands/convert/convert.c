@@ -83,7 +83,7 @@ static int convert(int input_fd, const char *name, struct output *output,
 
     if (!output->direct)
         return rewrite_recording(input_fd, name, output->fd, options, ret);
-    r = scratch_open(&scratch_fd);
+    r = scratch_file_open(&scratch_fd);
     if (r >= 0)
         r = rewrite_recording(input_fd, name, scratch_fd, options, ret);
     return r < 0 ? r : scratch_copy_out(scratch_fd, output->fd);

@@ -1,7 +1,6 @@
 #include "commands/store/cut.h"
 
 #include "query/rewrite.h"
-#include "query/scratch.h"
 
 static void cut_file_done(struct cut_file *file)
 {
@@ -23,7 +22,7 @@ static int open_file(struct cut_file *file, const char *path)
     int r;
 
     if (!path)
-        return scratch_open(&file->fd);
+        return scratch_file_open(&file->fd);
     r = output_open(&file->output, AT_FDCWD, path, SNAPSHOT_FILE_MODE);
     if (r < 0)
         return r;
@@ -41,7 +40,7 @@ static int write_filtered(int fd, const struct snapshot_plan *plan, size_t part,
     _cleanup_close_ int whole_fd = -1;
     struct snapshot_result joined;
     struct rewrite_result rewritten;
-    int r = scratch_open(&whole_fd);
+    int r = scratch_file_open(&whole_fd);
 
     if (r >= 0)
         r = snapshot_write(plan, part, &(struct snapshot_options){0}, whole_fd, &joined, gaps);
