@@ -118,7 +118,7 @@ int breakdown_find_callees(const struct profile *profile, const char *name, bool
     for (size_t i = 0; i < profile->functions.count; i++) {
         const char *rest = text_after_prefix(profile->functions.items[i].name, name);
 
-        callees[i] = rest && (*rest == '\0' || *rest == '(');
+        callees[i] = rest && (*rest == '\0' || *rest == '(' || text_after_prefix(rest, "@@"));
         found |= callees[i];
     }
     if (!found)

@@ -26,7 +26,7 @@ static int compare_rows(const void *left, const void *right, void *context)
     int total = COMPARE(fabs(change_of(b->total)), fabs(change_of(a->total)));
     int order = diff->listing.by_total ? total ?: self : self ?: total;
 
-    return order ?: group_compare(&groups[a->group], &groups[b->group]);
+    return order ?: COMPARE(a->distance, b->distance) ?: group_compare(&groups[a->group], &groups[b->group]);
 }
 
 static struct diff_pair pair_of(const struct comparison *sides, const struct amount *base,
@@ -42,7 +42,7 @@ void diff_build(struct diff *diff, const struct comparison *sides, const struct 
         listing->key == &group_by_function ? &group_by_function_name : listing->key;
     _cleanup_(breakdown_done) struct breakdown current = {0};
     _cleanup_(breakdown_done) struct breakdown base = {0};
-    static const struct breakdown_row absent;
+    static const struct breakdown_row absent = {.distance = UINT32_MAX};
 
     diff->sides = *sides;
     diff->listing = *listing;
@@ -59,7 +59,8 @@ void diff_build(struct diff *diff, const struct comparison *sides, const struct 
 
         if (then->total.samples || now->total.samples)
             array_push(&diff->rows,
-                       (struct diff_row){then->group, pair_of(sides, &then->self, &now->self),
+                       (struct diff_row){then->group, MIN(then->distance, now->distance),
+                                         pair_of(sides, &then->self, &now->self),
                                          pair_of(sides, &then->total, &now->total)});
     }
     if (diff->rows.count)

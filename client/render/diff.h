@@ -14,7 +14,7 @@ struct diff_pair {
 };
 
 struct diff_row {
-    uint32_t group;
+    uint32_t group, distance; /* as in a breakdown */
     struct diff_pair self, total;
 };
 

@@ -3,6 +3,7 @@
 import collections
 import gzip
 import json
+import os
 import re
 import shutil
 import socket
@@ -16,6 +17,8 @@ from support.perf import perf, perf_script
 from support.programs import helper_program, run
 from support.workloads import workload
 
+# Other programs are sampled too, so ours have names of their own.
+FIRST, LATER = f"first-{os.getpid()}", f"later-{os.getpid()}"
 FRAME_POINTERS = "-fno-omit-frame-pointer"
 ODD_THREADS = ["[net 0]", "worker 12", "a;b", '<&">', "esc\x1b[31m", "new\nline", "bad\udcff"]
 ODD_FUNCTION = "</script><b>a;b&\x1b[31m 7"
@@ -29,14 +32,14 @@ def record(path, *command, events="cpu-clock", frequency=999):
 
 @pytest.fixture(scope="module")
 def recorded(module_scratch):
-    """A store in which `busy` ran, then the daemon was down, then `later` ran."""
+    """A store in which FIRST ran, then the daemon was down, then LATER ran."""
     need_sampling()
     daemon = Daemon(module_scratch / "daemon")
     with daemon:
-        for name in ("busy", "later"):
+        for name in (FIRST, LATER):
             daemon.start("[labels]\nteam = shop\n[session default]\nfrequency = 499\n")
             daemon.perfctl("rotate")
-            run(workload("busy", name=name), 0.4)
+            run(shutil.copy(workload("busy"), daemon.folder / name), 0.4)
             daemon.stop()
     return daemon
 
@@ -44,7 +47,7 @@ def recorded(module_scratch):
 @pytest.fixture(scope="module")
 def busy(recorded):
     """The SOURCE of the first program's samples, which stock perf can read too."""
-    return ["-i", recorded.snapshot("--all", "--comm", "busy")]
+    return ["-i", recorded.snapshot("--all", "--comm", FIRST)]
 
 
 def by_name(result):
@@ -64,14 +67,14 @@ def test_self_and_total_equal_what_perf_sees(recorded, busy):
 
 
 def test_the_table_says_what_it_covers(recorded):
-    text = recorded.perfctl("report", "--all", "--comm", "busy", env={"TZ": "CET-1"}).stdout
+    text = recorded.perfctl("report", "--all", "--comm", FIRST, env={"TZ": "CET-1"}).stdout
     for line in [
-        r"Source +session default on .+, --comm busy",
+        f"Source +session default on .+, --comm {FIRST}",
         r"Window +\d{4}-.* CET \(.+\)",
-        r"Samples +\d+ of cpu-clock, \d\.\d{3} cores on average",
+        r"Samples +[\d,]+ of cpu-clock, \d\.\d{3} cores on average",
         r"Stacks +\S+% truncated, \S+% of frames unnamed",
         r"Gaps +\d+, .+ not recorded.*",
-        r" *[\d.]+% +[\d.]+ +\d+ +[\d.]+% +[\d.]+ +busy_inner +busy",
+        rf" *[\d.]+% +[\d.]+ +\d+ +[\d.]+% +[\d.]+ +busy_inner +{FIRST}",
     ]:
         assert re.search(f"^{line}$", text, re.M), text
     assert "\x1b" not in text
@@ -81,10 +84,10 @@ def test_every_key_splits_the_same_samples(recorded, busy):
     samples = perf_script(busy[1])
     pid = samples[0].pid
     expected = {
-        "comm": {"busy": len(samples)},
+        "comm": {FIRST: len(samples)},
         "pid": {str(pid): len(samples)},
-        "thread": {f"{pid}:busy": len(samples)},
-        "thread-name": {"busy": len(samples)},
+        "thread": {f"{pid}:{FIRST}": len(samples)},
+        "thread-name": {FIRST: len(samples)},
         "cpu": collections.Counter(str(sample.cpu) for sample in samples),
         "host": {socket.gethostname(): len(samples)},
     }
@@ -96,9 +99,10 @@ def test_every_key_splits_the_same_samples(recorded, busy):
 
 
 def test_callers(recorded, busy):
-    inner = by_name(recorded.perfctl.json("report", *busy))["busy_inner"]
+    stacks = [s.symbols for s in perf_script(busy[1], symbols=recorded.store / "symbols")]
+    expected = sum("busy_inner" in stack and "main" in stack for stack in stacks)
     callers = by_name(recorded.perfctl.json("report", *busy, "--callers", "busy_inner"))
-    assert callers["busy_outer"]["self"] == callers["main"]["total"] == inner["total"]
+    assert callers["busy_outer"]["self"] == callers["main"]["total"] == expected > 100
     assert callers["main"]["self"] == 0
     assert "did you mean 'busy_inner'" in recorded.perfctl.error(
         "report", *busy, "--callers", "inner"
@@ -117,7 +121,7 @@ def test_lines_name_the_source_and_inlined_code(perfctl, scratch):
 
 
 def test_the_timeline_adds_up_and_shows_the_gap(recorded):
-    source = ["--all", "--comm", "busy", "--comm", "later"]
+    source = ["--all", "--comm", FIRST, "--comm", LATER]
     timeline = recorded.perfctl.json("timeline", *source, "--step", "1ms")
     report = recorded.perfctl.json("report", *source)
     rows = timeline["rows"]
@@ -127,7 +131,7 @@ def test_the_timeline_adds_up_and_shows_the_gap(recorded):
     inside = [r for r in rows if gap["start_us"] < r["start_us"] and r["end_us"] < gap["end_us"]]
     assert {(row["recorded_us"], row["samples"]) for row in inside} == {(0, 0)}
     for row in rows:
-        program = "busy" if row["start_us"] <= gap["start_us"] else "later"
+        program = FIRST if row["start_us"] <= gap["start_us"] else LATER
         assert [user["name"] for user in row["top"]] in ([], [program])
     assert "[gap: daemon-down]" in recorded.perfctl("timeline", *source).stdout
 
@@ -139,12 +143,12 @@ def test_diff_of_two_windows_with_a_program_on_each_side(recorded):
     windows = ["--since", middle, "--base-since", start, "--base-until", middle]
 
     rows = by_name(recorded.perfctl.json("diff", *windows, "--by", "comm"))
-    later = recorded.perfctl.json("report", "--since", middle, "--comm", "later")
-    assert rows["later"]["base"] == rows["busy"]["current"] == 0
-    assert rows["later"]["delta"] == pytest.approx(later["cores"])
-    assert rows["busy"]["delta"] == -rows["busy"]["base"] < 0
+    later = recorded.perfctl.json("report", "--since", middle, "--comm", LATER)
+    assert rows[LATER]["base"] == rows[FIRST]["current"] == 0
+    assert rows[LATER]["delta"] == pytest.approx(later["cores"])
+    assert rows[FIRST]["delta"] == -rows[FIRST]["base"] < 0
 
-    for program, change in (("busy", "gone"), ("later", "new")):
+    for program, change in ((FIRST, "gone"), (LATER, "new")):
         table = recorded.perfctl("diff", *windows, "--comm", program).stdout
         assert re.search(f" {change} +busy_inner ", table)
     recorded.perfctl.error("diff", *windows, "--comm", "neither")
@@ -173,12 +177,12 @@ def test_pprof_has_names_mappings_build_ids_and_labels(recorded, busy):
     for name in ("busy_inner", "busy_outer", "main"):
         assert counts[name] == (rows[name]["self"], rows[name]["total"])
 
-    program = workload("busy", name="busy")
+    program = recorded.folder / FIRST
     build_id = re.search(r"Build ID: (\w+)", run("readelf", "-n", program).stdout)[1]
     raw = go_pprof("-raw", path)
     assert re.search(rf"^Mappings\n1: \S+ {re.escape(str(program))} {build_id} \[FN\]", raw, re.M)
     assert "PeriodType: cpu nanoseconds" in raw
-    for label in ("comm:[busy]", "team:[shop]", f"host:[{socket.gethostname()}]"):
+    for label in (f"comm:[{FIRST}]", "team:[shop]", f"host:[{socket.gethostname()}]"):
         assert label in raw
 
 
@@ -207,9 +211,13 @@ def test_json_lines_have_one_row_for_each_minute_process_and_stack(recorded):
     assert {(row["host"], row["labels"]["team"]) for row in rows} == {
         (socket.gethostname(), "shop")
     }
-    ours = [row for row in rows if row["comm"] == "busy" and row["function"] == "busy_inner"]
-    assert len(ours) == len({row["time"] for row in ours}) > 0
-    assert ours[0]["stack"][-3:] == ["main", "busy_outer", "busy_inner"]
+    ours = [row for row in rows if row["comm"] == FIRST and row["function"] == "busy_inner"]
+    assert len(ours) == len({(row["time"], *row["stack"]) for row in ours})
+    assert max(ours, key=lambda row: row["samples"])["stack"][-3:] == [
+        "main",
+        "busy_outer",
+        "busy_inner",
+    ]
 
 
 def test_odd_names_stay_text_in_every_output(perfctl, scratch):

@@ -50,7 +50,7 @@ FRAME static void render_page(FILE *page, const struct product *found)
 
 FRAME static void new_session_key(void)
 {
-    char key[65536];
+    static char key[65536];
     int fd = open("/dev/urandom", O_RDONLY);
 
     if (fd < 0 || read(fd, key, sizeof(key)) < 0)
