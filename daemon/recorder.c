@@ -44,8 +44,7 @@ int recorder_doorbell(const struct recorder *recorder)
     return recorder->doorbell;
 }
 
-static void list_warnings(const struct recorder *recorder, bool maps_refused,
-                          struct recorder_status *status)
+static void list_warnings(const struct recorder *recorder, struct recorder_status *status)
 {
     const struct {
         bool applies;
@@ -58,8 +57,8 @@ static void list_warnings(const struct recorder *recorder, bool maps_refused,
          "the kernel hides its addresses, so its functions have no names and interrupts on idle "
          "CPUs "
          "are left out; grant CAP_SYSLOG, and keep kernel.kptr_restrict below 2"},
-        {maps_refused, "other users' processes that began before the session have no names; grant "
-                       "CAP_SYS_PTRACE"},
+        {!procfs_may_read_others(), "other users' programs have no names or stacks; grant "
+                                    "CAP_SYS_PTRACE"},
         {!UNWIND_REGISTER_MASK,
          "this architecture has no unwinder yet, so --stacks unwind uses frame pointers"},
     };
@@ -87,7 +86,7 @@ void recorder_get_status(struct recorder *recorder, struct recorder_status *ret)
     ret->ring_bytes = tracker.ring_bytes;
     ret->side_band_lost = tracker.lost;
     ret->rescans = tracker.scans - MIN(tracker.scans, 1);
-    list_warnings(recorder, tracker.maps_refused, ret);
+    list_warnings(recorder, ret);
 }
 
 bool recorder_is_healthy(struct recorder *recorder, uint64_t patience_ns)
@@ -106,7 +105,7 @@ static int start_tracker(struct recorder *recorder)
     if (r < 0 || recorder->kernel.core.end)
         return r;
     recorder->kernel = kernel_text_read();
-    list_warnings(recorder, false, &status);
+    list_warnings(recorder, &status);
     for (size_t i = 0; i < status.warning_count; i++)
         log_warning("%s", status.warnings[i]);
     return 0;

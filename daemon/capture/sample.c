@@ -51,6 +51,7 @@ static void parse_user_state(struct cursor *body, struct ring_sample *sample)
     /* The rest of the copy is whatever the ring held before. */
     valid = size ? cursor_u64(body) : 0;
     sample->user.stack_size = (size_t)MIN(valid, size);
+    sample->user.stack_room = (size_t)size;
 }
 
 bool ring_sample_parse(const struct sample_layout *layout, const struct perf_event_header *record,

@@ -14,7 +14,6 @@ struct process_thread {
 struct process_reading {
     uint32_t pid, parent_pid;
     uint64_t began_ns;                    /* when the reading did */
-    bool maps_refused;                    /* for want of CAP_SYS_PTRACE */
     ARRAY(struct process_thread) threads; /* empty if the process is gone */
     ARRAY(struct mapping) mappings;       /* the executable ones, lowest first */
     struct buffer text;
@@ -34,3 +33,6 @@ void procfs_list(struct pid_list *list);
 
 /* Whether processes may run that we cannot see. */
 bool procfs_in_pid_namespace(void);
+
+/* Whether we may read the mappings of other users' processes. */
+bool procfs_may_read_others(void);

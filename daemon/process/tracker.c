@@ -218,7 +218,6 @@ struct tracker_status tracker_status(struct tracker *tracker)
         .ring_bytes = side_band_ring_bytes(&tracker->band),
         .lost = tracker->band.lost,
         .scans = tracker->scans,
-        .maps_refused = tracker->maps_refused,
         .busy_since_ns = tracker->busy_since_ns,
     };
 

@@ -42,7 +42,6 @@ void tracker_check_cpus(struct tracker *tracker);
 
 struct tracker_status {
     uint64_t processes, mappings, ring_bytes, lost, scans;
-    bool maps_refused;
     uint64_t busy_since_ns; /* 0 while its thread sleeps */
 };
 

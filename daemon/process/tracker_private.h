@@ -11,7 +11,7 @@ struct tracker {
     pthread_t thread;
     bool started;
     int epoll_fd, doorbell;
-    atomic_bool stopping, check_cpus, maps_refused;
+    atomic_bool stopping, check_cpus;
     _Atomic uint64_t caught_up_ns, cpu_changes, scans, busy_since_ns;
 
     pthread_mutex_t drain_lock;

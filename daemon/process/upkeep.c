@@ -91,8 +91,6 @@ static void read_process(struct upkeep *upkeep, uint32_t pid, struct sightings *
     if (!needed)
         return;
     procfs_read(pid, sightings, &upkeep->reading);
-    if (upkeep->reading.maps_refused && pid == 1)
-        tracker->maps_refused = true;
     settle_from(tracker, sightings, settled);
     follow_records(upkeep);
     {
