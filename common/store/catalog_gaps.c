@@ -52,12 +52,13 @@ static enum gap_cause cause_between(const struct catalog *catalog,
                                     const struct segment_summary *b)
 {
     const struct segment_summary *a = &entry->summary;
+    bool touch = same_boot(a, b) && b->span.start_ns <= a->span.end_ns;
 
-    if (a->sequence && b->sequence > a->sequence && b->sequence - a->sequence > 1)
+    if (!touch && a->sequence && b->sequence > a->sequence && b->sequence - a->sequence > 1)
         return has_reject_between(catalog, a->sequence, b->sequence) ? GAP_DAMAGED : GAP_DELETED;
     if (b->cause_before)
         return b->cause_before;
-    if (same_boot(a, b) && b->span.start_ns <= a->span.end_ns)
+    if (touch)
         return slept_between(a, b) ? GAP_SUSPEND : GAP_NONE;
     /* Only losing its end makes a sealed file unfinished. */
     if (a->end == SEGMENT_UNFINISHED && !entry->is_open)
@@ -92,9 +93,6 @@ static void add_gap_between(const struct catalog *catalog, const struct catalog_
         gap_until(&earlier->summary, &start, cause_between(catalog, earlier, &later->summary));
 
     gap.lost = later->summary.lost_before;
-    /* Another file covers what a missing segment had. */
-    if (gap.cause == GAP_DELETED && gap.span.start_ns == gap.span.end_ns)
-        return;
     if (gap.cause != GAP_NONE)
         gaps_add(gaps, &gap, window);
 }

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "storage/keeper/state.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -41,8 +40,9 @@ int keeper_claim_store(struct keeper *keeper)
             r, "cannot write to the store %s: %s; run as its owner, or name another with --store",
             keeper->store, strerror(-r));
     }
-    r = flock(fd, LOCK_EX | LOCK_NB);
-    if (r < 0 && errno == EWOULDBLOCK)
+    /* A POSIX lock ends with us; any other would live on in a child that has not exec'd yet. */
+    r = fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK});
+    if (r < 0 && (errno == EAGAIN || errno == EACCES))
         return fail(
             -EBUSY,
             "another perfcompd is using the store %s; stop it, or name another with --store",

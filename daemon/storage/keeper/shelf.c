@@ -72,7 +72,7 @@ int shelf_list(const struct shelf *shelf, struct shelf_listing *ret)
         return r;
     *ret = (struct shelf_listing){0};
     array_for_each (name, &names.list) {
-        ret->last_sequence = name->sequence;
+        r = 0;
         while (at < n_known && known[at].name.sequence < name->sequence)
             at++;
         if (at < n_known && same_file(&known[at].name, name)) {
@@ -83,6 +83,8 @@ int shelf_list(const struct shelf *shelf, struct shelf_listing *ret)
             if (r < 0 && !shelf->is_listed && refused++ < REFUSALS_LOGGED_MAX)
                 log_warning("leaving alone %s", error_text(r));
         }
+        if (r != -ENOTSEGMENT)
+            ret->last_sequence = name->sequence;
     }
     return 0;
 }

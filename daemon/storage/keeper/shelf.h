@@ -33,7 +33,7 @@ struct shelf {
 /* A folder as it was found. */
 struct shelf_listing {
     struct kept_segments segments;
-    uint64_t last_sequence; /* of any file, ours or not */
+    uint64_t last_sequence; /* files of a newer format included */
     bool has_retention;
     struct retention retention;
 };

@@ -202,7 +202,8 @@ static void test_the_store_may_be_deleted_at_any_time(void **state)
 {
     _cleanup_(fixture_done) struct fixture fixture =
         fixture_start(&no_limits, (struct retention){0});
-    _cleanup_(keeper_freep) struct keeper *rival = NULL;
+    _cleanup_free_ char *lock_path = xasprintf("%s/lock", fixture.store);
+    _cleanup_close_ int lock_fd = -1;
 
     (void)state;
     record_segments(&fixture, 2);
@@ -211,7 +212,9 @@ static void test_the_store_may_be_deleted_at_any_time(void **state)
     record_segments(&fixture, 1);
     assert_int_equal(look(fixture.store, "default").first, 4);
     wait_until(keeper_session_usage(fixture.keeper, "default").segments == 1);
-    assert_int_equal(keeper_open(fixture.store, &no_limits, &rival), -EBUSY);
+    lock_fd = open(lock_path, O_RDWR | O_CLOEXEC);
+    assert_int_equal(fcntl(lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}), -1);
+    assert_int_equal(errno, EAGAIN);
 }
 
 static void note_result(int result, void *slot)
