@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <libgen.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -20,25 +21,39 @@ struct listener {
     struct stat file; /* all zeros until bound */
 };
 
+/* A killed daemon's socket lives on for a moment in a child that has not reached exec. */
+static bool listener_is_dead(int connected_fd)
+{
+    _cleanup_(peer_done) struct peer peer = {0};
+
+    return peer_of_socket(connected_fd, &peer) >= 0 && peer.pid > 0 && kill(peer.pid, 0) < 0 &&
+           errno == ESRCH;
+}
+
 static int remove_stale_socket(const struct sockaddr_un *address)
 {
     _cleanup_close_ int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
     const char *path = address->sun_path;
     struct stat file;
+    int error;
 
     if (lstat(path, &file) < 0)
         return 0;
     if (!S_ISSOCK(file.st_mode))
         return fail(-EEXIST, "%s exists and is not a socket; remove it, or give another --socket",
                     path);
-    if (connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno == EAGAIN)
+    error = connect(fd, (const struct sockaddr *)address, sizeof(*address)) < 0 ? errno : 0;
+    if (error == EAGAIN || (error == 0 && !listener_is_dead(fd)))
         return fail(-EADDRINUSE,
                     "another perfcompd is already listening at %s; stop it, or give another "
                     "--socket and --store",
                     path);
-    return errno != ECONNREFUSED || unlink(path) < 0
-               ? fail(-EADDRINUSE, "cannot take over %s: %m; give another --socket", path)
-               : 0;
+    if (error == 0 || error == ECONNREFUSED)
+        error = unlink(path) < 0 ? errno : 0;
+    if (error)
+        return fail(-error, "cannot take over %s: %s; give another --socket", path,
+                    strerror(error));
+    return 0;
 }
 
 /* The umask is the whole process's, so this must run before there are threads. */
