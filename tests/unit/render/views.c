@@ -150,7 +150,7 @@ static void diff_allows_for_length_and_matches_by_name(void **state)
                 "-1.400  1.400    0.000    gone  parse     app\n"
                 "+0.300  0.200    0.500   +150%  malloc    lib.so\n"
                 "+0.100  0.000    0.100     new  fault     [kernel]\n"
-                " 0.000  0.400    0.400     +0%  walk      app\n"
+                " 0.000  0.000    0.000          main      app\n"
                 "and 1 more; --limit 0 shows all\n");
     assert_diff(&(struct comparison){base, *state, MEASURE_SHARE},
                 "  DELTA    BASE  CURRENT  CHANGE  FUNCTION  BINARY\n"
