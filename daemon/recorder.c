@@ -59,6 +59,9 @@ static void list_warnings(const struct recorder *recorder, struct recorder_statu
          "are left out; grant CAP_SYSLOG, and keep kernel.kptr_restrict below 2"},
         {!procfs_may_read_others(), "other users' programs have no names or stacks; grant "
                                     "CAP_SYS_PTRACE"},
+        {binaries_loader_fails(tracker_binaries(recorder->tracker)),
+         "perfcomp-loader does not start, so stacks are cut and programs have no names; the log "
+         "says why"},
         {!UNWIND_REGISTER_MASK,
          "this architecture has no unwinder yet, so --stacks unwind uses frame pointers"},
     };

@@ -20,7 +20,7 @@ DEFINE_CLEANUP(struct recorder *, recorder_free)
 /* A doorbell (base/thread.h) that rings when a session reaches a ticket or changes state. */
 int recorder_doorbell(const struct recorder *recorder);
 
-#define RECORDER_WARNINGS_MAX 4
+#define RECORDER_WARNINGS_MAX 5
 #define RECORDER_BLAMED_MAX 5
 #define BLAMED_PATH_MAX 256
 

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "capture/selector.h"
 #include "store/gap.h"
 
 #include <inttypes.h>
@@ -235,6 +236,24 @@ static void report_state(struct session *session, struct session_status *status)
               session->stop_reason ? session->stop_reason : "");
 }
 
+static bool is_selected(const void *settings, const char *path)
+{
+    return selector_wants_path(settings, path);
+}
+
+/* A unit may be chosen before it starts, so a mistyped name is no error. */
+static void explain_silence(struct session *session, struct session_status *status)
+{
+    const struct settings *settings = &session->plan.settings;
+    struct tracker *tracker = session->recorder->tracker;
+    const struct world *world = tracker_lock(tracker);
+
+    if (world->cgroups.by_id.count && !cgroups_any(&world->cgroups, is_selected, settings))
+        text_format(status->reason, sizeof(status->reason),
+                    "no process of %s has run yet; check the name, or start it", settings->unit);
+    tracker_unlock(tracker);
+}
+
 void session_get_status(struct session *session, struct session_status *ret)
 {
     struct writer_status writer;
@@ -249,6 +268,8 @@ void session_get_status(struct session *session, struct session_status *ret)
         ret->state = SESSION_PAUSED;
         text_copy(ret->reason, sizeof(ret->reason), writer.reason);
     }
+    if (ret->state == SESSION_RUNNING && session->plan.settings.unit[0] && !writer.stored.samples)
+        explain_silence(session, ret);
     ret->last_sync_wall_ns = writer.last_sync_wall_ns;
     ret->cpus = crew.cpus;
     ret->ring_size = crew.ring_size;

@@ -67,7 +67,7 @@ struct named_counts {
 
 struct session_status {
     enum session_state state;
-    char reason[ERROR_TEXT_MAX]; /* why it is paused, or stopped by itself; otherwise empty */
+    char reason[ERROR_TEXT_MAX]; /* why it is paused, silent, or stopped by itself */
     uint64_t running_ns;
     int64_t last_sync_wall_ns; /* 0 before the first */
 

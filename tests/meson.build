@@ -13,6 +13,7 @@ if cmocka_dep.found()
 
   foreach name, spec : unit_tests
     program = executable('test-' + name, spec['source'], dependencies: [cmocka_dep, spec['deps']],
+      include_directories: 'unit',
       link_args: spec.get('link_args', []))
     test(name, program, suite: spec.get('suite', 'unit'), timeout: 300)
   endforeach

@@ -94,5 +94,6 @@ void ring_advance(struct ring_batch *batch)
 
 uint64_t ring_room(const struct ring *ring)
 {
-    return ring->size - (load_head(ring) - ring->control->data_tail);
+    return ring->size -
+           (load_head(ring) - __atomic_load_n(&ring->control->data_tail, __ATOMIC_ACQUIRE));
 }

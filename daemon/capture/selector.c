@@ -7,7 +7,7 @@ static bool ends_component(const char *rest)
     return rest && (*rest == 0 || *rest == '/');
 }
 
-static bool wants_path(const struct settings *settings, const char *path)
+bool selector_wants_path(const struct settings *settings, const char *path)
 {
     if (settings->cgroup[0])
         return streq(settings->cgroup, "/") ||
@@ -29,6 +29,6 @@ bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgro
     if (!path)
         return false;
     selector->cache[at].cgroup = id;
-    selector->cache[at].wanted = wants_path(selector->settings, path);
+    selector->cache[at].wanted = selector_wants_path(selector->settings, path);
     return selector->cache[at].wanted;
 }

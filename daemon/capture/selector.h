@@ -22,4 +22,7 @@ static inline bool selector_uses_cgroups(const struct selector *selector)
     return selector->settings->cgroup[0] || selector->settings->unit[0];
 }
 
+/* Any thread. */
+bool selector_wants_path(const struct settings *settings, const char *path);
+
 bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id);

@@ -23,7 +23,7 @@ struct binaries {
     struct binary_cache cache;
     struct holds holds;
     struct job_thread *loader, *saver;
-    bool warned_of_loader; /* by the loader's thread */
+    atomic_bool loader_fails;
 };
 DEFINE_CLEANUP(struct binaries *, binaries_free)
 
@@ -102,6 +102,8 @@ static int identify(struct binaries *binaries, struct loader *loader, const stru
     struct build_id id;
     int r = loader_identify(loader, job->fd, &id);
 
+    if (!atomic_exchange(&binaries->loader_fails, r == -EAGAIN) && r == -EAGAIN)
+        log_warning("stacks and names will be missing: %s", error_text(r));
     if (r >= 0)
         binary_cache_identify(&binaries->cache, binary, &id);
     else if (is_fault_of_file(r))
@@ -162,10 +164,6 @@ static void load(void *context, struct loader *loader, struct job *job)
 
     if (r < 0)
         binary->retry_ns = monotonic_ns() + (r == -ESRCH ? RETRY_FIND_NS : RETRY_LOAD_NS);
-    if (r == -EAGAIN && !binaries->warned_of_loader) {
-        binaries->warned_of_loader = true;
-        log_warning("stacks and names will be missing: %s", error_text(r));
-    }
     binary->queued = false;
 }
 
@@ -212,6 +210,11 @@ void binaries_free(struct binaries *binaries)
 struct binary_cache *binaries_cache(struct binaries *binaries)
 {
     return &binaries->cache;
+}
+
+bool binaries_loader_fails(const struct binaries *binaries)
+{
+    return binaries->loader_fails;
 }
 
 struct holds *binaries_holds(struct binaries *binaries)

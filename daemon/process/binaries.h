@@ -22,6 +22,9 @@ void binaries_free(struct binaries *binaries);
 struct binary_cache *binaries_cache(struct binaries *binaries);
 struct holds *binaries_holds(struct binaries *binaries);
 
+/* Whether the last attempt to start the loader's child failed. */
+bool binaries_loader_fails(const struct binaries *binaries);
+
 /* Finds out which binary the file is, and takes hold of it if it has yet to be read. */
 void binaries_settle(struct binaries *binaries, const struct sighting *sighting);
 

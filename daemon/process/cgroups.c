@@ -75,6 +75,14 @@ const char *cgroups_path(const struct cgroups *cgroups, uint64_t id)
     return cgroup ? cgroup->path : NULL;
 }
 
+bool cgroups_any(const struct cgroups *cgroups, cgroup_test *test, const void *context)
+{
+    map_for_each (slot, &cgroups->by_id)
+        if (test(context, ((const struct cgroup *)slot->value)->path))
+            return true;
+    return false;
+}
+
 bool cgroups_may_exist(const struct cgroups *cgroups, const char *path)
 {
     return cgroups->from_proc || id_at(cgroups, path);

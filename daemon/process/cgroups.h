@@ -25,6 +25,11 @@ void cgroups_done(struct cgroups *cgroups);
 /* Borrowed, or NULL. */
 const char *cgroups_path(const struct cgroups *cgroups, uint64_t id);
 
+typedef bool cgroup_test(const void *context, const char *path);
+
+/* Whether any cgroup that exists, or lately did, passes the test. */
+bool cgroups_any(const struct cgroups *cgroups, cgroup_test *test, const void *context);
+
 /* From a CGROUP record. */
 void cgroups_announce(struct cgroups *cgroups, uint64_t id, const char *path, uint64_t time_ns);
 

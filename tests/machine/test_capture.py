@@ -1,0 +1,54 @@
+"""Recording that needs a machine of its own: idle CPUs, throttling, and cgroup v1."""
+
+import pytest
+
+from support.recording import shares
+
+VM_CPUS = 4
+
+
+@pytest.fixture
+def guest(vm):
+    vm.run("systemctl start perfcompd")
+    yield vm
+    vm.run("systemctl stop perfcompd; rm -rf /var/lib/perfcomp/*")
+
+
+def idle_stacks(guest, session):
+    folded = guest.run(f"perfctl export {session} --format folded").stdout
+    return [line for line in folded.splitlines() if line.startswith("swapper;")]
+
+
+def test_halts_are_dropped_and_interrupt_work_on_an_idle_cpu_is_kept(guest):
+    guest.run("perfctl start all --idle yes --stacks fp -F 300; perfctl start --stacks fp -F 311")
+    guest.wait_until("perfctl export --format folded | grep -q '^swapper;.*;asm_sysvec_'")
+    halts = [line for line in idle_stacks(guest, "all") if "_halt" in line.rsplit(";", 1)[1]]
+    assert halts
+    kept = idle_stacks(guest, "default")
+    assert not [line for line in kept if "_halt" in line.rsplit(";", 1)[1]]
+    assert guest.session()["idle_samples"] > guest.session()["samples"] / 10
+
+
+def test_throttling_is_counted_and_on_record(guest):
+    guest.run("sysctl kernel.perf_cpu_time_max_percent=0 && perfctl start --stacks none -F 2000")
+    guest.run("sysctl kernel.perf_cpu_time_max_percent=25 kernel.perf_event_max_sample_rate=250")
+    try:
+        guest.run(f"{guest.put(shares())} 0.5; perfctl stop")
+    finally:
+        guest.run("sysctl kernel.perf_event_max_sample_rate=100000")
+    gaps = [gap for gap in guest.json("perfctl list --json")["gaps"] if gap["cause"] == "throttled"]
+    assert guest.session()["throttles"] > 10
+    assert sum(gap["lost"] for gap in gaps) == guest.session()["lost_by_cause"]["throttled"] > 0
+
+
+def test_units_are_known_where_the_perf_controller_is_on_cgroup_v1(guest):
+    guest.run(
+        "systemctl stop perfcompd; mkdir -p /run/perf_event; "
+        "mount -t cgroup -o perf_event none /run/perf_event"
+    )
+    guest.run("grep perf_event /proc/self/cgroup && systemctl start perfcompd")
+    guest.run("perfctl start --stacks fp; perfctl start one --stacks fp --unit burner")
+    guest.run(f"systemd-run --wait --unit burner {guest.put(shares())} 1")
+    for source in ("--unit burner", "one"):
+        rows = guest.json(f"perfctl report {source} --json")["rows"]
+        assert rows[0]["name"] == "three_quarters"

@@ -1,0 +1,97 @@
+#include "base/cursor.h"
+#include "base/intern.h"
+#include "base/labels.h"
+#include "base/map.h"
+#include "base/text.h"
+
+#include "check.h"
+
+#define KEYS 3000
+
+static void a_map_agrees_with_an_array_while_it_grows_and_shrinks(void **state)
+{
+    static char values[KEYS];
+    static bool present[KEYS];
+    _cleanup_(map_done) struct map map = {0};
+    uint64_t seed = 1;
+    size_t count = 0, listed = 0;
+
+    (void)state;
+    for (unsigned step = 0; step < 200000; step++) {
+        uint64_t key = draw(&seed, KEYS);
+        bool add = draw(&seed, 100) < (step / 25000 % 2 ? 1 : 80);
+        void *old = add ? map_put(&map, key << 32, &values[key]) : map_remove(&map, key << 32);
+
+        assert_ptr_equal(old, present[key] ? &values[key] : NULL);
+        count = count + add - present[key];
+        present[key] = add;
+        assert_int_equal(map.count, count);
+    }
+    map_for_each (slot, &map)
+        listed += present[slot->key >> 32];
+    assert_int_equal(listed, count);
+    assert_true(map.capacity < KEYS);
+}
+
+static void interned_bytes_keep_their_number_and_place(void **state)
+{
+    _cleanup_(intern_done) struct intern intern = {0};
+    const char *first;
+    char text[32];
+
+    (void)state;
+    assert_int_equal(intern_find(&intern, "x", 1), INTERN_ABSENT);
+    assert_int_equal(intern_add(&intern, NULL, 0), 0);
+    first = intern_data(&intern, intern_add_text(&intern, "first"));
+    for (unsigned pass = 0; pass < 2; pass++)
+        for (unsigned i = 0; i < KEYS; i++)
+            assert_int_equal(intern_add_text(&intern, text_format(text, sizeof(text), "%u", i)),
+                             i + 2);
+    assert_ptr_equal(intern_data(&intern, 1), first);
+    assert_string_equal(first, "first");
+    assert_int_equal(intern_find(&intern, "firs", 4), INTERN_ABSENT);
+}
+
+static void a_cursor_never_reads_past_its_end(void **state)
+{
+    struct cursor cursor = cursor_over("\1\2ab\0cd", 7);
+
+    (void)state;
+    assert_int_equal(cursor_u16(&cursor), 0x201);
+    assert_string_equal(cursor_text(&cursor), "ab");
+    assert_false(cursor.overrun);
+    assert_null(cursor_text(&cursor));
+    assert_true(cursor.overrun);
+
+    cursor = cursor_over("12345678", 8);
+    assert_null(cursor_take_array(&cursor, (1ULL << 61) + 1, 8));
+    assert_int_equal(cursor_u8(&cursor), 0);
+}
+
+static void labels_compare_in_any_order(void **state)
+{
+    _cleanup_(labels_done) struct labels a = {0};
+    _cleanup_(labels_done) struct labels b = {0};
+
+    (void)state;
+    labels_set(&a, "zone", "old");
+    labels_set(&a, "role", "web");
+    labels_set(&b, "role", "web");
+    assert_false(labels_equal(&b, &a));
+    labels_set(&b, "zone", "new");
+    assert_false(labels_equal(&a, &b));
+    labels_set(&a, "zone", "new");
+    assert_true(labels_equal(&a, &b));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_map_agrees_with_an_array_while_it_grows_and_shrinks),
+        cmocka_unit_test(interned_bytes_keep_their_number_and_place),
+        cmocka_unit_test(a_cursor_never_reads_past_its_end),
+        cmocka_unit_test(labels_compare_in_any_order),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
