@@ -1,0 +1,191 @@
+"""The store stays within its limits, and outlives a full, broken or emptied disk."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support.needs import need_namespaces
+from support.perf import assert_readable, perf_count
+from support.programs import run
+from support.store import bytes_in, causes, listed_samples, make_store
+from support.waiting import wait_for
+from support.workloads import workload
+
+KIB = 1024
+BRISK = ["-F", 2000, "--stacks", "fp", "--flush-interval", "30ms"]
+
+
+@pytest.fixture
+def record(spawn):
+    """Starts a session that writes a steady trickle, whatever else the machine does."""
+    busy = spawn(workload("busy"))
+    return lambda daemon, *settings: daemon.perfctl("start", *settings, "--pid", busy.pid, *BRISK)
+
+
+def sequence(path):
+    return int(path.name.split("-")[1].split(".")[0])
+
+
+def oldest_sequence(daemon):
+    return min(map(sequence, daemon.segments()), default=0)
+
+
+def wait_for_state(daemon, state):
+    return wait_for(lambda: (s := daemon.session())["state"] == state and s, f"the state {state}")
+
+
+def wait_for_more_samples(daemon):
+    before = daemon.session()["samples"]
+    wait_for(lambda: daemon.session()["samples"] > before, "more samples")
+
+
+def test_keep_size_is_never_passed_and_other_files_stay(daemon, record):
+    folder = daemon.store / "sessions/default"
+    folder.mkdir(parents=True)
+    others = [folder / "notes.txt", folder / "20200101T000000Z-000003.perf.data"]
+    for path in others:
+        path.write_text("mine")
+    record(daemon, "--keep-size", "32K")
+
+    def has_turned_over():
+        with daemon.frozen():
+            assert bytes_in(folder) <= 32 * KIB + len("mine") * len(others)
+        return min((sequence(s) for s in daemon.segments() if s not in others), default=0) > 4
+
+    wait_for(has_turned_over, "the oldest segments to go")
+    session = daemon.session()
+    assert (session["falls_short"], session["reach_limit"]) == (True, "keep-size")
+    assert "raise keep-size" in daemon.perfctl("doctor", status=None).stdout
+    daemon.perfctl("stop")
+    assert "deleted" not in causes(daemon.perfctl.json("list"))
+    daemon.perfctl("remove", "default")
+    assert set(folder.iterdir()) == set(others)
+
+
+def test_keep_time_applies_to_a_stopped_session_after_a_restart(daemon, record):
+    record(daemon, "--keep-time", "2s")
+    wait_for_more_samples(daemon)
+    daemon.perfctl("stop")
+    daemon.stop()
+    daemon.start()
+    wait_for(lambda: not daemon.segments(), "the segment to expire")
+
+
+def test_max_size_takes_a_stopped_sessions_oldest_data_first(new_daemon, record):
+    daemon = new_daemon()
+    old = make_store(daemon.store, segments=40, rounds=4, samples=1000)
+    limit = bytes_in(daemon.store) * 3 // 4
+    daemon.start(f"[daemon]\nmax-size = {limit}\n")
+    record(daemon, "new", "--rotate-interval", "100ms")
+    wait_for(lambda: len(daemon.segments("new")) >= 3, "segments")
+    daemon.perfctl("stop", "new")
+
+    wait_for(lambda: bytes_in(daemon.store) <= limit, "the store to fit")
+    kept = daemon.segments()
+    assert 10 < len(kept) < 30
+    assert kept == old[-len(kept) :]
+    assert sequence(daemon.segments("new")[0]) == 1
+
+
+def fill_up(path):
+    with path.open("wb", buffering=0) as filler, pytest.raises(OSError, match="space"):
+        while True:
+            filler.write(bytes(1024 * KIB))
+
+
+@pytest.mark.parametrize("keep_free", ["0", "1M"])
+def test_a_full_disk_pauses_the_session_until_there_is_room(new_daemon, record, keep_free):
+    need_namespaces()
+    daemon = new_daemon()
+    daemon.store.mkdir()
+    mount = 'mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", mount, daemon.store]
+    daemon.start(f"[daemon]\nmax-size = 1G\nkeep-free = {keep_free}\n", prefix=prefix)
+    store = Path(f"/proc/{daemon.pid}/root{daemon.store}")
+    record(daemon)
+    wait_for_more_samples(daemon)
+    # A symbol file that fails half way would give its room back.
+    wait_for(lambda: any(store.glob("symbols/*/*/kallsyms")), "the kernel's symbols")
+
+    fill_up(store / "filler")
+    paused = wait_for_state(daemon, "paused")
+    assert "full" in paused["reason"] or "space" in paused["reason"]
+    wait_for(lambda: daemon.session()["lost"] > paused["lost"] + 100, "losses to be counted")
+    daemon.perfctl("status", "--check", status=1)
+    assert listed_samples(daemon.perfctl.json("list", "--store", store)) == paused["samples"]
+    assert daemon.log().count("paused") == 1
+
+    (store / "filler").unlink()
+    wait_for_state(daemon, "running")
+    wait_for_more_samples(daemon)
+    daemon.perfctl("stop")
+    wait_for(lambda: not list(store.glob("sessions/default/*.open")), "the repair")
+    listing = daemon.perfctl.json("list", "--store", store)
+    (gap,) = (gap for gap in listing["gaps"] if gap["cause"] == "disk-full")
+    assert gap["lost"] > 100
+    assert sum(gap["lost"] for gap in listing["gaps"]) == daemon.session()["lost"]
+    counts = [assert_readable(s["path"], programs=["perf"]) for s in listing["segments"]]
+    assert sum(counts) == daemon.session()["samples"]
+
+
+@pytest.mark.threads
+def test_a_failing_disk_pauses_the_session_until_it_works(new_daemon, record):
+    daemon = new_daemon()
+    library = workload("failing_disk", "-shared", "-fPIC")
+    daemon.start(env={"LD_PRELOAD": library, "FAIL_FILE": daemon.folder / "broken"})
+    record(daemon)
+    wait_for_more_samples(daemon)
+    (daemon.folder / "broken").touch()
+    assert "Input/output error" in wait_for_state(daemon, "paused")["reason"]
+    (daemon.folder / "broken").unlink()
+    wait_for_state(daemon, "running")
+    daemon.perfctl("stop")
+
+    listing = daemon.perfctl.json("list")
+    assert "io-error" in causes(listing)
+    assert listed_samples(listing) == daemon.session()["samples"]
+    daemon.perfctl("verify")
+
+
+@pytest.mark.threads
+def test_deleting_segments_or_the_whole_store_does_no_harm(daemon, record):
+    record(daemon, "--rotate-interval", "100ms")
+    for doomed in (daemon.store / "sessions/default", daemon.store):
+        wait_for(lambda: len(daemon.segments()) >= 2, "segments")
+        last = sequence(daemon.segments()[-1])
+        with daemon.frozen():
+            run("rm", "-rf", doomed)
+        wait_for(lambda last=last: oldest_sequence(daemon) > last, "a new segment")
+    wait_for_state(daemon, "running")
+    daemon.perfctl("stop")
+    wait_for(
+        lambda: daemon.session()["segments_stored"] == len(daemon.segments()), "status to catch up"
+    )
+    assert perf_count(daemon.snapshot("--all")) == listed_samples(daemon.perfctl.json("list"))
+
+
+def test_symbols_stay_while_a_segment_needs_them(daemon, spawn):
+    def is_saved(name):
+        return (daemon.store / f"symbols/.build-id/{name[:2]}/{name[2:]}/elf").exists()
+
+    ids = {"first": "aa" * 20, "second": "bb" * 20}
+    for session, build_id in ids.items():
+        busy = spawn(workload("busy", f"-Wl,--build-id=0x{build_id}"))
+        daemon.perfctl("start", session, "--pid", busy.pid, *BRISK)
+        wait_for(lambda s=session: daemon.session(s)["samples"] and is_saved(ids[s]), "symbols")
+        daemon.perfctl("stop", session)
+    daemon.perfctl("remove", "first")
+    wait_for(lambda: not is_saved(ids["first"]), "unused symbols to go")
+    assert is_saved(ids["second"])
+
+
+def test_ten_thousand_segments_are_all_known(new_daemon):
+    daemon = new_daemon()
+    make_store(daemon.store, segments=10_000, rounds=1, samples=0)
+    daemon.start()
+    assert daemon.session()["segments_stored"] == 10_000
+    listing = daemon.perfctl.json("list")
+    assert (len(listing["segments"]), listing["gaps"]) == (10_000, [])
+    daemon.perfctl("remove", "default")
+    assert os.listdir(daemon.store / "sessions") == []
