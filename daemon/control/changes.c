@@ -5,7 +5,7 @@
 #include "control/status.h"
 
 /* A slow disk delays the saving of a session's intent, but not the reply for longer than this. */
-#define SAVE_WAIT_NS (2 * NS_PER_SEC)
+#define SAVE_WAIT_NS (3 * NS_PER_SEC)
 
 enum phase {
     PHASE_NEW,
@@ -20,7 +20,7 @@ static void log_action(const struct request *request, const char *action, const 
 
 static int reply_when_saved(struct request *request, const struct slot *slot, json_object *reply)
 {
-    uint64_t waited_ns = monotonic_ns() - request->received_ns;
+    uint64_t waited_ns = slot ? monotonic_ns() - slot->save_began_ns : 0;
 
     if (slot && slot->is_saving && waited_ns < SAVE_WAIT_NS) {
         request_poke_after(request, SAVE_WAIT_NS - waited_ns + 10 * NS_PER_MS);

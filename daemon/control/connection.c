@@ -74,7 +74,7 @@ static int take_call(struct connection *connection, struct evbuffer *input, size
 
     if (!text)
         out_of_memory();
-    *request = (struct request){.peer = &connection->peer, .received_ns = monotonic_ns()};
+    *request = (struct request){.peer = &connection->peer};
     r = varlink_call_parse(text, size, &request->call);
     evbuffer_drain(input, size + 1);
     connection->has_request = r >= 0;

@@ -15,7 +15,6 @@ struct connection;
 struct request {
     struct varlink_call call;
     const struct peer *peer;
-    uint64_t received_ns;
 
     /* Set while somebody keeps a pointer to the request: it then outlives a client that goes. */
     bool is_held;

@@ -99,13 +99,15 @@ static void save_if_due(struct slot *slot)
         return;
     slot->is_unsaved = false;
     slot->is_saving = true;
+    slot->save_began_ns = monotonic_ns();
     add_chore(slot, (struct chore){.run = run_save, .finish = finish_save});
 }
 
 void slot_save(struct slot *slot)
 {
     slot->is_unsaved = true;
-    slot->next_save_ns = MIN(slot->next_save_ns, 1U);
+    if (slot->next_save_ns)
+        slot->next_save_ns = monotonic_ns();
     save_if_due(slot);
 }
 

@@ -45,6 +45,7 @@ struct slot {
     uint64_t next_try_ns;
 
     bool is_unsaved, is_saving;
+    uint64_t save_began_ns;
     uint64_t next_save_ns; /* not 0 after a save has failed */
     enum removal removal;
     char *removal_failure;

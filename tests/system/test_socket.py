@@ -262,7 +262,8 @@ def test_a_client_that_stops_waiting_frees_its_connection(daemon):
 
 def test_running_out_of_descriptors_only_delays_clients(daemon):
     def cpu_ticks():
-        return sum(map(int, Path(f"/proc/{daemon.pid}/stat").read_text().split()[13:15]))
+        stat = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/stat").read_text()
+        return sum(map(int, stat.split()[13:15]))
 
     limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))

@@ -128,7 +128,7 @@ static void print_stop(const char *name, const json_object *reply)
 
 static void print_rotate(const char *name, const json_object *reply)
 {
-    print_totals(name, "has sealed a segment", session_of(reply));
+    print_totals(name, "has sealed a segment. In all", session_of(reply));
 }
 
 static void print_remove(const char *name, const json_object *reply)
