@@ -69,7 +69,8 @@ static void describe_gaps(struct buffer *out, const struct profile *profile)
         buffer_append_text(out, "none");
         return;
     }
-    buffer_append_text(out, count ? format_count(count).text : "none marked");
+    buffer_printf(out, "%s gap%s", count ? format_count(count).text : "no marked",
+                  count == 1 ? "" : "s");
     if (missing >= SHORTEST_HOLE_NS)
         buffer_printf(out, ", %s not recorded", format_duration(missing).text);
     if (coverage->lost)

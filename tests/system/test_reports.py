@@ -73,7 +73,7 @@ def test_the_table_says_what_it_covers(recorded):
         r"Window +\d{4}-.* CET \(.+\)",
         r"Samples +[\d,]+ of cpu-clock, \d\.\d{3} cores on average",
         r"Stacks +\S+% truncated, \S+% of frames unnamed",
-        r"Gaps +\d+, .+ not recorded.*",
+        r"Gaps +\d+ gaps?, .+ not recorded.*",
         rf" *[\d.]+% +[\d.]+ +\d+ +[\d.]+% +[\d.]+ +busy_inner +{FIRST}",
     ]:
         assert re.search(f"^{line}$", text, re.M), text

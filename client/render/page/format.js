@@ -49,7 +49,7 @@ const Format = {
 
   /** @param {TimeData} time @param {number} start @param {number} end */
   stretch(time, start, end) {
-    const step = Math.min(time.step, 1000);
+    const step = end - start < 10000 ? Math.min(time.step, 1000) : 1000;
     const ends = `${Format.moment(time, start, step)} – ${Format.moment(time, end, step)}`;
     return `${ends} ${time.zone} (${Format.duration(end - start)})`;
   },

@@ -34,14 +34,15 @@ class Palette {
   }
 
   /**
-   * The kind gives the colour. The binary turns its hue a little and the name its lightness, so
-   * that libraries and neighbours stand apart, and a function looks the same wherever it is.
+   * The kind gives the colour. Programs lean to red and libraries to yellow. The name sets the
+   * lightness, so that neighbours stand apart, and a function looks the same wherever it is.
    * @param {FrameKind} kind @param {string} binary @param {string} name
    */
   frame(kind, binary, name) {
     if (kind === "thread" || kind === "truncated") return this.get(kind);
     const [red, green, blue] = this.channels(kind);
-    const turn = kind === "user" ? 44 * Palette.noise(binary) - 18 : 0;
+    const isLibrary = /\.so(\.|$)|^\[/.test(binary);
+    const turn = kind === "user" ? 16 * Palette.noise(binary) + (isLibrary ? 16 : -18) : 0;
     const light = 24 * Palette.noise(name) - 6;
     return `rgb(${red + light - turn / 4} ${green + light + turn} ${blue + light})`;
   }

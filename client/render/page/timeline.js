@@ -90,8 +90,8 @@ class Timeline {
       this.veil(context, palette, 0, this.canvas.clientWidth, height);
       this.paintBars(context, height, this.matched, palette.get("match"));
     }
-    for (const gap of this.time.gaps) this.paintGap(context, palette, gap, height);
     this.paintSelection(context, palette, height);
+    for (const gap of this.time.gaps) this.paintGap(context, palette, gap, height);
     this.paintAxes(context, palette, height);
   }
 

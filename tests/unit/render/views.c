@@ -105,7 +105,7 @@ static void the_summary_states_what_is_missing(void **state)
                         "Window   2026-03-01 03:10:00 to 03:10:06 UTC (6s)\n"
                         "Samples  400 of cpu-clock, 1.000 cores on average\n"
                         "Stacks   25.0% truncated, 0.0% of frames unnamed\n"
-                        "Gaps     1, 2s not recorded\n"
+                        "Gaps     1 gap, 2s not recorded\n"
                         "Note     Gap at 2026-03-01 03:10:01 UTC for 2s: daemon-down\n");
 }
 
