@@ -1,6 +1,7 @@
 #include "symbols/resolver.h"
 
 #include "base/intern.h"
+#include "base/map.h"
 #include "base/text.h"
 #include "symbols/demangle.h"
 #include "symbols/extract.h"
@@ -32,6 +33,7 @@ struct resolver {
     struct intern keys;
     ARRAY(struct resolver_binary *) binaries; /* by number in `keys` */
     struct intern texts;
+    struct map demangled; /* by the address of the symbol's text */
     struct buffer scratch;
 };
 
@@ -63,6 +65,7 @@ void resolver_free(struct resolver *resolver)
     finder_free(resolver->finder);
     intern_done(&resolver->keys);
     intern_done(&resolver->texts);
+    map_done(&resolver->demangled);
     buffer_done(&resolver->scratch);
     free(resolver);
 }
@@ -116,6 +119,7 @@ struct resolver_binary *resolver_binary(struct resolver *resolver, const struct 
         return resolver->binaries.items[number];
     binary = xnew(struct resolver_binary);
     binary->resolver = resolver;
+    binary->table.holds_names = binary->more_names.holds_names = true;
     binary->file = *file;
     binary->file.path = keep_text(resolver, file->path);
     binary->name = display_name(&binary->file);
@@ -170,7 +174,6 @@ static void load(struct resolver_binary *binary)
     } else {
         load_real_binary(binary, layout.file);
     }
-    symtab_load_names(&binary->table);
     if (binary->resolver->want_lines && !binary->file.is_kernel)
         load_lines(binary, &layout);
 }
@@ -185,7 +188,6 @@ static void load_more_names(struct resolver_binary *binary)
     array_for_each (segment, &binary->table.code)
         array_push(&binary->more_names.code, *segment);
     extract_symbol_section(&binary->more_names, debug.file, SHT_SYMTAB);
-    symtab_load_names(&binary->more_names);
     symtab_finish(&binary->more_names);
 }
 
@@ -208,9 +210,12 @@ static const char *find_symbol(struct resolver_binary *binary, uint64_t address)
 
 static struct resolved_frame named_frame(struct resolver *resolver, const char *symbol)
 {
-    const char *name =
-        symbol[0] == '_' ? keep_text(resolver, demangle(symbol, &resolver->scratch)) : symbol;
+    const char *name = symbol[0] == '_' ? map_get(&resolver->demangled, (uintptr_t)symbol) : symbol;
 
+    if (!name) {
+        name = keep_text(resolver, demangle(symbol, &resolver->scratch));
+        map_put(&resolver->demangled, (uintptr_t)symbol, (void *)name);
+    }
     return (struct resolved_frame){.name = name, .symbol = symbol};
 }
 

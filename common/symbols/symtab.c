@@ -81,9 +81,10 @@ bool symtab_add_strings(struct symtab *table, const struct elf_file *file, const
         return false;
     piece.size = (uint32_t)section->sh_size;
     piece.file_offset = section->sh_offset;
-    if (file->image) {
+    if (file->image || table->holds_names) {
         piece.text = xcalloc(piece.size + 1, 1);
-        memcpy(piece.text, file->image + piece.file_offset, piece.size);
+        if (elf_file_read(file, piece.file_offset, piece.text, piece.size) < 0)
+            memset(piece.text, 0, piece.size);
     } else {
         piece.fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
         if (piece.fd < 0)
@@ -92,18 +93,6 @@ bool symtab_add_strings(struct symtab *table, const struct elf_file *file, const
     array_push(&table->pieces, piece);
     *ret_position = piece.position;
     return true;
-}
-
-void symtab_load_names(struct symtab *table)
-{
-    array_for_each (piece, &table->pieces) {
-        if (piece->text)
-            continue;
-        piece->text = xcalloc(piece->size + 1, 1);
-        if (pread_all(piece->fd, piece->text, piece->size, piece->file_offset) < 0)
-            memset(piece->text, 0, piece->size);
-        close_fd(&piece->fd);
-    }
 }
 
 static const char *name_in_window(const struct symtab *table, uint32_t position)

@@ -37,6 +37,8 @@ struct string_piece {
 };
 
 struct symtab {
+    bool holds_names; /* set before adding: read the string tables whole, which is faster */
+
     ARRAY(struct elf_segment) code; /* the executable segments */
     ARRAY(struct symbol) symbols;
     struct elf_ranges unnamed; /* functions of which only the extent is known */
@@ -65,10 +67,7 @@ bool symtab_add_strings(struct symtab *table, const struct elf_file *file, const
  */
 void symtab_finish(struct symtab *table);
 
-/* Reads all names into memory and closes the files. */
-void symtab_load_names(struct symtab *table);
-
-/* "" if unreadable. Valid until the next call or, after symtab_load_names(), the next addition. */
+/* "" if unreadable. Valid until the next call or, with `holds_names`, the next addition. */
 const char *symtab_name(struct symtab *table, uint32_t position);
 
 /* These give NULL unless the result covers ADDRESS. */

@@ -23,7 +23,7 @@ static void check_table(struct symtab *table)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     _cleanup_(opened_elf_done) struct opened_elf binary = {0};
-    _cleanup_(symtab_done) struct symtab extracted = {0}, stored = {0};
+    _cleanup_(symtab_done) struct symtab extracted = {0}, stored = {.holds_names = true};
     int fd = memfd_create("input", 0);
 
     if (write_all(fd, data, size) < 0)
@@ -35,7 +35,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     extract_functions(&extracted, binary.file, NULL);
     check_table(&extracted);
     stored_read(&stored, binary.file);
-    symtab_load_names(&stored);
     check_table(&stored);
     return 0;
 }

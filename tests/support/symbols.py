@@ -148,9 +148,11 @@ def wait_until_saved(daemon, *symbols):
     """Returns once the loader, which works in the background, has saved all these names."""
 
     def holds_all():
-        daemon.call("Snapshot")  # ends a round, so that the samples so far are looked at
         saved = b"".join(path.read_bytes() for path in stored_files(daemon))
-        return all(f"\0{symbol}\0".encode() in saved for symbol in symbols)
+        if all(f"\0{symbol}\0".encode() in saved for symbol in symbols):
+            return True
+        daemon.call("Snapshot")  # ends a round, so that the samples so far are looked at
+        return False
 
     wait_for(holds_all, f"the symbols {symbols} to be saved", interval=0.05)
 

@@ -95,7 +95,7 @@ def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, scratch):
             assert 0.4 < count_with(stacks, name) / stacks.total() * 6 / sixths < 1.6, stacks
         assert not {"broken", "comple", "complet"} & names_in(stacks)
     assert assert_readable(snapshot) == stacks.total()
-    assert [name for name in names_in(stacks) if name.startswith("//anon+")]
+    assert [name for name in names_in(stacks) if name.startswith("[jit]+")]
 
 
 def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, scratch):

@@ -61,6 +61,8 @@ class Recording:
             if meanwhile:
                 meanwhile()
             ask(process, SECONDS)
+            if name == "by_build_id_tree":  # its debug file goes with its container
+                wait_until_saved(self.daemon, name)
 
     def build(self, name, *flags, at=None):
         return named(self.programs / (at or name) / "app", name, *flags)
@@ -105,10 +107,11 @@ class Recording:
         self.run_stripped_binaries()
         for name, flags in (LINKED | {"without_build_id": "-Wl,--build-id=none"}).items():
             self.spin(name, self.build(name, *flags.split()))
-        with running("dd", "if=/dev/zero", "of=/dev/null", "bs=64k", "count=60000") as process:
+        with running("dd", "if=/dev/zero", "of=/dev/null", "bs=64k", "count=30000") as process:
             self.pids["dd"] = process.pid
             process.wait()
-        wait_until_saved(self.daemon, *CASES, *PERFCTL_ONLY)
+        for name in CASES + PERFCTL_ONLY:
+            wait_until_saved(self.daemon, name)
 
     def make(self):
         with self.daemon.start():
