@@ -27,5 +27,5 @@ struct session {
     const char *stop_reason;      /* if it stopped by itself */
 };
 
-/* The thread "writer": ends rounds, and stores them, until the session stops. */
-void *rounds_run(void *session);
+/* The thread "writer": ends and stores the rounds of the session ARGUMENT until it stops. */
+void *rounds_run(void *argument);
