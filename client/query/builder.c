@@ -17,14 +17,15 @@ struct builder {
     pthread_mutex_t lock;
     struct resolver *resolver;
     unsigned dimensions;
-    uint64_t stack_bytes_left;
+    uint64_t stack_bytes_max;
     struct tables tables;
 
-    struct map codes;             /* struct code -> struct known_code */
-    struct intern places;         /* struct place */
-    ARRAY(uint32_t) place_ends;   /* by place: where its frames end in `place_frames` */
-    ARRAY(uint32_t) place_frames; /* one each, or more with inlining */
-    ARRAY(uint32_t) words;        /* the item that is being put together */
+    struct map codes; /* struct code -> struct known_code */
+    struct pair_table places;
+    struct runs frames; /* by place */
+    /* Spares most addresses the work on texts: a code and the resolver's name -> a frame. */
+    struct pair_table names;
+    ARRAY(uint32_t) frames_by_name;
 };
 
 struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint64_t input_bytes)
@@ -35,7 +36,7 @@ struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .resolver = resolver,
         .dimensions = dimensions,
-        .stack_bytes_left = STACKS_ALLOWANCE_BYTES + STACKS_BYTES_PER_INPUT_BYTE * input_bytes,
+        .stack_bytes_max = STACKS_ALLOWANCE_BYTES + STACKS_BYTES_PER_INPUT_BYTE * input_bytes,
     };
     return builder;
 }
@@ -48,21 +49,16 @@ void builder_free(struct builder *builder)
     map_for_each (slot, &builder->codes)
         free(slot->value);
     map_done(&builder->codes);
-    intern_done(&builder->places);
-    array_free(&builder->place_ends);
-    array_free(&builder->place_frames);
-    array_free(&builder->words);
+    pair_table_done(&builder->places);
+    runs_done(&builder->frames);
+    pair_table_done(&builder->names);
+    array_free(&builder->frames_by_name);
     free(builder);
 }
 
 static uint32_t add_item(struct builder *builder, enum table table, const void *item, size_t size)
 {
     return intern_add(&builder->tables.items[table], item, size);
-}
-
-static uint32_t add_words(struct builder *builder, enum table table)
-{
-    return add_item(builder, table, builder->words.items, builder->words.count * sizeof(uint32_t));
 }
 
 static uint32_t add_text(struct builder *builder, const char *text)
@@ -92,8 +88,8 @@ static const struct known_code *know_code(struct builder *builder, const struct 
     return known;
 }
 
-static void add_frame(struct builder *builder, struct place place, const struct known_code *known,
-                      const struct resolved_frame *resolved)
+static uint32_t add_frame(struct builder *builder, struct place place,
+                          const struct known_code *known, const struct resolved_frame *resolved)
 {
     uint64_t address = builder->dimensions & PROFILE_ADDRESSES ? place.offset : 0;
     struct function_item function = {
@@ -113,7 +109,22 @@ static void add_frame(struct builder *builder, struct place place, const struct 
         .inlined = resolved->is_inlined,
     };
 
-    array_push(&builder->place_frames, add_item(builder, TABLE_FRAMES, &frame, sizeof(frame)));
+    return add_item(builder, TABLE_FRAMES, &frame, sizeof(frame));
+}
+
+static uint32_t find_frame(struct builder *builder, struct place place,
+                           const struct known_code *known, const struct resolved_frame *resolved)
+{
+    uint32_t number;
+
+    if (!known->binary || resolved->source_file || resolved->is_inlined ||
+        (builder->dimensions & PROFILE_ADDRESSES))
+        return add_frame(builder, place, known, resolved);
+    number = pair_table_add(&builder->names,
+                            (struct pair){(uintptr_t)place.code, (uintptr_t)resolved->name});
+    if (number == builder->frames_by_name.count)
+        array_push(&builder->frames_by_name, add_frame(builder, place, known, resolved));
+    return builder->frames_by_name.items[number];
 }
 
 static void name_place(struct builder *builder, struct place place)
@@ -133,29 +144,28 @@ static void name_place(struct builder *builder, struct place place)
             (struct resolved_frame){.name = place.code->symbol ? place.code->symbol : UNKNOWN_NAME,
                                     .symbol = place.code->symbol};
     for (size_t i = 0; i < count; i++)
-        add_frame(builder, place, known, &frames[i]);
-    array_push(&builder->place_ends, (uint32_t)builder->place_frames.count);
+        array_push(&builder->frames.words, find_frame(builder, place, known, &frames[i]));
+    runs_close(&builder->frames);
 }
 
-static void name_places(struct builder *builder, struct tally *tally)
+bool builder_name_places(struct builder *builder, struct tally *tally, bool must_wait)
 {
-    for (uint32_t i = (uint32_t)tally->named_places.count; i < intern_count(&tally->places); i++) {
-        const struct place *place = intern_data(&tally->places, i);
-        uint32_t number = intern_add(&builder->places, place, sizeof(*place));
+    if (tally->unnamed.count == 0)
+        return true;
+    if ((must_wait ? pthread_mutex_lock(&builder->lock) : pthread_mutex_trylock(&builder->lock)) !=
+        0)
+        return false;
+    array_for_each (place, &tally->unnamed) {
+        uint32_t number =
+            pair_table_add(&builder->places, (struct pair){(uintptr_t)place->code, place->offset});
 
-        if (number == builder->place_ends.count)
+        if (number == builder->frames.ends.count)
             name_place(builder, *place);
-        array_push(&tally->named_places, number);
+        runs_add(&tally->frames, runs_at(&builder->frames, number));
     }
-}
-
-void builder_name_ahead(struct builder *builder, struct tally *tally)
-{
-    if (tally->named_places.count == intern_count(&tally->places) ||
-        pthread_mutex_trylock(&builder->lock) != 0)
-        return;
-    name_places(builder, tally);
     pthread_mutex_unlock(&builder->lock);
+    tally->unnamed.count = 0;
+    return true;
 }
 
 const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels)
@@ -171,16 +181,17 @@ const struct host_labels *host_labels_pool(struct pool *pool, const struct label
 
 static uint32_t add_host(struct builder *builder, const struct host_labels *host)
 {
-    builder->words.count = 0;
-    array_push(&builder->words, add_text(builder, ""));
+    _cleanup_(array_done) ARRAY(uint32_t) words = {0};
+
+    array_push(&words, add_text(builder, ""));
     for (const char *name = (const char *)host, *value; *name; name = value + strlen(value) + 1) {
         value = name + strlen(name) + 1;
-        array_push(&builder->words, add_text(builder, name));
-        array_push(&builder->words, add_text(builder, value));
+        array_push(&words, add_text(builder, name));
+        array_push(&words, add_text(builder, value));
         if (streq(name, "host"))
-            builder->words.items[0] = *array_last(&builder->words);
+            words.items[0] = *array_last(&words);
     }
-    return add_words(builder, TABLE_HOSTS);
+    return add_item(builder, TABLE_HOSTS, words.items, words.count * sizeof(uint32_t));
 }
 
 void builder_add_host(struct builder *builder, const struct host_labels *host)
@@ -210,61 +221,25 @@ static uint32_t add_context(struct builder *builder, const struct tally_context 
     return add_item(builder, TABLE_CONTEXTS, &item, sizeof(item));
 }
 
-static inline void push_frames(struct builder *builder, const struct tally *tally, uint32_t place)
+int builder_absorb(struct builder *builder, struct tally *tally)
 {
-    uint32_t number = tally->named_places.items[place];
+    _cleanup_free_ uint32_t *contexts = xcalloc(intern_count(&tally->contexts), sizeof(*contexts));
+    _cleanup_free_ uint32_t *stacks = NULL;
+    SCOPED_LOCK(&builder->lock);
 
-    for (uint32_t i = number ? builder->place_ends.items[number - 1] : 0;
-         i < builder->place_ends.items[number]; i++)
-        array_push(&builder->words, builder->place_frames.items[i]);
-}
-
-static int add_stack(struct builder *builder, const struct tally *tally, const struct row_key *key,
-                     uint32_t *ret)
-{
-    uint32_t known = intern_count(&builder->tables.items[TABLE_STACKS]);
-    uint64_t size;
-
-    builder->words.count = 0;
-    array_push(&builder->words, key->truncated);
-    if (key->leaf != NO_LEAF) {
-        const uint32_t *callers = intern_data(&tally->callers, key->stack);
-        size_t count = intern_size(&tally->callers, key->stack) / sizeof(*callers);
-
-        push_frames(builder, tally, key->leaf);
-        for (size_t i = 0; i < count; i++)
-            push_frames(builder, tally, callers[i]);
-    }
-    *ret = add_words(builder, TABLE_STACKS);
-    size = *ret == known ? builder->words.count * sizeof(uint32_t) : 0;
-    if (size > builder->stack_bytes_left)
+    stacks = stacks_absorb(&builder->tables.stacks, &tally->stacks);
+    if (stacks_bytes(&builder->tables.stacks) > builder->stack_bytes_max)
         return fail(
             -EFBIG,
             "the input has more distinct stacks than a real recording of its size can hold");
-    builder->stack_bytes_left -= size;
-    return 0;
-}
-
-int builder_absorb(struct builder *builder, struct tally *tally)
-{
-    _cleanup_(array_done) ARRAY(uint32_t) contexts = {0};
-    SCOPED_LOCK(&builder->lock);
-
-    name_places(builder, tally);
-    array_reserve(&contexts, intern_count(&tally->contexts));
     for (uint32_t i = 0; i < intern_count(&tally->contexts); i++)
-        array_push(&contexts, add_context(builder, intern_data(&tally->contexts, i)));
+        contexts[i] = add_context(builder, intern_data(&tally->contexts, i));
+    row_table_reserve(&builder->tables.rows, MAX(builder->tables.rows.count, tally->rows.count));
     for (const struct row *row = NULL; (row = row_table_next(&tally->rows, row));) {
-        struct row merged = {
-            .key = {.context = contexts.items[row->key.context],
-                    .bucket = row->key.bucket,
-                    .event = row->key.event},
-            .sums = row->sums,
-        };
-        int r = add_stack(builder, tally, &row->key, &merged.key.stack);
+        struct row merged = *row;
 
-        if (r < 0)
-            return r;
+        merged.key.stack = stacks[row->key.stack];
+        merged.key.context = contexts[row->key.context];
         row_table_add(&builder->tables.rows, &merged);
     }
     return 0;

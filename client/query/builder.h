@@ -19,11 +19,11 @@ struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder *, builder_free)
 
-/* Names the tally's new places unless another thread is at work: symbols load while others count.
+/* Gives the tally's new places their frames. False, unless MUST_WAIT, if another thread is at it.
  */
-void builder_name_ahead(struct builder *builder, struct tally *tally);
+bool builder_name_places(struct builder *builder, struct tally *tally, bool must_wait);
 
-/* The caller clears the tally afterwards. Too many distinct stacks is -EFBIG. */
+/* The tally is settled, and the caller clears it afterwards. Too many distinct stacks is -EFBIG. */
 int builder_absorb(struct builder *builder, struct tally *tally);
 
 const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels);

@@ -35,7 +35,6 @@ struct counter {
     ARRAY(uint64_t) event_samples;
     struct tally tally;
     struct tracer tracer;
-    uint32_t places[CHAIN_FRAMES_MAX];
     struct cached_task task_cache[TASK_CACHE_SIZE];
     struct cached_place place_cache[PLACE_CACHE_SIZE];
 };
@@ -151,7 +150,7 @@ static void look_up_place(struct counter *counter, const struct image *image, ui
     /* Bad frame pointers lead to any number of addresses, and all of them are "[unknown]". */
     if (place.code->kind == CODE_UNKNOWN && !(counter->counting->dimensions & PROFILE_ADDRESSES))
         place.offset = 0;
-    cached->place = intern_add(&counter->tally.places, &place, sizeof(place));
+    cached->place = tally_number_place(&counter->tally, place);
 }
 
 static inline uint32_t find_place(struct counter *counter, const struct image *image,
@@ -169,27 +168,24 @@ static inline uint32_t find_place(struct counter *counter, const struct image *i
     return cached->place;
 }
 
-static void find_stack(struct counter *counter, const struct parsed_sample *sample,
-                       const struct image *image, uint64_t time, struct row_key *key)
+static void put_aside_with_stack(struct counter *counter, const struct parsed_sample *sample,
+                                 const struct image *image, uint64_t time,
+                                 struct waiting_sample *waiting)
 {
     const struct chain *chain =
         tracer_trace(&counter->tracer, counter->file->source, sample, image, time);
     uint32_t space = image ? SPACE_KERNEL + 1 + image_number(image) : SPACE_NONE;
-    size_t size = (chain->count - 1) * sizeof(uint32_t),
-           known = intern_count(&counter->tally.callers);
+    uint32_t *places;
 
+    waiting->depth = (uint32_t)chain->count;
+    waiting->truncated = chain->truncated;
+    places = tally_put_aside(&counter->tally, waiting);
     for (size_t i = 0; i < chain->count; i++)
-        counter->places[i] =
-            find_place(counter, image, i < chain->kernel_count ? SPACE_KERNEL : space,
-                       chain->addresses[i], time);
+        places[i] = find_place(counter, image, i < chain->kernel_count ? SPACE_KERNEL : space,
+                               chain->addresses[i], time);
     /* A guest's or a hypervisor's address means nothing in the host's maps. */
     if (sample->mode > PERF_RECORD_MISC_USER)
-        counter->places[0] = find_place(counter, NULL, SPACE_NONE, sample->ip, time);
-    key->leaf = counter->places[0];
-    key->stack = intern_add(&counter->tally.callers, counter->places + 1, size);
-    key->truncated = chain->truncated;
-    if (key->stack == known)
-        counter->tally.caller_bytes += size;
+        places[0] = find_place(counter, NULL, SPACE_NONE, sample->ip, time);
 }
 
 static const struct stretch *find_stretch(const struct planned_file *file, uint64_t time_ns)
@@ -230,7 +226,7 @@ static void count_sample(struct counter *counter, const struct parsed_sample *sa
     const struct stretch *stretch =
         find_stretch(counter->file->planned, MIN(sample->time, UINT64_MAX - 1));
     const struct cached_task *task;
-    struct row row;
+    struct waiting_sample waiting = {0};
 
     if (!stretch || is_duplicate(counter, sample, event->number))
         return;
@@ -240,18 +236,18 @@ static void count_sample(struct counter *counter, const struct parsed_sample *sa
     task = find_task(counter, sample, time);
     if (!task->is_wanted)
         return;
-    row = (struct row){
-        .key = {.leaf = NO_LEAF,
-                .context = task->context,
+    waiting.row = (struct row){
+        .key = {.context = task->context,
                 .event = event->number,
                 .bucket = find_bucket(counting, &stretch->span, sample->time)},
         .sums = {1, sample->period, event->period_is_ns ? sample->period : event->ns_per_sample},
     };
-    if (counting->dimensions & PROFILE_NO_FRAMES)
-        row.key.truncated = chain_is_marked_truncated(sample);
-    else
-        find_stack(counter, sample, task->image, time, &row.key);
-    row_table_add(&counter->tally.rows, &row);
+    if (counting->dimensions & PROFILE_NO_FRAMES) {
+        waiting.truncated = chain_is_marked_truncated(sample);
+        tally_put_aside(&counter->tally, &waiting);
+    } else {
+        put_aside_with_stack(counter, sample, task->image, time, &waiting);
+    }
 }
 
 int counter_count(struct counter *counter, struct cursor records, uint64_t samples_before)

@@ -108,7 +108,9 @@ struct profile {
     ARRAY(struct profile_context) contexts;
     ARRAY(struct profile_row) rows; /* distinct, sorted by bucket, context and stack */
 
-    struct intern texts, event_names, stack_frames; /* what the tables point into */
+    /* What the tables point into. */
+    struct intern texts, event_names;
+    uint32_t *stack_frames;
 };
 
 void profile_free(struct profile *profile);

@@ -13,23 +13,41 @@ void row_table_done(struct row_table *rows)
     *rows = (struct row_table){0};
 }
 
+static size_t home_of(const struct row_table *rows, const struct row_key *key)
+{
+    return hash_pair((uint64_t)key->stack << 32 | key->context,
+                     (uint64_t)key->event << 32 | key->bucket) &
+           (rows->capacity - 1);
+}
+
+void row_table_prefetch(const struct row_table *rows, const struct row_key *key)
+{
+    if (rows->capacity > 0)
+        __builtin_prefetch(&rows->slots[home_of(rows, key)]);
+}
+
 static struct row *find_slot(const struct row_table *rows, const struct row_key *key)
 {
-    uint64_t hash = hash_pair(hash_pair((uint64_t)key->stack << 32 | key->leaf,
-                                        (uint64_t)key->context << 32 | key->bucket),
-                              (uint64_t)key->event << 1 | key->truncated);
-    size_t mask = rows->capacity - 1, at = hash & mask;
+    size_t mask = rows->capacity - 1, at = home_of(rows, key);
 
     while (rows->slots[at].sums.samples && memcmp(&rows->slots[at].key, key, sizeof(*key)) != 0)
         at = (at + 1) & mask;
     return &rows->slots[at];
 }
 
-static void grow(struct row_table *rows)
+static bool has_room(size_t capacity, size_t count)
+{
+    return count < capacity / 4 * 3;
+}
+
+void row_table_reserve(struct row_table *rows, size_t count)
 {
     struct row_table old = *rows;
 
-    rows->capacity = MAX(old.capacity * 2, FIRST_CAPACITY);
+    if (has_room(rows->capacity, count))
+        return;
+    while (!has_room(rows->capacity, count))
+        rows->capacity = MAX(rows->capacity * 2, FIRST_CAPACITY);
     rows->slots = xcalloc(rows->capacity, sizeof(*rows->slots));
     for (const struct row *row = NULL; (row = row_table_next(&old, row));)
         *find_slot(rows, &row->key) = *row;
@@ -40,8 +58,7 @@ void row_table_add(struct row_table *rows, const struct row *row)
 {
     struct row *slot;
 
-    if (rows->count >= rows->capacity / 4 * 3)
-        grow(rows);
+    row_table_reserve(rows, rows->count + 1);
     slot = find_slot(rows, &row->key);
     if (!slot->sums.samples) {
         *slot = *row;

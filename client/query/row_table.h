@@ -7,8 +7,7 @@
 #include "base/macros.h"
 
 struct row_key {
-    uint32_t stack, leaf, context, bucket;
-    uint32_t event, truncated;
+    uint32_t stack, context, bucket, event;
 };
 
 struct row_sums {
@@ -26,6 +25,11 @@ struct row_table {
 };
 
 void row_table_done(struct row_table *rows);
+
+/* Makes room for COUNT rows in all. */
+void row_table_reserve(struct row_table *rows, size_t count);
+
+void row_table_prefetch(const struct row_table *rows, const struct row_key *key);
 
 /* ROW has samples. */
 void row_table_add(struct row_table *rows, const struct row *row);

@@ -6,8 +6,12 @@
 #include <inttypes.h>
 #include <sched.h>
 
-/* A worker hands its tally over at this size, which bounds the memory that each thread adds. */
-#define TALLY_MAX_BYTES (8 * MiB)
+/*
+ * The workers share this much memory for their tallies, and each hands its own over when its part
+ * is full. That takes the builder's lock, so the part is never very small.
+ */
+#define TALLIES_BYTES (128 * MiB)
+#define TALLY_MIN_BYTES (4 * MiB)
 
 /* A thread with less input than this costs more than it saves, unless the user asked for it. */
 #define INPUT_BYTES_PER_THREAD (128 * KiB)
@@ -28,6 +32,7 @@ struct scan {
     struct station *stations;
     atomic_size_t next_station;
     struct progress progress;
+    size_t tally_max_bytes;
 
     pthread_mutex_t lock; /* for the task's gaps, and the message */
     atomic_int failure;
@@ -132,8 +137,13 @@ static void leave_station(struct station *station)
 
 static void hand_over(struct worker *worker)
 {
-    int r = builder_absorb(worker->scan->task->builder, counter_tally(worker->counter));
+    struct builder *builder = worker->scan->task->builder;
+    struct tally *tally = counter_tally(worker->counter);
+    int r;
 
+    builder_name_places(builder, tally, true);
+    tally_settle(tally);
+    r = builder_absorb(builder, tally);
     if (r < 0)
         note_failure(worker->scan, r);
     counter_clear_tally(worker->counter);
@@ -151,10 +161,11 @@ static void count_batch(struct worker *worker, const struct source *source)
         r = fail_context(r, "at offset %" PRIu64, batch->chunk->offset);
         problems_add_damage(task->problems, source->name, error_text(r));
     }
-    if (tally_bytes(tally) >= TALLY_MAX_BYTES)
+    if (builder_name_places(task->builder, tally,
+                            tally_waiting_bytes(tally) >= worker->scan->tally_max_bytes / 2))
+        tally_settle(tally);
+    if (tally_counted_bytes(tally) >= worker->scan->tally_max_bytes)
         hand_over(worker);
-    else
-        builder_name_ahead(task->builder, tally);
 }
 
 static void visit_station(struct worker *worker, size_t index)
@@ -220,6 +231,7 @@ static void run_workers(struct scan *scan, size_t count)
     _cleanup_free_ struct worker *workers = xcalloc(count, sizeof(*workers));
     size_t started = 1;
 
+    scan->tally_max_bytes = MAX(TALLIES_BYTES / count, TALLY_MIN_BYTES);
     for (size_t i = 0; i < count; i++)
         workers[i] = (struct worker){.scan = scan, .is_first = i == 0};
     while (started < count &&

@@ -1,8 +1,8 @@
 #include "query/tables.h"
 
-#include <string.h>
+#include "query/canonical.h"
 
-#define UNUSED UINT32_MAX
+#include <string.h>
 #define COLUMNS_MAX 10
 
 /* Which table each word of an item refers to. The last column stands for all later words too. */
@@ -11,7 +11,6 @@ static const enum table references[TABLE_COUNT][COLUMNS_MAX] = {
     [TABLE_BINARIES] = {TABLE_TEXTS, TABLE_TEXTS},
     [TABLE_FUNCTIONS] = {TABLE_TEXTS, TABLE_TEXTS},
     [TABLE_FRAMES] = {TABLE_FUNCTIONS, TABLE_BINARIES, TABLE_TEXTS},
-    [TABLE_STACKS] = {[1 ... COLUMNS_MAX - 1] = TABLE_FRAMES},
     [TABLE_CONTEXTS] = {TABLE_HOSTS, [1 ... 6] = TABLE_TEXTS},
 };
 
@@ -22,15 +21,17 @@ struct item {
 
 struct numbering {
     struct {
-        uint32_t *ranks;          /* by old number: the new one, or UNUSED */
+        uint32_t *ranks;          /* by old number: the new one, or RANK_UNUSED */
         ARRAY(struct item) items; /* by new number */
     } of[TABLE_COUNT];
+    uint32_t *stack_ranks;
 };
 
 void tables_done(struct tables *tables)
 {
     for (size_t i = 0; i < TABLE_COUNT; i++)
         intern_done(&tables->items[i]);
+    stacks_done(&tables->stacks);
     row_table_done(&tables->rows);
 }
 
@@ -40,6 +41,7 @@ static void numbering_done(struct numbering *numbering)
         free(numbering->of[i].ranks);
         array_free(&numbering->of[i].items);
     }
+    free(numbering->stack_ranks);
 }
 
 static enum table reference_of(enum table table, size_t column)
@@ -62,7 +64,7 @@ static void collect_used(const struct tables *tables, enum table table, struct n
         struct item item = {(uint32_t *)intern_data(items, number),
                             (uint32_t)intern_size(items, number), number};
 
-        if (numbering->of[table].ranks[number] == UNUSED && table != TABLE_HOSTS)
+        if (numbering->of[table].ranks[number] == RANK_UNUSED && table != TABLE_HOSTS)
             continue;
         array_push(&numbering->of[table].items, item);
         for (size_t i = 0; i < words_in(&item); i++)
@@ -101,18 +103,23 @@ static void rank_items(enum table table, struct numbering *numbering)
         numbering->of[table].ranks[item->number] = rank++;
 }
 
+static uint32_t *all_unused(size_t count)
+{
+    return memset(xcalloc(count, sizeof(uint32_t)), 0xff, count * sizeof(uint32_t));
+}
+
 static void renumber(const struct tables *tables, const struct profile *profile,
                      struct numbering *numbering)
 {
-    for (enum table table = TABLE_NONE; table < TABLE_COUNT; table++) {
-        size_t size = intern_count(&tables->items[table]) * sizeof(uint32_t);
-
-        numbering->of[table].ranks = memset(xmalloc(size), 0xff, size);
-    }
+    for (enum table table = TABLE_NONE; table < TABLE_COUNT; table++)
+        numbering->of[table].ranks = all_unused(intern_count(&tables->items[table]));
+    numbering->stack_ranks = all_unused(tables->stacks.list.ends.count);
     array_for_each (row, &profile->rows) {
-        numbering->of[TABLE_STACKS].ranks[row->stack] = 0;
+        numbering->stack_ranks[row->stack] = 0;
         numbering->of[TABLE_CONTEXTS].ranks[row->context] = 0;
     }
+    canonical_mark_frames(&tables->stacks.list, numbering->stack_ranks,
+                          numbering->of[TABLE_FRAMES].ranks);
     for (enum table table = TABLE_COUNT - 1; table > TABLE_NONE; table--)
         collect_used(tables, table, numbering);
     for (enum table table = TABLE_TEXTS; table < TABLE_COUNT; table++)
@@ -157,7 +164,7 @@ static void fill_code(const struct numbering *numbering, struct profile *profile
     }
 }
 
-static void fill_stacks(const struct numbering *numbering, struct profile *profile)
+static void fill_frames(const struct numbering *numbering, struct profile *profile)
 {
     array_for_each (item, &numbering->of[TABLE_FRAMES].items) {
         const struct frame_item *frame = (const void *)item->words;
@@ -170,10 +177,6 @@ static void fill_stacks(const struct numbering *numbering, struct profile *profi
         binary->start = MIN(binary->start, address);
         binary->end = MAX(binary->end, address + (address < UINT64_MAX));
     }
-    array_for_each (item, &numbering->of[TABLE_STACKS].items)
-        array_push(
-            &profile->stacks,
-            (struct profile_stack){item->words + 1, (uint32_t)words_in(item) - 1, item->words[0]});
 }
 
 static void fill_contexts(const struct numbering *numbering, bool by_host, struct profile *profile)
@@ -197,21 +200,14 @@ static void fill_contexts(const struct numbering *numbering, bool by_host, struc
     }
 }
 
-static int compare_rows(const void *a, const void *b)
-{
-    const struct profile_row *left = a, *right = b;
-
-    if (left->bucket != right->bucket)
-        return COMPARE(left->bucket, right->bucket);
-    return left->context != right->context ? COMPARE(left->context, right->context)
-                                           : COMPARE(left->stack, right->stack);
-}
-
 static void sum_up(struct profile *profile)
 {
     _cleanup_free_ uint64_t *by_stack = xcalloc(profile->stacks.count, sizeof(*by_stack));
+    _cleanup_free_ bool *is_unnamed = xcalloc(profile->frames.count, sizeof(*is_unnamed));
     struct coverage *coverage = &profile->coverage;
 
+    for (size_t i = 0; i < profile->frames.count; i++)
+        is_unnamed[i] = !profile->functions.items[profile->frames.items[i].function].named;
     array_for_each (row, &profile->rows) {
         by_stack[row->stack] += row->samples;
         coverage->samples += row->samples;
@@ -219,13 +215,13 @@ static void sum_up(struct profile *profile)
         coverage->cpu_ns += row->cpu_ns;
     }
     array_for_each (stack, &profile->stacks) {
-        uint64_t samples = by_stack[stack - profile->stacks.items];
+        uint64_t samples = by_stack[stack - profile->stacks.items], unnamed = 0;
 
         coverage->truncated += stack->truncated ? samples : 0;
         coverage->frames += samples * stack->depth;
         for (uint32_t i = 0; i < stack->depth; i++)
-            if (!profile->functions.items[profile->frames.items[stack->frames[i]].function].named)
-                coverage->unnamed_frames += samples;
+            unnamed += is_unnamed[stack->frames[i]];
+        coverage->unnamed_frames += samples * unnamed;
     }
 }
 
@@ -244,21 +240,24 @@ void tables_finish(struct tables *tables, uint32_t event, bool by_host, struct p
 {
     _cleanup_(numbering_done) struct numbering numbering = {0};
 
+    pair_table_done(&tables->stacks.numbers);
     take_rows(&tables->rows, event, profile);
     renumber(tables, profile, &numbering);
     fill_hosts(&numbering, profile);
     fill_code(&numbering, profile);
-    fill_stacks(&numbering, profile);
+    fill_frames(&numbering, profile);
+    canonical_order_stacks(&tables->stacks.list, numbering.of[TABLE_FRAMES].ranks,
+                           numbering.stack_ranks, profile);
+    stacks_done(&tables->stacks);
     fill_contexts(&numbering, by_host, profile);
     array_for_each (row, &profile->rows) {
-        row->stack = numbering.of[TABLE_STACKS].ranks[row->stack];
+        row->stack = numbering.stack_ranks[row->stack];
         row->context = numbering.of[TABLE_CONTEXTS].ranks[row->context];
     }
-    array_sort(&profile->rows, compare_rows);
+    canonical_order_rows(profile);
     sum_up(profile);
     profile->texts = tables->items[TABLE_TEXTS];
-    profile->stack_frames = tables->items[TABLE_STACKS];
-    tables->items[TABLE_TEXTS] = tables->items[TABLE_STACKS] = (struct intern){0};
+    tables->items[TABLE_TEXTS] = (struct intern){0};
 }
 
 void profile_free(struct profile *profile)
@@ -279,6 +278,6 @@ void profile_free(struct profile *profile)
     array_free(&profile->rows);
     intern_done(&profile->texts);
     intern_done(&profile->event_names);
-    intern_done(&profile->stack_frames);
+    free(profile->stack_frames);
     free(profile);
 }

@@ -1,11 +1,13 @@
 /*
- * The profile while it is built. Every item is a run of 32-bit words, some of which are numbers of
- * items in an earlier table, so one piece of code can drop the unused and sort the rest.
+ * The profile while it is built. Apart from the stacks and rows, every item is a run of 32-bit
+ * words, some of which are numbers of items in an earlier table, so one piece of code can drop the
+ * unused and sort the rest.
  */
 #pragma once
 
 #include "query/profile.h"
 #include "query/row_table.h"
+#include "query/stacks.h"
 
 enum table {
     TABLE_NONE,
@@ -14,7 +16,6 @@ enum table {
     TABLE_BINARIES,
     TABLE_FUNCTIONS,
     TABLE_FRAMES,
-    TABLE_STACKS, /* whether it is truncated, then its frames */
     TABLE_CONTEXTS,
     TABLE_COUNT,
 };
@@ -42,7 +43,8 @@ struct context_item {
 /* All zeros is empty. */
 struct tables {
     struct intern items[TABLE_COUNT];
-    struct row_table rows; /* `stack` is one of TABLE_STACKS; `leaf` and `truncated` are 0 */
+    struct stacks stacks;
+    struct row_table rows;
 };
 
 void tables_done(struct tables *tables);

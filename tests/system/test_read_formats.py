@@ -1,4 +1,4 @@
-"""Kinds of perf.data that this machine's perf does not write, and the meaning of context records."""
+"""Kinds of perf.data that the installed perf does not write, and what context records mean."""
 
 import itertools
 import os

@@ -219,7 +219,7 @@ static void test_a_segment_that_expires_meanwhile_is_a_gap(void **state)
     assert_int_equal(profile->coverage.gaps.list.items[0].cause, GAP_DELETED);
 }
 
-/* Enough distinct rows that every worker has to hand its tally over several times. */
+/* With many threads a tally is small, and is handed over in mid-run. */
 static void test_large_tallies_merge_alike_for_any_number_of_threads(void **state)
 {
     _cleanup_(scratch_removep) char *store = scratch_make();
@@ -234,7 +234,7 @@ static void test_large_tallies_merge_alike_for_any_number_of_threads(void **stat
     write_segment(store, large);
     selection.jobs = 1;
     one = run(&selection, request);
-    selection.jobs = 2;
+    selection.jobs = 32;
     two = run(&selection, request);
     assert_int_equal(one->coverage.samples, large.samples * ROUNDS * SYNTHETIC_CPUS);
     assert_int_equal(one->rows.count, two->rows.count);
