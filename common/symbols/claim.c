@@ -80,8 +80,9 @@ static uint64_t hash_code(const struct elf_file *file, uint64_t hash)
 
 static uint64_t hash_names(const struct elf_file *file, uint64_t hash)
 {
-    static const char *const sections[] = {".gnu_debugdata", ".gopclntab", ".data.rel.ro.gopclntab",
-                                           ".plt",           ".plt.sec",   ".plt.got"};
+    static const char *const sections[] = {
+        ".gnu_debugdata", ".gnu_debuglink", ".gopclntab", ".data.rel.ro.gopclntab",
+        ".plt",           ".plt.sec",       ".plt.got"};
     GElf_Shdr header;
 
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
@@ -142,7 +143,14 @@ static int claim_update(struct claim *claim, uint32_t more_flags)
     return r < 0 ? fail_context(r, "cannot claim a build id") : 1;
 }
 
-static bool may_share(const struct origin *first, const struct origin *later, bool has_own_names)
+/* This is no mere precaution: GNU ld gives one id to builds that differ only in local names. */
+static bool has_own_names(const struct elf_file *binary)
+{
+    return has_full_symbols(binary) || debug_link_name(binary) ||
+           elf_file_section(binary, ".gnu_debugdata", NULL);
+}
+
+static bool may_share(const struct origin *first, const struct origin *later, bool is_bare)
 {
     bool trusts_first = first->user == 0 || first->user == later->user;
 
@@ -150,7 +158,7 @@ static bool may_share(const struct origin *first, const struct origin *later, bo
         return false;
     if (first->names_hash == later->names_hash)
         return trusts_first || !(first->flags & ORIGIN_PRIVATE);
-    return trusts_first && !has_own_names; /* a stripped copy */
+    return trusts_first && is_bare; /* a stripped copy */
 }
 
 int symbol_claim_binary(int store_fd, const struct elf_file *binary)
@@ -167,7 +175,7 @@ int symbol_claim_binary(int store_fd, const struct elf_file *binary)
         claim.origin = own;
         return claim_update(&claim, ORIGIN_VALID);
     }
-    if (!may_share(&claim.origin, &own, has_full_symbols(binary)))
+    if (!may_share(&claim.origin, &own, !has_own_names(binary)))
         return 0;
     return claim_update(&claim, own.user == claim.origin.user ? 0 : ORIGIN_SHARED);
 }

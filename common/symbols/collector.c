@@ -10,6 +10,7 @@
 
 /* Samples keep three quarters of the store, whatever the host runs. */
 #define QUOTA_DIVISOR 4
+#define HEADROOM_DIVISOR 8
 
 /* File times come from a coarse clock, and so may lie a little before what happened first. */
 #define CLOCK_SLACK_NS ((int64_t)(20 * NS_PER_MS))
@@ -164,6 +165,14 @@ static uint64_t remove_entry(int store_fd, const struct entry *entry)
     return MAX(entry->bytes, 1);
 }
 
+/* Some of the quota is kept free, or the first binaries to fill it would shut out all later ones.
+ */
+static bool may_stay(const struct entry *entry, uint64_t store_bytes, uint64_t quota_bytes)
+{
+    return entry->is_needed &&
+           store_bytes <= quota_bytes - (entry->is_kernel ? 0 : quota_bytes / HEADROOM_DIVISOR);
+}
+
 int symbol_collector_run(const struct symbol_collector *collector, int store_fd,
                          const struct symbol_limits *limits, struct symbol_usage *ret)
 {
@@ -179,7 +188,7 @@ int symbol_collector_run(const struct symbol_collector *collector, int store_fd,
     array_for_each (entry, &survey.entries) {
         uint64_t freed;
 
-        if (entry->is_needed && ret->bytes <= limits->quota_bytes)
+        if (may_stay(entry, ret->bytes, limits->quota_bytes))
             break;
         freed = remove_entry(store_fd, entry);
         if (!freed)

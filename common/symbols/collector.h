@@ -18,7 +18,7 @@ struct symbol_collector {
 };
 
 struct symbol_limits {
-    /* Above this, needed symbols go too: first those with the fewest users, the kernel's last. */
+    /* Near this, needed symbols go too: first those with the fewest users, the kernel's last. */
     uint64_t quota_bytes;
     /*
      * What was saved or touched since then counts as needed, because an open segment does not list

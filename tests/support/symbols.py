@@ -1,5 +1,7 @@
 """Builds with chosen names, what binutils say about them, and what perfcomp and perf do."""
 
+import contextlib
+import hashlib
 import json
 import re
 import shutil
@@ -7,6 +9,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+from support.cgroups import hierarchies
 from support.perf import perf_script
 from support.programs import helper_program, run
 from support.waiting import wait_for
@@ -20,7 +23,10 @@ ASKING = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
 def named(target, hot, *flags):
     """Puts at `target` a build of named.c that spins in the function `hot`."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    return Path(shutil.copy(workload("named", f"-DHOT={hot}", *flags), target))
+    # GNU ld's own build id leaves out the names of static functions.
+    identity = hashlib.sha256(repr((hot, flags)).encode()).hexdigest()[:40]
+    program = workload("named", f"-DHOT={hot}", f"-Wl,--build-id=0x{identity}", *flags)
+    return Path(shutil.copy(program, target))
 
 
 def ask(process, line=None):
@@ -140,15 +146,23 @@ def record(daemon, *settings):
     return daemon
 
 
-def stored_files(daemon):
-    return sorted((daemon.store / "symbols").glob("*/*/*/elf"))
+def sampled_hierarchy():
+    """Samples carry the cgroup of the hierarchy that has the perf_event controller."""
+    for line in Path("/proc/mounts").read_text().splitlines():
+        _, path, kind, options, *_ = line.split()
+        if kind == "cgroup" and "perf_event" in options.split(","):
+            return Path(path)
+    return hierarchies()["unified"]
 
 
 def wait_until_saved(daemon, *symbols):
     """Returns once the loader, which works in the background, has saved all these names."""
 
     def holds_all():
-        saved = b"".join(path.read_bytes() for path in stored_files(daemon))
+        saved = b""
+        for path in (daemon.store / "symbols").glob("*/*/*/elf"):
+            with contextlib.suppress(FileNotFoundError):
+                saved += path.read_bytes()
         if all(f"\0{symbol}\0".encode() in saved for symbol in symbols):
             return True
         daemon.call("Snapshot")  # ends a round, so that the samples so far are looked at

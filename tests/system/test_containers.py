@@ -3,15 +3,21 @@
 import secrets
 import shutil
 import uuid
-from pathlib import Path
 
 import pytest
 
-from support.cgroups import Cgroup, hierarchies
+from support.cgroups import Cgroup
 from support.daemon import Daemon
 from support.needs import need_namespaces, need_sampling
 from support.programs import run
-from support.symbols import named, names_in, perfctl_stacks, record, wait_until_saved
+from support.symbols import (
+    named,
+    names_in,
+    perfctl_stacks,
+    record,
+    sampled_hierarchy,
+    wait_until_saved,
+)
 
 TOP = f"perfcomp{secrets.token_hex(4)}"
 DOCKER, CONTAINERD, CRIO, PODMAN = (secrets.token_hex(32) for _ in range(4))
@@ -27,25 +33,13 @@ GROUPS = {
 
 def run_in_groups(folder):
     """Runs a program in each group, and removes the groups."""
-    tops = [Cgroup(root / TOP) for root in sampled_hierarchies()]
+    top = Cgroup(sampled_hierarchy() / TOP)
     try:
         for name, path in GROUPS.items():
-            prefix = []
-            for top in tops:
-                (top.path / path).parent.mkdir(parents=True, exist_ok=True)
-                prefix += Cgroup(top.path / path).prefix
-            run(*prefix, named(folder / name, name), 0.05)
+            (top.path / path).parent.mkdir(parents=True, exist_ok=True)
+            run(*Cgroup(top.path / path).prefix, named(folder / name, name), 0.05)
     finally:
-        for top in tops:
-            top.remove()
-
-
-def sampled_hierarchies():
-    """Samples carry the group of the hierarchy that has the perf_event controller."""
-    with open("/proc/mounts") as mounts:
-        fields = [line.split() for line in mounts]
-    legacy = [Path(f[1]) for f in fields if f[2] == "cgroup" and "perf_event" in f[3].split(",")]
-    return legacy or [hierarchies()["unified"]]
+        top.remove()
 
 
 @pytest.fixture(scope="module")

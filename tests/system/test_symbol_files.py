@@ -219,6 +219,21 @@ def test_an_impostor_neither_replaces_nor_lends_names(scratch, store, kind, impo
         assert_functions_named(store, identity, Layout(binary))
 
 
+@pytest.mark.parametrize("kept_in", ["symtab", "debug link", "mini debug info"])
+def test_builds_that_share_an_id_by_accident_keep_their_own_names(scratch, store, kept_in):
+    identities = set()
+    for name in ("one", "two"):
+        binary = named(scratch / name / "app", name, "-Wl,--build-id=sha1")
+        offset = Layout(binary).functions[name][0]
+        identities.add(build_id(binary))
+        if kept_in == "debug link":
+            split_debug_file(binary, binary.with_suffix(".debug"))
+        elif kept_in == "mini debug info":
+            add_mini_debug_info(binary)
+        assert store.names(store.save(binary), [offset]) == [name]
+    assert len(identities) == 1
+
+
 def test_copies_of_one_build_share_its_symbols(scratch, store):
     binary = named(scratch / "app", "hot")
     copy, stripped = Path(shutil.copy(binary, scratch / "copy")), scratch / "stripped"

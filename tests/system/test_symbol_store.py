@@ -6,6 +6,7 @@ import tarfile
 
 import pytest
 
+from support.cgroups import Cgroup
 from support.programs import run
 from support.symbols import (
     assert_mostly,
@@ -14,7 +15,7 @@ from support.symbols import (
     named,
     perfctl_stacks,
     record,
-    stored_files,
+    sampled_hierarchy,
     wait_until_saved,
 )
 from support.waiting import wait_for
@@ -30,7 +31,7 @@ def test_symbols_are_saved_once_and_go_with_the_last_segment_that_needs_them(dae
     wait_until_saved(daemon, "saved_once")
     first = stored.stat()
     daemon.stop()
-    daemon.start()
+    record(daemon.start())
     run(named(scratch / "copy", "saved_once"), 0.05)
     assert_mostly(perfctl_stacks(daemon.perfctl, "--comm", "copy"), "saved_once")
     daemon.perfctl("stop")
@@ -59,17 +60,24 @@ def one_off_binaries(folder, count):
 
 
 def test_one_off_binaries_do_not_push_the_samples_out(new_daemon, scratch):
-    daemon = record(new_daemon().start("[daemon]\nmax-size = 32M\n"))
-    daemon.perfctl("rotate")
-    oldest = daemon.segments()[0]
-    for number, binary in enumerate(one_off_binaries(scratch, 40)):
-        run(binary, 0.01)
-        if number % 10 == 9:
-            daemon.perfctl("rotate")
-    wait_until_saved(daemon, "one_off")
+    first, *others = one_off_binaries(scratch, 50)
+    daemon = new_daemon().start("[daemon]\nmax-size = 40M\n")
+    farm = Cgroup(sampled_hierarchy() / scratch.name)
+    try:
+        record(daemon, "--cgroup", f"/{scratch.name}")
+        run(*farm.prefix, first, 0.05)
+        wait_until_saved(daemon, "one_off")
+        daemon.perfctl("rotate")
+        (oldest,) = daemon.segments()
+        for binary in others:
+            run(*farm.prefix, binary, 0.01)
+        daemon.perfctl("stop")
+    finally:
+        farm.remove()
     daemon.stop()
     assert oldest.exists()
-    assert MIB < sum(path.stat().st_size for path in stored_files(daemon)) <= 8 * MIB
+    files = [path for path in (daemon.store / "symbols").rglob("*") if path.is_file()]
+    assert 2 * MIB < sum(path.stat().st_size for path in files) <= 10 * MIB
 
 
 def bundle_of(path, *members):

@@ -78,7 +78,7 @@ static void over_the_quota_old_one_off_binaries_go_first(void **state)
 {
     int fd = ((struct scratch *)*state)->fd;
     _cleanup_(symbol_collector_done) struct symbol_collector collector = {0};
-    struct symbol_limits limits = {.quota_bytes = 4 * FILE_BYTES - 1,
+    struct symbol_limits limits = {.quota_bytes = 4 * FILE_BYTES + 16 * KiB,
                                    .in_use_since_wall_ns = INT64_MAX};
     struct symbol_usage usage;
 
@@ -94,6 +94,14 @@ static void over_the_quota_old_one_off_binaries_go_first(void **state)
         assert_int_equal(has(fd, number, SYMBOL_FILE_ELF), number == 1 || number == 8);
     assert_int_equal(usage.evicted, 6);
     assert_true(usage.bytes <= limits.quota_bytes);
+
+    /* A store that is just full makes room for newcomers, but not at the kernel's expense. */
+    limits.quota_bytes = usage.bytes;
+    assert_int_equal(symbol_collector_run(&collector, fd, &limits, &usage), 0);
+    assert_false(has(fd, 8, SYMBOL_FILE_ELF));
+    limits.quota_bytes = FILE_BYTES + 9 * KiB;
+    assert_int_equal(symbol_collector_run(&collector, fd, &limits, &usage), 0);
+    assert_true(has(fd, 0, SYMBOL_FILE_KALLSYMS));
 }
 
 static void symbols_that_do_not_fit_leave_no_file(void **state)
