@@ -23,7 +23,7 @@ def clean_container(scratch):
     with Container(scratch / "container") as guest:
         yield guest
         if guest.process:
-            print(guest.journal("'perfcomp*'"))
+            print(guest.journal())
 
 
 @pytest.fixture

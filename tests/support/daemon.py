@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 from pathlib import Path
@@ -89,6 +90,7 @@ class Daemon:
     def frozen(self):
         """Holds the daemon under SIGSTOP."""
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
         try:
             yield
         finally:
