@@ -179,6 +179,14 @@ def test_what_is_not_supported_is_named(perfctl, scratch):
     assert "--threads" in refusal(part)
 
 
+def test_a_stream_that_began_in_another_file(perfctl, scratch):
+    need_program("zstd")
+    recording = small_recording()
+    recording.compress(100)
+    del recording.records[0]
+    assert "--switch-output" in perfctl.error("report", "-i", recording.save(scratch / "in.data"))
+
+
 def test_stack_copies_of_another_architecture_are_marked_as_truncated(perfctl, scratch):
     recording = Recording(fields=pd.USUAL | pd.REGS_USER | pd.STACK_USER)
     recording.features[pd.ARCH] = recording.string("aarch64")

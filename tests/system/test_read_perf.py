@@ -4,14 +4,16 @@ import collections
 import functools
 import json
 import re
+from pathlib import Path
 
 import pytest
 
-from support.needs import need_sampling
+from support.needs import need_program, need_sampling
 from support.perf import perf, perf_count, perf_script
 from support.perfdata import folded
 from support.workloads import workload
 
+RECORD = ["record", "--quiet", "--no-buildid-cache", "--no-bpf-event"]  # the last saves a second
 FRAME_POINTERS = "-fno-omit-frame-pointer"
 KINDS = {
     "flat": [],
@@ -35,7 +37,7 @@ def record(module_scratch):
     @functools.cache
     def make(kind):
         path = module_scratch / f"{kind}.data"
-        command = ["record", "-q", "-N", "-e", "cpu-clock", "-F", 2000, *KINDS[kind]]
+        command = [*RECORD, "-e", "cpu-clock", "-F", 2000, *KINDS[kind]]
         program = ["--", workload("maze", *[FRAME_POINTERS] * (kind != "dwarf")), 0.08, 2]
         if kind.endswith("pipe"):
             with path.open("wb") as output:
@@ -133,6 +135,27 @@ def test_wrong_usage_of_convert(perfctl, scratch, flags):
     assert list(scratch.iterdir()) == []
 
 
+def test_counters_of_a_group_are_not_shown_as_idle(perfctl, scratch):
+    need_sampling()
+    events = ["-e", "{cpu-clock,page-faults}:S"]
+    perf(*RECORD, *events, "-o", scratch / "in.data", "--", workload("busy"), 0.05)
+    assert perfctl.json("report", "-i", "in.data")["rows"][0]["name"] == "busy_inner"
+    assert ":S" in perfctl.error("report", "-i", "in.data", "--event", "page-faults")
+
+
+def test_jit_code_is_named_from_the_map_of_the_runtime(perfctl, scratch):
+    need_sampling()
+    code = "function hot(n) { let s = 0; while (n--) s ^= n; return s }; console.log(process.pid)"
+    code += "; while (process.cpuUsage().user < 2e5) hot(1e6)"
+    node = [need_program("node"), "--perf-basic-prof", "-e", code]
+    recorded = perf(*RECORD, "-e", "cpu-clock", "-o", "perf.data", "--", *node, cwd=scratch)
+    try:
+        rows = perfctl.json("report", "-i", "perf.data")["rows"]
+    finally:
+        Path(f"/tmp/perf-{int(recorded.stdout)}.map").unlink()
+    assert any("hot" in row["name"] and row["binary"] == "[jit]" for row in rows)
+
+
 def own_frames(names):
     return tuple(name for name in names if name.startswith(("room_", "wander", "main")))
 
@@ -141,8 +164,10 @@ def own_frames(names):
 def test_stack_copies_are_unwound(perfctl, scratch, record):
     stacks = folded(perfctl, "-i", record("dwarf"), "--jobs", 2)
     in_rooms = {stack: count for stack, count in stacks.items() if ";room_" in stack}
-    assert sum(in_rooms.values()) > 100
-    assert [s for s in in_rooms if ";wander;room_0" not in s or "[truncated]" in s] == []
+    whole = {stack: count for stack, count in in_rooms.items() if "[truncated]" not in stack}
+    # The kernel copies nothing from a page of the stack that is just being faulted in.
+    assert sum(whole.values()) > max(100, 0.95 * sum(in_rooms.values()))
+    assert [stack for stack in whole if ";wander;room_0" not in stack] == []
 
     result = perfctl.json("convert", "-i", record("dwarf"), "-o", "chains.data", "--unwind")
     assert result["stacks_unwound"] > 100
@@ -164,8 +189,8 @@ def test_a_rebuilt_binary_neither_names_nor_unwinds(perfctl, scratch):
     for path in (program, saved / "program"):
         path.write_bytes(workload("busy").read_bytes())
         path.chmod(0o755)
-    options = ["-q", "-N", "-e", "cpu-clock:u", "--call-graph", "dwarf"]
-    perf("record", *options, "-o", scratch / "in.data", "--", program, 0.05)
+    options = ["-e", "cpu-clock:u", "--call-graph", "dwarf"]
+    perf(*RECORD, *options, "-o", scratch / "in.data", "--", program, 0.05)
     program.write_bytes(workload("maze").read_bytes())
 
     stacks = folded(perfctl, "-i", "in.data")

@@ -55,6 +55,10 @@ static int inflate_more(struct inflater *inflater)
 
     memmove(inflater->output, inflater->output + inflater->start, kept);
     result = ZSTD_decompressStream(inflater->zstd, &output, &inflater->input);
+    if (ZSTD_isError(result) && inflater->total_in == inflater->input.size &&
+        !begins_frame(inflater->input.src, inflater->input.size))
+        return fail(-EBADMSG, "the compressed data has no beginning; in the later files of an "
+                              "older `perf record -z --switch-output`, that is in the first");
     if (ZSTD_isError(result))
         return fail(-EBADMSG, "a compressed record cannot be unpacked (%s)",
                     ZSTD_getErrorName(result));
