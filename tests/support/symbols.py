@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 import json
 import re
+import secrets
 import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
 
-from support.cgroups import hierarchies
+from support.cgroups import Cgroup, hierarchies
 from support.perf import perf_script
 from support.programs import helper_program, run
 from support.waiting import wait_for
@@ -140,12 +141,6 @@ def assert_mostly(stacks, *chain, share=0.5):
     assert count_with(stacks, *chain) >= max(5, share * stacks.total()), (chain, stacks)
 
 
-def record(daemon, *settings):
-    """Starts the default session at a rate at which 0.1 s gives plenty of samples."""
-    daemon.perfctl("start", "--frequency", 499, *settings)
-    return daemon
-
-
 def sampled_hierarchy():
     """Samples carry the cgroup of the hierarchy that has the perf_event controller."""
     for line in Path("/proc/mounts").read_text().splitlines():
@@ -153,6 +148,21 @@ def sampled_hierarchy():
         if kind == "cgroup" and "perf_event" in options.split(","):
             return Path(path)
     return hierarchies()["unified"]
+
+
+@contextlib.contextmanager
+def recorded_group(daemon, *settings, name=None):
+    """Records a new cgroup alone, so that the loader is not kept busy by other tests' programs.
+
+    The rate is one at which 0.05 s gives plenty of samples.
+    """
+    group = Cgroup(sampled_hierarchy() / (name or f"perfcomp{secrets.token_hex(4)}"))
+    try:
+        daemon.perfctl("start", "--frequency", 499, "--cgroup", f"/{group.path.name}", *settings)
+        yield group
+        daemon.perfctl("stop")
+    finally:
+        group.remove()
 
 
 def wait_until_saved(daemon, *symbols):

@@ -14,8 +14,7 @@ from support.symbols import (
     named,
     names_in,
     perfctl_stacks,
-    record,
-    sampled_hierarchy,
+    recorded_group,
     wait_until_saved,
 )
 
@@ -31,17 +30,6 @@ GROUPS = {
 }
 
 
-def run_in_groups(folder):
-    """Runs a program in each group, and removes the groups."""
-    top = Cgroup(sampled_hierarchy() / TOP)
-    try:
-        for name, path in GROUPS.items():
-            (top.path / path).parent.mkdir(parents=True, exist_ok=True)
-            run(*Cgroup(top.path / path).prefix, named(folder / name, name), 0.05)
-    finally:
-        top.remove()
-
-
 @pytest.fixture(scope="module")
 def recorded(module_scratch):
     """A stopped daemon. The groups and the pods' folders are gone."""
@@ -51,9 +39,11 @@ def recorded(module_scratch):
     for folder in (f"shop_web-7c9d_{WEB}", f"shop_db-0_{DB}", "no-pod"):
         (logs / "pods" / folder).mkdir(parents=True)
     prefix = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /var/log && exec "$@"', logs]
-    with Daemon(module_scratch / "daemon").start(prefix=prefix) as daemon:
-        record(daemon)
-        run_in_groups(module_scratch)
+    daemon = Daemon(module_scratch / "daemon")
+    with daemon.start(prefix=prefix), recorded_group(daemon, name=TOP) as top:
+        for name, path in GROUPS.items():
+            (top.path / path).parent.mkdir(parents=True, exist_ok=True)
+            run(*Cgroup(top.path / path).prefix, named(module_scratch / name, name), 0.05)
         wait_until_saved(daemon, *GROUPS)
     shutil.rmtree(logs / "pods")
     return daemon

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -19,21 +18,28 @@ from support.symbols import (
     names_in,
     perf_stacks,
     perfctl_stacks,
-    record,
+    recorded_group,
 )
-from support.waiting import wait_for
 from support.workloads import SOURCES, workload
 
 SECONDS = 0.06
 
 
-def with_own_tmp(folder, *command):
+@pytest.fixture
+def group(daemon):
+    """The cgroup that `daemon` records."""
+    with recorded_group(daemon, "--stacks", "fp") as recorded:
+        yield recorded
+
+
+def with_own_tmp(group, folder, *command):
     """The command as pid 1 of a container whose /tmp is `folder`."""
     need_namespaces()
     folder.mkdir()
     folder.chmod(0o1777)
     script = 'mount --bind "$0" /tmp && exec "$@"'
-    return ["unshare", "-mpf", "--mount-proc", "--kill-child", "sh", "-c", script, folder, *command]
+    unshare = ["unshare", "-mpf", "--mount-proc", "--kill-child"]
+    return [*group.prefix, *unshare, "sh", "-c", script, folder, *command]
 
 
 class Runtime:
@@ -58,9 +64,9 @@ class Runtime:
 
 
 @contextlib.contextmanager
-def runtime_in(folder):
+def runtime_in(group, folder):
     as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-    command = with_own_tmp(folder, *as_nobody, "/tmp/jit_runtime")
+    command = with_own_tmp(group, folder, *as_nobody, "/tmp/jit_runtime")
     shutil.copy(workload("jit_runtime"), folder)
     with running(*command, **ASKING) as process:
         yield Runtime(process, folder)
@@ -71,9 +77,8 @@ def end_round(daemon):
 
 
 @pytest.mark.threads
-def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, scratch):
-    record(daemon)
-    with runtime_in(scratch / "tmp") as runtime:
+def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, group, scratch):
+    with runtime_in(group, scratch / "tmp") as runtime:
         half = runtime.line(1, "completed later")
         runtime.append(f"rubbish\n{runtime.line(0, 'first')}12 zz broken\n{half[:-9]}")
         runtime.spin(0, 1, 2)
@@ -86,7 +91,6 @@ def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, scratch):
         runtime.spin(0)
     shutil.rmtree(scratch / "tmp")
     snapshot = daemon.snapshot("--pid", runtime.pid)
-    daemon.stop()
 
     for source in (["--all", "--pid", runtime.pid], ["-i", snapshot]):
         stacks = perfctl_stacks(daemon.perfctl, *source)
@@ -98,7 +102,7 @@ def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, scratch):
     assert [name for name in names_in(stacks) if name.startswith("[jit]+")]
 
 
-def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, scratch):
+def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, group, scratch):
     def planted(kind, runtime):
         secret = runtime.map.with_name("secret")
         runtime.append(runtime.line(0, "secret"), secret, NOBODY - (kind == "other user"))
@@ -113,10 +117,9 @@ def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, scratch):
             os.utime(secret, (0, 0) if kind == "left over" else None)
             secret.rename(runtime.map)
 
-    record(daemon)
     pids = {}
     for kind in ("other user", "symlink", "hard link", "fifo", "left over", "honest"):
-        with runtime_in(scratch / kind) as runtime:
+        with runtime_in(group, scratch / kind) as runtime:
             planted(kind, runtime)
             runtime.spin(0)
             end_round(daemon)
@@ -135,33 +138,25 @@ for (const end = process.cpuUsage().user + 3e5; process.cpuUsage().user < end; )
 """
 
 
-def stacks_of_runtime(daemon, folder, *command):
+def stacks_of_runtime(daemon, group, folder, *command):
     """Runs it to its end, and has it leave no trace."""
-    record(daemon)
-    with running(*with_own_tmp(folder, *command), cwd=folder) as process:
-        pid = wait_for_child(process)
-        assert process.wait() == 0
+    run(*with_own_tmp(group, folder, *command), cwd=folder)
     end_round(daemon)
     shutil.rmtree(folder)
-    return perfctl_stacks(daemon.perfctl, "--pid", pid)
-
-
-def wait_for_child(process):
-    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-    return int(wait_for(children.read_text, "the container to start", interval=0.002))
+    return perfctl_stacks(daemon.perfctl)
 
 
 def samples_matching(stacks, pattern):
     return sum(count for stack, count in stacks.items() if re.search(pattern, stack[-1]))
 
 
-def test_node_functions_are_named(daemon, scratch):
+def test_node_functions_are_named(daemon, group, scratch):
     command = [need_program("node"), "--perf-basic-prof", "-e", NODE]
-    stacks = stacks_of_runtime(daemon, scratch / "tmp", *command)
+    stacks = stacks_of_runtime(daemon, group, scratch / "tmp", *command)
     assert samples_matching(stacks, "hotInNode") >= 30, stacks
 
 
-def test_java_methods_are_named_from_a_map_written_at_exit(daemon, scratch):
+def test_java_methods_are_named_from_a_map_written_at_exit(daemon, group, scratch):
     classes = BUILD / "workloads/java"
     if not (classes / "JitBusy.class").exists():
         run(need_program("javac"), "-d", classes, SOURCES / "JitBusy.java")
@@ -171,7 +166,7 @@ def test_java_methods_are_named_from_a_map_written_at_exit(daemon, scratch):
         "-XX:TieredStopAtLevel=1",
     ]
     command = [need_program("java"), *options, "-cp", classes, "JitBusy"]
-    stacks = stacks_of_runtime(daemon, scratch / "tmp", *command)
+    stacks = stacks_of_runtime(daemon, group, scratch / "tmp", *command)
     assert samples_matching(stacks, r"JitBusy\.hotInJava") >= 20, stacks
 
 
@@ -179,14 +174,16 @@ def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon,
     program = workload("bpf_busy")
     early = spawn(program, "early", **ASKING)
     ask(early)
-    daemon = record(new_daemon().start())
+    daemon = new_daemon().start()
     late, filtered = (spawn(program, name, **ASKING) for name in ("late", "idle"))
-    for process, work in ((late, None), (filtered, None), (early, "bpf"), (late, "bpf")):
+    ask(late)
+    ask(filtered)
+    pids = ",".join(str(process.pid) for process in (early, late, filtered))
+    daemon.perfctl("start", "--frequency", 499, "--stacks", "fp", "--pid", pids)
+    for process, work in ((early, "bpf"), (late, "bpf"), (filtered, "seccomp")):
         ask(process, work)
-    ask(filtered, "seccomp")
-    for process in (early, late):
-        process.stdin.close()
-        process.wait()
+    late.stdin.close()  # which unloads its program before the round ends
+    late.wait()
     snapshot = daemon.snapshot()
 
     for name, process in (("early", early), ("late", late)):

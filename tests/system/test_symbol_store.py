@@ -6,7 +6,6 @@ import tarfile
 
 import pytest
 
-from support.cgroups import Cgroup
 from support.programs import run
 from support.symbols import (
     assert_mostly,
@@ -14,8 +13,7 @@ from support.symbols import (
     by_build_id,
     named,
     perfctl_stacks,
-    record,
-    sampled_hierarchy,
+    recorded_group,
     wait_until_saved,
 )
 from support.waiting import wait_for
@@ -26,22 +24,23 @@ MIB = 1 << 20
 def test_symbols_are_saved_once_and_go_with_the_last_segment_that_needs_them(daemon, scratch):
     binary = named(scratch / "app", "saved_once")
     stored = by_build_id(daemon.store / "symbols", build_id(binary), "/elf")
-    record(daemon)
-    run(binary, 0.05)
-    wait_until_saved(daemon, "saved_once")
+
+    def record(program):
+        with recorded_group(daemon) as group:
+            run(*group.prefix, program, 0.05)
+            wait_until_saved(daemon, "saved_once")
+
+    record(binary)
     first = stored.stat()
     daemon.stop()
-    record(daemon.start())
-    run(named(scratch / "copy", "saved_once"), 0.05)
+    daemon.start()
+    record(named(scratch / "copy", "saved_once"))
     assert_mostly(perfctl_stacks(daemon.perfctl, "--comm", "copy"), "saved_once")
-    daemon.perfctl("stop")
     assert (stored.stat().st_ino, stored.stat().st_mtime_ns) == (first.st_ino, first.st_mtime_ns)
 
     daemon.perfctl("remove", "default")
     wait_for(lambda: not stored.exists(), "the symbols to be collected")
-    record(daemon)
-    run(binary, 0.05)
-    wait_until_saved(daemon, "saved_once")
+    record(binary)
 
 
 def one_off_binaries(folder, count):
@@ -62,18 +61,13 @@ def one_off_binaries(folder, count):
 def test_one_off_binaries_do_not_push_the_samples_out(new_daemon, scratch):
     first, *others = one_off_binaries(scratch, 50)
     daemon = new_daemon().start("[daemon]\nmax-size = 40M\n")
-    farm = Cgroup(sampled_hierarchy() / scratch.name)
-    try:
-        record(daemon, "--cgroup", f"/{scratch.name}")
+    with recorded_group(daemon) as farm:
         run(*farm.prefix, first, 0.05)
         wait_until_saved(daemon, "one_off")
         daemon.perfctl("rotate")
         (oldest,) = daemon.segments()
         for binary in others:
             run(*farm.prefix, binary, 0.01)
-        daemon.perfctl("stop")
-    finally:
-        farm.remove()
     daemon.stop()
     assert oldest.exists()
     files = [path for path in (daemon.store / "symbols").rglob("*") if path.is_file()]

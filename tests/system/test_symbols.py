@@ -24,10 +24,11 @@ from support.symbols import (
     names_in,
     perf_stacks,
     perfctl_stacks,
-    record,
+    recorded_group,
     split_debug_file,
     wait_until_saved,
 )
+from support.waiting import wait_for
 from support.workloads import workload
 
 SECONDS = 0.08
@@ -40,7 +41,13 @@ LINKED = {
 }
 CASES = [
     *("first_build", "second_build", "deleted_while_running", "before_upgrade", "after_upgrade"),
-    *("in_container", "by_debug_link", "by_build_id_tree", "by_mini_debug_info", "the_real_one"),
+    *(
+        "inside_container",
+        "by_debug_link",
+        "by_build_id_tree",
+        "by_mini_debug_info",
+        "the_real_one",
+    ),
     *LINKED,
 ]
 PERFCTL_ONLY = ["without_build_id", "the_impostor"]
@@ -52,10 +59,10 @@ class Recording:
     def __init__(self, folder):
         self.folder, self.programs = folder, folder / "programs"
         self.daemon = Daemon(folder / "daemon")
-        self.pids = {}
+        self.pids, self.prefix = {}, []
 
     def spin(self, name, *command, meanwhile=None):
-        with running(*command, "ask", **ASKING) as process:
+        with running(*self.prefix, *command, "ask", **ASKING) as process:
             ask(process)
             self.pids[name] = child_of(process) if command[0] == "unshare" else process.pid
             if meanwhile:
@@ -102,22 +109,22 @@ class Recording:
         self.spin("the_real_one", real)
         self.run_replaced_binaries()
         self.spin("the_impostor", self.build("the_impostor", f"-Wl,--build-id=0x{build_id(real)}"))
-        inside, host = self.build("in_container"), self.build("on_the_host")
-        self.run_in_container("in_container", host.parent, inside.parent, host)
+        inside, host = self.build("inside_container"), self.build("on_the_host")
+        self.run_in_container("inside_container", host.parent, inside.parent, host)
         self.run_stripped_binaries()
         for name, flags in (LINKED | {"without_build_id": "-Wl,--build-id=none"}).items():
             self.spin(name, self.build(name, *flags.split()))
-        with running("dd", "if=/dev/zero", "of=/dev/null", "bs=64k", "count=30000") as process:
+        copy = ["dd", "if=/dev/zero", "of=/dev/null", "bs=64k", "count=60000"]
+        with running(*self.prefix, *copy) as process:
             self.pids["dd"] = process.pid
             process.wait()
         for name in CASES + PERFCTL_ONLY:
             wait_until_saved(self.daemon, name)
 
     def make(self):
-        with self.daemon.start():
-            record(self.daemon)
+        with self.daemon.start(), recorded_group(self.daemon) as group:
+            self.prefix = group.prefix
             self.run_all()
-            self.daemon.perfctl("stop")
         shutil.rmtree(self.programs)
         self.symbols = self.daemon.store / "symbols"
         own = [f"--pid={pid}" for pid in self.pids.values()]
@@ -169,9 +176,9 @@ def test_a_stripped_function_adds_up_under_its_start(recording):
 
 def test_lines_come_from_a_debug_file_given_afterwards(recording):
     options = ["--lines", "--symbol-dir", recording.folder / "debug"]
-    names = names_in(recording.stacks("stripped_bare", *options))
-    assert [name for name in names if name.startswith("stripped_bare")]
-    assert [name for name in names if name.startswith("spin") and "spin.h:" in name]
+    assert_mostly(recording.stacks("stripped_bare", *options), "stripped_bare", "spin")
+    options += ["--all", "--pid", recording.pids["stripped_bare"], "--by", "line"]
+    assert "spin.h:" in recording.daemon.perfctl.json("report", *options)["rows"][0]["name"]
 
 
 def test_the_store_holds_no_code_or_data(recording):
@@ -209,12 +216,10 @@ def test_a_filtered_bundle_holds_nothing_about_other_processes(recording, scratc
 
 
 def test_the_vdso_is_named_from_the_store(daemon):
-    record(daemon)
-    with running(workload("clock_reader")) as process:
-        process.wait()
+    with recorded_group(daemon) as group:
+        run(*group.prefix, workload("clock_reader"))
     symbols = daemon.store / "symbols"
-    snapshot = daemon.snapshot("--pid", process.pid)
-    daemon.stop()
-    assert len(list(symbols.glob(".build-id/*/*/vdso"))) == 1
+    snapshot = daemon.snapshot()
+    wait_for(lambda: list(symbols.glob(".build-id/*/*/vdso")), "the vdso's symbols to be saved")
     for stacks in (perfctl_stacks(daemon.perfctl, "-i", snapshot), perf_stacks(snapshot, symbols)):
         assert [name for name in names_in(stacks) if name.removeprefix("__vdso_") == "time"]

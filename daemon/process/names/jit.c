@@ -1,6 +1,5 @@
 #include "process/names/jit.h"
 
-#define PROCESSES_MAX 128
 #define LINES_MAX (2 * JIT_MAP_LINES_MAX) /* of all maps together */
 
 /* While none of the processes has been sampled for this long, polling slows to this too. */
@@ -92,7 +91,7 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
     process = is_outdated ? NULL : jit_process_new(pid, image, time_ns);
     if (!process)
         return NULL;
-    if (jit->processes.count == PROCESSES_MAX)
+    if (jit->processes.count == JIT_PROCESSES_MAX)
         make_room(jit);
     process->sampled_ns = time_ns;
     array_push(&jit->processes, process);
@@ -127,6 +126,20 @@ void jit_tick(struct jit *jit)
         if (has_expired(jit->processes.items[i], now_ns))
             forget(jit, i);
     }
+}
+
+size_t jit_watch_exits(const struct jit *jit, struct pollfd watched[static JIT_PROCESSES_MAX])
+{
+    for (size_t i = 0; i < jit->processes.count; i++)
+        watched[i] = (struct pollfd){.fd = jit->processes.items[i]->exit_fd, .events = POLLIN};
+    return jit->processes.count;
+}
+
+void jit_notice_exits(struct jit *jit, const struct pollfd *watched)
+{
+    for (size_t i = 0; i < jit->processes.count; i++)
+        if (watched[i].revents)
+            poll_process(jit, jit->processes.items[i]);
 }
 
 static int compare_questions(const void *left, const void *right)

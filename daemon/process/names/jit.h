@@ -4,6 +4,9 @@
 #include "process/names/inquiry.h"
 #include "process/names/jit_process.h"
 
+#include <poll.h>
+
+#define JIT_PROCESSES_MAX 128
 #define JIT_POLL_INTERVAL_NS NS_PER_SEC
 
 /* So many addresses of a session wait for their line, which Java writes only when told to. */
@@ -24,6 +27,13 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
 /* When jit_tick() has something to do: UINT64_MAX for never. */
 uint64_t jit_due_ns(const struct jit *jit);
 void jit_tick(struct jit *jit);
+
+/*
+ * A map that is written at exit may be deleted with its container a moment later. The first fills
+ * WATCHED and returns the count; the second takes it back from poll(), with no call in between.
+ */
+size_t jit_watch_exits(const struct jit *jit, struct pollfd watched[static JIT_PROCESSES_MAX]);
+void jit_notice_exits(struct jit *jit, const struct pollfd *watched);
 
 /* Reads what is new, and removes the questions that are answered or never will be. */
 void jit_answer(struct jit *jit, struct jit_questions *questions, struct facts *answers);

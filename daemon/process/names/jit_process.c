@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "symbols/reach.h"
 
+#include <poll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define PROC_FILE_MAX_BYTES MiB /* `status` lists up to 65,536 groups */
@@ -29,6 +31,7 @@ void jit_process_end(struct jit_process *process)
 {
     close_fd(&process->proc_fd);
     close_fd(&process->tmp_fd);
+    close_fd(&process->exit_fd);
     if (!process->ended_ns)
         process->ended_ns = monotonic_ns();
 }
@@ -79,6 +82,7 @@ struct jit_process *jit_process_new(int32_t pid, uint64_t image, uint64_t time_n
     char path[32];
 
     *process = (struct jit_process){.pid = pid, .image = image, .tmp_fd = -1};
+    process->exit_fd = (int)syscall(SYS_pidfd_open, pid, 0);
     process->proc_fd =
         open(text_format(path, sizeof(path), "/proc/%d", pid), O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (process->proc_fd < 0 || !read_status(process) || !read_start_time(process, &started_ns) ||
@@ -142,7 +146,8 @@ void jit_process_poll(struct jit_process *process, struct names_stats *stats)
     if (process->ended_ns)
         return;
     /* Asked first, so that a map that is written at exit is still read. */
-    has_ended = faccessat(process->proc_fd, "stat", F_OK, 0) < 0;
+    has_ended = poll(&(struct pollfd){.fd = process->exit_fd, .events = POLLIN}, 1, 0) > 0 ||
+                faccessat(process->proc_fd, "stat", F_OK, 0) < 0;
     if (!has_ended && monotonic_ns() < process->rested_ns)
         return;
     look_for_map(process, stats);

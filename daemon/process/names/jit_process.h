@@ -13,7 +13,8 @@ struct jit_process {
     int32_t pid;
     uint64_t image;
     int proc_fd, tmp_fd; /* -1 once the program has ended */
-    uid_t users[2];      /* real and effective */
+    int exit_fd;    /* readable when the process ends; -1 after that, or if the kernel has none */
+    uid_t users[2]; /* real and effective */
     char map_name[32];
     int64_t started_wall_ns;
 

@@ -8,8 +8,6 @@
 #include "process/names/kernel.h"
 #include "process/names/pods.h"
 
-#include <poll.h>
-
 /* More than this at once are taken up when their samples are written. */
 #define SIGHTINGS_MAX 256
 
@@ -148,16 +146,25 @@ static bool take_inquiries(struct names *names, struct inquiry **ret)
 
 static void wait_for_work(struct names *names)
 {
-    struct pollfd watched[] = {{.fd = names->doorbell, .events = POLLIN},
-                               {.fd = bpf_programs_fd(&names->kernel.programs), .events = POLLIN}};
+    enum {
+        DOORBELL,
+        BPF_EVENTS,
+        EXITS
+    };
+    struct pollfd watched[EXITS + JIT_PROCESSES_MAX] = {
+        [DOORBELL] = {.fd = names->doorbell, .events = POLLIN},
+        [BPF_EVENTS] = {.fd = bpf_programs_fd(&names->kernel.programs), .events = POLLIN},
+    };
+    size_t count = EXITS + jit_watch_exits(&names->jit, watched + EXITS);
     uint64_t now_ns = monotonic_ns(), due_ns = jit_due_ns(&names->jit);
     struct timespec timeout = timespec_from_ns(due_ns > now_ns ? due_ns - now_ns : 0);
 
-    if (ppoll(watched, ARRAY_SIZE(watched), due_ns == UINT64_MAX ? NULL : &timeout, NULL) <= 0)
+    if (ppoll(watched, count, due_ns == UINT64_MAX ? NULL : &timeout, NULL) <= 0)
         return;
-    if (watched[0].revents)
+    jit_notice_exits(&names->jit, watched + EXITS);
+    if (watched[DOORBELL].revents)
         doorbell_clear(names->doorbell);
-    if (watched[1].revents)
+    if (watched[BPF_EVENTS].revents)
         bpf_programs_update(&names->kernel.programs);
 }
 
