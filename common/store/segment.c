@@ -261,7 +261,7 @@ struct gap segment_damage_gap(const struct segment *segment, const struct segmen
 {
     struct chunk_info info = chunk->info;
 
-    /* Context is all stamped at about the start of the round that it serves. */
+    /* Context serves the rest of its round. */
     array_for_each (other, &segment->index.chunks)
         if (info.kind == CHUNK_CONTEXT && other->round == chunk->round)
             info.last_ns = MAX(info.last_ns, other->info.last_ns);

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from support.programs import helper_program, run
+from support.waiting import wait_for
 
 CONTEXT, SAMPLES = 1, 2
 VERSION_OFFSET = 112
@@ -64,3 +65,14 @@ def bytes_in(folder):
             with contextlib.suppress(FileNotFoundError):
                 total += os.lstat(os.path.join(parent, name)).st_size
     return total
+
+
+def _cpu_ns(process):
+    with open(f"/proc/{process.pid}/stat") as stat:
+        return sum(map(int, stat.read().split()[13:15])) * 10**9 // os.sysconf("SC_CLK_TCK")
+
+
+def let_it_work(process):
+    """Returns once the process has had 50 ms more of a CPU."""
+    goal_ns = _cpu_ns(process) + 50_000_000
+    wait_for(lambda: _cpu_ns(process) >= goal_ns, "the program to run")

@@ -1,4 +1,4 @@
-"""A daemon that is killed loses at most the round that it was gathering."""
+"""A daemon that is killed loses at most the round that it was gathering, and SIGTERM nothing."""
 
 import random
 import time
@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support.perf import assert_readable, perf_count, perf_script, share
-from support.store import VERSION_OFFSET, causes, flip_byte, listed_samples, make_store
+from support.store import VERSION_OFFSET, causes, flip_byte, let_it_work, listed_samples, make_store
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -48,6 +48,21 @@ def test_a_dead_daemons_segment_is_read_repaired_and_followed_by_a_gap(new_daemo
     (gap,) = (gap for gap in listing["gaps"] if gap["cause"] == "daemon-down")
     assert gap["start_us"] == repaired["end_us"]
     assert abs(gap["end_us"] - resumed["start_us"]) < 10_000
+
+
+def test_sigterm_loses_nothing(new_daemon, busy):
+    daemon = new_daemon().start(session_config(busy.pid, "flush-interval = 1h"))
+    wait_for(lambda: daemon.session()["state"] == "running", "the session")
+    let_it_work(busy)
+    signalled_us = time.time_ns() // 1000
+    daemon.stop()
+
+    listing = daemon.perfctl.json("list")
+    (segment,) = listing["segments"]
+    assert segment["state"] == "sealed"
+    assert segment["end_us"] >= signalled_us
+    assert perf_count(segment["path"]) == segment["samples"] >= 20
+    assert causes(listing)[-1] == "daemon-down"
 
 
 def test_a_file_of_a_newer_format_is_named_and_left_alone(new_daemon):

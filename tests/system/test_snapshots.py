@@ -7,19 +7,8 @@ import time
 import pytest
 
 from support.perf import assert_readable, perf_count, perf_script, share
-from support.store import causes, listed_samples
-from support.waiting import wait_for
+from support.store import causes, let_it_work, listed_samples
 from support.workloads import workload
-
-
-def cpu_ns(process):
-    with open(f"/proc/{process.pid}/stat") as stat:
-        return sum(map(int, stat.read().split()[13:15])) * 10**9 // os.sysconf("SC_CLK_TCK")
-
-
-def let_it_work(process):
-    goal_ns = cpu_ns(process) + 50_000_000
-    wait_for(lambda: cpu_ns(process) >= goal_ns, "the program to run")
 
 
 @pytest.mark.threads

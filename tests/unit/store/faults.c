@@ -1,6 +1,6 @@
 /*
  * store-faults OUT: records a small session while the Nth write, sync, rename or allocation fails,
- * for every N, and cuts an open segment at every byte. After each it starts a keeper, and checks
+ * for every N, and cuts an open segment at every byte. After each it repairs the store, and checks
  * that all that was synced is in sealed, sound files. Each distinct file goes to OUT as
  * SAMPLES-HASH.perf.data, for stock perf to judge.
  */
@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "injection.h"
 #include "storage/keeper/series.h"
+#include "store/repair.h"
 #include "store/segment_name.h"
 #include "store/verify.h"
 #include "synthetic.h"
@@ -43,15 +44,11 @@ static void keep_for_perf(const struct catalog_entry *entry)
         write_plain_file(path, bytes.data, bytes.size);
 }
 
-/* Returns the samples that the store holds once a daemon has started on it. */
-static uint64_t restart_and_count(const char *store)
+static uint64_t check_and_count(const char *store)
 {
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    struct keeper *keeper = NULL;
     uint64_t samples = 0;
 
-    must(keeper_open(store, &limits, &keeper));
-    keeper_free(keeper);
     must(catalog_load_session(&catalog, store, "default"));
     expect(catalog.rejects.count == 0);
     array_for_each (entry, &catalog.entries) {
@@ -65,6 +62,15 @@ static uint64_t restart_and_count(const char *store)
         keep_for_perf(entry);
     }
     return samples;
+}
+
+static uint64_t restart_and_count(const char *store)
+{
+    struct keeper *keeper = NULL;
+
+    must(keeper_open(store, &limits, &keeper));
+    keeper_free(keeper);
+    return check_and_count(store);
 }
 
 static void record_segment(struct series *series, const struct synthetic_segment *shape)
@@ -227,7 +233,8 @@ static unsigned cut_at_each_byte(bool zero_filled)
         expect(!zero_filled || truncate(path, (off_t)(bytes.size + 4 * KiB)) == 0);
         while (zero_filled && intact < bytes.size && bytes.data[intact] == 0)
             intact++;
-        expect(restart_and_count(store) == samples_in_whole_rounds(whole, intact));
+        must(segment_repair(path));
+        expect(check_and_count(store) == samples_in_whole_rounds(whole, intact));
         expect(unlink(sealed) == 0);
     }
     return cuts;
