@@ -60,7 +60,9 @@ FRAME static void saver(size_t count)
 {
     if (count == 0)
         return;
+#ifdef __x86_64__
     __asm__ volatile("" : : : "rbx", "r12", "r13", "r14", "r15");
+#endif
     saver(0);
 }
 
