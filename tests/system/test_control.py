@@ -1,21 +1,34 @@
 """Starting, stopping and removing sessions, and bringing them back."""
 
+import itertools
 import json
 import os
+import resource
 import shutil
+import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from support.control import proc_status, states
+from support.control import Client, message, proc_status, states
 from support.needs import need_sampling
 from support.programs import PERFCOMPD, run
 from support.waiting import wait_for
 from support.workloads import workload
 
 FP = ("--stacks", "fp")
+
+
+def edit_saved(daemon, name, **changes):
+    path = daemon.store / "state" / f"{name}.json"
+    saved = json.loads(path.read_text())
+    path.write_text(
+        json.dumps(saved | {key: change(saved[key]) for key, change in changes.items()})
+    )
 
 
 def files_of(daemon):
@@ -105,6 +118,34 @@ def test_settings_that_this_machine_refuses_leave_everything_as_it_was(daemon):
     assert (files_of(daemon), daemon.segments()) == (before, [])
 
 
+def test_a_start_that_fails_at_any_step_leaves_nothing_behind(daemon):
+    def holdings():
+        return [sorted(os.listdir(f"/proc/{daemon.pid}/{kind}")) for kind in ("fd", "task")]
+
+    settings = {"stacks": "fp", "cpus": str(min(os.sched_getaffinity(0)))}
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with Client(daemon) as client:
+        client.call("Status")
+        before = holdings()
+        for descriptors in itertools.count(len(before[0])):
+            resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (descriptors, limits[1]))
+            reply = client.call("Start", settings=settings)
+            if "error" not in reply:
+                break
+            assert "cannot start session" in reply["parameters"]["message"]
+            assert client.call("Status")["parameters"]["sessions"] == []
+            assert files_of(daemon) == set()
+            wait_for(
+                lambda: all(
+                    set(now) <= set(then) for now, then in zip(holdings(), before, strict=True)
+                ),
+                timeout=10,
+            )
+        resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+
+    assert descriptors > len(before[0]) + 2
+
+
 @pytest.mark.threads
 def test_eight_sessions_run_at_once_each_with_its_own_settings(daemon):
     def start(level):
@@ -139,11 +180,12 @@ def test_racing_commands_leave_a_session_in_a_known_state(daemon):
 def test_wait_returns_once_the_duration_has_ended_and_is_sealed(daemon):
     assert "--duration" in daemon.perfctl.error("start", "--wait", status=2)
 
+    began = time.monotonic()
     session = daemon.perfctl.json("start", *FP, "--duration", "200ms", "--wait")["session"]
 
     assert session["state"] == "stopped"
     assert "duration" in session["reason"]
-    assert session["running_us"] >= 190_000
+    assert time.monotonic() - began >= 0.2
     assert len(daemon.segments()) == 1
 
 
@@ -197,21 +239,14 @@ def test_sessions_come_back_until_they_are_stopped(daemon, end):
     before = daemon.perfctl.json("start", *FP, "-F", "49", "--duration", "1h")["session"]
 
     getattr(daemon, end)()
+    edit_saved(daemon, "default", began_boot_ns=lambda ns: ns - 600 * 10**9)
     daemon.start()
 
     assert states(daemon) == {"default": "running", "stopped": "stopped"}
     after = daemon.session()
     assert after["settings"] == before["settings"]
-    assert abs(after["deadline_us"] - before["deadline_us"]) < 100_000
+    assert (before["deadline_us"] - after["deadline_us"]) / 1e6 == pytest.approx(600, abs=10)
     assert daemon.perfctl.json("start", "stopped")["session"]["settings"]["level"] == 7
-
-
-def edit_saved(daemon, name, **changes):
-    path = daemon.store / "state" / f"{name}.json"
-    saved = json.loads(path.read_text())
-    path.write_text(
-        json.dumps(saved | {key: change(saved[key]) for key, change in changes.items()})
-    )
 
 
 def test_what_ended_while_the_daemon_was_down_stays_ended(daemon, spawn):
@@ -288,13 +323,35 @@ def test_a_change_that_cannot_be_saved_is_reported(daemon):
     assert states(daemon.start()) == {"default": "running"}
 
 
+def test_replies_do_not_wait_for_the_threads_that_write(daemon, spawn):
+    daemon.perfctl("start", *FP, "--flush-interval", "1h")
+    wait_for(lambda: list(daemon.store.glob("sessions/default/*.open")))
+    tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
+    threads = {proc_status(daemon.pid, task.name)["Name"]: task.name for task in tasks}
+    held = [threads[name] for name in ("writer", "keeper", "chores")]
+    wait_for(lambda: all(proc_status(daemon.pid, t)["State"].startswith("S") for t in held))
+    holders = [spawn(workload("hold_thread"), thread) for thread in held]
+    wait_for(lambda: all(proc_status(daemon.pid, t)["State"].startswith("t") for t in held))
+
+    with Client(daemon) as rotating:
+        rotating.sendall(message("Rotate"))
+        assert daemon.perfctl.json("start", "other", *FP)["changed"]
+        assert states(daemon) == {"default": "running", "other": "running"}
+        assert daemon.segments() == []
+
+        for holder in holders:
+            holder.kill()
+        assert rotating.reply()["parameters"]["changed"]
+    assert len(daemon.segments()) == 1
+
+
 def test_a_second_daemon_is_refused_and_leaves_nothing(daemon, scratch):
     daemon.perfctl("start", *FP)
     second = scratch / "second"
     second.mkdir()
 
-    def refusal(socket, store):
-        paths = ["--config", daemon.config, "--socket", socket, "--store", store]
+    def refusal(address, store):
+        paths = ["--config", daemon.config, "--socket", address, "--store", store]
         (line,) = run(PERFCOMPD, *paths, status=1).stderr.splitlines()
         return line
 
@@ -303,6 +360,20 @@ def test_a_second_daemon_is_refused_and_leaves_nothing(daemon, scratch):
     assert "not a socket" in refusal(daemon.config, second / "store")
     assert list(second.iterdir()) == []
     assert states(daemon) == {"default": "running"}
+
+
+def test_a_socket_that_outlives_its_daemon_is_taken_over(new_daemon, spawn):
+    daemon = new_daemon()
+    listen = "import socket, sys; socket.socket(fileno=int(sys.argv[1])).listen()"
+    with socket.socket(socket.AF_UNIX) as inherited:
+        inherited.bind(str(daemon.socket))
+        run(sys.executable, "-c", listen, inherited.fileno(), pass_fds=[inherited.fileno()])
+        daemon.config.write_text("")
+
+        process = spawn(*daemon.command, stderr=subprocess.PIPE)
+
+        assert b"is listening at" in process.stderr.readline()
+        assert states(daemon) == {}
 
 
 def test_the_daemon_runs_by_hand_in_any_folder(perfctl, scratch, spawn):
