@@ -447,7 +447,8 @@ Take a closer look at one service, beside the standing recording, and compare:
 
 ```
 perfctl start burst --frequency 999 --unit nginx --duration 1s --wait
-perfctl diff burst --base perf.data --unit nginx --relative
+perfctl snapshot burst -o burst.data
+perfctl diff -i burst.data --base perf.data --unit nginx --relative
 perfctl remove burst
 ```
 
