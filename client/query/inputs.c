@@ -271,24 +271,25 @@ static int choose_session(struct catalog *catalog, const char *session)
     return fail(-EUSAGE, "the input holds several sessions; name one of: %s", buffer_text(&list));
 }
 
-static int load_session(struct inputs *inputs, const struct selection *selection, const char *store,
-                        struct problems *problems)
+static int load_session(struct catalog *catalog, const struct selection *selection,
+                        const char *store)
 {
     const char *session = selection->session ? selection->session : DEFAULT_SESSION;
-    int r = catalog_load_session(&inputs->catalog, store, session);
+    int r = catalog_load_session(catalog, store, session);
 
     if (r < 0)
         return r;
-    array_for_each (reject, &inputs->catalog.rejects)
-        problems_add_damage(problems, "a segment is left out", reject->why);
-    if (inputs->catalog.entries.count > 0)
-        return 0;
-    r = problems_fail(problems);
-    return r < 0 ? r
-                 : fail(-ENOENT,
-                        "the session '%s' has recorded nothing in %s; see `perfctl status`, "
-                        "or begin with `perfctl start`",
-                        session, store);
+    if (catalog->entries.count == 0 && catalog->rejects.count > 0)
+        return fail(-EBADMSG, "no segment can be read: %s", catalog->rejects.items[0].why);
+    if (catalog->entries.count == 0)
+        return fail(-ENOENT,
+                    "the session '%s' has recorded nothing in %s; see `perfctl status`, or begin "
+                    "with `perfctl start`",
+                    session, store);
+    /* Their times are not known. If they are the window's, it shows a gap. */
+    if (!selection->quiet)
+        catalog_warn_rejects(catalog);
+    return 0;
 }
 
 static int compare_loose(const void *a, const void *b)
@@ -314,13 +315,12 @@ static int load_paths(struct inputs *inputs, const struct selection *selection)
                                             : 0;
 }
 
-int inputs_gather(struct inputs *inputs, const struct selection *selection,
-                  struct problems *problems)
+int inputs_gather(struct inputs *inputs, const struct selection *selection)
 {
     const char *named = flags_store(selection->store), *store = named ? named : DEFAULT_STORE;
     _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, store);
 
     intern_add_text(&inputs->symbol_folders, symbols);
     return selection->inputs.list.count > 0 ? load_paths(inputs, selection)
-                                            : load_session(inputs, selection, store, problems);
+                                            : load_session(&inputs->catalog, selection, store);
 }

@@ -3,7 +3,6 @@
 
 #include "base/intern.h"
 #include "bundle/bundle.h"
-#include "query/problems.h"
 #include "query/selection.h"
 #include "store/catalog.h"
 
@@ -29,8 +28,7 @@ struct inputs {
     ARRAY(int) spools;
 };
 
-int inputs_gather(struct inputs *inputs, const struct selection *selection,
-                  struct problems *problems);
+int inputs_gather(struct inputs *inputs, const struct selection *selection);
 void inputs_done(struct inputs *inputs);
 
 const char *inputs_name_of(const struct inputs *inputs, const char *path);

@@ -347,7 +347,7 @@ int plan_make(struct plan *plan, const struct selection *selection,
     int r = window_options_resolve(&selection->window, now, now, &plan->window);
 
     if (r >= 0)
-        r = inputs_gather(&plan->inputs, selection, environment->problems);
+        r = inputs_gather(&plan->inputs, selection);
     if (r >= 0)
         r = read_loose_files(plan, *environment, selection->quiet, &files);
     if (r >= 0)

@@ -130,6 +130,20 @@ static void test_a_window_is_exact_to_the_sample(void **state)
     assert_int_equal(count_samples(&selection), 0);
 }
 
+static void test_an_idle_window_is_valid_beside_an_unreadable_segment(void **state)
+{
+    _cleanup_(scratch_removep) char *store = scratch_make();
+    struct synthetic_segment first = nth_segment(0), idle = nth_segment(1);
+    _cleanup_free_ char *path = synthetic_write(store, &first);
+    const struct selection selection = all_of(store);
+
+    (void)state;
+    write_plain_file(path, "noise", 5);
+    idle.samples = 0;
+    write_segment(store, idle);
+    assert_int_equal(count_samples(&selection), 0);
+}
+
 static void test_the_default_is_the_last_five_recorded_minutes(void **state)
 {
     _cleanup_(scratch_removep) char *store = make_store(2);
@@ -306,6 +320,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_sample_has_the_program_of_its_time),
         cmocka_unit_test(test_a_window_is_exact_to_the_sample),
+        cmocka_unit_test(test_an_idle_window_is_valid_beside_an_unreadable_segment),
         cmocka_unit_test(test_the_default_is_the_last_five_recorded_minutes),
         cmocka_unit_test(test_a_clock_that_steps_back_does_not_double_the_load),
         cmocka_unit_test(test_a_session_shows_its_newest_event),
