@@ -63,7 +63,8 @@ static int run(int argc, char **argv)
     if (r != FLAGS_PARSED)
         return r;
     if (arguments.count > 0 && (!only_checks || paths->configuration))
-        return fail(-EUSAGE, "unexpected argument '%s'; see 'perfcompd --help'", arguments.items[0]);
+        return fail(-EUSAGE, "unexpected argument '%s'; see 'perfcompd --help'",
+                    arguments.items[0]);
     if (arguments.count > 0)
         paths->configuration = arguments.items[0];
     if (only_checks)
