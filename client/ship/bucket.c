@@ -47,7 +47,7 @@ static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char
     r = s3_exists(&bucket->s3, key);
     if (r != 0)
         return r < 0 ? r : SEND_DONE;
-    r = spool_compressed(bucket->shipment, source_fd, &fd);
+    r = spool_compressed(source_fd, &fd);
     if (r >= 0)
         r = checksums_of_file(fd, &object.checksums);
     object.fd = fd;

@@ -8,26 +8,15 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#define SPOOL_NAME "spool"
 #define BLOCK_SIZE (128 * KiB)
 #define SYMBOLS_LEVEL 5
 
 DEFINE_CLEANUP(gzFile, gzclose)
 DEFINE_CLEANUP(ZSTD_CCtx *, ZSTD_freeCCtx)
 
-static int fail_to_write(const struct shipment *shipment)
+static int fail_to_write(void)
 {
-    return fail(-EIO, "cannot write to %s: %m", shipment->state);
-}
-
-/* One thread spools, so one name serves, and a file left by a crash is taken over. */
-static int spool_open(const struct shipment *shipment, int *ret_fd)
-{
-    *ret_fd = openat(shipment->state_fd, SPOOL_NAME,
-                     O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (*ret_fd < 0 || unlinkat(shipment->state_fd, SPOOL_NAME, 0) < 0)
-        return fail_to_write(shipment);
-    return 0;
+    return fail(-EIO, "cannot write a temporary file: %m; make room, or set TMPDIR");
 }
 
 static ssize_t write_gzipped(void *gzip, const char *data, size_t size)
@@ -57,7 +46,7 @@ static int write_rows(const struct shipment *shipment, const struct segment *seg
             return r;
         jsonl_write(profile, out);
         if (fflush(out) != 0 || ferror(out))
-            return fail_to_write(shipment);
+            return fail_to_write();
     }
     return 0;
 }
@@ -66,19 +55,19 @@ int spool_table(const struct shipment *shipment, const struct segment *segment, 
 {
     _cleanup_(gzclosep) gzFile gzip = NULL;
     _cleanup_close_ int copy_fd = -1;
-    int r = spool_open(shipment, ret_fd);
+    int r = scratch_file_open(ret_fd);
 
     if (r < 0)
         return r;
     copy_fd = fcntl(*ret_fd, F_DUPFD_CLOEXEC, 0);
     gzip = gzdopen(copy_fd, "w");
     if (!gzip)
-        return fail_to_write(shipment);
+        return fail_to_write();
     take_fd(&copy_fd);
     r = write_rows(shipment, segment, gzip);
     if (r < 0)
         return r;
-    return gzclose(take_ptr(&gzip)) == Z_OK ? 0 : fail_to_write(shipment);
+    return gzclose(take_ptr(&gzip)) == Z_OK ? 0 : fail_to_write();
 }
 
 static int compress_block(ZSTD_CCtx *context, ZSTD_inBuffer in, ZSTD_EndDirective mode, int fd)
@@ -100,13 +89,13 @@ static int compress_block(ZSTD_CCtx *context, ZSTD_inBuffer in, ZSTD_EndDirectiv
     return 0;
 }
 
-int spool_compressed(const struct shipment *shipment, int source_fd, int *ret_fd)
+int spool_compressed(int source_fd, int *ret_fd)
 {
     _cleanup_(ZSTD_freeCCtxp) ZSTD_CCtx *context = ZSTD_createCCtx();
     _cleanup_free_ void *block = xmalloc(BLOCK_SIZE);
     uint64_t offset = 0, size;
     struct stat status;
-    int r = spool_open(shipment, ret_fd);
+    int r = scratch_file_open(ret_fd);
 
     if (!context)
         out_of_memory();

@@ -1,6 +1,6 @@
 /*
  * Objects that are made before they are sent. S3 wants the length and the checksums first, so each
- * goes into a nameless file in the state folder, which the caller closes. Any thread.
+ * goes into a nameless temporary file, which the caller closes. Any thread.
  */
 #pragma once
 
@@ -11,4 +11,4 @@
 int spool_table(const struct shipment *shipment, const struct segment *segment, int *ret_fd);
 
 /* The file as one zstd frame. */
-int spool_compressed(const struct shipment *shipment, int source_fd, int *ret_fd);
+int spool_compressed(int source_fd, int *ret_fd);
