@@ -69,11 +69,11 @@ def fleet(module_scratch):
         stores = record_hosts(module_scratch)
 
         # At this rate an upload is always under way when the server goes.
-        shippers = slow_shippers(stores, server, "16K")
+        shippers = slow_shippers(stores, server, "4K")
         with contextlib.ExitStack() as stack:
             for shipper in shippers:
                 stack.enter_context(shipper.following())
-            wait_for(lambda: all(count(shippers, "waiting")) and server.keys(), "an upload", 120)
+            wait_for(lambda: server.connections() >= len(shippers), "the uploads to begin", 120)
             server.stop()
             wait_for(lambda: all(count(shippers, "failures")), "the shippers to notice", 120)
             assert all(count(shippers, "waiting"))

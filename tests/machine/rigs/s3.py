@@ -110,6 +110,11 @@ class SeaweedFs:
         url = f"{self.url}/{BUCKET}{target}"
         return run(*command, url, env=without_callers_keys(), **run_options)
 
+    def connections(self):
+        """The number of clients that are connected to the S3 port."""
+        pattern = rf" 0100007F:{self.ports['s3.port']:04X} 01 "
+        return len(re.findall(pattern, Path("/proc/net/tcp").read_text()))
+
     def keys(self):
         listing = ElementTree.fromstring(self._call("?list-type=2").stdout)
         assert listing.findtext("{*}IsTruncated") == "false"
