@@ -21,7 +21,7 @@ class Terminal:
         self.master, self.slave = master, slave
 
     def wait_for(self, pattern):
-        """Returns what was written from now until the pattern is seen."""
+        """Reads on until the pattern is seen, and returns the match."""
         seen = bytearray()
 
         def appears():
@@ -29,7 +29,7 @@ class Terminal:
                 seen.extend(os.read(self.master, 65536))
             return re.search(pattern, seen.decode(errors="replace"))
 
-        return wait_for(appears, pattern).string
+        return wait_for(appears, pattern)
 
     def echoes(self):
         return bool(termios.tcgetattr(self.slave)[3] & termios.ECHO)
@@ -58,7 +58,8 @@ def test_top_follows_the_load_and_obeys_keys(daemon, terminal, spawn):
         terminal.wait_for("No samples")
         assert not terminal.echoes()
         spawn(workload("busy", name="for-top"))
-        frame = terminal.wait_for(r"busy_inner[^J]*\x1b\[J").split("\x1b[H")[-1]
+        seen = terminal.wait_for(r"(?s)busy_inner.*?\x1b\[J")
+        frame = seen.string[: seen.end()].split("\x1b[H")[-1]
         assert frame.count("\n") < 14
         assert "\x1b[1m" in frame
         os.write(terminal.master, b"c")
@@ -79,7 +80,7 @@ def test_signals_and_failures_give_the_terminal_back(daemon, terminal):
     assert "perfctl start" in daemon.perfctl.error("top")
     daemon.perfctl("start")
     with on(terminal, daemon, "top", NO_COLOR="1") as top:
-        assert not re.search(r"\x1b\[\d*m", terminal.wait_for("Gaps"))
+        assert not re.search(r"\x1b\[\d*m", terminal.wait_for("Gaps").string)
         top.send_signal(signal.SIGTSTP)
         os.waitpid(top.pid, os.WUNTRACED)
         assert terminal.echoes()
