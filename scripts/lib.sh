@@ -34,11 +34,11 @@ as_root() {
     fi
 }
 
-# Runs a command, and shows its output only if it fails.
+# Runs a command, and shows the end of its output only if it fails.
 quietly() {
     local output
     output=$("$@" 2>&1) || {
-        printf '%s\n' "$output" >&2
+        tail -n 200 <<<"$output" >&2
         return 1
     }
 }
