@@ -11,7 +11,7 @@
 #define SLICE_MIN_NS (100 * (int64_t)NS_PER_MS)
 
 /* Symbols are forgotten when they fill this much, or now and then, so that late ones are found. */
-#define RESOLVER_MAX_BYTES (16 * MiB)
+#define RESOLVER_MAX_BYTES (30 * MiB)
 #define RESOLVER_MAX_AGE_NS (15 * NS_PER_MIN)
 
 struct extractor {
