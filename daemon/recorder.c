@@ -94,10 +94,8 @@ void recorder_get_status(struct recorder *recorder, struct recorder_status *ret)
 
 bool recorder_is_healthy(struct recorder *recorder, uint64_t patience_ns)
 {
-    uint64_t busy_since_ns =
-        recorder->tracker ? tracker_status(recorder->tracker).busy_since_ns : 0;
-
-    return !busy_since_ns || monotonic_ns() - busy_since_ns < patience_ns;
+    return !recorder->tracker ||
+           monotonic_ns() < tracker_status(recorder->tracker).due_ns + patience_ns;
 }
 
 static int start_tracker(struct recorder *recorder)

@@ -42,9 +42,7 @@ static void sleep_until(struct rounds *rounds, uint64_t deadline_ns)
         {.fd = rounds->process_ended ? -1 : session->process_fd, .events = POLLIN},
     };
 
-    session->busy_since_ns = 0;
     (void)ppoll(sources, ARRAY_SIZE(sources), &timeout, NULL);
-    session->busy_since_ns = monotonic_ns();
     if (sources[0].revents)
         doorbell_clear(session->reader.doorbell);
     rounds->process_ended |= sources[1].revents != 0;
@@ -97,9 +95,11 @@ static struct turn await_turn(struct rounds *rounds)
         struct turn turn = decide_turn(rounds, now_ns);
 
         crew_follow_cpus(&session->crew);
+        session->due_ns = now_ns;
         if (turn.ticket || turn.end != SEGMENT_UNFINISHED || now_ns >= due_ns ||
             queue_round_is_large(session->queue))
             return turn;
+        session->due_ns = due_ns;
         sleep_until(rounds, due_ns);
     }
 }
@@ -180,7 +180,6 @@ void *rounds_run(void *argument)
     bool was_paused = false;
     struct turn turn;
 
-    session->busy_since_ns = monotonic_ns();
     writer_prepare(session->writer, queue_round_start(session->queue));
     do {
         queue_set_disk_room(session->queue, writer_segment_room(session->writer));
@@ -190,6 +189,6 @@ void *rounds_run(void *argument)
             announce(session, &turn);
         was_paused = is_paused(session);
     } while (!is_last(&turn));
-    session->busy_since_ns = 0;
+    session->due_ns = TIME_NEVER;
     return NULL;
 }

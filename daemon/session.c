@@ -121,7 +121,7 @@ static int start_writer(struct session *session, uint64_t run_ns)
 {
     int r;
 
-    session->started_ns = monotonic_ns();
+    session->due_ns = session->started_ns = monotonic_ns();
     session->deadline_ns = run_ns ? session->started_ns + run_ns : TIME_NEVER;
     r = thread_start(&session->thread, "writer", rounds_run, session);
     session->started = r >= 0;
@@ -286,12 +286,10 @@ void session_get_status(struct session *session, struct session_status *ret)
     report_stacks(&writer.stored, ret);
 }
 
+/* A round needs every worker, so a stuck one shows as a writer that is overdue. */
 bool session_is_healthy(struct session *session, uint64_t patience_ns)
 {
-    uint64_t writer_ns = session->busy_since_ns;
-    uint64_t busy_since_ns = crew_status(&session->crew).busy_since_ns;
+    uint64_t due_ns = session->due_ns, now_ns = monotonic_ns();
 
-    if (writer_ns)
-        busy_since_ns = MIN(busy_since_ns, writer_ns);
-    return busy_since_ns == TIME_NEVER || monotonic_ns() - busy_since_ns < patience_ns;
+    return due_ns > now_ns || now_ns - due_ns < patience_ns;
 }

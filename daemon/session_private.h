@@ -18,7 +18,7 @@ struct session {
     struct crew crew;
     pthread_t thread;
     bool started;
-    _Atomic uint64_t busy_since_ns; /* of the writer; 0 while it sleeps */
+    _Atomic uint64_t due_ns; /* since when the writer has had work that it has not finished */
 
     pthread_mutex_t lock;
     uint64_t last_ticket, reached_ticket;

@@ -69,8 +69,7 @@ void crew_wake(struct crew *crew)
 
 struct crew_status crew_status(struct crew *crew)
 {
-    struct crew_status sum = {.ring_size = crew->setup.plan->event.ring_size,
-                              .busy_since_ns = TIME_NEVER};
+    struct crew_status sum = {.ring_size = crew->setup.plan->event.ring_size};
     SCOPED_LOCK(&crew->lock);
 
     array_for_each (worker, &crew->workers) {
@@ -82,8 +81,6 @@ struct crew_status crew_status(struct crew *crew)
         sum.throttles += status.throttles;
         if (status.ring_size)
             sum.ring_size = MIN(sum.ring_size, status.ring_size);
-        if (status.busy_since_ns)
-            sum.busy_since_ns = MIN(sum.busy_since_ns, status.busy_since_ns);
     }
     return sum;
 }

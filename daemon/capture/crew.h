@@ -23,7 +23,6 @@ struct crew_status {
     uint32_t cpus;      /* being sampled */
     uint64_t ring_size; /* the smallest */
     uint64_t bytes_transferred, halted_samples, throttles;
-    uint64_t busy_since_ns; /* of the one that has been busy longest, or TIME_NEVER */
 };
 
 /* Any thread. */

@@ -11,9 +11,10 @@
 
 #include <poll.h>
 
-/* While samples wait, they are tried again this often; less often once they have waited long. */
-#define RETRY_MIN_MS 5
-#define RETRY_MAX_MS 100
+/* Waiting samples are tried again after an eighth of the time that they have waited, within these.
+ */
+#define RETRY_MIN_NS (5 * NS_PER_MS)
+#define RETRY_MAX_NS (500 * NS_PER_MS)
 
 struct worker {
     struct worker_setup setup;
@@ -22,7 +23,7 @@ struct worker {
     bool started;
     struct tracker_reader reader;
     atomic_bool abandoned;
-    _Atomic uint64_t ring_size, bytes_transferred, halted_samples, busy_since_ns;
+    _Atomic uint64_t ring_size, bytes_transferred, halted_samples;
 
     /* The rest belongs to the thread. */
     struct cpu_event event;
@@ -34,6 +35,7 @@ struct worker {
     bool finished;
     struct losses losses;
     struct waiting_room waiting;
+    uint64_t retry_ns;
     uint64_t patience_ns; /* samples from before then wait no longer */
     struct translator translator;
 };
@@ -87,6 +89,17 @@ static void retry_waiting(struct worker *worker, uint64_t patience_ns)
     waiting_room_review(&worker->waiting, retry_sample, worker);
 }
 
+static void retry_waiting_if_due(struct worker *worker)
+{
+    uint64_t now_ns = worker->orders.limit_ns;
+
+    if (now_ns < worker->retry_ns)
+        return;
+    retry_waiting(worker, now_ns - MIN(now_ns, SAMPLE_WAIT_MAX_NS));
+    worker->retry_ns = now_ns + CLAMP((now_ns - MIN(now_ns, worker->waiting.oldest_ns)) / 8,
+                                      RETRY_MIN_NS, RETRY_MAX_NS);
+}
+
 /* The ring holds nothing from before the cut. False while samples from before it still wait. */
 static bool try_finish_round(struct worker *worker)
 {
@@ -101,6 +114,15 @@ static bool try_finish_round(struct worker *worker)
     return true;
 }
 
+/* In a full room the older half gives up: it waits for something slow, and a newcomer may not. */
+static bool let_wait(struct worker *worker, const struct ring_sample *sample)
+{
+    if (waiting_room_add(&worker->waiting, sample))
+        return true;
+    retry_waiting(worker, worker->waiting.oldest_ns / 2 + sample->time_ns / 2 + 2);
+    return waiting_room_add(&worker->waiting, sample);
+}
+
 /* False if the sample must stay in the ring, because the last round has ended. */
 static bool take_sample(struct worker *worker, const struct ring_sample *sample)
 {
@@ -113,7 +135,7 @@ static bool take_sample(struct worker *worker, const struct ring_sample *sample)
     }
     if (worker->finished)
         return false;
-    if (!store(worker, sample, true) && !waiting_room_add(&worker->waiting, sample))
+    if (!store(worker, sample, true) && !let_wait(worker, sample))
         store(worker, sample, false);
     return true;
 }
@@ -197,15 +219,13 @@ static void work(struct worker *worker)
 {
     struct tracker *tracker = worker->setup.tracker;
     struct cpu_event_reading reading = {0};
-    uint64_t patience_ns;
 
     worker->orders = queue_orders(worker->setup.queue, &worker->position);
-    patience_ns = worker->orders.limit_ns - MIN(worker->orders.limit_ns, SAMPLE_WAIT_MAX_NS);
     tracker_catch_up(tracker, worker->orders.limit_ns);
     if (event_check_is_due(worker))
         reading = cpu_event_read(&worker->event);
     worker->translator.world = tracker_lock(tracker);
-    retry_waiting(worker, patience_ns);
+    retry_waiting_if_due(worker);
     drain_ring(worker);
     losses_note_total(&worker->losses, reading.lost, worker->orders.limit_ns);
     if (reading.dead) {
@@ -221,11 +241,9 @@ static void work(struct worker *worker)
 
 static int sleep_ms(const struct worker *worker)
 {
-    uint64_t waited_ns = worker->orders.limit_ns - worker->waiting.oldest_ns;
+    uint64_t left_ns = worker->retry_ns - MIN(worker->retry_ns, worker->orders.limit_ns);
 
-    if (!worker->waiting.used)
-        return -1;
-    return (int)CLAMP(waited_ns / NS_PER_MS / 8, RETRY_MIN_MS, RETRY_MAX_MS);
+    return worker->waiting.used ? (int)(left_ns / NS_PER_MS + 1) : -1;
 }
 
 static void await_work(struct worker *worker)
@@ -235,9 +253,7 @@ static void await_work(struct worker *worker)
         {.fd = ring_is_open(&worker->event.ring) ? worker->event.ring.fd : -1, .events = POLLIN},
     };
 
-    worker->busy_since_ns = 0;
     (void)poll(sources, ARRAY_SIZE(sources), sleep_ms(worker));
-    worker->busy_since_ns = monotonic_ns();
     if (sources[0].revents)
         doorbell_clear(worker->reader.doorbell);
     worker->suspects_event = sources[1].revents & (POLLHUP | POLLERR);
@@ -253,7 +269,6 @@ static void *run(void *argument)
     }
     cpu_event_close(&worker->event);
     worker->reader.passed_ns = TIME_NEVER;
-    worker->busy_since_ns = 0;
     return NULL;
 }
 
@@ -332,6 +347,5 @@ struct worker_status worker_status(const struct worker *worker)
         .bytes_transferred = worker->bytes_transferred,
         .halted_samples = worker->halted_samples,
         .throttles = worker->losses.throttles,
-        .busy_since_ns = worker->busy_since_ns,
     };
 }

@@ -37,7 +37,6 @@ void worker_wake(struct worker *worker);
 struct worker_status {
     uint64_t ring_size; /* 0 while the CPU is offline */
     uint64_t bytes_transferred, halted_samples, throttles;
-    uint64_t busy_since_ns; /* 0 while it sleeps */
 };
 
 struct worker_status worker_status(const struct worker *worker);

@@ -15,14 +15,27 @@
 
 /* How long to leave a file alone after a failure that may pass. */
 #define RETRY_FIND_NS (200 * NS_PER_MS)
+#define RETRY_QUEUE_NS NS_PER_SEC
 #define RETRY_LOAD_NS (30 * NS_PER_SEC)
 #define RETRY_SYMBOLS_NS NS_PER_MIN
+
+/* The table of a larger file takes over 20 ms. */
+#define SMALL_FILE_MAX_BYTES (4 * MiB)
+
+/* Each has a thread and a child of its own, so that quick work never queues behind slow. */
+enum lane {
+    LANE_IDENTIFY,
+    LANE_SMALL_TABLES,
+    LANE_LARGE_TABLES,
+    LANE_SYMBOLS,
+    LANES
+};
 
 struct binaries {
     struct keeper *keeper;
     struct binary_cache cache;
     struct holds holds;
-    struct job_thread *loader, *saver;
+    struct job_thread *lanes[LANES];
     atomic_bool loader_fails;
 };
 DEFINE_CLEANUP(struct binaries *, binaries_free)
@@ -53,7 +66,10 @@ void build_confirm_symbols(struct build *build, int symbols_fd)
 
 static bool lacks_table(const struct binary *binary, uint64_t now_ns)
 {
-    return binary->wants_table && !binary->build->table && binary->build->table_due_ns <= now_ns;
+    const struct build *build = binary->build;
+
+    return binary->wants_table && !build->table_ordered && !build->table &&
+           build->table_due_ns <= now_ns;
 }
 
 static bool needs_reading(const struct binary *binary, uint64_t now_ns)
@@ -86,14 +102,22 @@ static void save_symbols(void *context, struct loader *loader, struct job *job)
     keeper_symbols_grew(binaries->keeper, loader_usage(loader).symbol_bytes - saved_bytes);
 }
 
-static void hand_to_saver(struct binaries *binaries, struct job *job)
+/* Gives another thread a copy of the job. */
+static bool pass_on(struct job_thread *thread, const struct job *job)
+{
+    int fd = job->fd < 0 ? job->fd : fcntl(job->fd, F_DUPFD_CLOEXEC, 0);
+
+    return fd != -1 &&
+           job_thread_add(thread, (struct job){mapped_file_ref(job->file), job->site, fd});
+}
+
+static void order_symbols(struct binaries *binaries, const struct job *job)
 {
     struct build *build = job->file->binary->build;
 
     build->symbols_due_ns = NEVER;
-    if (!job_thread_add(binaries->saver,
-                        (struct job){mapped_file_ref(job->file), job->site, take_fd(&job->fd)}))
-        build->symbols_due_ns = monotonic_ns() + NS_PER_SEC;
+    if (!pass_on(binaries->lanes[LANE_SYMBOLS], job))
+        build->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
 }
 
 static int identify(struct binaries *binaries, struct loader *loader, const struct job *job)
@@ -111,14 +135,28 @@ static int identify(struct binaries *binaries, struct loader *loader, const stru
     return is_fault_of_file(r) ? 0 : r;
 }
 
-static void build_table(struct binaries *binaries, struct loader *loader, const struct job *job)
+static void build_table(void *context, struct loader *loader, struct job *job)
 {
+    struct binaries *binaries = context;
     struct build *build = job->file->binary->build;
     struct unwind_table *table;
     int r = loader_build_table(loader, job->fd, &table);
 
     if (r < 0 || !binary_cache_add_table(&binaries->cache, build, table))
         build->table_due_ns = is_fault_of_file(r) ? NEVER : monotonic_ns() + RETRY_LOAD_NS;
+    build->table_ordered = false;
+}
+
+static void order_table(struct binaries *binaries, const struct job *job)
+{
+    const struct binary *binary = job->file->binary;
+    bool is_small = binary->version.size <= SMALL_FILE_MAX_BYTES;
+
+    binary->build->table_ordered = true;
+    if (pass_on(binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
+        return;
+    binary->build->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    binary->build->table_ordered = false;
 }
 
 /* -ESRCH if no process shows the file any more. */
@@ -126,14 +164,15 @@ static int open_binary(struct binaries *binaries, struct job *job)
 {
     const struct mapped_file *file = job->file;
     _cleanup_close_ int path_fd = holds_take(&binaries->holds, file->binary);
-    struct found_file found;
+    struct file_version version;
 
     if (file->binary->is_vdso) {
         job->fd = LOADER_VDSO;
         return 0;
     }
-    if (path_fd < 0 && file_find(&file->key, file->path, &job->site, &found))
-        path_fd = found.fd;
+    if (path_fd < 0)
+        path_fd = file_find(&(struct file_search){&file->key, file->path, &job->site, INT64_MAX},
+                            &version);
     /* Even a held file may have been rewritten since it was seen. */
     if (path_fd < 0 || !file_has_contents(path_fd, &file->binary->version))
         return -ESRCH;
@@ -150,9 +189,9 @@ static int read_binary(struct binaries *binaries, struct loader *loader, struct 
     if (r < 0 || binary->state != BINARY_IDENTIFIED)
         return r;
     if (lacks_table(binary, monotonic_ns()))
-        build_table(binaries, loader, job);
+        order_table(binaries, job);
     if (binary->build->symbols_due_ns <= monotonic_ns())
-        hand_to_saver(binaries, job);
+        order_symbols(binaries, job);
     return 0;
 }
 
@@ -178,20 +217,22 @@ static void rest(void *context)
 int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binaries **ret)
 {
     _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
-    const char *store = keeper_store(keeper);
-    int r;
+    const struct job_handler handlers[LANES] = {
+        [LANE_IDENTIFY] = {"identify", load, rest, binaries},
+        [LANE_SMALL_TABLES] = {"small-tables", build_table, NULL, binaries},
+        [LANE_LARGE_TABLES] = {"large-tables", build_table, NULL, binaries},
+        [LANE_SYMBOLS] = {"symbols", save_symbols, NULL, binaries},
+    };
 
     binaries->keeper = keeper;
     binary_cache_init(&binaries->cache, readers);
     holds_init(&binaries->holds);
-    r = job_thread_start("symbols", store, &(struct job_handler){save_symbols, NULL, binaries},
-                         &binaries->saver);
-    if (r < 0)
-        return r;
-    r = job_thread_start("loader", store, &(struct job_handler){load, rest, binaries},
-                         &binaries->loader);
-    if (r < 0)
-        return r;
+    for (size_t i = 0; i < LANES; i++) {
+        int r = job_thread_start(&handlers[i], keeper_store(keeper), &binaries->lanes[i]);
+
+        if (r < 0)
+            return r;
+    }
     *ret = take_ptr(&binaries);
     return 0;
 }
@@ -200,8 +241,9 @@ void binaries_free(struct binaries *binaries)
 {
     if (!binaries)
         return;
-    job_thread_free(binaries->loader);
-    job_thread_free(binaries->saver);
+    /* The first feeds the others, so it ends first. */
+    for (size_t i = 0; i < LANES; i++)
+        job_thread_free(binaries->lanes[i]);
     holds_done(&binaries->holds);
     binary_cache_done(&binaries->cache);
     free(binaries);
@@ -226,16 +268,12 @@ static struct binary *find_binary(struct binaries *binaries, const struct sighti
 {
     const struct mapped_file *file = sighting->file;
     uint64_t now_ns = monotonic_ns();
-    _cleanup_close_ int fd = -1;
-    struct found_file found;
-    struct binary *binary;
+    struct file_search search = {&file->key, file->path, &sighting->site,
+                                 wall_ns() - (int64_t)(now_ns - sighting->first_ns)};
+    struct file_version version;
+    _cleanup_close_ int fd = file_find(&search, &version);
+    struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
 
-    if (!file_find(&file->key, file->path, &sighting->site, &found))
-        return NULL;
-    fd = found.fd;
-    if (file_rewritten_since(&found, wall_ns() - (int64_t)(monotonic_ns() - sighting->first_ns)))
-        return NULL;
-    binary = binary_cache_get(&binaries->cache, &found.version);
     if (binary && needs_reading(binary, now_ns))
         holds_put(&binaries->holds, binary, take_fd(&fd), sighting->site.pid, now_ns);
     return binary;
@@ -266,7 +304,7 @@ static bool order_reading(struct binaries *binaries, const struct binary_query *
     if (binary->queued || atomic_exchange(&binary->queued, true))
         return true;
     /* With a full queue, the held sample will order it again. */
-    if (!job_thread_add(binaries->loader,
+    if (!job_thread_add(binaries->lanes[LANE_IDENTIFY],
                         (struct job){mapped_file_ref(query->file), query->site, -1}))
         binary->queued = false;
     return true;
@@ -277,7 +315,8 @@ static enum unwind_code consult_build(struct binaries *binaries, const struct bi
 {
     *ret = build->table;
     if (query->needs_table && !*ret)
-        return build->table_due_ns <= query->time_ns && order_reading(binaries, query)
+        return build->table_ordered ||
+                       (build->table_due_ns <= query->time_ns && order_reading(binaries, query))
                    ? UNWIND_CODE_LOADING
                    : UNWIND_CODE_UNREADABLE;
     if (build->symbols_due_ns <= query->time_ns)
@@ -305,8 +344,15 @@ enum unwind_code binaries_consult(struct binaries *binaries, const struct binary
     }
 }
 
+void binaries_await_identity(struct binaries *binaries, const struct mapped_file *file,
+                             uint64_t deadline_ns)
+{
+    if (file->settled && file->binary && file->binary->state == BINARY_UNREAD)
+        job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns);
+}
+
 void binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
 {
-    job_thread_wait(binaries->loader, deadline_ns);
-    job_thread_wait(binaries->saver, deadline_ns);
+    job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns);
+    job_thread_wait(binaries->lanes[LANE_SYMBOLS], deadline_ns);
 }

@@ -1,7 +1,6 @@
 /*
  * Turns mapped files into build ids, unwind tables and saved symbols, when samples first need them.
- * The thread "loader" identifies files and builds tables, for which samples wait; the thread
- * "symbols" saves symbols, for which they do not. Any thread may call.
+ * Samples wait for ids and tables, but not for symbols. Any thread may call.
  */
 #pragma once
 
@@ -41,6 +40,10 @@ struct binary_query {
  */
 enum unwind_code binaries_consult(struct binaries *binaries, const struct binary_query *query,
                                   const struct unwind_table **ret);
+
+/* Waits, up to the deadline, if the file is about to be identified. */
+void binaries_await_identity(struct binaries *binaries, const struct mapped_file *file,
+                             uint64_t deadline_ns);
 
 /* Waits, up to the deadline, until the symbols of all that has been sampled are saved. */
 void binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns);

@@ -16,7 +16,7 @@ struct build {
     _Atomic(struct unwind_table *) table;
     _Atomic uint64_t table_due_ns;   /* no table is tried for before then; UINT64_MAX is never */
     _Atomic uint64_t symbols_due_ns; /* the same for saving symbols */
-    atomic_bool symbols_saved;
+    atomic_bool table_ordered, symbols_saved;
     _Atomic uint64_t last_used_ns; /* of the table, to the second */
     size_t binaries;               /* under the lock of binaries.c */
 };

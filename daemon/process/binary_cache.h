@@ -30,7 +30,7 @@ struct binary *binary_cache_get(struct binary_cache *cache, const struct file_ve
 void binary_cache_identify(struct binary_cache *cache, struct binary *binary,
                            const struct build_id *id);
 
-/* The next two are for one thread, which must not hold `readers`. */
+/* The caller of the next two must not hold `readers`. */
 
 /* Takes over TABLE. False if there is no room beside the tables in use. */
 bool binary_cache_add_table(struct binary_cache *cache, struct build *build,

@@ -60,74 +60,84 @@ static bool renumbers_devices(int fd)
            (status.f_type == OVERLAYFS_SUPER_MAGIC || status.f_type == BTRFS_SUPER_MAGIC);
 }
 
-static bool find_by_mapping(const struct file_key *key, uint32_t task, const struct file_site *site,
-                            struct found_file *ret)
+/* Not only writing changes a file: deleting it does too. */
+static bool changed_since(const struct file_version *version, int64_t time_ns)
+{
+    /* A time in the future was stamped before the clock was set back. */
+    return version->changed_ns > time_ns && version->changed_ns <= wall_ns();
+}
+
+static int find_by_mapping(const struct file_search *search, uint32_t task,
+                           struct file_version *ret)
 {
     _cleanup_close_ int fd = -1;
     char link[PROC_PATH_MAX];
 
-    text_format(link, sizeof(link), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, task, site->start,
-                site->end);
+    text_format(link, sizeof(link), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, task,
+                search->site->start, search->site->end);
     fd = open(link, O_PATH | O_CLOEXEC);
-    if (fd < 0 || !read_version(fd, &ret->version) || !inode_is_alike(key, &ret->version))
-        return false;
-    ret->fd = take_fd(&fd);
-    ret->by_path = false;
-    return true;
+    if (fd < 0 || !read_version(fd, ret) || !inode_is_alike(search->key, ret) ||
+        (changed_since(ret, search->mapped_wall_ns) && ret->modified_ns > search->mapped_wall_ns))
+        return -1;
+    return take_fd(&fd);
 }
 
 /* A file that was just mapped is in the kernel's cache, so nothing else is waited for. */
-static int open_in_root(int root_fd, const char *path)
+static int open_cached(int root_fd, const char *path)
 {
     struct open_how how = {
         .flags = O_PATH | O_CLOEXEC,
-        .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_CACHED,
+        .resolve =
+            RESOLVE_NO_MAGICLINKS | RESOLVE_CACHED | (root_fd == AT_FDCWD ? 0 : RESOLVE_IN_ROOT),
     };
     long fd = syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 
-    if (fd < 0 && errno == EINVAL) { /* before Linux 5.12 */
+    /* Before Linux 5.12. Our own root is only a short cut, and not worth a wait. */
+    if (fd < 0 && errno == EINVAL && root_fd != AT_FDCWD) {
         how.resolve &= ~(uint64_t)RESOLVE_CACHED;
         fd = syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
     }
     return (int)fd;
 }
 
-static bool find_by_path(const struct file_key *key, const char *path, uint32_t root_pid,
-                         bool is_own_view, struct found_file *ret)
+static int find_by_path(const struct file_search *search, int root_fd, bool is_own_view,
+                        struct file_version *ret)
 {
-    _cleanup_close_ int root_fd = file_open_root(root_pid);
-    _cleanup_close_ int fd = root_fd < 0 ? -1 : open_in_root(root_fd, path);
+    const struct file_key *key = search->key;
+    _cleanup_close_ int fd = open_cached(root_fd, search->path);
 
-    if (fd < 0 || !read_version(fd, &ret->version))
-        return false;
-    if ((ret->version.device != key->device || ret->version.inode != key->inode) &&
-        !(is_own_view && inode_is_alike(key, &ret->version) && renumbers_devices(fd)))
-        return false;
-    ret->fd = take_fd(&fd);
-    ret->by_path = true;
-    return true;
+    if (fd < 0 || !read_version(fd, ret) || changed_since(ret, search->mapped_wall_ns))
+        return -1;
+    if ((ret->device == key->device && ret->inode == key->inode) ||
+        (is_own_view && inode_is_alike(key, ret) && renumbers_devices(fd)))
+        return take_fd(&fd);
+    return -1;
 }
 
-bool file_find(const struct file_key *key, const char *path, const struct file_site *site,
-               struct found_file *ret)
+static int find_in_root(const struct file_search *search, uint32_t pid, bool is_own_view,
+                        struct file_version *ret)
 {
+    _cleanup_close_ int root_fd = file_open_root(pid);
+
+    return root_fd < 0 ? -1 : find_by_path(search, root_fd, is_own_view, ret);
+}
+
+int file_find(const struct file_search *search, struct file_version *ret)
+{
+    const struct file_site *site = search->site;
+    /* Most files are the same inode in our own view, which costs far less than /proc. */
+    int fd = find_by_path(search, AT_FDCWD, false, ret);
+
+    if (fd < 0)
+        fd = find_by_mapping(search, site->pid, ret);
     /* A process whose first thread has ended shows its maps only through another. */
-    return find_by_mapping(key, site->pid, site, ret) ||
-           (site->tid != site->pid && find_by_mapping(key, site->tid, site, ret)) ||
-           find_by_path(key, path, site->tid, true, ret) ||
-           find_by_path(key, path, site->parent_pid, true, ret) ||
-           find_by_path(key, path, 1, false, ret) ||
-           find_by_path(key, path, (uint32_t)getpid(), false, ret);
-}
-
-bool file_rewritten_since(const struct found_file *file, int64_t mapped_wall_ns)
-{
-    const struct file_version *version = &file->version;
-
-    /* A time in the future was stamped before the clock was set back. */
-    if (version->changed_ns <= mapped_wall_ns || version->changed_ns > wall_ns())
-        return false;
-    return file->by_path || version->modified_ns > mapped_wall_ns;
+    if (fd < 0 && site->tid != site->pid)
+        fd = find_by_mapping(search, site->tid, ret);
+    if (fd < 0)
+        fd = find_in_root(search, site->tid, true, ret);
+    if (fd < 0)
+        fd = find_in_root(search, site->parent_pid, true, ret);
+    return fd < 0 ? find_in_root(search, 1, false, ret) : fd;
 }
 
 bool file_has_contents(int fd, const struct file_version *version)

@@ -1,6 +1,6 @@
 /*
- * Reaches the very file that a process has mapped, through the process's own view of the file
- * system. A path is only a hint: what it leads to must be the inode that was mapped. Any thread.
+ * Reaches the very file that a process has mapped, in whatever container, deleted or not.
+ * A path is only a hint: what it leads to must be the inode that was mapped. Any thread.
  */
 #pragma once
 
@@ -23,18 +23,18 @@ struct file_version {
     int64_t modified_ns, changed_ns;
 };
 
-struct found_file {
-    int fd; /* O_PATH; the caller's */
-    struct file_version version;
-    bool by_path; /* and not through the mapping itself */
+struct file_search {
+    const struct file_key *key;
+    const char *path;
+    const struct file_site *site;
+    int64_t mapped_wall_ns; /* a file that may have been rewritten since then is not the one */
 };
 
-/* Waits for no disk or server. False if the file is out of reach, or not a regular one. */
-bool file_find(const struct file_key *key, const char *path, const struct file_site *site,
-               struct found_file *ret);
-
-/* Whether the contents may have been replaced since that wall time. */
-bool file_rewritten_since(const struct found_file *file, int64_t mapped_wall_ns);
+/*
+ * Returns an O_PATH descriptor, or -1 if the file is out of reach or not a regular one. Waits for
+ * no disk or server.
+ */
+int file_find(const struct file_search *search, struct file_version *ret);
 
 /* Deleting or renaming a file changes its version, but leaves this true. */
 bool file_has_contents(int fd, const struct file_version *version);

@@ -71,8 +71,7 @@ static void *run(void *argument)
     }
 }
 
-int job_thread_start(const char *name, const char *store, const struct job_handler *handler,
-                     struct job_thread **ret)
+int job_thread_start(const struct job_handler *handler, const char *store, struct job_thread **ret)
 {
     _cleanup_(job_thread_freep) struct job_thread *thread = xnew(struct job_thread);
     int r;
@@ -81,7 +80,7 @@ int job_thread_start(const char *name, const char *store, const struct job_handl
     thread->loader = loader_new(&(struct loader_options){.store = store});
     pthread_mutex_init(&thread->lock, NULL);
     pthread_cond_init(&thread->changed, NULL);
-    r = thread_start(&thread->thread, name, run, thread);
+    r = thread_start(&thread->thread, handler->name, run, thread);
     if (r < 0)
         return r;
     thread->started = true;

@@ -15,6 +15,7 @@ struct job {
 };
 
 struct job_handler {
+    const char *name; /* of the thread */
     void (*run)(void *context, struct loader *loader, struct job *job);
     void (*rest)(void *context); /* about once a minute, and soon after work ends; may be NULL */
     void *context;
@@ -22,8 +23,7 @@ struct job_handler {
 
 struct job_thread;
 
-int job_thread_start(const char *name, const char *store, const struct job_handler *handler,
-                     struct job_thread **ret);
+int job_thread_start(const struct job_handler *handler, const char *store, struct job_thread **ret);
 
 /* Abandons the jobs that are left. */
 void job_thread_free(struct job_thread *thread);

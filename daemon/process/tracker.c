@@ -58,7 +58,7 @@ int tracker_start(struct keeper *keeper, struct names *names, struct tracker **r
     if (r < 0)
         return r;
     /* The events come first and /proc second, so that nothing falls between them. */
-    tracker->caught_up_ns = monotonic_ns();
+    tracker->due_ns = tracker->caught_up_ns = monotonic_ns();
     side_band_take(&tracker->band, tracker->caught_up_ns);
     table_init(&tracker->world.table, tracker->caught_up_ns);
     cgroups_init(&tracker->world.cgroups, tracker->band.has_cgroups);
@@ -218,7 +218,7 @@ struct tracker_status tracker_status(struct tracker *tracker)
         .ring_bytes = side_band_ring_bytes(&tracker->band),
         .lost = tracker->band.lost,
         .scans = tracker->scans,
-        .busy_since_ns = tracker->busy_since_ns,
+        .due_ns = tracker->due_ns,
     };
 
     tracker_unlock(tracker);

@@ -42,7 +42,7 @@ void tracker_check_cpus(struct tracker *tracker);
 
 struct tracker_status {
     uint64_t processes, mappings, ring_bytes, lost, scans;
-    uint64_t busy_since_ns; /* 0 while its thread sleeps */
+    uint64_t due_ns; /* since when its thread has had work that it has not finished */
 };
 
 struct tracker_status tracker_status(struct tracker *tracker);

@@ -12,7 +12,7 @@ struct tracker {
     bool started;
     int epoll_fd, doorbell;
     atomic_bool stopping, check_cpus;
-    _Atomic uint64_t caught_up_ns, cpu_changes, scans, busy_since_ns;
+    _Atomic uint64_t caught_up_ns, cpu_changes, scans, due_ns;
 
     pthread_mutex_t drain_lock;
     struct side_band band;

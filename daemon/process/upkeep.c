@@ -66,8 +66,8 @@ static void follow_records(struct upkeep *upkeep)
     _cleanup_(sightings_done) struct sightings sightings = {0};
     _cleanup_(array_done) struct pid_list started = {0};
 
-    tracker->busy_since_ns = monotonic_ns();
-    tracker_catch_up(tracker, tracker->busy_since_ns);
+    tracker->due_ns = monotonic_ns();
+    tracker_catch_up(tracker, tracker->due_ns);
     if (has_new_work(tracker)) {
         SCOPED_WORLD_WRITE(tracker);
 
@@ -240,7 +240,7 @@ static bool await_work(struct upkeep *upkeep, uint64_t deadline_ns)
     bool has_records = false;
     int count;
 
-    tracker->busy_since_ns = 0;
+    tracker->due_ns = MAX(deadline_ns, now_ns);
     count = epoll_wait(tracker->epoll_fd, events, ARRAY_SIZE(events),
                        deadline_ns > now_ns ? (int)((deadline_ns - now_ns) / NS_PER_MS + 1) : 0);
     for (int i = 0; i < count; i++) {

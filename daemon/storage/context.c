@@ -11,6 +11,9 @@
 #include "base/text.h"
 #include "perfdata/record.h"
 
+/* A sample that could wait no longer still gets its names, if its file is identified this soon. */
+#define IDENTITY_WAIT_NS (2 * NS_PER_SEC)
+
 /* What a reader of the segment so far takes a tid to be. */
 struct written_task {
     uint32_t pid;
@@ -236,12 +239,17 @@ void context_describe_round(struct context *context, const struct round *round,
 {
     _cleanup_(array_done) ARRAY(const struct touch *) touches = {0};
     _cleanup_(wanted_names_done) struct wanted_names wanted = {0};
+    struct binaries *binaries = tracker_binaries(context->sources.tracker);
+    uint64_t deadline_ns = monotonic_ns() + IDENTITY_WAIT_NS;
 
     for (const struct batch *batch = round->batches; batch; batch = batch->next)
         for (size_t i = 0; i < batch->touch_count; i++)
             array_push(&touches, &batch->touches[i]);
     array_sort(&touches, compare_touches);
-    array_for_each (touch, &touches)
+    array_for_each (touch, &touches) {
+        if ((*touch)->kind == TOUCH_MAPPING && (*touch)->mapping.file)
+            binaries_await_identity(binaries, (*touch)->mapping.file, deadline_ns);
         write_touch(context, *touch, &wanted, records);
+    }
     write_names(context, round, &wanted, records);
 }
