@@ -38,12 +38,23 @@ def bench_report(bench):
     judge = ["perf", "--buildid-dir", daemon.store / "symbols", "report", "--stdio", "--no-inline"]
     beside = "perf report --stdio"
 
+    def row(*args, at_most, **options):
+        """The limits are for a million samples. In a short run, reading symbols takes the time."""
+        bench.row(*args, at_most=None if bench.short else at_most, **options)
+
     ours, theirs = costs(bench, *report, snapshot), costs(bench, *judge, "-i", snapshot)
-    bench.row("time", seconds(ours), "s", beside=beside, theirs=seconds(theirs), at_most=1 / 20)
-    bench.row("memory", megabytes(ours), "MB", beside=beside, theirs=megabytes(theirs), at_most=0.1)
+    row("report: time", seconds(ours), "s", beside=beside, theirs=seconds(theirs), at_most=1 / 20)
+    row(
+        "report: memory",
+        megabytes(ours),
+        "MB",
+        beside=beside,
+        theirs=megabytes(theirs),
+        at_most=0.1,
+    )
 
     one, two = (seconds(costs(bench, *report, snapshot, "--jobs", jobs)) for jobs in (1, 2))
-    bench.row("two threads", two, "s", beside="one thread", theirs=one, at_most=1 / 1.6)
+    row("report: two threads", two, "s", beside="one thread", theirs=one, at_most=1 / 1.6)
 
     segments = daemon.perfctl.json("list")["segments"]
     length_us = segments[-1]["end_us"] - segments[0]["start_us"]
@@ -51,7 +62,14 @@ def bench_report(bench):
         "--until", f"@{(segments[0]['start_us'] + length_us / 10) / 1e6:.6f}", output="tenth.data"
     )
     tenth = seconds(costs(bench, *report, part))
-    bench.row("all samples", seconds(ours), "s", beside="a tenth of them", theirs=tenth, at_most=11)
+    row(
+        "report: all samples",
+        seconds(ours),
+        "s",
+        beside="a tenth of them",
+        theirs=tenth,
+        at_most=11,
+    )
 
     count = sum(segment["samples"] for segment in segments)
     bench.note(
@@ -67,5 +85,10 @@ def bench_report_minute(bench):
     window = ["--around", "1h ago", "--span", "1m"]
     assert perfctl.json("report", *window)["samples"] == 60 * 2 * 99
     measured = costs(bench, PERFCTL, "report", *window, env=perfctl.env)
-    bench.row("time", [s * 1000 for s in seconds(measured)], "ms", at_most=200)
+    bench.row(
+        "report: one minute of 10,000 segments",
+        [s * 1000 for s in seconds(measured)],
+        "ms",
+        at_most=200,
+    )
     bench.note("The segments are made up, and in the page cache.")
