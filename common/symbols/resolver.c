@@ -88,12 +88,18 @@ static const char *kernel_anchor(const struct mapped_file *file)
     return anchor && !*anchor ? "_text" : anchor;
 }
 
-static const char *display_name(const struct mapped_file *file)
+static const char *display_name(struct resolver *resolver, const struct mapped_file *file)
 {
     const char *name = basename(file->path);
+    const char *module_suffix = file->is_kernel ? strstr(name, ".ko") : NULL;
 
     if (kernel_anchor(file))
         return SYMBOL_STORE_KERNELS;
+    if (module_suffix) {
+        _cleanup_free_ char *module = xasprintf("[%.*s]", (int)(module_suffix - name), name);
+
+        return keep_text(resolver, module);
+    }
     return *name && !text_after_prefix(file->path, "//") ? name : file->path;
 }
 
@@ -122,7 +128,7 @@ struct resolver_binary *resolver_binary(struct resolver *resolver, const struct 
     binary->table.holds_names = binary->more_names.holds_names = true;
     binary->file = *file;
     binary->file.path = keep_text(resolver, file->path);
-    binary->name = display_name(&binary->file);
+    binary->name = display_name(resolver, &binary->file);
     array_push(&resolver->binaries, binary);
     return binary;
 }

@@ -17,18 +17,12 @@ WORK = """
 """
 
 
-def kernel_address(vm):
-    return vm.run("awk '$3 == \"_text\" { print $1; exit }' /proc/kallsyms").stdout
-
-
 def test_names_survive_a_reboot(vm, scratch):
     vm.put(named(scratch / "app", "before_the_reboot"))
     vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 199")
     vm.run(WORK)
     vm.run("perfctl stop; rm /usr/local/bin/app")
-    before = kernel_address(vm)
     vm.reboot()
-    print("the kernel moved from", before, "to", kernel_address(vm))
 
     expected = {"before_the_reboot", "brd_submit_bio", "vfs_write"}
     ours = vm.run("perfctl export --all --format folded").stdout

@@ -178,8 +178,7 @@ def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon,
     late, filtered = (spawn(program, name, **ASKING) for name in ("late", "idle"))
     ask(late)
     ask(filtered)
-    pids = ",".join(str(process.pid) for process in (early, late, filtered))
-    daemon.perfctl("start", "--frequency", 499, "--stacks", "fp", "--pid", pids)
+    daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
     for process, work in ((early, "bpf"), (late, "bpf"), (filtered, "seccomp")):
         ask(process, work)
     late.stdin.close()  # which unloads its program before the round ends

@@ -9,6 +9,9 @@
 
 #include <inttypes.h>
 
+/* Nothing reads this path. But perf 6.1 looks up a module's symbols only if it has one. */
+#define MODULE_PATH_FORMAT "/lib/modules/%s.ko"
+
 void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper)
 {
     *kernel = (struct kernel_names){.keeper = keeper};
@@ -105,7 +108,7 @@ static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uin
         return (struct fact){.kind = FACT_MODULE,
                              .start = module->start,
                              .size = module->code_size,
-                             .name = xasprintf("[%s]", module->name),
+                             .name = xasprintf(MODULE_PATH_FORMAT, module->name),
                              .module_id = module->id};
     return (struct fact){.kind = FACT_UNKNOWN, .start = address, .size = 1};
 }
