@@ -75,7 +75,7 @@ def bench_stack_size(bench):
     with busy_machine(bench.folder):
         for size in (32768,) if bench.short else (16384, 32768, 65528):
             recorder = Perfcomp(bench.folder, f"--frequency 999 --stack-size {size}")
-            costs = recorder.measure(warm_up=5, seconds=5 if bench.short else 20)
+            costs = recorder.measure(warm_up=5, seconds=bench.seconds)
             bench.row(f"samples lost, stack-size {size}", costs.lost, "", at_most=0)
             bench.row("  memory, with rings and loader", costs.memory / MIB, "MiB")
             bench.row("  share of a CPU", 100 * costs.steady_cpu, "%")
