@@ -5,6 +5,7 @@ import re
 from support.perf import PERFS
 from support.programs import run
 from support.symbols import OFFLINE, named
+from support.workloads import workload
 
 VM_CPUS = 1
 
@@ -38,3 +39,19 @@ def test_names_survive_a_reboot(vm, scratch):
         options = ["--kallsyms", kallsyms, "-F", "ip,sym", "-i", "boot/perf.data"]
         command = [program, "--buildid-dir", "boot/symbols", "script", *options]
         assert expected <= set(run(*command, cwd=scratch, env=OFFLINE).stdout.split()), program
+
+
+def test_listening_for_bpf_programs_leaves_perfs_records_alone(vm):
+    """On this kernel a listener with sample_id_all lengthens the records of those after it."""
+    program = vm.put(workload("bpf_busy"))
+    load = f"""
+        perf record -q -N -B -a -e dummy -o /tmp/bpf.data -- {program} x </dev/null
+        perf script -D -i /tmp/bpf.data
+    """
+    sizes = []
+    for action in ("stop", "start"):
+        vm.run(f"systemctl {action} perfcompd")
+        dump = vm.run(load).stdout
+        sizes.append(set(re.findall(r"\[(\w+)\]: PERF_RECORD_KSYMBOL.*_x\n", dump)))
+    assert len(sizes[0]) == 1
+    assert sizes[1] == sizes[0]

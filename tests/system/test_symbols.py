@@ -41,13 +41,8 @@ LINKED = {
 }
 CASES = [
     *("first_build", "second_build", "deleted_while_running", "before_upgrade", "after_upgrade"),
-    *(
-        "inside_container",
-        "by_debug_link",
-        "by_build_id_tree",
-        "by_mini_debug_info",
-        "the_real_one",
-    ),
+    *("by_debug_link", "by_build_id_tree", "by_mini_debug_info"),
+    *("inside_container", "the_real_one"),
     *LINKED,
 ]
 PERFCTL_ONLY = ["without_build_id", "the_impostor"]
