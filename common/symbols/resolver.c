@@ -28,7 +28,7 @@ struct resolver_binary {
 };
 
 struct resolver {
-    bool want_lines;
+    bool want_lines, spares_memory;
     struct finder *finder;
     struct intern keys;
     ARRAY(struct resolver_binary *) binaries; /* by number in `keys` */
@@ -73,6 +73,11 @@ void resolver_free(struct resolver *resolver)
 int resolver_add_directory(struct resolver *resolver, const char *path)
 {
     return finder_add_directory(resolver->finder, path);
+}
+
+void resolver_spare_memory(struct resolver *resolver)
+{
+    resolver->spares_memory = true;
 }
 
 static const char *keep_text(struct resolver *resolver, const char *text)
@@ -125,7 +130,7 @@ struct resolver_binary *resolver_binary(struct resolver *resolver, const struct 
         return resolver->binaries.items[number];
     binary = xnew(struct resolver_binary);
     binary->resolver = resolver;
-    binary->table.holds_names = binary->more_names.holds_names = true;
+    binary->table.holds_names = binary->more_names.holds_names = !resolver->spares_memory;
     binary->file = *file;
     binary->file.path = keep_text(resolver, file->path);
     binary->name = display_name(resolver, &binary->file);
@@ -197,21 +202,23 @@ static void load_more_names(struct resolver_binary *binary)
     symtab_finish(&binary->more_names);
 }
 
-static const char *name_in(struct symtab *table, uint64_t address)
+static const char *name_in(struct resolver *resolver, struct symtab *table, uint64_t address)
 {
     const struct symbol *symbol = symtab_find(table, address);
     const char *name = symbol ? symtab_name(table, symbol->name) : "";
 
-    return *name ? name : NULL;
+    if (!*name)
+        return NULL;
+    return table->holds_names ? name : keep_text(resolver, name);
 }
 
 static const char *find_symbol(struct resolver_binary *binary, uint64_t address)
 {
-    const char *name = name_in(&binary->table, address);
+    const char *name = name_in(binary->resolver, &binary->table, address);
 
     if (!name && binary->may_have_more_names)
         load_more_names(binary);
-    return name ? name : name_in(&binary->more_names, address);
+    return name ? name : name_in(binary->resolver, &binary->more_names, address);
 }
 
 static struct resolved_frame named_frame(struct resolver *resolver, const char *symbol)

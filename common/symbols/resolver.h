@@ -46,6 +46,12 @@ DEFINE_CLEANUP(struct resolver *, resolver_free)
  */
 int resolver_add_directory(struct resolver *resolver, const char *path);
 
+/*
+ * Before the first resolver_binary(): names stay in their files until they are asked for. That
+ * takes far less memory, and a descriptor or two for each binary.
+ */
+void resolver_spare_memory(struct resolver *resolver);
+
 /* The same object for the same file; the resolver owns it. Nothing is read until a lookup. */
 struct resolver_binary *resolver_binary(struct resolver *resolver, const struct mapped_file *file);
 
