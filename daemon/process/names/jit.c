@@ -1,5 +1,9 @@
 #include "process/names/jit.h"
 
+#include "base/log.h"
+
+#include <inttypes.h>
+
 #define LINES_MAX (2 * JIT_MAP_LINES_MAX) /* of all maps together */
 
 /* While none of the processes has been sampled for this long, polling slows to this too. */
@@ -10,6 +14,8 @@
 
 /* The map of a process that has ended is kept for the rounds that are still being written. */
 #define AFTERLIFE_NS (2 * NS_PER_MIN)
+
+#define LOG_INTERVAL_NS NS_PER_HOUR
 
 void jit_done(struct jit *jit)
 {
@@ -62,11 +68,28 @@ static void keep_within_memory(struct jit *jit)
     }
 }
 
+static void log_faults(struct jit *jit, int32_t pid)
+{
+    const struct names_stats *stats = &jit->stats;
+    uint64_t faults = stats->jit_lines_broken + stats->jit_maps_refused;
+
+    if (faults == jit->logged_faults)
+        return;
+    jit->logged_faults = faults;
+    if (jit->logged_ns && monotonic_ns() - jit->logged_ns < LOG_INTERVAL_NS)
+        return;
+    jit->logged_ns = monotonic_ns();
+    log_notice("the perf map of process %d is faulty; so far, broken lines skipped: %" PRIu64
+               ", maps refused as too large or not a plain file of the process's user: %" PRIu64,
+               pid, stats->jit_lines_broken, stats->jit_maps_refused);
+}
+
 static void poll_process(struct jit *jit, struct jit_process *process)
 {
     size_t before = line_count(process);
 
     jit_process_poll(process, &jit->stats);
+    log_faults(jit, process->pid);
     if (line_count(process) > before)
         keep_within_memory(jit);
 }

@@ -17,6 +17,7 @@ struct jit {
     ARRAY(struct jit_process *) processes;
     uint64_t polled_ns;
     struct names_stats stats;
+    uint64_t logged_faults, logged_ns;
 };
 
 void jit_done(struct jit *jit);
