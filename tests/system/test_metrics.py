@@ -27,7 +27,7 @@ def test_metrics_agree_with_status_and_outlast_the_daemon(new_daemon):
     need_namespaces()
     daemon = new_daemon().start('[labels]\nmy.env = a"b\\c\n', prefix=named_host("a\n\x1b\udcff"))
     record(daemon, {"web.service": workload("busy")}, segments=1)
-    daemon.perfctl("start", "other")
+    daemon.perfctl("start", "other", "--pid", daemon.pid)
     up, session = parse(daemon.perfctl("metrics").stdout), daemon.session()
     assert up["perfcomp_up"] == 1 and session["samples"] > 50
     assert up['perfcomp_session_running{session="other"}'] == 1

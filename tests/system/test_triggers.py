@@ -35,7 +35,7 @@ def recorder(new_daemon):
 
         def start(config="", session="flush-interval = 1h"):
             daemon.start(f"[session default]\nfrequency=999\ncgroup={cgroup}\n{session}\n{config}")
-            daemon.burn = burn
+            daemon.burn, daemon.in_cgroup = burn, prefixes["web.service"]
             return daemon
 
         yield start
@@ -150,7 +150,8 @@ def test_pressure_counts_from_when_it_began(new_daemon, scratch):
     )
     script = 'mount --bind "$0" /proc/pressure && exec "$@"'
     prefix = ["unshare", "--mount", "sh", "-c", script, folder]
-    daemon = new_daemon().start(f"[session default]\n{rules}", prefix=prefix)
+    daemon = new_daemon().start(rules, prefix=prefix)
+    daemon.perfctl("start", "--pid", daemon.pid)
     wait_for(lambda: "boot the kernel with psi=1" in daemon.log(), "a word on the missing file")
     deadline = time.monotonic() + 120
     while "fired" not in daemon.log() and time.monotonic() < deadline:
@@ -165,12 +166,12 @@ def test_pressure_counts_from_when_it_began(new_daemon, scratch):
 
 
 @pytest.mark.parametrize("source", ["cpu-use", "cpu-pressure"])
-def test_a_spike_is_saved_from_its_beginning(new_daemon, spawn, source):
+def test_a_spike_is_saved_from_its_beginning(recorder, spawn, source):
     """Other tests may load the machine too, so the trigger is set only once the spike has begun."""
-    daemon = new_daemon().start("[session default]\n")
-    spikes = [spawn(workload("busy")) for _ in range(2 * os.cpu_count())]
+    daemon, busy = recorder(), workload("busy")
+    spikes = [spawn(*daemon.in_cgroup, busy) for _ in range(2 * os.cpu_count())]
     rule = f"[trigger spike]\non = {source}\nabove = 30%\nfor = 400ms\nafter = 0\nbefore = 1m\n"
-    daemon.config.write_text(f"[session default]\n{rule}")
+    daemon.config.write_text(daemon.config.read_text() + rule)
     daemon.perfctl("reload")
     (incident,) = wait_for(lambda: incidents(daemon), "an incident")
     for spike in spikes:
@@ -182,7 +183,7 @@ def test_a_spike_is_saved_from_its_beginning(new_daemon, spawn, source):
 
 def test_bad_requests_are_refused(daemon):
     assert "perfctl start default" in daemon.perfctl.error("trigger")
-    daemon.perfctl("start")
+    daemon.perfctl("start", "--pid", daemon.pid)
     assert "shorten" in daemon.perfctl.error("trigger", "--reason", "x" * 2000, status=2)
     assert "after" in daemon.perfctl.error("trigger", "--after", "2h", status=2)
     assert "error" in daemon.call("Trigger", before_us=-1)
