@@ -186,6 +186,7 @@ def test_bad_requests_are_refused(daemon):
     daemon.perfctl("start", "--pid", daemon.pid)
     assert "shorten" in daemon.perfctl.error("trigger", "--reason", "x" * 2000, status=2)
     assert "after" in daemon.perfctl.error("trigger", "--after", "2h", status=2)
+    assert "does not own" in daemon.perfctl.error("trigger", "--store", daemon.folder, status=2)
     assert "error" in daemon.call("Trigger", before_us=-1)
     assert incidents(daemon) == []
 

@@ -96,7 +96,9 @@ static int run_trigger(struct invocation *call)
 
     if (r <= 0)
         return r;
-    r = command_call(call, "Trigger", parameters_of(call, &options), &reply);
+    r = command_check_store(call);
+    if (r >= 0)
+        r = command_call(call, "Trigger", parameters_of(call, &options), &reply);
     if (r < 0)
         return r;
     path = json_get_text(reply, "path");
