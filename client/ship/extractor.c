@@ -11,7 +11,7 @@
 #define SLICE_MIN_NS (100 * (int64_t)NS_PER_MS)
 
 /* Symbols are forgotten when they fill this much, or now and then, so that late ones are found. */
-#define RESOLVER_MAX_BYTES (30 * MiB)
+#define RESOLVER_MAX_BYTES (24 * MiB)
 #define RESOLVER_MAX_AGE_NS (15 * NS_PER_MIN)
 
 struct extractor {
@@ -70,6 +70,7 @@ static void renew_resolver(struct extractor *extractor)
         return;
     resolver_free(extractor->resolver);
     extractor->resolver = resolver_new(false);
+    resolver_spare_memory(extractor->resolver);
     extractor->resolver_born_ns = monotonic_ns();
     /* A store without symbols still gives profiles. */
     (void)resolver_add_directory(extractor->resolver, symbols);

@@ -154,6 +154,7 @@ static int find_store(const struct command_line *line, struct store_access *ret)
 static int prepare_process(const struct ship_options *options)
 {
     const struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    struct rlimit files;
     int r = pace_init(&pace, options->bytes_per_second);
 
     if (r < 0)
@@ -163,6 +164,9 @@ static int prepare_process(const struct ship_options *options)
     (void)signal(SIGPIPE, SIG_IGN);
     /* A core file would hold the keys. */
     (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    /* The resolver holds a descriptor for each binary. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     /* The threads take turns at the work that needs memory, so they can share it. */
     mallopt(M_ARENA_MAX, 1);
     return 0;
