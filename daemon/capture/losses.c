@@ -6,7 +6,7 @@ static void report(const struct losses *losses, enum gap_cause cause, uint64_t s
                    uint64_t end_ns, uint64_t lost)
 {
     queue_push_gap(losses->queue, losses->position,
-                   &(struct round_gap){cause, losses->cpu, start_ns, MAX(start_ns, end_ns), lost});
+                   (struct round_gap){cause, losses->cpu, start_ns, MAX(start_ns, end_ns), lost});
 }
 
 /* Records and the running count tell of the same samples, so they are never added. */

@@ -255,6 +255,10 @@ bool translator_store(struct translator *translator, const struct ring_sample *s
         return false;
     if (world->cgroups.from_proc)
         work.cgroup = work.image ? work.image->cgroup : 0;
+    /* The record that announced its cgroup may be among the lost. */
+    if (may_wait && sample->time_ns >= world->table.doubt_ns && work.cgroup &&
+        !cgroups_path(&world->cgroups, work.cgroup))
+        return false;
     if (selector_uses_cgroups(&translator->selector) &&
         !selector_wants_cgroup(&translator->selector, &world->cgroups, work.cgroup))
         return true;

@@ -17,7 +17,7 @@
 #define RETRY_FIND_NS (200 * NS_PER_MS)
 #define RETRY_QUEUE_NS NS_PER_SEC
 #define RETRY_LOAD_NS (30 * NS_PER_SEC)
-#define RETRY_SYMBOLS_NS NS_PER_MIN
+#define RETRY_DOUBLINGS_MAX 12
 
 /* The table of a larger file takes over 20 ms. */
 #define SMALL_FILE_MAX_BYTES (4 * MiB)
@@ -60,7 +60,7 @@ void build_confirm_symbols(struct build *build, int symbols_fd)
 {
     if (build->symbols_saved && !symbol_store_touch(symbols_fd, &build->id)) {
         build->symbols_saved = false;
-        build->symbols_due_ns = 0;
+        build->symbols_ordered = false;
     }
 }
 
@@ -69,7 +69,12 @@ static bool lacks_table(const struct binary *binary, uint64_t now_ns)
     const struct build *build = binary->build;
 
     return binary->wants_table && !build->table_ordered && !build->table &&
-           build->table_due_ns <= now_ns;
+           binary->table_due_ns <= now_ns;
+}
+
+static bool lacks_symbols(const struct binary *binary, uint64_t now_ns)
+{
+    return !binary->build->symbols_ordered && binary->symbols_due_ns <= now_ns;
 }
 
 static bool needs_reading(const struct binary *binary, uint64_t now_ns)
@@ -78,18 +83,29 @@ static bool needs_reading(const struct binary *binary, uint64_t now_ns)
 
     if (state != BINARY_IDENTIFIED)
         return state == BINARY_UNREAD;
-    return lacks_table(binary, now_ns) || binary->build->symbols_due_ns <= now_ns;
+    return lacks_table(binary, now_ns) || lacks_symbols(binary, now_ns);
 }
 
 static bool is_fault_of_file(int error)
 {
-    return error == -ENOEXEC || error == -ECHILD || error == -ETIMEDOUT || error == -EFBIG;
+    return error == -ENOEXEC || error == -EFBIG;
+}
+
+/* A child may die or stall by the file's fault or the host's, so the waits grow. */
+static uint64_t next_attempt(int error, atomic_uint *failures)
+{
+    unsigned doublings = error == -ECHILD || error == -ETIMEDOUT ? 2 * (*failures)++ : 0;
+
+    if (is_fault_of_file(error))
+        return NEVER;
+    return monotonic_ns() + (RETRY_LOAD_NS << MIN(doublings, RETRY_DOUBLINGS_MAX));
 }
 
 static void save_symbols(void *context, struct loader *loader, struct job *job)
 {
     struct binaries *binaries = context;
-    struct build *build = job->file->binary->build;
+    struct binary *binary = job->file->binary;
+    struct build *build = binary->build;
     _cleanup_close_ int root_fd = file_open_root(job->site.tid);
     uint64_t saved_bytes = loader_usage(loader).symbol_bytes;
     int r;
@@ -97,8 +113,10 @@ static void save_symbols(void *context, struct loader *loader, struct job *job)
     loader_set_symbol_room(loader, keeper_symbol_room(binaries->keeper));
     r = loader_save_symbols(loader, job->fd, root_fd, job->file->path, &build->id);
     build->symbols_saved = r >= 0;
-    if (r < 0 && !is_fault_of_file(r))
-        build->symbols_due_ns = monotonic_ns() + RETRY_SYMBOLS_NS;
+    if (r < 0) {
+        binary->symbols_due_ns = next_attempt(r, &binary->failures);
+        build->symbols_ordered = false;
+    }
     keeper_symbols_grew(binaries->keeper, loader_usage(loader).symbol_bytes - saved_bytes);
 }
 
@@ -113,11 +131,13 @@ static bool pass_on(struct job_thread *thread, const struct job *job)
 
 static void order_symbols(struct binaries *binaries, const struct job *job)
 {
-    struct build *build = job->file->binary->build;
+    struct binary *binary = job->file->binary;
 
-    build->symbols_due_ns = NEVER;
-    if (!pass_on(binaries->lanes[LANE_SYMBOLS], job))
-        build->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    binary->build->symbols_ordered = true;
+    if (pass_on(binaries->lanes[LANE_SYMBOLS], job))
+        return;
+    binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    binary->build->symbols_ordered = false;
 }
 
 static int identify(struct binaries *binaries, struct loader *loader, const struct job *job)
@@ -138,24 +158,25 @@ static int identify(struct binaries *binaries, struct loader *loader, const stru
 static void build_table(void *context, struct loader *loader, struct job *job)
 {
     struct binaries *binaries = context;
-    struct build *build = job->file->binary->build;
+    struct binary *binary = job->file->binary;
+    struct build *build = binary->build;
     struct unwind_table *table;
     int r = loader_build_table(loader, job->fd, &table);
 
     if (r < 0 || !binary_cache_add_table(&binaries->cache, build, table))
-        build->table_due_ns = is_fault_of_file(r) ? NEVER : monotonic_ns() + RETRY_LOAD_NS;
+        binary->table_due_ns = next_attempt(r, &binary->failures);
     build->table_ordered = false;
 }
 
 static void order_table(struct binaries *binaries, const struct job *job)
 {
-    const struct binary *binary = job->file->binary;
+    struct binary *binary = job->file->binary;
     bool is_small = binary->version.size <= SMALL_FILE_MAX_BYTES;
 
     binary->build->table_ordered = true;
     if (pass_on(binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
         return;
-    binary->build->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    binary->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
     binary->build->table_ordered = false;
 }
 
@@ -176,7 +197,7 @@ static int open_binary(struct binaries *binaries, struct job *job)
     /* Even a held file may have been rewritten since it was seen. */
     if (path_fd < 0 || !file_has_contents(path_fd, &file->binary->version))
         return -ESRCH;
-    return file_open_for_reading(path_fd, &job->fd);
+    return file_open_for_reading(path_fd, file->binary->version.device, &job->fd);
 }
 
 static int read_binary(struct binaries *binaries, struct loader *loader, struct job *job)
@@ -190,7 +211,7 @@ static int read_binary(struct binaries *binaries, struct loader *loader, struct 
         return r;
     if (lacks_table(binary, monotonic_ns()))
         order_table(binaries, job);
-    if (binary->build->symbols_due_ns <= monotonic_ns())
+    if (lacks_symbols(binary, monotonic_ns()))
         order_symbols(binaries, job);
     return 0;
 }
@@ -202,7 +223,8 @@ static void load(void *context, struct loader *loader, struct job *job)
     int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
 
     if (r < 0)
-        binary->retry_ns = monotonic_ns() + (r == -ESRCH ? RETRY_FIND_NS : RETRY_LOAD_NS);
+        binary->retry_ns =
+            r == -ESRCH ? monotonic_ns() + RETRY_FIND_NS : next_attempt(r, &binary->failures);
     binary->queued = false;
 }
 
@@ -315,11 +337,11 @@ static enum unwind_code consult_build(struct binaries *binaries, const struct bi
 {
     *ret = build->table;
     if (query->needs_table && !*ret)
-        return build->table_ordered ||
-                       (build->table_due_ns <= query->time_ns && order_reading(binaries, query))
+        return build->table_ordered || (query->file->binary->table_due_ns <= query->time_ns &&
+                                        order_reading(binaries, query))
                    ? UNWIND_CODE_LOADING
                    : UNWIND_CODE_UNREADABLE;
-    if (build->symbols_due_ns <= query->time_ns)
+    if (lacks_symbols(query->file->binary, query->time_ns))
         order_reading(binaries, query);
     /* Seldom written, because every worker reads this cache line. */
     if (query->needs_table && query->time_ns > build->last_used_ns + NS_PER_SEC)

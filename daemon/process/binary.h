@@ -14,9 +14,7 @@
 struct build {
     struct build_id id;
     _Atomic(struct unwind_table *) table;
-    _Atomic uint64_t table_due_ns;   /* no table is tried for before then; UINT64_MAX is never */
-    _Atomic uint64_t symbols_due_ns; /* the same for saving symbols */
-    atomic_bool table_ordered, symbols_saved;
+    atomic_bool table_ordered, symbols_ordered, symbols_saved;
     _Atomic uint64_t last_used_ns; /* of the table, to the second */
     size_t binaries;               /* under the lock of binaries.c */
 };
@@ -34,7 +32,12 @@ struct binary {
     _Atomic enum binary_state state;
     struct build *build; /* once identified */
     atomic_bool queued, wants_table;
-    _Atomic uint64_t retry_ns; /* after a passing failure, it is not tried again before then */
+    /*
+     * After a failure, that step is not tried again before then; UINT64_MAX is never. These are not
+     * the build's, or one doctored copy could spoil all others.
+     */
+    _Atomic uint64_t retry_ns, table_due_ns, symbols_due_ns;
+    atomic_uint failures;
     bool is_vdso;
     struct file_version version;
 };

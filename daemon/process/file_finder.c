@@ -5,12 +5,11 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "base/thread.h"
+#include "process/errand.h"
 
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
-#include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
@@ -19,9 +18,6 @@
 
 #define PROC_PATH_MAX 80
 #define OPEN_PATIENCE_NS (5 * NS_PER_SEC)
-
-/* Threads that may be left waiting in open() on hung file systems. */
-#define OPENERS_MAX 4
 
 static int64_t timestamp_ns(struct statx_timestamp time)
 {
@@ -129,12 +125,13 @@ int file_find(const struct file_search *search, struct file_version *ret)
     int fd = find_by_path(search, AT_FDCWD, false, ret);
 
     if (fd < 0)
+        fd = find_in_root(search, site->tid, true, ret);
+    /* This reaches deleted files too, but needs the process's memory lock, so it is not first. */
+    if (fd < 0)
         fd = find_by_mapping(search, site->pid, ret);
     /* A process whose first thread has ended shows its maps only through another. */
     if (fd < 0 && site->tid != site->pid)
         fd = find_by_mapping(search, site->tid, ret);
-    if (fd < 0)
-        fd = find_in_root(search, site->tid, true, ret);
     if (fd < 0)
         fd = find_in_root(search, site->parent_pid, true, ret);
     return fd < 0 ? find_in_root(search, 1, false, ret) : fd;
@@ -156,78 +153,42 @@ int file_open_root(uint32_t pid)
                 O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
-/* Shared by the caller and its opener; whichever is done last frees it. */
 struct opening {
-    pthread_mutex_t lock;
-    pthread_cond_t finished;
-    unsigned users;
     int path_fd, fd, error;
 };
 
-static atomic_uint openers;
-
-static void opening_leave(struct opening *opening)
+static void opening_free(void *data)
 {
-    bool last;
+    struct opening *opening = data;
 
-    pthread_mutex_lock(&opening->lock);
-    last = --opening->users == 0;
-    pthread_cond_signal(&opening->finished);
-    pthread_mutex_unlock(&opening->lock);
-    if (!last)
-        return;
     close_fd(&opening->path_fd);
     close_fd(&opening->fd);
     free(opening);
-    openers--;
 }
-DEFINE_CLEANUP(struct opening *, opening_leave)
 
-static void *run_opener(void *argument)
+static void reopen(void *data)
 {
-    struct opening *opening = argument;
+    struct opening *opening = data;
     char link[PROC_PATH_MAX];
 
     /* O_NONBLOCK, so as not to wait for the holder of a lease. */
     opening->fd = open(text_format(link, sizeof(link), "/proc/self/fd/%d", opening->path_fd),
                        O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     opening->error = errno;
-    opening_leave(opening);
-    return NULL;
 }
 
-static int await_opener(struct opening *opening, int *ret_fd)
+int file_open_for_reading(int path_fd, uint64_t device, int *ret_fd)
 {
-    uint64_t deadline_ns = monotonic_ns() + OPEN_PATIENCE_NS;
-    SCOPED_LOCK(&opening->lock);
-
-    while (opening->users > 1)
-        if (!cond_wait_until(&opening->finished, &opening->lock, deadline_ns))
-            return fail(-ETIMEDOUT, "its file system does not answer");
-    errno = opening->error;
-    if (opening->fd < 0)
-        return fail_errno("cannot open it");
-    *ret_fd = take_fd(&opening->fd);
-    return 0;
-}
-
-/* open() cannot be interrupted on a hung mount, so a thread that we can abandon makes the call. */
-int file_open_for_reading(int path_fd, int *ret_fd)
-{
-    _cleanup_(opening_leavep) struct opening *opening = xnew(struct opening);
-    pthread_t thread;
+    struct opening *opening = xnew(struct opening);
     int r;
 
-    *opening = (struct opening){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, 1, -1, -1, 0};
-    if (++openers > OPENERS_MAX)
-        return fail(-ETIMEDOUT, "too many file systems do not answer");
-    opening->path_fd = fcntl(path_fd, F_DUPFD_CLOEXEC, 0);
-    opening->users++;
-    r = thread_start(&thread, "opener", run_opener, opening);
-    if (r < 0) {
-        opening->users--;
+    *opening = (struct opening){.path_fd = fcntl(path_fd, F_DUPFD_CLOEXEC, 0), .fd = -1};
+    r = errand_run(&(struct errand){device, OPEN_PATIENCE_NS, reopen, opening_free, opening});
+    if (r < 0)
         return r;
-    }
-    pthread_detach(thread);
-    return await_opener(opening, ret_fd);
+    *ret_fd = take_fd(&opening->fd);
+    errno = opening->error;
+    r = *ret_fd < 0 ? fail_errno("cannot open it") : 0;
+    opening_free(opening);
+    return r;
 }

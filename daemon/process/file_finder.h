@@ -43,4 +43,4 @@ bool file_has_contents(int fd, const struct file_version *version);
 int file_open_root(uint32_t pid);
 
 /* Opens an O_PATH descriptor for reading. Gives up with -ETIMEDOUT on a hung file system. */
-int file_open_for_reading(int path_fd, int *ret_fd);
+int file_open_for_reading(int path_fd, uint64_t device, int *ret_fd);

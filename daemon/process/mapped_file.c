@@ -8,6 +8,11 @@
 
 #define DELETED_SUFFIX " (deleted)"
 
+/* Once all paths together take this much, further files go by their last component. */
+#define PATHS_MAX_BYTES (32 * MiB)
+
+static atomic_size_t path_bytes;
+
 static size_t path_length(const char *name)
 {
     return strlen(name) - (text_has_suffix(name, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0);
@@ -15,12 +20,15 @@ static size_t path_length(const char *name)
 
 struct mapped_file *mapped_file_new(const struct file_key *key, const char *name)
 {
-    size_t length = path_length(name);
+    const char *last = strrchr(name, '/');
+    const char *path = last && path_bytes > PATHS_MAX_BYTES ? last : name;
+    size_t length = path_length(path);
     struct mapped_file *file = xcalloc(1, sizeof(*file) + length + 1);
 
+    path_bytes += length;
     atomic_init(&file->references, 1);
     file->key = *key;
-    text_copy(file->path, length + 1, name);
+    text_copy(file->path, length + 1, path);
     return file;
 }
 
@@ -37,6 +45,7 @@ void mapped_file_unref(struct mapped_file *file)
         return;
     if (file->binary)
         file->binary->users--;
+    path_bytes -= strlen(file->path);
     free(file);
 }
 

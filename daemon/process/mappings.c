@@ -48,8 +48,10 @@ static struct mappings *unshare_set(struct mappings *shared)
     struct mappings *own = mappings_new(shared->pool);
 
     shared->references--;
-    if (own->pool->count + shared->live.count + shared->replaced.count > MAPPINGS_TOTAL_MAX)
+    if (own->pool->count + shared->live.count + shared->replaced.count > MAPPINGS_TOTAL_MAX) {
+        own->pool->refusals++;
         return own;
+    }
     array_reserve(&own->live, shared->live.count + 1);
     array_for_each (mapping, &shared->live)
         array_push(&own->live, retain(own, mapping));
@@ -135,33 +137,62 @@ static void insert_part(struct mappings *set, const struct mapping *mapping, uin
         .offset = mapping->offset + (start - mapping->start),
         .since_ns = since_ns,
         .until_ns = UINT64_MAX,
+        .mapped_ns = mapping->mapped_ns ? mapping->mapped_ns : since_ns,
         .serial = ++set->pool->last_serial,
         .file = mapping->file,
     };
 
-    if (start >= end || set->live.count >= MAPPINGS_PER_PROCESS_MAX ||
-        set->pool->count >= MAPPINGS_TOTAL_MAX)
+    if (start >= end)
         return;
+    if (set->live.count >= MAPPINGS_PER_PROCESS_MAX || set->pool->count >= MAPPINGS_TOTAL_MAX) {
+        set->pool->refusals++;
+        return;
+    }
     array_reserve(&set->live, set->live.count + 1);
     memmove(&set->live.items[at + 1], &set->live.items[at],
             (set->live.count++ - at) * sizeof(part));
     set->live.items[at] = retain(set, &part);
 }
 
-/* Ends OLD, and keeps what of it lies outside NEWER. */
-static void replace(struct mappings *set, const struct mapping *old, const struct mapping *newer)
+static void retire(struct mappings *set, struct mapping mapping, uint64_t until_ns)
 {
-    size_t at = (size_t)(old - set->live.items);
-    struct mapping ended = *old;
-
-    memmove(&set->live.items[at], &set->live.items[at + 1],
-            (--set->live.count - at) * sizeof(ended));
     if (set->replaced.count >= MAPPINGS_REPLACED_MAX)
         forget_oldest(set, MAPPINGS_REPLACED_MAX / 2);
-    ended.until_ns = newer->since_ns;
-    array_push(&set->replaced, ended);
-    insert_part(set, &ended, newer->end, ended.end, newer->since_ns);
-    insert_part(set, &ended, ended.start, newer->start, newer->since_ns);
+    mapping.until_ns = until_ns;
+    array_push(&set->replaced, mapping);
+}
+
+/* The bounds count mappings, so no array may stay much larger than its contents. */
+static void shrink_live(struct mappings *set)
+{
+    if (set->live.capacity <= 4 * set->live.count + 16)
+        return;
+    set->live.capacity = 2 * set->live.count + 4;
+    set->live.items = xreallocarray(set->live.items, set->live.capacity, sizeof(struct mapping));
+}
+
+/* Ends all that NEWER overlaps, in one move however many they are, and keeps what sticks out. */
+static void make_way(struct mappings *set, const struct mapping *newer)
+{
+    size_t first = first_from(set, newer->end - 1), end = first;
+    struct mapping highest, lowest;
+
+    while (end < set->live.count && set->live.items[end].end > newer->start)
+        end++;
+    if (first == end)
+        return;
+    highest = retain(set, &set->live.items[first]);
+    lowest = retain(set, &set->live.items[end - 1]);
+    for (size_t i = first; i < end; i++)
+        retire(set, set->live.items[i], newer->since_ns);
+    memmove(&set->live.items[first], &set->live.items[end],
+            (set->live.count - end) * sizeof(highest));
+    set->live.count -= end - first;
+    shrink_live(set);
+    insert_part(set, &highest, newer->end, highest.end, newer->since_ns);
+    insert_part(set, &lowest, lowest.start, newer->start, newer->since_ns);
+    release(set, &highest);
+    release(set, &lowest);
 }
 
 /* A JIT makes the same memory executable again and again. */
@@ -174,14 +205,11 @@ static bool changes_nothing(const struct mapping *old, const struct mapping *new
 
 void mappings_add(struct mappings **set, const struct mapping *mapping)
 {
-    const struct mapping *old;
-
     if (mapping->start >= mapping->end ||
         changes_nothing(highest_overlap(*set, mapping->start, mapping->end), mapping))
         return;
     if ((*set)->references > 1)
         *set = unshare_set(*set);
-    while ((old = highest_overlap(*set, mapping->start, mapping->end)))
-        replace(*set, old, mapping);
+    make_way(*set, mapping);
     insert_part(*set, mapping, mapping->start, mapping->end, mapping->since_ns);
 }

@@ -15,6 +15,7 @@
 struct mapping {
     uint64_t start, end, offset;
     uint64_t since_ns, until_ns;
+    uint64_t mapped_ns;       /* earlier than since_ns for what remains of a split one */
     uint64_t serial;          /* unique; a mapping that is split gets new ones */
     struct mapped_file *file; /* NULL for anonymous memory */
 };
@@ -23,6 +24,7 @@ struct mapping {
 struct mapping_pool {
     size_t count;
     uint64_t last_serial;
+    uint64_t refusals; /* what could not be entered, here or in the table */
 };
 
 struct mappings {

@@ -4,14 +4,15 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "process/errand.h"
 
-#include <limits.h>
 #include <sys/capability.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #define STAT_MAX_BYTES (4 * KiB)
-#define MAPS_LINE_MAX (4 * PATH_MAX + 128) /* a newline in a path takes four bytes */
+#define MAPS_MAX_BYTES (32 * MiB)
+#define MAPS_PATIENCE_NS NS_PER_SEC
 
 /* Fields of /proc/PID/stat, counted from the state, which follows the name. */
 enum {
@@ -95,6 +96,7 @@ static bool read_status(int process_fd, uint32_t tid, struct buffer *text, struc
 {
     uint64_t fields[STAT_THREADS + 1] = {0};
     char path[32], *name, *at;
+    bool is_waiting;
 
     text_format(path, sizeof(path), "task/%u/stat", tid);
     if (read_file_at(process_fd, path, STAT_MAX_BYTES, text) < 0)
@@ -105,11 +107,14 @@ static bool read_status(int process_fd, uint32_t tid, struct buffer *text, struc
     if (!at || strlen(at) < strlen(") S "))
         return false;
     *at = 0;
+    is_waiting = at[strlen(") ")] == 'D';
     at += strlen(") S");
     for (size_t i = 1; i < ARRAY_SIZE(fields); i++)
         fields[i] = strtoull(at, &at, 10);
     *ret = (struct task_status){
-        .thread = {.tid = tid, .exited = fields[STAT_FLAGS] & TASK_FLAG_EXITING},
+        .thread = {.tid = tid,
+                   .exited = fields[STAT_FLAGS] & TASK_FLAG_EXITING,
+                   .is_waiting = is_waiting},
         .parent_pid = (uint32_t)fields[STAT_PARENT],
         .threads = fields[STAT_THREADS],
     };
@@ -137,7 +142,6 @@ static void read_threads(int process_fd, struct process_reading *reading)
 
 static void unescape_path(char *path)
 {
-    path[strcspn(path, "\n")] = 0;
     for (char *at = path; (at = strstr(at, "\\012")); at++) {
         *at = '\n';
         memmove(at + 1, at + strlen("\\012"), strlen(at + strlen("\\012")) + 1);
@@ -163,12 +167,12 @@ static char *parse_mapping(char *at, struct mapping *mapping, struct file_key *k
     return streq(at, "[vsyscall]") ? NULL : at;
 }
 
-static void read_mappings(FILE *maps, uint32_t tid, struct sightings *sightings,
-                          struct process_reading *reading)
+static void parse_mappings(char *lines, uint32_t tid, struct sightings *sightings,
+                           struct process_reading *reading)
 {
-    char line[MAPS_LINE_MAX];
+    char *line;
 
-    while (fgets(line, sizeof(line), maps) && reading->mappings.count < MAPPINGS_PER_PROCESS_MAX) {
+    while ((line = strsep(&lines, "\n")) && reading->mappings.count < MAPPINGS_PER_PROCESS_MAX) {
         struct mapping mapping = {0};
         struct file_key key = {0};
         const char *name = parse_mapping(line, &mapping, &key);
@@ -191,23 +195,61 @@ static uint32_t living_thread(const struct process_reading *reading)
     return 0;
 }
 
-static FILE *open_maps(int process_fd, uint32_t tid)
-{
-    _cleanup_close_ int fd = -1;
-    char path[32];
-    FILE *maps;
+struct maps_file {
+    int fd;
+    struct buffer text;
+};
 
-    fd = openat(process_fd, text_format(path, sizeof(path), "task/%u/maps", tid),
-                O_RDONLY | O_CLOEXEC);
-    maps = fd < 0 ? NULL : fdopen(fd, "r");
-    if (maps)
-        take_fd(&fd);
-    return maps;
+static void maps_file_free(void *data)
+{
+    struct maps_file *maps = data;
+
+    close_fd(&maps->fd);
+    buffer_done(&maps->text);
+    free(maps);
+}
+
+/* A line that is cut short could name another file, so a partial reading loses its last. */
+static void read_maps_file(void *data)
+{
+    struct maps_file *maps = data;
+
+    if (read_to_end(maps->fd, MAPS_MAX_BYTES, &maps->text) < 0)
+        while (maps->text.size && maps->text.data[--maps->text.size] != '\n')
+            ;
+}
+
+static bool may_be_stuck(const struct process_reading *reading)
+{
+    array_for_each (thread, &reading->threads)
+        if (thread->is_waiting)
+            return true;
+    return false;
+}
+
+static void read_mappings(int process_fd, uint32_t tid, struct sightings *sightings,
+                          struct process_reading *reading)
+{
+    struct maps_file *maps = xnew(struct maps_file);
+    /* Device numbers are the other targets, and never look like this. */
+    struct errand errand = {~(uint64_t)reading->pid, MAPS_PATIENCE_NS, read_maps_file,
+                            maps_file_free, maps};
+    char path[32];
+
+    maps->fd = openat(process_fd, text_format(path, sizeof(path), "task/%u/maps", tid),
+                      O_RDONLY | O_CLOEXEC);
+    if (!may_be_stuck(reading))
+        read_maps_file(maps);
+    else if (errand_run(&errand) < 0)
+        reading->is_stuck = true;
+    if (reading->is_stuck)
+        return;
+    parse_mappings(buffer_text(&maps->text), tid, sightings, reading);
+    maps_file_free(maps);
 }
 
 void procfs_read(uint32_t pid, struct sightings *sightings, struct process_reading *reading)
 {
-    _cleanup_(fclosep) FILE *maps = NULL;
     _cleanup_close_ int process_fd = -1;
     char path[32];
     uint32_t tid;
@@ -215,17 +257,15 @@ void procfs_read(uint32_t pid, struct sightings *sightings, struct process_readi
     forget_mappings(reading);
     reading->threads.count = 0;
     reading->pid = pid;
+    reading->is_stuck = false;
     reading->began_ns = monotonic_ns();
     /* The descriptor stays tied to this process even if its pid is reused. */
     process_fd = open(text_format(path, sizeof(path), "/proc/%u", pid), O_PATH | O_CLOEXEC);
     if (process_fd >= 0)
         read_threads(process_fd, reading);
     tid = living_thread(reading);
-    if (!tid) {
+    if (tid)
+        read_mappings(process_fd, tid, sightings, reading);
+    else
         reading->threads.count = 0;
-        return;
-    }
-    maps = open_maps(process_fd, tid);
-    if (maps)
-        read_mappings(maps, tid, sightings, reading);
 }

@@ -7,6 +7,7 @@
 struct process_thread {
     uint32_t tid;
     bool exited;
+    bool is_waiting; /* uninterruptibly, and so perhaps with the memory lock */
     char comm[COMM_SIZE];
 };
 
@@ -14,6 +15,7 @@ struct process_thread {
 struct process_reading {
     uint32_t pid, parent_pid;
     uint64_t began_ns;                    /* when the reading did */
+    bool is_stuck;                        /* so its mappings could not be read */
     ARRAY(struct process_thread) threads; /* empty if the process is gone */
     ARRAY(struct mapping) mappings;       /* the executable ones, lowest first */
     struct buffer text;

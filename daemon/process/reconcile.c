@@ -51,7 +51,11 @@ static bool is_same_program(const struct image *image, const struct process_read
                             uint64_t complete_ns)
 {
     array_for_each (mapping, &image->mappings->live)
-        if (mapping->since_ns < complete_ns && !is_still_mapped(reading, mapping))
+        if (mapping->mapped_ns < complete_ns && !is_still_mapped(reading, mapping))
+            return false;
+    /* /proc cannot vouch for what has been mapped over since. */
+    array_for_each (mapping, &image->mappings->replaced)
+        if (mapping->mapped_ns < complete_ns && mapping->until_ns >= complete_ns)
             return false;
     return true;
 }
@@ -70,7 +74,7 @@ static struct image *start_afresh(struct process_table *table, struct image *old
     }
     image->threads = threads;
     array_for_each (mapping, &old->mappings->live)
-        if (mapping->since_ns >= table->complete_ns)
+        if (mapping->mapped_ns >= table->complete_ns)
             mappings_add(&image->mappings, mapping);
     return image;
 }
@@ -155,6 +159,7 @@ void reconcile_process(struct process_table *table, const struct process_reading
         image = start_afresh(table, image);
     if (!image)
         return;
+    table->pool.refusals += reading->is_stuck;
     image->parent_pid = reading->parent_pid;
     image->doubt_ns = TIME_NEVER;
     add_mappings(image, reading, since_ns);

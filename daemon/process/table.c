@@ -123,13 +123,19 @@ static void end_image(struct process_table *table, struct image *image, uint64_t
     end_lifetime(table, &image->life, MIN(time_ns, image->doubt_ns));
 }
 
+static bool has_room(struct process_table *table, size_t entries)
+{
+    table->pool.refusals += entries >= TABLE_ENTRIES_MAX;
+    return entries < TABLE_ENTRIES_MAX;
+}
+
 struct image *table_begin_image(struct process_table *table, uint32_t pid, uint64_t since_ns)
 {
     struct image *image = table_current_image(table, pid);
 
     if (image)
         end_image(table, image, since_ns);
-    if (table->image_count >= TABLE_ENTRIES_MAX)
+    if (!has_room(table, table->image_count))
         return NULL;
     table->image_count++;
     image = xnew(struct image);
@@ -146,7 +152,7 @@ struct task *table_begin_task(struct process_table *table, struct task_ids ids, 
     struct task *task;
 
     end_lifetime(table, map_get(&table->tasks, ids.tid), since_ns);
-    if (table->task_count >= TABLE_ENTRIES_MAX)
+    if (!has_room(table, table->task_count))
         return NULL;
     table->task_count++;
     task = xnew(struct task);

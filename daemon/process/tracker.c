@@ -176,6 +176,8 @@ void tracker_catch_up(struct tracker *tracker, uint64_t time_ns)
     missing_since_ns = follow_cpus(tracker) ? band->taken_ns : TIME_NEVER;
     side_band_take(band, monotonic_ns());
     missing_since_ns = MIN(missing_since_ns, band->missing_since_ns);
+    if (atomic_exchange(&tracker->wants_scan, false))
+        missing_since_ns = MIN(missing_since_ns, band->taken_ns);
     if (band->entries.count || missing_since_ns != TIME_NEVER)
         apply_records(tracker, missing_since_ns);
     tracker->caught_up_ns = band->taken_ns;

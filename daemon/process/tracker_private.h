@@ -11,7 +11,7 @@ struct tracker {
     pthread_t thread;
     bool started;
     int epoll_fd, doorbell;
-    atomic_bool stopping, check_cpus;
+    atomic_bool stopping, check_cpus, wants_scan;
     _Atomic uint64_t caught_up_ns, cpu_changes, scans, due_ns;
 
     pthread_mutex_t drain_lock;

@@ -20,7 +20,11 @@
 /* If records are lost again and again, reading /proc takes at most a tenth of a CPU. */
 #define SCAN_REST_FACTOR 9
 
+/* What the table had no room for, or /proc did not show in time, is sought again this often. */
+#define MAKE_UP_NS NS_PER_MIN
+
 #define CGROUP_SWEEP_STEP 512
+#define CGROUP_SWEEP_REST_NS (10 * NS_PER_SEC)
 
 /* The writer asks for a cgroup's path when it stores the round, long after the worker has passed.
  */
@@ -30,6 +34,7 @@ struct upkeep {
     struct tracker *tracker;
     struct process_reading reading;
     uint64_t scan_allowed_ns, tidied_ns, tidy_due_ns, swept_ns;
+    uint64_t refusals, made_up_ns, cgroups_swept_ns;
     size_t cgroup_sweep_at;
 };
 
@@ -128,7 +133,8 @@ static void refresh_cgroups(struct upkeep *upkeep)
     map_for_each (slot, &world->table.images)
         cgroups_confirm(&world->cgroups, ((struct image *)slot->value)->cgroup, now_ns);
     cgroups_sweep(&world->cgroups, now_ns, horizon_ns - MIN(horizon_ns, CGROUP_GRACE_NS));
-    upkeep->cgroup_sweep_at = world->cgroups.by_id.count + CGROUP_SWEEP_STEP;
+    upkeep->cgroup_sweep_at = MIN(world->cgroups.by_id.count + CGROUP_SWEEP_STEP, CGROUPS_MAX);
+    upkeep->cgroups_swept_ns = now_ns;
 }
 
 static void scan_all(struct upkeep *upkeep)
@@ -203,7 +209,7 @@ static bool sweep(struct upkeep *upkeep, uint64_t horizon_ns, uint64_t now_ns)
     bool worthwhile = garbage > MAX(GARBAGE_MAX / 4, entries / 8);
 
     tracker_unlock(upkeep->tracker);
-    if (many_cgroups)
+    if (many_cgroups && now_ns >= upkeep->cgroups_swept_ns + CGROUP_SWEEP_REST_NS)
         refresh_cgroups(upkeep);
     if (!garbage || now_ns < upkeep->swept_ns + (worthwhile ? TIDY_IDLE_NS : SWEEP_LAZY_NS))
         return false;
@@ -212,6 +218,19 @@ static bool sweep(struct upkeep *upkeep, uint64_t horizon_ns, uint64_t now_ns)
     SCOPED_WORLD_WRITE(upkeep->tracker);
     table_sweep(&upkeep->tracker->world.table, horizon_ns);
     return world->table.garbage > GARBAGE_MAX;
+}
+
+static void make_up_for_refusals(struct upkeep *upkeep, uint64_t now_ns)
+{
+    uint64_t refusals = tracker_lock(upkeep->tracker)->table.pool.refusals;
+
+    tracker_unlock(upkeep->tracker);
+    if (refusals == upkeep->refusals ||
+        (upkeep->made_up_ns && now_ns < upkeep->made_up_ns + MAKE_UP_NS))
+        return;
+    upkeep->refusals = refusals;
+    upkeep->made_up_ns = now_ns;
+    upkeep->tracker->wants_scan = true;
 }
 
 static void tidy(struct upkeep *upkeep, uint64_t now_ns)
@@ -227,6 +246,7 @@ static void tidy(struct upkeep *upkeep, uint64_t now_ns)
         tracker_check_cpus(tracker);
     if (sweep(upkeep, horizon_ns, now_ns) || blocks_unmount || clock_changed)
         tracker_wake_readers(tracker);
+    make_up_for_refusals(upkeep, now_ns);
     upkeep->tidied_ns = now_ns;
     upkeep->tidy_due_ns = now_ns + (blocks_unmount ? TIDY_BUSY_NS : TIDY_IDLE_NS);
 }

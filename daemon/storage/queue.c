@@ -124,12 +124,36 @@ static void add_gap(struct queue *queue, struct round *round, const struct round
     joined->lost += gap->lost;
 }
 
+/* Takes from GAP what lies after the cut, with its share of the lost samples. */
+static struct round_gap split_gap(struct round_gap *gap, uint64_t cut_ns)
+{
+    struct round_gap rest = *gap;
+
+    if (gap->start_ns < cut_ns) {
+        rest.start_ns = cut_ns;
+        rest.lost = (uint64_t)((double)gap->lost * (double)(gap->end_ns - cut_ns) /
+                               (double)(gap->end_ns - gap->start_ns));
+    }
+    gap->end_ns = cut_ns;
+    gap->lost -= rest.lost;
+    return rest;
+}
+
 void queue_push_gap(struct queue *queue, const struct queue_position *position,
-                    const struct round_gap *gap)
+                    struct round_gap gap)
 {
     SCOPED_LOCK(&queue->lock);
+    struct round *round = round_at(queue, position->round);
 
-    add_gap(queue, round_at(queue, position->round), gap);
+    /* A worker may run on for seconds before it can finish a round that has been cut. */
+    if (round->end_ns && gap.end_ns > round->end_ns) {
+        struct round_gap rest = split_gap(&gap, round->end_ns);
+
+        if (!queue->is_last)
+            add_gap(queue, round_at(queue, position->round + 1), &rest);
+    }
+    if (gap.start_ns < gap.end_ns || gap.lost)
+        add_gap(queue, round, &gap);
 }
 
 static bool is_large(const struct queue *queue, const struct round *round)

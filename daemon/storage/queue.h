@@ -57,7 +57,7 @@ struct orders queue_orders(struct queue *queue, const struct queue_position *pos
 /* Takes over the batch. If it does not fit, its samples become a gap. */
 void queue_push(struct queue *queue, const struct queue_position *position, struct batch *batch);
 void queue_push_gap(struct queue *queue, const struct queue_position *position,
-                    const struct round_gap *gap);
+                    struct round_gap gap);
 void queue_finish_round(struct queue *queue, struct queue_position *position);
 
 uint64_t queue_round_start(struct queue *queue);

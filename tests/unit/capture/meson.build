@@ -2,6 +2,7 @@ unit_tests += {
   'ring': {'source': files('ring.c', 'fake_ring.c'), 'deps': [daemon_dep]},
   'process-table': {'source': files('table.c'), 'deps': [daemon_dep]},
   'capture': {'source': files('capture.c'), 'deps': [daemon_dep]},
+  'errand': {'source': files('errand.c'), 'deps': [daemon_dep], 'suite': 'threads'},
   'queue': {'source': files('queue.c'), 'deps': [daemon_dep], 'suite': 'threads'},
 }
 

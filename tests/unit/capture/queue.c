@@ -45,6 +45,40 @@ static void a_full_queue_counts_what_it_drops_and_recovers(void **state)
     queue_free(queue);
 }
 
+static struct round finish_round(struct queue *queue, struct queue_position *position)
+{
+    struct round round;
+
+    queue_finish_round(queue, position);
+    assert_true(queue_take_round(queue, &round));
+    assert_int_equal(round.gaps.count, 1);
+    return round;
+}
+
+static void a_gap_across_a_cut_is_on_record_in_both_rounds(void **state)
+{
+    struct queue *queue = queue_new(1, -1);
+    struct queue_position position = queue_add_worker(queue);
+    struct round before, after;
+    uint64_t cut_ns;
+
+    (void)state;
+    queue_cut(queue, false);
+    cut_ns = queue_orders(queue, &position).cut_ns;
+    queue_push_gap(queue, &position,
+                   (struct round_gap){GAP_RING_OVERFLOW, 0, cut_ns - 100, cut_ns + 300, 40});
+    before = finish_round(queue, &position);
+    queue_cut(queue, true);
+    after = finish_round(queue, &position);
+    assert_int_equal(before.gaps.items[0].lost, 10);
+    assert_int_equal(after.gaps.items[0].lost, 30);
+    assert_int_equal(after.gaps.items[0].start_ns, before.gaps.items[0].end_ns);
+    assert_int_equal(after.gaps.items[0].end_ns, cut_ns + 300);
+    queue_release_round(queue, &before);
+    queue_release_round(queue, &after);
+    queue_free(queue);
+}
+
 struct runner {
     struct queue *queue;
     struct queue_position position;
@@ -106,6 +140,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_queue_counts_what_it_drops_and_recovers),
+        cmocka_unit_test(a_gap_across_a_cut_is_on_record_in_both_rounds),
         cmocka_unit_test(a_round_is_exactly_all_samples_between_two_cuts),
     };
 

@@ -146,6 +146,48 @@ static void a_lost_exec_leaves_a_hole_and_no_wrong_name(void **state)
     assert_int_equal(table_current_image(table, PID)->threads.count, 2);
 }
 
+static void a_mapping_replaced_after_a_loss_does_not_name_the_hole(void **state)
+{
+    struct process_table *table = *state;
+
+    table_lose(table, 200, 300);
+    map_inode(table, PID, 3, 1, 350);
+    show(table, PID, "old", 3, 400);
+    table->doubt_ns = TIME_NEVER;
+    assert_int_equal(inode_at(table, PID, 1, 250), UNKNOWN);
+    assert_int_equal(inode_at(table, PID, 1, 320), UNMAPPED);
+    assert_int_equal(inode_at(table, PID, 1, 350), 3);
+}
+
+static void the_rest_of_a_stale_mapping_gives_way_to_proc(void **state)
+{
+    struct process_table *table = *state;
+    struct mapping wide = page_of_inode(5, 1, 150);
+
+    wide.end += PAGE;
+    table_map(table, PID, &wide);
+    mapped_file_unref(wide.file);
+    table_lose(table, 200, 300);
+    map_inode(table, PID, 3, 2, 350);
+    show(table, PID, "old", 2, 400);
+    assert_int_equal(inode_at(table, PID, 1, 400), 2);
+}
+
+static void one_mapping_over_thousands_frees_their_room(void **state)
+{
+    struct process_table *table = *state;
+    struct mapping all = {.start = PAGE, .end = PAGE << 20, .since_ns = 300};
+    const struct image *image = table_current_image(table, PID);
+
+    for (uint64_t page = MAPPINGS_PER_PROCESS_MAX + 10; page > 1; page--)
+        map_inode(table, PID, page, page, 200);
+    assert_int_equal(table->pool.refusals, 10);
+    table_map(table, PID, &all);
+    assert_int_equal(image->mappings->live.count, 1);
+    assert_in_range(image->mappings->live.capacity, 1, 32);
+    assert_in_range(table->pool.count, 1, MAPPINGS_REPLACED_MAX + 1);
+}
+
 static void records_outrank_what_proc_showed_before_them(void **state)
 {
     struct process_table *table = *state;
@@ -208,8 +250,11 @@ static void overlapping_mappings_agree_with_a_page_by_page_model(void **state)
 
         if (step % 2)
             mappings_unref(shared);
-        mappings_add(&set,
-                     &(struct mapping){first * PAGE, end * PAGE, step << 20, step, 0, 0, file});
+        mappings_add(&set, &(struct mapping){.start = first * PAGE,
+                                             .end = end * PAGE,
+                                             .offset = step << 20,
+                                             .since_ns = step,
+                                             .file = file});
         if (step % 2 == 0)
             mappings_unref(shared);
         memcpy(offsets[step], offsets[step - 1], sizeof(offsets[0]));
@@ -236,6 +281,9 @@ int main(void)
         TABLE_TEST(each_time_has_its_own_program_across_fork_exec_and_reuse),
         TABLE_TEST(a_loss_leaves_an_unchanged_process_its_past),
         TABLE_TEST(a_lost_exec_leaves_a_hole_and_no_wrong_name),
+        TABLE_TEST(a_mapping_replaced_after_a_loss_does_not_name_the_hole),
+        TABLE_TEST(the_rest_of_a_stale_mapping_gives_way_to_proc),
+        TABLE_TEST(one_mapping_over_thousands_frees_their_room),
         TABLE_TEST(records_outrank_what_proc_showed_before_them),
         TABLE_TEST(the_child_of_a_doubted_process_inherits_nothing),
         TABLE_TEST(a_sweep_frees_only_what_every_reader_has_passed),
