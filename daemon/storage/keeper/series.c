@@ -23,6 +23,7 @@ struct series {
     struct keeper *keeper;
     struct shelf *shelf;
     struct retention retention;
+    bool has_begun;
 
     /* The open segment, if `writer` is set. */
     struct segment_writer *writer;
@@ -42,8 +43,6 @@ int series_open(struct keeper *keeper, const char *session, const struct retenti
     if (shelf->has_series)
         return fail(-EBUSY, "session %s is recording already", session);
     shelf->has_series = true;
-    shelf->is_trimmed = false;
-    shelf->retention = *retention;
     shelf->in_use_since_wall_ns = wall_ns();
     *ret = xnew(struct series);
     **ret = (struct series){.keeper = keeper, .shelf = shelf, .retention = *retention, .fd = -1};
@@ -177,6 +176,16 @@ static int make_folder(const struct series *series)
     return r;
 }
 
+/* Not when the series is opened: a start that then fails must cost no history. */
+static void impose_retention(struct series *series)
+{
+    SCOPED_LOCK(&series->keeper->state);
+
+    series->shelf->retention = series->retention;
+    series->shelf->is_trimmed &= series->has_begun;
+    series->has_begun = true;
+}
+
 static int prepare_folder(struct series *series, uint64_t bytes)
 {
     int r = keeper_claim_store(series->keeper);
@@ -185,6 +194,7 @@ static int prepare_folder(struct series *series, uint64_t bytes)
         r = keeper_list_shelf(series->keeper, series->shelf);
     if (r < 0)
         return r;
+    impose_retention(series);
     set_aside(series, bytes);
     r = keeper_enforce(series->keeper, 0, NULL);
     return r < 0 ? r : make_folder(series);
