@@ -124,8 +124,10 @@ static int add_needs(struct symbol_collector *collector, char *path)
     _cleanup_(array_done) struct build_ids ids = {0};
     int r = catalog_open(&entry, &segment);
 
+    if (r == -ENOENT || r == -ENOTSEGMENT || r == -EBADMSG || r == -ENEWERFORMAT)
+        return 0;
     if (r < 0)
-        return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : 0;
+        return r;
     segment_list_ids(segment, &ids);
     array_for_each (id, &ids.list)
         symbol_collector_need(collector, id, 1);
@@ -147,8 +149,11 @@ int keeper_collect_symbols(struct keeper *keeper)
         r = keeper_is_closing(keeper) ? -ECANCELED : add_needs(&collector, paths.list.items[i]);
     if (fd >= 0 && r >= 0)
         r = symbol_collector_run(&collector, fd, &limits, &usage);
-    if (r < 0)
+    if (r < 0) {
+        SCOPED_LOCK(&keeper->state);
+        keeper->has_garbage = true;
         return r == -ECANCELED ? 0 : fail_context(r, "cannot remove unused symbols");
+    }
     settle_symbol_bytes(keeper, before, usage.bytes);
     if (usage.evicted)
         log_warning("removed the symbols of %zu binaries that recordings still use, to stay within "
