@@ -79,6 +79,8 @@ int segment_repair(const char *open_path)
     r = segment_open_fd(fd, open_path, &segment);
     if (r < 0)
         return r;
+    if (segment->is_live)
+        return fail(-EBUSY, "%s is still being written", open_path);
     verify_data(segment, &verdict);
     r = verdict.n_problems ? seal_copy(segment) : seal_in_place(fd, segment);
     return r < 0 ? fail_context(r, "%s", open_path) : 0;

@@ -1,6 +1,7 @@
 #include "storage/keeper/shelf.h"
 
 #include "base/log.h"
+#include "base/text.h"
 #include "store/repair.h"
 
 #include <sys/stat.h>
@@ -48,6 +49,11 @@ static int list_new(const struct shelf *shelf, const struct segment_name *name,
     r = segment_read_outline(path, &outline);
     if (r >= 0 && outline.summary.sequence != name->sequence)
         return fail(-ENOTSEGMENT, "%s: the daemon did not write it under this name", path);
+    /* Through a link, or in a copy of a folder. Their sequence numbers are not used again. */
+    if (r >= 0 && !streq(outline.summary.session, shelf->session))
+        return fail(-EXDEV, "%s: it belongs to another session", path);
+    if (r >= 0 && outline.is_live)
+        return fail(-EXDEV, "%s: another daemon is writing it", path);
     if (r < 0 && r != -EBADMSG)
         return r;
     if (r >= 0) {

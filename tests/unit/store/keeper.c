@@ -1,6 +1,8 @@
 #include "base/file.h"
 #include "base/thread.h"
 #include "storage/keeper/series.h"
+#include "storage/keeper/state.h"
+#include "store/repair.h"
 #include "store/segment_name.h"
 #include "synthetic.h"
 
@@ -270,6 +272,54 @@ static void test_a_stopped_session_still_expires(void **state)
     wait_until(look(fixture.store, "default").count == 0);
 }
 
+static void test_a_start_that_fails_costs_no_history(void **state)
+{
+    _cleanup_(fixture_done) struct fixture fixture =
+        fixture_start(&no_limits, (struct retention){0});
+
+    (void)state;
+    record_segments(&fixture, 3);
+    series_free(take_ptr(&fixture.series));
+    must(series_open(fixture.keeper, "default", &(struct retention){1, 1}, &fixture.series));
+    series_free(take_ptr(&fixture.series));
+    must(keeper_make_room(fixture.keeper, 0));
+    assert_int_equal(look(fixture.store, "default").count, 3);
+}
+
+static void test_a_link_to_a_session_is_left_alone(void **state)
+{
+    _cleanup_(fixture_done) struct fixture fixture =
+        fixture_start(&no_limits, (struct retention){0});
+    _cleanup_free_ char *link = session_folder(fixture.store, "current");
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    atomic_int result = INT32_MAX;
+
+    (void)state;
+    record_segments(&fixture, 1);
+    must(record_round(fixture.series, &fixture.shape));
+    assert_int_equal(symlink("default", link), 0);
+    keeper_remove(fixture.keeper, "current", note_result, &result);
+    wait_until(atomic_load(&result) != INT32_MAX);
+    assert_int_equal(atomic_load(&result), 0);
+    must(catalog_load_session(&catalog, fixture.store, "default"));
+    assert_int_equal(catalog.entries.count, 2);
+    assert_int_equal(segment_repair(array_last(&catalog.entries)->path), -EBUSY);
+}
+
+static void test_no_symbols_go_while_a_file_cannot_be_opened(void **state)
+{
+    _cleanup_(fixture_done) struct fixture fixture =
+        fixture_start(&no_limits, (struct retention){0});
+    _cleanup_close_ int store_fd = open(fixture.store, O_RDONLY | O_CLOEXEC);
+
+    (void)state;
+    must(make_directories_at(store_fd, STORE_SYMBOLS, 0700));
+    must(make_directories_at(store_fd, STORE_INCIDENTS, 0700));
+    /* Unlike a lack of permission, this stops root too. */
+    assert_int_equal(symlinkat("a.perf.data", store_fd, STORE_INCIDENTS "/a.perf.data"), 0);
+    assert_int_equal(keeper_collect_symbols(fixture.keeper), -ELOOP);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -281,6 +331,9 @@ int main(void)
         cmocka_unit_test(test_the_store_may_be_deleted_at_any_time),
         cmocka_unit_test(test_removal_spares_what_is_not_ours),
         cmocka_unit_test(test_a_stopped_session_still_expires),
+        cmocka_unit_test(test_a_start_that_fails_costs_no_history),
+        cmocka_unit_test(test_a_link_to_a_session_is_left_alone),
+        cmocka_unit_test(test_no_symbols_go_while_a_file_cannot_be_opened),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
