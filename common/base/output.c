@@ -11,6 +11,7 @@
 
 #include <inttypes.h>
 #include <libgen.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,13 +48,43 @@ static int create_hidden(struct output *output, mode_t mode)
     return fd;
 }
 
+/* The descriptor that PATH stands for, or -1. */
+static int descriptor_named(const char *path)
+{
+    static const char *const standard[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
+    const char *digits =
+        text_after_prefix(path, "/dev/fd/") ?: text_after_prefix(path, "/proc/self/fd/");
+
+    for (size_t i = 0; i < ARRAY_SIZE(standard); i++)
+        if (streq(path, standard[i]))
+            return (int)i;
+    if (digits && *digits && !digits[strspn(digits, "0123456789")])
+        return (int)MIN(strtoul(digits, NULL, 10), (unsigned long)INT_MAX);
+    return streq(path, "-") ? STDOUT_FILENO : -1;
+}
+
+bool output_is_stdout(const char *path)
+{
+    return descriptor_named(path) == STDOUT_FILENO;
+}
+
+/* One that closes on exec was not inherited: it is one of the program's own. */
+static int duplicate_inherited(int fd)
+{
+    if (fcntl(fd, F_GETFD) == 0)
+        return fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    errno = EBADF;
+    return -1;
+}
+
 static int open_target(struct output *output, mode_t mode)
 {
+    int named = descriptor_named(output->path);
     struct stat status;
 
-    if (streq(output->path, "-") || streq(output->path, "/dev/stdout")) {
+    if (named >= 0) {
         output->direct = true;
-        return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+        return duplicate_inherited(named);
     }
     /* Renaming over /dev/null or a pipe would destroy it. */
     if (fstatat(output->dir_fd, output->path, &status, 0) == 0 && !S_ISREG(status.st_mode)) {
@@ -93,13 +124,22 @@ static int give_temporary_name(struct output *output)
     return 0;
 }
 
+int output_retire(int dir_fd, const char *path)
+{
+    _cleanup_free_ char *old = xasprintf("%s.old", path);
+
+    if (renameat(dir_fd, path, dir_fd, old) < 0 && errno != ENOENT)
+        return fail_errno("cannot rename %s to %s", path, old);
+    return 0;
+}
+
 static int give_final_name(struct output *output)
 {
-    _cleanup_free_ char *old = xasprintf("%s.old", output->path);
     int dir_fd = output->dir_fd;
+    int r = output->keep_old ? output_retire(dir_fd, output->path) : 0;
 
-    if (output->keep_old && renameat(dir_fd, output->path, dir_fd, old) < 0 && errno != ENOENT)
-        return fail_errno("cannot rename %s to %s", output->path, old);
+    if (r < 0)
+        return r;
     if (renameat(dir_fd, output->temporary, dir_fd, output->path) < 0)
         return fail_errno("cannot write %s", output->path);
     free(take_ptr(&output->temporary));

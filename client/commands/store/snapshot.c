@@ -42,8 +42,7 @@ static void job_done(struct job *job)
 
 static bool goes_to_stdout(const struct options *options)
 {
-    return options->output &&
-           (streq(options->output, "-") || streq(options->output, "/dev/stdout"));
+    return options->output && output_is_stdout(options->output);
 }
 
 static int check_usage(const struct job *job)

@@ -80,12 +80,28 @@ static void a_pipe_is_written_to_and_not_replaced(void **state)
     assert_int_equal(unlinkat(folder_fd, "pipe", 0), 0);
 }
 
+static void a_descriptor_is_written_to_and_a_link_is_replaced(void **state)
+{
+    _cleanup_close_ int fd = openat(folder_fd, "file", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    _cleanup_free_ char *path = xasprintf("/dev/fd/%d", fd);
+
+    (void)state;
+    assert_int_equal(write_file_at(folder_fd, path, 0600, "own", 3), -EBADF);
+    assert_int_equal(fcntl(fd, F_SETFD, 0), 0);
+    assert_int_equal(write_file_at(folder_fd, path, 0600, "direct", 6), 0);
+    assert_int_equal(symlinkat("file", folder_fd, "link"), 0);
+    assert_int_equal(write_file_at(folder_fd, "link", 0600, "new", 3), 0);
+    assert_contents_and_remove("file", "direct");
+    assert_contents_and_remove("link", "new");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_output_that_is_not_committed_changes_nothing),
         cmocka_unit_test(an_output_has_its_mode_and_can_keep_its_predecessor),
         cmocka_unit_test(a_pipe_is_written_to_and_not_replaced),
+        cmocka_unit_test(a_descriptor_is_written_to_and_a_link_is_replaced),
     };
 
     return cmocka_run_group_tests(tests, make_folder, remove_folder);
