@@ -14,6 +14,7 @@
 struct scan {
     struct segment *segment;
     uint64_t offset;
+    uint64_t promised_end; /* by the progress block, or 0 */
     uint64_t synced_end;
     uint32_t round;
     size_t whole_chunks; /* in the rounds that have ended */
@@ -33,6 +34,20 @@ static bool at_round_end(const struct scan *scan)
 {
     return scan->bytes.size >= sizeof(finished_round) &&
            memcmp(scan->bytes.data, &finished_round, sizeof(finished_round)) == 0;
+}
+
+/*
+ * The progress block vouches for the last round, whatever became of its mark. Zeros there are no
+ * damage, though: they are what a power cut leaves of a round that never reached the disk whole.
+ */
+static bool at_promised_round_end(const struct scan *scan)
+{
+    struct perf_event_header mark;
+
+    if (scan->offset + sizeof(mark) != scan->promised_end || scan->bytes.size < sizeof(mark))
+        return false;
+    memcpy(&mark, scan->bytes.data, sizeof(mark));
+    return mark.size != 0;
 }
 
 /* The offset of the next sound header, or else the end of what was synced. */
@@ -115,7 +130,7 @@ static int step(struct scan *scan)
 
     if (r < 0)
         return r;
-    if (at_round_end(scan)) {
+    if (at_round_end(scan) || at_promised_round_end(scan)) {
         scan->offset += sizeof(finished_round);
         scan->round++;
         scan->whole_chunks = segment->index.chunks.count;
@@ -185,8 +200,10 @@ int segment_scan(struct segment *segment, const struct segment_progress *progres
     };
     int r;
 
-    if (progress_is_sound(progress))
+    if (progress_is_sound(progress)) {
+        scan.promised_end = progress->data_end;
         scan.synced_end = MIN(scan.synced_end, progress->data_end);
+    }
     segment->data_end = scan.offset;
     do
         r = step(&scan);
@@ -195,6 +212,9 @@ int segment_scan(struct segment *segment, const struct segment_progress *progres
     if (r < 0)
         return r;
     segment->index.chunks.count = scan.whole_chunks;
+    /* A live file's progress block may be newer than the size that we saw. */
+    if (!segment->is_live && scan.promised_end > segment->data_end)
+        segment->missing_bytes = scan.promised_end - segment->data_end;
     conclude(segment, progress);
     return 0;
 }

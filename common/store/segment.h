@@ -88,8 +88,9 @@ struct segment {
     char *path;
     uint64_t file_size;
     uint64_t data_start, data_end;
-    bool has_footer; /* false: the index was rebuilt from chunk headers */
-    bool is_live;    /* a daemon is writing it */
+    uint64_t missing_bytes; /* of rounds that were written after data_end, and are not whole */
+    bool has_footer;        /* false: the index was rebuilt from chunk headers */
+    bool is_live;           /* a daemon is writing it */
     struct description description;
     struct segment_summary summary;
     struct segment_index index;

@@ -126,4 +126,9 @@ void verify_segment(const struct segment *segment, struct verdict *verdict)
     if (r < 0)
         verdict_add(verdict, "%s", error_text(r));
     verify_data(segment, verdict);
+    if (segment->missing_bytes)
+        verdict_add(verdict,
+                    "%s of data from offset %" PRIu64 " on is lost: the file was cut short, or the "
+                    "power failed",
+                    format_size(segment->missing_bytes).text, segment->data_end);
 }
