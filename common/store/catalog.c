@@ -22,13 +22,24 @@ void catalog_done(struct catalog *catalog)
     array_free(&catalog->rejects);
 }
 
+static int64_t seconds_as_ns(int64_t seconds)
+{
+    return CLAMP(seconds, 0, INT64_MAX / (int64_t)NS_PER_SEC - 1) * (int64_t)NS_PER_SEC;
+}
+
 static void add_reject(struct catalog *catalog, const char *path, int error)
 {
-    struct catalog_reject reject = {xstrdup(path), xstrdup(error_text(error)), error, 0};
+    struct catalog_reject reject = {
+        .path = xstrdup(path), .why = xstrdup(error_text(error)), .error = error};
     struct segment_name name;
+    struct stat status;
 
-    if (segment_name_parse(basename(path), &name))
+    if (segment_name_parse(basename(path), &name)) {
         reject.sequence = name.sequence;
+        reject.start_ns = reject.changed_ns = seconds_as_ns(name.start_sec);
+        if (lstat(path, &status) == 0)
+            reject.changed_ns = MAX(reject.start_ns, seconds_as_ns(status.st_mtime));
+    }
     array_push(&catalog->rejects, reject);
 }
 

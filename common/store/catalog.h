@@ -31,6 +31,8 @@ struct catalog_reject {
     char *path, *why;
     int error;         /* such as -ENEWERFORMAT, -ENOTSEGMENT or -EBADMSG */
     uint64_t sequence; /* from its name, or 0 */
+    /* With a sequence: the wall times in its name, and of its last change. */
+    int64_t start_ns, changed_ns;
 };
 
 /* All zeros is empty. */
@@ -82,8 +84,8 @@ struct window catalog_last_window(const struct catalog *catalog, uint64_t length
 int catalog_check_window(const struct catalog *catalog, const struct window *window);
 
 /*
- * Adds the gaps between segments and, if the window has an end, that after an interrupted last
- * one. It reads no file; segment_add_gaps() has the rest.
+ * Adds the gaps between segments, those of unreadable first and last ones and, if the window has an
+ * end, that after an interrupted last one. It reads no file; segment_add_gaps() has the rest.
  */
 void catalog_add_outer_gaps(const struct catalog *catalog, const struct window *window,
                             struct gaps *gaps);

@@ -32,8 +32,6 @@ static enum gap_cause cause_of_end(enum segment_end end)
         return GAP_IO_ERROR;
     case SEGMENT_SUSPEND:
         return GAP_SUSPEND;
-    case SEGMENT_EXPORTED:
-        return GAP_DELETED;
     default:
         return GAP_DAEMON_DOWN;
     }
@@ -54,7 +52,7 @@ static enum gap_cause cause_between(const struct catalog *catalog,
     const struct segment_summary *a = &entry->summary;
     bool touch = same_boot(a, b) && b->span.start_ns <= a->span.end_ns;
 
-    if (!touch && a->sequence && b->sequence > a->sequence && b->sequence - a->sequence > 1)
+    if (!touch && b->sequence > a->sequence && b->sequence - a->sequence > 1)
         return has_reject_between(catalog, a->sequence, b->sequence) ? GAP_DAMAGED : GAP_DELETED;
     if (b->cause_before)
         return b->cause_before;
@@ -63,7 +61,7 @@ static enum gap_cause cause_between(const struct catalog *catalog,
     /* Only losing its end makes a sealed file unfinished. */
     if (a->end == SEGMENT_UNFINISHED && !entry->is_open)
         return GAP_DAMAGED;
-    return b->sequence ? cause_of_end(a->end) : GAP_DELETED;
+    return cause_of_end(a->end);
 }
 
 /* Its times count on from the earlier segment's. Over a reboot only the wall clock can tell. */
@@ -84,17 +82,88 @@ static struct gap gap_until(const struct segment_summary *earlier, const struct 
     return gap;
 }
 
-static void add_gap_between(const struct catalog *catalog, const struct catalog_entry *earlier,
-                            const struct catalog_entry *later, const struct window *window,
-                            struct gaps *gaps)
-{
-    struct instant start = segment_summary_start(&later->summary);
-    struct gap gap =
-        gap_until(&earlier->summary, &start, cause_between(catalog, earlier, &later->summary));
+/* Snapshots and incidents, in the catalog's order. They say nothing of what lies outside them. */
+struct exports {
+    ARRAY(const struct catalog_entry *) list;
+};
 
-    gap.lost = later->summary.lost_before;
-    if (gap.cause != GAP_NONE)
+/* Adds the parts of GAP, which follows EARLIER, that no export covers. The last has the count. */
+static void add_uncovered(const struct catalog *catalog, const struct exports *exports,
+                          const struct catalog_entry *earlier, struct gap gap,
+                          const struct window *window, struct gaps *gaps)
+{
+    struct instant origin = segment_summary_end(&earlier->summary);
+    uint64_t origin_ns = gap.span.start_ns, length_ns = gap.span.end_ns - origin_ns;
+
+    array_for_each (export, &exports->list) {
+        struct instant start = segment_summary_start(&(*export)->summary);
+        struct instant end = segment_summary_end(&(*export)->summary);
+        uint64_t from_ns = (uint64_t)MAX(instant_distance(&origin, &start), 0);
+        uint64_t to_ns = (uint64_t)MAX(instant_distance(&origin, &end), 0);
+        struct gap before = {gap.span, gap.cause, gap.cpu, 0};
+
+        if (!catalog_same_stream(catalog, earlier, *export) || from_ns >= length_ns ||
+            to_ns <= gap.span.start_ns - origin_ns)
+            continue;
+        before.span.end_ns = origin_ns + from_ns;
+        if (before.span.end_ns > before.span.start_ns)
+            gaps_add(gaps, &before, window);
+        if (to_ns >= length_ns)
+            return;
+        gap.span.start_ns = origin_ns + to_ns;
+    }
+    gaps_add(gaps, &gap, window);
+}
+
+static struct gap gap_between(const struct catalog *catalog, const struct catalog_entry *earlier,
+                              const struct segment_summary *later)
+{
+    struct instant start = segment_summary_start(later);
+    struct gap gap = gap_until(&earlier->summary, &start, cause_between(catalog, earlier, later));
+
+    gap.lost = later->lost_before;
+    return gap;
+}
+
+/* An unreadable file before the first sound one began at the time in its name. */
+static void add_damaged_head(const struct catalog *catalog, const struct window *window,
+                             struct gaps *gaps)
+{
+    const struct segment_summary *first = &catalog->entries.items[0].summary;
+    struct instant end = segment_summary_start(first);
+
+    array_for_each (reject, &catalog->rejects) {
+        struct gap gap = {.cause = GAP_DAMAGED, .cpu = CPU_ANY};
+
+        if (!reject->sequence || reject->sequence >= first->sequence)
+            continue;
+        /* It may be of an earlier boot, so its times are the wall clock's. */
+        gap.span.end_ns = (uint64_t)MAX(end.wall_ns, 0);
+        gap.span.start_ns = MIN((uint64_t)reject->start_ns, gap.span.end_ns);
         gaps_add(gaps, &gap, window);
+        return;
+    }
+}
+
+/* One after the last sound one ended by its last change. False if there is none. */
+static bool add_damaged_tail(const struct catalog *catalog, const struct window *window,
+                             struct gaps *gaps)
+{
+    const struct catalog_entry *last = array_last(&catalog->entries);
+    struct instant until = instant_at_wall(-1);
+    struct gap gap;
+
+    array_for_each (reject, &catalog->rejects)
+        if (reject->sequence > last->summary.sequence)
+            until.wall_ns = MAX(until.wall_ns, reject->changed_ns);
+    if (until.wall_ns < 0 || last->is_live)
+        return false;
+    /* How it ended is lost with it, so nothing is known of the time since. */
+    if (window->until.wall_ns != INT64_MAX)
+        until = instant_now();
+    gap = gap_until(&last->summary, &until, GAP_DAMAGED);
+    gaps_add(gaps, &gap, window);
+    return true;
 }
 
 static void add_tail(const struct catalog_entry *last, const struct window *window,
@@ -111,26 +180,43 @@ static void add_tail(const struct catalog_entry *last, const struct window *wind
         gaps_add(gaps, &gap, window);
 }
 
+static void add_gaps_between(const struct catalog *catalog, size_t first, size_t end,
+                             const struct window *window, struct gaps *gaps)
+{
+    _cleanup_(array_done) struct exports exports = {0};
+    const struct catalog_entry *furthest = NULL; /* a folder may hold a segment twice */
+
+    for (size_t i = first; i <= end && i < catalog->entries.count; i++) {
+        const struct catalog_entry *entry = &catalog->entries.items[i];
+        const struct segment_summary *later = &entry->summary;
+        bool follows = furthest && catalog_same_stream(catalog, furthest, entry);
+        struct gap gap;
+
+        if (!later->sequence) {
+            if (!later->is_filtered)
+                array_push(&exports.list, entry);
+            continue;
+        }
+        gap = follows ? gap_between(catalog, furthest, later) : (struct gap){0};
+        if (gap.cause != GAP_NONE)
+            add_uncovered(catalog, &exports, furthest, gap, window, gaps);
+        if (!follows || !same_boot(&furthest->summary, later) ||
+            later->span.end_ns >= furthest->summary.span.end_ns)
+            furthest = entry;
+    }
+}
+
 void catalog_add_gaps_after(const struct catalog *catalog, size_t first, size_t end,
                             const struct window *window, struct gaps *gaps)
 {
-    const struct catalog_entry *entries = catalog->entries.items;
-    size_t count = catalog->entries.count;
-    size_t furthest = first; /* snapshots in a folder may overlap */
+    bool has_edges = catalog->is_store && first < end;
 
-    for (size_t next = first + 1; next <= end && next < count; next++) {
-        const struct segment_summary *earlier = &entries[furthest].summary;
-        const struct segment_summary *later = &entries[next].summary;
-        bool is_same_stream = catalog_same_stream(catalog, &entries[furthest], &entries[next]);
-
-        if (is_same_stream)
-            add_gap_between(catalog, &entries[furthest], &entries[next], window, gaps);
-        if (!is_same_stream || !same_boot(earlier, later) ||
-            later->span.end_ns >= earlier->span.end_ns)
-            furthest = next;
-    }
-    if (catalog->is_store && first < end && end == count && window->until.wall_ns != INT64_MAX)
-        add_tail(&entries[count - 1], window, gaps);
+    if (has_edges && first == 0)
+        add_damaged_head(catalog, window, gaps);
+    add_gaps_between(catalog, first, end, window, gaps);
+    if (has_edges && end == catalog->entries.count && !add_damaged_tail(catalog, window, gaps) &&
+        window->until.wall_ns != INT64_MAX)
+        add_tail(array_last(&catalog->entries), window, gaps);
 }
 
 void catalog_add_outer_gaps(const struct catalog *catalog, const struct window *window,

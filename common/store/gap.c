@@ -43,6 +43,17 @@ static int compare_by_kind(const void *left, const void *right)
     return compare_kind(left, right) ?: compare_by_time(left, right);
 }
 
+/* Overlapping files tell of the same gap twice, and a window may have cut either account of it. */
+static bool repeats(const struct gap *gap, const struct gap *previous)
+{
+    bool overlaps = gap->span.start_ns < previous->span.end_ns ||
+                    memcmp(&gap->span, &previous->span, sizeof(gap->span)) == 0;
+
+    return overlaps && gap->lost == previous->lost && compare_kind(gap, previous) == 0 &&
+           (gap->span.start_ns == previous->span.start_ns ||
+            gap->span.end_ns <= previous->span.end_ns);
+}
+
 void gaps_merge(struct gaps *gaps)
 {
     struct gap previous = {0};
@@ -51,8 +62,7 @@ void gaps_merge(struct gaps *gaps)
     array_sort(&gaps->list, compare_by_kind);
     array_for_each (gap, &gaps->list) {
         struct gap *last = kept ? &gaps->list.items[kept - 1] : NULL;
-        /* Overlapping files tell of the same gap twice. */
-        bool is_repeat = last && memcmp(gap, &previous, sizeof(previous)) == 0;
+        bool is_repeat = last && repeats(gap, &previous);
 
         previous = *gap;
         if (last && compare_kind(last, gap) == 0 && gap->span.start_ns <= last->span.end_ns) {

@@ -271,6 +271,38 @@ static void test_a_folder_is_ordered_by_boot_and_then_by_elapsed_time(void **sta
         assert_int_equal(folder.entries.items[i].summary.sequence, shapes[i].sequence);
 }
 
+static void test_a_snapshot_among_segments_only_shortens_gaps(void **state)
+{
+    struct synthetic_segment shapes[] = {
+        {.start_ns = AT(0)},
+        {.start_ns = AT(2)},
+        {.start_ns = AT(4), .end = SEGMENT_DISK_FULL},
+        {.start_ns = AT(9), .cause_before = GAP_DISK_FULL, .lost_before = 99},
+    };
+    struct window windows[] = {wall_window(WALL(0), WALL(1)), wall_window(WALL(5), WALL(10)),
+                               wall_window(WALL(7), WALL(10)), wall_window(WALL(5), WALL(8))};
+    _cleanup_(catalog_done) struct catalog session = {0};
+    _cleanup_(scratch_removep) char *store = scratch_make();
+    struct window all = window_all();
+
+    (void)state;
+    fill(store, shapes, 4, &session);
+    for (size_t i = 0; i < ARRAY_SIZE(windows); i++) {
+        _cleanup_(segment_freep) struct segment *snapshot = take(&session, windows[i], false);
+        _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", snapshot->fd);
+        _cleanup_(catalog_done) struct catalog folder = {0};
+        _cleanup_(gaps_done) struct gaps gaps = {0};
+
+        for (size_t kept = 1; kept < 4; kept++)
+            catalog_add_file(&folder, session.entries.items[kept].path);
+        catalog_add_file(&folder, path);
+        catalog_sort(&folder);
+        catalog_add_gaps(&folder, &all, &gaps);
+        assert_int_equal(gaps.list.count, 1);
+        assert_gap(&gaps, 0, "disk-full", WALL(6), WALL(9), 99);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -281,6 +313,7 @@ int main(void)
         cmocka_unit_test(test_a_reboot_or_another_event_begins_another_file),
         cmocka_unit_test(test_a_segment_that_expires_during_a_snapshot_is_a_gap),
         cmocka_unit_test(test_a_folder_is_ordered_by_boot_and_then_by_elapsed_time),
+        cmocka_unit_test(test_a_snapshot_among_segments_only_shortens_gaps),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
