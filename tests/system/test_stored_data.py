@@ -1,6 +1,7 @@
 """list, snapshot and verify with no daemon, on made-up stores, with stock perf as the judge."""
 
 import json
+import os
 import shutil
 import stat
 from pathlib import Path
@@ -150,6 +151,39 @@ def test_a_deleted_segment_is_a_gap(perfctl, segments):
     span = {key: before[1][key] for key in ("start_us", "end_us")}
     assert perfctl.json("list")["gaps"] == [span | {"cause": "deleted", "lost": 0}]
     assert "for 4s: deleted" in perfctl("list").stdout
+
+
+@pytest.mark.parametrize("which", [0, -1])
+def test_an_unreadable_first_or_last_segment_is_a_gap(perfctl, segments, which):
+    lost = perfctl.json("list")["segments"][which]
+    os.truncate(segments[which], 200)
+    (gap,) = perfctl.json("list")["gaps"]
+    assert gap["cause"] == "damaged"
+    assert gap["start_us"] <= lost["start_us"] < gap["end_us"]
+    for command in ("snapshot", "report"):
+        assert causes(perfctl.json(command, "--all")) == ["damaged"]
+
+
+def test_verify_notices_what_an_open_segment_has_lost(perfctl, scratch):
+    (original,) = (ROOT / "tests/fixtures/format-1").glob("sessions/*/*.open")
+    path = Path(shutil.copy(original, scratch))
+    (sound,) = perfctl.json("verify", "-i", path)["files"]
+    flip_byte(path, -8)
+    (flipped,) = perfctl.json("verify", "-i", path, status=1)["files"]
+    assert flipped["samples"] == sound["samples"]
+    assert "the end of a round" in flipped["problems"][0]
+    os.truncate(path, path.stat().st_size - 9)
+    assert "is lost" in perfctl("verify", "-i", path, status=1).stdout
+
+
+@pytest.mark.usefixtures("segments")
+@pytest.mark.parametrize("flags", [[], ["--bundle"]])
+def test_verify_reads_bundles_and_standard_input(perfctl, scratch, flags):
+    perfctl("snapshot", "-o", "out", *flags)
+    data = (scratch / "out").read_bytes()
+    assert "ok, 1,200 samples" in perfctl("verify", "-i", "out").stdout
+    assert b"ok, 1,200 samples" in perfctl("verify", "-i", "-", stdin_data=data, text=False).stdout
+    perfctl("verify", "-i", "-", stdin_data=data[:-200], text=False, status=1)
 
 
 def test_verify_tells_other_files_from_damaged_ones(perfctl, scratch, segments):

@@ -4,10 +4,11 @@
 #include "commands/store/commands.h"
 #include "control/settings.h"
 #include "perfdata/reader/stream.h"
+#include "query/inputs.h"
 #include "query/selection.h"
 #include "store/catalog.h"
 
-#include <sys/stat.h>
+#include <unistd.h>
 
 struct report {
     json_object *files; /* NULL for text */
@@ -98,12 +99,11 @@ static void walk_records(const struct recording *recording, struct verdict *verd
 }
 
 /* Another program's file has no checksums; all that can be told is whether it reads through. */
-static int check_foreign(struct report *report, const char *path)
+static int check_foreign(struct report *report, int fd, const char *path)
 {
-    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     _cleanup_(recording_freep) struct recording *recording = NULL;
     _cleanup_(verdict_done) struct verdict verdict = {0};
-    int r = fd < 0 ? fail_errno("cannot open it") : recording_open(fd, &recording);
+    int r = recording_open(fd, &recording);
 
     if (r < 0)
         return r;
@@ -126,24 +126,58 @@ static int check_folder(struct report *report, const char *path)
     return 0;
 }
 
-static int check_path(struct report *report, const char *path)
+static int check_file(struct report *report, int fd, const char *name)
 {
-    _cleanup_close_ int folder_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", fd);
     _cleanup_(segment_freep) struct segment *segment = NULL;
     struct segment_outline outline;
-    int r;
+    int r = segment_open_fd(fd, name, &segment);
 
-    if (folder_fd >= 0)
-        return recording_is_folder(folder_fd) ? check_foreign(report, path)
-                                              : check_folder(report, path);
-    r = segment_open(path, &segment);
     if (r >= 0)
         check_segment(report, segment);
     if (r != -ENOTSEGMENT)
         return r;
     if (segment_read_outline(path, &outline) >= 0)
         return fail(-EBADMSG, "its head is damaged");
-    return check_foreign(report, path);
+    return check_foreign(report, fd, name);
+}
+
+static int check_bundle(struct report *report, int fd, const char *path)
+{
+    _cleanup_(bundle_done) struct bundle bundle = {0};
+    int r = bundle_unpack(fd, &bundle);
+
+    if (r < 0)
+        return r;
+    array_for_each (member, &bundle.data_paths) {
+        _cleanup_free_ char *name = xasprintf("%s in %s", basename(*member), input_name(path));
+        _cleanup_close_ int member_fd = -1;
+
+        r = input_open(*member, &member_fd);
+        if (r >= 0)
+            r = check_file(report, member_fd, name);
+        if (r < 0)
+            add_failure(report, name, error_text(r));
+    }
+    return 0;
+}
+
+static int check_path(struct report *report, const char *path)
+{
+    _cleanup_close_ int fd = -1;
+    int r = input_open(path, &fd);
+    uint8_t start[4];
+    ssize_t size;
+
+    if (r < 0)
+        return r;
+    size = pread(fd, start, sizeof(start), 0);
+    if (size < 0 && errno == EISDIR)
+        return recording_is_folder(fd) ? check_foreign(report, fd, path)
+                                       : check_folder(report, path);
+    if (size > 0 && bundle_has_magic(start, (size_t)size))
+        return check_bundle(report, fd, path);
+    return check_file(report, fd, path);
 }
 
 static int check_session(struct report *report, const struct invocation *call)
@@ -183,7 +217,7 @@ static void check_inputs(struct report *report, struct selection_paths *inputs,
 static int run_verify(struct invocation *call)
 {
     static const struct flag flags[] = {
-        {"input", 'i', "FILE", "check files or folders, not a session; more may follow",
+        {"input", 'i', "FILE", "check files, bundles, folders or -; more may follow",
          flag_path_list, 0},
         {0},
     };
