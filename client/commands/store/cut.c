@@ -98,13 +98,14 @@ int cut_make(struct cut *cut, const struct snapshot_plan *plan, const struct cut
 
 int cut_commit(struct cut *cut, bool keep_old)
 {
+    _cleanup_free_ char *stem = xstrdup(cut->files.items[0].output.path);
+
     for (size_t i = 0; i < cut->files.count; i++) {
         struct output *output = &cut->files.items[i].output;
         int r;
 
         if (cut->files.count > 1) {
-            _cleanup_free_ char *stem = output->path;
-
+            free(output->path);
             output->path = xasprintf("%s.%zu", stem, i + 1);
         }
         output->keep_old = keep_old;
@@ -112,5 +113,6 @@ int cut_commit(struct cut *cut, bool keep_old)
         if (r < 0)
             return r;
     }
-    return 0;
+    /* Or else `perf report` would show the earlier snapshot as if it were this one. */
+    return keep_old && cut->files.count > 1 ? output_retire(AT_FDCWD, stem) : 0;
 }
