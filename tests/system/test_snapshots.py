@@ -59,3 +59,18 @@ def test_a_change_of_event_gives_two_files_and_the_pause_between(daemon, spawn):
     assert min(counts) > 0
     assert sum(counts) == listed_samples(daemon.perfctl.json("list"))
     assert "needs 2 files" in daemon.perfctl.error("snapshot", "-o", "-")
+
+    (daemon.folder / "perf.data").write_text("earlier")
+    daemon.perfctl("snapshot")
+    assert sorted(path.suffix for path in daemon.folder.glob("perf.data*")) == [".1", ".2", ".old"]
+
+
+def test_the_base_of_a_diff_may_be_of_another_session(daemon, spawn):
+    busy = spawn(workload("busy"))
+    for name in ("before", "after"):
+        daemon.perfctl("start", name, "--pid", busy.pid, "-F", 999, "--stacks", "fp")
+        let_it_work(busy)
+        daemon.perfctl("stop", name)
+    assert daemon.perfctl.json("diff", "after", "--base", daemon.snapshot("before"))["rows"]
+    rows = daemon.perfctl.json("diff", "after", "--base", daemon.store, "--relative")["rows"]
+    assert all(row["delta"] == 0 for row in rows)

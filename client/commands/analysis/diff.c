@@ -4,6 +4,9 @@
 #include "base/text.h"
 #include "render/diff.h"
 #include "render/flame.h"
+#include "store/catalog.h"
+
+#include <sys/stat.h>
 
 struct diff_options {
     struct selection_paths base;
@@ -91,6 +94,31 @@ static int choose_measure(const struct sides *sides, bool relative, enum measure
     return 0;
 }
 
+/* A pipe can be read only once, so it is not looked at. Like a bundle, it holds one session. */
+static bool holds_several_sessions(const struct selection_paths *paths)
+{
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    const char *seen = NULL;
+    struct stat status;
+
+    array_for_each (path, &paths->list) {
+        if (streq(*path, "-") || stat(*path, &status) < 0)
+            continue;
+        if (S_ISDIR(status.st_mode))
+            (void)catalog_add_folder(&catalog, *path);
+        else if (S_ISREG(status.st_mode))
+            catalog_add_file(&catalog, *path);
+    }
+    array_for_each (entry, &catalog.entries) {
+        if (!entry->summary.session[0])
+            continue;
+        if (seen && !streq(seen, entry->summary.session))
+            return true;
+        seen = entry->summary.session;
+    }
+    return false;
+}
+
 /* A filter may match on one side only: that is a program that began or ended. */
 static int query_sides(struct sides *sides, const struct selection *selection,
                        const struct diff_options *options)
@@ -108,8 +136,11 @@ static int query_sides(struct sides *sides, const struct selection *selection,
     *base = *selection;
     base->window =
         (struct window_options){.since = options->base_since, .until = options->base_until};
-    if (options->base.list.count)
+    if (options->base.list.count) {
         base->inputs = options->base;
+        if (base->session && !holds_several_sessions(&options->base))
+            base->session = NULL;
+    }
     request.allow_no_match = sides->current->coverage.samples > 0;
     r = subject_query(base, request, NULL, &sides->base);
     return r < 0 ? fail_context(r, "base") : 0;
