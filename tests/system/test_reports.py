@@ -98,6 +98,15 @@ def test_every_key_splits_the_same_samples(recorded, busy):
             assert {row["name"]: row["self"] for row in rows} == expected[key]
 
 
+@pytest.mark.parametrize("command", [["flame"], ["export", "--format", "folded"]])
+def test_json_tells_what_was_written(recorded, scratch, command):
+    answer = recorded.perfctl.json(*command, "--all", "-o", scratch / "out")
+    report = recorded.perfctl.json("report", "--all")
+    assert (answer["samples"], answer["gaps"]) == (report["samples"], report["gaps"])
+    assert answer["path"] == str(scratch / "out")
+    assert (scratch / "out").stat().st_size > 0
+
+
 def test_callers(recorded, busy):
     stacks = [s.symbols for s in perf_script(busy[1], symbols=recorded.store / "symbols")]
     expected = sum("busy_inner" in stack and "main" in stack for stack in stacks)
@@ -304,6 +313,8 @@ def test_events_are_kept_apart_and_weighted_by_period(perfctl, scratch):
         ("export", 2, "--format"),
         ("export --format prof", 2, "did you mean 'pprof'"),
         ("export --format folded -o /dev/full", 1, "No space left"),
+        ("export --format folded --json", 2, "name a file with -o"),
+        ("flame -o - --json", 2, "name a file with -o"),
         ("flame -o flame.svg", 2, "FILE.html"),
         ("flame -o missing/flame.html", 1, "missing"),
         ("flame --comm nothing", 1, "--comm nothing"),

@@ -60,5 +60,9 @@ int result_open(struct output *output, const char *path, const char *what);
 /* Commits it, and prints the summary, with the file's name, where it does not mix with the data. */
 int result_commit(struct output *output, const char *path, struct summary *summary);
 
+/* The same for --json, which result_check_json() refuses if PATH is standard output. */
+int result_commit_json(struct output *output, const struct profile *profile);
+int result_check_json(const char *path, bool json);
+
 /* A PATH that promises another format than HTML is -EUSAGE. */
 int result_check_page_path(const char *path);

@@ -77,7 +77,8 @@ static const struct flag export_flags[] = {
     {0},
 };
 
-static int write_export(const struct selection *selection, const struct export_options *options)
+static int write_export(const struct selection *selection, const struct export_options *options,
+                        bool json)
 {
     _cleanup_(profile_freep) struct profile *profile = NULL;
     _cleanup_(summary_done) struct summary summary = {0};
@@ -92,6 +93,8 @@ static int write_export(const struct selection *selection, const struct export_o
     r = options->format->write(profile, output.stream);
     if (r < 0)
         return r;
+    if (json)
+        return result_commit_json(&output, profile);
     subject_summarise(&summary, selection, profile);
     return result_commit(&output, options->path, &summary);
 }
@@ -107,10 +110,12 @@ static int run_export(struct invocation *call)
         return r;
     if (!options.format)
         return fail(-EUSAGE, "export needs a format; add --format " FORMAT_NAMES);
-    r = subject_attach(&subject, call);
+    r = result_check_json(options.path, call->json);
+    if (r >= 0)
+        r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    return write_export(&subject.selection, &options);
+    return write_export(&subject.selection, &options, call->json);
 }
 
 const struct command export_command = {
@@ -121,5 +126,6 @@ const struct command export_command = {
                "  perfctl export --last 1h --format pprof -o cpu.pb.gz\n"
                "  perfctl export --unit nginx --format folded > nginx.folded\n",
     .takes = COMMAND_TAKES_SESSION,
+    .has_json = true,
     .run = run_export,
 };

@@ -7,7 +7,7 @@ static const struct flag flame_flags[] = {
     {0},
 };
 
-static int write_page(const struct selection *selection, const char *path)
+static int write_page(const struct selection *selection, const char *path, bool json)
 {
     _cleanup_(profile_freep) struct profile *profile = NULL;
     _cleanup_(summary_done) struct summary summary = {0};
@@ -25,7 +25,7 @@ static int write_page(const struct selection *selection, const char *path)
     summary_add_profile(&summary, profile);
     flame_write(&(struct flame){.title = title, .summary = &summary, .profile = profile},
                 output.stream);
-    return result_commit(&output, path, &summary);
+    return json ? result_commit_json(&output, profile) : result_commit(&output, path, &summary);
 }
 
 static int run_flame(struct invocation *call)
@@ -38,12 +38,14 @@ static int run_flame(struct invocation *call)
     if (r <= 0)
         return r;
     r = result_check_page_path(path);
+    if (r >= 0)
+        r = result_check_json(path, call->json);
     if (r < 0)
         return r;
     r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    return write_page(&subject.selection, path);
+    return write_page(&subject.selection, path, call->json);
 }
 
 const struct command flame_command = {
@@ -56,5 +58,6 @@ const struct command flame_command = {
                "  perfctl flame --around 03:12\n"
                "  perfctl flame -i perf.data -o build.html\n",
     .takes = COMMAND_TAKES_SESSION,
+    .has_json = true,
     .run = run_flame,
 };

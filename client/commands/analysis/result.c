@@ -8,7 +8,7 @@
 
 int result_open(struct output *output, const char *path, const char *what)
 {
-    if (what && streq(path, "-") && isatty(STDOUT_FILENO))
+    if (what && output_is_stdout(path) && isatty(STDOUT_FILENO))
         return fail(-EUSAGE, "%s is not for a terminal; name a file with -o, or use a pipe", what);
     return output_open(output, AT_FDCWD, path, 0600);
 }
@@ -24,6 +24,27 @@ int result_commit(struct output *output, const char *path, struct summary *summa
     if (!streq(path, "-"))
         labels_set(&summary->facts, "Wrote", printable);
     summary_print(summary, &terminal);
+    return 0;
+}
+
+int result_commit_json(struct output *output, const struct profile *profile)
+{
+    _cleanup_json_ json_object *object = json_new_object();
+    int r = output_commit(output);
+
+    if (r < 0)
+        return r;
+    json_set_text(object, "path", output->path);
+    summary_set_json(object, profile);
+    json_print(object);
+    return 0;
+}
+
+int result_check_json(const char *path, bool json)
+{
+    if (json && output_is_stdout(path))
+        return fail(-EUSAGE,
+                    "--json and the result both need standard output; name a file with -o");
     return 0;
 }
 
