@@ -64,7 +64,7 @@ int command_parse(struct invocation *call, const struct flag_group *groups);
 int command_call(const struct invocation *call, const char *method, json_object *parameters,
                  json_object **ret);
 
-/* Before having the daemon delete: fails if a store is named and is not the daemon's. */
+/* Before having the daemon act: fails if a store is named and is not the daemon's. */
 int command_check_store(const struct invocation *call);
 
 /* A store that is about to be read. All zeros is empty. */

@@ -60,6 +60,8 @@ static int call_start(const struct invocation *call, const struct settings *sett
     int r = settings_check(settings);
 
     if (r >= 0)
+        r = command_check_store(call);
+    if (r >= 0)
         r = client_connect(call->socket, &client);
     if (r < 0)
         return r;
@@ -102,9 +104,12 @@ static int call_method(const struct invocation *call, const char *method,
                        void (*print)(const char *name, const json_object *reply))
 {
     _cleanup_json_ json_object *reply = NULL;
-    json_object *parameters = json_new_object();
-    int r;
+    json_object *parameters;
+    int r = command_check_store(call);
 
+    if (r < 0)
+        return r;
+    parameters = json_new_object();
     json_set_text(parameters, "name", call->session);
     r = command_call(call, method, parameters, &reply);
     if (r < 0)
@@ -157,10 +162,7 @@ static int run_remove(struct invocation *call)
 {
     int r = command_parse(call, NULL);
 
-    if (r <= 0)
-        return r;
-    r = command_check_store(call);
-    return r < 0 ? r : call_method(call, "Remove", print_remove);
+    return r <= 0 ? r : call_method(call, "Remove", print_remove);
 }
 
 const struct command start_command = {
