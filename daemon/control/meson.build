@@ -15,6 +15,7 @@ daemon_sources += files(
   'chores.c',
   'configuration.c',
   'connection.c',
+  'cost.c',
   'daemon.c',
   'dispatch.c',
   'intent.c',

@@ -1,12 +1,10 @@
 #include "control/status.h"
 
-#include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "config.h"
+#include "control/cost.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 const char *status_state_name(const struct slot *slot, const struct session_status *status)
@@ -83,28 +81,10 @@ json_object *status_of_session(const struct slot *slot)
     return object;
 }
 
-static uint64_t cpu_time_us(int who)
-{
-    struct rusage usage = {0};
-
-    (void)getrusage(who, &usage);
-    return (uint64_t)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000 +
-           (uint64_t)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
-}
-
-static uint64_t resident_bytes(void)
-{
-    _cleanup_(buffer_done) struct buffer sizes = {0};
-    const char *second;
-
-    if (read_file_at(AT_FDCWD, "/proc/self/statm", KiB, &sizes) < 0)
-        return 0;
-    second = strchr(buffer_text(&sizes), ' ');
-    return second ? strtoul(second, NULL, 10) * (size_t)getpagesize() : 0;
-}
-
 static void add_cost(json_object *reply, const struct registry *registry, uint64_t ring_bytes)
 {
+    struct cost cost = cost_measure();
+
     array_for_each (slot, &registry->slots) {
         struct session_status status;
 
@@ -112,8 +92,8 @@ static void add_cost(json_object *reply, const struct registry *registry, uint64
         if ((*slot)->session)
             ring_bytes += status.cpus * status.ring_size;
     }
-    json_set_uint(reply, "cpu_us", cpu_time_us(RUSAGE_SELF) + cpu_time_us(RUSAGE_CHILDREN));
-    json_set_uint(reply, "memory_bytes", resident_bytes());
+    json_set_uint(reply, "cpu_us", cost.cpu_us);
+    json_set_uint(reply, "memory_bytes", cost.memory_bytes);
     json_set_uint(reply, "ring_bytes", ring_bytes);
 }
 

@@ -69,12 +69,13 @@ def test_stop_and_rotate_return_once_the_segment_is_sealed(daemon):
     assert "did you mean 'default'?" in daemon.perfctl.error("rotate", "defualt")
 
 
-def test_remove_aimed_at_a_copy_spares_the_real_store(daemon, scratch):
+def test_commands_aimed_at_a_copy_spare_the_real_store(daemon, scratch):
     daemon.perfctl("start", *FP)
     daemon.perfctl("stop")
     copy = shutil.copytree(daemon.store / "sessions", scratch / "copy/sessions").parent
 
-    assert "does not own" in daemon.perfctl.error("remove", "default", "--store", copy, status=2)
+    for command in ("start", "stop", "rotate", "remove"):
+        assert "does not own" in daemon.perfctl.error(command, "default", "--store", copy, status=2)
     assert len(daemon.segments()) == 1
 
 
@@ -404,3 +405,19 @@ def test_the_control_loop_sleeps_while_nobody_calls(daemon):
         return wake_ups() == before
 
     wait_for(slept_for_a_second, timeout=20)
+
+
+def test_the_cost_includes_children_that_still_run(new_daemon, scratch):
+    """A child inherited from the shell stands in for a loader, whose cost is hard to foresee."""
+    child = (
+        "import time\n"
+        "ballast = b'x' * 2**27\n"
+        "while time.process_time() < 0.5: pass\n"
+        "open('../ready', 'w').close()\n"
+        "time.sleep(600)"
+    )
+    daemon = new_daemon().start(prefix=["sh", "-c", '/usr/bin/python3 -c "$0" & exec "$@"', child])
+    wait_for((scratch / "ready").exists, "the child to do its work")
+    status = daemon.perfctl.json("status")
+    assert status["cpu_us"] >= 500_000
+    assert status["memory_bytes"] > 2**27
