@@ -77,7 +77,7 @@ def test_a_lost_exec_gives_no_name_until_proc_gives_the_right_one(daemon, scratc
 
 def test_a_stalled_disk_costs_counted_samples_and_no_reply(new_daemon, scratch):
     stall = scratch / "stall"
-    preload = workload("stalled_disk", "-shared", "-fPIC")
+    preload = workload("failing_disk", "-shared", "-fPIC")
     daemon = new_daemon().start(env={"LD_PRELOAD": preload, "STALL_FILE": stall})
     settings = ["-e", "page-faults", "-c", 1, "--level", 0, "--stacks", "fp", "--ring-size", "32M"]
     daemon.perfctl("start", *settings)
