@@ -19,7 +19,9 @@ the signs \_ - and . and begins with a letter or digit. Up to 8 sessions run at
 once.
 
 Results go to standard output, and messages to standard error. An output file
-appears whole or not at all, with mode 0600. *-o -* is standard output.
+appears whole or not at all, with mode 0600. *-o -* is standard output, and
+_/dev/stderr_ and _/dev/fd/N_ are those descriptors. Any other symbolic link to
+a file is replaced, not followed.
 
 # OPTIONS
 
@@ -28,11 +30,13 @@ appears whole or not at all, with mode 0600. *-o -* is standard output.
 
 *--store* _DIR_
 	The store, by default the running daemon's, or else _/var/lib/perfcomp_.
+	*start*, *stop*, *rotate* and *remove* refuse one that is not the daemon's.
 
 *--json*
 	Print one JSON object. Times in it are Unix microseconds, and their names
-	end in *\_us*. All commands take it but *top*, *flame*, *export* and
-	*metrics*.
+	end in *\_us*. All commands take it but *top* and *metrics*. *flame* and
+	*export* print the *path* that they wrote, with its *samples*, *events* and
+	*gaps*, so their result must go to a file.
 
 *-h*, *--help*
 	Show the commands or, after a command, its flags.
@@ -69,8 +73,9 @@ Seal the open segment and record on into the next. No sample is lost.
 ## status [NAME]
 
 Show every session, or the one named: its rate, compression and losses, how far
-back its history reaches and will reach, and the daemon's own cost. Counts run
-from the session's start in this daemon to its last flush.
+back its history reaches and will reach, and the daemon's own cost, with that of
+its loader processes. Counts run from the session's start in this daemon to its
+last flush.
 
 *--check*
 	For monitors: print one line, and exit with 1 unless every session that
@@ -98,7 +103,8 @@ _FILE.1_, _FILE.2_ and so on. A filtered snapshot holds nothing about other
 processes.
 
 *-o*, *--output* _FILE_
-	By default _perf.data_; an existing one becomes _perf.data.old_.
+	By default _perf.data_; an existing one becomes _perf.data.old_, also when
+	the snapshot has several parts.
 
 *--uncompressed*
 	Write plain records. samply and Hotspot read nothing from compressed files.
@@ -116,7 +122,7 @@ Show the session's segments, gaps and incidents.
 Check every chunk and index, and exit with 1 on damage. Nothing is changed.
 
 *-i*, *--input* _FILE_...
-	Check these files or folders, not a session.
+	Check these files, bundles or folders, not a session. *-* is standard input.
 
 ## convert -i FILE -o FILE
 
@@ -185,7 +191,8 @@ both. Each side is averaged over its recorded time, so lengths and rates may
 differ. Filters apply to both sides, and functions match by name across builds.
 
 *--base* _PATH_
-	A file, bundle or folder to compare with. It may be repeated.
+	A file, bundle or folder to compare with. It may be repeated. _NAME_ applies
+	to it only if it holds several sessions.
 
 *--base-since* _TIME_, *--base-until* _TIME_
 	The base's window.
