@@ -1,14 +1,17 @@
 #include "query/inputs.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "perfdata/reader/recording.h"
+#include "query/source.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_SESSION "default"
+#define BUNDLE_SUFFIX ".tar.zst"
 #define SPOOL_BLOCK_BYTES (256 * KiB)
 
 /* BUCKET/segments/day=D/host=H/SESSION/FILE is the deepest layout. */
@@ -131,6 +134,16 @@ static void add_loose(struct inputs *inputs, const char *path, bool was_named)
     array_push(&inputs->loose, (struct loose_input){xstrdup(path), was_named});
 }
 
+static bool belongs_in_catalog(const struct catalog_entry *entry)
+{
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+
+    if (!entry->summary.session[0])
+        return false;
+    return entry->summary.samples > 0 || catalog_open(entry, &segment) < 0 ||
+           source_is_stored(segment);
+}
+
 /* Takes out of the catalog, from these positions on, what the daemon did not record. */
 static void sort_out(struct inputs *inputs, size_t first_entry, size_t first_reject, bool was_named)
 {
@@ -140,7 +153,7 @@ static void sort_out(struct inputs *inputs, size_t first_entry, size_t first_rej
     for (size_t i = first_entry; i < catalog->entries.count; i++) {
         struct catalog_entry entry = catalog->entries.items[i];
 
-        if (entry.summary.session[0])
+        if (belongs_in_catalog(&entry))
             catalog->entries.items[kept++] = entry;
         else
             array_push(&inputs->loose, (struct loose_input){entry.path, was_named});
@@ -173,29 +186,6 @@ static bool is_named_by_perf(const char *name)
     return !*rest || (rest[0] == '.' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")]);
 }
 
-static int add_folder(struct inputs *inputs, int fd, const char *path)
-{
-    size_t entries = inputs->catalog.entries.count, rejects = inputs->catalog.rejects.count;
-    size_t found_before = entries + inputs->loose.count;
-    _cleanup_(closedirp) DIR *folder = open_directory_at(fd, ".");
-    int r =
-        folder ? catalog_add_folder(&inputs->catalog, path) : fail_errno("cannot list %s", path);
-
-    if (r < 0)
-        return r;
-    sort_out(inputs, entries, rejects, false);
-    for (const struct dirent *entry; (entry = directory_next(folder));) {
-        _cleanup_free_ char *file = xasprintf("%s/%s", path, entry->d_name);
-
-        if (is_named_by_perf(entry->d_name))
-            add_file(inputs, file, false);
-    }
-    if (inputs->catalog.entries.count + inputs->loose.count == found_before)
-        return fail(-ENOENT,
-                    "%s holds no recording; name a store, a perf.data, or a folder of them", path);
-    return 0;
-}
-
 static int add_bundle(struct inputs *inputs, int fd, const char *name)
 {
     struct bundle *bundle;
@@ -213,6 +203,53 @@ static int add_bundle(struct inputs *inputs, int fd, const char *name)
                                         xasprintf("%s in %s", strrchr(*path, '/') + 1, name)});
         add_file(inputs, *path, true);
     }
+    return 0;
+}
+
+static void add_found_bundle(struct inputs *inputs, const char *path)
+{
+    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    int r = fd < 0 ? fail_errno("cannot open %s", path) : add_bundle(inputs, fd, path);
+
+    if (r < 0)
+        log_warning("a file is left out: %s", error_text(r));
+}
+
+/* What the catalog passes over. It has told of the folders that cannot be listed. */
+static void add_other_files(struct inputs *inputs, const char *path, int depth)
+{
+    _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, path);
+
+    for (const struct dirent *entry; folder && (entry = directory_next(folder));) {
+        _cleanup_free_ char *file = xasprintf("%s/%s", path, entry->d_name);
+        _cleanup_close_ int fd = open(file, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        bool is_plain_folder =
+            fd >= 0 && !(is_named_by_perf(entry->d_name) && recording_is_folder(fd));
+
+        if (is_plain_folder) {
+            if (depth < CATALOG_DEPTH_MAX && entry->d_name[0] != '.')
+                add_other_files(inputs, file, depth + 1);
+        } else if (is_named_by_perf(entry->d_name)) {
+            add_file(inputs, file, false);
+        } else if (text_has_suffix(file, BUNDLE_SUFFIX)) {
+            add_found_bundle(inputs, file);
+        }
+    }
+}
+
+static int add_folder(struct inputs *inputs, const char *path)
+{
+    size_t entries = inputs->catalog.entries.count, rejects = inputs->catalog.rejects.count;
+    size_t found_before = entries + inputs->loose.count;
+    int r = catalog_add_folder(&inputs->catalog, path);
+
+    if (r < 0)
+        return r;
+    sort_out(inputs, entries, rejects, false);
+    add_other_files(inputs, path, 0);
+    if (inputs->catalog.entries.count + inputs->loose.count == found_before)
+        return fail(-ENOENT,
+                    "%s holds no recording; name a store, a perf.data, or a folder of them", path);
     return 0;
 }
 
@@ -238,7 +275,7 @@ static int add_path(struct inputs *inputs, const char *path)
     } else if (recording_is_folder(fd)) {
         add_loose(inputs, path, true);
     } else {
-        return add_folder(inputs, fd, path);
+        return add_folder(inputs, path);
     }
     return 0;
 }

@@ -69,6 +69,12 @@ static uint64_t hash_text(const char *text, uint64_t seed)
     return XXH3_64bits_withSeed(text, strlen(text), seed);
 }
 
+static uint64_t origin_of(const struct segment_summary *summary)
+{
+    return hash_text(summary->session,
+                     XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot)));
+}
+
 static int read_loose_file(struct plan *plan, const char *path,
                            const struct source_environment *environment, struct loose_files *files)
 {
@@ -80,7 +86,9 @@ static int read_loose_file(struct plan *plan, const char *path,
     if (r <= 0)
         return r;
     host = labels_get(&source->labels, "host");
-    loose.file.origin = hash_text(host ? host : "", 0);
+    loose.file.origin = source->segment && source->segment->summary.session[0]
+                            ? origin_of(&source->segment->summary)
+                            : hash_text(host ? host : "", 0);
     loose.file.bytes = source->size;
     loose.span = source->span;
     loose.clock_estimated = source->clock_estimated;
@@ -185,8 +193,7 @@ static void add_entry(struct plan *plan, const struct catalog_entry *entry)
         .path = entry->path,
         .name = inputs_name_of(&plan->inputs, entry->path),
         .bytes = entry->bytes,
-        .origin = hash_text(summary->session,
-                            XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot))),
+        .origin = origin_of(summary),
     };
 
     if ((summary->end == SEGMENT_EXPORTED || summary->n_gaps > 0) &&

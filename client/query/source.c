@@ -63,17 +63,28 @@ static int describe_recording(struct source *source, int fd, struct problems *pr
     return 0;
 }
 
+static bool has_lost_its_footer(const struct segment *segment)
+{
+    return !segment->has_footer && !text_has_suffix(segment->path, OPEN_SUFFIX);
+}
+
+bool source_is_stored(const struct segment *segment)
+{
+    return segment->summary.session[0] && description_has_stored_form(&segment->description) &&
+           !(has_lost_its_footer(segment) && segment->summary.samples == 0);
+}
+
 /* Only a segment that is still open, or was when the daemon died, may lack one. */
 static void check_footer(const struct source *source, struct problems *problems)
 {
     const struct segment *segment = source->segment;
     char why[128];
 
-    if (segment->has_footer || text_has_suffix(segment->path, OPEN_SUFFIX))
+    if (!has_lost_its_footer(segment))
         return;
     text_format(why, sizeof(why),
                 "at offset %" PRIu64 ": the file is cut short, or its index is damaged",
-                segment->data_end);
+                source->recording ? segment->file_size : segment->data_end);
     problems_add_damage(problems, source->name, why);
 }
 
@@ -82,8 +93,7 @@ static int load(struct source *source, int fd, const struct source_environment *
     const struct segment *segment = source->segment;
     int r;
 
-    if (segment && segment->summary.session[0] &&
-        description_has_stored_form(&segment->description))
+    if (segment && source_is_stored(segment))
         r = describe_segment(source);
     else
         r = describe_recording(source, fd, environment->problems);
@@ -91,7 +101,7 @@ static int load(struct source *source, int fd, const struct source_environment *
         return r;
     source->is_timed = events_are_timed(source->events);
     source->is_indexed = segment && source->is_timed && (segment->has_footer || !source->recording);
-    if (segment && !source->recording)
+    if (segment && !(source->recording && source->recording->damage))
         check_footer(source, environment->problems);
     source->history = history_new(environment->pool, source->recording, source->size);
     return survey_source(source, environment);

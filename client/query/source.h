@@ -47,6 +47,12 @@ int source_from_segment(struct segment *segment, const char *name,
 void source_free(struct source *source);
 DEFINE_CLEANUP(struct source *, source_free)
 
+/*
+ * False for what is read like a file of perf's: a conversion, or an uncompressed snapshot that has
+ * lost its index, since bare records have no chunk headers to rebuild it from.
+ */
+bool source_is_stored(const struct segment *segment);
+
 /* What a sample chunk that cannot be read leaves. */
 struct gap source_damage_gap(const struct source *source, const struct segment_chunk *chunk);
 

@@ -213,6 +213,12 @@ static void settle_times(struct survey *survey)
     source->span.anchor.wall_offset_ns = source->clock_estimated
                                              ? recording->modified_ns - (int64_t)source->span.end_ns
                                              : recording->wall_offset_ns;
+    /* A cut takes the features, and spares the description. */
+    if (source->clock_estimated && source->segment &&
+        source->segment->description.anchor.wall_offset_ns != 0) {
+        source->span.anchor = source->segment->description.anchor;
+        source->clock_estimated = false;
+    }
     keep_gaps(source, &survey->overflows);
     keep_gaps(source, &survey->throttles);
     if (survey->lost_in_total > survey->lost_as_it_happened)

@@ -1,4 +1,4 @@
-"""--pid, --tid, --comm and --cpus, on snapshots and reports of a real recording."""
+"""--pid, --tid, --comm and --cpus, and snapshots as input, on one real recording."""
 
 import os
 from types import SimpleNamespace
@@ -7,9 +7,10 @@ import pytest
 
 from support.daemon import Daemon
 from support.needs import need_sampling
-from support.perf import assert_readable, perf_script
+from support.perf import assert_readable, perf, perf_script
 from support.perfdata import folded, small_recording
 from support.programs import running
+from support.waiting import wait_for
 from support.workloads import workload
 
 WANTED, OTHER = f"wanted{os.getpid()}", f"other{os.getpid()}"
@@ -32,6 +33,9 @@ def recorded(module_scratch):
             other.wait()
             daemon.perfctl("rotate")
             wanted.wait()
+        build_id = perf("buildid-list", "-i", module_scratch / OTHER).stdout.strip()
+        saved = daemon.store / "symbols/.build-id" / build_id[:2] / build_id[2:] / "elf"
+        wait_for(lambda: daemon.call("Snapshot") and saved.exists(), "the symbols to be saved")
         daemon.perfctl("stop")
     whole = daemon.snapshot("--all", output="whole.data")
     samples = perf_script(whole, symbols=daemon.store / "symbols")
@@ -96,3 +100,28 @@ def test_no_match_is_a_failure_and_writes_nothing(recorded):
 def test_a_filter_on_what_was_not_recorded_says_so(perfctl, scratch):
     small_recording().save(scratch / "in.data")
     assert "--all-cgroups" in perfctl.error("report", "-i", "in.data", "--unit", "redis")
+
+
+def test_an_uncompressed_snapshot_without_its_footer_is_still_read(recorded, perfctl, scratch):
+    daemon = recorded.daemon
+    data = daemon.snapshot("--all", "--uncompressed").read_bytes()
+    (scratch / "cut.data").write_bytes(data[:-1])
+    assert "cut short" in perfctl("report", "-i", "cut.data").stderr
+    for command in (["report"], ["report", "-i", daemon.store], ["convert", "-o", "out.data"]):
+        assert perfctl.json(*command, "-i", "cut.data")["samples"] == len(recorded.samples)
+
+
+def test_a_bundle_in_a_folder_is_read(recorded, perfctl, scratch):
+    recorded.daemon.perfctl("snapshot", "--all", "--bundle", "-o", scratch / "host.tar.zst")
+    assert perfctl.json("report", "-i", ".")["samples"] == len(recorded.samples)
+
+
+def test_a_file_gets_its_symbols_from_the_store_of_the_running_daemon(recorded, perfctl, scratch):
+    daemon = recorded.daemon
+    daemon.perfctl("snapshot", "--all", "--pid", recorded.other_pid, "-o", scratch / "in.data")
+    (daemon.folder.parent / OTHER).unlink()
+    report = ["report", "-i", "in.data", "--socket", daemon.socket]
+    environment = {"PERFCOMP_STORE": None, "HOME": scratch}
+    assert "busy_inner" not in perfctl(*report, env=environment).stdout
+    with daemon.start():
+        assert "busy_inner" in perfctl(*report, env=environment).stdout

@@ -210,3 +210,11 @@ def test_random_damage_never_crashes(perfctl, scratch, seed):
         (scratch / "bad.data").write_bytes(data)
         result = perfctl("timeline", "-i", "bad.data", status=None)
         assert result.returncode in (0, 1), result.stderr
+
+
+def test_a_damaged_file_is_not_converted_onto_itself(perfctl, scratch):
+    data = GOOD[: LAST_SAMPLE_AT + 20]
+    (scratch / "bad.data").write_bytes(data)
+    result = perfctl("convert", "-i", "bad.data", "-o", "./bad.data", status=1)
+    assert "another name" in result.stderr
+    assert (scratch / "bad.data").read_bytes() == data

@@ -269,3 +269,22 @@ def test_a_sample_in_several_files_counts_once(perfctl, scratch):
     part.features[pd.HOSTNAME] = part.string("another")
     part.save(scratch / "perf.data.2")
     assert sum(folded(perfctl, "-i", ".").values()) == 41 + 26
+
+
+@pytest.mark.parametrize("output", ["/dev/stdout", "/dev/fd/1"])
+def test_standard_output_by_any_name_gets_only_the_recording(perfctl, scratch, output):
+    small_recording().save(scratch / "in.data")
+    expected = perfctl("convert", "-i", "in.data", "-o", "-", text=False).stdout
+    assert perfctl("convert", "-i", "in.data", "-o", output, text=False).stdout == expected
+
+
+def test_a_folder_is_searched_in_depth(perfctl, scratch):
+    for host in ("one", "two"):
+        recording = small_recording()
+        recording.features[pd.HOSTNAME] = recording.string(host)
+        (scratch / "hosts" / host).mkdir(parents=True)
+        recording.save(scratch / "hosts" / host / "perf.data")
+    (scratch / "hosts/other.tar.zst").write_bytes(b"no bundle")
+    result = perfctl("export", "--format", "folded", "-i", "hosts")
+    assert sum(pd.parse_folded(result.stdout).values()) == 80
+    assert "other.tar.zst" in result.stderr

@@ -32,13 +32,15 @@ int subject_attach(struct subject *subject, const struct invocation *call)
     int r;
 
     selection->session = call->session_named ? call->session : NULL;
-    if (selection->inputs.list.count) {
-        /* Files are read without a word to the daemon, but its store may have their symbols. */
-        selection->store = call->store ?: DEFAULT_STORE;
-        return 0;
-    }
     store_access_done(&subject->access);
     subject->access = (struct store_access){0};
+    if (selection->inputs.list.count) {
+        /* Files need no store, but it may have their symbols. */
+        selection->store = !call->store && command_find_store(call, &subject->access) >= 0
+                               ? subject->access.path
+                               : call->store;
+        return 0;
+    }
     r = command_sync_store(call, &subject->access);
     selection->store = subject->access.path;
     selection->now_ns = subject->access.cut_wall_ns;

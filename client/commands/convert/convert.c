@@ -10,6 +10,7 @@
 #include "query/scratch.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_LEVEL 3
@@ -59,13 +60,27 @@ static const struct flag flags[] = {
     {0},
 };
 
+static bool names_open_file(const char *path, int fd)
+{
+    struct stat named, open;
+
+    return stat(path, &named) == 0 && fstat(fd, &open) == 0 && named.st_dev == open.st_dev &&
+           named.st_ino == open.st_ino;
+}
+
+/* Also by another name, such as /dev/stdout. */
+static bool goes_to_stdout(const char *path)
+{
+    return streq(path, "-") || (!streq(path, "/dev/null") && names_open_file(path, STDOUT_FILENO));
+}
+
 static int check_options(const struct invocation *call, const struct options *options)
 {
     if (!options->input || !options->output)
         return fail(-EUSAGE, "convert needs an input and an output; give -i FILE and -o FILE");
     if (options->uncompressed && options->level != LEVEL_UNSET)
         return fail(-EUSAGE, "--level and --uncompressed contradict each other; give one");
-    if (streq(options->output, "-") && (call->json || isatty(STDOUT_FILENO)))
+    if (goes_to_stdout(options->output) && (call->json || isatty(STDOUT_FILENO)))
         return fail(-EUSAGE, "the recording cannot go to standard output %s; give -o FILE",
                     call->json ? "beside --json" : "on a terminal");
     array_for_each (folder, &options->symbol_dirs.list)
@@ -134,26 +149,36 @@ static int write_output(struct options *options, struct rewrite_result *ret)
                         .symbol_dirs = options->symbol_dirs.list.items,
                     },
                     ret);
-    return r < 0 ? r : output_commit(&output);
+    if (r < 0)
+        return r;
+    if (ret->damaged > 0 && names_open_file(options->output, fd))
+        return fail(-EEXIST,
+                    "%s is damaged, and replacing it would lose what could not be read; give -o "
+                    "another name",
+                    options->output);
+    return output_commit(&output);
 }
 
 static int run_convert(struct invocation *call)
 {
     _cleanup_(options_done) struct options options = {.level = LEVEL_UNSET};
     struct rewrite_result result;
+    bool is_piped;
     int r =
         command_parse(call, (const struct flag_group[]){{.flags = flags, .target = &options}, {0}});
 
     if (r <= 0)
         return r;
     r = check_options(call, &options);
-    if (r >= 0)
-        r = write_output(&options, &result);
+    if (r < 0)
+        return r;
+    is_piped = goes_to_stdout(options.output);
+    r = write_output(&options, &result);
     if (r < 0)
         return r;
     if (call->json)
         print_json(&options, &result);
-    else if (!streq(options.output, "-"))
+    else if (!is_piped)
         print_summary(&options, &result);
     return 0;
 }
