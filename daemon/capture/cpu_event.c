@@ -86,7 +86,8 @@ static int open_with_ring(struct cpu_event *event, const struct cpu_event_reques
     _cleanup_close_ int fd = -1;
 
     attr.size = sizeof(attr);
-    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_LOST;
+    attr.read_format =
+        PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_LOST;
     attr.sample_id_all = 1;
     attr.use_clockid = 1;
     attr.clockid = CLOCK_MONOTONIC;
@@ -122,7 +123,7 @@ void cpu_event_close(struct cpu_event *event)
 }
 
 struct counters {
-    uint64_t value, enabled_ns, lost;
+    uint64_t value, enabled_ns, running_ns, lost;
 };
 
 static bool read_counters(const struct cpu_event *event, struct counters *ret)
@@ -131,13 +132,16 @@ static bool read_counters(const struct cpu_event *event, struct counters *ret)
     return read(event->ring.fd, ret, sizeof(*ret)) > 0;
 }
 
-/* The kernel ends a CPU's events silently when it goes offline; only their clocks tell. */
+/*
+ * The kernel ends a CPU's events silently when it goes offline; only their clocks tell. An event
+ * that is opened while its CPU is still coming up is accepted, but never runs.
+ */
 struct cpu_event_reading cpu_event_read(const struct cpu_event *event)
 {
     struct counters first, second;
 
     if (!ring_is_open(&event->ring) || !read_counters(event, &first) ||
-        !read_counters(event, &second))
+        !read_counters(event, &second) || second.running_ns == 0)
         return (struct cpu_event_reading){.dead = true, .died_ns = event->opened_ns};
     return (struct cpu_event_reading){
         .dead = first.enabled_ns == second.enabled_ns,
