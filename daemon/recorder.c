@@ -76,7 +76,7 @@ void recorder_get_status(struct recorder *recorder, struct recorder_status *ret)
     struct tracker_status tracker;
     struct binary_cache *cache;
 
-    *ret = (struct recorder_status){0};
+    *ret = (struct recorder_status){.names = names_stats(recorder->names)};
     ret->blamed_count = blame_list(&recorder->blame, ret->blamed, ARRAY_SIZE(ret->blamed));
     if (!recorder->tracker)
         return;

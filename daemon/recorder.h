@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/buffer.h"
+#include "process/names/names.h"
 
 struct keeper;
 struct recorder;
@@ -30,6 +30,7 @@ struct recorder_status {
     uint64_t ring_bytes;                    /* side-band rings; a session counts its own */
     uint64_t side_band_lost;                /* records; each loss makes us read /proc again */
     uint64_t rescans;
+    struct names_stats names;
 
     /* What limits the recordings on this host, with the remedy. The texts are static. */
     const char *warnings[RECORDER_WARNINGS_MAX];

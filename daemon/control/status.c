@@ -121,6 +121,10 @@ static void add_tracker(json_object *reply, const struct recorder_status *status
     json_set_uint(tracker, "table_bytes", status->table_bytes);
     json_set_uint(tracker, "side_band_lost", status->side_band_lost);
     json_set_uint(tracker, "rescans", status->rescans);
+    json_set_uint(tracker, "jit_lines", status->names.jit_lines);
+    json_set_uint(tracker, "jit_lines_broken", status->names.jit_lines_broken);
+    json_set_uint(tracker, "jit_lines_dropped", status->names.jit_lines_dropped);
+    json_set_uint(tracker, "jit_maps_refused", status->names.jit_maps_refused);
     for (size_t i = 0; i < status->blamed_count; i++) {
         json_object *binary = json_append(blamed, json_new_object());
 
