@@ -224,9 +224,10 @@ def test_windows_stay_right_when_the_clock_steps(vm, session, afterwards):
 
 def test_a_power_cut_loses_nothing_that_was_synced(vm, session):
     vm.run("systemctl enable perfcompd; sync")
-    session.start("--rotate-interval 3s")
-    vm.run("systemd-run --unit load /usr/local/bin/before")
-    vm.wait_until(f"ls /var/lib/perfcomp/sessions/{session.name}/*.perf.data")
+    session.start()
+    vm.wait_until(f"before 0.3; perfctl report {session.name} --comm before | grep busy_inner")
+    session.run("rotate")
+    vm.run("before 0.3")
     synced = perf_script(session.snapshot(), comm="before")
 
     vm.power_cut()
