@@ -44,7 +44,7 @@ static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char
 
     if (source_fd < 0)
         return errno == ENOENT ? SEND_EXPIRED : fail_errno("cannot read it");
-    r = s3_exists(&bucket->s3, key);
+    r = s3_exists(&bucket->s3, key, object.content_type);
     if (r != 0)
         return r < 0 ? r : SEND_DONE;
     r = spool_compressed(source_fd, &fd);

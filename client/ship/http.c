@@ -182,7 +182,7 @@ static struct curl_slist *list_headers(const struct http_request *request)
 
 static void read_reply_headers(CURL *curl, struct http_reply *reply)
 {
-    struct curl_header *date, *etag;
+    struct curl_header *date, *etag, *type;
     curl_off_t retry_after = 0;
 
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
@@ -191,6 +191,8 @@ static void read_reply_headers(CURL *curl, struct http_reply *reply)
         reply->retry_after_ns =
             MIN((uint64_t)retry_after, BACKOFF_MAX_NS / NS_PER_SEC) * NS_PER_SEC;
     reply->has_etag = curl_easy_header(curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK;
+    if (curl_easy_header(curl, "Content-Type", 0, CURLH_HEADER, -1, &type) == CURLHE_OK)
+        text_copy(reply->content_type, sizeof(reply->content_type), type->value);
     if (curl_easy_header(curl, "Date", 0, CURLH_HEADER, -1, &date) == CURLHE_OK) {
         int64_t seconds = curl_getdate(date->value, NULL);
 

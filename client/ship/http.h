@@ -44,6 +44,7 @@ struct http_reply {
     long status;
     struct buffer body;
     bool has_etag;
+    char content_type[64];
     int64_t server_time_ns;  /* from Date, or 0 */
     uint64_t retry_after_ns; /* from Retry-After, or 0 */
 };

@@ -96,7 +96,8 @@ int s3_judge(const struct s3 *s3, struct http_reply *reply, int64_t now_ns)
     char *body = buffer_text(&reply->body);
     struct verdict verdict;
 
-    if (reply->status >= 200 && reply->status < 300)
+    /* Anything can say 200, but a server that has stored an object gives its ETag. */
+    if (reply->status >= 200 && reply->status < 300 && reply->has_etag)
         return 0;
     code = element_text(body, "<Code>");
     if (streq(code, "RequestTimeTooSkewed") ||
@@ -170,7 +171,7 @@ int s3_put(struct s3 *s3, const struct s3_object *object)
     return s3_judge(s3, &reply, wall_ns());
 }
 
-int s3_exists(struct s3 *s3, const char *key)
+int s3_exists(struct s3 *s3, const char *key, const char *content_type)
 {
     _cleanup_(http_reply_done) struct http_reply reply = {0};
     struct http_request request = {
@@ -181,5 +182,6 @@ int s3_exists(struct s3 *s3, const char *key)
 
     /* An answer to HEAD has no error code. If something is wrong, the PUT that follows says what.
      */
-    return r < 0 ? r : reply.status == 200 && reply.has_etag;
+    return r < 0 ? r
+                 : reply.status == 200 && reply.has_etag && streq(reply.content_type, content_type);
 }

@@ -144,7 +144,7 @@ class S3(Receiver):
 
     def __init__(self, certificate=None):
         super().__init__(certificate)
-        self.objects = {}
+        self.objects, self.types = {}, {}
 
     def config(self, **keys):
         return {"s3": {"endpoint": self.url, "bucket": "profiles"} | keys}
@@ -184,13 +184,14 @@ class S3(Receiver):
         if bucket != "profiles":
             return s3_error(404, "NoSuchBucket")
         if request.method == "HEAD":
-            return Reply(200, headers={"ETag": '"x"'}) if key in self.objects else Reply(404)
+            headers = {"ETag": '"x"', "Content-Type": self.types.get(key)}
+            return Reply(200, headers=headers) if key in self.objects else Reply(404)
         md5 = base64.b64encode(hashlib.md5(request.body).digest()).decode()
         if request.headers["Content-MD5"] != md5:
             return s3_error(400, "BadDigest")
         if request.headers["If-None-Match"] == "*" and key in self.objects:
             return s3_error(412, "PreconditionFailed")
-        self.objects[key] = request.body
+        self.objects[key], self.types[key] = request.body, request.headers["Content-Type"]
         return Reply(200, headers={"ETag": '"x"'})
 
 

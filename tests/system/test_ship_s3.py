@@ -193,6 +193,8 @@ AN_HOUR_AGO = email.utils.formatdate(time.time() - 3600, usegmt=True)
         (s3_error(500, "InternalError", "x" * 100_000), "500 InternalError", 3),
         (s3_error(400, "BadDigest"), "tried again", 3),
         (Reply(200, b"<!doctype html><html>Sign in"), "a web page", 1),
+        (Reply(200, b"ok"), "is an S3 server", 1),
+        (Reply(200, b"<html>", {"ETag": '"x"', "Content-Type": "text/html"}), "a web page", 1),
         (Reply(405), "is an S3 server", 1),
     ],
     ids=lambda value: getattr(value, "status", ""),
@@ -207,6 +209,7 @@ def test_a_bad_answer_gives_one_line_and_marks_nothing(store, s3, scratch, reply
     assert shipper.once() == []
     assert_holds_segments(s3, segments_of(store))
     assert len(s3.objects) == shipper.status()["sent"]
+    assert len(s3.keys("symbols/")) == len([*store.glob("**/elf"), *store.glob("**/vdso")])
 
 
 @pytest.mark.parametrize(
