@@ -27,6 +27,7 @@ struct courier {
     struct ledger ledger;
 
     unsigned failures;  /* in a row, that were blamed on the server */
+    unsigned refusals;  /* first ones, since a success */
     int last_failure;   /* 0 after a success */
     bool server_works;  /* nothing has failed for the first time since a success */
     uint64_t resume_ns; /* monotonic; nothing is sent before it */
@@ -195,7 +196,7 @@ static void fill_queue(const struct courier *courier, struct queue *queue)
 static void record_success(struct courier *courier, const struct candidate *candidate)
 {
     ledger_set(&courier->ledger, candidate->entry->key, ENTRY_SENT, candidate->entry->value);
-    courier->failures = 0;
+    courier->failures = courier->refusals = 0;
     courier->last_failure = 0;
     courier->server_works = true;
     courier->kind_failed_ns[candidate->kind] = 0;
@@ -203,8 +204,7 @@ static void record_success(struct courier *courier, const struct candidate *cand
 
 static void record_expiry(struct courier *courier, const struct candidate *candidate)
 {
-    if (courier->destination->kinds[candidate->kind].counts_expiry &&
-        candidate->entry->state == ENTRY_WAITING)
+    if (courier->destination->kinds[candidate->kind].counts_expiry)
         ledger_add(&courier->ledger, TOTAL_EXPIRED, 1);
     ledger_drop(&courier->ledger, candidate->entry);
 }
@@ -248,6 +248,9 @@ static bool send_one(struct courier *courier, const struct candidate *candidate)
 {
     int r = courier->destination->send(courier->destination, &courier->ledger, candidate->entry);
 
+    if (r == -EOBJECT_REFUSED && candidate->entry->state == ENTRY_WAITING &&
+        ++courier->refusals >= REFUSALS_IN_A_ROW_MAX)
+        r = fail_all_refused();
     if (r == SEND_DONE)
         record_success(courier, candidate);
     else if (r == SEND_EXPIRED)

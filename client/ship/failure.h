@@ -12,5 +12,14 @@
 /* Nothing will be accepted until someone mends the keys, the address, the clock or the like. */
 #define ENEEDS_OPERATOR EKEYREJECTED
 
+/* When this many objects in a row are refused, the fault is not theirs. */
+#define REFUSALS_IN_A_ROW_MAX 5
+
+static inline int fail_all_refused(void)
+{
+    return fail(-ENEEDS_OPERATOR, "one object after another is refused: %s",
+                error_text(-EOBJECT_REFUSED));
+}
+
 /* The server says that too much is being sent. */
 #define ERATE_LIMITED ETOOMANYREFS

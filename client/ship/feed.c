@@ -20,6 +20,7 @@ struct feed {
     struct pyroscope server;
     struct inventory inventory;
     bool server_works; /* no part has failed for the first time since one was accepted */
+    unsigned refusals; /* since a part was accepted */
     uint64_t refusal_logged_ns;
 };
 
@@ -69,7 +70,10 @@ static int push_part(struct feed *feed, struct ledger *ledger, const char *key,
     int r = pyroscope_push(&feed->server, &part->series, &part->pprof);
 
     feed->destination.retry_after_ns = feed->server.retry_after_ns;
+    if (r == -EOBJECT_REFUSED && ++feed->refusals >= REFUSALS_IN_A_ROW_MAX)
+        r = fail_all_refused();
     if (r >= 0) {
+        feed->refusals = 0;
         feed->server_works = true;
         ledger_add(ledger, TOTAL_SENT, 1);
         ledger_add(ledger, TOTAL_BYTES, part->pprof.size);

@@ -197,7 +197,7 @@ static void read_reply_headers(CURL *curl, struct http_reply *reply)
         int64_t seconds = curl_getdate(date->value, NULL);
 
         if (seconds > 0 && seconds < INT64_MAX / (int64_t)NS_PER_SEC)
-            reply->server_time_ns = seconds * (int64_t)NS_PER_SEC;
+            reply->clock_ahead_ns = wall_ns() - seconds * (int64_t)NS_PER_SEC;
     }
 }
 
@@ -268,6 +268,24 @@ int http_perform(struct http *http, const struct http_request *request, struct h
     r = conclude(http, &transfer, code, detail);
     curl_easy_reset(http->curl);
     return r;
+}
+
+uint64_t http_skew_ns(const struct http_reply *reply)
+{
+    return (uint64_t)llabs(reply->clock_ahead_ns);
+}
+
+int http_fail_skewed(const struct http *http, const struct http_reply *reply)
+{
+    /* In whole minutes, so that repeats read the same. */
+    uint64_t skew_ns = (http_skew_ns(reply) + NS_PER_MIN / 2) / NS_PER_MIN * NS_PER_MIN;
+
+    if (!skew_ns)
+        return fail(-ENEEDS_OPERATOR, "%s says that this host's clock is wrong; set the clock",
+                    http->options.base_url);
+    return fail(-ENEEDS_OPERATOR, "this host's clock is %s %s that of %s; set the clock",
+                format_duration(skew_ns).text, reply->clock_ahead_ns > 0 ? "ahead of" : "behind",
+                http->options.base_url);
 }
 
 void http_append_encoded(struct buffer *out, const char *text, const char *keep)

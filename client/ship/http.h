@@ -45,7 +45,7 @@ struct http_reply {
     struct buffer body;
     bool has_etag;
     char content_type[64];
-    int64_t server_time_ns;  /* from Date, or 0 */
+    int64_t clock_ahead_ns;  /* of ours, against Date; 0 without one */
     uint64_t retry_after_ns; /* from Retry-After, or 0 */
 };
 
@@ -59,6 +59,10 @@ void http_free(struct http *http);
 
 /* Succeeds when there is an answer, whatever its status. -ECANCELED after pace_stop(). */
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply);
+
+/* How far apart the two clocks are, and the failure for an answer that is put down to that. */
+uint64_t http_skew_ns(const struct http_reply *reply);
+int http_fail_skewed(const struct http *http, const struct http_reply *reply);
 
 /* Percent-encodes all but unreserved characters and those in KEEP. */
 void http_append_encoded(struct buffer *out, const char *text, const char *keep);

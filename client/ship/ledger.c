@@ -91,7 +91,7 @@ void ledger_drop(struct ledger *ledger, struct entry *entry)
 uint64_t ledger_sweep(struct ledger *ledger, const char *prefix)
 {
     _cleanup_(array_done) ARRAY(struct entry *) unseen = {0};
-    uint64_t waiting = 0;
+    uint64_t unsent = 0;
 
     map_for_each (slot, &ledger->entries) {
         struct entry *entry = slot->value;
@@ -103,10 +103,10 @@ uint64_t ledger_sweep(struct ledger *ledger, const char *prefix)
         entry->seen = false;
     }
     array_for_each (entry, &unseen) {
-        waiting += (*entry)->state == ENTRY_WAITING;
+        unsent += (*entry)->state == ENTRY_WAITING || (*entry)->state == ENTRY_REFUSED;
         ledger_drop(ledger, *entry);
     }
-    return waiting;
+    return unsent;
 }
 
 /* A line that a crash has torn or filled with zeros is passed over. */

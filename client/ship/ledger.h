@@ -58,7 +58,7 @@ void ledger_add(struct ledger *ledger, const char *key, uint64_t count);
 
 void ledger_drop(struct ledger *ledger, struct entry *entry);
 
-/* Drops the entries under PREFIX that were not seen. Returns how many of them were waiting. */
+/* Drops the entries under PREFIX that were not seen. Returns how many of them were never sent. */
 uint64_t ledger_sweep(struct ledger *ledger, const char *prefix);
 
 /* Makes the changes durable. After a failure they are kept, and the next call tries again. */

@@ -13,6 +13,7 @@
 #define LABEL_NAME_MAX 1023
 #define LABEL_VALUE_MAX 2048
 #define MESSAGE_MAX 300
+#define SKEW_MAX_NS (10 * NS_PER_MIN) /* the server takes nothing from further ahead */
 #define UUID_SIZE 37
 
 int pyroscope_init(struct pyroscope *server, const struct ship_options *options, struct pace *pace)
@@ -122,6 +123,8 @@ static int judge(const struct pyroscope *server, struct http_reply *reply)
 
     if (reply->status == 200)
         return 0;
+    if (reply->status == 400 && http_skew_ns(reply) >= SKEW_MAX_NS)
+        return http_fail_skewed(server->http, reply);
     failure = failure_for(reply->status, &advice);
     (void)json_parse_object(buffer_text(&reply->body), reply->body.size, 8, &error);
     text = json_get_text(error, "message");

@@ -1,7 +1,6 @@
 #include "ship/s3.h"
 
 #include "base/text.h"
-#include "base/units.h"
 #include "ship/failure.h"
 
 #define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
@@ -76,22 +75,8 @@ static struct verdict verdict_for(long status, const char *code)
     return (struct verdict){code, -ENEEDS_OPERATOR, "check that the endpoint is an S3 server"};
 }
 
-static int fail_skewed(const struct s3 *s3, int64_t ahead_ns)
+static int judge(const struct s3 *s3, struct http_reply *reply)
 {
-    /* In whole minutes, so that repeats read the same. */
-    uint64_t skew_ns = ((uint64_t)llabs(ahead_ns) + NS_PER_MIN / 2) / NS_PER_MIN * NS_PER_MIN;
-
-    if (!skew_ns)
-        return fail(-ENEEDS_OPERATOR, "%s answered RequestTimeTooSkewed; set this host's clock",
-                    s3->options->endpoint);
-    return fail(-ENEEDS_OPERATOR, "this host's clock is %s %s that of %s; set the clock",
-                format_duration(skew_ns).text, ahead_ns > 0 ? "ahead of" : "behind",
-                s3->options->endpoint);
-}
-
-int s3_judge(const struct s3 *s3, struct http_reply *reply, int64_t now_ns)
-{
-    int64_t ahead_ns = reply->server_time_ns ? now_ns - reply->server_time_ns : 0;
     _cleanup_free_ char *code = NULL, *message = NULL;
     char *body = buffer_text(&reply->body);
     struct verdict verdict;
@@ -101,8 +86,8 @@ int s3_judge(const struct s3 *s3, struct http_reply *reply, int64_t now_ns)
         return 0;
     code = element_text(body, "<Code>");
     if (streq(code, "RequestTimeTooSkewed") ||
-        (reply->status == 403 && (uint64_t)llabs(ahead_ns) > SKEW_MAX_NS))
-        return fail_skewed(s3, ahead_ns);
+        (reply->status == 403 && http_skew_ns(reply) > SKEW_MAX_NS))
+        return http_fail_skewed(s3->http, reply);
     verdict = verdict_for(reply->status, code);
     free(code);
     credentials_redact(&s3->credentials, body);
@@ -168,7 +153,7 @@ int s3_put(struct s3 *s3, const struct s3_object *object)
     }
     if (r < 0 || (object->keep_existing && reply.status == 412))
         return r;
-    return s3_judge(s3, &reply, wall_ns());
+    return judge(s3, &reply);
 }
 
 int s3_exists(struct s3 *s3, const char *key, const char *content_type)

@@ -29,6 +29,3 @@ int s3_put(struct s3 *s3, const struct s3_object *object);
 
 /* 1 if there is an object of that type; 0 if there is none, or if the server will not tell. */
 int s3_exists(struct s3 *s3, const char *key, const char *content_type);
-
-/* 0 for an answer that means success. NOW_NS is the wall clock. It overwrites keys in the reply. */
-int s3_judge(const struct s3 *s3, struct http_reply *reply, int64_t now_ns);

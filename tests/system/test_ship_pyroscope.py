@@ -1,7 +1,9 @@
 """perfcomp-ship and a strict stand-in for Pyroscope. Go's pprof judges what it is sent."""
 
 import base64
+import email.utils
 import shutil
+import time
 
 import pytest
 
@@ -143,6 +145,24 @@ def test_a_long_spell_of_429_sets_nothing_aside(store, total, server, scratch):
     with shipper.following():
         wait_for(lambda: shipper.is_caught_up("pyroscope"), "the backlog to clear")
     assert server.samples() == total
+
+
+def test_a_skewed_clock_loses_nothing(store, total, server, scratch):
+    date = email.utils.formatdate(time.time() - 900, usegmt=True)
+    server.fault = lambda request: connect_error(400, "invalid_argument", Date=date)
+    shipper = Shipper(scratch, store, server.config())
+    (line,) = shipper.once(status=1)
+    assert "ahead of" in line
+    server.fault = lambda request: None
+    shipper.once()
+    assert server.samples() == total
+
+
+def test_a_refusal_of_everything_is_left_to_the_operator(store, server, scratch):
+    server.fault = lambda request: Reply(400)
+    shipper = Shipper(scratch, store, server.config(**{"max-profile-size": "4K"}))
+    assert "one object after another" in shipper.once(status=1)[-1]
+    assert len(server.requests) == 5 and shipper.status("pyroscope")["waiting"] > 0
 
 
 def test_tenant_and_password_are_sent(store, total, server, scratch):

@@ -277,6 +277,27 @@ def test_one_refused_object_blocks_no_other(store, s3, scratch, reply):
     assert_holds_segments(s3, [first, *others])
 
 
+def test_a_refusal_of_everything_is_left_to_the_operator(store, s3, scratch):
+    s3.fault = lambda request: s3_error(400, "InvalidRequest")
+    shipper = Shipper(scratch, store, s3.config())
+    assert "one object after another" in shipper.once(status=1)[-1]
+    assert len(s3.puts()) == 5 and shipper.status()["waiting"] > 0
+    s3.fault = lambda request: None
+    shipper.once()
+    assert_holds_segments(s3, segments_of(store))
+
+
+def test_a_refused_segment_that_expires_is_counted(store, s3, scratch):
+    first = segments_of(store)[0]
+    body = first.read_bytes()
+    s3.fault = lambda request: request.body == body and s3_error(400, "EntityTooLarge")
+    shipper = Shipper(scratch, store, s3.config())
+    shipper.once(status=1)
+    first.unlink()
+    shipper.once()
+    assert shipper.status()["expired"] == 1
+
+
 def test_a_denied_prefix_blocks_no_other(store, s3, scratch):
     s3.fault = lambda request: "/symbols/" in request.path and s3_error(403, "AccessDenied")
     Shipper(scratch, store, s3.config()).once(status=1)

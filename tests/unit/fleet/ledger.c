@@ -113,7 +113,7 @@ static void a_failed_append_is_made_good(__attribute__((unused)) void **state)
     assert_int_equal(ledger_value(&ledger, "total/x"), 7);
 }
 
-static void a_sweep_counts_only_what_was_waiting(__attribute__((unused)) void **state)
+static void a_sweep_counts_only_what_was_not_sent(__attribute__((unused)) void **state)
 {
     _cleanup_(ledger_done) struct ledger ledger = {0};
 
@@ -136,7 +136,7 @@ int main(void)
         cmocka_unit_test_teardown(a_torn_line_marks_nothing, remove_file),
         cmocka_unit_test_teardown(a_newer_file_is_left_alone, remove_file),
         cmocka_unit_test_teardown(a_failed_append_is_made_good, remove_file),
-        cmocka_unit_test_teardown(a_sweep_counts_only_what_was_waiting, remove_file),
+        cmocka_unit_test_teardown(a_sweep_counts_only_what_was_not_sent, remove_file),
     };
 
     return cmocka_run_group_tests(tests, make_folder, remove_folder);
