@@ -8,6 +8,7 @@
 
 #define RECORD_NAME "triggers.json"
 #define RECORD_MAX_BYTES (4 * MiB)
+#define RECORD_RETRY_NS NS_PER_SEC
 #define PRUNE_INTERVAL_MIN_NS NS_PER_SEC
 #define PRUNE_INTERVAL_MAX_NS NS_PER_HOUR
 
@@ -28,9 +29,11 @@ struct clerk {
     pthread_cond_t wake;
     bool is_stopping;
     struct incident_quota quota;
-    uint64_t prune_ns; /* monotonic */
-    char *record;      /* not written yet, or NULL */
-    uint64_t tickets, recorded;
+    uint64_t prune_ns;  /* monotonic */
+    char *record;       /* not written yet, or NULL */
+    uint64_t record_ns; /* monotonic; when to write it, or UINT64_MAX */
+    uint64_t tickets, tried;
+    int record_result; /* of the last try */
     enum save_state save;
     struct incident incident; /* does not change while the save is wanted */
     int result;
@@ -44,12 +47,19 @@ static void write_record(struct clerk *clerk)
     uint64_t ticket = clerk->tickets;
     int r;
 
+    clerk->record_ns = UINT64_MAX;
     pthread_mutex_unlock(&clerk->lock);
     r = write_file_at(AT_FDCWD, clerk->record_path, STORE_FILE_MODE, record, strlen(record));
-    if (r < 0)
+    /* Only this thread changes the result. */
+    if (r < 0 && clerk->record_result >= 0)
         log_warning("pending incidents would not survive a restart: %s", error_text(r));
     pthread_mutex_lock(&clerk->lock);
-    clerk->recorded = ticket;
+    clerk->tried = ticket;
+    clerk->record_result = r;
+    if (!clerk->record && r < 0 && !clerk->is_stopping) {
+        clerk->record = take_ptr(&record);
+        clerk->record_ns = monotonic_ns() + RECORD_RETRY_NS;
+    }
     doorbell_ring(clerk->doorbell);
 }
 
@@ -85,14 +95,14 @@ static void *run_clerk(void *argument)
     SCOPED_LOCK(&clerk->lock);
 
     while (clerk->record || !clerk->is_stopping) {
-        if (clerk->record)
+        if (clerk->record && (clerk->is_stopping || monotonic_ns() >= clerk->record_ns))
             write_record(clerk);
         else if (clerk->save == SAVE_WANTED)
             save_incident(clerk);
         else if (monotonic_ns() >= clerk->prune_ns)
             prune(clerk);
         else
-            cond_wait_until(&clerk->wake, &clerk->lock, clerk->prune_ns);
+            cond_wait_until(&clerk->wake, &clerk->lock, MIN(clerk->prune_ns, clerk->record_ns));
     }
     return NULL;
 }
@@ -126,6 +136,7 @@ int clerk_new(struct keeper *keeper, struct clerk **ret, json_object **ret_recor
         .wake = PTHREAD_COND_INITIALIZER,
         .quota = {INT64_MAX, INT64_MAX},
         .prune_ns = UINT64_MAX,
+        .record_ns = UINT64_MAX,
     };
     r = doorbell_open(&clerk->doorbell);
     if (r >= 0)
@@ -178,15 +189,17 @@ uint64_t clerk_record(struct clerk *clerk, json_object *record)
 
     free(clerk->record);
     clerk->record = xasprintf("%s\n", json_format(record));
+    clerk->record_ns = 0;
     pthread_cond_signal(&clerk->wake);
     return ++clerk->tickets;
 }
 
-bool clerk_has_recorded(struct clerk *clerk, uint64_t ticket)
+bool clerk_has_tried(struct clerk *clerk, uint64_t ticket, int *ret_result)
 {
     SCOPED_LOCK(&clerk->lock);
 
-    return clerk->recorded >= ticket;
+    *ret_result = clerk->record_result;
+    return clerk->tried >= ticket;
 }
 
 bool clerk_save(struct clerk *clerk, const struct incident *incident)

@@ -24,8 +24,8 @@ void clerk_set_quota(struct clerk *clerk, struct incident_quota quota);
 /* Has RECORD, which is borrowed, written to the store. Returns a ticket. */
 uint64_t clerk_record(struct clerk *clerk, json_object *record);
 
-/* True once that record or a later one is durable, or the failure to write it has been logged. */
-bool clerk_has_recorded(struct clerk *clerk, uint64_t ticket);
+/* True once that record or a later one is durable, or has failed. It keeps trying after that. */
+bool clerk_has_tried(struct clerk *clerk, uint64_t ticket, int *ret_result);
 
 /* Takes a copy of INCIDENT to save. False if it has one already. */
 bool clerk_save(struct clerk *clerk, const struct incident *incident);

@@ -1,5 +1,6 @@
 #include "trigger/docket.h"
 
+#include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -142,12 +143,30 @@ static void end_saving(struct item *item, int result)
     keeper_unpin(take_ptr(&item->pin));
 }
 
-static struct item *find_caller_to_answer(const struct docket *docket)
+static struct item *find_caller_to_answer(const struct docket *docket, int *ret_result)
 {
     array_for_each (item, &docket->items)
-        if ((*item)->done && !(*item)->syncs && clerk_has_recorded(docket->clerk, (*item)->ticket))
+        if ((*item)->done && !(*item)->syncs &&
+            clerk_has_tried(docket->clerk, (*item)->ticket, ret_result))
             return *item;
     return NULL;
+}
+
+static void answer(struct item *item, int result)
+{
+    trigger_done *done = item->done;
+
+    item->done = NULL;
+    if (result >= 0) {
+        done(item->argument, 0, docket_reply(item->docket, &item->incident, true));
+        return;
+    }
+    done(item->argument,
+         fail(-EIO,
+              "the incident is not on record, and is lost if the daemon stops first: %s; "
+              "check the store's disk",
+              strerror(-result)),
+         NULL);
 }
 
 static void on_progress(evutil_socket_t fd, __attribute__((unused)) short events, void *argument)
@@ -167,12 +186,8 @@ static void on_progress(evutil_socket_t fd, __attribute__((unused)) short events
             clerk_save(docket->clerk, &(*item)->incident))
             (*item)->stage = STAGE_SAVING;
     /* An answer may lead straight to the caller's next request, which changes the list. */
-    for (struct item *item; (item = find_caller_to_answer(docket));) {
-        trigger_done *done = item->done;
-
-        item->done = NULL;
-        done(item->argument, 0, docket_reply(docket, &item->incident, true));
-    }
+    for (struct item *item; (item = find_caller_to_answer(docket, &result));)
+        answer(item, result);
 }
 
 static struct item *add_item(struct docket *docket, const struct incident *incident)

@@ -198,6 +198,18 @@ def test_pending_incidents_are_bounded(recorder):
     assert "16 incidents are waiting" in daemon.perfctl.error("trigger", "now")
 
 
+@pytest.mark.threads
+def test_a_record_that_cannot_be_written_is_reported_and_tried_again(recorder):
+    daemon = recorder()
+    record = daemon.store / "triggers.json"
+    record.mkdir()
+    assert "not on record" in daemon.perfctl.error("trigger", "--after", "1h", "--reason", "why")
+    record.rmdir()
+    wait_for(record.exists, "another try")
+    assert '"why"' in record.read_text()
+    assert daemon.log().count("would not survive") == 1
+
+
 def test_a_damaged_record_does_not_stop_the_daemon(recorder):
     daemon = recorder()
     daemon.stop()
