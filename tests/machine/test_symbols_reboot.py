@@ -10,17 +10,15 @@ from support.workloads import workload
 VM_CPUS = 1
 
 WORK = """
-    insmod /root/brd.ko rd_nr=1 rd_size=16384
+    insmod /root/brd.ko rd_nr=1 rd_size=131072
     /usr/local/bin/app 0.5
-    until perfctl export --format folded | grep ';brd_.*_\\[k\\]' >/dev/null; do
-        dd if=/dev/zero of=/dev/ram0 bs=1M count=16 oflag=direct status=none
-    done
+    dd if=/dev/zero of=/dev/ram0 bs=1M count=128 oflag=direct status=none
 """
 
 
 def test_names_survive_a_reboot(vm, scratch):
     vm.put(named(scratch / "app", "before_the_reboot"))
-    vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 199")
+    vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 499")
     vm.run(WORK)
     vm.run("perfctl stop; rm /usr/local/bin/app")
     vm.reboot()
