@@ -20,6 +20,7 @@
 
 /* Code is only sampled: names are as right for a patched copy, and it may be 100 MB on disk. */
 #define CODE_BLOCKS 16
+#define HASHED_MAX_BYTES (512 * MiB)
 
 enum {
     ORIGIN_VALID = 1 << 0,
@@ -62,6 +63,9 @@ static uint64_t hash_section(const struct elf_file *file, const char *name, uint
 
 static uint64_t hash_code(const struct elf_file *file, uint64_t hash)
 {
+    uint64_t kind[] = {file->header.e_machine, file->header.e_type, file->header.e_entry};
+
+    hash = XXH3_64bits_withSeed(kind, sizeof(kind), hash);
     array_for_each (segment, &file->segments) {
         uint64_t layout[] = {segment->address, segment->offset, segment->size};
         uint64_t step = MAX(segment->size / CODE_BLOCKS, BLOCK_BYTES);
@@ -75,22 +79,39 @@ static uint64_t hash_code(const struct elf_file *file, uint64_t hash)
             hash =
                 hash_range(file, segment->offset + at, MIN(BLOCK_BYTES, segment->size - at), hash);
     }
-    return hash_section(file, ".eh_frame", hash);
+    return hash_section(file, ".eh_frame", hash_section(file, ".eh_frame_hdr", hash));
+}
+
+static bool holds_names(const GElf_Shdr *header)
+{
+    return header->sh_type == SHT_SYMTAB || header->sh_type == SHT_DYNSYM ||
+           header->sh_type == SHT_STRTAB || header->sh_type == SHT_RELA;
+}
+
+/* Thousands of sections may each claim to cover the whole file. */
+static bool is_cheap_to_hash(const struct elf_file *file)
+{
+    uint64_t total = 0;
+    GElf_Shdr header;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+        if (gelf_getshdr(section, &header) && holds_names(&header))
+            total += MIN(header.sh_size, ELF_SECTION_MAX_BYTES);
+    return total <= MIN(file->size, HASHED_MAX_BYTES);
 }
 
 static uint64_t hash_names(const struct elf_file *file, uint64_t hash)
 {
     static const char *const sections[] = {
-        ".gnu_debugdata", ".gnu_debuglink", ".gopclntab", ".data.rel.ro.gopclntab",
-        ".plt",           ".plt.sec",       ".plt.got"};
+        ".gnu_debugdata",         ".gnu_debuglink", ".debug_frame", ".gopclntab",
+        ".data.rel.ro.gopclntab", ".plt",           ".plt.sec",     ".plt.got"};
     GElf_Shdr header;
 
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
         if (!gelf_getshdr(section, &header))
             continue;
         hash = XXH3_64bits_withSeed(&header, sizeof(header), hash);
-        if (header.sh_type == SHT_SYMTAB || header.sh_type == SHT_DYNSYM ||
-            header.sh_type == SHT_STRTAB || header.sh_type == SHT_RELA)
+        if (holds_names(&header))
             hash = hash_range(file, header.sh_offset, header.sh_size, hash);
     }
     for (size_t i = 0; i < ARRAY_SIZE(sections); i++)
@@ -147,7 +168,8 @@ static int claim_update(struct claim *claim, uint32_t more_flags)
 static bool has_own_names(const struct elf_file *binary)
 {
     return has_full_symbols(binary) || debug_link_name(binary) ||
-           elf_file_section(binary, ".gnu_debugdata", NULL);
+           elf_file_section(binary, ".gnu_debugdata", NULL) ||
+           elf_file_section(binary, ".debug_frame", NULL);
 }
 
 static bool may_share(const struct origin *first, const struct origin *later, bool is_bare)
@@ -161,7 +183,7 @@ static bool may_share(const struct origin *first, const struct origin *later, bo
     return trusts_first && is_bare; /* a stripped copy */
 }
 
-int symbol_claim_binary(int store_fd, const struct elf_file *binary)
+static int claim_binary(int store_fd, const struct elf_file *binary, bool to_save)
 {
     _cleanup_(claim_done) struct claim claim = {.fd = -1};
     int r = claim_open(&claim, store_fd, &binary->build_id);
@@ -177,7 +199,20 @@ int symbol_claim_binary(int store_fd, const struct elf_file *binary)
     }
     if (!may_share(&claim.origin, &own, !has_own_names(binary)))
         return 0;
+    if (to_save && own.names_hash != claim.origin.names_hash && own.user != 0 &&
+        own.user != claim.origin.user)
+        return 0;
     return claim_update(&claim, own.user == claim.origin.user ? 0 : ORIGIN_SHARED);
+}
+
+int symbol_claim_binary(int store_fd, const struct elf_file *binary)
+{
+    return is_cheap_to_hash(binary) ? claim_binary(store_fd, binary, false) : 0;
+}
+
+int symbol_claim_to_save(int store_fd, const struct elf_file *binary)
+{
+    return is_cheap_to_hash(binary) ? claim_binary(store_fd, binary, true) : 0;
 }
 
 int symbol_claim_kernel_code(int store_fd, const struct build_id *id, uint64_t symbols_hash)

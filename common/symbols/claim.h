@@ -15,6 +15,9 @@
 /* 1 if BINARY may go by its build id; 0 if the id is disputed. STORE_FD is STORE/symbols. */
 int symbol_claim_binary(int store_fd, const struct elf_file *binary);
 
+/* The same, but another user's stripped copy may only borrow the names, and not supply them. */
+int symbol_claim_to_save(int store_fd, const struct elf_file *binary);
+
 /* The same for kernel code, which is known by a hash of its symbols and shares with no file. */
 int symbol_claim_kernel_code(int store_fd, const struct build_id *id, uint64_t symbols_hash);
 

@@ -7,6 +7,10 @@
 #include "symbols/extract.h"
 #include "symbols/stored.h"
 
+#include <unistd.h>
+
+#define GROWTH_MAX 8
+
 static void find_debug_file(const struct symbol_save_request *request, uid_t user,
                             struct opened_elf *ret)
 {
@@ -20,11 +24,28 @@ static void choose_debug_file(const struct symbol_save_request *request, struct 
     if (has_full_symbols(request->binary))
         return;
     find_debug_file(request, binary_owner(request->binary), ret);
-    if (!ret->file || ret->owner == 0 || request->id.is_content_key ||
+    if (!ret->file || ret->owner == 0 || ret->owner == geteuid())
+        return;
+    /* An identical copy has no other id to go by, so a content key cannot be private. */
+    if (!request->id.is_content_key &&
         symbol_claim_make_private(request->store_fd, &request->id, ret->owner))
         return;
     opened_elf_done(ret);
     find_debug_file(request, 0, ret);
+}
+
+static int check_claim(const struct symbol_save_request *request)
+{
+    int r =
+        request->id.is_content_key ? 1 : symbol_claim_to_save(request->store_fd, request->binary);
+
+    return r == 0 ? fail(-EEXIST, "another file claims its build id") : MIN(r, 0);
+}
+
+/* Many symbols may share one long name, and each gets a copy. */
+static uint64_t plausible_bytes(const struct elf_file *binary, const struct elf_file *debug)
+{
+    return MiB + GROWTH_MAX * MIN(binary->size + (debug ? debug->size : 0), GiB);
 }
 
 int symbols_save(const struct symbol_save_request *request, uint64_t *ret_bytes)
@@ -36,8 +57,8 @@ int symbols_save(const struct symbol_save_request *request, uint64_t *ret_bytes)
         .id = request->id,
         .kind = streq(request->path, "[vdso]") ? SYMBOL_FILE_VDSO : SYMBOL_FILE_ELF,
         .machine = request->binary->header.e_machine,
-        .max_bytes = request->max_bytes,
     };
+    int r;
 
     *ret_bytes = 0;
     if (symbol_store_touch(request->store_fd, &request->id))
@@ -45,13 +66,20 @@ int symbols_save(const struct symbol_save_request *request, uint64_t *ret_bytes)
     if (request->max_bytes <= SYMBOL_ENTRY_OVERHEAD_BYTES)
         return fail(-EDQUOT, "the store has no room for symbols; raise max-size");
     /* The collector may have taken the claim with the symbols, and another file made one since. */
-    if (!request->id.is_content_key) {
-        int r = symbol_claim_binary(request->store_fd, request->binary);
-
-        if (r <= 0)
-            return r < 0 ? r : fail(-EEXIST, "another file claims its build id");
-    }
+    r = check_claim(request);
+    if (r < 0)
+        return r;
     choose_debug_file(request, &debug);
     extract_functions(&table, request->binary, debug.file);
-    return stored_write(&table, &target, ret_bytes);
+    target.max_bytes = MIN(request->max_bytes, plausible_bytes(request->binary, debug.file));
+    r = stored_write(&table, &target, ret_bytes);
+    if (r == -EDQUOT && target.max_bytes < request->max_bytes)
+        return fail(-EFBIG, "its symbols would take many times its own size");
+    if (r < 0 || binary_owner(request->binary) == 0)
+        return r;
+    /* Its owner may have rewritten it meanwhile. */
+    r = check_claim(request);
+    if (r < 0)
+        (void)unlinkat(request->store_fd, symbol_store_file(&request->id, target.kind).text, 0);
+    return r;
 }

@@ -98,6 +98,7 @@ def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, group, scratc
         for name, sixths in shares.items():
             assert 0.4 < count_with(stacks, name) / stacks.total() * 6 / sixths < 1.6, stacks
         assert not {"broken", "comple", "complet"} & names_in(stacks)
+    assert daemon.perfctl.json("status")["tracker"]["jit_lines_broken"] >= 2
     assert "broken lines skipped: " in daemon.log()
     assert assert_readable(snapshot) == stacks.total()
     assert [name for name in names_in(stacks) if name.startswith("[jit]+")]

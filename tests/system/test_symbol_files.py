@@ -5,6 +5,7 @@ import http.server
 import os
 import re
 import shutil
+import struct
 import threading
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 from support.needs import need_root
 from support.programs import NOBODY, run
 from support.symbols import (
+    TOOL,
     Layout,
     SymbolStore,
     add_mini_debug_info,
@@ -251,6 +253,53 @@ def test_a_users_debug_file_does_not_name_the_copy_of_another(scratch, store):
         os.chown(path, NOBODY, NOBODY)
     assert app.saved_name(store) == "bad"
     assert store.names(store.save(theirs), [app.hot[0]]) == [app.unnamed]
+
+
+def test_a_users_debug_file_is_not_saved_under_a_content_key(scratch, store):
+    need_root()
+    app = Stripped(scratch, "-Wl,--build-id=none")
+    for path in (app.path, app.place_debug_file("opt/app.debug")):
+        os.chown(path, NOBODY, NOBODY)
+    assert app.saved_name(store) == app.unnamed
+
+
+def test_another_users_stripped_copy_does_not_supply_the_names(scratch, store):
+    need_root()
+    binary, stripped = named(scratch / "app", "hot"), scratch / "stripped"
+    run("strip", binary, "-o", stripped)
+    os.chown(stripped, NOBODY, NOBODY)
+    by_build_id(store.folder, store.save(binary), "/elf").unlink()  # claimed, and not yet saved
+    result = run(TOOL, "save", store.folder, stripped, "/", stripped, status=1)
+    assert "another file claims" in result.stderr
+
+
+def test_a_copy_for_another_machine_does_not_share_the_id(scratch, store):
+    binary, copy = named(scratch / "app", "hot"), scratch / "copy"
+    image = bytearray(binary.read_bytes())
+    image[18] ^= 1  # e_machine
+    copy.write_bytes(image)
+    store.save(binary)
+    assert store.save(copy).startswith("#")
+
+
+def test_sections_that_cover_the_file_many_times_are_not_hashed(scratch, store):
+    binary = named(scratch / "app", "hot")
+    image = bytearray(binary.read_bytes())
+    (table,), (count,) = struct.unpack_from("Q", image, 40), struct.unpack_from("H", image, 60)
+    assert table + count * 64 == len(image)
+    image += struct.pack("IIQQQQIIQQ", 0, 4, 0, 0, 0, len(image), 0, 0, 8, 24) * 1000  # SHT_RELA
+    struct.pack_into("H", image, 60, count + 1000)
+    binary.write_bytes(image)
+    assert store.save(binary).startswith("#")
+
+
+def test_names_that_multiply_a_files_size_are_refused(scratch, store):
+    source, binary = scratch / "many.s", scratch / "many.so"
+    names = ["x" * length for length in range(3000, 1000, -1)]  # each is the tail of the first
+    source.write_text("".join(f".type {n},@function\n{n}: ret\n.size {n},1\n" for n in names))
+    run("gcc", "-shared", "-nostdlib", "-Wl,-z,noexecstack", source, "-o", binary)
+    result = run(TOOL, "save", store.folder, binary, "/", binary, status=1)
+    assert "many times its own size" in result.stderr
 
 
 def test_the_file_at_the_recorded_path_is_used_only_if_it_is_that_build(scratch, store):

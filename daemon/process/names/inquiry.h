@@ -33,6 +33,7 @@ struct fact {
 /* Of two that overlap, the later one is the newer. */
 struct facts {
     ARRAY(struct fact) list;
+    size_t jit_name_bytes;
 };
 
 static inline void facts_clear(struct facts *facts)
@@ -40,6 +41,7 @@ static inline void facts_clear(struct facts *facts)
     array_for_each (fact, &facts->list)
         free(fact->name);
     array_free(&facts->list);
+    facts->jit_name_bytes = 0;
 }
 
 struct pod_question {

@@ -3,6 +3,7 @@
 #include "base/log.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #define LINES_MAX (2 * JIT_MAP_LINES_MAX) /* of all maps together */
 
@@ -15,6 +16,7 @@
 /* The map of a process that has ended is kept for the rounds that are still being written. */
 #define AFTERLIFE_NS (2 * NS_PER_MIN)
 
+#define NAME_BYTES_MAX (4 * MiB) /* of one round */
 #define LOG_INTERVAL_NS NS_PER_HOUR
 
 void jit_done(struct jit *jit)
@@ -98,6 +100,7 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
 {
     struct jit_process *process;
     bool is_outdated = false;
+    uint64_t rested_ns = 0; /* an exec does not earn the same map another reading */
 
     array_for_each (item, &jit->processes) {
         process = *item;
@@ -109,6 +112,7 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
         }
         if (process->image < image)
             jit_process_end(process);
+        rested_ns = MAX(rested_ns, process->rested_ns);
         is_outdated |= process->image > image;
     }
     process = is_outdated ? NULL : jit_process_new(pid, image, time_ns);
@@ -117,6 +121,7 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
     if (jit->processes.count == JIT_PROCESSES_MAX)
         make_room(jit);
     process->sampled_ns = time_ns;
+    process->rested_ns = rested_ns;
     array_push(&jit->processes, process);
     poll_process(jit, process);
     return process;
@@ -220,8 +225,10 @@ static void add_answer(const struct jit_process *process, const struct jit_line 
                         .image = process->image,
                         .since_ns = CLAMP(line->seen_ns, group->first_ns, group->last_ns + 1)};
 
-    if (fact.name)
-        array_push(&answers->list, fact);
+    if (!fact.name)
+        return;
+    answers->jit_name_bytes += strlen(fact.name);
+    array_push(&answers->list, fact);
 }
 
 static void answer_group(struct jit_process *process, const struct question_group *group,
@@ -242,7 +249,8 @@ static void answer_group(struct jit_process *process, const struct question_grou
     }
     array_sort(&lines, compare_in_file_order);
     array_for_each (line, &lines)
-        if (line == lines.items || line[-1].offset != line->offset)
+        if ((line == lines.items || line[-1].offset != line->offset) &&
+            answers->jit_name_bytes < NAME_BYTES_MAX)
             add_answer(process, line, group, answers);
 }
 

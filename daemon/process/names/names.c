@@ -113,7 +113,6 @@ static void publish_stats(struct names *names)
     SCOPED_LOCK(&names->lock);
 
     names->stats = names->jit.stats;
-    names->stats.kernel_hidden = names->kernel.is_hidden;
 }
 
 static void hand_back(struct names *names, struct inquiry *inquiry)

@@ -40,7 +40,6 @@ struct build_id names_kernel_id(const struct names *names);
 void names_follow_jit(struct names *names, int32_t pid, uint64_t image);
 
 struct names_stats {
-    bool kernel_hidden;         /* /proc/kallsyms shows no addresses */
     uint64_t jit_lines;         /* read from perf maps */
     uint64_t jit_lines_broken;  /* skipped as malformed */
     uint64_t jit_lines_dropped; /* forgotten to stay within the memory bound */

@@ -72,6 +72,7 @@ static void names_are_demangled(void **state)
         {"main", "main"},
         {"_start", "_start"},
         {"_Zbroken", "_Zbroken"},
+        {"_RNvMIC1aFGzzzzzzzzzz_EuEu1f", "_RNvMIC1aFGzzzzzzzzzz_EuEu1f"},
         {"_ZN4shop6Basket5totalEd", "shop::Basket::total"},
         {"_Znwm@plt", "operator new@plt"},
         {"_ZN4shop5total17h0123456789abcdefE", "shop::total"},
