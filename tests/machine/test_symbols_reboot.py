@@ -9,17 +9,18 @@ from support.workloads import workload
 
 VM_CPUS = 1
 
-WORK = """
-    insmod /root/brd.ko rd_nr=1 rd_size=131072
-    /usr/local/bin/app 0.5
-    dd if=/dev/zero of=/dev/ram0 bs=1M count=128 oflag=direct status=none
+# Under emulation, reading a module's symbols can outlast a round, which then lacks its names.
+WORK_IN_MODULE = """
+    dd if=/dev/zero of=/dev/ram0 bs=1M count=16 oflag=direct status=none
+    perfctl export --format folded | grep ';brd_submit_bio_' >/dev/null
 """
 
 
 def test_names_survive_a_reboot(vm, scratch):
     vm.put(named(scratch / "app", "before_the_reboot"))
-    vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 499")
-    vm.run(WORK)
+    vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 199")
+    vm.run("insmod /root/brd.ko rd_nr=1 rd_size=16384; /usr/local/bin/app 0.5")
+    vm.wait_until(WORK_IN_MODULE, timeout=300)
     vm.run("perfctl stop; rm /usr/local/bin/app")
     vm.reboot()
 
