@@ -146,8 +146,9 @@ def test_counters_of_a_group_are_not_shown_as_idle(perfctl, scratch):
 def test_jit_code_is_named_from_the_map_of_the_runtime(perfctl, scratch):
     need_sampling()
     code = "function hot(n) { let s = 0; while (n--) s ^= n; return s }; console.log(process.pid)"
-    code += "; while (process.cpuUsage().user < 2e5) hot(1e6)"
-    node = [need_program("node"), "--perf-basic-prof", "-e", code]
+    # Starting up takes CPU time too, and a compiler on another thread may not get any.
+    code += "; const then = process.cpuUsage(); while (process.cpuUsage(then).user < 3e5) hot(1e6)"
+    node = [need_program("node"), "--perf-basic-prof", "--single-threaded", "-e", code]
     recorded = perf(*RECORD, "-e", "cpu-clock", "-o", "perf.data", "--", *node, cwd=scratch)
     try:
         rows = perfctl.json("report", "-i", "perf.data")["rows"]
