@@ -70,8 +70,9 @@ class Daemon:
         """Sends SIGTERM, and asserts a clean exit."""
         process, self.process = self.process, None
         try:
-            process.send_signal(signal.SIGTERM)
+            # In this order: a late SIGCONT can cancel the stop that LeakSanitizer waits for at exit.
             process.send_signal(signal.SIGCONT)
+            process.send_signal(signal.SIGTERM)
             status = process.wait(60)
         finally:
             kill_group(process)
