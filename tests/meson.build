@@ -19,7 +19,7 @@ if cmocka_dep.found()
   endforeach
 
   foreach name, spec : test_programs
-    executable(name, spec['source'], dependencies: spec['deps'],
+    executable(name, spec['source'], dependencies: spec['deps'], include_directories: 'unit',
       link_args: spec.get('link_args', []))
   endforeach
 endif

@@ -1,7 +1,7 @@
 /* The doctor on hosts that the test machine is not. */
 #include "commands/control/diagnosis.h"
 
-#include "check.h"
+#include "messages.h"
 
 #define CAPABILITIES                                                                              \
     "\"cap_perfmon\",\"cap_ipc_lock\",\"cap_syslog\",\"cap_sys_ptrace\",\"cap_dac_read_search\"," \

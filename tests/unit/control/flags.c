@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "check.h"
+#include "messages.h"
 
 struct parsed {
     bool verbose, idle;

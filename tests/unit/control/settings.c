@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "check.h"
+#include "messages.h"
 
 #include <linux/perf_event.h>
 

@@ -3,13 +3,10 @@
 #include "base/output.h"
 #include "base/text.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* After the headers that it relies on. */
-#include <cmocka.h>
+#include "check.h"
 
 #define NAME "progress"
 #define KEYS 50

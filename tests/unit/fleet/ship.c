@@ -2,12 +2,7 @@
 #include "ship/extractor.h"
 #include "ship/pyroscope.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-
-/* After the headers that it relies on. */
-#undef fail
-#include <cmocka.h>
+#include "check.h"
 
 static void delays_double_with_jitter_up_to_a_limit(__attribute__((unused)) void **state)
 {

@@ -2,12 +2,7 @@
 #include "trigger/incident.h"
 #include "trigger/watch.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-
-/* After the headers that it relies on. */
-#undef fail
-#include <cmocka.h>
+#include "check.h"
 
 /* Each digit is a step's use in tenths. The result has a '!' for each step that fires. */
 static void expect_firing(const char *use, const char *expected)

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 
-#include "../store/cmocka_all.h"
+#include "check.h"
 
 #define CONTAINER_ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 #define IN_CONTAINER "/system.slice/docker-" CONTAINER_ID ".scope"

@@ -2,16 +2,11 @@
 
 #include "base/map.h"
 
-#include "../store/cmocka_all.h"
+#include "check.h"
 
 #define ADDRESSES 64
 #define LAYERS_MAX 200
 #define NONE SIZE_MAX
-
-static uint64_t draw(uint64_t *seed, uint64_t below)
-{
-    return hash_pair(++*seed, 1) % below;
-}
 
 static void check(const struct layers *layers, const struct layer *added, size_t count,
                   uint64_t address, uint64_t time)

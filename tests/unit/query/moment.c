@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-#include "../store/cmocka_all.h"
+#include "check.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 
-#include "../store/cmocka_all.h"
+#include "check.h"
 
 #include <fcntl.h>
 #include <pty.h>

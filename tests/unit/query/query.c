@@ -7,7 +7,7 @@
 #include "query/rewrite.h"
 #include "store/snapshot.h"
 
-#include "../store/cmocka_all.h"
+#include "check.h"
 
 #include <fcntl.h>
 #include <unistd.h>

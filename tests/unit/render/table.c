@@ -3,10 +3,7 @@
 #include "base/text.h"
 #include "render/table.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
+#include "check.h"
 
 static void assert_table(const char *const *names, size_t width, const char *expected)
 {

@@ -11,11 +11,9 @@
 #include "render/summary.h"
 #include "render/timeline.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
 
-#include <cmocka.h>
+#include "check.h"
 
 static const struct listing by_function = {.key = &group_by_function, .limit = SIZE_MAX};
 

@@ -1,7 +1,7 @@
 #include "perfdata/chunk.h"
 
 #include "base/map.h"
-#include "cmocka_all.h"
+#include "check.h"
 
 #include <zstd.h>
 #include <zstd_errors.h>
@@ -16,11 +16,6 @@ size_t __wrap_ZSTD_compress2(ZSTD_CCtx *zstd, void *out, size_t room, const void
     if (zstd_calls_to_failure && --zstd_calls_to_failure == 0)
         return (size_t)-ZSTD_error_memory_allocation;
     return __real_ZSTD_compress2(zstd, out, room, in, size);
-}
-
-static uint64_t draw(uint64_t *seed, uint64_t limit)
-{
-    return hash_pair(++*seed, 7) % limit;
 }
 
 /* NOISE, in percent, is how many of the words are random. Returns the number of samples. */

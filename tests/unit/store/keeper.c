@@ -6,7 +6,7 @@
 #include "store/segment_name.h"
 #include "synthetic.h"
 
-#include "cmocka_all.h"
+#include "check.h"
 
 #include <stdatomic.h>
 #include <sys/stat.h>

@@ -1,6 +1,6 @@
 #include "storage/keeper/retention.h"
 
-#include "cmocka_all.h"
+#include "check.h"
 
 #define FILE_SIZE (100 * KiB)
 #define DAY ((int64_t)NS_PER_DAY)

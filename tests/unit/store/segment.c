@@ -6,7 +6,7 @@
 #include "store/verify.h"
 #include "synthetic.h"
 
-#include "cmocka_all.h"
+#include "check.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

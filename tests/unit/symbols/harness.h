@@ -5,10 +5,8 @@
 #include "base/file.h"
 
 #include <ftw.h>
-#include <setjmp.h>
-#include <stdarg.h>
 
-#include <cmocka.h>
+#include "check.h"
 
 struct scratch {
     char path[32];

@@ -7,13 +7,10 @@
 #include "unwind/rows.h"
 
 #include <fcntl.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#undef fail /* cmocka has its own */
-#include <cmocka.h>
+#include "check.h"
 
 #define OWN_PROGRAM "/proc/self/exe"
 

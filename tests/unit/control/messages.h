@@ -3,13 +3,9 @@
 
 #include "base/error.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
 
-/* Both define fail(); the tests need neither. */
-#undef fail
-#include <cmocka.h>
+#include "check.h"
 
 #define assert_mentions(text, part)                              \
     do {                                                         \
