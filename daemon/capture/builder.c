@@ -16,7 +16,7 @@ struct builder {
     uint64_t failures_reported;
 
     uint8_t *records;
-    size_t size;
+    size_t size, full_size;
     uint64_t first_ns, last_ns;
     bool out_of_order; /* a sample has waited */
     struct sample_counts counts;
@@ -27,11 +27,12 @@ struct builder {
     uint16_t touch_slots[TOUCH_SLOTS]; /* index + 1, or 0 */
 };
 
-struct builder *builder_new(uint32_t cpu, int level)
+struct builder *builder_new(uint32_t cpu, int level, size_t batch_size)
 {
     struct builder *builder = xnew(struct builder);
 
     builder->cpu = cpu;
+    builder->full_size = MIN(batch_size, CHUNK_RAW_MAX - SAMPLE_SIZE_MAX);
     builder->encoder = chunk_encoder_new(level);
     builder->records = xmalloc(CHUNK_RAW_MAX);
     builder->touches = xmalloc(TOUCHES_MAX * sizeof(*builder->touches));
@@ -56,7 +57,7 @@ void builder_free(struct builder *builder)
 
 bool builder_is_full(const struct builder *builder)
 {
-    return builder->size + SAMPLE_SIZE_MAX > CHUNK_RAW_MAX ||
+    return builder->size >= builder->full_size ||
            builder->touch_count + TOUCHES_PER_SAMPLE_MAX > TOUCHES_MAX;
 }
 

@@ -18,7 +18,8 @@
 
 struct builder;
 
-struct builder *builder_new(uint32_t cpu, int level);
+/* It is full at BATCH_SIZE bytes of records, or at what one chunk can hold. */
+struct builder *builder_new(uint32_t cpu, int level, size_t batch_size);
 void builder_free(struct builder *builder);
 
 /* Whether another sample, with all that it may touch, might not fit. */

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "perfdata/chunk.h"
 
 #include <inttypes.h>
 
@@ -18,6 +19,9 @@
 
 /* Samples a second, where only a period of some other event is known. */
 #define ASSUMED_RATE 5000
+
+#define BATCH_SIZE_MIN (4 * KiB)
+#define TYPICAL_COMPRESSION 8
 
 #define WAITING_ROOMS_TOTAL_BYTES (64 * MiB)
 #define WAITING_ROOM_MIN MiB
@@ -116,6 +120,21 @@ static uint64_t choose_ring_size(const struct capture_plan *plan, uint32_t cpus)
     return size;
 }
 
+/* What the workers hold when a segment is full goes into it too, so keep that to a quarter. */
+static size_t choose_batch_size(const struct settings *settings, uint32_t cpus)
+{
+    uint64_t stored = settings->rotate_size / 4 / cpus;
+
+    return (size_t)CLAMP(MIN(stored, CHUNK_RAW_MAX) * (settings->level ? TYPICAL_COMPRESSION : 1),
+                         BATCH_SIZE_MIN, CHUNK_RAW_MAX);
+}
+
+static uint64_t choose_flush_size(const struct capture_plan *plan)
+{
+    return MIN(plan->event.ring_size / 2,
+               plan->stacks == STACKS_UNWIND ? FLUSH_SIZE_MAX : plan->batch_size);
+}
+
 int capture_plan_make(const struct settings *settings, struct capture_plan *plan)
 {
     struct cpu_event_request *event = &plan->event;
@@ -140,8 +159,8 @@ int capture_plan_make(const struct settings *settings, struct capture_plan *plan
     event->name = settings->event->name;
     event->ring_size =
         settings->ring_size ? settings->ring_size : choose_ring_size(plan, cpuset_count(&cpus));
-    event->flush_size =
-        settings->flush_size ? settings->flush_size : MIN(event->ring_size / 2, FLUSH_SIZE_MAX);
+    plan->batch_size = choose_batch_size(settings, cpuset_count(&cpus));
+    event->flush_size = settings->flush_size ? settings->flush_size : choose_flush_size(plan);
     plan->waiting_room_size = (size_t)CLAMP(WAITING_ROOMS_TOTAL_BYTES / cpuset_count(&cpus),
                                             WAITING_ROOM_MIN, WAITING_ROOM_MAX);
     return 0;

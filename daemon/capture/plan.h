@@ -10,7 +10,8 @@ struct capture_plan {
     struct settings settings;
     enum stacks stacks; /* frame pointers where there is no unwinder */
     struct cpu_event_request event;
-    uint64_t period; /* 0 if the kernel varies it */
+    uint64_t period;   /* 0 if the kernel varies it */
+    size_t batch_size; /* of records, before compression */
     size_t waiting_room_size;
     struct kernel_text kernel;
     bool in_pid_namespace;

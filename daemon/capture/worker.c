@@ -288,7 +288,7 @@ static struct worker *worker_new(const struct worker_setup *setup, uint32_t cpu)
     waiting_room_init(&worker->waiting, plan->waiting_room_size);
     worker->translator = (struct translator){
         .plan = plan,
-        .builder = builder_new(cpu, (int)plan->settings.level),
+        .builder = builder_new(cpu, (int)plan->settings.level, plan->batch_size),
         .cpu = cpu,
         .round_start_ns = worker->position.start_ns,
         .selector.settings = &plan->settings,

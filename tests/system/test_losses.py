@@ -22,7 +22,7 @@ def lost_to(daemon, cause):
 
 
 def test_a_ring_overflow_is_counted_everywhere_and_logged_once(daemon, spawn):
-    daemon.perfctl("start", "-F", 1000, "--ring-size", "256K")
+    daemon.perfctl("start", "-F", 1000, "--stacks", "fp", "--ring-size", "8K")
     for _ in range(2):
         with daemon.frozen():
             run(shares(), 0.2)

@@ -19,13 +19,17 @@ OURS = {"three_quarters", "one_quarter"}
 THEIRS = {"other_major", "other_minor"}
 
 
-def start(daemon, stacks="unwind"):
-    daemon.perfctl("start", "-F", FREQUENCY, "--stacks", stacks, "--stack-size", 12288)
+@pytest.fixture
+def unit(scratch):
+    """Holds this test's processes, so that the daemon need not keep up with all other tests."""
+    group = Cgroup(hierarchies()["unified"] / f"{scratch.name}.service")
+    yield group
+    group.remove()
 
 
-def own_copy(program, folder):
-    """Other tests run the same programs at the same time, so these go by a name of their own."""
-    return Path(shutil.copy(program, folder / f"{program.name[0]}{folder.name[-8:]}"))
+def start(daemon, unit, stacks="unwind"):
+    sizes = ["--stack-size", 12288, "--ring-size", "64M" if stacks == "unwind" else "8M"]
+    daemon.perfctl("start", "-F", FREQUENCY, "--unit", unit.path.name, "--stacks", stacks, *sizes)
 
 
 def samples_of(daemon, program):
@@ -38,10 +42,10 @@ def assert_whole(samples, names):
 
 
 @pytest.mark.parametrize("stacks", ["fp", "unwind"])
-def test_a_program_that_began_before_the_session(daemon, spawn, stacks):
-    program = spawn(shares(), 600)
+def test_a_program_that_began_before_the_session(daemon, unit, spawn, stacks):
+    program = spawn(*unit.prefix, shares(), 600)
     wait_for(lambda: Path(f"/proc/{program.pid}/exe").resolve() == shares())
-    start(daemon, stacks)
+    start(daemon, unit, stacks)
 
     def enough_samples():
         samples = perf_script(daemon.snapshot(), pid=program.pid)
@@ -51,20 +55,20 @@ def test_a_program_that_began_before_the_session(daemon, spawn, stacks):
 
 
 @pytest.mark.parametrize("stacks", ["fp", "unwind"])
-def test_a_program_with_many_threads(daemon, scratch, stacks):
-    program = own_copy(shares(), scratch)
-    start(daemon, stacks)
-    run(program, 0.02, 30)
+def test_a_program_with_many_threads(daemon, unit, stacks):
+    program = shares()
+    start(daemon, unit, stacks)
+    run(*unit.prefix, program, 0.02, 30)
     samples = samples_of(daemon, program)
     assert_shares(samples)
     assert len({sample.tid for sample in samples if "three_quarters" in sample.symbols}) == 30
 
 
 @pytest.mark.parametrize("stacks", ["fp", "unwind"])
-def test_processes_that_live_30_ms(daemon, scratch, stacks):
-    program = own_copy(shares(), scratch)
-    start(daemon, stacks)
-    run(workload("spawner"), 20, program, 0.03)
+def test_processes_that_live_30_ms(daemon, unit, stacks):
+    program = shares()
+    start(daemon, unit, stacks)
+    run(*unit.prefix, workload("spawner"), 20, program, 0.03)
     samples = samples_of(daemon, program)
     assert_shares(samples)
     assert len({sample.pid for sample in samples if "three_quarters" in sample.symbols}) == 20
@@ -72,10 +76,10 @@ def test_processes_that_live_30_ms(daemon, scratch, stacks):
         assert_whole(samples, OURS)
 
 
-def test_fork_then_exec_at_the_same_addresses(daemon, scratch):
-    first, second = own_copy(shares(), scratch), own_copy(other_shares(), scratch)
-    start(daemon)
-    run(first, 0.3, 0, second)
+def test_fork_then_exec_at_the_same_addresses(daemon, unit):
+    first, second = shares(), other_shares()
+    start(daemon, unit)
+    run(*unit.prefix, first, 0.3, 0, second)
     before, after = samples_of(daemon, first), samples_of(daemon, second)
 
     assert_shares(before)
@@ -87,13 +91,13 @@ def test_fork_then_exec_at_the_same_addresses(daemon, scratch):
     assert_readable(daemon.snapshot())
 
 
-def test_a_reused_pid_has_the_names_of_each_program_in_turn(daemon, scratch):
-    programs = own_copy(shares(), scratch), own_copy(other_shares(), scratch)
+def test_a_reused_pid_has_the_names_of_each_program_in_turn(daemon, unit):
+    programs = shares(), other_shares()
     # The kernel hands out pids in rising order, so one that was just used stays free for long.
     pid = int(run("sh", "-c", "echo $$").stdout)
-    start(daemon)
+    start(daemon, unit)
     for program in programs * 2:
-        run(workload("spawner"), 1, program, 0.05, env={"SPAWNER_PID": pid})
+        run(*unit.prefix, workload("spawner"), 1, program, 0.05, env={"SPAWNER_PID": pid})
 
     turns = []
     for sample in perf_script(daemon.snapshot(), pid=pid):
@@ -103,16 +107,11 @@ def test_a_reused_pid_has_the_names_of_each_program_in_turn(daemon, scratch):
     assert turns == [(programs[0].name, OURS), (programs[1].name, THEIRS)] * 2
 
 
-def test_fifty_copies_of_a_large_program_share_one_table(daemon, scratch):
+def test_fifty_copies_of_a_large_program_share_one_table(daemon, unit, scratch):
     large = shares("-static", name="large")
     copies = [shutil.copy(large, scratch / f"copy{number}") for number in range(50)]
-    unit = Cgroup(hierarchies()["unified"] / f"tables{scratch.name[-8:]}.service")
-    together = [*unit.prefix, "sh", "-c", 'for copy; do "$copy" 0.02 & done; wait', "sh"]
-    try:
-        daemon.perfctl("start", "-F", 499, "--unit", unit.path.name)
-        run(*together, *copies)
-    finally:
-        unit.remove()
+    start(daemon, unit)
+    run(*unit.prefix, "sh", "-c", 'for copy; do "$copy" 0.01 & done; wait', "sh", *copies)
     samples = perf_script(daemon.snapshot())
     assert len({sample.comm for sample in samples if "three_quarters" in sample.symbols}) == 50
     assert_whole(samples, OURS)

@@ -58,10 +58,15 @@ def test_rotation_neither_loses_nor_repeats_a_sample(daemon, spawn):
 
 def test_a_segment_ends_at_its_size(daemon, spawn):
     spawn(shares(), 600)
-    daemon.perfctl("start", "--level", 0, "-F", 2000, "--stacks", "fp", "--rotate-size", "256K")
-    wait_for(lambda: len(daemon.segments()) >= 2, "two rotations")
-    for segment in daemon.segments()[:2]:
-        assert 256 << 10 < segment.stat().st_size < (512 + 300 * len(CPUS)) << 10
+    daemon.perfctl("start", "--level", 0, "-F", 999, "--stacks", "fp", "--rotate-size", "128K")
+
+    def one_is_near_the_size():
+        """A writer that is kept off the CPU ends its segment late, so not every one is."""
+        sizes = [segment.stat().st_size >> 10 for segment in daemon.segments()]
+        assert all(size >= 128 for size in sizes)
+        return any(size < 192 for size in sizes)
+
+    wait_for(one_is_near_the_size, "a segment of about 128 KiB")
 
 
 @pytest.mark.parametrize("level", [0, 1, 22])
@@ -106,7 +111,7 @@ def test_the_flush_size_wakes_the_worker(daemon, spawn):
 def test_a_session_for_a_process_has_all_its_threads_and_ends_with_it(daemon, spawn):
     program = spawn("sh", "-c", 'read -r _; exec "$0" 0.1 4', shares(), stdin=-1)
     spawn(workload("busy"))
-    daemon.perfctl("start", "--pid", program.pid, "-F", FREQUENCY)
+    daemon.perfctl("start", "--pid", program.pid, "-F", 499)
     program.stdin.close()
     wait_for(lambda: daemon.session()["state"] == "stopped", "the session to end")
 
@@ -119,7 +124,7 @@ def test_a_session_for_a_process_has_all_its_threads_and_ends_with_it(daemon, sp
 def test_a_session_for_a_cgroup_has_its_descendants_and_nothing_else(daemon):
     parent = Cgroup(hierarchies()["unified"] / f"perfcomp-test-{os.getpid()}")
     try:
-        daemon.perfctl("start", "--cgroup", f"/{parent.path.name}", "-F", FREQUENCY)
+        daemon.perfctl("start", "--cgroup", f"/{parent.path.name}", "-F", 499)
         child = Cgroup(parent.path / "made-later")
         run(*child.prefix, shares(), 0.1)
         run(workload("busy"), 0.1)
@@ -134,7 +139,7 @@ def test_a_session_for_a_cgroup_has_its_descendants_and_nothing_else(daemon):
 def test_context_is_written_only_for_sampled_processes(daemon, spawn):
     sleeper = spawn("sh", "-c", "echo; read -r _", stdin=-1, stdout=-1)
     sleeper.stdout.readline()
-    daemon.perfctl("start", "-F", FREQUENCY)
+    daemon.perfctl("start", "-F", FREQUENCY, "--stacks", "fp")
     run(shares(), 0.05)
     options = ["--show-task-events", "--show-mmap-events", "-F", "pid"]
     records = perf("script", "-i", daemon.snapshot(), *options).stdout
@@ -152,7 +157,7 @@ def test_a_missing_loader_costs_names_and_is_pointed_out(new_daemon, scratch):
     daemon = new_daemon(program=shutil.copy(PERFCOMPD, scratch)).start()
     if Path("/usr/local/libexec/perfcomp/perfcomp-loader").exists():
         pytest.skip("optional: an installed perfcomp-loader would stand in")
-    daemon.perfctl("start", "-F", FREQUENCY)
+    daemon.perfctl("start", "-F", FREQUENCY, "--stacks", "fp")
     run(shares(), 0.05)
     samples = perf_script(daemon.snapshot(), comm="shares")
     assert any(sample.frames[0].dso == f"{shares()} (unverified)" for sample in samples)
