@@ -8,6 +8,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define CACHE_LINE 64
+#define PREFETCH_BYTES (2 * KiB)
+
 static size_t page_size(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -61,6 +64,20 @@ struct ring_batch ring_begin(struct ring *ring)
         .ring = ring, .head = load_head(ring), .tail = ring->control->data_tail};
 }
 
+/*
+ * A record was written long ago, and so has left the cache. The next one is likely as long as this:
+ * fetch its fields and the top of its stack, and its end, which has the stack's true size.
+ */
+static void prefetch_next(const struct ring_batch *batch)
+{
+    const struct ring *ring = batch->ring;
+    uint64_t next = batch->tail + batch->record_size, mask = ring->size - 1;
+
+    for (uint64_t at = 0; at < MIN(batch->record_size, PREFETCH_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(ring->data + ((next + at) & mask));
+    __builtin_prefetch(ring->data + ((next + batch->record_size - sizeof(uint64_t)) & mask));
+}
+
 const struct perf_event_header *ring_peek(struct ring_batch *batch)
 {
     const struct ring *ring = batch->ring;
@@ -79,6 +96,7 @@ const struct perf_event_header *ring_peek(struct ring_batch *batch)
         store_tail(batch, batch->head);
         return NULL;
     }
+    prefetch_next(batch);
     if (header->size <= before_end)
         return header;
     memcpy(ring->unwrapped, header, before_end);

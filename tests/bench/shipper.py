@@ -35,7 +35,7 @@ def add_traffic(bench, name, requests, seconds):
 
 def bench_shipper(bench):
     """The shipper in steady state, sending to S3 and Pyroscope."""
-    period = 8 if bench.short else 300
+    period = 8 if bench.short else 5 * bench.seconds
     daemon = Daemon(bench.folder / "daemon")
     with S3().listen() as s3, Pyroscope().listen() as pyroscope, busy_machine(bench.folder), daemon:
         daemon.start().perfctl("start", "--rotate-interval", period)

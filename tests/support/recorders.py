@@ -108,7 +108,7 @@ class PerfRecord(Recorder):
 
     @contextlib.contextmanager
     def _record(self):
-        command = [*self.cgroup.prefix, "perf", "record", "--quiet", *self.options]
+        command = [*self.cgroup.prefix, "perf", "record", "-qo", "perf.data", *self.options]
         with running(*command, cwd=self.folder) as process:
             wait_for(lambda: _bytes_in(self._files()), "perf to begin")
             began = time.monotonic()
