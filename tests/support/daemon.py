@@ -70,7 +70,7 @@ class Daemon:
         """Sends SIGTERM, and asserts a clean exit."""
         process, self.process = self.process, None
         try:
-            # In this order: a late SIGCONT can cancel the stop that LeakSanitizer waits for at exit.
+            # In this order: a late SIGCONT can cancel the stop that LeakSanitizer awaits at exit.
             process.send_signal(signal.SIGCONT)
             process.send_signal(signal.SIGTERM)
             status = process.wait(60)
