@@ -309,10 +309,10 @@ static int choose_session(struct catalog *catalog, const char *session)
 }
 
 static int load_session(struct catalog *catalog, const struct selection *selection,
-                        const char *store)
+                        const char *store, const struct window *window)
 {
     const char *session = selection->session ? selection->session : DEFAULT_SESSION;
-    int r = catalog_load_session(catalog, store, session);
+    int r = catalog_load_window(catalog, store, session, window);
 
     if (r < 0)
         return r;
@@ -352,12 +352,14 @@ static int load_paths(struct inputs *inputs, const struct selection *selection)
                                             : 0;
 }
 
-int inputs_gather(struct inputs *inputs, const struct selection *selection)
+int inputs_gather(struct inputs *inputs, const struct selection *selection,
+                  const struct window *window)
 {
     const char *named = flags_store(selection->store), *store = named ? named : DEFAULT_STORE;
     _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, store);
 
     intern_add_text(&inputs->symbol_folders, symbols);
-    return selection->inputs.list.count > 0 ? load_paths(inputs, selection)
-                                            : load_session(&inputs->catalog, selection, store);
+    return selection->inputs.list.count > 0
+               ? load_paths(inputs, selection)
+               : load_session(&inputs->catalog, selection, store, window);
 }

@@ -28,7 +28,9 @@ struct inputs {
     ARRAY(int) spools;
 };
 
-int inputs_gather(struct inputs *inputs, const struct selection *selection);
+/* Of a session it takes only what WINDOW needs, as catalog_load_window() does. */
+int inputs_gather(struct inputs *inputs, const struct selection *selection,
+                  const struct window *window);
 void inputs_done(struct inputs *inputs);
 
 const char *inputs_name_of(const struct inputs *inputs, const char *path);

@@ -137,11 +137,10 @@ static struct instant end_of_input(const struct catalog *catalog, const struct l
     return end;
 }
 
-static int choose_window(struct plan *plan, const struct selection *selection,
+static int choose_window(struct plan *plan, const struct selection *selection, struct instant now,
                          const struct loose_files *files)
 {
     const struct catalog *catalog = &plan->inputs.catalog;
-    struct instant now = window_now(selection->now_ns);
     int r = window_options_resolve(&selection->window, now,
                                    catalog->is_store ? now : end_of_input(catalog, files),
                                    &plan->window);
@@ -349,16 +348,16 @@ int plan_make(struct plan *plan, const struct selection *selection,
               const struct source_environment *environment)
 {
     _cleanup_(loose_files_done) struct loose_files files = {0};
-    struct instant now = window_now(0);
+    struct instant now = window_now(selection->now_ns);
     /* Wrong usage is told before any slow or failing work. */
     int r = window_options_resolve(&selection->window, now, now, &plan->window);
 
     if (r >= 0)
-        r = inputs_gather(&plan->inputs, selection);
+        r = inputs_gather(&plan->inputs, selection, r ? &plan->window : NULL);
     if (r >= 0)
         r = read_loose_files(plan, *environment, selection->quiet, &files);
     if (r >= 0)
-        r = choose_window(plan, selection, &files);
+        r = choose_window(plan, selection, now, &files);
     if (r < 0)
         return r;
     array_for_each (entry, &plan->inputs.catalog.entries)

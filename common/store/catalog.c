@@ -97,10 +97,61 @@ static int check_store(const char *store)
     return fail_errno("cannot read the store %s", store);
 }
 
-int catalog_load_session(struct catalog *catalog, const char *store, const char *session)
+/* The end of the names that WINDOW needs: those after it began too late. */
+static size_t end_of_window(const struct segment_names *names, const struct window *window)
+{
+    size_t end = names->list.count;
+
+    if (!window || window->until.is_elapsed)
+        return end;
+    while (end && seconds_as_ns(names->list.items[end - 1].start_sec) >= window->until.wall_ns)
+        end--;
+    return end;
+}
+
+/* Whether this segment begins before WINDOW, and all earlier ones end before it. */
+static bool is_far_enough_back(const struct segment_summary *summary, const struct window *window)
+{
+    struct instant reach = instant_add(segment_summary_start(summary), SEGMENT_ORDER_SLACK_NS);
+
+    return summary->is_in_order && reach.wall_ns < window->since.wall_ns &&
+           instant_distance(&reach, &window->since) > 0;
+}
+
+/* The new entry, or NULL if the file cannot be read. */
+static const struct catalog_entry *add_named(struct catalog *catalog, const char *folder,
+                                             const struct segment_name *name)
+{
+    _cleanup_free_ char *path = segment_name_path(folder, name);
+    size_t before = catalog->entries.count;
+
+    add_listed(catalog, path);
+    return catalog->entries.count > before ? array_last(&catalog->entries) : NULL;
+}
+
+static void add_backwards(struct catalog *catalog, const char *folder,
+                          const struct segment_names *names, size_t end, const struct window *given)
+{
+    struct window window = given ? *given : window_all();
+
+    while (end--) {
+        const struct catalog_entry *entry = add_named(catalog, folder, &names->list.items[end]);
+
+        if (entry && !given && catalog->entries.count == 1)
+            window = catalog_last_window(catalog, WINDOW_DEFAULT_NS);
+        if (entry && is_far_enough_back(&entry->summary, &window))
+            break;
+    }
+    array_reverse(&catalog->entries);
+    array_reverse(&catalog->rejects);
+}
+
+static int load_around(struct catalog *catalog, const char *store, const char *session,
+                       const struct window *window)
 {
     _cleanup_(segment_names_done) struct segment_names names = {0};
     _cleanup_free_ char *folder = session_folder(store, session);
+    size_t next;
     int r = check_store(store);
 
     if (r >= 0)
@@ -108,12 +159,34 @@ int catalog_load_session(struct catalog *catalog, const char *store, const char 
     if (r < 0)
         return r;
     catalog->is_store = true;
-    array_for_each (name, &names.list) {
-        _cleanup_free_ char *path = segment_name_path(folder, name);
-
-        add_listed(catalog, path);
-    }
+    next = end_of_window(&names, window);
+    add_backwards(catalog, folder, &names, next, window);
+    /* The first sound segment after the window tells where the gap before it ends, and why. */
+    while (next < names.list.count && !add_named(catalog, folder, &names.list.items[next]))
+        next++;
     return 0;
+}
+
+int catalog_load_session(struct catalog *catalog, const char *store, const char *session)
+{
+    struct window all = window_all();
+
+    return load_around(catalog, store, session, &all);
+}
+
+int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
+                        const struct window *window)
+{
+    int r = load_around(catalog, store, session, window);
+
+    if (r < 0 || !window)
+        return r;
+    array_for_each (entry, &catalog->entries)
+        if (catalog_entry_overlaps(entry, window))
+            return 0;
+    /* So that catalog_check_window() can say what is recorded instead. */
+    catalog_done(catalog);
+    return catalog_load_session(catalog, store, session);
 }
 
 static bool is_folder(DIR *directory, const struct dirent *entry, int stat_flags)

@@ -51,6 +51,13 @@ void catalog_done(struct catalog *catalog);
 /* A session that has no data gives an empty catalog. A missing store is -ENOENT. */
 int catalog_load_session(struct catalog *catalog, const char *store, const char *session);
 
+/*
+ * The same, but it may leave out segments that bear neither on WINDOW's samples nor on its gaps, so
+ * that a long history costs little. NULL stands for catalog_last_window() of WINDOW_DEFAULT_NS.
+ */
+int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
+                        const struct window *window);
+
 /* The sessions that have a folder, sorted. */
 int catalog_list_sessions(const char *store, struct session_names *ret);
 void session_names_sort(struct session_names *names);

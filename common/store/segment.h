@@ -31,6 +31,12 @@ enum segment_end {
     SEGMENT_EXPORTED = 9, /* a snapshot or a conversion */
 };
 
+/*
+ * A segment is in order if no earlier one of its session ends more than this after it begins, by
+ * the wall clock. Only a clock that was set back makes that false.
+ */
+#define SEGMENT_ORDER_SLACK_NS ((int64_t)NS_PER_SEC)
+
 /* Stored as it is in the footer. */
 struct segment_summary {
     struct span span;               /* from the start to the end, with the first anchor */
@@ -46,7 +52,7 @@ struct segment_summary {
     uint8_t end;          /* enum segment_end */
     uint8_t cause_before; /* enum gap_cause */
     uint8_t is_filtered;
-    uint8_t zero;
+    uint8_t is_in_order; /* see SEGMENT_ORDER_SLACK_NS; 0 if that is not known */
     char session[DESCRIPTION_SESSION_MAX + 8];
 };
 _Static_assert(sizeof(struct segment_summary) == 216, "stored");

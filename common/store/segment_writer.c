@@ -26,6 +26,7 @@ struct segment_writer {
     uint64_t rounds_end;   /* the offset after the last whole round */
     uint64_t end_ns;
     uint32_t round;
+    bool is_in_order;
 
     struct chunk_decoder decoder;
     struct chunk_encoder *encoder; /* made when first needed */
@@ -324,6 +325,14 @@ static struct span whole_span(const struct segment_writer *writer)
                          writer->end_ns};
 }
 
+void segment_writer_follow(struct segment_writer *writer, int64_t earlier_end_wall_ns)
+{
+    struct span span = whole_span(writer);
+
+    writer->is_in_order =
+        (__int128)earlier_end_wall_ns - span_wall_start(&span) <= SEGMENT_ORDER_SLACK_NS;
+}
+
 /* Appends the features to the empty `pending`, and completes the head in memory. */
 static void encode_features(struct segment_writer *writer, enum segment_end end)
 {
@@ -352,6 +361,7 @@ static void encode_index(struct segment_writer *writer, enum segment_end end)
         array_push(&writer->index.spans, whole_span(writer));
     build_ids_add_mapped(&writer->index.ids, &writer->binaries);
     footer.summary = index_summarize(&writer->index, &writer->description, end);
+    footer.summary.is_in_order = writer->is_in_order;
     index_encode(&writer->index, &footer, &writer->pending);
 }
 

@@ -59,6 +59,10 @@ void segment_writer_add_gap(struct segment_writer *writer, const struct gap *gap
 void segment_writer_set_feature(struct segment_writer *writer, unsigned feature, const void *body,
                                 size_t size);
 
+/* The latest wall time in the session's earlier segments. The footer then says if it is in order.
+ */
+void segment_writer_follow(struct segment_writer *writer, int64_t earlier_end_wall_ns);
+
 /* Writes the features, the index and the footer, and completes perf's header. */
 int segment_writer_finish(struct segment_writer *writer, enum segment_end end);
 

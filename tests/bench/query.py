@@ -3,7 +3,8 @@
 from support.bench import cost_of
 from support.daemon import Daemon
 from support.load import busy_machine
-from support.programs import PERFCTL, Perfctl, helper_program, run
+from support.programs import PERFCTL, Perfctl
+from support.store import make_store
 from support.waiting import wait_for
 
 FREQUENCY = 5000
@@ -80,7 +81,7 @@ def bench_report(bench):
 def bench_report_minute(bench):
     """One minute out of a store of 10,000 segments."""
     store = bench.folder / "store"
-    run(helper_program("make-store"), store, 10_000, 1 if bench.short else 6, 99, timeout=1200)
+    make_store(store, segments=10_000, rounds=1 if bench.short else 6, samples=99)
     perfctl = Perfctl(bench.folder, bench.folder / "no.sock", store)
     window = ["--around", "1h ago", "--span", "1m"]
     assert perfctl.json("report", *window)["samples"] == 60 * 2 * 99

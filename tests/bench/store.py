@@ -55,4 +55,20 @@ def bench_segments(bench):
     bench.row("perfctl list", milliseconds(bench, *perfctl("list")), "ms", at_most=1000)
     as_json = milliseconds(bench, *perfctl("list", "--json"))
     bench.row("perfctl list --json", as_json, "ms", at_most=1000)
-    bench.row("a 5-minute snapshot", milliseconds(bench, *perfctl("snapshot")), "ms")
+
+
+def bench_history(bench):
+    """A 5-minute snapshot from 10,000 segments, beside the same from 10"""
+    end, times = int(time.time()), {}
+    for count in (10, 10_000):
+        make_store(bench.folder / str(count), segments=count, full=10, **DEFAULT_SEGMENT)
+    by_clock = ["--since", f"@{end - 1650}.5", "--until", f"@{end - 1350}.5"]
+    for title, window in (("the last 5 minutes", []), ("5 minutes by the clock", by_clock)):
+        for _ in range(7 * bench.repeats):
+            for count in (10, 10_000):
+                snapshot = perfctl_on(bench.folder / str(count))("snapshot", *window, "-o", "out")
+                cost = cost_of(*snapshot, cwd=bench.folder)
+                times.setdefault((title, count), []).append(cost.seconds * 1000)
+        many, few = times[title, 10_000], times[title, 10]
+        bench.row(f"{title}, of 10,000", many, "ms", beside="of 10", theirs=few, at_most=1.5)
+    bench.note("Only the newest 10 segments have samples.")

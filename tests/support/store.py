@@ -21,12 +21,13 @@ class Chunk(NamedTuple):
     size: int
 
 
-def make_store(store, *, segments, rounds, samples):
+def make_store(store, *, segments, rounds, samples, full=None):
     """A session that ends now. A round lasts 1 s, and has `samples` on each of two CPUs.
 
-    In round N of a segment the one process runs /synthetic/stageN. Returns the files in order.
+    In round N of a segment the one process runs /synthetic/stageN. With `full`, only that many of
+    the newest segments have samples. Returns the files in order.
     """
-    run(helper_program("make-store"), store, segments, rounds, samples)
+    run(helper_program("make-store"), store, segments, rounds, samples, full or segments, timeout=1200)
     return sorted((Path(store) / "sessions/default").iterdir())
 
 

@@ -62,20 +62,24 @@ static int make_plan(struct job *job)
 {
     struct instant now;
     struct window window;
-    int r = command_sync_store(job->call, &job->access);
+    int has_window, r = command_sync_store(job->call, &job->access);
 
-    if (r >= 0)
-        r = catalog_load_session(&job->catalog, job->access.path, job->call->session);
+    if (r < 0)
+        return r;
+    now = window_now(job->access.cut_wall_ns);
+    has_window = window_options_resolve(&job->options.window, now, now, &window);
+    if (has_window < 0)
+        return has_window;
+    r = catalog_load_window(&job->catalog, job->access.path, job->call->session,
+                            has_window ? &window : NULL);
     if (r < 0)
         return r;
     catalog_warn_rejects(&job->catalog);
     if (!job->catalog.entries.count)
         return fail_for_empty_session(job->access.path, job->call->session);
-    now = window_now(job->access.cut_wall_ns);
-    r = window_options_resolve(&job->options.window, now, now, &window);
-    if (r == 0)
+    if (!has_window)
         window = catalog_last_window(&job->catalog, WINDOW_DEFAULT_NS);
-    return r < 0 ? r : snapshot_plan_make(&job->catalog, &window, &job->plan);
+    return snapshot_plan_make(&job->catalog, &window, &job->plan);
 }
 
 static int make_cut(struct job *job, const char *path)

@@ -227,6 +227,7 @@ static void announce(struct series *series)
     SCOPED_LOCK(&series->keeper->state);
     struct shelf *shelf = series->shelf;
 
+    segment_writer_follow(series->writer, shelf->end_wall_ns);
     shelf->open = series->synced;
     shelf->has_open = true;
     shelf->next_sequence = shelf->open.name.sequence + 1;

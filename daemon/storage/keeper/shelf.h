@@ -21,6 +21,7 @@ struct shelf {
 
     struct kept_segments segments;          /* oldest first, without the open one */
     uint64_t bytes, footprint, recorded_ns; /* their sums */
+    int64_t end_wall_ns;                    /* the latest time in any of them */
     size_t n_doomed;                        /* of the oldest, being deleted */
 
     bool has_series;

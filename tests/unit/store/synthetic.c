@@ -54,6 +54,12 @@ uint64_t synthetic_round_end(const struct synthetic_segment *segment, uint32_t r
     return segment->start_ns + (round + 1) * SYNTHETIC_ROUND_NS;
 }
 
+int64_t synthetic_wall_end(const struct synthetic_segment *segment)
+{
+    return SYNTHETIC_WALL_OFFSET_NS + segment->wall_step_ns +
+           (int64_t)synthetic_round_end(segment, segment->rounds - 1);
+}
+
 uint64_t synthetic_sample_time(const struct synthetic_segment *segment, uint32_t round,
                                uint32_t cpu, uint32_t sample)
 {
@@ -123,9 +129,12 @@ static void write_rounds(int fd, const struct synthetic_segment *segment,
     _cleanup_(buffer_done) struct buffer chunks = {0};
 
     must(segment_writer_open(fd, description, false, &writer));
+    if (segment->earlier_end_wall_ns)
+        segment_writer_follow(writer, segment->earlier_end_wall_ns);
     for (uint32_t round = 0; round < segment->rounds; round++) {
         chunks.size = 0;
-        synthetic_round(segment, round, &chunks);
+        if (segment->samples || segment->lost)
+            synthetic_round(segment, round, &chunks);
         must(segment_writer_append(writer, chunks.data, chunks.size));
         must(segment_writer_end_round(writer));
         must(segment_writer_mark_progress(writer, synthetic_round_end(segment, round)));

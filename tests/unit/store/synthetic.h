@@ -23,7 +23,8 @@ struct synthetic_segment {
     enum segment_end end; /* SEGMENT_UNFINISHED leaves it open */
     enum gap_cause cause_before;
     uint64_t lost_before;
-    uint64_t lost; /* in a gap chunk of each round */
+    int64_t earlier_end_wall_ns; /* of the session so far; 0 if the writer is not told */
+    uint64_t lost;               /* in a gap chunk of each round */
 };
 
 void synthetic_describe(const struct synthetic_segment *segment, struct description *ret);
@@ -31,6 +32,7 @@ void synthetic_describe(const struct synthetic_segment *segment, struct descript
 /* Appends the chunks of one round. */
 void synthetic_round(const struct synthetic_segment *segment, uint32_t round, struct buffer *out);
 uint64_t synthetic_round_end(const struct synthetic_segment *segment, uint32_t round);
+int64_t synthetic_wall_end(const struct synthetic_segment *segment);
 uint64_t synthetic_sample_time(const struct synthetic_segment *segment, uint32_t round,
                                uint32_t cpu, uint32_t sample);
 
