@@ -37,11 +37,12 @@ _allocates_ void *array_grow(void *items, size_t *capacity, size_t wanted, size_
     ((array)->count ? qsort((array)->items, (array)->count, array_item_size(array), compare) \
                     : (void)0)
 
-#define array_reverse(array)                                                           \
-    for (size_t low_ = 0, high_ = (array)->count; low_ + 1 < high_; low_++, high_--) { \
-        __typeof__(*(array)->items) item_ = (array)->items[low_];                      \
-        (array)->items[low_] = (array)->items[high_ - 1];                              \
-        (array)->items[high_ - 1] = item_;                                             \
+#define array_reverse(array)                                                             \
+    for (size_t low_ = 0, high_ = (array)->items ? (array)->count : 0; low_ + 1 < high_; \
+         low_++, high_--) {                                                              \
+        __typeof__(*(array)->items) item_ = (array)->items[low_];                        \
+        (array)->items[low_] = (array)->items[high_ - 1];                                \
+        (array)->items[high_ - 1] = item_;                                               \
     }
 
 #define array_free(array) \

@@ -27,7 +27,8 @@ def make_store(store, *, segments, rounds, samples, full=None):
     In round N of a segment the one process runs /synthetic/stageN. With `full`, only that many of
     the newest segments have samples. Returns the files in order.
     """
-    run(helper_program("make-store"), store, segments, rounds, samples, full or segments, timeout=1200)
+    shape = (segments, rounds, samples, full or segments)
+    run(helper_program("make-store"), store, *shape, timeout=1200)
     return sorted((Path(store) / "sessions/default").iterdir())
 
 

@@ -49,8 +49,12 @@ def cases(recorded):
         "pid": (["--pid", pid], lambda s: s.pid == pid),
         "two pids": (["-p", pid, "-p", other], lambda s: s.pid in (pid, other)),
         "tid": (["--tid", thread.tid], lambda s: s.tid == thread.tid),
-        # Until its exec, the process had the name of this test.
-        "comm": (["--comm", WANTED], lambda s: s.pid == pid and s.comm in (WANTED, "wanderer")),
+        # Until its exec, the process had the name of this test. A thread that is sampled in the
+        # last moments of its exit has no id any more, and perf calls it ":-1".
+        "comm": (
+            ["--comm", WANTED],
+            lambda s: s.pid == pid and s.comm in (WANTED, "wanderer", ":-1"),
+        ),
         "cpus and pid": (
             ["-C", thread.cpu, "-p", pid],
             lambda s: (s.cpu, s.pid) == (thread.cpu, pid),
