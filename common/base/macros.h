@@ -36,6 +36,8 @@
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 #define ALIGN_UP(value, step) (((value) + (step)-1) / (step) * (step))
 
+#define CACHE_LINE_BYTES 64
+
 #define KiB (1024ULL)
 #define MiB (1024 * KiB)
 #define GiB (1024 * MiB)

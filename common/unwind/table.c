@@ -5,9 +5,12 @@
 #include "base/error.h"
 #include "unwind/layout.h"
 
+#include <stdatomic.h>
+
 #define BLOCKS_PER_SLICE 2
 
 struct unwind_table {
+    uint64_t serial;
     /* The file in slices of 2^slice_bits bytes: the block in which each begins, and the last. */
     uint32_t *slices;
     size_t slice_count;
@@ -65,8 +68,10 @@ static void make_slices(struct unwind_table *table)
 
 int unwind_table_adopt(void *bytes, size_t size, struct unwind_table **ret)
 {
+    static _Atomic uint64_t tables_made;
     _cleanup_(unwind_table_freep) struct unwind_table *table = xnew(struct unwind_table);
 
+    table->serial = ++tables_made;
     table->bytes = bytes;
     table->size = size;
     if (size > UNWIND_TABLE_MAX_BYTES || !parse(table))
@@ -89,6 +94,11 @@ void unwind_table_free(struct unwind_table *table)
 size_t unwind_table_size(const struct unwind_table *table)
 {
     return sizeof(*table) + table->size + (table->slice_count + 1) * sizeof(*table->slices);
+}
+
+uint64_t unwind_table_serial(const struct unwind_table *table)
+{
+    return table->serial;
 }
 
 static inline uint64_t read_number(const uint8_t **at)

@@ -41,14 +41,18 @@ static bool is_mapped(struct code_finder *finder, uint64_t address)
 }
 
 /* After is_mapped. NULL if the mapping has no table to ask. */
-static const struct unwind_rule *find_rule(const struct code_finder *finder, uint64_t address)
+static const struct unwind_rule *find_rule(const struct code_finder *finder, uint64_t address,
+                                           bool is_leaf)
 {
     static const struct unwind_rule frame_pointer = {.kind = RULE_FRAME_POINTER};
     const struct unwind_mapping *mapping = &finder->mapping;
+    uint64_t offset = address - mapping->start + mapping->file_offset;
 
-    if (finder->code == UNWIND_CODE_TABLE)
-        return unwind_table_find(mapping->table, address - mapping->start + mapping->file_offset);
-    return finder->code == UNWIND_CODE_ANONYMOUS ? &frame_pointer : NULL;
+    if (finder->code != UNWIND_CODE_TABLE)
+        return finder->code == UNWIND_CODE_ANONYMOUS ? &frame_pointer : NULL;
+    /* Call sites recur; a leaf may be any instruction, and would only push one of them out. */
+    return mapping->cache && !is_leaf ? rule_cache_find(mapping->cache, mapping->table, offset)
+                                      : unwind_table_find(mapping->table, offset);
 }
 
 /* The chain ends in garbage wherever frame pointers do, so it is kept up to the first non-code. */
@@ -78,7 +82,8 @@ static struct unwind_result walk(struct frame *frame, struct code_finder *finder
     while (result.end == STEP_TAKEN) {
         uint64_t ip = frame->registers[REGISTER_IP], address = ip - !frame->is_exact;
         bool mapped = is_mapped(finder, address);
-        const struct unwind_rule *rule = mapped ? find_rule(finder, address) : NULL;
+        const struct unwind_rule *rule =
+            mapped ? find_rule(finder, address, frame->is_exact) : NULL;
 
         if (is_guess && (!mapped || (rule && !step_is_call_site(rule)))) {
             result.end = UNWIND_END_NO_RULES;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "unwind/arch.h"
-#include "unwind/table.h"
+#include "unwind/rule_cache.h"
 
 /* The user part of one sample. The pointers may lead straight into the ring. */
 struct unwind_sample {
@@ -32,6 +32,7 @@ struct unwind_mapping {
     uint64_t start, end;
     uint64_t file_offset;             /* of `start` */
     const struct unwind_table *table; /* must last until unwind_stack returns */
+    struct rule_cache *cache;         /* the calling thread's, or NULL */
 };
 
 /*

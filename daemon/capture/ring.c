@@ -8,7 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define CACHE_LINE 64
 #define PREFETCH_BYTES (2 * KiB)
 
 static size_t page_size(void)
@@ -73,7 +72,7 @@ static void prefetch_next(const struct ring_batch *batch)
     const struct ring *ring = batch->ring;
     uint64_t next = batch->tail + batch->record_size, mask = ring->size - 1;
 
-    for (uint64_t at = 0; at < MIN(batch->record_size, PREFETCH_BYTES); at += CACHE_LINE)
+    for (uint64_t at = 0; at < MIN(batch->record_size, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
         __builtin_prefetch(ring->data + ((next + at) & mask));
     __builtin_prefetch(ring->data + ((next + batch->record_size - sizeof(uint64_t)) & mask));
 }

@@ -50,12 +50,13 @@ static const struct stack_mapping *look_up(struct user_stack *stack, uint64_t ad
 
 static enum unwind_code find_code(void *context, uint64_t address, struct unwind_mapping *ret)
 {
-    const struct stack_mapping *found = look_up(context, address);
+    struct user_stack *stack = context;
+    const struct stack_mapping *found = look_up(stack, address);
 
     if (!found)
         return UNWIND_CODE_UNMAPPED;
     *ret = (struct unwind_mapping){found->mapping->start, found->mapping->end,
-                                   found->mapping->offset, found->table};
+                                   found->mapping->offset, found->table, &stack->rules};
     return found->code;
 }
 
@@ -89,6 +90,12 @@ static uint64_t leaf_of(const struct ring_sample *sample)
     if (sample->mode == PERF_RECORD_MISC_USER)
         return sample->ip;
     return sample->user.chain_length ? sample->user.chain[0] : 0;
+}
+
+void user_stack_warm_up(const struct user_stack *stack)
+{
+    if (stack->method == STACKS_UNWIND)
+        rule_cache_prefetch(&stack->rules);
 }
 
 size_t user_stack_walk(struct user_stack *stack, const struct ring_sample *sample,

@@ -19,6 +19,7 @@ struct stack_mapping {
 struct user_stack {
     struct binaries *binaries;
     enum stacks method;
+    struct rule_cache rules;
 
     /* The rest is of the last walk. */
     const struct ring_sample *sample;
@@ -30,6 +31,9 @@ struct user_stack {
     bool cut;
     enum unwind_end end; /* if the method is to unwind */
 };
+
+/* Before a run of walks. */
+void user_stack_warm_up(const struct user_stack *stack);
 
 /*
  * Writes 1 to USER_FRAMES_MAX frames, and returns how many. IMAGE is NULL if the process is

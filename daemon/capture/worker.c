@@ -172,6 +172,7 @@ static void drain_ring(struct worker *worker)
     uint64_t first = batch.tail, halted_samples = 0;
     const struct perf_event_header *record;
 
+    user_stack_warm_up(&worker->translator.stack);
     while ((record = ring_peek(&batch)) && take_record(worker, record, &halted_samples))
         ring_advance(&batch);
     if (batch.corrupt)

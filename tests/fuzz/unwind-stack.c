@@ -19,7 +19,8 @@ static enum unwind_code find_code(void *table, uint64_t address, struct unwind_m
 {
     uint64_t page = address / MAPPING_BYTES;
 
-    *ret = (struct unwind_mapping){page * MAPPING_BYTES, (page + 1) * MAPPING_BYTES, 0, table};
+    *ret =
+        (struct unwind_mapping){page * MAPPING_BYTES, (page + 1) * MAPPING_BYTES, 0, table, NULL};
     return page <= UNWIND_CODE_LOADING ? (enum unwind_code)page : UNWIND_CODE_UNMAPPED;
 }
 

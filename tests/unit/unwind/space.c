@@ -85,11 +85,13 @@ const struct space_mapping *space_find(const struct space *space, uint64_t addre
 
 enum unwind_code space_find_code(void *context, uint64_t address, struct unwind_mapping *ret)
 {
-    const struct space_mapping *entry = space_find(context, address);
+    struct space *space = context;
+    const struct space_mapping *entry = space_find(space, address);
 
     if (!entry)
         return UNWIND_CODE_UNMAPPED;
     *ret = entry->mapping;
+    ret->cache = &space->rules;
     return entry->code;
 }
 

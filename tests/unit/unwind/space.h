@@ -16,6 +16,7 @@ struct space_mapping {
 /* All zeros is empty. */
 struct space {
     ARRAY(struct space_mapping) mappings;
+    struct rule_cache rules;
 };
 
 void space_done(struct space *space);

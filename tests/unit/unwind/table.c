@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include "unwind/layout.h"
+#include "unwind/rule_cache.h"
 
 static struct unwind_rule numbered_rule(int32_t number)
 {
@@ -49,6 +50,29 @@ static void every_offset_has_the_rule_it_was_given(void **state)
         }
         assert_rule_at(table, at, -1);
         assert_rule_at(table, UINT64_MAX, -1);
+    }
+}
+
+/* Each table has other rules at the same offsets, and likely the address of the one before. */
+static void the_cache_answers_as_the_table_does(void **state)
+{
+    static struct rule_cache cache;
+    unsigned seed = 1;
+
+    (void)state;
+    for (int32_t round = 0; round < 20; round++) {
+        _cleanup_(rows_done) struct rows rows = {0};
+
+        for (uint64_t at = 0; at < 10000; at++)
+            rows_add(&rows, at, at + 1, numbered_rule(round + (int32_t)at % 100));
+
+        _cleanup_(unwind_table_freep) struct unwind_table *table = table_of_rows(&rows);
+        for (int i = 0; i < 10000; i++) {
+            uint64_t offset = (uint64_t)rand_r(&seed) % 11000 + (i % 10 ? 0 : 1ULL << 32);
+
+            assert_memory_equal(rule_cache_find(&cache, table, offset),
+                                unwind_table_find(table, offset), sizeof(struct unwind_rule));
+        }
     }
 }
 
@@ -133,6 +157,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_offset_has_the_rule_it_was_given),
+        cmocka_unit_test(the_cache_answers_as_the_table_does),
         cmocka_unit_test(earlier_rows_win_and_far_ones_are_left_out),
         cmocka_unit_test(rules_beyond_the_limit_are_missing_and_not_wrong),
         cmocka_unit_test(endless_rules_are_refused),

@@ -85,7 +85,7 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
                                              UNWIND_CODE_LOADING};
     uint64_t page = address / 0x1000;
 
-    *ret = (struct unwind_mapping){page * 0x1000, (page + 1) * 0x1000, 0, context};
+    *ret = (struct unwind_mapping){page * 0x1000, (page + 1) * 0x1000, 0, context, NULL};
     return page < ARRAY_SIZE(codes) ? codes[page] : UNWIND_CODE_UNMAPPED;
 }
 
