@@ -62,6 +62,8 @@ void holds_put(struct holds *holds, struct binary *binary, int fd, uint32_t pid,
     SCOPED_LOCK(&holds->lock);
 
     binary->users++;
+    if (binary->version.device != holds->root_device)
+        holds->has_other_devices = true;
     hold_free(map_put(&holds->by_binary, (uintptr_t)binary, hold));
     if (holds->by_binary.count > HOLDS_MAX)
         release_oldest(holds);
@@ -81,7 +83,7 @@ bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *
                   void *context)
 {
     _cleanup_(array_done) ARRAY(uint64_t) expired = {0};
-    bool blocks_unmount = false;
+    bool blocks_unmount = false, has_other_devices = false;
     SCOPED_LOCK(&holds->lock);
 
     map_for_each (slot, &holds->by_binary) {
@@ -89,11 +91,14 @@ bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *
         uint64_t ended_ns = ended(context, hold->pid);
 
         if (CLAMP(ended_ns, hold->taken_ns, hold->taken_ns + HOLD_MAX_NS) < horizon_ns &&
-            !hold->binary->queued)
+            !hold->binary->queued) {
             array_push(&expired, slot->key);
-        else if (hold->binary->version.device != holds->root_device && ended_ns != UINT64_MAX)
-            blocks_unmount = true;
+        } else if (hold->binary->version.device != holds->root_device) {
+            has_other_devices = true;
+            blocks_unmount |= ended_ns != UINT64_MAX;
+        }
     }
+    holds->has_other_devices = has_other_devices;
     array_for_each (key, &expired)
         hold_free(map_remove(&holds->by_binary, *key));
     return blocks_unmount;

@@ -16,7 +16,8 @@
 struct holds {
     pthread_mutex_t lock;
     struct map by_binary;
-    uint64_t root_device; /* which nobody unmounts */
+    uint64_t root_device;          /* which nobody unmounts */
+    atomic_bool has_other_devices; /* perhaps; holds_expire() finds out */
 };
 
 void holds_init(struct holds *holds);

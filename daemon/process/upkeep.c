@@ -251,6 +251,16 @@ static void tidy(struct upkeep *upkeep, uint64_t now_ns)
     upkeep->tidy_due_ns = now_ns + (blocks_unmount ? TIDY_BUSY_NS : TIDY_IDLE_NS);
 }
 
+/* An exit may leave a hold in the way of an unmount. Nothing else is worth a wake-up of its own. */
+static void hasten_tidying(struct upkeep *upkeep)
+{
+    uint64_t soon_ns = upkeep->tidied_ns + TIDY_BUSY_NS;
+
+    if (binaries_holds(upkeep->tracker->binaries)->has_other_devices ||
+        monotonic_ns() >= upkeep->tidied_ns + TIDY_IDLE_NS / 2)
+        upkeep->tidy_due_ns = MIN(upkeep->tidy_due_ns, soon_ns);
+}
+
 /* Returns whether records arrived. */
 static bool await_work(struct upkeep *upkeep, uint64_t deadline_ns)
 {
@@ -271,8 +281,6 @@ static bool await_work(struct upkeep *upkeep, uint64_t deadline_ns)
         else
             has_records = true;
     }
-    if (has_records)
-        upkeep->tidy_due_ns = MIN(upkeep->tidy_due_ns, upkeep->tidied_ns + TIDY_BUSY_NS);
     return has_records;
 }
 
@@ -286,6 +294,8 @@ void *upkeep_run(void *tracker)
 
         follow_records(&upkeep);
         due_ns = end_doubts(&upkeep);
+        if (had_records)
+            hasten_tidying(&upkeep);
         if (monotonic_ns() >= upkeep.tidy_due_ns)
             tidy(&upkeep, monotonic_ns());
         if (had_records)
