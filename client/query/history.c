@@ -1,5 +1,7 @@
 #include "query/history_private.h"
 
+#include "symbols/sorted.h"
+
 /* Forks in a row whose maps are still sought. Real chains end at an exec, after a few. */
 #define ANCESTORS_MAX 256
 
@@ -25,24 +27,17 @@ static const struct version *find_version(const struct map *map, int32_t key, ui
                                           struct validity *validity)
 {
     const struct versions *versions = map_get(map, (uint32_t)key);
-    size_t low = 0, high;
+    size_t past;
 
     if (!versions)
         return NULL;
-    for (high = versions->list.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-
-        if (versions->list.items[middle].time <= time)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (low < versions->list.count)
-        narrow(validity, time, versions->list.items[low].time);
-    if (low == 0)
+    past = sorted_count_up_to(&versions->list, time, time);
+    if (past < versions->list.count)
+        narrow(validity, time, versions->list.items[past].time);
+    if (past == 0)
         return NULL;
-    narrow(validity, time, versions->list.items[low - 1].time);
-    return &versions->list.items[low - 1];
+    narrow(validity, time, versions->list.items[past - 1].time);
+    return &versions->list.items[past - 1];
 }
 
 const struct image *history_image(const struct history *history, int32_t pid, uint64_t time,

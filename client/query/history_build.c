@@ -105,7 +105,7 @@ static void add_change(struct history *history, const struct parsed_context *con
     change.pid = context->pid;
     change.tid = context->tid;
     change.layer.time = context->time;
-    change.layer.order = history->changes.count;
+    change.order = history->changes.count;
     array_push(&history->changes, change);
 }
 
@@ -344,11 +344,9 @@ static void replay(struct history *history, const struct change *change)
 
 static int compare_changes(const void *a, const void *b)
 {
-    const struct layer *left = &((const struct change *)a)->layer;
-    const struct layer *right = &((const struct change *)b)->layer;
+    const struct change *left = a, *right = b;
 
-    return left->time != right->time ? COMPARE(left->time, right->time)
-                                     : COMPARE(left->order, right->order);
+    return COMPARE(left->layer.time, right->layer.time) ?: COMPARE(left->order, right->order);
 }
 
 static bool runs_anonymous_code(const struct image *image)

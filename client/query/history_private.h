@@ -39,7 +39,8 @@ struct change {
     int32_t pid, tid;
     int32_t parent_pid, parent_tid;
     const char *name;
-    struct layer layer; /* has the time, and the order in the file, of every kind */
+    size_t order;       /* in the file */
+    struct layer layer; /* has the time of every kind */
 };
 
 struct history {

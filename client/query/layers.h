@@ -12,18 +12,17 @@ struct layer {
     uint64_t offset; /* in the code, of `start` */
     uint64_t time;
     const struct code *code; /* NULL: unmapped */
-    size_t order;
 };
 
-/* The layers with one start and end, as a node of an interval tree. */
-struct layer_run {
-    uint32_t first, count;
-    uint64_t subtree_end;
+struct layer_cut {
+    uint64_t address;
 };
 
 struct layers {
-    ARRAY(struct layer) list;
-    ARRAY(struct layer_run) runs;
+    ARRAY(struct layer) list;     /* in order of time */
+    ARRAY(struct layer_cut) cuts; /* every start and end, once, ascending */
+    size_t *node_starts;          /* where each node's part of `members` begins */
+    uint32_t *members;            /* places in `list`, ascending within a node */
 };
 
 void layers_done(struct layers *layers);

@@ -158,6 +158,20 @@ def test_a_compression_bomb_is_refused_in_bounded_memory(scratch, case):
     assert re.fullmatch(f".*at offset \\d+: .*{expected}.*\n", result.stderr)
 
 
+def test_very_many_overlapping_maps_take_bounded_work(scratch):
+    """Each sample lies in every map. To look at them all would take minutes."""
+    recording, count = Recording(), 200_000
+    recording.comm(0, 10, "a")
+    for i in range(1, count + 1):
+        recording.mmap(i, 10, 0x10000, 0x1000 + i, f"/nowhere/{'ab'[i % 2]}")
+        recording.sample(i, 10, [USER, 0x10010])
+    path = recording.save(scratch / "maps.data")
+
+    result = run("prlimit", "--cpu=30", PERFCTL, "export", "--format", "folded", "-i", path)
+
+    assert parse_folded(result.stdout) == {"a;a+0x10": count // 2, "a;b+0x10": count // 2}
+
+
 def test_what_is_not_supported_is_named(perfctl, scratch):
     def refusal(recording):
         return perfctl.error("report", "-i", recording.save(scratch / "in.data"))
