@@ -65,11 +65,6 @@ void buffer_u8(struct buffer *buffer, uint8_t value)
     buffer_append(buffer, &value, sizeof(value));
 }
 
-void buffer_u16(struct buffer *buffer, uint16_t value)
-{
-    buffer_append(buffer, &value, sizeof(value));
-}
-
 void buffer_u32(struct buffer *buffer, uint32_t value)
 {
     buffer_append(buffer, &value, sizeof(value));

@@ -20,7 +20,6 @@ void buffer_printf(struct buffer *buffer, const char *format, ...) _printf_(2, 3
 
 /* In the machine's byte order. */
 void buffer_u8(struct buffer *buffer, uint8_t value);
-void buffer_u16(struct buffer *buffer, uint16_t value);
 void buffer_u32(struct buffer *buffer, uint32_t value);
 void buffer_u64(struct buffer *buffer, uint64_t value);
 

@@ -113,13 +113,6 @@ uint64_t json_get_uint(const json_object *object, const char *key)
     return json_object_get_uint64(json_get(object, key, json_type_int));
 }
 
-double json_get_double(const json_object *object, const char *key)
-{
-    json_object *value = json_get(object, key, json_type_double);
-
-    return json_object_get_double(value ? value : json_get(object, key, json_type_int));
-}
-
 bool json_get_bool(const json_object *object, const char *key)
 {
     return json_object_get_boolean(json_get(object, key, json_type_boolean));

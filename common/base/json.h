@@ -32,7 +32,6 @@ json_object *json_get(const json_object *object, const char *key, json_type type
 const char *json_get_text(const json_object *object, const char *key);
 int64_t json_get_int(const json_object *object, const char *key);
 uint64_t json_get_uint(const json_object *object, const char *key);
-double json_get_double(const json_object *object, const char *key);
 bool json_get_bool(const json_object *object, const char *key);
 
 /* 0 for anything but an array. */

@@ -44,14 +44,3 @@ const char *labels_get(const struct labels *labels, const char *name)
 
     return label ? label->value : NULL;
 }
-
-bool labels_equal(const struct labels *a, const struct labels *b)
-{
-    array_for_each (label, &a->list) {
-        const char *other = labels_get(b, label->name);
-
-        if (!other || !streq(other, label->value))
-            return false;
-    }
-    return a->list.count == b->list.count;
-}

@@ -15,4 +15,3 @@ void labels_done(struct labels *labels);
 void labels_set(struct labels *labels, const char *name, const char *value);
 void labels_set_all(struct labels *labels, const struct labels *from);
 const char *labels_get(const struct labels *labels, const char *name);
-bool labels_equal(const struct labels *a, const struct labels *b);

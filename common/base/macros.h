@@ -7,7 +7,6 @@
 
 #define _cleanup_(function) __attribute__((cleanup(function)))
 #define _printf_(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
-#define _must_use_ __attribute__((warn_unused_result))
 
 /* Defines FUNCTIONp, so that _cleanup_(FUNCTIONp) calls FUNCTION on a pointer that is not NULL. */
 #define DEFINE_CLEANUP(type, function)                        \

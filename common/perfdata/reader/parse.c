@@ -166,9 +166,18 @@ static void parse_back(struct cursor *body, const struct raw_record *record,
     sample->cgroup = optional_u64(body, type & PERF_SAMPLE_CGROUP);
 }
 
-static int check_sample(const struct cursor *body, const struct raw_record *record)
+static int parse_sample_fields(const struct events *events, const struct raw_record *record,
+                               bool with_back, struct parsed_sample *ret)
 {
-    if (body->overrun)
+    struct cursor body = body_of(record);
+    int r = find_sample_event(events, record, &ret->event);
+
+    if (r < 0)
+        return r;
+    parse_front(&body, record, ret);
+    if (with_back)
+        parse_back(&body, record, ret);
+    if (body.overrun)
         return fail(-EBADMSG, "the fields of a sample do not fit its %u bytes", record->size);
     return 0;
 }
@@ -176,26 +185,13 @@ static int check_sample(const struct cursor *body, const struct raw_record *reco
 int parse_sample_front(const struct events *events, const struct raw_record *record,
                        struct parsed_sample *ret)
 {
-    struct cursor body = body_of(record);
-    int r = find_sample_event(events, record, &ret->event);
-
-    if (r < 0)
-        return r;
-    parse_front(&body, record, ret);
-    return check_sample(&body, record);
+    return parse_sample_fields(events, record, false, ret);
 }
 
 int parse_sample(const struct events *events, const struct raw_record *record,
                  struct parsed_sample *ret)
 {
-    struct cursor body = body_of(record);
-    int r = find_sample_event(events, record, &ret->event);
-
-    if (r < 0)
-        return r;
-    parse_front(&body, record, ret);
-    parse_back(&body, record, ret);
-    return check_sample(&body, record);
+    return parse_sample_fields(events, record, true, ret);
 }
 
 size_t parse_trailer_size(const struct event *event)

@@ -68,20 +68,18 @@ static void a_cursor_never_reads_past_its_end(void **state)
     assert_int_equal(cursor_u8(&cursor), 0);
 }
 
-static void labels_compare_in_any_order(void **state)
+static void a_label_that_is_set_again_keeps_its_place(void **state)
 {
-    _cleanup_(labels_done) struct labels a = {0};
-    _cleanup_(labels_done) struct labels b = {0};
+    _cleanup_(labels_done) struct labels labels = {0};
 
     (void)state;
-    labels_set(&a, "zone", "old");
-    labels_set(&a, "role", "web");
-    labels_set(&b, "role", "web");
-    assert_false(labels_equal(&b, &a));
-    labels_set(&b, "zone", "new");
-    assert_false(labels_equal(&a, &b));
-    labels_set(&a, "zone", "new");
-    assert_true(labels_equal(&a, &b));
+    labels_set(&labels, "zone", "old");
+    labels_set(&labels, "role", "web");
+    labels_set(&labels, "zone", "new");
+    assert_int_equal(labels.list.count, 2);
+    assert_string_equal(labels.list.items[0].value, "new");
+    assert_string_equal(labels_get(&labels, "role"), "web");
+    assert_null(labels_get(&labels, "rack"));
 }
 
 int main(void)
@@ -90,7 +88,7 @@ int main(void)
         cmocka_unit_test(a_map_agrees_with_an_array_while_it_grows_and_shrinks),
         cmocka_unit_test(interned_bytes_keep_their_number_and_place),
         cmocka_unit_test(a_cursor_never_reads_past_its_end),
-        cmocka_unit_test(labels_compare_in_any_order),
+        cmocka_unit_test(a_label_that_is_set_again_keeps_its_place),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,11 +2,6 @@
 
 #include "base/text.h"
 
-struct made {
-    struct profile profile;
-    struct intern storage;
-};
-
 static int64_t wall_at(uint32_t second)
 {
     return MADE_START_NS + second * (int64_t)NS_PER_SEC;
@@ -14,7 +9,7 @@ static int64_t wall_at(uint32_t second)
 
 struct profile *made_profile(uint32_t seconds)
 {
-    struct profile *profile = &xnew(struct made)->profile;
+    struct profile *profile = xnew(struct profile);
 
     profile->coverage.start_ns = profile->bucket_origin_ns = wall_at(0);
     profile->coverage.end_ns = wall_at(seconds);
@@ -34,26 +29,9 @@ struct profile *made_profile(uint32_t seconds)
     return profile;
 }
 
-void made_free(struct profile *profile)
-{
-    array_free(&profile->coverage.recorded);
-    gaps_done(&profile->coverage.gaps);
-    array_free(&profile->events);
-    array_free(&profile->binaries);
-    array_free(&profile->functions);
-    array_free(&profile->frames);
-    array_free(&profile->stacks);
-    array_free(&profile->contexts);
-    array_free(&profile->rows);
-    intern_done(&((struct made *)profile)->storage);
-    free(profile);
-}
-
 static const void *keep(struct profile *profile, const void *data, size_t size)
 {
-    struct intern *storage = &((struct made *)profile)->storage;
-
-    return intern_data(storage, intern_add(storage, data, size));
+    return intern_data(&profile->texts, intern_add(&profile->texts, data, size));
 }
 
 static uint32_t frame_named(struct profile *profile, const char *word)

@@ -9,8 +9,6 @@
 
 /* SECONDS of cpu-clock without a gap, in buckets of a second. */
 struct profile *made_profile(uint32_t seconds);
-void made_free(struct profile *profile);
-DEFINE_CLEANUP(struct profile *, made_free)
 
 /*
  * PATH is a thread's name and frames from the outermost in, with tabs between. A frame may begin

@@ -64,8 +64,8 @@ int main(int argc, char **argv)
 {
     static const struct pprof_options limits = {
         .max_bytes = 8000, .max_samples = 100, .max_depth = 50};
-    _cleanup_(made_freep) struct profile *current = NULL;
-    _cleanup_(made_freep) struct profile *base = NULL;
+    _cleanup_(profile_freep) struct profile *current = NULL;
+    _cleanup_(profile_freep) struct profile *base = NULL;
     unsigned parts = 0;
 
     read_profiles(&current, &base);

@@ -33,7 +33,7 @@ static int make_service(void **state)
 
 static int free_service(void **state)
 {
-    made_free(*state);
+    profile_free(*state);
     return 0;
 }
 
@@ -138,7 +138,7 @@ static void assert_diff(const struct comparison *sides, const char *expected)
 
 static void diff_allows_for_length_and_matches_by_name(void **state)
 {
-    _cleanup_(made_freep) struct profile *base = made_profile(100);
+    _cleanup_(profile_freep) struct profile *base = made_profile(100);
 
     made_row(base, 0, "web\tmain\tmalloc", 2000);
     made_row(base, 1, "web\tmain\twalk", 4000);
@@ -161,7 +161,7 @@ static void diff_allows_for_length_and_matches_by_name(void **state)
 
 static void folded_lines_survive_odd_names(void **state)
 {
-    _cleanup_(made_freep) struct profile *profile = made_profile(2);
+    _cleanup_(profile_freep) struct profile *profile = made_profile(2);
     _cleanup_(capture_done) struct capture capture = {0};
 
     (void)state;
@@ -177,7 +177,7 @@ static void folded_lines_survive_odd_names(void **state)
 
 static void json_lines_have_every_column(void **state)
 {
-    _cleanup_(made_freep) struct profile *profile = made_profile(61);
+    _cleanup_(profile_freep) struct profile *profile = made_profile(61);
     _cleanup_(capture_done) struct capture capture = {0};
 
     (void)state;
