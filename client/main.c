@@ -20,17 +20,48 @@ static const struct {
 
 static void print_help(void)
 {
-    printf("Usage: perfctl COMMAND [NAME] [FLAGS]\n\n"
-           "Control perfcompd, and read what it recorded.\n"
-           "NAME is a session, 'default' if left out.\n");
+    flags_print_text("Usage: perfctl COMMAND [NAME] [FLAGS]\n\n"
+                     "Control perfcompd, and read what it recorded.\n"
+                     "NAME is a session, 'default' if left out.\n");
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
         if (lists[i].title)
             printf("\n%s:\n", lists[i].title);
         for (const struct command *const *command = lists[i].commands; *command; command++)
             flags_print_entry((*command)->name, SUMMARY_COLUMN, (*command)->summary);
     }
-    printf("\nEvery command takes --socket PATH and --store DIR.\n"
-           "See 'perfctl COMMAND --help' for the rest, and --version.\n");
+    flags_print_text("\nEvery command takes --socket PATH and --store DIR.\n"
+                     "See 'perfctl COMMAND --help' for the rest, and --version.\n");
+}
+
+/* Other tools' words, for which the nearest spelling would mislead. NULL if WORD is none. */
+static const char *translate(const char *word)
+{
+    static const char *const pairs[][2] = {
+        {"record", "start"},  {"script", "export"},     {"ls", "list"},      {"rm", "remove"},
+        {"delete", "remove"}, {"version", "--version"}, {"-v", "--version"}, {"-V", "--version"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+        if (streq(pairs[i][0], word))
+            return pairs[i][1];
+    return NULL;
+}
+
+/* NEAREST is the command whose name is most like WORD, or NULL. */
+static int fail_for_command(const char *word, const char *nearest)
+{
+    struct suggestion flag = {.typed = word + strspn(word, "-")};
+    const char *meant = translate(word) ?: nearest;
+
+    suggestion_offer(&flag, "help");
+    suggestion_offer(&flag, "version");
+    if (meant)
+        return fail(-EUSAGE, "unknown command '%s'; did you mean '%s'?", word, meant);
+    if (flag.nearest && flag.distance <= 1)
+        return fail(-EUSAGE, "unknown command '%s'; did you mean '--%s'?", word, flag.nearest);
+    if (word[0] == '-')
+        return fail(-EUSAGE, "%s cannot come before the command; see 'perfctl --help'", word);
+    return fail(-EUSAGE, "unknown command '%s'; see 'perfctl --help'", word);
 }
 
 static int find_command(const char *name, const struct command **ret)
@@ -46,9 +77,7 @@ static int find_command(const char *name, const struct command **ret)
             suggestion_offer(&suggestion, (*command)->name);
         }
     }
-    if (suggestion.nearest)
-        return fail(-EUSAGE, "unknown command '%s'; did you mean '%s'?", name, suggestion.nearest);
-    return fail(-EUSAGE, "unknown command '%s'; see 'perfctl --help'", name);
+    return fail_for_command(name, name[0] == '-' ? NULL : suggestion.nearest);
 }
 
 /* The common flags may come before the command. Returns the place of the first other word. */
@@ -83,7 +112,7 @@ static int run(int argc, char **argv)
 
     if (!word)
         return fail(-EUSAGE, "no command was given; try 'perfctl status', or see 'perfctl --help'");
-    if (streq(word, "help") && at + 1 < argc)
+    if (streq(word, "help") && at + 1 < argc && !streq(argv[at + 1], "help"))
         return run_command(argv[at + 1], 2, (char *[]){argv[0], "--help", NULL});
     if (streq(word, "help") || streq(word, "--help") || streq(word, "-h")) {
         print_help();
@@ -93,8 +122,6 @@ static int run(int argc, char **argv)
         printf("perfctl %s\n", PERFCOMP_VERSION);
         return 0;
     }
-    if (word[0] == '-')
-        return fail(-EUSAGE, "%s cannot come before the command; see 'perfctl --help'", word);
 
     memmove(argv + 2, argv + 1, (size_t)(at - 1) * sizeof(*argv));
     argv[1] = word;

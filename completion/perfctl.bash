@@ -9,19 +9,40 @@ _perfcomp_values() {
     case $kind in
     '' | \[*) return 1 ;;
     *\|*) compgen -W "${kind//|/ }" -- "$3" ;;
+    KEY) compgen -W "$(sed -nE '/^KEY is/,/\.$/{s/^KEY is|\(.*\)|[,.]| or / /g; p}' <<<"$1")" -- "$3" ;;
     FILE* | PATH) compgen -f -- "$3" ;;
     DIR) compgen -d -- "$3" ;;
     esac
     return 0
 }
 
+# Prints the place of perfctl's command: the common flags, and `help`, may come before it.
+_perfcomp_command_at() {
+    local at=1
+    while ((at < COMP_CWORD)); do
+        case ${COMP_WORDS[at]} in
+        --socket | --store)
+            [[ ${COMP_WORDS[at + 1]} != = ]] || ((at++))
+            ((at += 2))
+            ;;
+        --json | help) ((at++)) ;;
+        *) break ;;
+        esac
+    done
+    echo "$at"
+}
+
 _perfcomp() {
-    local program=$1 word=$2 previous=$3 command=() help candidates
-    if [[ ${program##*/} == perfctl ]] && ((COMP_CWORD > 1)); then
-        command=("${COMP_WORDS[1]}")
+    local program=$1 word=$2 previous=$3 command=() at help candidates
+    at=$(_perfcomp_command_at)
+    if [[ ${program##*/} == perfctl ]] && ((COMP_CWORD != at)); then
+        # Every command takes the common flags.
+        ((COMP_CWORD > at)) && command=("${COMP_WORDS[at]}") || command=(status)
     fi
     help=$("$program" "${command[@]}" --help 2>/dev/null) || return 0
 
+    # Bash cuts --flag=value into three words.
+    [[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD - 2]}
     if [[ $previous =~ ^--?[a-zA-Z][a-z-]*$ ]] &&
         candidates=$(_perfcomp_values "$help" "$previous" "$word"); then
         compopt -o filenames 2>/dev/null
@@ -31,7 +52,7 @@ _perfcomp() {
 
     if [[ $word == -* || ${program##*/} != perfctl ]]; then
         candidates=$(sed -nE 's/^ {2,6}(-., )?(--[a-z-]+).*/\2/p' <<<"$help")
-    elif ((COMP_CWORD == 1)); then
+    elif ((COMP_CWORD == at)); then
         candidates=$(sed -nE 's/^  ([a-z]+)(  .*)?$/\1/p' <<<"$help")
     else
         # compgen expands its list, so only what is plainly a session's name may get into it.

@@ -4,14 +4,22 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "control/settings.h"
+#include "store/catalog.h"
 
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* The store can be read without the daemon, so a reader does not wait long for it. */
 #define STATUS_TIMEOUT_NS (5 * NS_PER_SEC)
 #define SYNC_TIMEOUT_NS (30 * NS_PER_SEC)
+
+#define SESSIONS_NAMED_MAX 8
+
+/* A profile shows what every user ran. */
+#define OUTPUT_MODE 0600
 
 static const struct flag common_flags[] = {
     {"json", 0, NULL, "print one JSON object", flag_switch, offsetof(struct invocation, json)},
@@ -21,6 +29,33 @@ static const struct flag common_flags[] = {
      offsetof(struct invocation, store)},
     {0},
 };
+
+/* If NAME looks more like a file than a session, the flag that it may have been meant for. */
+static const char *flag_for_file(const struct invocation *call, const char *name)
+{
+    if (!strpbrk(name, "./") && !streq(name, "-"))
+        return NULL;
+    if (call->has_input && (!call->has_output || access(name, F_OK) == 0))
+        return "-i";
+    return call->has_output ? "-o" : NULL;
+}
+
+int command_take_session(struct invocation *call)
+{
+    const char *flag;
+    int r;
+
+    call->session_named = call->arguments.count > 0;
+    if (!call->session_named)
+        return 0;
+    call->session = call->arguments.items[0];
+    r = session_name_check(call->session);
+    flag = flag_for_file(call, call->session);
+    if (r < 0 && flag)
+        return fail(r, "'%s' is not a valid session name; if it is a file, write %s before it",
+                    call->session, flag);
+    return r;
+}
 
 int command_parse(struct invocation *call, const struct flag_group *groups)
 {
@@ -34,8 +69,11 @@ int command_parse(struct invocation *call, const struct flag_group *groups)
     _cleanup_(array_done) ARRAY(struct flag_group) all = {0};
     int r;
 
-    for (const struct flag_group *group = groups; group && group->flags; group++)
+    for (const struct flag_group *group = groups; group && group->flags; group++) {
         array_push(&all, *group);
+        call->has_input |= flag_find(group->flags, "input") != NULL;
+        call->has_output |= flag_find(group->flags, "output") != NULL;
+    }
     array_push(&all, (struct flag_group){.flags = &common_flags[command->has_json ? 0 : 1],
                                          .target = call});
     array_push(&all, (struct flag_group){0});
@@ -45,11 +83,10 @@ int command_parse(struct invocation *call, const struct flag_group *groups)
         return r;
     call->socket = flags_socket(call->socket);
     call->store = flags_store(call->store);
-    call->session_named = command->takes != COMMAND_TAKES_ANY && call->arguments.count > 0;
-    if (command->takes == COMMAND_NEEDS_SESSION && !call->session_named)
+    call->session = SESSION_DEFAULT;
+    if (command->takes == COMMAND_NEEDS_SESSION && call->arguments.count == 0)
         return fail(-EUSAGE, "no session is named; write 'perfctl %s NAME'", command->name);
-    call->session = call->session_named ? call->arguments.items[0] : SESSION_DEFAULT;
-    r = session_name_check(call->session);
+    r = command->takes == COMMAND_TAKES_ANY ? 0 : command_take_session(call);
     return r < 0 ? r : FLAGS_PARSED;
 }
 
@@ -140,12 +177,47 @@ int command_find_store(const struct invocation *call, struct store_access *ret)
     return r;
 }
 
+int fail_for_empty_session(const char *store, const char *session)
+{
+    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(buffer_done) struct buffer others = {0};
+
+    (void)catalog_list_sessions(store, &names);
+    for (size_t i = 0; i < MIN(names.list.count, SESSIONS_NAMED_MAX); i++)
+        if (!streq(names.list.items[i], session))
+            buffer_printf(&others, "%s%s", others.size ? ", " : "", names.list.items[i]);
+    if (others.size)
+        return fail(-ENOENT, "session %s has no data in %s; name one that has: %s", session, store,
+                    buffer_text(&others));
+    return fail(-ENOENT, "session %s has no data in %s; record some with 'perfctl start %s'",
+                session, store, session);
+}
+
+int command_check_session(const struct invocation *call, const char *store)
+{
+    _cleanup_(session_names_done) struct session_names names = {0};
+    const char *flag = flag_for_file(call, call->session);
+
+    /* A store that cannot be read is for its reader to explain. */
+    if (catalog_list_sessions(store, &names) < 0)
+        return 0;
+    array_for_each (name, &names.list)
+        if (streq(*name, call->session))
+            return 0;
+    if (flag)
+        return fail(-ENOENT, "session %s has no data in %s; if it is a file, write %s before it",
+                    call->session, store, flag);
+    return fail_for_empty_session(store, call->session);
+}
+
 int command_sync_store(const struct invocation *call, struct store_access *ret)
 {
     _cleanup_json_ json_object *reply = NULL;
     json_object *parameters;
     int r = find_store(call, ret);
 
+    if (r >= 0)
+        r = command_check_session(call, ret->path);
     if (r < 0 || !ret->live)
         return r;
     parameters = json_new_object();
@@ -153,9 +225,17 @@ int command_sync_store(const struct invocation *call, struct store_access *ret)
     json_set_bool(parameters, "brief", true);
     client_set_timeout(ret->pin, SYNC_TIMEOUT_NS);
     r = client_call(ret->pin, "Snapshot", parameters, &reply);
-    /* An unknown session is for the reader of the store to explain. */
+    /* A session that the daemon does not know may still have data. */
     if (r < 0 && r != -ESRCH)
         warn_reading_without_daemon(r);
     ret->cut_wall_ns = json_get_int(reply, "cut_us") * (int64_t)NS_PER_US;
     return 0;
+}
+
+int command_open_output(struct output *output, const char *path)
+{
+    int r = output_open(output, AT_FDCWD, path, OUTPUT_MODE);
+    _cleanup_free_ char *why = r < 0 ? xstrdup(error_text(r)) : NULL;
+
+    return r < 0 ? fail(r, "%s; choose another place with -o", why) : 0;
 }

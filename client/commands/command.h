@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "base/output.h"
 #include "control/client.h"
 #include "control/flags.h"
 
@@ -54,11 +55,15 @@ struct invocation {
     const char *session; /* NAME, or "default" */
     bool session_named;  /* NAME was typed */
     bool json;
+    bool has_input, has_output; /* the command takes -i, and -o */
     struct arguments arguments;
 };
 
 /* Adds the common flags to GROUPS, which may be NULL. Returns as flags_parse() does. */
 int command_parse(struct invocation *call, const struct flag_group *groups);
+
+/* For COMMAND_TAKES_ANY: checks the first argument, if there is one, and makes it `session`. */
+int command_take_session(struct invocation *call);
 
 /* One call to the daemon, as client_call_once(). */
 int command_call(const struct invocation *call, const char *method, json_object *parameters,
@@ -82,6 +87,15 @@ int command_find_store(const struct invocation *call, struct store_access *ret);
 /*
  * The same, and if the daemon records into that store, has it put the session's samples on disk up
  * to this instant and hold back expiry. A daemon that is down is no failure, and one that does not
- * answer gives a warning: the store is then read as it is.
+ * answer gives a warning: the store is then read as it is. Fails as command_check_session() does.
  */
 int command_sync_store(const struct invocation *call, struct store_access *ret);
+
+/* -ENOENT, with a message that names the sessions that do have data. */
+int fail_for_empty_session(const char *store, const char *session);
+
+/* -ENOENT if STORE has no folder for the session, with what may have been meant. */
+int command_check_session(const struct invocation *call, const char *store);
+
+/* As output_open(), for the file that -o names. */
+int command_open_output(struct output *output, const char *path);

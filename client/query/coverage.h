@@ -1,4 +1,4 @@
-/* Works out the times that a profile covers. */
+/* Works out the times that a profile covers. For the thread that runs the query. */
 #pragma once
 
 #include "query/census.h"

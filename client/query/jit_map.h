@@ -1,4 +1,7 @@
-/* Names JIT code in a recording of perf's, as perf does: from the runtime's /tmp/perf-PID.map. */
+/*
+ * Names JIT code in a recording of perf's, as perf does: from the runtime's /tmp/perf-PID.map. For
+ * the thread that builds the history; the pool owns the names.
+ */
 #pragma once
 
 #include "query/layers.h"

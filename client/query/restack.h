@@ -1,4 +1,7 @@
-/* `convert --unwind`: records in which a call chain has taken the place of the stack's copy. */
+/*
+ * `convert --unwind`: records in which a call chain has taken the place of the stack's copy. No
+ * state; any thread.
+ */
 #pragma once
 
 #include "query/chain.h"

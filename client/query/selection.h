@@ -1,7 +1,8 @@
 /*
  * What a command is asked about: SOURCE, WINDOW and FILTER, and the flags that say it. All zeros
  * is "nothing was typed". A shallow copy with other inputs or another window is a valid selection,
- * as long as only the original is given to selection_done().
+ * as long as only the original is given to selection_done(). Threads may share one that nobody
+ * changes.
  *
  *     {"Source", source_flags, &selection}, {"Window", window_flags, &selection.window},
  *     {"Filter", filter_flags, &selection.filter}

@@ -1,4 +1,7 @@
-/* The first pass over a source: its context, and for a file of perf's its times and losses. */
+/*
+ * The first pass over a source: its context, and for a file of perf's its times and losses. For the
+ * thread that opens the source.
+ */
 #pragma once
 
 #include "query/source.h"

@@ -1,4 +1,7 @@
-/* What the tables of groups have in common: their options, name columns and last line. */
+/*
+ * What the tables of groups have in common: their options, name columns and last line. A listing
+ * owns nothing. Any thread.
+ */
 #pragma once
 
 #include "base/json.h"

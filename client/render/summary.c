@@ -161,17 +161,31 @@ void summary_add_comparison(struct summary *summary, const struct profile *base,
     add_warnings(summary, current, "Current: ");
 }
 
+/* A word that is wider than the terminal takes further lines. */
 static size_t print_line(const struct terminal *terminal, const char *name, enum style style,
                          const char *text)
 {
-    _cleanup_free_ char *printable = text_printable(text);
     _cleanup_free_ char *padded = xasprintf("%-*s", FACT_INDENT, name);
-    size_t width = FACT_INDENT + terminal_text_width(printable);
+    size_t width = FACT_INDENT + terminal_text_width(text);
 
     terminal_write(terminal, STYLE_FAINT, padded);
-    terminal_write(terminal, style, printable);
+    terminal_write(terminal, style, text);
     fputc('\n', terminal->out);
     return terminal->width ? (width - 1) / terminal->width + 1 : 1;
+}
+
+static size_t print_fact(const struct terminal *terminal, const char *name, enum style style,
+                         const char *text)
+{
+    _cleanup_free_ char *printable = text_printable(text);
+    _cleanup_(buffer_done) struct buffer wrapped = {0};
+    size_t lines = 0;
+
+    text_append_wrapped(&wrapped, printable, 0, 0,
+                        terminal->width > FACT_INDENT ? terminal->width - FACT_INDENT : SIZE_MAX);
+    for (char *rest = buffer_text(&wrapped); rest; name = "")
+        lines += print_line(terminal, name, style, strsep(&rest, "\n"));
+    return lines;
 }
 
 size_t summary_print(const struct summary *summary, const struct terminal *terminal)
@@ -183,10 +197,10 @@ size_t summary_print(const struct summary *summary, const struct terminal *termi
         const char *name = fact->name;
 
         for (char *rest = value; rest; name = "")
-            lines += print_line(terminal, name, STYLE_PLAIN, strsep(&rest, "\n"));
+            lines += print_fact(terminal, name, STYLE_PLAIN, strsep(&rest, "\n"));
     }
     array_for_each (warning, &summary->warnings)
-        lines += print_line(terminal, "Note", STYLE_WARNING, *warning);
+        lines += print_fact(terminal, "Note", STYLE_WARNING, *warning);
     return lines;
 }
 

@@ -1,4 +1,7 @@
-/* What a result covers, and what it lacks: the head of every table, page and JSON object. */
+/*
+ * What a result covers, and what it lacks: the head of every table, page and JSON object. One
+ * thread at a time.
+ */
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,4 @@
-/* Where tables go, and what it can show. */
+/* Where tables go, and what it can show. The stream is borrowed. Any thread. */
 #pragma once
 
 #include "base/macros.h"

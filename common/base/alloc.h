@@ -1,7 +1,7 @@
 /*
  * Allocation that does not return failure: out of memory ends the process with a message. Stored
  * data survives that as it survives any crash. A size that comes from outside must be checked
- * against a stated bound before it gets here.
+ * against a stated bound before it gets here. The caller frees the result. Any thread.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 /*
  * Bounded reading of outside bytes, which may be unaligned. A read past the end gives zeros (or
  * NULL) and sets `overrun` for good, so a parser reads a group of fields and checks once.
+ * A cursor borrows its bytes, and is for one thread.
  */
 #pragma once
 

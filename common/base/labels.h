@@ -1,4 +1,7 @@
-/* Names and values, in order of first arrival. It owns its strings. All zeros is empty. */
+/*
+ * Names and values, in order of first arrival. It owns its strings. All zeros is empty. Not thread-
+ * safe.
+ */
 #pragma once
 
 #include "base/array.h"

@@ -113,6 +113,24 @@ char *text_printable(const char *text)
     return buffer_take_text(&out);
 }
 
+void text_append_wrapped(struct buffer *out, const char *text, size_t at, size_t indent,
+                         size_t width)
+{
+    for (bool first = true; *text; first = false) {
+        size_t spaces = strspn(text, " "), length = spaces + strcspn(text + spaces, " ");
+
+        if (!first && at + length > width) {
+            buffer_printf(out, "\n%*s", (int)indent, "");
+            at = indent;
+            text += spaces;
+            length -= spaces;
+        }
+        buffer_append(out, text, length);
+        at += length;
+        text += length;
+    }
+}
+
 static bool same_letter(char a, char b)
 {
     return tolower((unsigned char)a) == tolower((unsigned char)b);

@@ -29,6 +29,13 @@ void text_append_printable(struct buffer *out, const char *text);
 /* text_append_printable into a string that the caller frees. */
 char *text_printable(const char *text);
 
+/*
+ * Appends TEXT, which begins at column AT, broken at spaces into lines of at most WIDTH bytes.
+ * Further lines begin at INDENT. A word that is too long stays whole.
+ */
+void text_append_wrapped(struct buffer *out, const char *text, size_t at, size_t indent,
+                         size_t width);
+
 /* Finds the valid word nearest to a mistyped one: set `typed`, offer each word, read `nearest`. */
 struct suggestion {
     const char *typed;

@@ -1,4 +1,6 @@
-/* Numbers, sizes and durations as people type and read them. Parse errors are -EUSAGE. */
+/*
+ * Numbers, sizes and durations as people type and read them. Parse errors are -EUSAGE. Any thread.
+ */
 #pragma once
 
 #include "base/macros.h"

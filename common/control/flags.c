@@ -156,6 +156,24 @@ static int check_long_flag(const struct parser *parser, const char *word)
     return fail(-EUSAGE, "unknown flag --%s; see '%s'", typed, parser->help_command);
 }
 
+/* getopt would take "-unit" for -u with the value "nit". */
+static int check_short_flag(const struct parser *parser, const char *word)
+{
+    _cleanup_free_ char *typed = xstrndup(word + 1, strcspn(word + 1, "="));
+
+    array_for_each (option, &parser->options)
+        if (option->name && option->val != OPTION_HELP && streq(option->name, typed))
+            return fail(-EUSAGE, "unknown flag -%s; did you mean --%s?", typed, typed);
+    return 0;
+}
+
+static int check_spelling(const struct parser *parser, const char *word)
+{
+    if (text_after_prefix(word, "--"))
+        return check_long_flag(parser, word);
+    return word[0] == '-' ? check_short_flag(parser, word) : 0;
+}
+
 static const struct choice *find_choice(const struct parser *parser, int option)
 {
     array_for_each (choice, &parser->choices)
@@ -219,7 +237,8 @@ static int parser_run(struct parser *parser, const struct flag_group *groups)
 
         if (option < 0)
             break;
-        if (text_after_prefix(word, "--") && (r = check_long_flag(parser, word)) < 0)
+        r = check_spelling(parser, word);
+        if (r < 0)
             return r;
         if (option == OPTION_HELP)
             flags_print_help(parser->usage, groups);

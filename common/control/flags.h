@@ -53,7 +53,7 @@ struct usage {
     const char *command;  /* "start", or NULL */
     const char *synopsis; /* "[NAME] [SETTINGS]" */
     const char *summary;  /* one line, without a full stop */
-    const char *details;  /* printed as it is after the flags, or NULL */
+    const char *details;  /* for flags_print_text(), after the flags; or NULL */
     size_t max_arguments;
 };
 
@@ -74,6 +74,9 @@ int flags_parse(const struct usage *usage, const struct flag_group *groups, int 
 
 /* Help goes to standard output, wrapped to the terminal. */
 void flags_print_help(const struct usage *usage, const struct flag_group *groups);
+
+/* Lines of up to 80 columns. A narrower terminal has them wrapped anew, but for indented ones. */
+void flags_print_text(const char *text);
 
 /* One entry of a list: TERM, and TEXT from COLUMN on. Only a terminal has it wrapped. */
 void flags_print_entry(const char *term, size_t column, const char *text);

@@ -1,6 +1,7 @@
 /* Lays out --help from the tables of flags. */
 #include "control/flags.h"
 
+#include "base/alloc.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -11,6 +12,7 @@
 #define FLAG_COLUMN 32
 #define NARROW_COLUMN 8
 #define TEXT_WIDTH_MIN 36
+#define WRITTEN_WIDTH 80 /* of the lines of notes in the source */
 
 static size_t help_width(void)
 {
@@ -24,23 +26,32 @@ static size_t help_width(void)
 /* The cursor is at column AT. Further lines begin at INDENT. */
 static void print_wrapped(const char *text, size_t at, size_t indent)
 {
-    size_t width = help_width();
+    _cleanup_(buffer_done) struct buffer lines = {0};
 
-    for (bool first = true; *text; first = false) {
-        size_t length = strcspn(text, " ");
+    text_append_wrapped(&lines, text, at, indent, help_width());
+    puts(buffer_text(&lines));
+}
 
-        if (!first && at + 1 + length > width) {
-            printf("\n%*s", (int)indent, "");
-            at = indent;
-        } else if (!first) {
-            putchar(' ');
-            at++;
-        }
-        printf("%.*s", (int)length, text);
-        at += length;
-        text += length + strspn(text + length, " ");
+static bool is_prose(const char *line)
+{
+    return line[0] != '\0' && line[0] != ' ' && line[0] != '\n';
+}
+
+void flags_print_text(const char *text)
+{
+    _cleanup_free_ char *copy = xstrdup(text);
+    bool rewrap = help_width() < WRITTEN_WIDTH;
+
+    for (char *rest = copy; rest && *rest;) {
+        char *line = strsep(&rest, "\n");
+
+        while (rewrap && is_prose(line) && rest && is_prose(rest))
+            strsep(&rest, "\n")[-1] = ' ';
+        if (is_prose(line))
+            print_wrapped(line, 0, 0);
+        else
+            puts(line);
     }
-    putchar('\n');
 }
 
 void flags_print_entry(const char *term, size_t column, const char *text)
@@ -81,7 +92,7 @@ void flags_print_help(const struct usage *usage, const struct flag_group *groups
 {
     char line[512];
 
-    text_format(line, sizeof(line), "Usage: %s %s %s", usage->program,
+    text_format(line, sizeof(line), "Usage: %s%s%s %s", usage->program, usage->command ? " " : "",
                 usage->command ? usage->command : "", usage->synopsis ? usage->synopsis : "");
     print_wrapped(line, 0, NARROW_COLUMN);
     putchar('\n');
@@ -97,6 +108,8 @@ void flags_print_help(const struct usage *usage, const struct flag_group *groups
             print_flag(flag);
     }
     print_options(groups);
-    if (usage->details)
-        printf("\n%s%s", usage->details, text_has_suffix(usage->details, "\n") ? "" : "\n");
+    if (usage->details) {
+        putchar('\n');
+        flags_print_text(usage->details);
+    }
 }

@@ -1,4 +1,7 @@
-/* The function table of a Go program (Go 1.16 and later, 64-bit), which stripping leaves in. */
+/*
+ * The function table of a Go program (Go 1.16 and later, 64-bit), which stripping leaves in. A
+ * table does not change once found, so threads may share it.
+ */
 #pragma once
 
 #include "base/cursor.h"

@@ -1,4 +1,7 @@
-/* What is known of a segment before its first sample. It owns all that it points to. */
+/*
+ * What is known of a segment before its first sample. It owns all that it points to. Threads may
+ * share one that nobody changes.
+ */
 #pragma once
 
 #include "base/labels.h"

@@ -1,4 +1,4 @@
-/* Names PLT stubs "function@plt", on x86-64 and AArch64. */
+/* Names PLT stubs "function@plt", on x86-64 and AArch64. For the thread that builds the table. */
 #pragma once
 
 #include "symbols/symtab.h"

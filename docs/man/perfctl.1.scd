@@ -104,7 +104,8 @@ processes.
 
 *-o*, *--output* _FILE_
 	By default _perf.data_; an existing one becomes _perf.data.old_, also when
-	the snapshot has several parts.
+	the snapshot has several parts. perf reads a snapshot only from a file, not
+	from a pipe.
 
 *--uncompressed*
 	Write plain records. samply and Hotspot read nothing from compressed files.
@@ -321,7 +322,7 @@ unless one of them is *default*.
 
 *-i*, *--input* _PATH_
 	A perf.data file from perfcomp or perf, a bundle, a folder, or *-* for
-	standard input. It may be repeated.
+	standard input. It may be repeated; each path needs its own *-i*.
 
 *--event* _NAME_
 	The event to show, if there are several. Events are never added together.

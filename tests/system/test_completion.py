@@ -21,6 +21,16 @@ LINES = {
     "perfctl stop ni": "perfctl stop nightly",
     "perfctl report -i old": "perfctl report -i old.data",
     "perfctl list --store sto": "perfctl list --store store",
+    "perfctl report --input=old": "perfctl report --input=old.data",
+    "perfctl report --by thread-": "perfctl report --by thread-name",
+    "perfctl top --by ho": "perfctl top --by host",
+    "perfctl report --sort to": "perfctl report --sort total",
+    "perfctl start --stacks un": "perfctl start --stacks unwind",
+    "perfctl export --format pp": "perfctl export --format pprof",
+    "perfctl help sna": "perfctl help snapshot",
+    "perfctl --json sna": "perfctl --json snapshot",
+    "perfctl --store sto": "perfctl --store store",
+    "perfctl --store store report --call": "perfctl --store store report --callers",
     "perfcompd --check": "perfcompd --check-config",
 }
 

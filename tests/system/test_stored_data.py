@@ -96,11 +96,27 @@ def test_the_default_file_is_private_and_keeps_its_predecessor(perfctl, scratch)
         (["snapshot", "-o", "/dev/full"], 1, "No space left"),
         (["list", "--store", "nowhere"], 1, "no store at nowhere"),
         (["verify", "other"], 1, "has no data"),
+        (["report", "defualt"], 1, "name one that has: default"),
+        (["report", "perf.data"], 1, "write -i before it"),
+        (["verify", "perf.data"], 1, "write -i before it"),
+        (["snapshot", "new.data"], 1, "write -o before it"),
+        (["flame", "new.html"], 1, "write -o before it"),
+        (["flame", "-o", "missing/x"], 1, "choose another place with -o"),
     ],
 )
 def test_bad_requests_get_one_line_and_leave_no_file(perfctl, scratch, arguments, status, words):
     assert words in perfctl.error(*arguments, status=status)
     assert [path.name for path in scratch.iterdir()] == ["store"]
+
+
+@pytest.mark.usefixtures("segments")
+@pytest.mark.parametrize("command", ["list", "report"])
+def test_a_narrow_terminal_has_no_line_broken(perfctl, command):
+    wide = perfctl(command).stdout.splitlines()
+    narrow = perfctl(command, env={"COLUMNS": 44}).stdout.splitlines()
+
+    assert max(map(len, narrow)) <= 44 < max(map(len, wide))
+    assert len(narrow) >= len(wide)
 
 
 def test_a_damaged_chunk_is_named_and_costs_only_itself(perfctl, scratch, segments):

@@ -11,6 +11,7 @@ import threading
 
 import pytest
 
+from support.perfdata import small_recording
 from support.programs import PERFCOMPD, run
 
 
@@ -20,6 +21,14 @@ from support.programs import PERFCOMPD, run
         ([], "no command"),
         (["strat"], "did you mean 'start'?"),
         (["--level", "3", "start"], "cannot come before the command"),
+        (["record"], "did you mean 'start'?"),
+        (["version"], "did you mean '--version'?"),
+        (["--hlep"], "did you mean '--help'?"),
+        (["start", "-unit", "nginx"], "did you mean --unit?"),
+        (["snapshot", "-output=x"], "did you mean --output?"),
+        (["report", "./perf.data"], "write -i before it"),
+        (["verify", "a/perf.data"], "write -i before it"),
+        (["snapshot", "a/perf.data"], "write -o before it"),
         (["start", "--levle", "3"], "did you mean --level?"),
         (["start", "--level", "23"], "--level: '23' is not a whole number from 0 to 22"),
         (["start", "-e", "cycels"], "did you mean cycles?"),
@@ -59,6 +68,7 @@ def test_every_command_has_help(perfctl):
         text = perfctl(command, "--help").stdout
         assert text.startswith(f"Usage: perfctl {command}")
         assert "--socket PATH" in text
+    assert perfctl("help", "help").stdout == perfctl("--help").stdout
     assert perfctl("help", "stop").stdout == perfctl("stop", "-h").stdout
 
 
@@ -68,16 +78,30 @@ def test_the_programs_agree_on_the_version(perfctl):
     assert run(PERFCOMPD, "--version").stdout == f"perfcompd {version}\n"
 
 
-def test_help_fits_a_narrow_terminal(perfctl):
+@pytest.mark.parametrize("command", [[], ["rotate"], ["start"], ["report"]], ids=str)
+def test_help_fits_a_narrow_terminal(perfctl, command):
+    whole = perfctl(*command, "--help").stdout
     terminal, program_side = os.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 50, 0, 0))
     with open(terminal, "rb", buffering=0) as screen, open(program_side, "wb") as output:
-        perfctl("rotate", "--help", stdout=output)
-        text = b""
-        while b"show the version" not in text:
-            text += screen.read(4096)
+        perfctl(*command, "--help", stdout=output)
+        os.write(program_side, b"\0")
+        text = ""
+        while not text.endswith("\0"):
+            text += screen.read(4096).decode()
 
-    assert max(map(len, text.splitlines())) <= 50
+    assert text[:-1].split() == whole.split()
+    # An example stays on one line, to be copied.
+    assert max(len(line) for line in text.splitlines() if not line.startswith("  perfctl")) <= 50
+
+
+def test_a_second_file_after_one_input_flag_is_not_passed_over(perfctl, scratch):
+    for name in ("a.data", "b.data"):
+        small_recording().save(scratch / name)
+
+    line = perfctl.error("report", "-i", "a.data", "b.data", status=2)
+
+    assert "write -i before each file" in line
 
 
 def test_output_that_cannot_be_written_is_a_failure(perfctl):

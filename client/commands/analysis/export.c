@@ -71,7 +71,8 @@ static int set_format(void *field, const char *value)
 }
 
 static const struct flag export_flags[] = {
-    {"format", 0, "FORMAT", FORMAT_NAMES, set_format, offsetof(struct export_options, format)},
+    {"format", 0, "folded|pprof|jsonl", "what to write", set_format,
+     offsetof(struct export_options, format)},
     {"output", 'o', "FILE", "where to write (default: standard output)", flag_text,
      offsetof(struct export_options, path)},
     {0},

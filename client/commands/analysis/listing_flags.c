@@ -31,7 +31,7 @@ static int set_limit(void *field, const char *value)
 const struct flag listing_flags[] = {
     {"by", 0, "KEY", "what a row is (default: function)", flag_group_key,
      offsetof(struct listing, key)},
-    {"sort", 0, "TIME", "self (the default) or total", set_sort,
+    {"sort", 0, "self|total", "the order of the rows (default: self)", set_sort,
      offsetof(struct listing, by_total)},
     {"limit", 'n', "N", "the most rows to show; 0 for all", set_limit,
      offsetof(struct listing, limit)},

@@ -3,14 +3,13 @@
 #include "base/error.h"
 #include "base/text.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 int result_open(struct output *output, const char *path, const char *what)
 {
     if (what && output_is_stdout(path) && isatty(STDOUT_FILENO))
         return fail(-EUSAGE, "%s is not for a terminal; name a file with -o, or use a pipe", what);
-    return output_open(output, AT_FDCWD, path, 0600);
+    return command_open_output(output, path);
 }
 
 int result_commit(struct output *output, const char *path, struct summary *summary)

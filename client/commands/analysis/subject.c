@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#include <sys/stat.h>
+
 #define OWN_GROUPS_MAX 2
 #define INPUTS_NAMED_MAX 3
 
@@ -12,18 +14,34 @@ void subject_done(struct subject *subject)
     store_access_done(&subject->access);
 }
 
+/* In "-i a.data b.data", which is what a glob gives, the second file would go unread. */
+static int check_name_is_no_file(const struct selection *selection, const struct invocation *call)
+{
+    struct stat status;
+
+    if (selection->inputs.list.count && call->session_named && stat(call->session, &status) == 0 &&
+        S_ISREG(status.st_mode))
+        return fail(-EUSAGE,
+                    "%s stands where a session's name belongs; write -i before each file, or name "
+                    "their folder",
+                    call->session);
+    return FLAGS_PARSED;
+}
+
 int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own)
 {
     struct selection *selection = &subject->selection;
     struct flag_group groups[OWN_GROUPS_MAX + 4] = {0};
     size_t count = 0;
+    int r;
 
     for (; count < OWN_GROUPS_MAX && own[count].flags; count++)
         groups[count] = own[count];
     groups[count++] = (struct flag_group){"Source", source_flags, selection, NULL};
     groups[count++] = (struct flag_group){"Window", window_flags, &selection->window, NULL};
     groups[count] = (struct flag_group){"Filter", filter_flags, &selection->filter, NULL};
-    return command_parse(call, groups);
+    r = command_parse(call, groups);
+    return r <= 0 ? r : check_name_is_no_file(selection, call);
 }
 
 int subject_attach(struct subject *subject, const struct invocation *call)

@@ -1,4 +1,4 @@
-/* The commands that control the daemon, and what they share. */
+/* The commands that control the daemon, and what they share. Main thread only. */
 #pragma once
 
 #include "commands/command.h"

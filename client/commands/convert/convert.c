@@ -139,7 +139,7 @@ static int write_output(struct options *options, struct rewrite_result *ret)
 
     array_push(&options->symbol_dirs.list, NULL);
     if (r >= 0)
-        r = output_open(&output, AT_FDCWD, options->output, 0600);
+        r = command_open_output(&output, options->output);
     if (r >= 0)
         r = convert(fd, input_name(options->input), &output,
                     &(struct rewrite_options){

@@ -6,9 +6,6 @@
 
 extern const struct command list_command, snapshot_command, verify_command;
 
-/* -ENOENT, with a message that names the sessions that do have data. */
-int fail_for_empty_session(const char *store, const char *session);
-
 /* Sets "path", "start_us", "end_us", "samples" and "bytes". */
 void json_set_file(json_object *object, const char *path, const struct segment_summary *summary,
                    uint64_t bytes);

@@ -1,4 +1,7 @@
-/* The files of a snapshot, from the store up to the moment before they get their names. */
+/*
+ * The files of a snapshot, from the store up to the moment before they get their names. A cut owns
+ * its files, and is for one thread.
+ */
 #pragma once
 
 #include "base/output.h"

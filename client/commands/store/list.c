@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "commands/store/commands.h"
+#include "render/table.h"
 #include "store/catalog.h"
 
 #include <stdio.h>
@@ -89,40 +90,80 @@ static void print_json(const struct listing *listing)
     json_print(root);
 }
 
-#define ROW_FORMAT "%-25s %9s %11s %10s  %s"
-
-static void print_row(const struct catalog_entry *entry)
+static void add_columns(struct table *table, const char *file_title, const char *note_title)
 {
-    const struct span *span = &entry->summary.span;
-    _cleanup_free_ char *name = text_printable(basename(entry->path));
-
-    printf(ROW_FORMAT, format_time(span_wall_start(span)).text,
-           format_duration(span->end_ns - span->start_ns).text,
-           format_count(entry->summary.samples).text, format_size(entry->bytes).text, name);
+    table_add_column(table, "START", COLUMN_TEXT, 0);
+    table_add_column(table, "LENGTH", COLUMN_NUMBER, 0);
+    table_add_column(table, "SAMPLES", COLUMN_NUMBER, 1);
+    table_add_column(table, "SIZE", COLUMN_NUMBER, 2);
+    table_add_column(table, file_title, COLUMN_TEXT, 3);
+    table_add_column(table, note_title, COLUMN_NOTE, 0);
 }
 
-static void print_segments(const struct catalog *catalog)
-{
-    uint64_t samples = 0, bytes = 0, recorded_ns = 0;
-    size_t count = catalog->entries.count;
+struct row {
+    const char *start;
+    uint64_t length_ns, samples, bytes;
+    const char *file, *note;
+};
 
-    printf(ROW_FORMAT "\n", "START", "LENGTH", "SAMPLES", "SIZE", "SEGMENT");
+static void add_row(struct table *table, const struct row *row)
+{
+    table_add_cell(table, STYLE_PLAIN, row->start);
+    table_add_cell(table, STYLE_PLAIN, format_duration(row->length_ns).text);
+    table_add_cell(table, STYLE_PLAIN, format_count(row->samples).text);
+    table_add_cell(table, STYLE_PLAIN, format_size(row->bytes).text);
+    table_add_cell(table, STYLE_PLAIN, row->file);
+    table_add_cell(table, STYLE_PLAIN, row->note);
+}
+
+static void add_file(struct table *table, const struct catalog_entry *entry, const char *note)
+{
+    const struct span *span = &entry->summary.span;
+    struct short_text start = format_time(span_wall_start(span));
+
+    add_row(table, &(struct row){start.text, span->end_ns - span->start_ns, entry->summary.samples,
+                                 entry->bytes, basename(entry->path), note});
+}
+
+static void print_segments(const struct catalog *catalog, const struct terminal *terminal)
+{
+    size_t count = catalog->entries.count;
+    _cleanup_free_ char *files =
+        xasprintf("%s segment%s", format_count(count).text, count == 1 ? "" : "s");
+    struct row total = {.start = "in all", .file = files, .note = ""};
+    _cleanup_(table_done) struct table table = {0};
+
+    add_columns(&table, "SEGMENT", "");
     array_for_each (entry, &catalog->entries) {
-        print_row(entry);
-        puts(!entry->is_open ? "" : entry->is_live ? " (being written)" : " (not repaired yet)");
-        samples += entry->summary.samples;
-        bytes += entry->bytes;
-        recorded_ns += entry->summary.span.end_ns - entry->summary.span.start_ns;
+        add_file(&table, entry,
+                 !entry->is_open  ? ""
+                 : entry->is_live ? "being written"
+                                  : "not repaired yet");
+        total.samples += entry->summary.samples;
+        total.bytes += entry->bytes;
+        total.length_ns += entry->summary.span.end_ns - entry->summary.span.start_ns;
     }
-    printf(ROW_FORMAT " segment%s\n", "in all", format_duration(recorded_ns).text,
-           format_count(samples).text, format_size(bytes).text, format_count(count).text,
-           count == 1 ? "" : "s");
+    add_row(&table, &total);
+    table_print(&table, terminal);
+}
+
+static void print_incidents(const struct listing *listing, const struct terminal *terminal)
+{
+    _cleanup_(table_done) struct table table = {0};
+
+    puts("\nIncidents:");
+    add_columns(&table, "FILE", "REASON");
+    array_for_each (incident, &listing->incidents)
+        add_file(&table, incident->entry, incident->reason);
+    table_print(&table, terminal);
 }
 
 static void print_text(const struct listing *listing)
 {
+    struct terminal terminal = terminal_describe(stdout);
+
     if (listing->segments.entries.count)
-        print_segments(&listing->segments);
+        print_segments(&listing->segments, &terminal);
     if (listing->gaps.list.count)
         puts("\nGaps:");
     array_for_each (gap, &listing->gaps.list) {
@@ -131,13 +172,7 @@ static void print_text(const struct listing *listing)
         puts(text);
     }
     if (listing->incidents.count)
-        puts("\nIncidents:");
-    array_for_each (incident, &listing->incidents) {
-        _cleanup_free_ char *reason = text_printable(incident->reason);
-
-        print_row(incident->entry);
-        printf("  %s\n", reason);
-    }
+        print_incidents(listing, &terminal);
 }
 
 static int run_list(struct invocation *call)

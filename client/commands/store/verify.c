@@ -180,23 +180,24 @@ static int check_path(struct report *report, const char *path)
     return check_file(report, fd, path);
 }
 
-static int check_session(struct report *report, const struct invocation *call)
+static int check_session(struct report *report, struct invocation *call)
 {
     _cleanup_(store_access_done) struct store_access access = {0};
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    const char *session = call->arguments.count ? call->arguments.items[0] : SESSION_DEFAULT;
-    int r = session_name_check(session);
+    int r = command_take_session(call);
 
     if (r >= 0 && call->arguments.count > 1)
         r = fail(-EUSAGE, "verify takes one session; to check files, write -i before them");
     if (r >= 0)
         r = command_find_store(call, &access);
     if (r >= 0)
-        r = catalog_load_session(&catalog, access.path, session);
+        r = command_check_session(call, access.path);
+    if (r >= 0)
+        r = catalog_load_session(&catalog, access.path, call->session);
     if (r < 0)
         return r;
     if (!catalog.entries.count && !catalog.rejects.count)
-        return fail_for_empty_session(access.path, session);
+        return fail_for_empty_session(access.path, call->session);
     check_catalog(report, &catalog);
     return 0;
 }
