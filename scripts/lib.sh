@@ -21,7 +21,7 @@ die() {
 
 # Prints the comment at the top of the running script, and exits with the status $1.
 usage() {
-    sed -n '2,/^[^#]/s/^# \?//p' "$script" >&$(($1 ? 2 : 1))
+    sed -n '2,/^[^#]/{/^# shellcheck /d;s/^# \?//p}' "$script" >&$(($1 ? 2 : 1))
     exit "$1"
 }
 
