@@ -34,10 +34,12 @@ prefix = get_option('prefix')
 bindir = prefix / get_option('bindir')
 sbindir = prefix / get_option('sbindir')
 libexecdir = prefix / get_option('libexecdir') / 'perfcomp'
+confdir = prefix / get_option('sysconfdir') / 'perfcomp'
 
 config = configuration_data()
 config.set_quoted('PERFCOMP_VERSION', meson.project_version())
 config.set_quoted('PERFCOMP_LIBEXECDIR', libexecdir)
+config.set_quoted('PERFCOMP_CONFDIR', confdir)
 
 # Each part sees common/ and its own folder only, so the daemon and the client cannot include
 # each other.

@@ -2,7 +2,7 @@
 foreach name : have_ship ? ['perfcompd.conf', 'ship.conf'] : ['perfcompd.conf']
   meson.add_install_script(find_program('sh'), '-c',
     'test -e "$DESTDIR$2" || install -D -m 644 "$1" "$DESTDIR$2"', 'sh',
-    files(name), prefix / get_option('sysconfdir') / 'perfcomp' / name,
+    files(name), confdir / name,
   )
 endforeach
 

@@ -13,8 +13,6 @@
 #include <sys/file.h>
 #include <sys/resource.h>
 
-#define DEFAULT_CONFIG "/etc/perfcomp/ship.conf"
-
 struct command_line {
     const char *config, *state, *store, *socket;
     bool once, check_config;
@@ -34,7 +32,7 @@ struct routes {
 #define FIELD(name) offsetof(struct command_line, name)
 
 static const struct flag flags[] = {
-    {"config", 0, "FILE", "the configuration (" DEFAULT_CONFIG ")", flag_text, FIELD(config)},
+    {"config", 0, "FILE", "the configuration (" DEFAULT_SHIP_CONFIG ")", flag_text, FIELD(config)},
     {"once", 0, NULL, "catch up and exit; status 1 if anything is left", flag_switch, FIELD(once)},
     {"check-config", 0, NULL, "check the configuration and exit", flag_switch, FIELD(check_config)},
     {"state", 0, "DIR", "where to keep progress (" DEFAULT_SHIP_STATE ")", flag_text, FIELD(state)},
@@ -194,7 +192,7 @@ static int ship(const struct command_line *line, const struct ship_options *opti
 static int run(int argc, char **argv)
 {
     _cleanup_(ship_options_done) struct ship_options options = {0};
-    struct command_line line = {.config = DEFAULT_CONFIG};
+    struct command_line line = {0};
     const struct flag_group groups[] = {{.flags = flags, .target = &line}, {0}};
     int r = flags_parse(&usage, groups, argc, argv, NULL);
 

@@ -172,8 +172,9 @@ static int apply_section(struct ship_options *options, const struct conf_section
     return 0;
 }
 
-int ship_options_read(struct ship_options *options, const char *path)
+int ship_options_read(struct ship_options *options, const char *named)
 {
+    _cleanup_free_ char *path = named ? xstrdup(named) : conf_default_path(DEFAULT_SHIP_CONFIG);
     int r;
 
     *options = (struct ship_options){
@@ -184,7 +185,7 @@ int ship_options_read(struct ship_options *options, const char *path)
         /* A stock server takes bursts of 2 MiB, and profiles up to an hour old. */
         .pyroscope = {.max_profile_bytes = 960 * KiB, .max_age_ns = 58 * NS_PER_MIN},
     };
-    r = conf_read(&options->conf, path, false);
+    r = conf_read(&options->conf, path, !named);
     if (r < 0)
         return r;
     array_for_each (section, &options->conf.sections) {

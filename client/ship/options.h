@@ -3,6 +3,8 @@
 
 #include "control/conf.h"
 
+#define DEFAULT_SHIP_CONFIG "/etc/perfcomp/ship.conf"
+
 struct s3_options {
     const char *endpoint; /* NULL if there is no [s3] */
     const char *bucket, *region, *prefix, *ca_file;
@@ -23,6 +25,9 @@ struct ship_options {
     struct pyroscope_options pyroscope;
 };
 
-/* Reads PATH and its drop-ins. Errors are -EUSAGE, and never repeat a URL, which may hold a key. */
-int ship_options_read(struct ship_options *options, const char *path);
+/*
+ * Reads the file NAMED, or the default if it is NULL, and its drop-ins. Errors are -EUSAGE, and
+ * never repeat a URL, which may hold a key.
+ */
+int ship_options_read(struct ship_options *options, const char *named);
 void ship_options_done(struct ship_options *options);

@@ -8,10 +8,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config.h"
 
 #include <ctype.h>
 #include <fcntl.h>
 #include <ini.h>
+#include <unistd.h>
 
 #define SECTIONS_MAX 1024
 #define DROP_INS_MAX 1024
@@ -297,6 +299,15 @@ static int list_drop_ins(const char *path, struct names *ret)
     }
     array_sort(&ret->list, compare_names);
     return 0;
+}
+
+char *conf_default_path(const char *in_etc)
+{
+    _cleanup_free_ char *drop_ins = xasprintf("%s.d", in_etc);
+
+    if (access(in_etc, F_OK) == 0 || errno != ENOENT || access(drop_ins, F_OK) == 0)
+        return xstrdup(in_etc);
+    return xasprintf(PERFCOMP_CONFDIR "/%s", basename(in_etc));
 }
 
 int conf_read(struct conf *conf, const char *path, bool may_be_missing)

@@ -38,6 +38,12 @@ struct conf {
 
 void conf_done(struct conf *conf);
 
+/*
+ * The file to read when none is named: IN_ETC if it or its drop-ins exist, or else the one of that
+ * name that was installed, which differs under a prefix such as /usr/local. The caller frees it.
+ */
+char *conf_default_path(const char *in_etc);
+
 /* Adds PATH, then the files PATH.d/NAME.conf in name order. */
 int conf_read(struct conf *conf, const char *path, bool may_be_missing);
 

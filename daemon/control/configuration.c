@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "control/built_in.h"
 
 #include <ctype.h>
 #include <grp.h>
@@ -180,19 +179,11 @@ int configuration_from_conf(const struct conf *conf, struct configuration *ret)
     return 0;
 }
 
-/* Under a prefix such as /usr/local, the installed file serves until there is one in /etc. */
-static const char *default_path(void)
-{
-    if (access(DEFAULT_CONFIGURATION, F_OK) == 0 || errno != ENOENT ||
-        access(DEFAULT_CONFIGURATION ".d", F_OK) == 0)
-        return DEFAULT_CONFIGURATION;
-    return INSTALLED_CONFIGURATION;
-}
-
 int configuration_load(const char *path, struct configuration *ret)
 {
     _cleanup_(conf_done) struct conf conf = {0};
-    int r = conf_read(&conf, path ? path : default_path(), !path);
+    _cleanup_free_ char *usual = conf_default_path(DEFAULT_CONFIGURATION);
+    int r = conf_read(&conf, path ? path : usual, !path);
 
     *ret = (struct configuration){0};
     return r < 0 ? r : configuration_from_conf(&conf, ret);

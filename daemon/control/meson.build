@@ -1,7 +1,4 @@
-installed_configuration = prefix / get_option('sysconfdir') / 'perfcomp/perfcompd.conf'
-
 built_in = configuration_data()
-built_in.set_quoted('INSTALLED_CONFIGURATION', installed_configuration)
 foreach name, file : {'DAEMON': 'io.perfcomp.Daemon', 'SERVICE': 'org.varlink.service'}
   text = import('fs').read(file + '.varlink')
   built_in.set_quoted(name + '_DESCRIPTION', text.replace('\n', '\\n'))

@@ -19,7 +19,9 @@ until you do so.
 # OPTIONS
 
 *--config* _FILE_
-	The configuration, by default _/etc/perfcomp/ship.conf_.
+	The configuration, by default _/etc/perfcomp/ship.conf_. Until that or its
+	drop-ins exist, an installation under another prefix reads its own copy,
+	such as _/usr/local/etc/perfcomp/ship.conf_.
 
 *--check-config*
 	Check it and exit.

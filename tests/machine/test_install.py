@@ -62,6 +62,8 @@ def test_it_installs_under_any_prefix_without_test_dependencies(source, scratch)
     assert f"ExecStart={prefix}/sbin/perfcompd" in unit.read_text()
     assert (prefix / "lib/sysusers.d/perfcomp.conf").exists()
     run(prefix / "sbin/perfcompd", "--check-config")
+    refusal = run(prefix / "bin/perfcomp-ship", "--check-config", status=2).stderr
+    assert f"{prefix}/etc/perfcomp/ship.conf names no destination" in refusal
     with Daemon(scratch / "daemon", program=prefix / "sbin/perfcompd").start() as daemon:
         daemon.perfctl("start")
         run(workload("busy"), 0.5)
