@@ -97,6 +97,9 @@ int finder_add_directory(struct finder *finder, const char *path)
 {
     struct directory added, *place;
 
+    for (size_t i = 0; i < finder->given_count; i++)
+        if (streq(finder->directories.items[i].path, path))
+            return 0;
     if (!add_directory(finder, path))
         return fail_errno("cannot read the symbol folder %s", path);
     added = *array_last(&finder->directories);

@@ -43,6 +43,7 @@ DEFINE_CLEANUP(struct resolver *, resolver_free)
 /*
  * Before the first resolver_binary(): a symbol store, a build-id cache of perf's, a tree like
  * /usr/lib/debug, or a folder of binaries and debug files. Fails if PATH is no readable folder.
+ * Adding one again changes nothing.
  */
 int resolver_add_directory(struct resolver *resolver, const char *path);
 
