@@ -214,6 +214,7 @@ static uint32_t add_context(struct builder *builder, const struct tally_context 
         .unit = add_text(builder, owner.unit),
         .container = add_text(builder, owner.container),
         .pod = add_text(builder, context->pod ? context->pod : owner.pod_uid),
+        .session = add_text(builder, context->session),
         .pid = (uint32_t)context->pid,
         .tid = (uint32_t)context->tid,
         .cpu = context->cpu,
@@ -245,7 +246,9 @@ int builder_absorb(struct builder *builder, struct tally *tally)
     return 0;
 }
 
-void builder_finish(struct builder *builder, uint32_t event, struct profile *profile)
+void builder_finish(struct builder *builder, uint32_t event, bool any_order,
+                    struct profile *profile)
 {
+    builder->tables.keeps_order = any_order;
     tables_finish(&builder->tables, event, builder->dimensions & PROFILE_BY_HOST, profile);
 }

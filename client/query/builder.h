@@ -32,4 +32,5 @@ const struct host_labels *host_labels_pool(struct pool *pool, const struct label
 void builder_add_host(struct builder *builder, const struct host_labels *host);
 
 /* Only builder_free() may follow. */
-void builder_finish(struct builder *builder, uint32_t event, struct profile *profile);
+void builder_finish(struct builder *builder, uint32_t event, bool any_order,
+                    struct profile *profile);

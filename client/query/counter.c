@@ -104,6 +104,7 @@ static uint32_t number_context(struct counter *counter, const struct cached_task
         .thread = wanted & PROFILE_BY_THREAD_NAME ? task->thread : NULL,
         .cgroup = wanted & PROFILE_BY_CGROUP ? task->cgroup.path : NULL,
         .pod = wanted & PROFILE_BY_CGROUP ? task->cgroup.pod : NULL,
+        .session = wanted & PROFILE_BY_SESSION ? counter->file->session : NULL,
         .host = wanted & PROFILE_BY_HOST ? counter->file->host : NULL,
     };
 

@@ -29,6 +29,7 @@ struct counted_file {
     const struct source *source;
     const struct event_use *events;
     const struct host_labels *host;
+    const char *session; /* pooled; "" for a file of perf's */
 };
 
 struct counter;

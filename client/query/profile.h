@@ -1,7 +1,8 @@
 /*
- * The result of a query: how many samples had each stack, in each context and time bucket. Every
- * table is in a canonical order, so a profile is the same for any number of threads. It owns all
- * that it points to, and does not change. Strings are outside text, and never NULL unless said.
+ * The result of a query: how many samples had each stack, in each context and time bucket. Without
+ * `any_order`, every table is in a canonical order, so a profile is the same for any number of
+ * threads. It owns all that it points to, and does not change. Strings are outside text, and never
+ * NULL unless said.
  */
 #pragma once
 
@@ -55,6 +56,7 @@ struct profile_context {
     const char *thread;  /* the thread's name: perf's "comm" */
     const char *cgroup, *unit, *container, *pod;
     const struct profile_host *host; /* NULL without PROFILE_BY_HOST */
+    const char *session;
 };
 
 struct profile_row {

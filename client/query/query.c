@@ -167,7 +167,7 @@ int query_run(struct query *query, const struct query_request *request, struct p
         r = census_choose(&census, profile);
     if (r < 0)
         return r;
-    builder_finish(builder, (uint32_t)r, profile);
+    builder_finish(builder, (uint32_t)r, request->any_order, profile);
     coverage_finish(coverage, &query->plan, &census, (uint32_t)r);
     coverage->damaged = query->problems.damaged;
     if (!selection->quiet)

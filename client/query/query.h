@@ -26,6 +26,7 @@ enum profile_dimension {
     PROFILE_ADDRESSES = 1 << 7, /* a frame for each address, not one for each function */
     /* Stacks are empty, and no symbol is read. Stack copies are not unwound. */
     PROFILE_NO_FRAMES = 1 << 8,
+    PROFILE_BY_SESSION = 1 << 9,
 };
 
 #define QUERY_BUCKETS_MAX (1024 * 1024)
@@ -34,6 +35,8 @@ struct query_request {
     unsigned dimensions; /* enum profile_dimension */
     uint64_t step_ns;    /* of the time buckets, or 0 */
     bool allow_no_match; /* gives no rows in place of -ENOMATCH */
+    /* Saves sorting texts, code and contexts. Only with one thread is the order repeatable. */
+    bool any_order;
 };
 
 struct query;

@@ -102,8 +102,9 @@ static bool open_station(struct scan *scan, size_t index)
     }
     note_limits(task, source);
     station->events = census_add(task->counting->census, source, (uint32_t)index);
-    station->file = (struct counted_file){planned, source, station->events,
-                                          host_labels_pool(task->counting->pool, &source->labels)};
+    station->file = (struct counted_file){
+        planned, source, station->events, host_labels_pool(environment.pool, &source->labels),
+        pool_text(environment.pool, source->segment ? source->segment->summary.session : "")};
     station->feed = (struct feed){.planned = planned,
                                   .source = source,
                                   .progress = &scan->progress,

@@ -11,7 +11,7 @@ static const enum table references[TABLE_COUNT][COLUMNS_MAX] = {
     [TABLE_BINARIES] = {TABLE_TEXTS, TABLE_TEXTS},
     [TABLE_FUNCTIONS] = {TABLE_TEXTS, TABLE_TEXTS},
     [TABLE_FRAMES] = {TABLE_FUNCTIONS, TABLE_BINARIES, TABLE_TEXTS},
-    [TABLE_CONTEXTS] = {TABLE_HOSTS, [1 ... 6] = TABLE_TEXTS},
+    [TABLE_CONTEXTS] = {TABLE_HOSTS, [1 ... 7] = TABLE_TEXTS},
 };
 
 struct item {
@@ -90,7 +90,7 @@ static int compare_words(const void *a, const void *b)
 }
 
 /* The tables that it refers to are ranked already. */
-static void rank_items(enum table table, struct numbering *numbering)
+static void rank_items(enum table table, bool keeps_order, struct numbering *numbering)
 {
     uint32_t rank = 0;
 
@@ -98,7 +98,9 @@ static void rank_items(enum table table, struct numbering *numbering)
         for (size_t i = 0; i < words_in(item); i++)
             if (reference_of(table, i) != TABLE_NONE)
                 item->words[i] = numbering->of[reference_of(table, i)].ranks[item->words[i]];
-    array_sort(&numbering->of[table].items, table == TABLE_TEXTS ? compare_texts : compare_words);
+    if (!keeps_order)
+        array_sort(&numbering->of[table].items,
+                   table == TABLE_TEXTS ? compare_texts : compare_words);
     array_for_each (item, &numbering->of[table].items)
         numbering->of[table].ranks[item->number] = rank++;
 }
@@ -123,7 +125,7 @@ static void renumber(const struct tables *tables, const struct profile *profile,
     for (enum table table = TABLE_COUNT - 1; table > TABLE_NONE; table--)
         collect_used(tables, table, numbering);
     for (enum table table = TABLE_TEXTS; table < TABLE_COUNT; table++)
-        rank_items(table, numbering);
+        rank_items(table, tables->keeps_order, numbering);
 }
 
 static const char *text_at(const struct numbering *numbering, uint32_t rank)
@@ -196,6 +198,7 @@ static void fill_contexts(const struct numbering *numbering, bool by_host, struc
                        .container = text_at(numbering, context->container),
                        .pod = text_at(numbering, context->pod),
                        .host = by_host ? &profile->hosts.items[context->host] : NULL,
+                       .session = text_at(numbering, context->session),
                    });
     }
 }

@@ -37,7 +37,7 @@ struct frame_item {
 };
 
 struct context_item {
-    uint32_t host, process, thread, cgroup, unit, container, pod, pid, tid, cpu;
+    uint32_t host, process, thread, cgroup, unit, container, pod, session, pid, tid, cpu;
 };
 
 /* All zeros is empty. */
@@ -45,6 +45,7 @@ struct tables {
     struct intern items[TABLE_COUNT];
     struct stacks stacks;
     struct row_table rows;
+    bool keeps_order; /* the items stay in order of arrival */
 };
 
 void tables_done(struct tables *tables);

@@ -16,7 +16,7 @@ struct host_labels;
 struct tally_context {
     int32_t pid, tid;
     uint32_t cpu, zero;
-    const char *process, *thread, *cgroup, *pod;
+    const char *process, *thread, *cgroup, *pod, *session;
     const struct host_labels *host;
 };
 

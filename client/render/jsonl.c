@@ -1,27 +1,42 @@
+/* A row is mostly text that other rows have too, so each piece is made once, and then copied. */
 #include "render/jsonl.h"
 
+#include "base/buffer.h"
 #include "base/json.h"
 #include "render/marks.h"
+#include "render/row_order.h"
 
-/* Rows share the values that repeat, by reference. */
-struct jsonl {
-    const struct profile *profile;
-    json_object *names;  /* by function */
-    json_object *labels; /* of `host` */
-    const struct profile_host *host;
+#include <inttypes.h>
+
+#define BLOCK_SIZE (64 * KiB)
+
+/* Within the jsonl's `pieces`. Its size is 0 until it is made. */
+struct piece {
+    size_t offset, size;
 };
 
-static json_object *names_to_json(const struct profile *profile)
+struct jsonl {
+    const struct profile *profile;
+    struct buffer pieces, head, block;
+    struct piece *as_frame, *as_leaf; /* by function */
+};
+
+static void jsonl_done(struct jsonl *jsonl)
 {
-    json_object *names = json_new_array();
+    buffer_done(&jsonl->pieces);
+    buffer_done(&jsonl->head);
+    buffer_done(&jsonl->block);
+    free(jsonl->as_frame);
+    free(jsonl->as_leaf);
+}
 
-    array_for_each (function, &profile->functions) {
-        _cleanup_free_ char *name =
-            xasprintf("%s%s", function->name, function->kernel ? MARK_KERNEL_SUFFIX : "");
+/* The members of an object or an array, each with a comma after it. */
+static void append_members(struct buffer *out, json_object *container)
+{
+    const char *text = json_format(container);
 
-        json_append(names, json_new_text(name));
-    }
-    return names;
+    buffer_append(out, text + 1, strlen(text) - 2);
+    buffer_u8(out, ',');
 }
 
 static void set_time(json_object *object, int64_t wall)
@@ -36,17 +51,15 @@ static void set_time(json_object *object, int64_t wall)
     json_set_int(object, "time_us", wall / (int64_t)NS_PER_US);
 }
 
-static void set_host(struct jsonl *jsonl, json_object *object, const struct profile_host *host)
+static void set_host(json_object *object, const struct profile_host *host)
 {
-    if (host && host != jsonl->host) {
-        json_object_put(jsonl->labels);
-        jsonl->labels = json_new_object();
-        jsonl->host = host;
-        array_for_each (label, &host->labels.list)
-            json_set_text(jsonl->labels, label->name, label->value);
-    }
+    json_object *labels;
+
     json_set_text(object, "host", host ? host->name : "");
-    json_set(object, "labels", host ? json_object_get(jsonl->labels) : json_new_object());
+    labels = json_set(object, "labels", json_new_object());
+    if (host)
+        array_for_each (label, &host->labels.list)
+            json_set_text(labels, label->name, label->value);
 }
 
 static void set_process(json_object *object, const struct profile_context *context)
@@ -59,49 +72,98 @@ static void set_process(json_object *object, const struct profile_context *conte
     json_set_text(object, "cgroup", context->cgroup);
 }
 
-static void set_stack(const struct jsonl *jsonl, json_object *object,
-                      const struct profile_stack *stack)
-{
-    const struct profile *profile = jsonl->profile;
-    const struct profile_function *leaf =
-        &profile->functions.items[profile->frames.items[stack->frames[0]].function];
-    json_object *frames;
-
-    json_set_text(object, "function", leaf->name);
-    json_set_text(object, "binary", leaf->binary);
-    json_set_bool(object, "kernel", leaf->kernel);
-    frames = json_set(object, "stack", json_new_array());
-    for (uint32_t i = stack->depth; i-- > 0;) {
-        uint32_t function = profile->frames.items[stack->frames[i]].function;
-
-        json_append(frames, json_object_get(json_object_array_get_idx(jsonl->names, function)));
-    }
-    json_set_bool(object, "truncated", stack->truncated);
-}
-
-static void write_row(struct jsonl *jsonl, const struct profile_row *row, FILE *out)
+/* What the rows of one minute and process begin with. */
+static void make_head(struct jsonl *jsonl, const struct profile_row *row)
 {
     const struct profile *profile = jsonl->profile;
     const struct profile_context *context = &profile->contexts.items[row->context];
     _cleanup_json_ json_object *object = json_new_object();
 
     set_time(object, profile->bucket_origin_ns + (int64_t)(row->bucket * profile->step_ns));
-    set_host(jsonl, object, context->host);
+    set_host(object, context->host);
+    json_set_text(object, "session", context->session);
     json_set_text(object, "event", profile->event->name);
     set_process(object, context);
-    set_stack(jsonl, object, &profile->stacks.items[row->stack]);
-    json_set_uint(object, "samples", row->samples);
-    json_set_uint(object, "period", row->period);
-    json_set_uint(object, "cpu_ns", row->cpu_ns);
-    fprintf(out, "%s\n", json_format(object));
+    jsonl->head.size = 0;
+    buffer_u8(&jsonl->head, '{');
+    append_members(&jsonl->head, object);
+}
+
+static json_object *describe_leaf(const struct profile_function *function)
+{
+    json_object *object = json_new_object();
+
+    json_set_text(object, "function", function->name);
+    json_set_text(object, "binary", function->binary);
+    json_set_bool(object, "kernel", function->kernel);
+    return object;
+}
+
+static json_object *describe_frame(const struct profile_function *function)
+{
+    _cleanup_free_ char *name =
+        xasprintf("%s%s", function->name, function->kernel ? MARK_KERNEL_SUFFIX : "");
+    json_object *array = json_new_array();
+
+    json_append(array, json_new_text(name));
+    return array;
+}
+
+static void append_function(struct jsonl *jsonl, uint32_t frame, struct piece *pieces,
+                            json_object *(*describe)(const struct profile_function *function))
+{
+    uint32_t function = jsonl->profile->frames.items[frame].function;
+    struct piece *piece = &pieces[function];
+
+    if (!piece->size) {
+        _cleanup_json_ json_object *members = describe(&jsonl->profile->functions.items[function]);
+
+        piece->offset = jsonl->pieces.size;
+        append_members(&jsonl->pieces, members);
+        piece->size = jsonl->pieces.size - piece->offset;
+    }
+    buffer_append(&jsonl->block, jsonl->pieces.data + piece->offset, piece->size);
+}
+
+static void append_row(struct jsonl *jsonl, const struct profile_row *row)
+{
+    const struct profile_stack *stack = &jsonl->profile->stacks.items[row->stack];
+
+    buffer_append(&jsonl->block, jsonl->head.data, jsonl->head.size);
+    append_function(jsonl, stack->frames[0], jsonl->as_leaf, describe_leaf);
+    buffer_append_text(&jsonl->block, "\"stack\":[");
+    for (uint32_t i = stack->depth; i-- > 0;)
+        append_function(jsonl, stack->frames[i], jsonl->as_frame, describe_frame);
+    jsonl->block.size--; /* the last comma */
+    buffer_printf(&jsonl->block,
+                  "],\"truncated\":%s,\"samples\":%" PRIu64 ",\"period\":%" PRIu64
+                  ",\"cpu_ns\":%" PRIu64 "}\n",
+                  stack->truncated ? "true" : "false", row->samples, row->period, row->cpu_ns);
+}
+
+static bool have_one_head(const struct profile_row *a, const struct profile_row *b)
+{
+    return a->bucket == b->bucket && a->context == b->context;
 }
 
 void jsonl_write(const struct profile *profile, FILE *out)
 {
-    struct jsonl jsonl = {.profile = profile, .names = names_to_json(profile)};
+    _cleanup_free_ uint32_t *order = rows_by_callers(profile, NULL, profile->rows.count);
+    _cleanup_(jsonl_done) struct jsonl jsonl = {
+        .profile = profile,
+        .as_frame = xcalloc(profile->functions.count, sizeof(struct piece)),
+        .as_leaf = xcalloc(profile->functions.count, sizeof(struct piece)),
+    };
 
-    for (size_t i = 0; i < profile->rows.count && !ferror(out); i++)
-        write_row(&jsonl, &profile->rows.items[i], out);
-    json_object_put(jsonl.names);
-    json_object_put(jsonl.labels);
+    for (size_t i = 0; i < profile->rows.count && !ferror(out); i++) {
+        const struct profile_row *row = &profile->rows.items[order[i]];
+
+        if (i == 0 || !have_one_head(row, &profile->rows.items[order[i - 1]]))
+            make_head(&jsonl, row);
+        append_row(&jsonl, row);
+        if (jsonl.block.size < BLOCK_SIZE && i + 1 < profile->rows.count)
+            continue;
+        (void)fwrite(jsonl.block.data, 1, jsonl.block.size, out);
+        jsonl.block.size = 0;
+    }
 }

@@ -1,8 +1,8 @@
 /*
- * JSON Lines for SQL engines: a row for each minute, process and stack. Any thread.
+ * JSON Lines for SQL engines: a row for each minute, session, process and stack. Any thread.
  *
- *     {"time": "2026-03-01T03:12:00Z", "time_us", "host", "labels": {…}, "event", "pid", "comm",
- *      "unit", "container", "pod", "cgroup", "function", "binary", "kernel", "stack": […],
+ *     {"time": "2026-03-01T03:12:00Z", "time_us", "host", "labels": {…}, "session", "event", "pid",
+ *      "comm", "unit", "container", "pod", "cgroup", "function", "binary", "kernel", "stack": […],
  *      "truncated", "samples", "period", "cpu_ns"}
  *
  * "function", "binary" and "kernel" describe the innermost frame. "stack" begins with the
@@ -17,8 +17,9 @@
 #include <stdio.h>
 
 /* The request that the profile must come from. */
-#define JSONL_DIMENSIONS \
-    (PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST)
+#define JSONL_DIMENSIONS                                                              \
+    (PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST | \
+     PROFILE_BY_SESSION)
 #define JSONL_STEP_NS NS_PER_MIN
 
 /* A failed write is left in the stream's error flag. */

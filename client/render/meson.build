@@ -18,7 +18,7 @@ flame_page = custom_target('flame-page',
 client_sources += [pprof_messages, flame_page]
 client_sources += files(
   'breakdown.c', 'buckets.c', 'diff.c', 'figures.c', 'flame.c', 'folded.c', 'grouping.c', 'jsonl.c',
-  'listing.c', 'paths.c', 'pprof.c', 'pprof_message.c', 'report.c', 'summary.c', 'table.c',
-  'terminal.c', 'timeline.c',
+  'listing.c', 'paths.c', 'pprof.c', 'pprof_message.c', 'report.c', 'row_order.c', 'summary.c',
+  'table.c', 'terminal.c', 'timeline.c',
 )
 client_deps += [dependency('libprotobuf-c'), zlib_dep]

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "render/pprof_message.h"
+#include "render/row_order.h"
 
 #include <limits.h>
 #include <zlib.h>
@@ -13,13 +14,12 @@ struct encoder {
     const struct profile *profile;
     struct pprof_options options;
     int64_t time_ns; /* of the next part */
+    const uint32_t *order;
 };
 
 static const struct profile_row *row_at(const struct encoder *encoder, size_t index)
 {
-    const uint32_t *chosen = encoder->options.rows;
-
-    return &encoder->profile->rows.items[chosen ? chosen[index] : index];
+    return &encoder->profile->rows.items[encoder->order[index]];
 }
 
 /* The binary in which the busiest stack begins stands for the main program. */
@@ -97,8 +97,9 @@ int pprof_encode(const struct profile *profile, const struct pprof_options *opti
 {
     _cleanup_(buffer_done) struct buffer packed = {0};
     _cleanup_(buffer_done) struct buffer gzipped = {0};
-    struct encoder encoder = {profile, *options, options->time_ns};
     size_t total = options->rows ? options->row_count : profile->rows.count, done = 0;
+    _cleanup_free_ uint32_t *order = rows_by_callers(profile, options->rows, total);
+    struct encoder encoder = {profile, *options, options->time_ns, order};
     int r;
 
     if (!options->duration_ns) {
@@ -108,9 +109,9 @@ int pprof_encode(const struct profile *profile, const struct pprof_options *opti
     do {
         done += pack_part(&encoder, done, total - done, &packed);
         encoder.time_ns += (int64_t)NS_PER_MS;
-        r = gzip(&packed, &gzipped);
+        r = options->uncompressed ? 0 : gzip(&packed, &gzipped);
         if (r >= 0)
-            r = sink(context, &gzipped);
+            r = sink(context, options->uncompressed ? &packed : &gzipped);
     } while (r >= 0 && done < total);
     return MIN(r, 0);
 }

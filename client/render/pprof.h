@@ -24,10 +24,11 @@ struct pprof_options {
     uint32_t max_depth; /* deeper stacks lose their outer frames, and are marked as truncated */
 
     bool omit_host_labels; /* for a protocol that carries them beside the profile */
+    bool uncompressed;     /* for a sink that gzips the parts itself */
 };
 
-/* GZIPPED lasts for the call. A negative result ends the encoding, and is passed on. */
-typedef int pprof_sink(void *context, const struct buffer *gzipped);
+/* PART lasts for the call. A negative result ends the encoding, and is passed on. */
+typedef int pprof_sink(void *context, const struct buffer *part);
 
 /*
  * Gives SINK at least one part. Each dimension that the profile has becomes a label of its

@@ -7,6 +7,8 @@
 
 #include <ctype.h>
 
+#define BLOCK_SIZE (64 * KiB)
+
 /* The labels of one context, which its samples share. */
 struct label_list {
     ARRAY(Pprof__Label *) list;
@@ -27,17 +29,26 @@ struct pprof_message {
     struct map mapping_of_binary; /* to Pprof__Mapping */
     struct map function_of_names; /* name and file, to Pprof__Function */
     struct map labels_of_context; /* to struct label_list */
+    uint32_t *location_of_frame;  /* the id, or 0; spares most frames the look-up by key */
     ARRAY(void *) owned;
+    uint8_t *free_at; /* in the newest block of `owned` */
+    size_t free_size;
     struct buffer scratch;
 };
 
 /* Zeroed memory that lasts as long as the message. */
 static void *allocate(struct pprof_message *message, size_t count, size_t size)
 {
-    void *memory = xcalloc(count, size);
+    size_t needed = ALIGN_UP(count * size, sizeof(uint64_t));
 
-    array_push(&message->owned, memory);
-    return memory;
+    if (needed > message->free_size) {
+        message->free_size = MAX(needed, BLOCK_SIZE);
+        message->free_at = xmalloc(message->free_size);
+        array_push(&message->owned, message->free_at);
+    }
+    message->free_at += needed;
+    message->free_size -= needed;
+    return memset(message->free_at - needed, 0, needed);
 }
 
 #define NEW(message, type, initial)                                  \
@@ -129,6 +140,17 @@ static uint64_t location_id(struct pprof_message *message, const uint32_t *frame
     return location->id;
 }
 
+static uint64_t find_location(struct pprof_message *message, const uint32_t *frames, size_t count)
+{
+    uint32_t *known = &message->location_of_frame[frames[0]];
+
+    if (count > 1)
+        return location_id(message, frames, count);
+    if (!*known)
+        *known = (uint32_t)location_id(message, frames, 1);
+    return *known;
+}
+
 static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
                           const struct profile_stack *stack)
 {
@@ -141,7 +163,7 @@ static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
         if (message->profile->frames.items[stack->frames[i]].inlined && i + 1 < depth)
             continue;
         sample->location_ids[sample->n_location_ids++] =
-            location_id(message, stack->frames + first, i + 1 - first);
+            find_location(message, stack->frames + first, i + 1 - first);
         first = i + 1;
     }
     if (too_deep || stack->truncated)
@@ -257,6 +279,7 @@ struct pprof_message *pprof_message_new(const struct profile *profile,
 
     message->profile = profile;
     message->options = options;
+    message->location_of_frame = allocate(message, profile->frames.count + 1, sizeof(uint32_t));
     message->root = (Pprof__Profile)PPROF__PROFILE__INIT;
     message->root.time_ns = time_ns;
     message->root.duration_ns = (int64_t)options->duration_ns;

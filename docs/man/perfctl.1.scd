@@ -213,7 +213,7 @@ Write the profile for other tools.
 	end in *\_[k]*, and a stack that stops short of its root has *[truncated]*
 	after _COMM_. In names, ; becomes : and a control byte becomes \\xNN. Spaces
 	in _COMM_ become \_. *pprof* is gzipped. *jsonl* has a row for each minute,
-	process and stack.
+	session, process and stack.
 
 *-o*, *--output* _FILE_
 	By default standard output.

@@ -45,8 +45,10 @@ def record_hosts(folder):
         with Daemon(folder / f"host{number}").start(config, prefix=named_host(host)) as daemon:
             record(daemon, {"checkout.service": workload(program)}, segments=6)
             if not number:
-                daemon.perfctl("start", "other")
-                daemon.perfctl("trigger", "other", "--after", 0, "--wait")
+                # Its files begin as those of `default` do, and no query may count its samples.
+                daemon.perfctl("start", "default-2", "-F", 999)
+                run(workload("busy"), 0.1)
+                daemon.perfctl("trigger", "default-2", "--after", 0, "--wait")
         stores[host] = daemon.store
     return stores
 

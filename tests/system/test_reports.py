@@ -217,6 +217,7 @@ def test_json_lines_have_one_row_for_each_minute_process_and_stack(recorded):
     report = recorded.perfctl.json("report", "--all")
     assert sum(row["samples"] for row in rows) == report["samples"]
     assert {row["time_us"] % 60_000_000 for row in rows} == {0}
+    assert {row["session"] for row in rows} == {"default"}
     assert {(row["host"], row["labels"]["team"]) for row in rows} == {
         (socket.gethostname(), "shop")
     }

@@ -64,7 +64,7 @@ static uint32_t context_named(struct profile *profile, const char *word)
         index++;
     if (index == profile->contexts.count)
         array_push(&profile->contexts,
-                   (struct profile_context){-1, -1, -1, name, name, "", "", "", "", NULL});
+                   (struct profile_context){-1, -1, -1, name, name, "", "", "", "", NULL, ""});
     return index;
 }
 
