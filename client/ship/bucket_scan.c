@@ -12,24 +12,41 @@
 
 DEFINE_CLEANUP(FTS *, fts_close)
 
-/* Marks KEY as still in the store. True if it is new, and so waits from when PATH was written. */
-static bool want(struct ledger *ledger, const char *key, const char *path)
+/* Marks KEY as still in the store. False if it is not in the ledger. */
+static bool see(struct ledger *ledger, const char *key)
 {
     struct entry *entry = ledger_find(ledger, key);
-    int64_t ready_ns;
+
+    if (entry)
+        entry->seen = true;
+    return entry;
+}
+
+/* As see(), but a new key is added, and waits from when PATH was written. */
+static void want(struct ledger *ledger, const char *key, const char *path)
+{
+    int64_t ready_ns = wall_ns();
     struct stat status;
 
-    if (entry) {
-        entry->seen = true;
-        return false;
-    }
-    if (!ledger_key_is_valid(key))
-        return false;
-    ready_ns = wall_ns();
+    if (see(ledger, key) || !ledger_key_is_valid(key))
+        return;
     if (stat(path, &status) == 0 && status.st_mtime > 0 &&
         status.st_mtime < ready_ns / (int64_t)NS_PER_SEC)
         ready_ns = status.st_mtime * (int64_t)NS_PER_SEC;
     ledger_set(ledger, key, ENTRY_WAITING, ready_ns)->seen = true;
+}
+
+/* True if it is new. */
+static bool want_segment(struct ledger *ledger, const char *prefix, const char *store,
+                         const struct stored_segment *segment)
+{
+    _cleanup_free_ char *key = inventory_key(prefix, segment);
+    _cleanup_free_ char *path = NULL;
+
+    if (see(ledger, key))
+        return false;
+    path = xasprintf("%s/" STORE_SESSIONS "/%s" SEALED_SUFFIX, store, key + strlen(prefix));
+    want(ledger, key, path);
     return true;
 }
 
@@ -40,17 +57,11 @@ static bool want_segments(const struct inventory *inventory, const struct shipme
     bool any_new = false;
 
     array_for_each (segment, &inventory->segments) {
-        _cleanup_free_ char *name = inventory_key("", segment);
-        _cleanup_free_ char *key = xasprintf(KEY_SEGMENT "%s", name);
-        _cleanup_free_ char *table_key = xasprintf(KEY_TABLE "%s", name);
-        _cleanup_free_ char *path =
-            xasprintf("%s/" STORE_SESSIONS "/%s" SEALED_SUFFIX, shipment->store, name);
-
         if (segment->name.is_open)
             continue;
-        any_new |= want(ledger, key, path);
+        any_new |= want_segment(ledger, KEY_SEGMENT, shipment->store, segment);
         if (shipment->options->s3.tables)
-            want(ledger, table_key, path);
+            want_segment(ledger, KEY_TABLE, shipment->store, segment);
     }
     ledger_add(ledger, TOTAL_EXPIRED,
                ledger_sweep(ledger, KEY_SEGMENT) + inventory_count_missed(inventory, ledger));
@@ -58,9 +69,8 @@ static bool want_segments(const struct inventory *inventory, const struct shipme
     return any_new;
 }
 
-static int want_incidents(const char *store, struct ledger *ledger)
+static int want_incidents(const char *folder_path, struct ledger *ledger)
 {
-    _cleanup_free_ char *folder_path = xasprintf("%s/" STORE_INCIDENTS, store);
     _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, folder_path);
 
     if (!folder && errno != ENOENT)
@@ -76,6 +86,16 @@ static int want_incidents(const char *store, struct ledger *ledger)
     }
     ledger_add(ledger, TOTAL_EXPIRED, ledger_sweep(ledger, KEY_INCIDENT));
     return 0;
+}
+
+static int scan_incidents(struct bucket_scan *scan, const char *store, struct ledger *ledger)
+{
+    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, store);
+    uint64_t stamp = inventory_stamp(folder);
+    int r = stamp && stamp == scan->incidents_stamp ? 0 : want_incidents(folder, ledger);
+
+    scan->incidents_stamp = r < 0 ? 0 : stamp;
+    return r;
 }
 
 static bool is_symbol_file(const FTSENT *file)
@@ -117,7 +137,7 @@ int bucket_scan(struct bucket_scan *scan, const struct shipment *shipment, struc
         return r;
     if (r > 0 && want_segments(&scan->inventory, shipment, ledger))
         scan->symbols_due_ns = 0;
-    r = want_incidents(shipment->store, ledger);
+    r = scan_incidents(scan, shipment->store, ledger);
     if (r < 0 || monotonic_ns() < scan->symbols_due_ns)
         return r;
     scan->symbols_due_ns = monotonic_ns() + SYMBOLS_SCAN_INTERVALS * shipment->options->interval_ns;

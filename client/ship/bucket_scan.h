@@ -12,6 +12,7 @@
 /* All zeros has seen nothing. */
 struct bucket_scan {
     struct inventory inventory;
+    uint64_t incidents_stamp;
     uint64_t symbols_due_ns; /* monotonic */
 };
 

@@ -99,19 +99,27 @@ static bool check_local(struct courier *courier, int r)
     return r >= 0;
 }
 
-static struct shipping_status current_status(const struct courier *courier)
+static int64_t caught_up_ns(const struct courier *courier)
 {
-    struct shipping_status status = {.caught_up_ns = courier->scanned_wall_ns};
+    int64_t oldest_ns = courier->scanned_wall_ns;
 
+    if (!courier->ledger.waiting)
+        return oldest_ns;
     map_for_each (slot, &courier->ledger.entries) {
         const struct entry *entry = slot->value;
 
-        status.counts[SHIPPING_SET_ASIDE] += entry->state == ENTRY_REFUSED;
-        if (entry->state == ENTRY_WAITING) {
-            status.counts[SHIPPING_WAITING]++;
-            status.caught_up_ns = MIN(status.caught_up_ns, entry->value);
-        }
+        if (entry->state == ENTRY_WAITING)
+            oldest_ns = MIN(oldest_ns, entry->value);
     }
+    return oldest_ns;
+}
+
+static struct shipping_status current_status(const struct courier *courier)
+{
+    struct shipping_status status = {.caught_up_ns = caught_up_ns(courier)};
+
+    status.counts[SHIPPING_WAITING] = courier->ledger.waiting;
+    status.counts[SHIPPING_SET_ASIDE] = courier->ledger.refused;
     status.counts[SHIPPING_SENT] = total(courier, TOTAL_SENT);
     status.counts[SHIPPING_BYTES] = total(courier, TOTAL_BYTES);
     status.counts[SHIPPING_EXPIRED] = total(courier, TOTAL_EXPIRED);
@@ -180,6 +188,8 @@ static void fill_queue(const struct courier *courier, struct queue *queue)
     const struct entry_kind *kinds = courier->destination->kinds;
     uint64_t now_ns = monotonic_ns();
 
+    if (!courier->ledger.waiting && !courier->ledger.refused)
+        return;
     map_for_each (slot, &courier->ledger.entries) {
         struct entry *entry = slot->value;
 

@@ -14,6 +14,10 @@
 #define RESOLVER_MAX_BYTES (24 * MiB)
 #define RESOLVER_MAX_AGE_NS (15 * NS_PER_MIN)
 
+/* Up to this size, the heap stays for the next query: faulting it in again takes a fifth of one. */
+#define HEAP_KEPT_BYTES (36 * MiB)
+#define HEAP_BLOCK_MAX_BYTES (4 * MiB)
+
 struct extractor {
     const char *store;
     pthread_mutex_t lock;
@@ -26,6 +30,8 @@ struct extractor *extractor_new(const char *store)
     struct extractor *extractor = xnew(struct extractor);
 
     *extractor = (struct extractor){.store = store, .lock = PTHREAD_MUTEX_INITIALIZER};
+    mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_BYTES);
+    mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX_BYTES);
     return extractor;
 }
 
@@ -56,7 +62,7 @@ struct slice extractor_fit(const struct segment *segment, struct slice wanted)
 {
     while (wanted.end_ns - wanted.start_ns >= 2 * SLICE_MIN_NS &&
            bytes_within(segment, wanted) > SLICE_MAX_BYTES)
-        wanted.end_ns -= (wanted.end_ns - wanted.start_ns) / 2;
+        wanted.end_ns -= (wanted.end_ns - wanted.start_ns) / 8;
     return wanted;
 }
 
@@ -100,6 +106,7 @@ int extractor_run(struct extractor *extractor, const struct segment *segment, st
     selection.resolver = extractor->resolver;
     array_push(&selection.inputs.list, segment->path);
     r = run_query(&selection, request, ret);
-    malloc_trim(0);
+    if (mallinfo2().arena > HEAP_KEPT_BYTES)
+        malloc_trim(0);
     return r;
 }

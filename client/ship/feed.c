@@ -29,7 +29,7 @@ static const struct entry_kind kinds[DESTINATION_KINDS_MAX] = {{KEY_SLICE, .coun
 static int make_parts(const struct feed *feed, const char *name, struct slice slice,
                       struct service_parts *ret)
 {
-    const struct query_request query = {.dimensions = SERVICE_DIMENSIONS};
+    const struct query_request query = {.dimensions = SERVICE_DIMENSIONS, .any_order = true};
     _cleanup_free_ char *session = xstrndup(name, strcspn(name, "/"));
     const struct service_request request = {session, slice,
                                             feed->server.options->max_profile_bytes};

@@ -136,6 +136,7 @@ int feed_scan(struct inventory *inventory, const struct shipment *shipment, stru
         ledger_add(ledger, TOTAL_EXPIRED, inventory_count_missed(inventory, ledger));
         ledger_sweep(ledger, KEY_CUT);
     }
-    sweep_slices(shipment, ledger);
+    if (relisted || ledger->waiting)
+        sweep_slices(shipment, ledger);
     return result;
 }

@@ -26,18 +26,28 @@ static uint64_t folder_stamp(const struct stat *status)
                      (uint64_t)status->st_ctim.tv_nsec);
 }
 
+uint64_t inventory_stamp(const char *folder)
+{
+    struct stat status;
+
+    if (stat(folder, &status) < 0)
+        return errno == ENOENT;
+    if (labs(time(NULL) - status.st_ctim.tv_sec) <= TIMESTAMP_STEP_SECONDS)
+        return 0;
+    return folder_stamp(&status);
+}
+
 static uint64_t store_stamp(const char *store, const struct session_names *sessions)
 {
     uint64_t stamp = 1;
 
     array_for_each (session, &sessions->list) {
         _cleanup_free_ char *path = session_folder(store, *session);
-        struct stat status;
+        uint64_t own = inventory_stamp(path);
 
-        if (stat(path, &status) < 0 ||
-            labs(time(NULL) - status.st_ctim.tv_sec) <= TIMESTAMP_STEP_SECONDS)
+        if (!own)
             return 0;
-        stamp = hash_pair(stamp, folder_stamp(&status));
+        stamp = hash_pair(stamp, own);
     }
     return stamp;
 }
@@ -51,9 +61,13 @@ static bool read_folder(struct inventory *inventory, DIR *folder, const char *se
     rewinddir(folder);
     if (fstat(dirfd(folder), &before) < 0)
         return false;
-    for (struct dirent *entry; (entry = directory_next(folder));)
-        if (segment_name_parse(entry->d_name, &segment.name))
-            array_push(&inventory->segments, segment);
+    for (struct dirent *entry; (entry = directory_next(folder));) {
+        if (!segment_name_parse(entry->d_name, &segment.name))
+            continue;
+        text_copy(segment.stem, MIN(sizeof(segment.stem), strcspn(entry->d_name, ".") + 1),
+                  entry->d_name);
+        array_push(&inventory->segments, segment);
+    }
     return fstat(dirfd(folder), &after) == 0 && folder_stamp(&before) == folder_stamp(&after);
 }
 
@@ -128,10 +142,14 @@ uint64_t inventory_count_missed(const struct inventory *inventory, struct ledger
 
 char *inventory_key(const char *prefix, const struct stored_segment *segment)
 {
-    struct short_text name = segment_name_format(&segment->name);
+    struct buffer key = {0};
 
-    return xasprintf("%s%s/%.*s", prefix, segment->session, (int)strcspn(name.text, "."),
-                     name.text);
+    /* Each rotation makes the keys of all segments again, so this does without printf. */
+    buffer_append_text(&key, prefix);
+    buffer_append_text(&key, segment->session);
+    buffer_u8(&key, '/');
+    buffer_append_text(&key, segment->stem);
+    return buffer_take_text(&key);
 }
 
 int inventory_open(const char *store, const char *name, struct segment **ret)

@@ -8,6 +8,7 @@
 struct stored_segment {
     const char *session;
     struct segment_name name;
+    char stem[40]; /* the file's name, up to the first dot */
 };
 
 /* All zeros is empty. One thread. */
@@ -18,6 +19,9 @@ struct inventory {
 };
 
 void inventory_done(struct inventory *inventory);
+
+/* The same for as long as the folder's list of names is; 0 if that cannot be told. */
+uint64_t inventory_stamp(const char *folder);
 
 /* 1 if the segments were listed again, 0 if they are as before. */
 int inventory_refresh(struct inventory *inventory, const char *store);

@@ -33,11 +33,27 @@ struct entry *ledger_find(const struct ledger *ledger, const char *key)
     return map_get(&ledger->entries, hash_of(key));
 }
 
+static void tally(struct ledger *ledger, const struct entry *entry, int step)
+{
+    if (entry && entry->state == ENTRY_WAITING)
+        ledger->waiting += (size_t)step;
+    else if (entry && entry->state == ENTRY_REFUSED)
+        ledger->refused += (size_t)step;
+}
+
+static void forget(struct ledger *ledger, const char *key)
+{
+    _cleanup_free_ struct entry *entry = map_remove(&ledger->entries, hash_of(key));
+
+    tally(ledger, entry, -1);
+}
+
 static struct entry *remember(struct ledger *ledger, const char *key, enum entry_state state,
                               int64_t value)
 {
     struct entry *entry = ledger_find(ledger, key);
 
+    tally(ledger, entry, -1);
     if (!entry) {
         entry = xcalloc(1, sizeof(*entry) + strlen(key) + 1);
         memcpy(entry->key, key, strlen(key) + 1);
@@ -45,6 +61,7 @@ static struct entry *remember(struct ledger *ledger, const char *key, enum entry
     }
     entry->state = state;
     entry->value = value;
+    tally(ledger, entry, 1);
     return entry;
 }
 
@@ -85,7 +102,7 @@ void ledger_add(struct ledger *ledger, const char *key, uint64_t count)
 void ledger_drop(struct ledger *ledger, struct entry *entry)
 {
     note_change(ledger, DROPPED, 0, entry->key);
-    free(map_remove(&ledger->entries, hash_of(entry->key)));
+    forget(ledger, entry->key);
 }
 
 uint64_t ledger_sweep(struct ledger *ledger, const char *prefix)
@@ -122,7 +139,7 @@ static void replay_line(struct ledger *ledger, char *line)
     if (*key++ != ' ' || value < 0 || !ledger_key_is_valid(key))
         return;
     if (line[0] == DROPPED)
-        free(map_remove(&ledger->entries, hash_of(key)));
+        forget(ledger, key);
     else
         remember(ledger, key, (enum entry_state)line[0], value);
 }

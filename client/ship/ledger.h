@@ -33,8 +33,9 @@ struct ledger {
     int dir_fd; /* borrowed */
     char *name;
     int fd;
-    bool is_new;        /* there was no file */
-    struct map entries; /* by a hash of the key */
+    bool is_new;             /* there was no file */
+    struct map entries;      /* by a hash of the key */
+    size_t waiting, refused; /* how many entries are */
     struct buffer unwritten;
     size_t lines;
 };

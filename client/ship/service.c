@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "render/pprof.h"
+#include "ship/gzip.h"
 #include "ship/pyroscope.h"
 
 #include <xxhash.h>
@@ -99,13 +100,21 @@ static void label_series(const struct profile *profile, const struct profile_con
         pyroscope_add_label(series, label->name, label->value);
 }
 
-static int collect(void *argument, const struct buffer *gzipped)
+static int collect(void *argument, const struct buffer *pprof)
 {
     struct collector *collector = argument;
+    _cleanup_(gzip_freep) struct gzip *gzip = gzip_new();
+    _cleanup_(buffer_done) struct buffer gzipped = {0};
     struct service_part part = {.id = collector->next_id++};
+    int r = gzip_add(gzip, pprof->data, pprof->size, &gzipped);
 
+    if (r >= 0)
+        r = gzip_finish(gzip, &gzipped);
+    if (r < 0)
+        return r;
     labels_set_all(&part.series, &collector->series);
-    buffer_append(&part.pprof, gzipped->data, gzipped->size);
+    /* A copy has no spare room, which would add up over hundreds of small parts. */
+    buffer_append(&part.pprof, gzipped.data, gzipped.size);
     array_push(&collector->parts->list, part);
     return 0;
 }
@@ -123,6 +132,7 @@ static int encode(const struct profile *profile, const struct service *service,
         .max_samples = PYROSCOPE_SAMPLES_MAX,
         .max_depth = PYROSCOPE_DEPTH_MAX,
         .omit_host_labels = true,
+        .uncompressed = true,
     };
     int r;
 

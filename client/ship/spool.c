@@ -2,39 +2,70 @@
 
 #include "base/file.h"
 #include "render/jsonl.h"
+#include "ship/gzip.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 #include <zstd.h>
 
 #define BLOCK_SIZE (128 * KiB)
 #define SYMBOLS_LEVEL 5
 
-DEFINE_CLEANUP(gzFile, gzclose)
 DEFINE_CLEANUP(ZSTD_CCtx *, ZSTD_freeCCtx)
 
-static int fail_to_write(void)
+static int fail_to_write(int code)
 {
-    return fail(-EIO, "cannot write a temporary file: %m; make room, or set TMPDIR");
+    return fail(-EIO, "cannot write a temporary file: %s; make room, or set TMPDIR",
+                strerror(-code));
 }
 
-static ssize_t write_gzipped(void *gzip, const char *data, size_t size)
+/* Gzips what is written to a stream, into a file. */
+struct table {
+    int fd;
+    struct gzip *gzip;
+    struct buffer gzipped;
+    int result; /* the first failure */
+};
+
+static void table_done(struct table *table)
 {
-    return (ssize_t)gzfwrite(data, 1, size, gzip);
+    gzip_free(table->gzip);
+    buffer_done(&table->gzipped);
 }
 
-static int write_rows(const struct shipment *shipment, const struct segment *segment, gzFile gzip)
+static int drain(struct table *table)
 {
-    const struct query_request request = {.dimensions = JSONL_DIMENSIONS, .step_ns = JSONL_STEP_NS};
+    int r = write_all(table->fd, table->gzipped.data, table->gzipped.size);
+
+    table->gzipped.size = 0;
+    return r < 0 ? fail_to_write(r) : 0;
+}
+
+static ssize_t write_gzipped(void *argument, const char *data, size_t size)
+{
+    struct table *table = argument;
+
+    if (table->result >= 0)
+        table->result = gzip_add(table->gzip, data, size, &table->gzipped);
+    if (table->result >= 0)
+        table->result = drain(table);
+    return table->result < 0 ? 0 : (ssize_t)size;
+}
+
+static int write_rows(const struct shipment *shipment, const struct segment *segment,
+                      struct table *table)
+{
+    const struct query_request request = {
+        .dimensions = JSONL_DIMENSIONS, .step_ns = JSONL_STEP_NS, .any_order = true};
     _cleanup_(fclosep) FILE *out =
-        fopencookie(gzip, "w", (cookie_io_functions_t){.write = write_gzipped});
+        fopencookie(table, "w", (cookie_io_functions_t){.write = write_gzipped});
     int64_t end_ns = span_wall_end(&segment->summary.span);
     struct slice slice = {.end_ns = span_wall_start(&segment->summary.span)};
 
     if (!out)
         out_of_memory();
-    while (slice.end_ns < end_ns && segment->summary.samples) {
+    (void)setvbuf(out, NULL, _IONBF, 0);
+    while (slice.end_ns < end_ns && segment->summary.samples && table->result >= 0) {
         _cleanup_(profile_freep) struct profile *profile = NULL;
         int r;
 
@@ -45,29 +76,22 @@ static int write_rows(const struct shipment *shipment, const struct segment *seg
         if (r < 0)
             return r;
         jsonl_write(profile, out);
-        if (fflush(out) != 0 || ferror(out))
-            return fail_to_write();
     }
-    return 0;
+    return table->result;
 }
 
 int spool_table(const struct shipment *shipment, const struct segment *segment, int *ret_fd)
 {
-    _cleanup_(gzclosep) gzFile gzip = NULL;
-    _cleanup_close_ int copy_fd = -1;
+    _cleanup_(table_done) struct table table = {.gzip = gzip_new()};
     int r = scratch_file_open(ret_fd);
 
     if (r < 0)
         return r;
-    copy_fd = fcntl(*ret_fd, F_DUPFD_CLOEXEC, 0);
-    gzip = gzdopen(copy_fd, "w");
-    if (!gzip)
-        return fail_to_write();
-    take_fd(&copy_fd);
-    r = write_rows(shipment, segment, gzip);
-    if (r < 0)
-        return r;
-    return gzclose(take_ptr(&gzip)) == Z_OK ? 0 : fail_to_write();
+    table.fd = *ret_fd;
+    r = write_rows(shipment, segment, &table);
+    if (r >= 0)
+        r = gzip_finish(table.gzip, &table.gzipped);
+    return r < 0 ? r : drain(&table);
 }
 
 static int compress_block(ZSTD_CCtx *context, ZSTD_inBuffer in, ZSTD_EndDirective mode, int fd)
@@ -84,7 +108,7 @@ static int compress_block(ZSTD_CCtx *context, ZSTD_inBuffer in, ZSTD_EndDirectiv
             return fail(-EIO, "cannot compress it: %s", ZSTD_getErrorName(left));
         r = write_all(fd, block, out.pos);
         if (r < 0)
-            return r;
+            return fail_to_write(r);
     } while (mode == ZSTD_e_end ? left > 0 : in.pos < in.size);
     return 0;
 }

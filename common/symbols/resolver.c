@@ -23,6 +23,10 @@ struct resolver_binary {
     bool may_have_more_names;
     struct symtab more_names;
 
+    /* In the resolver's `texts`. They spare most look-ups the reading or the making of a name. */
+    struct map symbol_texts;  /* by the address of the struct symbol */
+    struct map unnamed_texts; /* by offset */
+
     struct opened_elf dwarf_file;
     struct source_lines *lines;
 };
@@ -50,6 +54,8 @@ static void binary_free(struct resolver_binary *binary)
 {
     symtab_done(&binary->table);
     symtab_done(&binary->more_names);
+    map_done(&binary->symbol_texts);
+    map_done(&binary->unnamed_texts);
     source_lines_free(binary->lines);
     opened_elf_done(&binary->dwarf_file);
     free(binary);
@@ -202,23 +208,36 @@ static void load_more_names(struct resolver_binary *binary)
     symtab_finish(&binary->more_names);
 }
 
-static const char *name_in(struct resolver *resolver, struct symtab *table, uint64_t address)
+static const char *read_name(struct resolver_binary *binary, struct symtab *table,
+                             const struct symbol *symbol)
+{
+    const char *name;
+
+    if (table->holds_names)
+        return symtab_name(table, symbol->name);
+    name = map_get(&binary->symbol_texts, (uintptr_t)symbol);
+    if (!name) {
+        name = keep_text(binary->resolver, symtab_name(table, symbol->name));
+        map_put(&binary->symbol_texts, (uintptr_t)symbol, (void *)name);
+    }
+    return name;
+}
+
+static const char *name_in(struct resolver_binary *binary, struct symtab *table, uint64_t address)
 {
     const struct symbol *symbol = symtab_find(table, address);
-    const char *name = symbol ? symtab_name(table, symbol->name) : "";
+    const char *name = symbol ? read_name(binary, table, symbol) : "";
 
-    if (!*name)
-        return NULL;
-    return table->holds_names ? name : keep_text(resolver, name);
+    return *name ? name : NULL;
 }
 
 static const char *find_symbol(struct resolver_binary *binary, uint64_t address)
 {
-    const char *name = name_in(binary->resolver, &binary->table, address);
+    const char *name = name_in(binary, &binary->table, address);
 
     if (!name && binary->may_have_more_names)
         load_more_names(binary);
-    return name ? name : name_in(binary->resolver, &binary->more_names, address);
+    return name ? name : name_in(binary, &binary->more_names, address);
 }
 
 static struct resolved_frame named_frame(struct resolver *resolver, const char *symbol)
@@ -234,9 +253,15 @@ static struct resolved_frame named_frame(struct resolver *resolver, const char *
 
 static struct resolved_frame unnamed_frame(struct resolver_binary *binary, uint64_t offset)
 {
-    _cleanup_free_ char *name = xasprintf("%s+0x%" PRIx64, binary->name, offset);
+    const char *name = map_get(&binary->unnamed_texts, offset);
 
-    return (struct resolved_frame){.name = keep_text(binary->resolver, name)};
+    if (!name) {
+        _cleanup_free_ char *made = xasprintf("%s+0x%" PRIx64, binary->name, offset);
+
+        name = keep_text(binary->resolver, made);
+        map_put(&binary->unnamed_texts, offset, (void *)name);
+    }
+    return (struct resolved_frame){.name = name};
 }
 
 static struct resolved_frame function_at(struct resolver_binary *binary, uint64_t address,

@@ -1,5 +1,6 @@
 """What perfcomp-ship costs its host, and what a fleet of such hosts sends."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -8,22 +9,35 @@ from support.bench import cost_of
 from support.daemon import Daemon
 from support.load import DESCRIPTION, busy_machine
 from support.programs import running
-from support.receivers import S3, Pyroscope, Reply
+from support.receivers import S3, Pyroscope, Reply, make_certificate
 from support.shipper import Shipper
 from support.waiting import wait_for
 from support.workloads import workload
 
-DEFAULTS = {"interval": "10s", "retry-delay": "1s"}
-FLEET, DAY = 10_000, 86_400
+# The tests' Shipper is in a hurry unless it is given these.
+DEFAULTS = {"interval": None, "retry-delay": None}
+ROTATION, FLEET, DAY = 300, 10_000, 86_400
+WEEK_OF_SEGMENTS = 7 * DAY // ROTATION
 
 
 def cpu_seconds(pid):
-    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(path.read_text().split()[0]) for path in tasks) / 1e9
+    """Of all its threads, living or not, and of the children that it has waited for."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    children = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    return time.clock_gettime(clock.value) + sum(map(int, children)) / os.sysconf("SC_CLK_TCK")
 
 
 def peak_megabytes(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def add_small_segments(daemon, count):
+    daemon.perfctl("start", "small", "--pid", daemon.pid)
+    daemon.perfctl("stop", "small")
+    (small,) = daemon.segments("small")
+    for number in range(2, count + 1):
+        os.link(small, small.with_name(small.name.replace("-000001", f"-{number:06}")))
 
 
 def add_traffic(bench, name, requests, seconds):
@@ -33,34 +47,62 @@ def add_traffic(bench, name, requests, seconds):
     bench.row(f"{name}: bytes a day, 10,000 hosts", size * per_day / 1e9, "GB")
 
 
-def bench_shipper(bench):
-    """The shipper in steady state, sending to S3 and Pyroscope."""
-    period = 8 if bench.short else 5 * bench.seconds
-    daemon = Daemon(bench.folder / "daemon")
-    with S3().listen() as s3, Pyroscope().listen() as pyroscope, busy_machine(bench.folder), daemon:
-        daemon.start().perfctl("start", "--rotate-interval", period)
-        keys = {"interval": "1s"} if bench.short else DEFAULTS
-        shipper = Shipper(bench.folder, daemon.store, s3.config() | pyroscope.config(), **keys)
-        with shipper.following() as process:
-            # The first segment brings the symbols, which are sent only once.
-            wait_for(lambda: s3.keys("tables/"), timeout=2 * period + 60, interval=0.5)
-            began, cpu_before = time.time(), cpu_seconds(process.pid)
-            wait_for(lambda: len(s3.keys("tables/")) > 1, timeout=2 * period + 60, interval=0.5)
-            seconds, cpu = time.time() - began, cpu_seconds(process.pid) - cpu_before
-            peak = peak_megabytes(process.pid)
+def wait_for_segments(shipper, s3, count, timeout):
+    """Until the default session's first `count` are at both destinations. Returns the time."""
+
+    def have_arrived():
+        tables = [key for key in s3.keys("tables/") if "/default-" in key]
+        return len(tables) >= count and shipper.is_caught_up() and shipper.is_caught_up("pyroscope")
+
+    wait_for(have_arrived, f"segment {count}", timeout=timeout + 120, interval=0.5)
+    return time.time()
+
+
+def measure_steady_state(bench, daemon, shipper, s3, period):
+    """Returns when it began, and how many seconds of recording were sent since."""
+    seconds = period * bench.repeats
+    with shipper.following() as process:
+        wait_for(shipper.is_caught_up, "the old segments", timeout=300, interval=0.5)
+        with busy_machine(bench.folder):
+            daemon.perfctl("start", *(["--rotate-interval", period] if period != ROTATION else []))
+            # A short first segment brings the symbols, which are sent only once.
+            enough = 90 * os.cpu_count() * min(period, 30)
+            wait_for(lambda: daemon.session()["samples"] > enough, "samples", 120, 0.5)
+            daemon.perfctl("rotate")
+            began, before = wait_for_segments(shipper, s3, 1, 0), cpu_seconds(process.pid)
+            wait_for_segments(shipper, s3, 1 + bench.repeats, seconds)
+            cpu, peak = cpu_seconds(process.pid) - before, peak_megabytes(process.pid)
     bench.row("CPU a second", 1000 * cpu / seconds, "ms", at_most=None if bench.short else 1)
     bench.row("peak memory", peak, "MB", at_most=64)
+    return began, seconds
+
+
+def bench_shipper(bench):
+    """The shipper in steady state, sending to S3 and Pyroscope. Each repeat is one segment."""
+    period, old = (8, 50) if bench.short else (5 * bench.seconds, WEEK_OF_SEGMENTS)
+    certificate = make_certificate(bench.folder)
+    with (
+        S3(certificate).listen() as s3,
+        Pyroscope(certificate).listen() as pyroscope,
+        Daemon(bench.folder / "daemon").start() as daemon,
+    ):
+        add_small_segments(daemon, old)
+        trust = {"ca-file": certificate}
+        keys = DEFAULTS | ({"interval": "1s"} if bench.short else {})
+        sections = s3.config(**trust) | pyroscope.config(**trust)
+        shipper = Shipper(bench.folder, daemon.store, sections, **keys)
+        began, seconds = measure_steady_state(bench, daemon, shipper, s3, period)
     for name, requests in [
         ("segments", [put for put in s3.puts() if "/segments/" in put.path]),
         ("tables", [put for put in s3.puts() if "/tables/" in put.path]),
         ("Pyroscope", pyroscope.requests),
     ]:
-        add_traffic(bench, name, [request for request in requests if request.at > began], period)
+        add_traffic(bench, name, [request for request in requests if request.at > began], seconds)
     symbols = sum(len(s3.objects[key]) for key in s3.keys("symbols/"))
     bench.row("symbols, once for the fleet", symbols / 1e6, "MB")
     services = len({push.labels["service_name"] for push in pyroscope.pushes})
     bench.note(f"{os.cpu_count()} busy CPUs ({DESCRIPTION}), {services} service(s) a host.")
-    bench.note(f"Default settings, with a segment every {period} s.")
+    bench.note(f"{bench.repeats} segment(s) of {period} s, over TLS, beside {old:,} older ones.")
 
 
 def record_distinct_stacks(daemon, seconds):
@@ -69,10 +111,7 @@ def record_distinct_stacks(daemon, seconds):
     with running(workload("wander")), running(workload("wander")):
         time.sleep(seconds)
     daemon.perfctl("stop")
-    samples = daemon.session()["samples"]
-    daemon.perfctl("start", "small")
-    daemon.perfctl("stop", "small")
-    return samples
+    return daemon.session()["samples"]
 
 
 def bench_shipper_backlog(bench):
@@ -80,9 +119,7 @@ def bench_shipper_backlog(bench):
     count = 500 if bench.short else 10_000
     with Daemon(bench.folder / "daemon").start() as daemon:
         samples = record_distinct_stacks(daemon, 4 if bench.short else 50)
-    (small,) = daemon.segments("small")
-    for number in range(2, count + 1):
-        os.link(small, small.with_name(small.name.replace("-000001", f"-{number:06}")))
+        add_small_segments(daemon, count)
     with S3().listen() as s3, Pyroscope().listen() as pyroscope:
         pyroscope.fault = lambda request: Reply(200)
         shipper = Shipper(bench.folder, daemon.store, s3.config() | pyroscope.config())

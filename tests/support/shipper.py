@@ -23,7 +23,7 @@ def without_callers_keys():
 
 class Shipper:
     def __init__(self, folder, store, sections, *, env=KEYS, **ship):
-        """`sections` maps names to keys and values; other arguments are keys of [ship]."""
+        """`sections` maps names to keys and values; others are keys of [ship], or None."""
         self.folder, self.store = Path(folder), store
         self.folder.mkdir(parents=True, exist_ok=True)
         self.state, self.log_path = self.folder / "state", self.folder / "ship.log"
@@ -31,7 +31,7 @@ class Shipper:
         config = self.folder / "ship.conf"
         lines = []
         for name, keys in ({"ship": QUICK | ship} | sections).items():
-            lines += [f"[{name}]", *(f"{key} = {value}" for key, value in keys.items())]
+            lines += [f"[{name}]", *(f"{k} = {v}" for k, v in keys.items() if v is not None)]
         config.write_text("\n".join(lines) + "\n")
         self.command = [SHIP, "--config", config, "--store", store, "--state", self.state]
 

@@ -4,6 +4,7 @@ import email.utils
 import gzip
 import hashlib
 import json
+import os
 import re
 import shutil
 import time
@@ -65,7 +66,7 @@ def test_the_bucket_gets_segments_tables_and_symbols(recording, s3, scratch):
         assert segment == path.read_bytes()
         assert sum(row["samples"] for row in rows) == report(path)["samples"] > 0
         assert "busy_inner" in {row["function"] for row in rows}
-        assert {row["host"] for row in rows} == {ODD_HOST}
+        assert {(row["host"], row["session"]) for row in rows} == {(ODD_HOST, "default")}
         assert rows[0]["labels"].items() >= {"env": "prod", "odd": ODD_LABEL}.items()
         assert {"machine_id", "boot_id", "kernel"} <= set(rows[0]["labels"])
 
@@ -365,6 +366,47 @@ def test_there_is_no_default_destination(scratch):
     assert "names no destination" in line
     (line,) = Shipper(scratch, scratch, {"s3": {"bucket": "b"}}).once(status=2)
     assert "has no 'endpoint'" in line
+
+
+def test_a_long_backlog_takes_no_more_descriptors_than_a_short_one(store, s3, scratch):
+    first = segments_of(store)[0]
+    for number in range(4, 101):
+        os.link(first, first.with_name(first.name.replace("-000001", f"-{number:06}")))
+    shipper = Shipper(scratch, store, s3.config())
+    shipper.command[:0] = ["prlimit", "--nofile=64"]
+    assert shipper.once() == []
+    tables = [gzip.decompress(s3.objects[key]) for key in s3.keys("tables/")]
+    assert len(tables) == 100 and all(b"busy_inner" in table for table in tables)
+
+
+@pytest.mark.parametrize("tree", ["tables", "symbols"])
+def test_a_full_temporary_folder_holds_up_no_segment(store, s3, scratch, tree):
+    if tree == "tables":
+        shutil.rmtree(store / "symbols")
+    script = 'mount -t tmpfs -o size=4k none "$0" && head -c 4096 /dev/zero >"$0/x" && exec "$@"'
+    (scratch / "full").mkdir()
+    shipper = Shipper(scratch, store, s3.config(), env=KEYS | {"TMPDIR": scratch / "full"})
+    command = shipper.command
+    shipper.command = ["unshare", "--mount", "sh", "-c", script, scratch / "full", *command]
+    (line,) = shipper.once(status=1)
+    assert f"cannot send {tree[:5]}" in line and "No space" in line and "set TMPDIR" in line
+    assert_holds_segments(s3, segments_of(store))
+    assert s3.keys("") == s3.keys("segments/")
+
+    shipper.command = command
+    assert not any("cannot" in line for line in shipper.once())
+    assert s3.keys(f"{tree}/")
+
+
+def test_an_incident_is_found_beside_a_store_that_is_at_rest(store, s3, scratch):
+    folder, shipper = store / "incidents", Shipper(scratch, store, s3.config())
+    folder.mkdir(exist_ok=True)
+    with shipper.following():
+        wait_for(shipper.is_caught_up, "the segments")
+        # Until then, the shipper does not trust a folder's timestamp, and lists it at every look.
+        wait_for(lambda: time.time() - folder.stat().st_ctime > 3.5, "the folder to age")
+        os.link(segments_of(store)[0], folder / "late.perf.data")
+        wait_for(lambda: s3.keys("incidents/"), "the incident")
 
 
 def test_a_missing_store_loses_no_progress(store, s3, scratch):

@@ -1,6 +1,10 @@
+#include "base/map.h"
 #include "base/text.h"
 #include "ship/extractor.h"
+#include "ship/gzip.h"
 #include "ship/pyroscope.h"
+
+#include <zlib.h>
 
 #include "check.h"
 
@@ -57,9 +61,45 @@ static void a_busy_stretch_is_cut_finer_than_a_quiet_one(__attribute__((unused))
     array_free(&segment.index.chunks);
 }
 
+static void check_gzip(const struct buffer *in, size_t step)
+{
+    _cleanup_(gzip_freep) struct gzip *gzip = gzip_new();
+    _cleanup_(buffer_done) struct buffer out = {0};
+    _cleanup_free_ uint8_t *back = xmalloc(in->size + 1);
+    z_stream stream = {.next_out = back, .avail_out = (uInt)in->size + 1};
+
+    for (size_t at = 0; at < in->size; at += step)
+        assert_int_equal(gzip_add(gzip, in->data + at, MIN(step, in->size - at), &out), 0);
+    assert_int_equal(gzip_finish(gzip, &out), 0);
+    stream.next_in = out.data;
+    stream.avail_in = (uInt)out.size;
+    assert_int_equal(inflateInit2(&stream, MAX_WBITS + 16), Z_OK);
+    assert_int_equal(inflate(&stream, Z_FINISH), Z_STREAM_END);
+    assert_int_equal(stream.avail_in, 0);
+    assert_int_equal(stream.total_out, in->size);
+    assert_memory_equal(back, in->data, in->size);
+    inflateEnd(&stream);
+}
+
+static void zlib_reads_one_gzip_member_however_it_was_fed(__attribute__((unused)) void **state)
+{
+    _cleanup_(buffer_done) struct buffer in = {0};
+
+    buffer_text(&in);
+    check_gzip(&in, 1);
+    /* Noise, which grows, and then text, which shrinks. */
+    for (uint64_t i = 0; i < 100000; i++)
+        buffer_u64(&in, hash_u64(hash_u64(i)));
+    for (int i = 0; i < 100000; i++)
+        buffer_printf(&in, "row %d\n", i);
+    for (size_t step = 7; step < 10 * in.size; step *= 10)
+        check_gzip(&in, step);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(zlib_reads_one_gzip_member_however_it_was_fed),
         cmocka_unit_test(delays_double_with_jitter_up_to_a_limit),
         cmocka_unit_test(labels_take_a_form_that_every_server_accepts),
         cmocka_unit_test(a_busy_stretch_is_cut_finer_than_a_quiet_one),
