@@ -1,0 +1,124 @@
+/* Any bytes as each of the files that the shipper reads: its progress, its keys and its status. */
+#include "base/file.h"
+#include "base/text.h"
+#include "commands/fleet/shipping.h"
+#include "ship/bucket_scan.h"
+#include "ship/credentials.h"
+#include "ship/feed_scan.h"
+
+#include <ctype.h>
+#include <unistd.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static const char *const names[] = {"progress", "s3.json", "aws-access-key-id",
+                                    "aws-secret-access-key", "aws-session-token"};
+/* In memory, because the ledger syncs. It stands for the store, the state and the credentials. */
+static char folder[] = "/dev/shm/perfcomp-fuzz-XXXXXX";
+static int folder_fd = -1;
+
+static void remove_folder(void)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        (void)unlinkat(folder_fd, names[i], 0);
+    (void)rmdir(folder);
+}
+
+static void make_folder(void)
+{
+    if (!mkdtemp(folder) || setenv("CREDENTIALS_DIRECTORY", folder, 1) < 0 || atexit(remove_folder))
+        abort();
+    folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static void put(const char *name, const uint8_t *data, size_t size)
+{
+    _cleanup_close_ int fd =
+        openat(folder_fd, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    if (fd < 0 || write_all(fd, data, size) < 0)
+        abort();
+}
+
+/* What is synced must come back the same. */
+static void check_round_trip(struct ledger *ledger)
+{
+    _cleanup_(ledger_done) struct ledger again = {0};
+    size_t waiting = 0, refused = 0;
+
+    if (ledger_sync(ledger) < 0 || ledger_open(&again, folder_fd, ledger->name) < 0)
+        abort();
+    map_for_each (slot, &ledger->entries) {
+        const struct entry *entry = slot->value, *other = ledger_find(&again, entry->key);
+
+        if (!other || other->state != entry->state || other->value != entry->value)
+            abort();
+        waiting += entry->state == ENTRY_WAITING;
+        refused += entry->state == ENTRY_REFUSED;
+    }
+    if (again.entries.count != ledger->entries.count || waiting != ledger->waiting ||
+        refused != ledger->refused)
+        abort();
+}
+
+static void try_ledger(const uint8_t *data, size_t size)
+{
+    const struct ship_options options = {.pyroscope.max_age_ns = NS_PER_HOUR};
+    const struct shipment shipment = {.options = &options, .store = folder};
+    _cleanup_(inventory_done) struct inventory inventory = {0};
+    _cleanup_(ledger_done) struct ledger ledger = {0};
+    struct bucket_scan scan = {0};
+
+    put("progress", data, size);
+    if (ledger_open(&ledger, folder_fd, "progress") < 0)
+        return;
+    check_round_trip(&ledger);
+    if (feed_scan(&inventory, &shipment, &ledger) < 0 || bucket_scan(&scan, &shipment, &ledger) < 0)
+        abort();
+    inventory_done(&scan.inventory);
+    check_round_trip(&ledger);
+}
+
+/* A key goes into a header, which a control character could end. */
+static void check_key(const char *key)
+{
+    for (; key && *key; key++)
+        if (iscntrl((uint8_t)*key))
+            abort();
+}
+
+static void try_credentials(const uint8_t *data, size_t size)
+{
+    _cleanup_(credentials_done) struct credentials keys = {0};
+    _cleanup_free_ char *text = xstrndup((const char *)data, size);
+
+    for (size_t i = 0; i < 3; i++)
+        put(names[2 + i], data + size * i / 3, size * (i + 1) / 3 - size * i / 3);
+    if (credentials_load_s3(&keys) < 0)
+        return;
+    check_key(keys.user);
+    check_key(keys.secret);
+    check_key(keys.token);
+    credentials_redact(&keys, text);
+    if (!strchr(keys.secret, '*') && strstr(text, keys.secret))
+        abort();
+}
+
+static void try_status(const uint8_t *data, size_t size)
+{
+    struct shipping_status status;
+
+    put("s3.json", data, size);
+    if (shipping_status_read(folder, "s3", &status) && shipping_lag_ns(&status) > INT64_MAX)
+        abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (folder_fd < 0)
+        make_folder();
+    try_ledger(data, size);
+    try_credentials(data, size);
+    try_status(data, size);
+    return 0;
+}

@@ -1,0 +1,134 @@
+/*
+ * Any bytes as a server's answer, over loopback and through libcurl. No message may hold a key, and
+ * no server may bring about a longer delay than the longest.
+ */
+#include "base/file.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "ship/failure.h"
+#include "ship/pyroscope.h"
+#include "ship/s3.h"
+
+#include <netinet/in.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define SECRET "made-up-secret"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static struct {
+    int listener;
+    pthread_mutex_t lock; /* guards the answer */
+    struct buffer answer;
+} server = {.listener = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+static struct ship_options options;
+static struct pace pace;
+
+static bool is_whole(struct buffer *request)
+{
+    const char *text = buffer_text(request), *end = strstr(text, "\r\n\r\n");
+    const char *length = strstr(text, "Content-Length:");
+
+    return end && request->size - (size_t)(end + 4 - text) >=
+                      (length ? strtoul(strchr(length, ':') + 1, NULL, 10) : 0);
+}
+
+static void answer(int fd)
+{
+    _cleanup_(buffer_done) struct buffer request = {0};
+    SCOPED_LOCK(&server.lock);
+
+    while (!is_whole(&request)) {
+        ssize_t size = read(fd, buffer_reserve(&request, 4 * KiB), 4 * KiB);
+
+        if (size <= 0)
+            return;
+        request.size += (size_t)size;
+    }
+    (void)send(fd, server.answer.data, server.answer.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static void *serve(void *argument)
+{
+    for (int fd; (fd = accept4(server.listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(fd))
+        answer(fd);
+    return argument;
+}
+
+static void start_server(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof(address);
+    static char url[32];
+    pthread_t thread;
+
+    server.listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (bind(server.listener, (struct sockaddr *)&address, size) < 0 ||
+        listen(server.listener, SOMAXCONN) < 0 ||
+        getsockname(server.listener, (struct sockaddr *)&address, &size) < 0 ||
+        thread_start(&thread, "server", serve, NULL) < 0 || pace_init(&pace, 0) < 0)
+        abort();
+    text_format(url, sizeof(url), "http://127.0.0.1:%u", ntohs(address.sin_port));
+    options = (struct ship_options){
+        .timeout_ns = 10 * NS_PER_SEC,
+        .s3 = {.endpoint = url, .bucket = "profiles", .region = "here", .prefix = ""},
+        .pyroscope = {.url = url},
+    };
+}
+
+/* Nothing of the caller's may be used: no proxy, and no real key. */
+static void set_environment(void)
+{
+    static const char *const variables[][2] = {
+        {"AWS_ACCESS_KEY_ID", "MADEUP"},
+        {"AWS_SECRET_ACCESS_KEY", SECRET},
+        {"PYROSCOPE_USER", "MADEUP"},
+        {"PYROSCOPE_PASSWORD", SECRET},
+    };
+
+    clearenv();
+    for (size_t i = 0; i < ARRAY_SIZE(variables); i++)
+        setenv(variables[i][0], variables[i][1], 1);
+    (void)signal(SIGPIPE, SIG_IGN);
+}
+
+static void set_answer(const uint8_t *data, size_t size)
+{
+    SCOPED_LOCK(&server.lock);
+
+    server.answer.size = 0;
+    buffer_append(&server.answer, data, size);
+}
+
+static void check(int result, uint64_t retry_after_ns)
+{
+    if (retry_after_ns > BACKOFF_MAX_NS || (result < 0 && strstr(error_text(result), SECRET)))
+        abort();
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct s3_object object = {
+        "key", "text/plain", -1, {.sha256_hex = "0"}, .keep_existing = size % 2};
+    _cleanup_(pyroscope_done) struct pyroscope pyroscope = {0};
+    _cleanup_(s3_done) struct s3 s3 = {0};
+    int r;
+
+    if (server.listener < 0) {
+        set_environment();
+        start_server();
+    }
+    set_answer(data, size);
+    if (s3_init(&s3, &options, &pace) < 0 || pyroscope_init(&pyroscope, &options, &pace) < 0)
+        abort();
+    r = s3_put(&s3, &object);
+    check(r, s3.retry_after_ns);
+    r = s3_exists(&s3, object.key, object.content_type);
+    check(r, s3.retry_after_ns);
+    r = pyroscope_push(&pyroscope, &(struct labels){0}, &(struct buffer){(uint8_t[]){1}, 1, 1});
+    check(r, pyroscope.retry_after_ns);
+    return 0;
+}
