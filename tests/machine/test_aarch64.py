@@ -52,3 +52,15 @@ def test_the_programs_are_for_aarch64_and_run(build):
     for program in ("daemon/perfcompd", "client/perfctl", "client/ship/perfcomp-ship"):
         assert "AArch64" in run("readelf", "--file-header", build / program).stdout
         assert emulated(build / program, "--version").stdout.startswith("perfc")
+
+
+def test_start_says_that_unwinding_uses_frame_pointers(build, daemon):
+    """qemu-user has no perf events, so the daemon is the host's."""
+
+    def start(*args):
+        return emulated(build / "client/perfctl", "start", *args, env=daemon.perfctl.env).stderr
+
+    assert "--stacks unwind uses frame pointers" in start("named", "--stacks", "unwind")
+    assert "--stacks unwind uses frame pointers" in start()
+    assert "frame pointers" not in start("plain", "--stacks", "fp")
+    assert "frame pointers" not in daemon.perfctl("start").stderr

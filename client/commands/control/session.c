@@ -4,8 +4,10 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "control/settings.h"
+#include "unwind/arch.h"
 
 #include <stdio.h>
 
@@ -52,6 +54,16 @@ static void print_start(const char *name, const json_object *reply, bool waited)
         log_warning("%s", reason);
 }
 
+/* The daemon runs on this machine, so it has an unwinder only if this program has. */
+static void warn_without_unwinder(const json_object *session)
+{
+    const char *stacks = json_get_text(json_get(session, "settings", json_type_object), "stacks");
+
+    if (!UNWIND_REGISTER_MASK && stacks && streq(stacks, stacks_name(STACKS_UNWIND)))
+        log_warning("this architecture has no unwinder yet, so --stacks unwind uses frame "
+                    "pointers; for whole stacks, build programs with -fno-omit-frame-pointer");
+}
+
 static int call_start(const struct invocation *call, const struct settings *settings,
                       const struct start_options *options, json_object **ret)
 {
@@ -96,6 +108,7 @@ static int run_start(struct invocation *call)
         json_print(reply);
     else
         print_start(call->session, reply, options.wait);
+    warn_without_unwinder(session_of(reply));
     return 0;
 }
 
