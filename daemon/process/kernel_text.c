@@ -2,10 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-
-#include <stdlib.h>
-
-#define KALLSYMS_LINE_MAX 1024
+#include "symbols/kallsyms.h"
 
 /* A range begins at one symbol, and ends at another or, if none is named, at the next. */
 static const struct landmark {
@@ -35,30 +32,23 @@ static void note_symbol(struct kernel_text *text, const char *name, uint64_t add
     }
 }
 
-struct kernel_text kernel_text_parse(FILE *kallsyms)
+struct kernel_text kernel_text_parse(int kallsyms_fd)
 {
+    struct line_reader reader = {.fd = kallsyms_fd, .limit = KALLSYMS_MAX_BYTES};
     struct kernel_text text = {0};
-    char line[KALLSYMS_LINE_MAX];
+    struct kernel_symbol symbol;
 
     /* The list is in address order, and making it is what costs, so stop soon after the code. */
-    while (fgets(line, sizeof(line), kallsyms)) {
-        char *rest;
-        uint64_t address = strtoull(line, &rest, 16);
-
-        if (text.core.end && address > text.core.end)
-            break;
-        rest[strcspn(rest, "\t\n")] = 0;
-        if (strlen(rest) > strlen(" T "))
-            note_symbol(&text, rest + strlen(" T "), address);
-    }
+    while (kallsyms_next(&reader, &symbol) && (!text.core.end || symbol.address <= text.core.end))
+        note_symbol(&text, symbol.name, symbol.address);
     return text;
 }
 
 struct kernel_text kernel_text_read(void)
 {
-    _cleanup_(fclosep) FILE *kallsyms = fopen("/proc/kallsyms", "re");
+    _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
 
-    return kallsyms ? kernel_text_parse(kallsyms) : (struct kernel_text){0};
+    return fd >= 0 ? kernel_text_parse(fd) : (struct kernel_text){0};
 }
 
 bool kernel_text_is_halted(const struct kernel_text *text, const uint64_t *frames, size_t count)

@@ -3,8 +3,6 @@
 
 #include "base/macros.h"
 
-#include <stdio.h>
-
 struct address_range {
     uint64_t start, end;
 };
@@ -23,7 +21,7 @@ struct kernel_text {
 };
 
 /* From the lines of /proc/kallsyms. */
-struct kernel_text kernel_text_parse(FILE *kallsyms);
+struct kernel_text kernel_text_parse(int kallsyms_fd);
 struct kernel_text kernel_text_read(void);
 
 /* For the kernel frames of a sample of the idle task, innermost first. */

@@ -6,16 +6,20 @@
 
 #include "check.h"
 
+#include <sys/mman.h>
+
 static void interrupt_work_on_an_idle_cpu_is_not_a_halt(void **state)
 {
     static char kallsyms[] =
         "1000 T _text\n1100 T __irqentry_text_start\n1200 T __irqentry_text_end\n"
         "2000 t do_idle\n2100 T next\n3000 T __cpuidle_text_start\n"
         "3100 T __cpuidle_text_end\n4000 T _etext\n9000 t do_idle\t[module]\n";
-    _cleanup_(fclosep) FILE *file = fmemopen(kallsyms, strlen(kallsyms), "r");
-    struct kernel_text text = kernel_text_parse(file);
+    _cleanup_close_ int fd = memfd_create("kallsyms", MFD_CLOEXEC);
+    struct kernel_text text;
 
     (void)state;
+    assert_int_equal(write_all(fd, kallsyms, strlen(kallsyms)), 0);
+    text = kernel_text_parse(fd);
     assert_int_equal(text.core.end, 0x4000);
     assert_true(kernel_text_is_halted(&text, (uint64_t[]){0x2f00, 0x3010, 0x2010}, 3));
     assert_false(kernel_text_is_halted(&text, (uint64_t[]){0x2500, 0x1110, 0x3010, 0x2010}, 4));
