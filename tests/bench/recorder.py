@@ -20,8 +20,9 @@ class Comparison:
     def __init__(self, bench, title, frequency, settings, perf_options, seconds=None):
         self.bench, self.title, self.perf_options = bench, title, perf_options
         self.ours, self.theirs = [], []
-        # Half a flush interval more, so that the steady part holds a whole number of rounds.
-        warm_up = 5 if bench.short else 15
+        # Long enough to meet the load's rarer binaries, and half a flush interval more, so that the
+        # steady part holds a whole number of rounds.
+        warm_up = 5 if bench.short else 45
         lengths = (0, seconds) if seconds else (warm_up, bench.seconds)
         with load.busy_machine(bench.folder):
             for _ in range(bench.repeats):
@@ -50,6 +51,16 @@ class Comparison:
 
     def cpu(self, at_most=None):
         self.both("steady CPU", lambda costs: costs.steady_cpu * 1000, "ms/s", at_most)
+        parts = {
+            "the workers": lambda c: c.thread_cpu["ring"],
+            "the tracker": lambda c: c.thread_cpu["tracker"],
+            "the other threads": lambda c: (
+                sum(c.thread_cpu.values()) - c.thread_cpu["ring"] - c.thread_cpu["tracker"]
+            ),
+            "the loaders' children": lambda c: max(c.steady_cpu - sum(c.thread_cpu.values()), 0),
+        }
+        for name, part in parts.items():
+            self.bench.row(f"of that, {name}", [part(costs) * 1000 for costs in self.ours], "ms/s")
 
     def memory(self):
         self.both("memory with rings", lambda costs: costs.memory / MB, "MB")

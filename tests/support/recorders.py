@@ -6,6 +6,7 @@ import re
 import signal
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ PERF_ZSTD = "--compression-level=3"
 class Costs(NamedTuple):
     start_up_cpu: float  # seconds
     steady_cpu: float  # seconds a second
+    thread_cpu: dict[str, float]  # the same, by the name of a thread that lasts
     memory: int
     samples: int
     lost: int
@@ -40,16 +42,26 @@ def _memory_of(pid):
     return total * 1024
 
 
+def _thread_seconds(pid):
+    """The CPU time of the threads, by name, with "ring/0" and "ring/1" both as "ring"."""
+    seconds = Counter()
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            name = (thread / "comm").read_text().strip().split("/")[0]
+            seconds[name] += int((thread / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
+
+
 def _bytes_in(paths):
     return sum(path.stat().st_size for path in paths if path.is_file() and not path.is_symlink())
 
 
 class Recorder:
-    """A subclass supplies `_record`, a context manager, and `_totals`."""
+    """A subclass supplies `_record`, a context manager that sets `pid`, and `_totals`."""
 
     def __init__(self, folder):
         self.folder = Path(tempfile.mkdtemp(dir=folder))
-        self.cgroup = None
+        self.cgroup = self.pid = None
 
     @contextlib.contextmanager
     def recording(self):
@@ -64,11 +76,14 @@ class Recorder:
         with self.recording():
             time.sleep(warm_up)
             start_up_cpu, began = self.cgroup.cpu_seconds(), time.monotonic()
+            before = _thread_seconds(self.pid)
             time.sleep(seconds)
             steady_cpu = (self.cgroup.cpu_seconds() - start_up_cpu) / (time.monotonic() - began)
+            used = _thread_seconds(self.pid) - before
             memory = sum(map(_memory_of, self.cgroup.pids()))
         samples, lost, stored, symbols = self._totals()
-        return Costs(start_up_cpu, steady_cpu, memory, samples, lost, stored / samples, symbols)
+        cpu = (start_up_cpu, steady_cpu, {name: cost / seconds for name, cost in used.items()})
+        return Costs(*cpu, memory, samples, lost, stored / samples, symbols)
 
 
 class Perfcomp(Recorder):
@@ -81,6 +96,7 @@ class Perfcomp(Recorder):
     @contextlib.contextmanager
     def _record(self):
         with self.daemon.start(prefix=self.cgroup.prefix):
+            self.pid = self.daemon.pid
             self.daemon.perfctl("start", *self.settings)
             yield
             self.daemon.perfctl("stop")
@@ -110,6 +126,7 @@ class PerfRecord(Recorder):
     def _record(self):
         command = [*self.cgroup.prefix, "perf", "record", "-qo", "perf.data", *self.options]
         with running(*command, cwd=self.folder) as process:
+            self.pid = process.pid
             wait_for(lambda: _bytes_in(self._files()), "perf to begin")
             began = time.monotonic()
             yield
