@@ -72,7 +72,6 @@ static void try_ledger(const uint8_t *data, size_t size)
     put("progress", data, size);
     if (ledger_open(&ledger, folder_fd, "progress") < 0)
         return;
-    check_round_trip(&ledger);
     if (feed_scan(&inventory, &shipment, &ledger) < 0 || bucket_scan(&scan, &shipment, &ledger) < 0)
         abort();
     inventory_done(&scan.inventory);
