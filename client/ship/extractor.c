@@ -10,7 +10,7 @@
 #define SLICE_MAX_BYTES (6 * MiB)
 #define SLICE_MIN_NS (100 * (int64_t)NS_PER_MS)
 
-/* Symbols are forgotten when they fill this much, or now and then, so that late ones are found. */
+/* Symbols are forgotten when they fill this much, or now and then, to find new debug files. */
 #define RESOLVER_MAX_BYTES (24 * MiB)
 #define RESOLVER_MAX_AGE_NS (15 * NS_PER_MIN)
 
@@ -68,7 +68,6 @@ struct slice extractor_fit(const struct segment *segment, struct slice wanted)
 
 static void renew_resolver(struct extractor *extractor)
 {
-    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, extractor->store);
     struct mallinfo2 heap = mallinfo2();
 
     if (extractor->resolver && heap.uordblks + heap.hblkhd < RESOLVER_MAX_BYTES &&
@@ -78,8 +77,16 @@ static void renew_resolver(struct extractor *extractor)
     extractor->resolver = resolver_new(false);
     resolver_spare_memory(extractor->resolver);
     extractor->resolver_born_ns = monotonic_ns();
+}
+
+/* The daemon may have saved a binary's symbols, or its very first, since the last query. */
+static void look_for_late_symbols(struct extractor *extractor)
+{
+    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, extractor->store);
+
     /* A store without symbols still gives profiles. */
     (void)resolver_add_directory(extractor->resolver, symbols);
+    resolver_retry_missing(extractor->resolver);
 }
 
 static int run_query(const struct selection *selection, const struct query_request *request,
@@ -103,6 +110,7 @@ int extractor_run(struct extractor *extractor, const struct segment *segment, st
     int r;
 
     renew_resolver(extractor);
+    look_for_late_symbols(extractor);
     selection.resolver = extractor->resolver;
     array_push(&selection.inputs.list, segment->path);
     r = run_query(&selection, request, ret);

@@ -86,6 +86,13 @@ void resolver_spare_memory(struct resolver *resolver)
     resolver->spares_memory = true;
 }
 
+void resolver_retry_missing(struct resolver *resolver)
+{
+    array_for_each (binary, &resolver->binaries)
+        if (!(*binary)->table.code.count && !(*binary)->dwarf_file.file)
+            (*binary)->loaded = false;
+}
+
 static const char *keep_text(struct resolver *resolver, const char *text)
 {
     return intern_data(&resolver->texts, intern_add_text(&resolver->texts, text));

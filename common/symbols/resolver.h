@@ -41,7 +41,7 @@ void resolver_free(struct resolver *resolver);
 DEFINE_CLEANUP(struct resolver *, resolver_free)
 
 /*
- * Before the first resolver_binary(): a symbol store, a build-id cache of perf's, a tree like
+ * For the binaries that are yet to be read: a symbol store, a build-id cache of perf's, a tree like
  * /usr/lib/debug, or a folder of binaries and debug files. Fails if PATH is no readable folder.
  * Adding one again changes nothing.
  */
@@ -52,6 +52,9 @@ int resolver_add_directory(struct resolver *resolver, const char *path);
  * takes far less memory, and a descriptor or two for each binary.
  */
 void resolver_spare_memory(struct resolver *resolver);
+
+/* Binaries for which nothing was found are sought again at their next lookup. */
+void resolver_retry_missing(struct resolver *resolver);
 
 /* The same object for the same file; the resolver owns it. Nothing is read until a lookup. */
 struct resolver_binary *resolver_binary(struct resolver *resolver, const struct mapped_file *file);

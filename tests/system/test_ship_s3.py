@@ -409,6 +409,35 @@ def test_an_incident_is_found_beside_a_store_that_is_at_rest(store, s3, scratch)
         wait_for(lambda: s3.keys("incidents/"), "the incident")
 
 
+def test_symbols_that_are_saved_late_name_the_next_table(daemon, s3, scratch):
+    program = shutil.copy(workload("busy"), scratch / "gone")
+    record(daemon, {"web.service": program}, segments=2)
+    daemon.stop()
+    program.unlink()
+    late = [*(daemon.store / "symbols/.build-id").iterdir(), segments_of(daemon.store)[1]]
+    for path in late:
+        path.rename(scratch / path.name)
+    with Shipper(scratch, daemon.store, s3.config()).following():
+        wait_for(lambda: s3.keys("tables/"), "the first table")
+        for path in late:
+            (scratch / path.name).rename(path)
+        wait_for(lambda: len(s3.keys("tables/")) == 2, "the second table")
+    tables = [gzip.decompress(s3.objects[key]) for key in s3.keys("tables/")]
+    assert [b"busy_inner" in table for table in tables] == [False, True]
+
+
+def test_the_systems_authorities_are_trusted(store, scratch):
+    certificate, authorities = make_certificate(scratch), scratch / "certs"
+    authorities.mkdir()
+    shutil.copy(certificate, authorities / "ca-certificates.crt")
+    with S3(certificate).listen() as s3:
+        shipper = Shipper(scratch, store, s3.config())
+        script = 'mount --bind "$0" /etc/ssl/certs && exec "$@"'
+        shipper.command[:0] = ["unshare", "--mount", "sh", "-c", script, authorities]
+        assert shipper.once() == []
+        assert_holds_segments(s3, segments_of(store))
+
+
 def test_a_missing_store_loses_no_progress(store, s3, scratch):
     shipper = Shipper(scratch, store, s3.config())
     shipper.once()
