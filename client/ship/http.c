@@ -8,10 +8,12 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <unistd.h>
 
 struct http {
     struct http_options options;
     CURL *curl;
+    bool distrusts; /* the last server's certificate */
 };
 
 struct transfer {
@@ -30,14 +32,21 @@ void http_reply_done(struct http_reply *reply)
     buffer_done(&reply->body);
 }
 
+static CURL *new_handle(void)
+{
+    CURL *curl = curl_easy_init();
+
+    if (!curl)
+        out_of_memory();
+    return curl;
+}
+
 struct http *http_new(const struct http_options *options)
 {
     struct http *http = xnew(struct http);
 
     http->options = *options;
-    http->curl = curl_easy_init();
-    if (!http->curl)
-        out_of_memory();
+    http->curl = new_handle();
     return http;
 }
 
@@ -105,6 +114,20 @@ static int check_progress(void *argument, __attribute__((unused)) curl_off_t to_
     return transfer->failure < 0;
 }
 
+/*
+ * libcurl keeps a file of authorities from one connection to the next only if it has no folder of
+ * them too. Reading the system's again would take longer than making a minute's profile.
+ */
+static void set_authorities(CURL *curl, const char *ca_file)
+{
+    const char *usual = curl_version_info(CURLVERSION_NOW)->cainfo;
+
+    if (ca_file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
+    if (ca_file || (usual && access(usual, R_OK) == 0))
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+}
+
 static void set_connection(CURL *curl, const struct http_options *options)
 {
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -116,10 +139,7 @@ static void set_connection(CURL *curl, const struct http_options *options)
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)(options->timeout_ns / NS_PER_MS));
     /* Waiting for "100 Continue" would cost a second with servers that never send it. */
     curl_easy_setopt(curl, CURLOPT_EXPECT_100_TIMEOUT_MS, 100L);
-    if (options->ca_file) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, options->ca_file);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    }
+    set_authorities(curl, options->ca_file);
 }
 
 static void set_callbacks(CURL *curl, struct transfer *transfer)
@@ -202,7 +222,7 @@ static void read_reply_headers(CURL *curl, struct http_reply *reply)
 }
 
 /* The same cause gives the same text, so that the log can leave out repeats. */
-static int explain(const struct http *http, CURLcode code, const char *detail)
+static int explain(struct http *http, CURLcode code, const char *detail)
 {
     const char *url = http->options.base_url;
     long os_error = 0;
@@ -210,6 +230,7 @@ static int explain(const struct http *http, CURLcode code, const char *detail)
     switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
+        http->distrusts = true;
         return fail(-ENEEDS_OPERATOR,
                     "the certificate of %s cannot be verified (%s); check the host name, or give "
                     "its authority as ca-file",
@@ -225,7 +246,7 @@ static int explain(const struct http *http, CURLcode code, const char *detail)
     }
 }
 
-static int conclude(const struct http *http, const struct transfer *transfer, CURLcode code,
+static int conclude(struct http *http, const struct transfer *transfer, CURLcode code,
                     const char *detail)
 {
     struct http_reply *reply = transfer->reply;
@@ -249,6 +270,17 @@ static int conclude(const struct http *http, const struct transfer *transfer, CU
     return 0;
 }
 
+static void reset(struct http *http)
+{
+    curl_easy_reset(http->curl);
+    if (!http->distrusts)
+        return;
+    /* The authorities that the handle keeps would hide a mended file for a day. */
+    curl_easy_cleanup(http->curl);
+    http->curl = new_handle();
+    http->distrusts = false;
+}
+
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply)
 {
     _cleanup_(curl_slist_free_allp) struct curl_slist *headers = list_headers(request);
@@ -266,7 +298,7 @@ int http_perform(struct http *http, const struct http_request *request, struct h
     code = curl_easy_perform(http->curl);
     read_reply_headers(http->curl, reply);
     r = conclude(http, &transfer, code, detail);
-    curl_easy_reset(http->curl);
+    reset(http);
     return r;
 }
 

@@ -438,6 +438,17 @@ def test_the_systems_authorities_are_trusted(store, scratch):
         assert_holds_segments(s3, segments_of(store))
 
 
+def test_a_mended_file_of_authorities_needs_no_restart(store, scratch):
+    certificate, trusted = make_certificate(scratch), make_certificate(scratch, "DNS:other")
+    with S3(certificate).listen() as s3:
+        shipper = Shipper(scratch, store, s3.config(**{"ca-file": trusted}))
+        with shipper.following():
+            wait_for(lambda: shipper.status().get("failures"), "a failure")
+            assert "cannot be verified" in shipper.status()["error"] and not s3.requests
+            shutil.copy(certificate, trusted)
+            wait_for(shipper.is_caught_up, "the shipper to catch up")
+
+
 def test_a_missing_store_loses_no_progress(store, s3, scratch):
     shipper = Shipper(scratch, store, s3.config())
     shipper.once()
