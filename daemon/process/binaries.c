@@ -19,6 +19,8 @@
 #define RETRY_LOAD_NS (30 * NS_PER_SEC)
 #define RETRY_DOUBLINGS_MAX 12
 
+#define WARNING_INTERVAL_NS (10 * NS_PER_MIN)
+
 /* The table of a larger file takes over 20 ms. */
 #define SMALL_FILE_MAX_BYTES (4 * MiB)
 
@@ -37,6 +39,7 @@ struct binaries {
     struct holds holds;
     struct job_thread *lanes[LANES];
     atomic_bool loader_fails;
+    uint64_t quiet_until_ns; /* the symbols lane's */
 };
 DEFINE_CLEANUP(struct binaries *, binaries_free)
 
@@ -101,6 +104,15 @@ static uint64_t next_attempt(int error, atomic_uint *failures)
     return monotonic_ns() + (RETRY_LOAD_NS << MIN(doublings, RETRY_DOUBLINGS_MAX));
 }
 
+static void warn_of_lost_symbols(struct binaries *binaries, const char *path, int error)
+{
+    if (error == -ECANCELED || monotonic_ns() < binaries->quiet_until_ns)
+        return;
+    binaries->quiet_until_ns = monotonic_ns() + WARNING_INTERVAL_NS;
+    log_warning("cannot save the symbols of %s, so its names last only as long as the file: %s",
+                path, error_text(error));
+}
+
 static void save_symbols(void *context, struct loader *loader, struct job *job)
 {
     struct binaries *binaries = context;
@@ -114,6 +126,7 @@ static void save_symbols(void *context, struct loader *loader, struct job *job)
     r = loader_save_symbols(loader, job->fd, root_fd, job->file->path, &build->id);
     build->symbols_saved = r >= 0;
     if (r < 0) {
+        warn_of_lost_symbols(binaries, job->file->path, r);
         binary->symbols_due_ns = next_attempt(r, &binary->failures);
         build->symbols_ordered = false;
     }

@@ -43,6 +43,18 @@ def test_symbols_are_saved_once_and_go_with_the_last_segment_that_needs_them(dae
     record(binary)
 
 
+def test_symbols_that_cannot_be_saved_are_logged_once(daemon, scratch):
+    (daemon.store / "symbols").mkdir(exist_ok=True)
+    for tree in (".build-id", ".content"):
+        (daemon.store / "symbols" / tree).write_text("in the way")
+    with recorded_group(daemon) as group:
+        for name in ("first", "second"):
+            run(*group.prefix, named(scratch / name, name), 0.05)
+        wait_for(lambda: daemon.call("Snapshot") and "cannot save the symbols" in daemon.log())
+    assert daemon.log().count("cannot save the symbols") == 1
+    assert_mostly(perfctl_stacks(daemon.perfctl, "--comm", "second"), "second")
+
+
 def one_off_binaries(folder, count):
     """Programs with 1 MiB of names each, and build ids that differ."""
     source = folder / "names.s"
