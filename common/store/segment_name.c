@@ -4,30 +4,64 @@
 #include "base/text.h"
 #include "store/catalog.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
 #define STAMP_FORMAT "%Y%m%dT%H%M%SZ-"
+#define STAMP_PATTERN "00000000T000000Z-"
+#define SEQUENCE_PATTERN "000000"
 #define LISTING_TRIES 3
 #define LAST_SECOND_OF_9999 253402300799LL
 
 /* Leaves room in a short_text, and for counting on. */
 #define SEQUENCE_MAX 999999999999999999ULL
 
+/* A folder may hold 10,000 names, and strptime() and formatting them back would take 4 ms. */
+static bool fits_pattern(const char *text, const char *pattern)
+{
+    for (; *pattern; text++, pattern++)
+        if (*pattern == '0' ? !isdigit((unsigned char)*text) : *text != *pattern)
+            return false;
+    return true;
+}
+
+static int two_digits(const char *text)
+{
+    return (text[0] - '0') * 10 + text[1] - '0';
+}
+
+/* False for a time that does not exist, which timegm() moves to one that does. */
+static bool parse_stamp(const char *text, int64_t *ret_sec)
+{
+    struct tm given = {
+        .tm_year = two_digits(text) * 100 + two_digits(text + 2) - 1900,
+        .tm_mon = two_digits(text + 4) - 1,
+        .tm_mday = two_digits(text + 6),
+        .tm_hour = two_digits(text + 9),
+        .tm_min = two_digits(text + 11),
+        .tm_sec = two_digits(text + 13),
+    };
+    struct tm real = given;
+
+    *ret_sec = timegm(&real);
+    return *ret_sec >= 0 && real.tm_mon == given.tm_mon && real.tm_mday == given.tm_mday &&
+           real.tm_hour == given.tm_hour && real.tm_min == given.tm_min;
+}
+
 bool segment_name_parse(const char *text, struct segment_name *ret)
 {
-    struct tm fields = {0};
-    const char *rest = strptime(text, STAMP_FORMAT, &fields);
+    const char *number;
+    char *suffix;
 
-    if (!rest)
+    if (!fits_pattern(text, STAMP_PATTERN SEQUENCE_PATTERN) || !parse_stamp(text, &ret->start_sec))
         return false;
-    *ret = (struct segment_name){
-        .start_sec = timegm(&fields),
-        .sequence = strtoull(rest, NULL, 10),
-        .is_open = text_has_suffix(rest, OPEN_SUFFIX),
-    };
+    number = text + strlen(STAMP_PATTERN);
+    ret->sequence = strtoull(number, &suffix, 10);
+    ret->is_open = streq(suffix, OPEN_SUFFIX);
     return ret->sequence > 0 && ret->sequence <= SEQUENCE_MAX &&
-           streq(segment_name_format(ret).text, text);
+           (*number != '0' || suffix == number + strlen(SEQUENCE_PATTERN)) &&
+           (ret->is_open || streq(suffix, SEALED_SUFFIX));
 }
 
 struct short_text segment_name_format(const struct segment_name *name)
