@@ -62,6 +62,11 @@ DAMAGED = {
         39,
         f"offset {LAST_SAMPLE_AT - SAMPLE_SIZE}",
     ),
+    "text of a feature": (
+        patched(DATA_AT + DATA_SIZE + 32, "I", 2**31),
+        40,
+        "feature section is malformed",
+    ),
     "feature size": (patched(DATA_AT + DATA_SIZE + 8, "Q", 2**40), 40, "feature section"),
     "cut pipe": (small_recording().as_pipe()[:-10], 39, "cut short"),
 }
@@ -191,6 +196,30 @@ def test_what_is_not_supported_is_named(perfctl, scratch):
     part = small_recording()
     part.features[pd.DIR_FORMAT] = part.words([1])
     assert "--threads" in refusal(part)
+
+
+def test_a_sample_of_an_unknown_event_costs_only_itself(perfctl, scratch):
+    recording = small_recording(events=(0, 2))
+    recording.sample(SECOND, 10, [USER, 0x10010], event=77)
+
+    result = perfctl("report", "--json", "-i", recording.save(scratch / "in.data"))
+
+    assert [event["samples"] for event in json.loads(result.stdout)["events"]] == [40, 0]
+    assert "the id 77, which no event has" in result.stderr
+
+
+def test_a_hardware_trace_beside_samples_survives_conversion(perfctl, scratch):
+    recording, trace = small_recording(), random.Random(1).randbytes(300_000)
+    header = recording.record(pd.AUXTRACE, recording.words([len(trace), 0, 0, 0, 0]))
+    recording.records.insert(10, header + trace)
+    recording.save(scratch / "in.data")
+
+    perfctl("convert", "-i", "in.data", "-o", "small.data")
+    perfctl("convert", "-i", "small.data", "-o", "plain.data", "--uncompressed")
+
+    for name in ("small.data", "plain.data"):
+        assert header + trace in (scratch / name).read_bytes()
+        assert pd.folded(perfctl, "-i", name) == SMALL_FOLDED
 
 
 def test_a_stream_that_began_in_another_file(perfctl, scratch):

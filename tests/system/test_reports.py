@@ -329,3 +329,20 @@ def test_events_are_kept_apart_and_weighted_by_period(perfctl, scratch):
 def test_a_mistake_gets_one_line_and_leaves_no_file(recorded, command, status, advice):
     assert advice in recorded.perfctl.error(*command.split(), status=status)
     assert list(recorded.folder.glob("flame*")) == []
+
+
+def test_a_folder_of_several_sessions_needs_a_name(daemon):
+    for name in ("one", "two"):
+        daemon.perfctl("start", name, "--idle", "--duration", "100ms", "--wait")
+
+    assert "name one of: " in daemon.perfctl.error("report", "-i", daemon.store, status=2)
+    assert "no session 'three'" in daemon.perfctl.error("report", "three", "-i", daemon.store)
+    named = daemon.perfctl.json("report", "two", "-i", daemon.store)
+    assert named["samples"] == daemon.session("two")["samples"]
+
+
+def test_the_table_of_callers_names_the_callee(perfctl, busy):
+    head, table = perfctl("report", *busy, "--callers", "busy_inner").stdout.split("\n\n")
+
+    assert "of busy_inner, which is on the stack in" in head
+    assert "busy_outer" in table

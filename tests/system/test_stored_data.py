@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import shutil
+import socket
 import stat
 from pathlib import Path
 
@@ -101,6 +103,12 @@ def test_the_default_file_is_private_and_keeps_its_predecessor(perfctl, scratch)
         (["verify", "perf.data"], 1, "write -i before it"),
         (["snapshot", "new.data"], 1, "write -o before it"),
         (["flame", "new.html"], 1, "write -o before it"),
+        (["verify", "default", "other"], 2, "one session"),
+        (["top"], 1, "no daemon records"),
+        (["convert", "-i", "store"], 2, "give -i FILE and -o FILE"),
+        (["convert", "-i", "store", "-o", "-", "--json"], 2, "beside --json"),
+        (["convert", "-i", "store", "-o", "x"], 1, "store"),
+        (["convert", "-i", "x", "-o", "y", "--symbol-dir", "z"], 1, "--symbol-dir z"),
         (["flame", "-o", "missing/x"], 1, "choose another place with -o"),
     ],
 )
@@ -132,6 +140,72 @@ def test_a_damaged_chunk_is_named_and_costs_only_itself(perfctl, scratch, segmen
     assert [(gap["cause"], gap["lost"]) for gap in answer["gaps"]] == [("damaged", chunk.samples)]
     assert assert_readable(scratch / "perf.data") == ALL_SAMPLES - chunk.samples
     assert "damaged" in perfctl("snapshot").stderr
+
+
+def test_verify_checks_a_folder(perfctl, scratch, segments):
+    (scratch / "empty").mkdir()
+    damage(segments[2], chunks_of(segments[2])[-1])
+
+    files = perfctl.json("verify", "-i", "store", "empty", status=1)["files"]
+
+    assert [file["ok"] for file in files] == [True, True, False, False]
+    assert "holds no" in files[3]["problems"][0]
+
+
+def test_damage_stays_a_gap_in_a_filtered_or_converted_copy(perfctl, segments):
+    chunk = [chunk for chunk in chunks_of(segments[1]) if chunk.kind == SAMPLES][3]
+    damage(segments[1], chunk)
+
+    perfctl("snapshot", "--cpus", "0-1", "-o", "filtered.data")
+    assert perfctl.json("convert", "-i", segments[1], "-o", "once.data")["damaged"] == 1
+    perfctl("convert", "-i", "once.data", "-o", "twice.data", "--level", 1)
+
+    copies = {"filtered": ALL_SAMPLES, "once": ALL_SAMPLES // 3, "twice": ALL_SAMPLES // 3}
+    for name, samples in copies.items():
+        report = perfctl.json("report", "-i", f"{name}.data")
+        assert report["samples"] == samples - chunk.samples
+        assert [(g["cause"], g["lost"]) for g in report["gaps"]] == [("damaged", chunk.samples)]
+
+
+def test_a_session_with_no_readable_segment_says_why(perfctl, segments):
+    for segment in segments:
+        os.truncate(segment, 200)
+
+    assert "no segment can be read" in perfctl.error("report")
+
+
+@pytest.mark.usefixtures("segments")
+def test_a_daemon_that_never_answers_does_not_hide_the_store(perfctl, scratch):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(scratch / "control.sock"))
+        listener.listen()
+
+        result = perfctl("report", "--json")
+
+    assert json.loads(result.stdout)["samples"] == ALL_SAMPLES
+    assert "without the newest samples" in result.stderr
+    assert "did not answer" in result.stderr
+
+
+@pytest.mark.usefixtures("segments")
+def test_a_missing_temporary_folder_is_named(perfctl, scratch):
+    nowhere = {"TMPDIR": scratch / "nowhere"}
+    perfctl("snapshot", "--bundle", "-o", "bundle")
+
+    assert "TMPDIR" in perfctl.error("report", "-i", "bundle", env=nowhere)
+    assert "TMPDIR" in perfctl.error("snapshot", "--cpus", "0", env=nowhere)
+    assert sorted(path.name for path in scratch.iterdir()) == ["bundle", "store"]
+
+
+@pytest.mark.usefixtures("segments")
+def test_the_command_that_a_timeline_suggests_can_be_pasted(perfctl, scratch):
+    odd = (scratch / "store").rename(scratch / "it's a $store")
+    source = ["--store", str(odd), "--cpus", "1"]
+
+    program, *words = shlex.split(perfctl("timeline", *source).stdout.splitlines()[-1])
+
+    assert [program, *words[:5]] == ["perfctl", "flame", *source]
+    assert perfctl.json(*words)["samples"] > 0
 
 
 def test_damaged_context_leaves_frames_unnamed_and_never_misnamed(perfctl, scratch, segments):

@@ -71,6 +71,10 @@ def test_top_follows_the_load_and_obeys_keys(daemon, terminal, spawn):
         assert top.wait(60) == 0
     assert terminal.echoes()
 
+    with on(terminal, daemon, "top", "--comm", "for-top", "--count", 1) as top:
+        terminal.wait_for(re.escape(LEAVE_SCREEN) + "(?s:.*)busy_inner")
+        assert top.wait(60) == 0
+
     tables = daemon.perfctl("top", "--count", 2, "--interval", "100ms", "--comm", "for-top").stdout
     assert tables.count("busy_inner") == 2
     assert "\x1b" not in tables
