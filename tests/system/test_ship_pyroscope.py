@@ -10,7 +10,15 @@ import pytest
 from support.daemon import Daemon
 from support.exports import pprof_counts
 from support.needs import need_sampling
-from support.receivers import HANG, S3, Pyroscope, Reply, connect_error, parse_push
+from support.receivers import (
+    HANG,
+    S3,
+    Pyroscope,
+    Reply,
+    connect_error,
+    make_certificate,
+    parse_push,
+)
 from support.shipper import Shipper, record, report
 from support.waiting import wait_for
 from support.workloads import workload
@@ -136,6 +144,49 @@ def test_a_retry_repeats_nothing_that_was_stored(store, total, server, scratch, 
     server.fault = lambda request: None
     shipper.once()
     assert server.samples() == total
+
+
+@pytest.mark.parametrize(
+    ("reply", "words", "tries"),
+    [
+        (Reply(307, headers={"Location": "/elsewhere"}), "redirects are not followed", 1),
+        (Reply(404, b"404 page not found"), "is a Pyroscope server's", 1),
+        (Reply(200, b"<html>Sign in"), "a web page", 1),
+        (Reply(500, b'{"message": 7'), "answered 500;", 3),
+        (HANG, "was silent for", 3),
+    ],
+    ids=lambda value: getattr(value, "status", ""),
+)
+def test_a_bad_answer_gives_one_line_and_loses_nothing(
+    store, total, server, scratch, reply, words, tries
+):
+    server.fault = lambda request: reply
+    keys = {"timeout": "200ms"} if reply is HANG else {}
+    (line,) = Shipper(scratch, store, server.config(), **keys).once(status=1)
+    assert words in line
+    wait_for(lambda: len(server.requests) == tries, f"{tries} tries")
+    server.fault = lambda request: None
+    assert Shipper(scratch, store, server.config()).once() == []
+    assert server.samples() == total
+
+
+def test_the_certificate_is_verified(store, total, scratch):
+    certificate = make_certificate(scratch)
+    with Pyroscope(certificate).listen() as server:
+        (line,) = Shipper(scratch, store, server.config()).once(status=1)
+        assert "cannot be verified" in line and not server.requests
+        assert Shipper(scratch, store, server.config(**{"ca-file": certificate})).once() == []
+        assert server.samples() == total
+
+
+def test_damaged_progress_stops_it_before_anything_is_sent_twice(store, server, scratch):
+    shipper = Shipper(scratch, store, server.config())
+    shipper.once()
+    server.requests.clear()
+    (progress,) = shipper.state.glob("*.progress")
+    progress.write_bytes(bytes(100))
+    (line,) = shipper.once(status=1)
+    assert f"{progress.name} is damaged" in line and not server.requests
 
 
 def test_a_long_spell_of_429_sets_nothing_aside(store, total, server, scratch):
