@@ -127,6 +127,13 @@ def test_a_narrow_terminal_has_no_line_broken(perfctl, command):
     assert len(narrow) >= len(wide)
 
 
+def test_the_list_keeps_the_names_of_files_in_80_columns(perfctl, segments):
+    table = perfctl("list", env={"COLUMNS": 80}).stdout
+
+    assert all(segment.name in table for segment in segments)
+    assert max(map(len, table.splitlines())) <= 80
+
+
 def test_a_damaged_chunk_is_named_and_costs_only_itself(perfctl, scratch, segments):
     chunk = [chunk for chunk in chunks_of(segments[1]) if chunk.kind == SAMPLES][3]
     damage(segments[1], chunk)

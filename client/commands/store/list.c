@@ -90,14 +90,13 @@ static void print_json(const struct listing *listing)
     json_print(root);
 }
 
-static void add_columns(struct table *table, const char *file_title, const char *note_title)
+/* The caller adds two more: the file, and a note on it. */
+static void add_columns(struct table *table)
 {
     table_add_column(table, "START", COLUMN_TEXT, 0);
     table_add_column(table, "LENGTH", COLUMN_NUMBER, 0);
-    table_add_column(table, "SAMPLES", COLUMN_NUMBER, 1);
-    table_add_column(table, "SIZE", COLUMN_NUMBER, 2);
-    table_add_column(table, file_title, COLUMN_TEXT, 3);
-    table_add_column(table, note_title, COLUMN_NOTE, 0);
+    table_add_column(table, "SAMPLES", COLUMN_NUMBER, 2);
+    table_add_column(table, "SIZE", COLUMN_NUMBER, 3);
 }
 
 struct row {
@@ -133,7 +132,9 @@ static void print_segments(const struct catalog *catalog, const struct terminal 
     struct row total = {.start = "in all", .file = files, .note = ""};
     _cleanup_(table_done) struct table table = {0};
 
-    add_columns(&table, "SEGMENT", "");
+    add_columns(&table);
+    table_add_column(&table, "SEGMENT", COLUMN_TEXT, 1);
+    table_add_column(&table, "", COLUMN_TEXT, 4);
     array_for_each (entry, &catalog->entries) {
         add_file(&table, entry,
                  !entry->is_open  ? ""
@@ -152,7 +153,9 @@ static void print_incidents(const struct listing *listing, const struct terminal
     _cleanup_(table_done) struct table table = {0};
 
     puts("\nIncidents:");
-    add_columns(&table, "FILE", "REASON");
+    add_columns(&table);
+    table_add_column(&table, "FILE", COLUMN_TEXT, 0);
+    table_add_column(&table, "REASON", COLUMN_TEXT, 0);
     array_for_each (incident, &listing->incidents)
         add_file(&table, incident->entry, incident->reason);
     table_print(&table, terminal);
