@@ -155,30 +155,6 @@ int segment_read_records(const struct segment *segment, const struct segment_chu
     return 0;
 }
 
-int segment_read_feature(const struct segment *segment, enum perf_feature feature,
-                         struct buffer *out)
-{
-    struct perf_file_section section;
-    struct perf_file_header header;
-    uint64_t earlier;
-    int r;
-
-    if (!segment->has_footer || feature >= FEATURE_WRITABLE_END)
-        return 0;
-    r = pread_all(segment->fd, &header, sizeof(header), 0);
-    if (r < 0 || !(header.features[0] >> feature & 1))
-        return r;
-    earlier = (uint64_t)__builtin_popcountll(header.features[0] & ((1ULL << feature) - 1));
-    r = pread_all(segment->fd, &section, sizeof(section),
-                  segment->data_end + earlier * sizeof(section));
-    if (r < 0)
-        return r;
-    if (section.size > MIN(segment->file_size, SEGMENT_PART_MAX))
-        return fail(-EBADMSG, "%s: feature section %d is damaged", segment->path, feature);
-    r = pread_into(segment->fd, section.size, section.offset, out);
-    return r < 0 ? r : 1;
-}
-
 int segment_check_seal(const struct segment *segment)
 {
     _cleanup_(buffer_done) struct buffer features = {0};

@@ -127,10 +127,6 @@ int segment_read_records(const struct segment *segment, const struct segment_chu
 int segment_read_chunk(const struct segment *segment, const struct segment_chunk *chunk,
                        struct buffer *storage, struct chunk *ret);
 
-/* Replaces OUT with the body of a perf feature section. 1 if there is one, 0 if not. */
-int segment_read_feature(const struct segment *segment, enum perf_feature feature,
-                         struct buffer *out);
-
 /* The distinct build ids and content keys of all maps. Free RET with array_free(&ret->list). */
 void segment_list_ids(const struct segment *segment, struct build_ids *ret);
 

@@ -17,6 +17,12 @@ struct reload_chore {
     struct configuration configuration;
 };
 
+/* Has the loop take a turn soon. */
+static void daemon_wake(struct daemon *daemon)
+{
+    doorbell_ring(recorder_doorbell(daemon->registry.host.recorder));
+}
+
 static bool is_recording(void *context, const char *name)
 {
     const struct daemon *daemon = context;
@@ -73,11 +79,6 @@ static void take_turn(void *argument)
     now_ns = monotonic_ns();
     if (next_ns != UINT64_MAX)
         loop_timer_set(daemon->retry, next_ns > now_ns ? next_ns - now_ns : 0);
-}
-
-void daemon_wake(struct daemon *daemon)
-{
-    doorbell_ring(recorder_doorbell(daemon->registry.host.recorder));
 }
 
 static void on_progress(void *daemon)

@@ -57,8 +57,5 @@ struct daemon {
 /* Runs until SIGTERM or SIGINT. Call it before there are threads. */
 int daemon_run(const struct daemon_paths *paths);
 
-/* Has the loop take a turn soon. */
-void daemon_wake(struct daemon *daemon);
-
 /* Begins to reread the configuration. It is done when `reloads.finished` reaches the result. */
 uint64_t daemon_reload(struct daemon *daemon);

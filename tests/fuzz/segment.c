@@ -74,12 +74,10 @@ static void examine(const struct segment *segment)
     struct window half =
         window_ending(segment_summary_end(&segment->summary), (span->end_ns - span->start_ns) / 2);
     _cleanup_(verdict_done) struct verdict verdict = {0};
-    _cleanup_(buffer_done) struct buffer feature = {0};
     _cleanup_(array_done) struct build_ids ids = {0};
     _cleanup_(gaps_done) struct gaps gaps = {0};
 
     verify_segment(segment, &verdict);
-    (void)segment_read_feature(segment, FEATURE_BUILD_ID, &feature);
     segment_list_ids(segment, &ids);
     segment_add_gaps(segment, &all, &gaps);
     gaps_merge(&gaps);

@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "perfdata/reader/recording.h"
 #include "store/layout.h"
 #include "store/repair.h"
 #include "store/segment_name.h"
@@ -52,7 +53,7 @@ static void test_a_sealed_segment_reads_back(void **state)
     _cleanup_(scratch_removep) char *store = scratch_make();
     _cleanup_free_ char *path = write_sealed(store);
     _cleanup_(segment_freep) struct segment *segment = open_or_die(path);
-    _cleanup_(buffer_done) struct buffer feature = {0};
+    _cleanup_(recording_freep) struct recording *recording = NULL;
     uint64_t problems;
 
     (void)state;
@@ -64,9 +65,9 @@ static void test_a_sealed_segment_reads_back(void **state)
     assert_int_equal(segment->summary.span.end_ns, synthetic_round_end(&three_rounds, 2));
     assert_int_equal(segment->summary.lost, 6);
     assert_int_equal(segment->index.ids.list.count, 3);
-    assert_int_equal(segment_read_feature(segment, FEATURE_HOSTNAME, &feature), 1);
-    assert_string_equal(buffer_text(&feature) + sizeof(uint32_t), "synthetic");
-    assert_int_equal(segment_read_feature(segment, FEATURE_CPUID, &feature), 0);
+    assert_int_equal(recording_open(segment->fd, &recording), 0);
+    assert_string_equal(recording->hostname, "synthetic");
+    assert_int_equal(recording->features[FEATURE_CPUID].size, 0);
     assert_int_equal(check(path, &problems), 3 * SAMPLES_A_ROUND);
     assert_int_equal(problems, 0);
 }
