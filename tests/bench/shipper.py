@@ -65,12 +65,13 @@ def measure_steady_state(bench, daemon, shipper, s3, period):
         wait_for(shipper.is_caught_up, "the old segments", timeout=300, interval=0.5)
         with busy_machine(bench.folder):
             daemon.perfctl("start", *(["--rotate-interval", period] if period != ROTATION else []))
-            # A short first segment brings the symbols, which are sent only once.
+            # The first half minute brings the symbols, which are sent only once.
             enough = 90 * os.cpu_count() * min(period, 30)
             wait_for(lambda: daemon.session()["samples"] > enough, "samples", 120, 0.5)
             daemon.perfctl("rotate")
-            began, before = wait_for_segments(shipper, s3, 1, 0), cpu_seconds(process.pid)
-            wait_for_segments(shipper, s3, 1 + bench.repeats, seconds)
+            sealed = len(daemon.segments())
+            began, before = wait_for_segments(shipper, s3, sealed, 0), cpu_seconds(process.pid)
+            wait_for_segments(shipper, s3, sealed + bench.repeats, seconds)
             cpu, peak = cpu_seconds(process.pid) - before, peak_megabytes(process.pid)
     bench.row("CPU a second", 1000 * cpu / seconds, "ms", at_most=None if bench.short else 1)
     bench.row("peak memory", peak, "MB", at_most=64)
