@@ -47,18 +47,24 @@ def add_traffic(bench, name, requests, seconds):
     bench.row(f"{name}: bytes a day, 10,000 hosts", size * per_day / 1e9, "GB")
 
 
-def wait_for_segments(shipper, s3, count, timeout):
+def wait_for_segments(daemon, servers, count, timeout):
     """Until the default session's first `count` are at both destinations. Returns the time."""
+    s3, pyroscope = servers
 
-    def have_arrived():
-        tables = [key for key in s3.keys("tables/") if "/default-" in key]
-        return len(tables) >= count and shipper.is_caught_up() and shipper.is_caught_up("pyroscope")
+    def count_tables():
+        return sum("/default-" in key for key in s3.keys("tables/"))
 
-    wait_for(have_arrived, f"segment {count}", timeout=timeout + 120, interval=0.5)
+    def pushed_until_us():
+        return max((p.time_ns + p.duration_ns for p in list(pyroscope.pushes)), default=0) / 1000
+
+    wait_for(lambda: count_tables() >= count, f"table {count}", timeout + 120, 0.5)
+    end_us = daemon.perfctl.json("list", "default")["segments"][count - 1]["end_us"]
+    # A last slice that is shorter than this may hold no sample, and is then not pushed.
+    wait_for(lambda: pushed_until_us() > end_us - 50_000, f"segment {count}'s profiles", 120, 0.5)
     return time.time()
 
 
-def measure_steady_state(bench, daemon, shipper, s3, period):
+def measure_steady_state(bench, daemon, shipper, servers, period):
     """Returns when it began, and how many seconds of recording were sent since."""
     seconds = period * bench.repeats
     with shipper.following() as process:
@@ -70,8 +76,8 @@ def measure_steady_state(bench, daemon, shipper, s3, period):
             wait_for(lambda: daemon.session()["samples"] > enough, "samples", 120, 0.5)
             daemon.perfctl("rotate")
             sealed = len(daemon.segments())
-            began, before = wait_for_segments(shipper, s3, sealed, 0), cpu_seconds(process.pid)
-            wait_for_segments(shipper, s3, sealed + bench.repeats, seconds)
+            began, before = wait_for_segments(daemon, servers, sealed, 0), cpu_seconds(process.pid)
+            wait_for_segments(daemon, servers, sealed + bench.repeats, seconds)
             cpu, peak = cpu_seconds(process.pid) - before, peak_megabytes(process.pid)
     bench.row("CPU a second", 1000 * cpu / seconds, "ms", at_most=None if bench.short else 1)
     bench.row("peak memory", peak, "MB", at_most=64)
@@ -92,7 +98,7 @@ def bench_shipper(bench):
         keys = DEFAULTS | ({"interval": "1s"} if bench.short else {})
         sections = s3.config(**trust) | pyroscope.config(**trust)
         shipper = Shipper(bench.folder, daemon.store, sections, **keys)
-        began, seconds = measure_steady_state(bench, daemon, shipper, s3, period)
+        began, seconds = measure_steady_state(bench, daemon, shipper, (s3, pyroscope), period)
     for name, requests in [
         ("segments", [put for put in s3.puts() if "/segments/" in put.path]),
         ("tables", [put for put in s3.puts() if "/tables/" in put.path]),
