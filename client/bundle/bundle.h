@@ -10,6 +10,7 @@
 
 #include "base/array.h"
 #include "base/build_id.h"
+#include "bundle/scratch_folder.h"
 
 struct bundle_data {
     int fd; /* a finished perf.data file, readable; borrowed */
@@ -39,7 +40,7 @@ bool bundle_has_magic(const void *start, size_t size);
 
 /* A bundle, unpacked into a private temporary folder. All zeros is empty. */
 struct bundle {
-    char *folder;
+    struct scratch_folder folder;
     char *symbols_path;       /* for resolver_add_directory() */
     ARRAY(char *) data_paths; /* in the archive's order */
 };

@@ -10,7 +10,6 @@
 #include "bundle/tar.h"
 #include "symbols/store.h"
 
-#include <ftw.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -33,24 +32,13 @@ bool bundle_has_magic(const void *start, size_t size)
     return size >= 4 && memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0;
 }
 
-static int remove_item(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status;
-    (void)kind;
-    (void)place;
-    (void)remove(path);
-    return 0;
-}
-
 void bundle_done(struct bundle *bundle)
 {
-    if (bundle->folder)
-        (void)nftw(bundle->folder, remove_item, 8, FTW_DEPTH | FTW_PHYS);
+    scratch_folder_done(&bundle->folder);
     array_for_each (path, &bundle->data_paths)
         free(*path);
     array_free(&bundle->data_paths);
     free(bundle->symbols_path);
-    free(bundle->folder);
     *bundle = (struct bundle){0};
 }
 
@@ -70,7 +58,7 @@ static int count_bytes(struct unpacking *unpacking, uint64_t bytes)
                     UNPACKED_RATIO_MAX);
     if (unpacking->bytes > unpacking->room)
         return fail(-ENOSPC, "the bundle would take most of the room in %s; set TMPDIR",
-                    unpacking->bundle->folder);
+                    unpacking->bundle->folder.path);
     return 0;
 }
 
@@ -87,7 +75,7 @@ static int copy_contents(struct unpacking *unpacking, int fd)
             return r;
         r = fd < 0 ? 0 : write_all(fd, block, (size_t)size);
         if (r < 0)
-            return fail_context(r, "cannot unpack into %s", unpacking->bundle->folder);
+            return fail_context(r, "cannot unpack into %s", unpacking->bundle->folder.path);
     }
     return size < 0 ? damaged(unpacking->archive) : 0;
 }
@@ -97,7 +85,7 @@ static int unpack_file(struct unpacking *unpacking, int dir_fd, const char *path
     _cleanup_close_ int fd = openat(dir_fd, path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
     if (fd < 0)
-        return fail_errno("cannot unpack into %s", unpacking->bundle->folder);
+        return fail_errno("cannot unpack into %s", unpacking->bundle->folder.path);
     return copy_contents(unpacking, fd);
 }
 
@@ -115,7 +103,7 @@ static int unpack_data(struct unpacking *unpacking)
 
     if (bundle->data_paths.count == DATA_FILES_MAX)
         return fail(-EFBIG, "the bundle has more than %d recordings", DATA_FILES_MAX);
-    array_push(&bundle->data_paths, xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", bundle->folder,
+    array_push(&bundle->data_paths, xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", bundle->folder.path,
                                               bundle->data_paths.count + 1));
     return unpack_file(unpacking, AT_FDCWD, *array_last(&bundle->data_paths));
 }
@@ -181,14 +169,14 @@ static int unpack_members(struct unpacking *unpacking)
 static int make_folder(struct bundle *bundle, uint64_t *ret_room)
 {
     const char *given = getenv("TMPDIR"), *parent = given && *given ? given : "/tmp";
-    _cleanup_free_ char *folder = xasprintf("%s/perfcomp-bundle-XXXXXX", parent);
-    struct statvfs disk;
+    struct statvfs disk = {0};
+    int r = scratch_folder_make(&bundle->folder, parent, "perfcomp-bundle");
 
-    if (statvfs(parent, &disk) < 0 || !mkdtemp(folder))
-        return fail_errno("cannot unpack the bundle into %s (TMPDIR)", parent);
+    if (r < 0)
+        return fail_context(r, "cannot unpack the bundle into TMPDIR");
+    (void)statvfs(parent, &disk);
     *ret_room = disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize / 4 * 3 : UINT64_MAX;
-    bundle->symbols_path = xasprintf("%s/" SYMBOL_STORE_FOLDER, folder);
-    bundle->folder = take_ptr(&folder);
+    bundle->symbols_path = xasprintf("%s/" SYMBOL_STORE_FOLDER, bundle->folder.path);
     return 0;
 }
 
@@ -207,7 +195,7 @@ int bundle_unpack(int fd, struct bundle *bundle)
         return damaged(archive);
     r = make_folder(bundle, &unpacking.room);
     if (r >= 0)
-        r = symbol_store_create(bundle->folder, &symbols_fd);
+        r = symbol_store_create(bundle->folder.path, &symbols_fd);
     if (r < 0)
         return r;
     unpacking.symbols_fd = symbols_fd;

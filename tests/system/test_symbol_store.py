@@ -2,11 +2,14 @@
 
 import io
 import os
+import signal
+import subprocess
 import tarfile
 
 import pytest
 
-from support.programs import run
+from support.perfdata import small_recording
+from support.programs import PERFCTL, run, running
 from support.symbols import (
     assert_mostly,
     build_id,
@@ -132,6 +135,19 @@ def test_a_bundle_cannot_write_outside_its_folder(perfctl, scratch):
     )
     perfctl("report", "-i", bundle, status=1)
     assert {path.name: path.read_text() for path in outside.iterdir()} == {"victim": "untouched"}
+
+
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_an_unpacked_bundle_goes_however_perfctl_ends(unpacking, scratch, end):
+    data = small_recording().save(scratch / "in.data").read_bytes()
+    bundle = bundle_of(scratch / "b.tar.zst", ("b/perf.data", tarfile.REGTYPE, data))
+    # It waits for its second input, with the first unpacked.
+    command = [PERFCTL, "report", "-i", bundle, "-i", "-"]
+    with running(*command, env={"TMPDIR": unpacking}, stdin=subprocess.PIPE) as process:
+        wait_for(lambda: list(unpacking.glob("*/symbols")), "the bundle to be unpacked")
+        os.killpg(process.pid, end)
+        assert process.wait(60) == -end
+    wait_for(lambda: not list(unpacking.iterdir()), "the folder to go")
 
 
 @pytest.mark.usefixtures("unpacking")
