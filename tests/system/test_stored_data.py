@@ -109,6 +109,8 @@ def test_the_default_file_is_private_and_keeps_its_predecessor(perfctl, scratch)
         (["convert", "-i", "store", "-o", "-", "--json"], 2, "beside --json"),
         (["convert", "-i", "store", "-o", "x"], 1, "store"),
         (["convert", "-i", "x", "-o", "y", "--symbol-dir", "z"], 1, "--symbol-dir z"),
+        (["snapshot", "-o", "missing/x"], 1, "choose another place with -o"),
+        (["snapshot", "--bundle", "-o", "missing/x"], 1, "choose another place with -o"),
         (["flame", "-o", "missing/x"], 1, "choose another place with -o"),
     ],
 )

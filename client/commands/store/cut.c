@@ -1,5 +1,6 @@
 #include "commands/store/cut.h"
 
+#include "commands/command.h"
 #include "query/rewrite.h"
 
 static void cut_file_done(struct cut_file *file)
@@ -23,7 +24,7 @@ static int open_file(struct cut_file *file, const char *path)
 
     if (!path)
         return scratch_file_open(&file->fd);
-    r = output_open(&file->output, AT_FDCWD, path, SNAPSHOT_FILE_MODE);
+    r = command_open_output(&file->output, path);
     if (r < 0)
         return r;
     file->fd = fcntl(file->output.fd, F_DUPFD_CLOEXEC, 3);

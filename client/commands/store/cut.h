@@ -8,8 +8,6 @@
 #include "query/filter.h"
 #include "store/snapshot.h"
 
-#define SNAPSHOT_FILE_MODE 0600
-
 struct cut_file {
     struct output output;    /* unless it is staged */
     int fd;                  /* its own descriptor of the finished contents */

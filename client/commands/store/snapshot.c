@@ -132,8 +132,7 @@ static int write_bundle(struct job *job)
     if (r < 0)
         return r;
     default_path = default_bundle_path(array_last(&job->cut.files)->segment);
-    r = output_open(&job->output, AT_FDCWD, job->options.output ?: default_path,
-                    SNAPSHOT_FILE_MODE);
+    r = command_open_output(&job->output, job->options.output ?: default_path);
     if (r >= 0)
         r = pack_bundle(job, job->output.direct ? default_path : job->output.path);
     return r < 0 ? r : output_commit(&job->output);
@@ -158,7 +157,7 @@ static int write_direct(struct job *job)
 static int write_files(struct job *job)
 {
     const char *path = job->options.output ?: DEFAULT_OUTPUT;
-    int r = output_open(&job->output, AT_FDCWD, path, SNAPSHOT_FILE_MODE);
+    int r = command_open_output(&job->output, path);
 
     if (r < 0)
         return r;
