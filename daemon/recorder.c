@@ -51,12 +51,10 @@ static void list_warnings(const struct recorder *recorder, struct recorder_statu
         const char *text;
     } warnings[RECORDER_WARNINGS_MAX] = {
         {recorder->in_pid_namespace, "processes outside the daemon's pid namespace have no names "
-                                     "or stacks; run perfcompd in the "
-                                     "host's pid namespace"},
+                                     "or stacks; run perfcompd in the host's pid namespace"},
         {!recorder->kernel.core.end,
          "the kernel hides its addresses, so its functions have no names and interrupts on idle "
-         "CPUs "
-         "are left out; grant CAP_SYSLOG, and keep kernel.kptr_restrict below 2"},
+         "CPUs are left out; grant CAP_SYSLOG, and keep kernel.kptr_restrict below 2"},
         {!procfs_may_read_others(), "other users' programs have no names or stacks; grant "
                                     "CAP_SYS_PTRACE"},
         {binaries_loader_fails(tracker_binaries(recorder->tracker)),

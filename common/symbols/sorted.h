@@ -1,4 +1,4 @@
-/* Binary search in an ARRAY that is sorted by one member. */
+/* Binary search in an ARRAY that is sorted by one member. Any thread. */
 #pragma once
 
 #include "base/array.h"

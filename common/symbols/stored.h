@@ -2,7 +2,7 @@
  * The file in which a symtab is kept: a 64-bit ELF file with the binary's build id, the addresses
  * and file offsets of its executable segments, and a .symtab in address order. The segments'
  * contents are absent; perf needs only their headers. The section .perfcomp.functions holds a
- * 32-bit file offset and a 32-bit size for each function that has no name.
+ * 32-bit file offset and a 32-bit size for each function that has no name. Any thread.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* Rules from .eh_frame or .debug_frame, as libdw interprets them. */
+/* Rules from .eh_frame or .debug_frame, as libdw interprets them. Any thread. */
 #pragma once
 
 #include "elf/elf.h"

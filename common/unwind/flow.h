@@ -1,6 +1,6 @@
 /*
  * Follows the control flow of one function that has no call-frame information, to learn where its
- * frame pointer is set up and, where it is not, how deep the stack is.
+ * frame pointer is set up and, where it is not, how deep the stack is. Any thread.
  */
 #pragma once
 

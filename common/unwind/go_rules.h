@@ -1,6 +1,6 @@
 /*
  * Rules for Go code. Its frame pointers alone would lose the caller of every function that has no
- * frame, so the stack depths in the function table are used instead.
+ * frame, so the stack depths in the function table are used instead. Any thread.
  */
 #pragma once
 

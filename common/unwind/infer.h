@@ -2,7 +2,7 @@
  * Rules for code that nothing describes: assembly, linker stubs, and what was compiled without
  * unwind tables. Such code is unwound by its frame pointers. Following them blindly would drop the
  * caller of a function that has not set up its frame, and make up callers for one that never does,
- * so the instructions are read to tell these apart.
+ * so the instructions are read to tell these apart. Any thread.
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* Decodes as much of an x86-64 instruction as tells its length and what it does to the frame. */
+/*
+ * Decodes as much of an x86-64 instruction as tells its length and what it does to the frame. Any
+ * thread.
+ */
 #pragma once
 
 #include "base/macros.h"

@@ -1,4 +1,4 @@
-/* Gathers rules in address order and encodes them as a table. All zeros is empty. */
+/* Gathers rules in address order and encodes them as a table. All zeros is empty. One thread. */
 #pragma once
 
 #include "base/array.h"

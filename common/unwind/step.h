@@ -1,6 +1,6 @@
 /*
  * The seam between the walk, which knows maps and frames, and the architecture, which knows
- * registers and stack layouts. step_x86_64.c is the one implementation.
+ * registers and stack layouts. step_x86_64.c is the one implementation. Any thread.
  */
 #pragma once
 

@@ -1,4 +1,6 @@
-/* An incident that has been decided on, and the form in which it outlives the daemon. */
+/*
+ * An incident that has been decided on, and the form in which it outlives the daemon. Any thread.
+ */
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,7 @@
-/* Decides when a rule's threshold has been exceeded for long enough. No I/O and no clock. */
+/*
+ * Decides when a rule's threshold has been exceeded for long enough. No I/O and no clock. One
+ * thread.
+ */
 #pragma once
 
 #include "trigger/gauge.h"
