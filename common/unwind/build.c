@@ -192,6 +192,8 @@ static int add_regions(struct builder *builder)
     find_regions(builder);
     array_for_each (region, &builder->regions) {
         builder->rows.bias = region->bias;
+        builder->rows.code_start = region->range.start;
+        builder->rows.code_end = region->range.end;
         address = MAX(address, region->range.start);
         while (address < region->range.end && !builder->rows.too_many) {
             int r = add_stretch(builder, region, &address);

@@ -62,8 +62,14 @@ static void extend(struct rows *rows, uint32_t end, uint32_t rule)
 void rows_add(struct rows *rows, uint64_t start, uint64_t end, struct unwind_rule rule)
 {
     uint32_t reached = rows->list.count ? array_last(&rows->list)->end : 0;
-    uint64_t from = start - rows->bias, to = MIN(end - rows->bias, UINT32_MAX);
+    uint64_t from, to;
 
+    if (rows->code_end) {
+        start = CLAMP(start, rows->code_start, rows->code_end);
+        end = CLAMP(end, rows->code_start, rows->code_end);
+    }
+    from = start - rows->bias;
+    to = MIN(end - rows->bias, UINT32_MAX);
     if (from >= to || to <= reached)
         return;
     if (rows->list.count >= ROWS_MAX || rows->rules.count >= DISTINCT_RULES_MAX) {

@@ -13,6 +13,7 @@ struct row {
 
 struct rows {
     uint64_t bias; /* link-time address - file offset, of the code being described */
+    uint64_t code_start, code_end; /* its link-time addresses; no bounds if both are 0 */
     ARRAY(struct row) list;
     ARRAY(struct rule_entry *) rules;
     struct map rules_by_hash;
@@ -23,7 +24,7 @@ void rows_done(struct rows *rows);
 
 /*
  * Gives RULE to the link-time addresses from START up to END. Those that lie before the end of an
- * earlier call, or 4 GiB or more into the file, are left out.
+ * earlier call, outside the code, or 4 GiB or more into the file, are left out.
  */
 void rows_add(struct rows *rows, uint64_t start, uint64_t end, struct unwind_rule rule);
 

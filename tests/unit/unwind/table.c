@@ -76,6 +76,19 @@ static void the_cache_answers_as_the_table_does(void **state)
     }
 }
 
+static void rows_stay_inside_the_code(void **state)
+{
+    _cleanup_(rows_done) struct rows rows = {.code_start = 100, .code_end = 200};
+
+    (void)state;
+    rows_add(&rows, 50, 300, numbered_rule(1));
+    rows_add(&rows, 300, 400, numbered_rule(2));
+
+    _cleanup_(unwind_table_freep) struct unwind_table *table = table_of_rows(&rows);
+    for (uint64_t offset = 0; offset < 400; offset++)
+        assert_rule_at(table, offset, offset >= 100 && offset < 200 ? 1 : -1);
+}
+
 static void earlier_rows_win_and_far_ones_are_left_out(void **state)
 {
     _cleanup_(rows_done) struct rows rows = {0};
@@ -158,6 +171,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_offset_has_the_rule_it_was_given),
         cmocka_unit_test(the_cache_answers_as_the_table_does),
+        cmocka_unit_test(rows_stay_inside_the_code),
         cmocka_unit_test(earlier_rows_win_and_far_ones_are_left_out),
         cmocka_unit_test(rules_beyond_the_limit_are_missing_and_not_wrong),
         cmocka_unit_test(endless_rules_are_refused),
