@@ -12,12 +12,13 @@
 #define STAMP_PATTERN "00000000T000000Z-"
 #define SEQUENCE_PATTERN "000000"
 #define LISTING_TRIES 3
+#define LEAP_DAYS_BEFORE_1970 477
 #define LAST_SECOND_OF_9999 253402300799LL
 
 /* Leaves room in a short_text, and for counting on. */
 #define SEQUENCE_MAX 999999999999999999ULL
 
-/* A folder may hold 10,000 names, and strptime() and formatting them back would take 4 ms. */
+/* Every command parses every name. For 10,000, strptime() and timegm() would take 6 ms. */
 static bool fits_pattern(const char *text, const char *pattern)
 {
     for (; *pattern; text++, pattern++)
@@ -31,22 +32,29 @@ static int two_digits(const char *text)
     return (text[0] - '0') * 10 + text[1] - '0';
 }
 
-/* False for a time that does not exist, which timegm() moves to one that does. */
+/* Since 1970, to the first of MONTH, which is 1 to 13. */
+static int64_t days_before(int year, int month)
+{
+    static const int in_year[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
+    int past = year - (month <= 2); /* the last year whose February is over */
+    int leap_days = past / 4 - past / 100 + past / 400 - LEAP_DAYS_BEFORE_1970;
+
+    return (year - 1970) * 365LL + leap_days + in_year[month - 1];
+}
+
+/* False for a time that does not exist. */
 static bool parse_stamp(const char *text, int64_t *ret_sec)
 {
-    struct tm given = {
-        .tm_year = two_digits(text) * 100 + two_digits(text + 2) - 1900,
-        .tm_mon = two_digits(text + 4) - 1,
-        .tm_mday = two_digits(text + 6),
-        .tm_hour = two_digits(text + 9),
-        .tm_min = two_digits(text + 11),
-        .tm_sec = two_digits(text + 13),
-    };
-    struct tm real = given;
+    int year = two_digits(text) * 100 + two_digits(text + 2), month = two_digits(text + 4);
+    int hour = two_digits(text + 9), minute = two_digits(text + 11), second = two_digits(text + 13);
+    int day = two_digits(text + 6);
+    int64_t days;
 
-    *ret_sec = timegm(&real);
-    return *ret_sec >= 0 && real.tm_mon == given.tm_mon && real.tm_mday == given.tm_mday &&
-           real.tm_hour == given.tm_hour && real.tm_min == given.tm_min;
+    if (year < 1970 || month < 1 || month > 12 || day < 1)
+        return false;
+    days = days_before(year, month) + day - 1;
+    *ret_sec = ((days * 24 + hour) * 60 + minute) * 60 + second;
+    return days < days_before(year, month + 1) && hour < 24 && minute < 60 && second < 60;
 }
 
 bool segment_name_parse(const char *text, struct segment_name *ret)
@@ -83,6 +91,28 @@ static int compare_names(const void *left, const void *right)
 
     return COMPARE(a->sequence, b->sequence)
                ?: COMPARE(a->start_sec, b->start_sec) ?: COMPARE(a->is_open, b->is_open);
+}
+
+/* Usually the sequences are an unbroken run, so each has a known place. False if they are not. */
+static bool place_in_run(struct segment_names *names)
+{
+    struct segment_name *items = names->list.items;
+    uint64_t first = UINT64_MAX;
+
+    array_for_each (name, &names->list)
+        first = MIN(first, name->sequence);
+    for (size_t i = 0; i < names->list.count; i++) {
+        while (items[i].sequence - first != i) {
+            struct segment_name name = items[i];
+            uint64_t place = name.sequence - first;
+
+            if (place >= names->list.count || items[place].sequence == name.sequence)
+                return false;
+            items[i] = items[place];
+            items[place] = name;
+        }
+    }
+    return true;
 }
 
 /* A repair that was interrupted can leave both; the sealed one sorts first. */
@@ -124,7 +154,8 @@ int segment_names_list(const char *folder, struct segment_names *ret)
         return errno == ENOENT ? 0 : fail_errno("cannot read %s", folder);
     for (int tries = 1; !read_names(directory, ret) && tries < LISTING_TRIES; tries++)
         continue;
-    array_sort(&ret->list, compare_names);
+    if (!place_in_run(ret))
+        array_sort(&ret->list, compare_names);
     drop_superseded(ret);
     return 0;
 }

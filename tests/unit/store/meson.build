@@ -13,6 +13,7 @@ unit_tests += {
   'chunk': {'source': files('chunk.c'), 'deps': [perfdata_dep],
             'link_args': ['-Wl,--wrap=ZSTD_compress2']},
   'segment': {'source': files('segment.c'), 'deps': [synthetic_dep]},
+  'segment-names': {'source': files('names.c'), 'deps': [synthetic_dep]},
   'store-history': {'source': files('history.c'), 'deps': [synthetic_dep]},
   'window-load': {'source': files('window_load.c'), 'deps': [synthetic_dep, daemon_dep]},
   'retention': {'source': files('retention.c'), 'deps': [daemon_dep]},

@@ -226,37 +226,6 @@ static void test_records_that_fit_no_chunk_are_stored_bare(void **state)
     assert_true(segment->file_size <= bound);
 }
 
-static void test_only_our_exact_names_are_segments(void **state)
-{
-    static const char *const others[] = {
-        "notes.txt",
-        "20260301T031200Z-000042.perf.data.old",
-        "20260301T031200Z-42.perf.data",
-        "20260301T031200Z-000000.open",
-        "20260231T031200Z-000042.open",
-        "20260301T031200Z--00042.open",
-        "20260301T031200Z-99999999999999999999.open",
-        " 20260301T031200Z-000042.open",
-        "20260229T031200Z-000042.open",
-        "20261301T031200Z-000042.open",
-        "20260301T241200Z-000042.open",
-        "20260301T036000Z-000042.open",
-        "20260301T031260Z-000042.open",
-        "19691231T235959Z-000042.open",
-        "20260301T031200Z-0000042.open",
-        "2026",
-    };
-    struct segment_name name;
-
-    (void)state;
-    assert_true(segment_name_parse("20260301T031200Z-1000042.open", &name));
-    assert_int_equal(name.start_sec, 1772334720);
-    assert_int_equal(name.sequence, 1000042);
-    assert_true(name.is_open);
-    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
-        assert_false(segment_name_parse(others[i], &name));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -267,7 +236,6 @@ int main(void)
         cmocka_unit_test(test_an_idle_open_segment_keeps_its_reach),
         cmocka_unit_test(test_a_newer_format_is_refused_and_left_alone),
         cmocka_unit_test(test_records_that_fit_no_chunk_are_stored_bare),
-        cmocka_unit_test(test_only_our_exact_names_are_segments),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
