@@ -201,7 +201,7 @@ static void report_losses(struct session *session, struct writer_status *writer,
                           struct session_status *status)
 {
     static const enum gap_cause causes[] = {GAP_RING_OVERFLOW, GAP_QUEUE_FULL, GAP_THROTTLED,
-                                            GAP_DISK_FULL, GAP_IO_ERROR};
+                                            GAP_DISK_FULL,     GAP_IO_ERROR,   GAP_DISCARDED};
     struct named_counts *counts = &status->lost_by_cause;
 
     queue_count_lost(session->queue, writer->lost_by_cause);

@@ -224,7 +224,7 @@ static void settle_times(struct survey *survey)
     if (survey->lost_in_total > survey->lost_as_it_happened)
         array_push(&source->gaps.list,
                    (struct gap){.span = source->span,
-                                .cause = GAP_RING_OVERFLOW,
+                                .cause = GAP_DISCARDED,
                                 .cpu = CPU_ANY,
                                 .lost = survey->lost_in_total - survey->lost_as_it_happened});
 }

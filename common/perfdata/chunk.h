@@ -43,6 +43,7 @@ enum gap_cause {
     GAP_STOPPED = 9,
     GAP_DELETED = 10,
     GAP_DAMAGED = 11,
+    GAP_DISCARDED = 12,
 };
 
 /* Stored as it is, in the chunk's skippable frame and in the segment's index. */

@@ -93,7 +93,7 @@ const char *gap_cause_name(enum gap_cause cause)
         [GAP_QUEUE_FULL] = "queue-full",   [GAP_THROTTLED] = "throttled",
         [GAP_CPU_OFFLINE] = "cpu-offline", [GAP_SUSPEND] = "suspend",
         [GAP_STOPPED] = "stopped",         [GAP_DELETED] = "deleted",
-        [GAP_DAMAGED] = "damaged",
+        [GAP_DAMAGED] = "damaged",         [GAP_DISCARDED] = "discarded",
     };
 
     return (size_t)cause < ARRAY_SIZE(names) && names[cause] ? names[cause] : "unknown";

@@ -10,14 +10,27 @@ static void report(const struct losses *losses, enum gap_cause cause, uint64_t s
 }
 
 /* Records and the running count tell of the same samples, so they are never added. */
-void losses_note_total(struct losses *losses, uint64_t lost, uint64_t now_ns)
+static void note_overflowed(struct losses *losses, uint64_t total, uint64_t now_ns)
 {
-    if (lost <= losses->lost_reported)
+    if (total <= losses->overflowed)
         return;
-    report(losses, GAP_RING_OVERFLOW, losses->last_sample_ns, now_ns, lost - losses->lost_reported);
-    losses->lost_reported = lost;
+    report(losses, GAP_RING_OVERFLOW, losses->last_sample_ns, now_ns, total - losses->overflowed);
+    losses->overflowed = total;
     /* The record that ended the throttling may be among the lost. */
     losses->throttled_ns = 0;
+}
+
+void losses_note_total(struct losses *losses, uint64_t lost, uint64_t now_ns)
+{
+    uint64_t unreported = lost - MIN(lost, losses->overflowed + losses->discarded);
+
+    if (losses->full_ns >= losses->counted_ns) {
+        note_overflowed(losses, losses->overflowed + unreported, now_ns);
+    } else if (unreported) {
+        report(losses, GAP_DISCARDED, losses->counted_ns, now_ns, unreported);
+        losses->discarded += unreported;
+    }
+    losses->counted_ns = now_ns;
 }
 
 void losses_note_corruption(struct losses *losses, uint64_t now_ns)
@@ -56,10 +69,10 @@ void losses_note_record(struct losses *losses, const struct perf_event_header *r
     case PERF_RECORD_LOST:
         cursor_u64(&body);
         losses->lost_in_records += cursor_u64(&body);
-        losses_note_total(losses, losses->lost_in_records, time_ns);
+        note_overflowed(losses, losses->lost_in_records, time_ns);
         break;
     case PERF_RECORD_LOST_SAMPLES:
-        report(losses, GAP_RING_OVERFLOW, losses->last_sample_ns, time_ns, cursor_u64(&body));
+        report(losses, GAP_DISCARDED, losses->last_sample_ns, time_ns, cursor_u64(&body));
         break;
     case PERF_RECORD_THROTTLE:
         begin_throttling(losses, time_ns);
@@ -90,8 +103,8 @@ static void report_offline(struct losses *losses, uint64_t until_ns)
 void losses_note_online(struct losses *losses, uint64_t now_ns)
 {
     report_offline(losses, now_ns);
-    losses->offline_ns = losses->lost_in_records = losses->lost_reported = 0;
-    losses->last_sample_ns = now_ns;
+    losses->offline_ns = losses->lost_in_records = losses->overflowed = losses->discarded = 0;
+    losses->last_sample_ns = losses->counted_ns = now_ns;
 }
 
 void losses_end_round(struct losses *losses, uint64_t cut_ns)

@@ -12,16 +12,21 @@ struct losses {
 
     uint64_t last_sample_ns;
     bool last_was_halted;
-    uint64_t lost_in_records, lost_reported; /* by the present event */
-    uint64_t throttled_ns, offline_ns;       /* since when, or 0 */
-    _Atomic uint64_t throttles;              /* any thread may read it */
+    uint64_t lost_in_records, overflowed, discarded; /* by the present event */
+    uint64_t counted_ns;                             /* when the running count was last read */
+    uint64_t full_ns;                  /* when the ring last may have lacked room for a record */
+    uint64_t throttled_ns, offline_ns; /* since when, or 0 */
+    _Atomic uint64_t throttles;        /* any thread may read it */
 };
 
 /* For LOST, LOST_SAMPLES, THROTTLE and UNTHROTTLE; it ignores other records. */
 void losses_note_record(struct losses *losses, const struct perf_event_header *record,
                         uint64_t time_ns);
 
-/* The kernel's running count, which knows of a loss before any record fits in the ring again. */
+/*
+ * The kernel's running count, which knows of an overflow before any record fits in the ring again.
+ * It also counts samples that the kernel discards with room to spare, of which no record tells.
+ */
 void losses_note_total(struct losses *losses, uint64_t lost, uint64_t now_ns);
 
 void losses_note_corruption(struct losses *losses, uint64_t now_ns);

@@ -177,6 +177,8 @@ static void drain_ring(struct worker *worker)
         ring_advance(&batch);
     if (batch.corrupt)
         losses_note_corruption(&worker->losses, worker->orders.limit_ns);
+    if (ring_is_open(batch.ring) && ring_room(batch.ring) < batch.tail - first + UINT16_MAX)
+        worker->losses.full_ns = worker->orders.limit_ns;
     worker->bytes_transferred += batch.tail - first;
     worker->halted_samples += halted_samples;
 }
@@ -220,15 +222,18 @@ static void work(struct worker *worker)
 {
     struct tracker *tracker = worker->setup.tracker;
     struct cpu_event_reading reading = {0};
+    bool checks_event;
 
     worker->orders = queue_orders(worker->setup.queue, &worker->position);
     tracker_catch_up(tracker, worker->orders.limit_ns);
-    if (event_check_is_due(worker))
+    checks_event = event_check_is_due(worker);
+    if (checks_event)
         reading = cpu_event_read(&worker->event);
     worker->translator.world = tracker_lock(tracker);
     retry_waiting_if_due(worker);
     drain_ring(worker);
-    losses_note_total(&worker->losses, reading.lost, worker->orders.limit_ns);
+    if (checks_event)
+        losses_note_total(&worker->losses, reading.lost, worker->orders.limit_ns);
     if (reading.dead) {
         tracker_unlock(tracker);
         replace_dead_event(worker, reading.died_ns);

@@ -15,7 +15,7 @@
 #include "perfdata/chunk.h"
 #include "storage/batch.h"
 
-#define GAP_CAUSES (GAP_DAMAGED + 1)
+#define GAP_CAUSES (GAP_DISCARDED + 1)
 
 struct round_gap {
     enum gap_cause cause;

@@ -31,7 +31,7 @@ class Comparison:
                 theirs = PerfRecord(bench.folder, frequency, perf_options)
                 self.theirs.append(theirs.measure(*lengths))
         bench.note(f"The load is {load.DESCRIPTION}. perf record always gets `{PERF_OPTIONS}`.")
-        bench.note(f"Start-up is the first {warm_up} s, and steady state {bench.seconds} s more.")
+        bench.note("Start-up is the first {} s, and steady state {} s more.".format(*lengths))
 
     def both(self, measure, figure, unit, at_most=None):
         self.bench.row(
@@ -67,6 +67,7 @@ class Comparison:
 
     def loss(self):
         self.both("samples lost", lambda c: 100 * c.lost / (c.lost + c.samples), "%", 0)
+        self.both("discarded by the kernel", lambda c: 1e6 * c.discarded / c.samples, "ppm")
 
 
 def bench_whole(bench):

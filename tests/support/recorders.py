@@ -27,7 +27,8 @@ class Costs(NamedTuple):
     thread_cpu: dict[str, float]  # the same, by the name of a thread that lasts
     memory: int
     samples: int
-    lost: int
+    lost: int  # because the recorder fell behind
+    discarded: int  # by the kernel, whatever the recorder does
     sample_bytes: float  # on disk, with context and index
     symbol_bytes: int
 
@@ -81,9 +82,9 @@ class Recorder:
             steady_cpu = (self.cgroup.cpu_seconds() - start_up_cpu) / (time.monotonic() - began)
             used = _thread_seconds(self.pid) - before
             memory = sum(map(_memory_of, self.cgroup.pids()))
-        samples, lost, stored, symbols = self._totals()
+        samples, lost, discarded, stored, symbols = self._totals()
         cpu = (start_up_cpu, steady_cpu, {name: cost / seconds for name, cost in used.items()})
-        return Costs(*cpu, memory, samples, lost, stored / samples, symbols)
+        return Costs(*cpu, memory, samples, lost, discarded, stored / samples, symbols)
 
 
 class Perfcomp(Recorder):
@@ -104,9 +105,11 @@ class Perfcomp(Recorder):
 
     def _totals(self):
         symbols = _bytes_in((self.daemon.store / "symbols").rglob("*"))
+        discarded = self.status["lost_by_cause"]["discarded"]
         return (
             self.status["samples"],
-            self.status["lost"],
+            self.status["lost"] - discarded,
+            discarded,
             _bytes_in(self.daemon.segments()),
             symbols,
         )
@@ -140,10 +143,18 @@ class PerfRecord(Recorder):
         if PERF_ZSTD in self.options and len(files) > 1:
             # perf 6.1 cannot read its own compressed files from the second on. It keeps idle
             # samples too, so their number follows from the time.
-            return round(self.seconds * self.frequency * os.cpu_count()), 0, _bytes_in(files), 0
-        return sum(map(perf_count, files)), sum(map(_lost_in, files)), _bytes_in(files), 0
+            return round(self.seconds * self.frequency * os.cpu_count()), 0, 0, _bytes_in(files), 0
+        lost = sum(map(_lost_in, files))
+        discarded = max(_kernel_loss_count(files[-1]) - lost, 0)
+        return sum(map(perf_count, files)), lost, discarded, _bytes_in(files), 0
 
 
 def _lost_in(path):
     text = perf("script", "-i", path, "--show-lost-events", "-G", "-F", "tid").stdout
     return sum(map(int, re.findall(r"PERF_RECORD_LOST lost (\d+)", text)))
+
+
+def _kernel_loss_count(path):
+    """perf reads it once, at its end. It covers overflows and discards alike."""
+    by_event = perf("report", "-i", path, "--stats").stdout.partition("cpu-clock stats:")[2]
+    return sum(map(int, re.findall(r"LOST_SAMPLES events:\s+(\d+)", by_event)[:1]))

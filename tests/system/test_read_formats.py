@@ -195,15 +195,17 @@ def test_events_are_never_added_up(perfctl, scratch):
     assert "page-faults" in perfctl.error("report", "-i", "in.data", "--event", "cycles")
 
 
-def test_a_loss_that_perf_tells_twice_counts_once(perfctl, scratch):
+@pytest.mark.parametrize(("total", "beyond"), [(25, []), (28, [("discarded", 3)])])
+def test_a_loss_that_perf_tells_twice_counts_once(perfctl, scratch, total, beyond):
     recording = small_recording()
     recording.context(pd.LOST, recording.words([1, 25]), SECOND + 5000)
-    recording.context(pd.LOST_SAMPLES, recording.words([25]), 0)
+    recording.context(pd.LOST_SAMPLES, recording.words([total]), 0)
     recording.save(scratch / "in.data")
     perfctl("convert", "-i", "in.data", "-o", "out.data")
     for inputs in (["-i", "in.data"], ["-i", "out.data"]):
         gaps = perfctl.json("report", *inputs)["gaps"]
-        assert [(gap["cause"], gap["lost"]) for gap in gaps] == [("ring-overflow", 25)]
+        found = sorted((gap["cause"], gap["lost"]) for gap in gaps)
+        assert found == [*beyond, ("ring-overflow", 25)]
 
 
 def ten_seconds():

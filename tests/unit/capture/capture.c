@@ -96,8 +96,8 @@ static void note(struct losses *losses, uint32_t type, uint64_t count, uint64_t 
 {
     struct {
         struct perf_event_header header;
-        uint64_t id, count;
-    } record = {{type, 0, sizeof(record)}, 1, count};
+        uint64_t words[2]; /* an id and a count, but LOST_SAMPLES has no id */
+    } record = {{type, 0, sizeof(record)}, {type == PERF_RECORD_LOST_SAMPLES ? count : 1, count}};
 
     losses_note_record(losses, &record.header, time_ns);
 }
@@ -126,6 +126,28 @@ static void losses_are_counted_once_and_idle_throttling_is_none(void **state)
     queue_free(losses.queue);
 }
 
+static void only_a_ring_that_was_full_has_overflowed(void **state)
+{
+    struct queue_position position = {0};
+    struct losses losses = {.queue = queue_new(1, -1), .position = &position};
+    uint64_t lost[GAP_CAUSES] = {0};
+
+    (void)state;
+    losses_note_online(&losses, 50);
+    losses_note_total(&losses, 3, 100);
+    /* This overflow comes after the count was read, and shows in the next reading. */
+    losses.full_ns = 200;
+    losses_note_total(&losses, 3, 200);
+    losses_note_total(&losses, 43, 300);
+    note(&losses, PERF_RECORD_LOST, 50, 400);
+    losses_note_total(&losses, 55, 500);
+    note(&losses, PERF_RECORD_LOST_SAMPLES, 100, 600);
+    queue_count_lost(losses.queue, lost);
+    assert_int_equal(lost[GAP_RING_OVERFLOW], 50);
+    assert_int_equal(lost[GAP_DISCARDED], 105);
+    queue_free(losses.queue);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -134,6 +156,7 @@ int main(void)
         cmocka_unit_test(the_hierarchy_that_knows_the_unit_is_chosen),
         cmocka_unit_test(waiting_samples_stay_whole_as_others_leave),
         cmocka_unit_test(losses_are_counted_once_and_idle_throttling_is_none),
+        cmocka_unit_test(only_a_ring_that_was_full_has_overflowed),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
