@@ -10,6 +10,8 @@ from pathlib import Path
 from support.cgroups import Cgroup, hierarchies
 from support.programs import PERFCTL, SHIP, run, running
 from support.receivers import ACCESS_KEY, SECRET_KEY
+from support.symbols import build_id
+from support.waiting import wait_for
 
 KEYS = {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}
 QUICK = {"interval": "50ms", "retry-delay": "10ms"}
@@ -81,7 +83,10 @@ def services(folder, *names):
 
 
 def record(daemon, jobs, *settings, segments=3, seconds=0.1):
-    """Records `jobs`, which maps cgroups to programs, and nothing else, then stops the session."""
+    """Records `jobs`, which maps cgroups to programs, and nothing else.
+
+    Returns with the session stopped, and the programs' symbols saved.
+    """
     with services(daemon.folder, *jobs) as (cgroup, prefixes):
         daemon.perfctl("start", "-F", 999, "--cgroup", cgroup, *settings)
         for number in range(segments):
@@ -90,6 +95,9 @@ def record(daemon, jobs, *settings, segments=3, seconds=0.1):
             for name, program in jobs.items():
                 run(*prefixes[name], program, seconds)
         daemon.perfctl("stop")
+    for identity in map(build_id, jobs.values()):
+        saved = daemon.store / "symbols/.build-id" / identity[:2] / identity[2:] / "elf"
+        wait_for(saved.exists, f"the loader to save {saved}")
 
 
 def report(source, *args):

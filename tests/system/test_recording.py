@@ -22,7 +22,9 @@ READ_ZEROS = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "status=none"]
 def test_every_segment_stands_alone_and_the_counts_agree(daemon, spawn):
     spawn(shares(), 600)
     spawn(*READ_ZEROS)
-    daemon.perfctl("start", "--level", 5, "-F", 499, "--rotate-interval", "1s")
+    # Seconds of room, for a daemon under a sanitizer: perf rightly warns of lost samples.
+    settings = ["--level", 5, "-F", 499, "--rotate-interval", "1s", "--ring-size", "64M"]
+    daemon.perfctl("start", *settings)
     wait_for(lambda: len(daemon.segments()) >= 3, "three rotations")
     daemon.perfctl("stop")
 
