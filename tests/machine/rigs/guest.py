@@ -38,6 +38,7 @@ class Guest:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.share = self.folder / "share"
+        self.console = self.folder / "console.log"
         self.rig = self.share / ".rig"
         self.rig.mkdir(parents=True)
         for name in ("agent", "rig-agent.service"):
@@ -65,10 +66,13 @@ class Guest:
             os.mkfifo(path)
             self._fifos.append(os.open(path, os.O_RDWR))
 
-    def boot(self):
+    def _power_on(self):
         command = self._command()
-        with (self.folder / "console.log").open("ab") as log:
+        with self.console.open("ab") as log:
             self.process = start(*command, stdout=log, stderr=log)
+
+    def boot(self):
+        self._power_on()
         assert self._read_line("the boot", 600) == b"ready"
 
     def power_cut(self):
@@ -90,7 +94,7 @@ class Guest:
             elif self.process.poll() is not None or time.monotonic() > deadline:
                 # A late answer would be taken for the next command's.
                 self.power_cut()
-                console = (self.folder / "console.log").read_text(errors="replace")
+                console = self.console.read_text(errors="replace")
                 raise AssertionError(f"the guest did not finish {what}:\n{console[-4000:]}")
         return line[:-1]
 

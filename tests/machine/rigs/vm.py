@@ -5,6 +5,8 @@ perf_event_paranoid at 3 and cgroup v2. Timings mean nothing here. /root/brd.ko 
 """
 
 import shutil
+import time
+import warnings
 
 from machine.rigs.guest import RIGS, SYSTEMD_OPTIONS, Guest, prepared
 from support.programs import run
@@ -24,6 +26,8 @@ KERNEL_OPTIONS = [
     "cryptomgr.notests",
     "init_on_alloc=0",
 ]
+INIT_GREETING = b"the rig's init has begun"
+KERNEL_START_SECONDS = 90
 
 
 class Vm(Guest):
@@ -60,6 +64,26 @@ class Vm(Guest):
         ]
         words = [word for option in options for word in option]
         return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+
+    def _reaches_init(self, console_offset):
+        deadline = time.monotonic() + KERNEL_START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            if INIT_GREETING in self.console.read_bytes()[console_offset:]:
+                return True
+            time.sleep(0.2)
+        return False
+
+    def _power_on(self):
+        """With many CPUs, QEMU now and then hangs while the kernel starts.
+
+        It gets a second try only then, before the disk is mounted and any of our code has run.
+        """
+        console_offset = self.console.stat().st_size if self.console.exists() else 0
+        super()._power_on()
+        if not self._reaches_init(console_offset):
+            warnings.warn("the guest's kernel did not start; trying once more", stacklevel=1)
+            self.power_cut()
+            super()._power_on()
 
     def reboot(self):
         """Shuts down in good order, and boots again on the same disk."""
