@@ -9,7 +9,7 @@ import pytest
 
 from support.cgroups import Cgroup, hierarchies
 from support.perf import assert_readable, perf, perf_count, perf_script
-from support.programs import PERFCOMPD, run
+from support.programs import PERFCOMPD, run, running
 from support.recording import FREQUENCY, shares, thread_names
 from support.waiting import wait_for
 from support.workloads import workload
@@ -19,14 +19,13 @@ READ_ZEROS = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "status=none"]
 
 
 @pytest.mark.threads
-def test_every_segment_stands_alone_and_the_counts_agree(daemon, spawn):
-    spawn(shares(), 600)
-    spawn(*READ_ZEROS)
+def test_every_segment_stands_alone_and_the_counts_agree(daemon):
     # Seconds of room, for a daemon under a sanitizer: perf rightly warns of lost samples.
     settings = ["--level", 5, "-F", 499, "--rotate-interval", "1s", "--ring-size", "64M"]
-    daemon.perfctl("start", *settings)
-    wait_for(lambda: len(daemon.segments()) >= 3, "three rotations")
-    daemon.perfctl("stop")
+    with running(shares(), 600), running(*READ_ZEROS):
+        daemon.perfctl("start", *settings)
+        wait_for(lambda: len(daemon.segments()) >= 3, "three rotations")
+        daemon.perfctl("stop")
 
     listed = daemon.perfctl.json("list")["segments"]
     assert sum(segment["samples"] for segment in listed) == daemon.session()["samples"]

@@ -25,6 +25,7 @@ KERNEL_OPTIONS = [
     "mitigations=off",
     "cryptomgr.notests",
     "init_on_alloc=0",
+    "norandmaps",
 ]
 INIT_GREETING = b"the rig's init has begun"
 KERNEL_START_SECONDS = 90
