@@ -123,6 +123,10 @@ class Daemon:
         files = (self.store / "sessions" / name).glob("*.perf.data")
         return sorted(files, key=lambda path: int(path.name.split("-")[1].split(".")[0]))
 
+    def has_symbols(self, build_id):
+        """Whether the loader, which works in the background, has saved those of this build."""
+        return (self.store / "symbols/.build-id" / build_id[:2] / build_id[2:] / "elf").exists()
+
     def snapshot(self, *args, output="snapshot.data"):
         """Runs `perfctl snapshot ARGS`, and returns the path of the file."""
         path = self.folder / output

@@ -95,9 +95,8 @@ def record(daemon, jobs, *settings, segments=3, seconds=0.1):
             for name, program in jobs.items():
                 run(*prefixes[name], program, seconds)
         daemon.perfctl("stop")
-    for identity in map(build_id, jobs.values()):
-        saved = daemon.store / "symbols/.build-id" / identity[:2] / identity[2:] / "elf"
-        wait_for(saved.exists, f"the loader to save {saved}")
+    builds = [build_id(program) for program in jobs.values()]
+    wait_for(lambda: all(map(daemon.has_symbols, builds)), "the symbols to be saved")
 
 
 def report(source, *args):

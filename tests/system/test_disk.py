@@ -166,9 +166,7 @@ def test_deleting_segments_or_the_whole_store_does_no_harm(daemon, record):
 
 
 def test_symbols_stay_while_a_segment_needs_them(daemon, spawn):
-    def is_saved(name):
-        return (daemon.store / f"symbols/.build-id/{name[:2]}/{name[2:]}/elf").exists()
-
+    is_saved = daemon.has_symbols
     ids = {"first": "aa" * 20, "second": "bb" * 20}
     for session, build_id in ids.items():
         busy = spawn(workload("busy", f"-Wl,--build-id=0x{build_id}"))

@@ -34,8 +34,7 @@ def recorded(module_scratch):
             daemon.perfctl("rotate")
             wanted.wait()
         build_id = perf("buildid-list", "-i", module_scratch / OTHER).stdout.strip()
-        saved = daemon.store / "symbols/.build-id" / build_id[:2] / build_id[2:] / "elf"
-        wait_for(lambda: daemon.call("Snapshot") and saved.exists(), "the symbols to be saved")
+        wait_for(lambda: daemon.call("Snapshot") and daemon.has_symbols(build_id), "the symbols")
         daemon.perfctl("stop")
     whole = daemon.snapshot("--all", output="whole.data")
     samples = perf_script(whole, symbols=daemon.store / "symbols")
