@@ -83,6 +83,11 @@ static int set_boolean(void *field, const char *value)
     return parse_boolean(value, field);
 }
 
+static int set_max_age(void *field, const char *value)
+{
+    return parse_duration_limit(value, field);
+}
+
 static int set_rate(void *field, const char *value)
 {
     uint64_t *rate = field;
@@ -132,7 +137,7 @@ static const struct flag pyroscope_keys[] = {
     {"tenant", 0, "NAME", "sent as X-Scope-OrgID", set_tenant, FIELD(pyroscope.tenant)},
     {"max-profile-size", 0, "SIZE", "larger profiles are split", set_profile_size,
      FIELD(pyroscope.max_profile_bytes)},
-    {"max-age", 0, "DURATION", "older profiles are not sent", flag_duration,
+    {"max-age", 0, "DURATION", "older profiles are not sent", set_max_age,
      FIELD(pyroscope.max_age_ns)},
     {"ca-file", 0, "FILE", "the authorities to trust", set_readable_file, FIELD(pyroscope.ca_file)},
     {0},

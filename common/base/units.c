@@ -11,6 +11,10 @@
 
 #define SPELLINGS_MAX 5
 #define FRACTION_MAX_SCALE 1000000000
+#define DIGITS "0123456789"
+
+/* A larger bare number can only be bytes: as mebibytes it would be over a tebibyte. */
+#define BARE_SIZE_MIN MiB
 
 struct unit {
     uint64_t factor;
@@ -19,24 +23,31 @@ struct unit {
 
 /* Largest first, with the spelling that we print first, and an empty entry last. */
 static const struct unit size_units[] = {
-    {1024 * GiB, {"T", "TiB", "TB"}}, {GiB, {"G", "GiB", "GB"}},       {MiB, {"M", "MiB", "MB"}},
-    {KiB, {"K", "KiB", "KB"}},        {1, {"", "B", "byte", "bytes"}}, {0},
+    {1024 * GiB, {"T", "TiB", "TB", "Ti"}}, {GiB, {"G", "GiB", "GB", "Gi"}},
+    {MiB, {"M", "MiB", "MB", "Mi"}},        {KiB, {"K", "KiB", "KB", "Ki"}},
+    {1, {"", "B", "byte", "bytes"}},        {0},
 };
 
 static const struct unit duration_units[] = {
-    {7 * NS_PER_DAY, {"w", "week", "weeks"}},
+    {365 * NS_PER_DAY, {"y", "yr", "yrs", "year", "years"}},
+    {30 * NS_PER_DAY, {"mo", "month", "months"}},
+    {7 * NS_PER_DAY, {"w", "wk", "wks", "week", "weeks"}},
     {NS_PER_DAY, {"d", "day", "days"}},
     {NS_PER_HOUR, {"h", "hr", "hrs", "hour", "hours"}},
     {NS_PER_MIN, {"m", "min", "mins", "minute", "minutes"}},
     {NS_PER_SEC, {"s", "sec", "secs", "second", "seconds"}},
-    {NS_PER_MS, {"ms", "msec"}},
-    {NS_PER_US, {"us", "usec"}},
-    {1, {"ns", "nsec"}},
+    {NS_PER_MS, {"ms", "msec", "millisecond", "milliseconds"}},
+    {NS_PER_US, {"us", "usec", "microsecond", "microseconds"}},
+    {1, {"ns", "nsec", "nanosecond", "nanoseconds"}},
     {0},
 };
 
-/* Weeks are understood but never printed. */
-static const struct unit *const printed_duration_units = duration_units + 1;
+/* Years, months and weeks are understood but never printed. */
+static const struct unit *const printed_duration_units = duration_units + 3;
+
+/* In parts of a hertz, so that a fraction shows. */
+#define HERTZ ((uint64_t)FRACTION_MAX_SCALE)
+static const struct unit frequency_units[] = {{1000 * HERTZ, {"kHz", "k"}}, {HERTZ, {"Hz"}}, {0}};
 
 int parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *ret)
 {
@@ -139,6 +150,87 @@ int parse_duration(const char *text, uint64_t *ret_ns)
     return 0;
 }
 
+int parse_frequency(const char *text, uint64_t *ret_hz)
+{
+    const char *at = skip_blanks(text);
+    uint64_t parts;
+
+    if (!take_quantity(&at, frequency_units, HERTZ, &parts) || *at || !parts || parts % HERTZ ||
+        parts / HERTZ > UINT32_MAX)
+        return fail(-EUSAGE, "'%s' is not a whole number from 1 to %u, such as 99, 99Hz or 1kHz",
+                    text, UINT32_MAX);
+    *ret_hz = parts / HERTZ;
+    return 0;
+}
+
+static bool is_bare_number(const char *text)
+{
+    return !text[strspn(text, DIGITS ". \t")];
+}
+
+/* In much of the world, 2.048 is two thousand and forty-eight. */
+static int check_separator(const char *text)
+{
+    const char *at = skip_blanks(text);
+    int whole = (int)strspn(at, DIGITS);
+
+    if (!whole || whole > 3 || at[0] == '0' || at[whole] != '.' ||
+        strspn(at + whole + 1, DIGITS) != 3)
+        return 0;
+    return fail(-EUSAGE,
+                "the '.' in '%s' could mark thousands or a fraction; write %.*s%s or %.*s0%s", text,
+                whole, at, at + whole + 1, whole + 4, at, at + whole + 4);
+}
+
+int parse_size_limit(const char *text, uint64_t *ret_bytes)
+{
+    uint64_t bytes = 0;
+    int r = parse_size(text, &bytes);
+
+    if (r < 0)
+        return r;
+    if (bytes && bytes < BARE_SIZE_MIN && is_bare_number(text))
+        return fail(-EUSAGE,
+                    "'%s' could be bytes or megabytes; write it with a unit: %sB, %sM or %sG", text,
+                    text, text, text);
+    r = check_separator(text);
+    if (r >= 0)
+        *ret_bytes = bytes;
+    return r;
+}
+
+/* systemd and Grafana take it for months. In "1H30M" it is plain enough. */
+static const char *find_doubtful_m(const char *text)
+{
+    for (const char *at = text; *at && !strchr("hH", *at); at++)
+        if (*at == 'M' && !isalpha((unsigned char)at[1]))
+            return at;
+    return NULL;
+}
+
+int parse_duration_limit(const char *text, uint64_t *ret_ns)
+{
+    const char *m = find_doubtful_m(text);
+    uint64_t ns = 0;
+    int r = parse_duration(text, &ns);
+
+    if (r < 0)
+        return r;
+    if (!ns)
+        return fail(-EUSAGE, "'%s' could keep nothing or everything; give a time such as 7d or 10y",
+                    text);
+    if (is_bare_number(text))
+        return fail(-EUSAGE, "'%s' could be seconds or days; write it with a unit: %ss or %sd",
+                    text, text, text);
+    if (m)
+        return fail(-EUSAGE, "'%s' could be minutes or months; write %.*smin%s or %.*smonths%s",
+                    text, (int)(m - text), text, m + 1, (int)(m - text), text, m + 1);
+    r = check_separator(text);
+    if (r >= 0)
+        *ret_ns = ns;
+    return r;
+}
+
 static const struct unit *largest_unit_in(const struct unit *unit, uint64_t value)
 {
     while (unit->factor > value && unit->factor > 1)
@@ -205,6 +297,15 @@ static struct short_text format_exact(const struct unit *unit, uint64_t value)
 struct short_text format_size_exact(uint64_t bytes)
 {
     return format_exact(size_units, bytes);
+}
+
+struct short_text format_size_limit(uint64_t bytes)
+{
+    struct short_text out = format_size_exact(bytes);
+
+    if (bytes % KiB)
+        text_format(out.text, sizeof(out.text), "%" PRIu64 "B", bytes);
+    return out;
 }
 
 struct short_text format_duration_exact(uint64_t ns)

@@ -1,7 +1,6 @@
 /*
- * inih splits the lines. It is fed through read_line(), which makes up for what it would get
- * wrong in silence: it cuts long lines and section names, takes an indented line to continue the
- * one before, ends a quoted value at ';', and does not report a section without keys.
+ * The lines are split here, not by an INI library: those cut long lines and headings in silence,
+ * take an indented line to continue the one before, or do not report a section without keys.
  */
 #include "control/conf.h"
 
@@ -12,24 +11,18 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <ini.h>
 #include <unistd.h>
 
 #define SECTIONS_MAX 1024
 #define DROP_INS_MAX 1024
-#define HEADING_MAX 48 /* what inih keeps of the text between the brackets */
+#define HEADING_MAX 48
 #define BLANKS " \t\v\f"
-
-/* Fed to inih after each heading. No line of a file can hold this key. */
-#define SECTION_BEGINS "\x01"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct reader {
     struct conf *conf;
-    const char *rest;
     struct conf_place place;
-    bool after_heading;
     struct conf_section *section;
-    int result;
 };
 
 void conf_done(struct conf *conf)
@@ -116,12 +109,18 @@ static int enter_section(struct reader *reader, const char *kind, const char *na
     return 0;
 }
 
-static int take_heading(struct reader *reader, const char *heading)
+static int take_heading(struct reader *reader, char *line)
 {
-    _cleanup_free_ char *copy = xstrdup(heading);
-    char *kind = trim(copy), *name = kind + strcspn(kind, BLANKS);
+    char *close = strchr(line, ']'), *kind, *name;
     int r;
 
+    if (!close || !is_comment_or_nothing(close + 1))
+        return fail(-EUSAGE, "a heading stands alone on its line, in brackets, as [daemon] does");
+    *close = 0;
+    kind = trim(line + 1);
+    if (strlen(kind) > HEADING_MAX)
+        return fail(-EUSAGE, "the heading has over %d characters; shorten it", HEADING_MAX);
+    name = kind + strcspn(kind, BLANKS);
     if (*name)
         *name++ = 0;
     for (char *at = kind; *at; at++)
@@ -130,12 +129,16 @@ static int take_heading(struct reader *reader, const char *heading)
     return r < 0 ? r : enter_section(reader, kind, name);
 }
 
-static int take_entry(struct reader *reader, const char *key, const char *text)
+static int take_entry(struct reader *reader, char *line)
 {
-    _cleanup_free_ char *copy = xstrdup(text);
-    char *value = copy;
+    char *value = line + strcspn(line, "=:");
+    const char *key;
     int r;
 
+    if (!*value)
+        return fail(-EUSAGE, "the line is no [heading], 'key = value' or # comment");
+    *value++ = 0;
+    key = trim(line);
     if (!key[0])
         return fail(-EUSAGE, "there is no key before the '='");
     if (!reader->section)
@@ -145,31 +148,6 @@ static int take_entry(struct reader *reader, const char *key, const char *text)
         return r;
     array_push(&reader->section->entries,
                (struct conf_entry){xstrdup(key), xstrdup(value), reader->place});
-    return 0;
-}
-
-static int on_entry(void *context, const char *heading, const char *key, const char *value)
-{
-    struct reader *reader = context;
-
-    reader->result =
-        streq(key, SECTION_BEGINS) ? take_heading(reader, heading) : take_entry(reader, key, value);
-    return reader->result >= 0;
-}
-
-static int check_line(const char *line)
-{
-    const char *close = strchr(line, ']');
-
-    for (const char *at = line; *at; at++)
-        if (iscntrl((unsigned char)*at) && !strchr(BLANKS, *at))
-            return fail(-EUSAGE, "the line has a control character in it; remove it");
-    if (line[0] != '[')
-        return 0;
-    if (!close || !is_comment_or_nothing(close + 1))
-        return fail(-EUSAGE, "a heading stands alone on its line, in brackets, as [daemon] does");
-    if (close - line - 1 > HEADING_MAX)
-        return fail(-EUSAGE, "the heading has over %d characters; shorten it", HEADING_MAX);
     return 0;
 }
 
@@ -189,47 +167,38 @@ static bool has_comment_within_limit(const char *line)
     return false;
 }
 
-static int next_line(struct reader *reader, char *out, size_t size)
+static int take_line(struct reader *reader, char *line)
 {
-    size_t length = strcspn(reader->rest, "\r\n");
-    _cleanup_free_ char *copy = xstrndup(reader->rest, length);
-    const char *line;
-
-    reader->place.line++;
-    reader->rest += length;
-    if (*reader->rest)
-        reader->rest += text_after_prefix(reader->rest, "\r\n") ? 2 : 1;
-
-    replace_no_break_spaces(copy);
-    line = trim(copy);
+    replace_no_break_spaces(line);
+    line = trim(line);
     if (is_comment_or_nothing(line))
-        line = "";
-    if (strlen(line) > CONF_LINE_MAX && !has_comment_within_limit(line))
-        return fail(-EUSAGE, "the line has over %d bytes; shorten it", CONF_LINE_MAX);
-    text_format(out, size, "%.*s\n", CONF_LINE_MAX, line);
-    reader->after_heading = line[0] == '[';
-    return check_line(line);
+        return 0;
+    if (strlen(line) > CONF_LINE_MAX) {
+        if (!has_comment_within_limit(line))
+            return fail(-EUSAGE, "the line has over %d bytes; shorten it", CONF_LINE_MAX);
+        line[CONF_LINE_MAX] = 0;
+    }
+    for (const char *at = line; *at; at++)
+        if (iscntrl((unsigned char)*at) && !strchr(BLANKS, *at))
+            return fail(-EUSAGE, "the line has a control character in it; remove it");
+    return line[0] == '[' ? take_heading(reader, line) : take_entry(reader, line);
 }
 
-static char *read_line(char *out, int size, void *context)
+/* Ends the line at *REST, and moves *REST past it and its LF, CRLF or CR. */
+static char *split_line(char **rest)
 {
-    struct reader *reader = context;
+    char *line = *rest, *end = line + strcspn(line, "\r\n");
 
-    if (reader->after_heading) {
-        reader->after_heading = false;
-        return text_format(out, (size_t)size, SECTION_BEGINS "=\n");
-    }
-    if (!*reader->rest)
-        return NULL;
-    reader->result = next_line(reader, out, (size_t)size);
-    return reader->result < 0 ? NULL : out;
+    *rest = end + (text_after_prefix(end, "\r\n") ? 2 : *end != 0);
+    *end = 0;
+    return line;
 }
 
 int conf_parse(struct conf *conf, const char *file, const char *text, size_t size)
 {
     _cleanup_free_ char *copy = xstrndup(text, size);
-    const char *after_mark = text_after_prefix(copy, "\xef\xbb\xbf");
-    struct reader reader = {.conf = conf, .rest = after_mark ? after_mark : copy};
+    struct reader reader = {.conf = conf};
+    int r = 0;
 
     if (strlen(copy) != size)
         return fail(-EUSAGE, "%s:1: the file has NUL bytes, as UTF-16 does; save it as UTF-8",
@@ -237,12 +206,16 @@ int conf_parse(struct conf *conf, const char *file, const char *text, size_t siz
     array_push(&conf->files, xstrdup(file));
     reader.place.file = *array_last(&conf->files);
 
-    ini_max_line = CONF_LINE_MAX + 3;
-    ini_allow_inline_comments = false;
-    ini_stop_on_first_error = true;
-    if (ini_parse_stream(read_line, &reader, on_entry, &reader) != 0 && reader.result >= 0)
-        reader.result = fail(-EUSAGE, "the line is no [heading], 'key = value' or # comment");
-    return reader.result < 0 ? conf_fail_at(reader.place, reader.result) : 0;
+    for (char *rest = copy; r >= 0 && *rest;) {
+        char *line = split_line(&rest);
+
+        /* On any line, since files are joined with cat. */
+        if (text_after_prefix(line, BYTE_ORDER_MARK))
+            line += strlen(BYTE_ORDER_MARK);
+        reader.place.line++;
+        r = take_line(&reader, line);
+    }
+    return r < 0 ? conf_fail_at(reader.place, r) : 0;
 }
 
 static int read_one(struct conf *conf, const char *path, bool may_be_missing)

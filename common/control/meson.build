@@ -1,8 +1,7 @@
-control_deps = [base_dep, dependency('inih', version: '>= 53')]
 control_dep = declare_dependency(
   link_with: static_library('control',
     'client.c', 'conf.c', 'event.c', 'flags.c', 'help.c', 'setting_type.c', 'settings.c',
     'varlink.c',
-    dependencies: control_deps),
-  dependencies: control_deps,
+    dependencies: base_dep),
+  dependencies: base_dep,
 )

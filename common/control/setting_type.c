@@ -204,12 +204,18 @@ static char *format_text(const struct setting *setting, const void *field)
     return *(const char *)field ? xstrdup(field) : NULL;
 }
 
-const struct setting_type setting_number = {parse_plain_number, format_amount, json_type_int, NULL,
-                                            format_plain_number};
-const struct setting_type setting_size = {parse_amount, format_amount, json_type_int, parse_size,
-                                          format_size_exact};
-const struct setting_type setting_duration = {parse_amount, format_amount, json_type_int,
-                                              parse_duration, format_duration_exact};
+const struct setting_type setting_number = {parse_plain_number, format_amount, json_type_int,
+                                            .format_amount = format_plain_number};
+const struct setting_type setting_frequency = {parse_amount,    format_amount,       json_type_int,
+                                               parse_frequency, format_plain_number, NULL};
+const struct setting_type setting_size = {parse_amount, format_amount,     json_type_int,
+                                          parse_size,   format_size_exact, NULL};
+const struct setting_type setting_size_limit = {parse_amount,     format_amount,     json_type_int,
+                                                parse_size_limit, format_size_limit, "B"};
+const struct setting_type setting_duration = {parse_amount,   format_amount,         json_type_int,
+                                              parse_duration, format_duration_exact, "us"};
+const struct setting_type setting_duration_limit = {
+    parse_amount, format_amount, json_type_int, parse_duration_limit, format_duration_exact, "us"};
 const struct setting_type setting_boolean = {parse_switch, format_switch,
                                              .json = json_type_boolean};
 const struct setting_type setting_event = {parse_event, format_event, .json = json_type_string};

@@ -15,6 +15,7 @@ struct setting_type {
     /* For amounts, which are uint64_t. */
     int (*parse_amount)(const char *text, uint64_t *ret);
     struct short_text (*format_amount)(uint64_t amount);
+    const char *json_unit; /* of a number in JSON, if text needs one */
 };
 
 struct setting {
@@ -24,5 +25,6 @@ struct setting {
     const char *unset; /* the word for a value that is 0 or empty, if it may be so */
 };
 
-extern const struct setting_type setting_number, setting_size, setting_duration, setting_boolean,
-    setting_event, setting_stacks, setting_cpus, setting_cgroup, setting_unit;
+extern const struct setting_type setting_number, setting_frequency, setting_size,
+    setting_size_limit, setting_duration, setting_duration_limit, setting_boolean, setting_event,
+    setting_stacks, setting_cpus, setting_cgroup, setting_unit;

@@ -22,8 +22,8 @@
 static const struct setting table[] = {
     {FLAG("level", 'z', "N", level, "zstd level, 1 to 22; 0 stores uncompressed (3)"),
      &setting_number, .max = 22},
-    {FLAG("frequency", 'F', "HZ", frequency, "samples a second on each CPU (99)"), &setting_number,
-     .min = 1, .max = UINT32_MAX},
+    {FLAG("frequency", 'F', "HZ", frequency, "samples a second on each CPU (99)"),
+     &setting_frequency, .min = 1, .max = UINT32_MAX},
     {FLAG("period", 'c', "N", period, "events a sample, in place of a frequency"), &setting_number,
      .min = 1, .max = INT64_MAX},
     {FLAG("event", 'e', "NAME", event, "a software or hardware event, by perf's name (cpu-clock)"),
@@ -58,10 +58,10 @@ static const struct setting table[] = {
     {FLAG("rotate-size", 0, "SIZE", rotate_size, "or at this size (64M)"), &setting_size,
      .min = 4 * KiB, .max = 64 * GiB},
     {FLAG("keep-time", 0, "DURATION", keep_time_ns, "delete segments older than this (7d)"),
-     &setting_duration, .min = NS_PER_SEC, .max = TEN_YEARS},
+     &setting_duration_limit, .min = NS_PER_SEC, .max = TEN_YEARS},
     {FLAG("keep-size", 0, "SIZE", keep_size,
           "or the oldest beyond this size (auto: 512M a CPU, at least 2G)"),
-     &setting_size, 4 * KiB, GiB << 20, "auto"},
+     &setting_size_limit, 4 * KiB, GiB << 20, "auto"},
 };
 
 #define for_each_setting(setting)                                                        \
@@ -114,6 +114,11 @@ static uint32_t setting_bit(const struct setting *setting)
     return 1U << (setting - table);
 }
 
+static bool is_duration(const struct setting *setting)
+{
+    return setting->type == &setting_duration || setting->type == &setting_duration_limit;
+}
+
 static uint64_t round_up_to_power_of_two(uint64_t size)
 {
     return size > 1 ? 2ULL << (63 - __builtin_clzll(size - 1)) : size;
@@ -131,7 +136,7 @@ static int set_value(struct settings *settings, const struct setting *setting, c
         return r;
 
     /* JSON has microseconds, and settings must come back from it unchanged. */
-    if (setting->type == &setting_duration)
+    if (is_duration(setting))
         *(uint64_t *)field -= *(uint64_t *)field % NS_PER_US;
     settings->given |= setting_bit(setting);
     settings->stack_size = ALIGN_UP(settings->stack_size, 8);
@@ -273,7 +278,7 @@ static struct short_text json_key(const struct setting *setting)
     struct short_text key;
 
     text_format(key.text, sizeof(key.text), "%s%s", setting->flag.name,
-                setting->type == &setting_duration ? "_us" : "");
+                is_duration(setting) ? "_us" : "");
     for (char *dash; (dash = strchr(key.text, '-'));)
         *dash = '_';
     return key;
@@ -291,7 +296,7 @@ json_object *settings_to_json(const struct settings *settings)
 
         if (!text)
             continue;
-        if (setting->type == &setting_duration)
+        if (is_duration(setting))
             json_set_uint(object, key.text, *(const uint64_t *)field / NS_PER_US);
         else if (setting->type->json == json_type_int)
             json_set_uint(object, key.text, *(const uint64_t *)field);
@@ -325,7 +330,7 @@ static int set_from_json(struct settings *settings, const char *key, json_object
         if (!json_object_is_type(value, setting->type->json))
             return fail(-EUSAGE, "the value must be of type %s",
                         json_type_to_name(setting->type->json));
-        typed = xasprintf("%s%s", text, setting->type == &setting_duration ? "us" : "");
+        typed = xasprintf("%s%s", text, setting->type->json_unit ?: "");
         return set_value(settings, setting, typed);
     }
     if (flag)

@@ -39,10 +39,24 @@ static int set_group(void *field, const char *value)
     return 0;
 }
 
-/* "max-size = 10" is a forgotten unit, and would delete the whole history. */
+static int set_keep_free(void *field, const char *value)
+{
+    return parse_size_limit(value, field);
+}
+
+static int set_keep_time(void *field, const char *value)
+{
+    return parse_duration_limit(value, field);
+}
+
+static int set_frequency(void *field, const char *value)
+{
+    return parse_frequency(value, field);
+}
+
 static int set_store_size(void *field, const char *value)
 {
-    int r = parse_size(value, field);
+    int r = parse_size_limit(value, field);
 
     if (r >= 0 && *(uint64_t *)field < STORE_SIZE_MIN)
         return fail(-EUSAGE, "%s holds nothing; give at least %s, with a unit such as M or G",
@@ -57,10 +71,10 @@ static int set_store_size(void *field, const char *value)
 
 static const struct flag daemon_keys[] = {
     KEY("max-size", set_store_size, limits.max_size),
-    KEY("keep-free", flag_size, limits.keep_free),
-    KEY("max-frequency", flag_count, max_frequency),
+    KEY("keep-free", set_keep_free, limits.keep_free),
+    KEY("max-frequency", set_frequency, max_frequency),
     KEY("admin-group", set_group, admin_group),
-    KEY("incident-keep-time", flag_duration, incidents.keep_ns),
+    KEY("incident-keep-time", set_keep_time, incidents.keep_ns),
     KEY("incident-keep-size", set_store_size, incidents.keep_bytes),
     {0},
 };
@@ -225,16 +239,16 @@ static void print_daemon(const struct configuration *configuration)
 
     printf("[daemon]\n");
     if (limits->max_size != KEEPER_LIMIT_DEFAULT)
-        printf("max-size = %s\n", format_size_exact(limits->max_size).text);
+        printf("max-size = %s\n", format_size_limit(limits->max_size).text);
     if (limits->keep_free != KEEPER_LIMIT_DEFAULT)
-        printf("keep-free = %s\n", format_size_exact(limits->keep_free).text);
+        printf("keep-free = %s\n", format_size_limit(limits->keep_free).text);
     if (configuration->max_frequency)
         printf("max-frequency = %" PRIu64 "\n", configuration->max_frequency);
     if (configuration->admin_group != NO_GROUP)
         printf("admin-group = %u\n", configuration->admin_group);
     printf("incident-keep-time = %s\nincident-keep-size = %s\n",
            format_duration_exact(configuration->incidents.keep_ns).text,
-           format_size_exact(configuration->incidents.keep_bytes).text);
+           format_size_limit(configuration->incidents.keep_bytes).text);
 }
 
 void configuration_print(const struct configuration *configuration)

@@ -69,6 +69,8 @@ UNTIDY = {
     "long comment after a value": CLEAN.replace("199", "199 # " + "x" * 100_000),
     "long padding": CLEAN.replace("= 199", "=" + " " * 3000 + "199"),
     "other units": CLEAN.replace("2G", "2048 MiB").replace("90s", "1min 30s"),
+    "units of other tools": CLEAN.replace("2G", "2Gi").replace("199", "199 Hz"),
+    "joined files with marks": CLEAN.replace("[", "\ufeff["),
     "last value wins": "[session web]\nfrequency = 7\n" + CLEAN,
 }
 
@@ -106,6 +108,11 @@ def test_comment_signs_inside_a_value_stay(check):
         ("[daemon x]", 1, "takes no name"),
         ("[daemon]\nlevel = 3", 2, "the keys there are max-size"),
         ("[daemon]\nmax-size = 10", 2, "with a unit"),
+        ("[daemon]\nmax-size = 100000", 2, "100000B, 100000M"),
+        ("[daemon]\nkeep-free = 5", 2, "5B, 5M or 5G"),
+        ("[daemon]\nincident-keep-size = 500000", 2, "500000B, 500000M"),
+        ("[daemon]\nincident-keep-time = 30", 2, "30s or 30d"),
+        ("[daemon]\nincident-keep-time = 6 M", 2, "minutes or months"),
         ("[daemon]\nmax-size = 1,5G", 2, "not a size"),
         ("[daemon]\nadmin-group = no-such-group", 2, "groupadd"),
         ("[labels]\na b = c", 2, "not a label's name"),

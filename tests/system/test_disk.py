@@ -72,11 +72,28 @@ def test_keep_time_applies_to_a_stopped_session_after_a_restart(daemon, record):
     wait_for(lambda: not daemon.segments(), "the segment to expire")
 
 
+@pytest.mark.parametrize("slip", ["keep-time = 1", "keep-time = 6M", "keep-size = 5000"])
+def test_a_limit_that_can_mean_two_things_deletes_nothing(new_daemon, slip):
+    daemon = new_daemon()
+    old = make_store(daemon.store, segments=10, rounds=60, samples=1)
+    session = "[session default]\nstacks = none\n"
+    daemon.start(session)
+    daemon.config.write_text(f"{session}{slip}\n")
+
+    assert "could be" in daemon.perfctl("reload", status=2).stderr
+    key, value = slip.split(" = ")
+    assert "could be" in daemon.perfctl("start", "other", f"--{key}", value, status=2).stderr
+    assert "could be" in str(daemon.call("Start", name="other", settings={key: value}))
+    assert daemon.session()["state"] == "running"
+    daemon.stop()
+    assert daemon.segments()[:10] == old
+
+
 def test_max_size_takes_a_stopped_sessions_oldest_data_first(new_daemon, record):
     daemon = new_daemon()
     old = make_store(daemon.store, segments=40, rounds=4, samples=1000)
     limit = bytes_in(daemon.store) * 3 // 4
-    daemon.start(f"[daemon]\nmax-size = {limit}\n")
+    daemon.start(f"[daemon]\nmax-size = {limit}B\n")
     record(daemon, "new", "--rotate-interval", "100ms")
     wait_for(lambda: len(daemon.segments("new")) >= 3, "segments")
     daemon.perfctl("stop", "new")

@@ -18,8 +18,9 @@ struct quantity {
 static void sizes_are_read_as_people_type_them(void **state)
 {
     static const struct quantity good[] = {
-        {"512K", 512 * KiB}, {"64M", 64 * MiB}, {"64MB", 64 * MiB}, {"1.5GiB", 1536 * MiB},
-        {"2 g", 2 * GiB},    {"4096", 4096},    {".5k", 512},       {"0", 0},
+        {"512K", 512 * KiB},  {"64M", 64 * MiB}, {"64MB", 64 * MiB}, {"1.5GiB", 1536 * MiB},
+        {"2 g", 2 * GiB},     {"4096", 4096},    {".5k", 512},       {"0", 0},
+        {"500Mi", 500 * MiB}, {"2Gi", 2 * GiB},
     };
     static const char *const bad[] = {"", "M", "-1", "1,5G", "5X", "1M2", "9999999T", "1e3"};
     uint64_t value;

@@ -85,6 +85,15 @@ static void bad_values_are_refused_with_the_remedy(void **state)
         {"cgroup=a\nb", "not plain text"},
         {"unit=../x", "not the name of a unit"},
         {"flush-interval=0", "10ms"},
+        {"frequency=99.5Hz", "whole number"},
+        {"frequency=99MHz", "99Hz"},
+        {"keep-time=7", "7s or 7d"},
+        {"keep-time=0", "nothing or everything"},
+        {"keep-time=6M", "6min or 6months"},
+        {"keep-time=1Y6M", "1Y6min or 1Y6months"},
+        {"keep-time=1.000h", "1000h or 1.0000h"},
+        {"keep-size=5000", "5000B, 5000M"},
+        {"keep-size=2.048M", "2048M or 2.0480M"},
         {"frequency=9 period=99999", "keep one"},
         {"period=99999 frequency=9", "keep one"},
         {"period=10", "10000 or more"},
@@ -122,6 +131,16 @@ static void every_setting_survives_json_and_shows_in_a_difference(void **state)
         {"rotate-size=5G", "rotate-size 64M -> 5G"},
         {"keep-time=365d", "keep-time 7d -> 365d"},
         {"keep-size=1T", "keep-size auto -> 1T"},
+        {"keep-size=5000B", "keep-size auto -> 5000B"},
+        {"keep-size=500Mi", "keep-size auto -> 500M"},
+        {"keep-size=1073741824", "keep-size auto -> 1G"},
+        {"keep-size=0.125G", "keep-size auto -> 128M"},
+        {"keep-time=6months", "keep-time 7d -> 180d"},
+        {"keep-time=6MIN", "keep-time 7d -> 6m"},
+        {"keep-time=1H30M", "keep-time 7d -> 90m"},
+        {"keep-time=1y", "keep-time 7d -> 365d"},
+        {"frequency=49Hz", "frequency 99 -> 49"},
+        {"frequency=1.5kHz", "frequency 99 -> 1500"},
     };
     struct settings defaults, sent, received;
 
@@ -151,6 +170,8 @@ static void json_is_not_coerced(void **state)
         {"{\"duration_us\":-5}", "duration_us"},
         {"{\"cgroup\":\"a\\u0000b\"}", "NUL"},
         {"{\"levle\":3}", "did you mean level?"},
+        {"{\"keep-time\":\"7\"}", "7s or 7d"},
+        {"{\"keep_size\":\"5000\"}", "5000B, 5000M"},
         {"[]", "object"},
     };
     struct settings got;
@@ -160,6 +181,10 @@ static void json_is_not_coerced(void **state)
         assert_refused(from_json(cases[i][0], &got), cases[i][1]);
     assert_int_equal(from_json("{\"keep-time\":\"2h\",\"pid\":null}", &got), 0);
     assert_int_equal(got.keep_time_ns, 2 * NS_PER_HOUR);
+    /* As a session's state is saved: there a number has one meaning. */
+    assert_int_equal(from_json("{\"keep_time_us\":7000000,\"keep_size\":5000}", &got), 0);
+    assert_int_equal(got.keep_time_ns, 7 * NS_PER_SEC);
+    assert_int_equal(got.keep_size, 5000);
 }
 
 static void a_session_name_is_safe_as_a_folder(void **state)
