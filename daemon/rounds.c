@@ -10,6 +10,12 @@
 /* Whoever asks for a round will read it next, and wants names. */
 #define SYMBOLS_WAIT_NS (10 * NS_PER_SEC)
 
+/*
+ * A round must be stored one flush interval after its start, so it is cut this much earlier, or by
+ * half the interval. Its last samples then still have time to get their binaries.
+ */
+#define RESERVE_MAX_NS NS_PER_SEC
+
 /* Losses are logged as a sum, at most this often. */
 #define LOSS_LOG_INTERVAL_NS (10 * NS_PER_MIN)
 
@@ -23,6 +29,8 @@ struct turn {
 struct rounds {
     struct session *session;
     bool process_ended;
+    /* The samples of this ticket are stored, but its names may not be. */
+    uint64_t stored_ticket, ticket_deadline_ns;
     uint64_t unlogged_lost, losses_logged_ns;
 };
 
@@ -48,8 +56,9 @@ static void sleep_until(struct rounds *rounds, uint64_t deadline_ns)
     rounds->process_ended |= sources[1].revents != 0;
 }
 
-static struct turn take_requests(struct session *session)
+static struct turn take_requests(const struct rounds *rounds)
 {
+    struct session *session = rounds->session;
     static const enum segment_end ends[] = {
         [SESSION_FLUSH] = SEGMENT_UNFINISHED,
         [SESSION_ROTATE] = SEGMENT_ROTATED,
@@ -59,7 +68,7 @@ static struct turn take_requests(struct session *session)
     SCOPED_LOCK(&session->lock);
     struct turn turn = {.end = ends[session->request]};
 
-    if (session->last_ticket > session->reached_ticket)
+    if (session->last_ticket > rounds->stored_ticket)
         turn.ticket = session->last_ticket;
     session->request = SESSION_FLUSH;
     return turn;
@@ -68,7 +77,7 @@ static struct turn take_requests(struct session *session)
 static struct turn decide_turn(const struct rounds *rounds, uint64_t now_ns)
 {
     struct session *session = rounds->session;
-    struct turn turn = take_requests(session);
+    struct turn turn = take_requests(rounds);
     enum segment_end clock_end = writer_check_clock(session->writer);
 
     if (rounds->process_ended || now_ns >= session->deadline_ns) {
@@ -82,13 +91,28 @@ static struct turn decide_turn(const struct rounds *rounds, uint64_t now_ns)
     return turn;
 }
 
+static uint64_t reserve_ns(const struct session *session)
+{
+    return MIN(session->plan.settings.flush_interval_ns / 2, RESERVE_MAX_NS);
+}
+
+/* The latest cut that gets the round's first sample stored in time. */
+static uint64_t flush_time(const struct session *session)
+{
+    return queue_round_start(session->queue) + session->plan.settings.flush_interval_ns -
+           reserve_ns(session);
+}
+
+static uint64_t next_cut(const struct session *session)
+{
+    return MIN(MIN(flush_time(session), session->deadline_ns),
+               writer_rotation_time(session->writer));
+}
+
 static struct turn await_turn(struct rounds *rounds)
 {
     struct session *session = rounds->session;
-    uint64_t flush_ns =
-        queue_round_start(session->queue) + session->plan.settings.flush_interval_ns;
-    uint64_t due_ns =
-        MIN(MIN(flush_ns, session->deadline_ns), writer_rotation_time(session->writer));
+    uint64_t due_ns = next_cut(session);
 
     for (;;) {
         uint64_t now_ns = monotonic_ns();
@@ -107,12 +131,16 @@ static struct turn await_turn(struct rounds *rounds)
 static struct round gather_round(struct rounds *rounds, bool is_last_round)
 {
     struct session *session = rounds->session;
+    /* If the disk or the scheduler has made the cut late, haste would only cut stacks. */
+    uint64_t stored_ns = MAX(flush_time(session), monotonic_ns()) + reserve_ns(session);
     struct round round;
 
-    queue_cut(session->queue, is_last_round);
+    /* Of the reserve's last quarter, half is for names and half for the disk. */
+    queue_cut(session->queue, is_last_round, stored_ns - reserve_ns(session) / 4);
     crew_wake(&session->crew);
     while (!queue_take_round(session->queue, &round))
         sleep_until(rounds, TIME_NEVER);
+    round.deadline_ns = stored_ns - reserve_ns(session) / 8;
     return round;
 }
 
@@ -134,6 +162,22 @@ static void log_losses(struct rounds *rounds, const struct round *round)
     rounds->losses_logged_ns = round->end_ns;
 }
 
+/* Waits between rounds never put off a cut. */
+static uint64_t spare_until(const struct session *session, const struct turn *turn)
+{
+    return is_last(turn) ? TIME_NEVER : MIN(flush_time(session), session->deadline_ns);
+}
+
+static void store_late_names(struct session *session, const struct round *round,
+                             uint64_t deadline_ns)
+{
+    struct round empty = {
+        .start_ns = round->start_ns, .end_ns = round->end_ns, .deadline_ns = deadline_ns};
+
+    if (writer_expects_names(session->writer))
+        writer_store(session->writer, &empty);
+}
+
 static void store_round(struct rounds *rounds, struct turn *turn)
 {
     struct session *session = rounds->session;
@@ -144,20 +188,41 @@ static void store_round(struct rounds *rounds, struct turn *turn)
     queue_release_round(session->queue, &round);
     if (turn->end == SEGMENT_UNFINISHED && !writer_segment_room(session->writer))
         turn->end = SEGMENT_ROTATED;
+    if (turn->ticket || rounds->ticket_deadline_ns || turn->end != SEGMENT_UNFINISHED)
+        store_late_names(session, &round, spare_until(session, turn));
     if (turn->end != SEGMENT_UNFINISHED)
         writer_seal(session->writer, turn->end);
     if (!is_last(turn))
         writer_prepare(session->writer, round.end_ns);
-    if (turn->ticket || is_last(turn))
-        binaries_await_symbols(tracker_binaries(session->recorder->tracker),
-                               monotonic_ns() + SYMBOLS_WAIT_NS);
+    rounds->stored_ticket = MAX(rounds->stored_ticket, turn->ticket);
+    if ((turn->ticket && !rounds->ticket_deadline_ns) || is_last(turn))
+        rounds->ticket_deadline_ns = monotonic_ns() + SYMBOLS_WAIT_NS;
 }
 
-static void announce(struct session *session, const struct turn *turn)
+/* The ticket that can be answered, or 0. One that must wait longer is tried after the next round.
+ */
+static uint64_t await_names(struct rounds *rounds, const struct turn *turn)
+{
+    struct session *session = rounds->session;
+    uint64_t deadline_ns = rounds->ticket_deadline_ns;
+    bool has_names;
+
+    if (!deadline_ns)
+        return 0;
+    has_names = binaries_await_symbols(tracker_binaries(session->recorder->tracker),
+                                       MIN(deadline_ns, spare_until(session, turn))) &&
+                !writer_expects_names(session->writer);
+    if (!has_names && monotonic_ns() < deadline_ns)
+        return 0;
+    rounds->ticket_deadline_ns = 0;
+    return rounds->stored_ticket;
+}
+
+static void announce(struct session *session, const struct turn *turn, uint64_t ticket)
 {
     SCOPED_LOCK(&session->lock);
 
-    session->reached_ticket = MAX(session->reached_ticket, turn->ticket);
+    session->reached_ticket = MAX(session->reached_ticket, ticket);
     if (is_last(turn)) {
         session->stopped_ns = monotonic_ns();
         session->stop_reason = turn->stop_reason;
@@ -182,11 +247,14 @@ void *rounds_run(void *argument)
 
     writer_prepare(session->writer, queue_round_start(session->queue));
     do {
+        uint64_t ticket;
+
         queue_set_disk_room(session->queue, writer_segment_room(session->writer));
         turn = await_turn(&rounds);
         store_round(&rounds, &turn);
-        if (turn.ticket || is_last(&turn) || is_paused(session) != was_paused)
-            announce(session, &turn);
+        ticket = await_names(&rounds, &turn);
+        if (ticket || is_last(&turn) || is_paused(session) != was_paused)
+            announce(session, &turn, ticket);
         was_paused = is_paused(session);
     } while (!is_last(&turn));
     session->due_ns = TIME_NEVER;

@@ -89,13 +89,19 @@ static void retry_waiting(struct worker *worker, uint64_t patience_ns)
     waiting_room_review(&worker->waiting, retry_sample, worker);
 }
 
+static bool is_overdue(const struct worker *worker)
+{
+    return worker->orders.limit_ns >= worker->orders.deadline_ns;
+}
+
 static void retry_waiting_if_due(struct worker *worker)
 {
     uint64_t now_ns = worker->orders.limit_ns;
 
-    if (now_ns < worker->retry_ns)
+    if (now_ns < MIN(worker->retry_ns, worker->orders.deadline_ns))
         return;
-    retry_waiting(worker, now_ns - MIN(now_ns, SAMPLE_WAIT_MAX_NS));
+    retry_waiting(worker, is_overdue(worker) ? worker->orders.cut_ns
+                                             : now_ns - MIN(now_ns, SAMPLE_WAIT_MAX_NS));
     worker->retry_ns = now_ns + CLAMP((now_ns - MIN(now_ns, worker->waiting.oldest_ns)) / 8,
                                       RETRY_MIN_NS, RETRY_MAX_NS);
 }
@@ -110,7 +116,7 @@ static bool try_finish_round(struct worker *worker)
     queue_finish_round(worker->setup.queue, &worker->position);
     worker->translator.round_start_ns = worker->position.start_ns;
     worker->finished = worker->orders.is_last;
-    worker->orders.cut_ns = TIME_NEVER;
+    worker->orders.cut_ns = worker->orders.deadline_ns = TIME_NEVER;
     return true;
 }
 
@@ -135,7 +141,7 @@ static bool take_sample(struct worker *worker, const struct ring_sample *sample)
     }
     if (worker->finished)
         return false;
-    if (!store(worker, sample, true) && !let_wait(worker, sample))
+    if (!store(worker, sample, !is_overdue(worker)) && !let_wait(worker, sample))
         store(worker, sample, false);
     return true;
 }
@@ -247,7 +253,8 @@ static void work(struct worker *worker)
 
 static int sleep_ms(const struct worker *worker)
 {
-    uint64_t left_ns = worker->retry_ns - MIN(worker->retry_ns, worker->orders.limit_ns);
+    uint64_t due_ns = MIN(worker->retry_ns, worker->orders.deadline_ns);
+    uint64_t left_ns = due_ns - MIN(due_ns, monotonic_ns());
 
     return worker->waiting.used ? (int)(left_ns / NS_PER_MS + 1) : -1;
 }

@@ -9,7 +9,7 @@
 #include "process/tracker.h"
 #include "storage/queue.h"
 
-/* The longest that a sample waits for its binaries; it is then stored as far as it can be. */
+/* A sample waits for its binaries this long, or until its round is due; then it is stored cut. */
 #define SAMPLE_WAIT_MAX_NS (8 * NS_PER_SEC)
 
 /* All is borrowed. */

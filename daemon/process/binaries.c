@@ -386,8 +386,8 @@ void binaries_await_identity(struct binaries *binaries, const struct mapped_file
         job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns);
 }
 
-void binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
+bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
 {
-    job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns);
-    job_thread_wait(binaries->lanes[LANE_SYMBOLS], deadline_ns);
+    return job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns) &&
+           job_thread_wait(binaries->lanes[LANE_SYMBOLS], deadline_ns);
 }

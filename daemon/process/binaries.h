@@ -45,8 +45,8 @@ enum unwind_code binaries_consult(struct binaries *binaries, const struct binary
 void binaries_await_identity(struct binaries *binaries, const struct mapped_file *file,
                              uint64_t deadline_ns);
 
-/* Waits, up to the deadline, until the symbols of all that has been sampled are saved. */
-void binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns);
+/* Waits until the symbols of all that has been sampled are saved; false at the deadline. */
+bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns);
 
 /* Whether the file holds generated code, and is no binary. */
 bool mapped_file_is_anonymous(const struct mapped_file *file);

@@ -123,7 +123,7 @@ bool job_thread_add(struct job_thread *thread, struct job job)
     return true;
 }
 
-void job_thread_wait(struct job_thread *thread, uint64_t deadline_ns)
+bool job_thread_wait(struct job_thread *thread, uint64_t deadline_ns)
 {
     SCOPED_LOCK(&thread->lock);
     uint64_t wanted = thread->added;
@@ -131,4 +131,5 @@ void job_thread_wait(struct job_thread *thread, uint64_t deadline_ns)
     while (thread->finished < wanted &&
            cond_wait_until(&thread->changed, &thread->lock, deadline_ns))
         ;
+    return thread->finished >= wanted;
 }

@@ -31,5 +31,5 @@ void job_thread_free(struct job_thread *thread);
 /* Takes over the job; false if the queue is full, and the job dropped. */
 bool job_thread_add(struct job_thread *thread, struct job job);
 
-/* Waits, up to the deadline, for the jobs that were added before the call. */
-void job_thread_wait(struct job_thread *thread, uint64_t deadline_ns);
+/* Waits for the jobs that were added before the call; false at the deadline. */
+bool job_thread_wait(struct job_thread *thread, uint64_t deadline_ns);

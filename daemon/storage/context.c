@@ -75,6 +75,11 @@ size_t context_entries(const struct context *context)
     return context->tasks.count + context->mappings.count + context->cgroups.count;
 }
 
+bool context_expects_names(const struct context *context)
+{
+    return names_writer_expects_answers(context->names);
+}
+
 static struct written_task *written_process(const struct context *context,
                                             const struct touch *touch)
 {
@@ -206,6 +211,7 @@ static void write_names(struct context *context, const struct round *round,
     struct names_round names = {
         .start_ns = round->start_ns,
         .end_ns = round->end_ns,
+        .deadline_ns = round->deadline_ns,
         .kernel_addresses = wanted->kernel_addresses.items,
         .kernel_address_count = wanted->kernel_addresses.count,
         .jit_addresses = wanted->jit_addresses.items,
@@ -240,7 +246,7 @@ void context_describe_round(struct context *context, const struct round *round,
     _cleanup_(array_done) ARRAY(const struct touch *) touches = {0};
     _cleanup_(wanted_names_done) struct wanted_names wanted = {0};
     struct binaries *binaries = tracker_binaries(context->sources.tracker);
-    uint64_t deadline_ns = monotonic_ns() + IDENTITY_WAIT_NS;
+    uint64_t deadline_ns = MIN(monotonic_ns() + IDENTITY_WAIT_NS, round->deadline_ns);
 
     for (const struct batch *batch = round->batches; batch; batch = batch->next)
         for (size_t i = 0; i < batch->touch_count; i++)

@@ -29,5 +29,8 @@ void context_begin_segment(struct context *context, int symbols_fd);
 void context_describe_round(struct context *context, const struct round *round,
                             struct buffer *records);
 
+/* Whether a round's deadline came before its names. The next round brings them. */
+bool context_expects_names(const struct context *context);
+
 /* How many things it remembers having written. */
 size_t context_entries(const struct context *context);

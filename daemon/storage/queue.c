@@ -21,6 +21,7 @@ struct queue {
     struct round rounds[2]; /* by number: the one being cut, and the next */
     uint64_t round;         /* the oldest that the writer has not taken */
     bool is_cut, is_last;
+    uint64_t deadline_ns; /* of the cut */
     size_t workers, workers_finished;
     size_t bytes; /* with the round that is being written */
     uint64_t disk_room;
@@ -92,6 +93,7 @@ struct orders queue_orders(struct queue *queue, const struct queue_position *pos
     return (struct orders){
         .limit_ns = stored_time_now(),
         .cut_ns = is_cut ? round_at(queue, queue->round)->end_ns : TIME_NEVER,
+        .deadline_ns = is_cut ? queue->deadline_ns : TIME_NEVER,
         .is_last = is_cut && queue->is_last,
     };
 }
@@ -213,7 +215,7 @@ bool queue_round_is_large(struct queue *queue)
     return is_large(queue, round_at(queue, queue->round));
 }
 
-void queue_cut(struct queue *queue, bool is_last)
+void queue_cut(struct queue *queue, bool is_last, uint64_t deadline_ns)
 {
     SCOPED_LOCK(&queue->lock);
     uint64_t cut_ns = stored_time_now();
@@ -222,6 +224,7 @@ void queue_cut(struct queue *queue, bool is_last)
     *round_at(queue, queue->round + 1) = (struct round){.start_ns = cut_ns};
     queue->is_cut = true;
     queue->is_last = is_last;
+    queue->deadline_ns = deadline_ns;
 }
 
 bool queue_take_round(struct queue *queue, struct round *ret)

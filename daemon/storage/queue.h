@@ -8,7 +8,8 @@
  *           pending cut are in, queue_finish_round()
  *
  * Orders and cuts read the clock under one lock, so no worker is ever past a cut that it has not
- * been told of. Nobody waits for the disk but the writer.
+ * been told of. Nobody waits for the disk but the writer, and nothing else holds a round beyond the
+ * deadline that comes with its cut.
  */
 #pragma once
 
@@ -25,6 +26,7 @@ struct round_gap {
 
 struct round {
     uint64_t start_ns, end_ns;
+    uint64_t deadline_ns; /* for the writer to fill in: it waits for no name beyond this */
     struct batch *batches, *last_batch;
     size_t bytes;        /* of memory */
     size_t chunks_bytes; /* of disk */
@@ -37,9 +39,10 @@ struct queue_position {
 };
 
 struct orders {
-    uint64_t limit_ns; /* take no sample from this time on */
-    uint64_t cut_ns;   /* where the worker's round ends, or TIME_NEVER */
-    bool is_last;      /* round */
+    uint64_t limit_ns;    /* take no sample from this time on */
+    uint64_t cut_ns;      /* where the worker's round ends, or TIME_NEVER */
+    uint64_t deadline_ns; /* from then on, no sample from before the cut may wait */
+    bool is_last;         /* round */
 };
 
 struct queue;
@@ -66,7 +69,7 @@ uint64_t queue_round_start(struct queue *queue);
 void queue_set_disk_room(struct queue *queue, uint64_t bytes);
 bool queue_round_is_large(struct queue *queue);
 
-void queue_cut(struct queue *queue, bool is_last);
+void queue_cut(struct queue *queue, bool is_last, uint64_t deadline_ns);
 
 /* False until every worker has finished the round. */
 bool queue_take_round(struct queue *queue, struct round *ret);

@@ -239,6 +239,11 @@ void writer_store(struct writer *writer, const struct round *round)
     note_stored_round(writer, &counts, bytes);
 }
 
+bool writer_expects_names(const struct writer *writer)
+{
+    return writer->is_open && context_expects_names(writer->context);
+}
+
 void writer_seal(struct writer *writer, enum segment_end end)
 {
     int r = series_seal(writer->series, end);

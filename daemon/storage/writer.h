@@ -38,6 +38,9 @@ void writer_free(struct writer *writer);
 void writer_prepare(struct writer *writer, uint64_t start_ns);
 void writer_store(struct writer *writer, const struct round *round);
 
+/* Whether a round's deadline came before its names. The next round brings them, even if empty. */
+bool writer_expects_names(const struct writer *writer);
+
 /* After a clock step or a suspend, later segments get the new time. */
 void writer_seal(struct writer *writer, enum segment_end end);
 

@@ -303,8 +303,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	rate).
 
 *--flush-interval* _DURATION_
-	How often samples are synced to disk, and so the most that a crash can lose
-	(10s).
+	Each sample is synced to disk within this time, so it is the most that a
+	crash can lose (10s).
 
 *--rotate-interval* _DURATION_, *--rotate-size* _SIZE_
 	Seal a segment after this long (5m) or at this size (64M), whichever comes

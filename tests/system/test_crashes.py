@@ -1,11 +1,13 @@
-"""A daemon that is killed loses at most the round that it was gathering, and SIGTERM nothing."""
+"""A daemon that is killed loses at most one flush interval, and SIGTERM nothing."""
 
 import random
+import shutil
 import time
 
 import pytest
 
 from support.perf import assert_readable, perf_count, perf_script, share
+from support.programs import BUILD, PERFCOMPD, PERFCTL
 from support.store import VERSION_OFFSET, causes, flip_byte, let_it_work, listed_samples, make_store
 from support.waiting import wait_for
 from support.workloads import workload
@@ -48,6 +50,56 @@ def test_a_dead_daemons_segment_is_read_repaired_and_followed_by_a_gap(new_daemo
     (gap,) = (gap for gap in listing["gaps"] if gap["cause"] == "daemon-down")
     assert gap["start_us"] == repaired["end_us"]
     assert abs(gap["end_us"] - resumed["start_us"]) < 10_000
+
+
+@pytest.fixture
+def stall(scratch):
+    """The loader of the daemon `scratch/perfcompd` does not start while this file exists."""
+    shutil.copy(PERFCOMPD, scratch)
+    loader, stall = scratch / "perfcomp-loader", scratch / "stall"
+    real = BUILD / "daemon/process/loader/perfcomp-loader"
+    loader.write_text(f"#!/bin/sh\nwhile [ -e {stall} ]; do sleep 0.05; done\nexec {real}\n")
+    loader.chmod(0o755)
+    stall.touch()
+    return stall
+
+
+def test_no_round_waits_for_a_stalled_loader(new_daemon, busy, stall, spawn):
+    daemon = new_daemon(program=stall.with_name("perfcompd"))
+    daemon.start(f"[session default]\npid = {busy.pid}\nflush-interval = 500ms\n")
+    wait_for(lambda: daemon.session()["state"] == "running", "the session")
+    # It waits for symbols, and rounds must go on meanwhile.
+    snapshot = spawn(PERFCTL, "snapshot", "-o", daemon.folder / "waiting", env=daemon.perfctl.env)
+    ends_us = set()
+
+    def has_stored_rounds():
+        segments = daemon.perfctl.json("list")["segments"]
+        ends_us.update(segment["end_us"] for segment in segments if segment["samples"])
+        return len(ends_us) >= 5
+
+    wait_for(has_stored_rounds, "five rounds")
+    assert snapshot.poll() is None
+    daemon.kill()
+
+    (segment,) = daemon.perfctl.json("list")["segments"]
+    assert segment["end_us"] >= max(ends_us)
+    stored = perf_script(daemon.snapshot("--all"))
+    assert len(stored) == segment["samples"] > 0
+    assert all(sample.frames[-1].dso == "[truncated]" for sample in stored)
+
+
+def test_a_stop_waits_for_a_slow_loader_while_the_interval_allows(new_daemon, busy, stall, spawn):
+    daemon = new_daemon(program=stall.with_name("perfcompd")).start()
+    daemon.perfctl("start", "--pid", busy.pid, "-F", 999, "--flush-interval", "1h")
+    let_it_work(busy)
+    stop = spawn(PERFCTL, "stop", env=daemon.perfctl.env)
+    let_it_work(busy)
+    stall.unlink()
+    assert stop.wait(60) == 0
+
+    assert daemon.session()["truncated_by_reason"].get("still-loading", 0) == 0
+    stored = perf_script(daemon.snapshot("--all"), symbols=daemon.store / "symbols")
+    assert share(stored, "busy_outer") > 0.9
 
 
 def test_sigterm_loses_nothing(new_daemon, busy):

@@ -9,7 +9,7 @@
 #include "base/build_id.h"
 #include "base/clock.h"
 
-/* The longest that a hung file system can hold up a round. */
+/* The longest that a writer waits for the answer to one inquiry, as on a hung file system. */
 #define NAMES_WAIT_NS (2 * NS_PER_SEC)
 
 struct keeper;
@@ -64,6 +64,7 @@ struct named_cgroup {
 /* What the samples of one round touched, in any order. All is borrowed for the call. */
 struct names_round {
     uint64_t start_ns, end_ns;        /* records are stamped within these */
+    uint64_t deadline_ns;             /* for waiting */
     const uint64_t *kernel_addresses; /* outside the core text */
     size_t kernel_address_count;
     const struct jit_address *jit_addresses;
@@ -82,8 +83,11 @@ void names_writer_begin_segment(struct names_writer *writer);
 
 /*
  * Appends the module MMAP2s, KSYMBOLs and notes that the segment lacks to RECORDS, which go after
- * the round's other context. It waits at most NAMES_WAIT_NS for the names thread, and not at all
- * when there is nothing to name. What is late comes with a later round, so call it for every one.
+ * the round's other context. It waits for the names thread up to the round's deadline, and not at
+ * all when there is nothing to name. What is late comes with a later round, so call it for each.
  */
 void names_writer_round(struct names_writer *writer, const struct names_round *round,
                         struct buffer *records);
+
+/* Whether answers are still to come, and worth waiting for. */
+bool names_writer_expects_answers(const struct names_writer *writer);

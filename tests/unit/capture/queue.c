@@ -29,7 +29,7 @@ static void a_full_queue_counts_what_it_drops_and_recovers(void **state)
     for (uint64_t i = 0; i < 100; i++)
         queue_push(queue, &position, batch_of(i, i + 1, MiB));
     assert_true(queue_round_is_large(queue));
-    queue_cut(queue, false);
+    queue_cut(queue, false, TIME_NEVER);
     assert_false(queue_take_round(queue, &round));
     queue_finish_round(queue, &position);
     assert_true(queue_take_round(queue, &round));
@@ -63,12 +63,12 @@ static void a_gap_across_a_cut_is_on_record_in_both_rounds(void **state)
     uint64_t cut_ns;
 
     (void)state;
-    queue_cut(queue, false);
+    queue_cut(queue, false, TIME_NEVER);
     cut_ns = queue_orders(queue, &position).cut_ns;
     queue_push_gap(queue, &position,
                    (struct round_gap){GAP_RING_OVERFLOW, 0, cut_ns - 100, cut_ns + 300, 40});
     before = finish_round(queue, &position);
-    queue_cut(queue, true);
+    queue_cut(queue, true, TIME_NEVER);
     after = finish_round(queue, &position);
     assert_int_equal(before.gaps.items[0].lost, 10);
     assert_int_equal(after.gaps.items[0].lost, 30);
@@ -120,7 +120,7 @@ static void a_round_is_exactly_all_samples_between_two_cuts(void **state)
     for (unsigned number = 1; number <= ROUNDS; number++) {
         size_t batches = 0;
 
-        queue_cut(queue, number == ROUNDS);
+        queue_cut(queue, number == ROUNDS, TIME_NEVER);
         while (!queue_take_round(queue, &round))
             sched_yield();
         for (const struct batch *batch = round.batches; batch; batch = batch->next, batches++) {
