@@ -10,8 +10,8 @@ struct moment {
 };
 
 /*
- * "2026-03-01 03:12", RFC 3339, "03:12" (the latest one past), "yesterday 03:12", "-10m",
- * "10m ago", "now", "@1772334720.25". Local time unless a zone is given. A local time that occurs
- * twice or never, like anything unreadable, is -EUSAGE.
+ * "2026-03-01 03:12", "03:12" (the latest one past), "yesterday 03:12", "-10m", "10m ago", Unix
+ * times, and what logs and dashboards print. Local time unless a zone is given. What can mean two
+ * times, like anything unreadable, is -EUSAGE.
  */
 int moment_parse(const char *text, int64_t now_ns, struct moment *ret);
