@@ -24,20 +24,6 @@ static void collect(const char *text, size_t size, void *opaque)
     buffer_append(sink->out, text, size);
 }
 
-/* libiberty counts up to the number of lifetimes that a Rust name binds, even with no output. */
-static bool has_huge_binder(const char *name)
-{
-    static const char base62[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-
-    if (!text_after_prefix(name, "_R"))
-        return false;
-    for (const char *at = name + 1; (at = strchr(at + 1, 'G'));)
-        if ((at[-1] == 'F' || at[-1] == 'D') && strspn(at + 1, base62) > 2 &&
-            at[1 + strspn(at + 1, base62)] == '_')
-            return true;
-    return false;
-}
-
 static bool try_demanglers(const char *name, struct buffer *out)
 {
     struct sink sink = {.out = out};
@@ -52,12 +38,30 @@ static bool try_demanglers(const char *name, struct buffer *out)
     return cplus_demangle_v3_callback(name, DMGL_NO_OPTS, collect, &sink);
 }
 
+/*
+ * libiberty counts up to the number of lifetimes that a Rust name binds, even with no output. The
+ * letters of such a binder also occur in hashes and identifiers. Only there may the G be an H.
+ */
+static bool has_huge_binder(const char *name, struct buffer *scratch)
+{
+    static const char base62[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+
+    if (!text_after_prefix(name, "_R"))
+        return false;
+
+    _cleanup_free_ char *harmless = xstrdup(name);
+    for (char *at = harmless + 1; (at = strchr(at + 1, 'G'));)
+        if ((at[-1] == 'F' || at[-1] == 'D') && strspn(at + 1, base62) > 2)
+            *at = 'H';
+    return !streq(harmless, name) && !try_demanglers(harmless, scratch);
+}
+
 const char *demangle(const char *symbol, struct buffer *out)
 {
     size_t length = strcspn(symbol, "@"); /* before "@plt" or a version */
     _cleanup_free_ char *name = xstrndup(symbol, length);
 
-    if (name[0] != '_' || has_huge_binder(name) || !try_demanglers(name, out) || !out->size) {
+    if (name[0] != '_' || has_huge_binder(name, out) || !try_demanglers(name, out) || !out->size) {
         out->size = 0;
         length = 0;
     }

@@ -78,6 +78,8 @@ static void names_are_demangled(void **state)
         {"_ZN4shop5total17h0123456789abcdefE", "shop::total"},
         {"_ZN4shop15Basket$LT$T$GT$5total17h0123456789abcdefE", "shop::Basket<T>::total"},
         {"_RNvNtCs1234_4shop6basket5total", "shop::basket::total"},
+        {"_RNvCs5I4AFGIJahK_1m8hot_loop", "m::hot_loop"},
+        {"_RNvCs1234_4shop13CFGBuilder_go", "shop::CFGBuilder_go"},
     };
     _cleanup_(buffer_done) struct buffer out = {0};
 
