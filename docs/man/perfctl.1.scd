@@ -410,10 +410,16 @@ _SIZE_
 	512K, 64M, 64MB, 1.5GiB. All are powers of 1024.
 
 _TIME_
-	"2026-03-01 03:12", RFC 3339, 03:12 (the latest one past), "yesterday
-	03:12", -10m, "10m ago", now, or Unix seconds as in @1772334720.25. It is
-	local time unless a zone is given. A local time that occurs twice is
-	refused.
+	"2026-03-01 03:12", 03:12 or 3:12am (the latest one past), "yesterday
+	03:12", "Friday 03:12", -10m, now-10m, "10m ago" or now.
+
+	A time may also be pasted as logs and dashboards print it: RFC 3339, RFC
+	2822, *date*(1), syslog, web servers, Redis, Go, Java, Kubernetes, and Unix
+	time in seconds, milliseconds, microseconds or nanoseconds. Without a year
+	it is the latest such date.
+
+	It is local time unless a zone is given. What can mean two times is refused:
+	a local time that occurs twice, 01/02/2026, or CST on a host in another zone.
 
 # EXIT STATUS
 
