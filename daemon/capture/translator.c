@@ -6,14 +6,18 @@
 /* What perf would show instead is the name of the task that last had the id, or "swapper". */
 #define UNKNOWN_COMM "[unknown]"
 
+/* Stands for an address in no known mapping, which may be any pointer that the stack held. */
+#define UNKNOWN_USER_FRAME 0x400
+
 /* One sample on its way into the builder. */
 struct translation {
     struct translator *translator;
     const struct ring_sample *sample;
     const struct image *image;
     uint64_t time_ns, cgroup;
-    const uint64_t *user_frames;
     size_t user_count;
+    bool has_perf_map;
+    bool is_premature; /* it would come out better later */
 };
 
 static bool is_idle_task(const struct capture_plan *plan, const struct ring_sample *sample)
@@ -75,19 +79,77 @@ static uint64_t *append_kernel_frames(const struct ring_sample *sample, uint64_t
     return chain;
 }
 
+static void judge_anonymous_code(struct translation *work)
+{
+    struct translator *translator = work->translator;
+    struct names *names = translator->world->names;
+    uint64_t image = work->image->life.serial, time_ns = work->sample->time_ns;
+    struct jit_verdict verdict =
+        jit_verdicts_get(names_jit_verdicts(names), &translator->verdicts, image, time_ns);
+
+    work->has_perf_map = verdict.has_perf_map;
+    if (time_ns < verdict.until_ns)
+        return;
+    names_follow_jit(names, (int32_t)work->sample->pid, image);
+    work->is_premature = true;
+}
+
+static uint64_t bias_of(const struct translation *work, const struct stack_mapping *used)
+{
+    return used->code == UNWIND_CODE_ANONYMOUS && work->has_perf_map ? 0 : used->mapping->bias;
+}
+
+static uint64_t *rebase_user_frames(const struct translation *work, const uint64_t *frames,
+                                    size_t count, uint64_t *out)
+{
+    uint64_t start = 0, size = 0, bias = 0; /* a caller tends to be in its callee's mapping */
+
+    for (size_t i = 0; i < count; i++) {
+        if (frames[i] - start >= size) {
+            const struct stack_mapping *used =
+                user_stack_mapping_at(&work->translator->stack, frames[i]);
+
+            if (!used) {
+                *out++ = UNKNOWN_USER_FRAME;
+                continue;
+            }
+            start = used->mapping->start;
+            size = used->mapping->end - start;
+            bias = bias_of(work, used);
+        }
+        *out++ = frames[i] + bias;
+    }
+    return out;
+}
+
 static uint64_t *append_user_frames(struct translation *work, uint64_t *chain)
 {
     struct user_stack *stack = &work->translator->stack;
+    uint64_t *frames = work->translator->user_frames;
 
     if (!has_user_stack(work))
         return chain;
     *chain++ = (uint64_t)PERF_CONTEXT_USER;
-    work->user_frames = chain;
-    work->user_count = user_stack_walk(stack, work->sample, work->image, chain);
-    chain += work->user_count;
+    work->user_count = user_stack_walk(stack, work->sample, work->image, frames);
+    work->is_premature |= stack->incomplete;
+    if (stack->runs_jit && work->image)
+        judge_anonymous_code(work);
+    chain = rebase_user_frames(work, frames, work->user_count, chain);
     if (stack->cut && has_process(work->sample))
         *chain++ = TRUNCATED_FRAME;
     return chain;
+}
+
+/* After the user frames, whose walk finds its mapping. */
+static uint64_t rebase_ip(struct translation *work)
+{
+    uint64_t ip = UNKNOWN_USER_FRAME;
+
+    if (work->sample->mode == PERF_RECORD_MISC_KERNEL)
+        return work->sample->ip;
+    if (work->sample->mode == PERF_RECORD_MISC_USER)
+        rebase_user_frames(work, &work->sample->ip, 1, &ip);
+    return ip;
 }
 
 /* Writes the record without committing it. */
@@ -107,7 +169,7 @@ static void write_record(struct translation *work)
         .header = {PERF_RECORD_SAMPLE, sample->mode,
                    (uint16_t)((uint8_t *)end - (uint8_t *)record)},
         .id = STORED_EVENT_ID,
-        .ip = sample->ip,
+        .ip = rebase_ip(work),
         .pid = sample->pid,
         .tid = sample->tid,
         .time_ns = work->time_ns,
@@ -166,16 +228,15 @@ static void touch_mapping(const struct translation *work, const struct stack_map
                           bool cut_the_stack)
 {
     const struct mapping *mapping = used->mapping;
+    uint64_t bias = bias_of(work, used);
     bool is_new;
-    struct touch *touch = touch_in_image(work, TOUCH_MAPPING, mapping->serial, &is_new);
+    struct touch *touch =
+        touch_in_image(work, TOUCH_MAPPING, mapping->serial << 1 | !bias, &is_new);
 
     if (is_new) {
-        touch->mapping = (__typeof__(touch->mapping)){mapping->serial,
-                                                      mapping->start,
-                                                      mapping->end,
-                                                      mapping->offset,
-                                                      mapped_file_ref(mapping->file),
-                                                      0};
+        touch->mapping = (__typeof__(touch->mapping)){
+            mapping->serial, mapping->start + bias,          mapping->end + bias,
+            mapping->offset, mapped_file_ref(mapping->file), 0};
         if (used->code == UNWIND_CODE_ANONYMOUS)
             names_follow_jit(work->translator->world->names, (int32_t)touch->pid, touch->image);
     }
@@ -187,10 +248,16 @@ static void touch_jit_frames(const struct translation *work, const uint64_t *fra
     for (size_t i = 0; i < count; i++) {
         const struct stack_mapping *used =
             user_stack_mapping_at(&work->translator->stack, frames[i]);
+        struct touch *touch;
+        uint64_t stored;
         bool is_new;
 
-        if (used && used->code == UNWIND_CODE_ANONYMOUS)
-            touch_in_image(work, TOUCH_JIT_ADDRESS, frames[i], &is_new)->value = frames[i];
+        if (!used || used->code != UNWIND_CODE_ANONYMOUS)
+            continue;
+        stored = frames[i] + bias_of(work, used);
+        touch = touch_in_image(work, TOUCH_JIT_ADDRESS, stored, &is_new);
+        touch->address.real = frames[i];
+        touch->address.stored = stored;
     }
 }
 
@@ -198,7 +265,8 @@ static void touch_user_stack(const struct translation *work)
 {
     const struct user_stack *stack = &work->translator->stack;
     /* Without stacks the frames were not kept. */
-    const uint64_t *frames = stack->method == STACKS_NONE ? &work->sample->ip : work->user_frames;
+    const uint64_t *frames =
+        stack->method == STACKS_NONE ? &work->sample->ip : work->translator->user_frames;
     const struct stack_mapping *culprit = NULL;
     bool is_new;
 
@@ -266,7 +334,7 @@ bool translator_store(struct translator *translator, const struct ring_sample *s
     work.time_ns = MAX(sample->time_ns / STORED_TIME_STEP_NS * STORED_TIME_STEP_NS,
                        translator->round_start_ns);
     write_record(&work);
-    if (work.user_count && translator->stack.incomplete && may_wait)
+    if (work.is_premature && may_wait)
         return false;
     builder_commit(translator->builder);
     touch_all(&work);

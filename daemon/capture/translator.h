@@ -1,7 +1,8 @@
 /*
  * Turns the kernel's samples into stored ones: drops what the session does not want, finds the
- * stack, and lists what each sample touches. When all is warm it takes no lock, allocates nothing
- * and makes no system call. One for each worker, which holds the tracker's read lock.
+ * stack, rebases its addresses, and lists what each sample touches. When all is warm it takes no
+ * lock, allocates nothing and makes no system call. One for each worker, which holds the tracker's
+ * read lock.
  */
 #pragma once
 
@@ -9,6 +10,7 @@
 #include "capture/plan.h"
 #include "capture/selector.h"
 #include "capture/user_stack.h"
+#include "process/names/jit_verdicts.h"
 #include "process/world.h"
 
 struct translator {
@@ -19,6 +21,8 @@ struct translator {
     uint64_t round_start_ns;
     struct selector selector;
     struct user_stack stack;
+    struct jit_verdict_cache verdicts;
+    uint64_t user_frames[USER_FRAMES_MAX]; /* of the last sample, at their real addresses */
 };
 
 enum sample_kind {

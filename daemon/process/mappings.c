@@ -1,6 +1,12 @@
 #include "process/mappings.h"
 
 #include <string.h>
+#include <xxhash.h>
+
+/* Places lie above all real addresses, which code with a perf map keeps. */
+#define PLACES_START (1ULL << 57)
+#define PLACES_MASK ((1ULL << 56) - 64 * KiB)
+#define PLACE_TRIES_MAX 16
 
 struct mappings *mappings_new(struct mapping_pool *pool)
 {
@@ -135,6 +141,7 @@ static void insert_part(struct mappings *set, const struct mapping *mapping, uin
         .start = start,
         .end = end,
         .offset = mapping->offset + (start - mapping->start),
+        .bias = mapping->bias,
         .since_ns = since_ns,
         .until_ns = UINT64_MAX,
         .mapped_ns = mapping->mapped_ns ? mapping->mapped_ns : since_ns,
@@ -203,13 +210,64 @@ static bool changes_nothing(const struct mapping *old, const struct mapping *new
            (!old->file || old->offset - old->start == newer->offset - newer->start);
 }
 
+/* Anonymous memory that grows or is mapped anew may take its own place again. */
+static bool clash(const struct mapping *a, const struct mapping *b)
+{
+    return a->start + a->bias < b->end + b->bias && b->start + b->bias < a->end + a->bias &&
+           (a->file || b->file || a->bias != b->bias);
+}
+
+static bool is_place_taken(const struct mappings *set, const struct mapping *mapping)
+{
+    array_for_each (other, &set->live)
+        if (clash(mapping, other))
+            return true;
+    array_for_each (other, &set->replaced)
+        if (clash(mapping, other))
+            return true;
+    return false;
+}
+
+static uint64_t bias_from_hash(const struct mapping *mapping, uint64_t hash)
+{
+    return PLACES_START + (hash & PLACES_MASK) - mapping->start;
+}
+
+/* For a place that has not been used before. */
+static uint64_t fresh_bias(struct mappings *set, const struct mapping *mapping)
+{
+    return bias_from_hash(mapping, hash_u64(++set->pool->last_serial));
+}
+
+/* A file gets the same place in all processes, so that their stacks compress alike. */
+static uint64_t preferred_bias(struct mappings *set, const struct mapping *mapping)
+{
+    const struct mapping *old = highest_overlap(set, mapping->start, mapping->end);
+    const char *path = mapping->file ? mapping->file->path : NULL;
+
+    if (path)
+        return bias_from_hash(mapping, XXH3_64bits_withSeed(path, strlen(path), mapping->offset));
+    return old && !old->file ? old->bias : fresh_bias(set, mapping);
+}
+
 void mappings_add(struct mappings **set, const struct mapping *mapping)
 {
+    struct mapping placed = *mapping;
+
     if (mapping->start >= mapping->end ||
         changes_nothing(highest_overlap(*set, mapping->start, mapping->end), mapping))
         return;
     if ((*set)->references > 1)
         *set = unshare_set(*set);
+    placed.bias = preferred_bias(*set, mapping);
+    for (int tries = 0; is_place_taken(*set, &placed); tries++) {
+        if (tries == PLACE_TRIES_MAX) {
+            (*set)->pool->refusals++;
+            make_way(*set, mapping);
+            return;
+        }
+        placed.bias = fresh_bias(*set, mapping);
+    }
     make_way(*set, mapping);
-    insert_part(*set, mapping, mapping->start, mapping->end, mapping->since_ns);
+    insert_part(*set, &placed, mapping->start, mapping->end, mapping->since_ns);
 }

@@ -2,6 +2,10 @@
  * The executable mappings of a process, now and in the recent past. Those that hold at any one
  * time never overlap. A forked child shares its parent's set until either changes it. The process
  * table's lock covers all of this.
+ *
+ * Real addresses would tell readers how a process's layout was randomised. So each mapping also has
+ * a place at which it is stored, which owes nothing to its address and overlaps no other in the
+ * set.
  */
 #pragma once
 
@@ -14,6 +18,7 @@
 
 struct mapping {
     uint64_t start, end, offset;
+    uint64_t bias; /* an address plus this is its stored place; mappings_add() sets it */
     uint64_t since_ns, until_ns;
     uint64_t mapped_ns;       /* earlier than since_ns for what remains of a split one */
     uint64_t serial;          /* unique; a mapping that is split gets new ones */

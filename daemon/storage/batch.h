@@ -26,11 +26,14 @@ struct touch {
             char comm[COMM_SIZE], process_comm[COMM_SIZE];
         } thread;
         struct {
-            uint64_t serial, start, end, offset;
-            struct mapped_file *file; /* a reference, or NULL */
-            uint32_t stacks_cut;      /* that ended here */
+            uint64_t serial, start, end, offset; /* as stored */
+            struct mapped_file *file;            /* a reference, or NULL */
+            uint32_t stacks_cut;                 /* that ended here */
         } mapping;
-        uint64_t value; /* an address, or a cgroup id */
+        struct {
+            uint64_t real, stored;
+        } address;
+        uint64_t value; /* a cgroup id */
     };
 };
 

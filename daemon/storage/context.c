@@ -146,8 +146,9 @@ static void write_mapping(struct context *context, const struct touch *touch, st
 
     if (touch->mapping.stacks_cut)
         blame_add(context->sources.blame, map.path, touch->mapping.stacks_cut);
-    /* A mapping is written again if its file has been identified since. */
-    if (claim_mapping(context, touch, touch->mapping.serial << 1 | map.unverified))
+    /* A mapping is written again if its file has been identified, or its perf map found, since. */
+    if (claim_mapping(context, touch,
+                      hash_pair(touch->mapping.serial << 1 | map.unverified, map.start)))
         record_append_map(out, &map, touch->first_ns);
     if (build && map_add_key(&context->builds, (uintptr_t)build))
         build_confirm_symbols(build, context->symbols_fd);
@@ -171,7 +172,13 @@ static void write_cgroup(struct context *context, const struct touch *touch,
 
 static void want_jit_name(const struct touch *touch, struct wanted_names *wanted)
 {
-    struct jit_address address = {(int32_t)touch->pid, touch->image, touch->value, touch->first_ns};
+    struct jit_address address = {
+        .pid = (int32_t)touch->pid,
+        .image = touch->image,
+        .address = touch->address.real,
+        .bias = touch->address.stored - touch->address.real,
+        .time_ns = touch->first_ns,
+    };
 
     array_push(&wanted->jit_addresses, address);
     address.time_ns = touch->last_ns;

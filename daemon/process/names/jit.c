@@ -108,6 +108,8 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
             continue;
         if (process->image == image) {
             process->sampled_ns = MAX(process->sampled_ns, time_ns);
+            if (!process->map && time_ns >= jit_process_verdict(process).until_ns)
+                poll_process(jit, process);
             return process;
         }
         if (process->image < image)
@@ -180,7 +182,7 @@ static int compare_questions(const void *left, const void *right)
         return COMPARE(a->image, b->image);
     if (a->address != b->address)
         return COMPARE(a->address, b->address);
-    return COMPARE(b->time_ns, a->time_ns);
+    return COMPARE(a->bias, b->bias) ?: COMPARE(b->time_ns, a->time_ns);
 }
 
 static int compare_newest_first(const void *a, const void *b)
@@ -189,9 +191,17 @@ static int compare_newest_first(const void *a, const void *b)
                    ((const struct jit_address *)a)->time_ns);
 }
 
-static int compare_in_file_order(const void *a, const void *b)
+/* A line, and how the samples that it names were moved. */
+struct used_line {
+    struct jit_line line;
+    uint64_t bias;
+};
+
+static int compare_in_file_order(const void *left, const void *right)
 {
-    return COMPARE(((const struct jit_line *)a)->offset, ((const struct jit_line *)b)->offset);
+    const struct used_line *a = left, *b = right;
+
+    return COMPARE(a->line.offset, b->line.offset) ?: COMPARE(a->bias, b->bias);
 }
 
 /* The questions about one program image, and the span of their times. */
@@ -214,11 +224,12 @@ static struct question_group group_at(const struct jit_address *begin,
 }
 
 /* A reader finds the image by pid and time, so the time is one at which this image had the pid. */
-static void add_answer(const struct jit_process *process, const struct jit_line *line,
+static void add_answer(const struct jit_process *process, const struct used_line *used,
                        const struct question_group *group, struct facts *answers)
 {
+    const struct jit_line *line = &used->line;
     struct fact fact = {.kind = FACT_JIT_SYMBOL,
-                        .start = line->start,
+                        .start = line->start + used->bias,
                         .size = line->size,
                         .name = jit_map_name(process->map, line),
                         .pid = process->pid,
@@ -234,22 +245,23 @@ static void add_answer(const struct jit_process *process, const struct jit_line 
 static void answer_group(struct jit_process *process, const struct question_group *group,
                          struct jit_questions *unanswered, struct facts *answers)
 {
-    _cleanup_(array_done) ARRAY(struct jit_line) lines = {0};
+    _cleanup_(array_done) ARRAY(struct used_line) lines = {0};
     uint64_t now_ns = monotonic_ns();
 
     for (const struct jit_address *question = group->begin; question < group->end; question++) {
         const struct jit_line *line =
             process->map ? jit_map_find(process->map, question->address, question->time_ns) : NULL;
-        bool is_repeat = question > group->begin && question[-1].address == question->address;
+        bool is_repeat = question > group->begin && question[-1].address == question->address &&
+                         question[-1].bias == question->bias;
 
         if (line)
-            array_push(&lines, *line);
+            array_push(&lines, (struct used_line){*line, question->bias});
         else if (!is_repeat && !process->ended_ns && question->time_ns + PATIENCE_NS > now_ns)
             array_push(&unanswered->list, *question);
     }
     array_sort(&lines, compare_in_file_order);
     array_for_each (line, &lines)
-        if ((line == lines.items || line[-1].offset != line->offset) &&
+        if ((line == lines.items || compare_in_file_order(line - 1, line) != 0) &&
             answers->jit_name_bytes < NAME_BYTES_MAX)
             add_answer(process, line, group, answers);
 }

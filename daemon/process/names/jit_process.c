@@ -11,6 +11,8 @@
 #define PROC_FILE_MAX_BYTES MiB /* `status` lists up to 65,536 groups */
 #define START_TIME_FIELD 22
 
+#define JAVA_DUMP_OPTION "-XX:+DumpPerfMapAtExit"
+
 /* Start times are counted in ticks, and file times come from a coarse clock. */
 #define CLOCK_SLACK_NS (50 * NS_PER_MS)
 
@@ -73,6 +75,14 @@ static bool read_start_time(const struct jit_process *process, uint64_t *ret_ns)
     return field;
 }
 
+static bool has_argument(const struct jit_process *process, const char *argument)
+{
+    _cleanup_(buffer_done) struct buffer line = {0};
+
+    return read_file_at(process->proc_fd, "cmdline", PROC_FILE_MAX_BYTES, &line) >= 0 &&
+           memmem(line.data, line.size, argument, strlen(argument) + 1);
+}
+
 struct jit_process *jit_process_new(int32_t pid, uint64_t image, uint64_t time_ns)
 {
     _cleanup_(jit_process_freep) struct jit_process *process = xnew(struct jit_process);
@@ -89,6 +99,8 @@ struct jit_process *jit_process_new(int32_t pid, uint64_t image, uint64_t time_n
         started_ns > time_ns + anchor.suspended_ns + CLOCK_SLACK_NS)
         return NULL;
     process->started_wall_ns = (int64_t)(started_ns - anchor.suspended_ns) + anchor.wall_offset_ns;
+    process->followed_ns = monotonic_ns();
+    process->has_map_for_perf = has_argument(process, JAVA_DUMP_OPTION);
     root_fd = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (root_fd >= 0)
         process->tmp_fd = reach_in_root(root_fd, "/tmp");
@@ -127,6 +139,7 @@ static void look_for_map(struct jit_process *process, struct names_stats *stats)
     if (path_fd < 0 || fstat(path_fd, &status) < 0 ||
         (had_map && status.st_ino == process->map_inode) || is_left_over(process, &status))
         return;
+    process->has_map_for_perf |= S_ISREG(status.st_mode) && status.st_uid == 0;
     if (!is_acceptable(process, &status) || reach_reopen(path_fd, &fd) <= 0) {
         stats->jit_maps_refused += status.st_ino != process->refused_inode;
         process->refused_inode = status.st_ino;
@@ -145,6 +158,7 @@ void jit_process_poll(struct jit_process *process, struct names_stats *stats)
 
     if (process->ended_ns)
         return;
+    process->polled_ns = monotonic_ns();
     /* Asked first, so that a map that is written at exit is still read. */
     has_ended = poll(&(struct pollfd){.fd = process->exit_fd, .events = POLLIN}, 1, 0) > 0 ||
                 faccessat(process->proc_fd, "stat", F_OK, 0) < 0;
@@ -157,4 +171,16 @@ void jit_process_poll(struct jit_process *process, struct names_stats *stats)
     process->rested_ns = cost_ns > CHEAP_READ_NS ? monotonic_ns() + cost_ns * REST_FACTOR : 0;
     if (has_ended)
         jit_process_end(process);
+}
+
+/* A runtime makes its map about when it first makes code, so "none" holds longer with age. */
+struct jit_verdict jit_process_verdict(const struct jit_process *process)
+{
+    uint64_t age_ns = process->polled_ns - process->followed_ns;
+
+    return (struct jit_verdict){
+        .image = process->image,
+        .until_ns = process->ended_ns ? UINT64_MAX : process->polled_ns + age_ns,
+        .has_perf_map = process->map || process->has_map_for_perf,
+    };
 }

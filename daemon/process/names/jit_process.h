@@ -6,6 +6,7 @@
 #pragma once
 
 #include "process/names/jit_map.h"
+#include "process/names/jit_verdicts.h"
 
 #include <sys/types.h>
 
@@ -20,8 +21,9 @@ struct jit_process {
 
     struct jit_map *map; /* NULL while there is none */
     ino_t map_inode, refused_inode;
+    bool has_map_for_perf; /* one that is yet to be written, or is root's */
 
-    uint64_t sampled_ns, ended_ns;
+    uint64_t followed_ns, polled_ns, sampled_ns, ended_ns;
     uint64_t rested_ns; /* an expensive map is not read again before this */
 };
 
@@ -31,6 +33,8 @@ void jit_process_free(struct jit_process *process);
 
 /* Looks for the map, reads what is new in it, and notices the end of the process. */
 void jit_process_poll(struct jit_process *process, struct names_stats *stats);
+
+struct jit_verdict jit_process_verdict(const struct jit_process *process);
 
 /* Lets go of the process's root. The map stays as it is. */
 void jit_process_end(struct jit_process *process);

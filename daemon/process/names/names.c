@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "process/names/inquiry.h"
 #include "process/names/jit.h"
+#include "process/names/jit_verdicts.h"
 #include "process/names/kernel.h"
 #include "process/names/pods.h"
 
@@ -25,6 +26,8 @@ struct names {
     struct kernel_names kernel;
     struct jit jit;
     struct pods pods;
+
+    struct jit_verdicts verdicts;
 
     pthread_mutex_t lock; /* for the rest; never held while reading a file */
     pthread_cond_t answered;
@@ -86,6 +89,11 @@ void names_follow_jit(struct names *names, int32_t pid, uint64_t image)
         doorbell_ring(names->doorbell);
 }
 
+struct jit_verdicts *names_jit_verdicts(struct names *names)
+{
+    return &names->verdicts;
+}
+
 struct names_stats names_stats(struct names *names)
 {
     SCOPED_LOCK(&names->lock);
@@ -113,6 +121,21 @@ static void publish_stats(struct names *names)
     SCOPED_LOCK(&names->lock);
 
     names->stats = names->jit.stats;
+}
+
+static void publish_verdicts(struct names *names)
+{
+    array_for_each (process, &names->jit.processes)
+        jit_verdicts_set(&names->verdicts, jit_process_verdict(*process));
+}
+
+static void follow(struct names *names, const struct jit_sighting *sighting)
+{
+    const struct jit_process *process =
+        jit_follow(&names->jit, sighting->pid, sighting->image, sighting->time_ns);
+    struct jit_verdict out_of_reach = {.image = sighting->image, .until_ns = UINT64_MAX};
+
+    jit_verdicts_set(&names->verdicts, process ? jit_process_verdict(process) : out_of_reach);
 }
 
 static void hand_back(struct names *names, struct inquiry *inquiry)
@@ -177,14 +200,16 @@ static void *run(void *argument)
         bool was_busy = inquiry;
 
         for (size_t i = 0; i < SIGHTINGS_MAX && take_sighting(names, &sighting); i++) {
-            jit_follow(&names->jit, sighting.pid, sighting.image, sighting.time_ns);
+            follow(names, &sighting);
             was_busy = true;
         }
         for (struct inquiry *next; inquiry; inquiry = next) {
             next = inquiry->next;
             answer(names, inquiry);
         }
+        publish_verdicts(names); /* before the tick forgets any */
         jit_tick(&names->jit);
+        publish_verdicts(names);
         publish_stats(names);
         if (!was_busy)
             wait_for_work(names);
@@ -199,6 +224,7 @@ int names_new(struct keeper *keeper, struct names **ret)
 
     pthread_mutex_init(&names->lock, NULL);
     pthread_cond_init(&names->answered, NULL);
+    jit_verdicts_init(&names->verdicts);
     names->pods.folder = PODS_FOLDER;
     kernel_names_init(&names->kernel, keeper);
     r = doorbell_open(&names->doorbell);
@@ -229,6 +255,7 @@ void names_free(struct names *names)
     }
     kernel_names_done(&names->kernel);
     jit_done(&names->jit);
+    jit_verdicts_done(&names->verdicts);
     pods_done(&names->pods);
     array_free(&names->sightings);
     close_fd(&names->doorbell);

@@ -12,6 +12,7 @@
 /* The longest that a writer waits for the answer to one inquiry, as on a hung file system. */
 #define NAMES_WAIT_NS (2 * NS_PER_SEC)
 
+struct jit_verdicts;
 struct keeper;
 struct names;
 struct names_writer;
@@ -39,6 +40,9 @@ struct build_id names_kernel_id(const struct names *names);
  */
 void names_follow_jit(struct names *names, int32_t pid, uint64_t image);
 
+/* What comes of names_follow_jit(). */
+struct jit_verdicts *names_jit_verdicts(struct names *names);
+
 struct names_stats {
     uint64_t jit_lines;         /* read from perf maps */
     uint64_t jit_lines_broken;  /* skipped as malformed */
@@ -53,6 +57,7 @@ struct jit_address {
     int32_t pid;
     uint64_t image;
     uint64_t address;
+    uint64_t bias;    /* the address plus this is what the sample holds */
     uint64_t time_ns; /* of a sample; for one address, the round's first and last are enough */
 };
 

@@ -273,6 +273,49 @@ static void overlapping_mappings_agree_with_a_page_by_page_model(void **state)
     mapped_file_unref(file);
 }
 
+static void add_at_random(struct mappings **set, struct mapped_file *file, uint64_t base,
+                          uint64_t seed, uint64_t time_ns)
+{
+    uint64_t first = draw(&seed, MODEL_PAGES), end = first + 1 + draw(&seed, 8);
+
+    mappings_add(set, &(struct mapping){.start = base + first * PAGE,
+                                        .end = base + end * PAGE,
+                                        .offset = draw(&seed, 2) * PAGE,
+                                        .since_ns = time_ns,
+                                        .file = draw(&seed, 3) ? file : NULL});
+}
+
+/* One file, mapped again and again at two offsets, asks for the same places all the time. */
+static void stored_places_never_overlap_and_owe_nothing_to_addresses(void **state)
+{
+    const uint64_t bases[] = {0x55d0c0de0000, 0x7f1234567000};
+    struct mapping_pool pools[2] = {0};
+    struct mappings *sets[] = {mappings_new(&pools[0]), mappings_new(&pools[1])};
+    struct mapped_file *file = mapped_file_new(&(struct file_key){0}, "/file");
+
+    (void)state;
+    for (uint64_t step = 1; step <= MODEL_STEPS; step++) {
+        _cleanup_(map_done) struct map taken = {0};
+
+        for (size_t i = 0; i < 2; i++)
+            add_at_random(&sets[i], file, bases[i], step * 100, step);
+        for (uint64_t at = 0; at < (MODEL_PAGES + 8) * PAGE; at += PAGE) {
+            const struct mapping *one = mappings_find(sets[0], bases[0] + at, step);
+            const struct mapping *other = mappings_find(sets[1], bases[1] + at, step);
+
+            if (!one)
+                continue;
+            assert_int_equal(bases[0] + at + one->bias, bases[1] + at + other->bias);
+            assert_in_range(bases[0] + at + one->bias, 1ULL << 56, 1ULL << 59);
+            assert_true(map_add_key(&taken, bases[0] + at + one->bias));
+        }
+    }
+    assert_int_equal(pools[0].refusals, 0);
+    mappings_unref(sets[0]);
+    mappings_unref(sets[1]);
+    mapped_file_unref(file);
+}
+
 #define TABLE_TEST(test) cmocka_unit_test_setup_teardown(test, make_table, free_table)
 
 int main(void)
@@ -288,6 +331,7 @@ int main(void)
         TABLE_TEST(the_child_of_a_doubted_process_inherits_nothing),
         TABLE_TEST(a_sweep_frees_only_what_every_reader_has_passed),
         TABLE_TEST(overlapping_mappings_agree_with_a_page_by_page_model),
+        TABLE_TEST(stored_places_never_overlap_and_owe_nothing_to_addresses),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
