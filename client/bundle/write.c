@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/intern.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "bundle/tar.h"
 #include "symbols/store.h"
@@ -84,6 +85,11 @@ static int add_symbols(struct archive *archive, const struct bundle_contents *co
         _cleanup_close_ int fd = -1;
         int r = symbol_store_open(contents->symbols_fd, id, kind, &fd);
 
+        /* Stock perf would show the names in it. */
+        if (r == -EBADMSG) {
+            log_warning("leaving damaged symbols out of the bundle: %s", error_text(r));
+            continue;
+        }
         if (r > 0)
             r = add_file(archive, name, fd);
         if (r < 0)

@@ -24,6 +24,7 @@ void inputs_done(struct inputs *inputs)
         free(loose->path);
     array_free(&inputs->loose);
     intern_done(&inputs->symbol_folders);
+    free(inputs->store_symbols);
     array_for_each (alias, &inputs->aliases) {
         free(alias->path);
         free(alias->name);
@@ -356,9 +357,8 @@ int inputs_gather(struct inputs *inputs, const struct selection *selection,
                   const struct window *window)
 {
     const char *named = flags_store(selection->store), *store = named ? named : DEFAULT_STORE;
-    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, store);
 
-    intern_add_text(&inputs->symbol_folders, symbols);
+    inputs->store_symbols = xasprintf("%s/" STORE_SYMBOLS, store);
     return selection->inputs.list.count > 0
                ? load_paths(inputs, selection)
                : load_session(&inputs->catalog, selection, store, window);

@@ -21,7 +21,8 @@ struct input_alias {
 struct inputs {
     struct catalog catalog; /* what the daemon wrote, and snapshots of it */
     ARRAY(struct loose_input) loose;
-    struct intern symbol_folders;
+    struct intern symbol_folders; /* that came with the files */
+    char *store_symbols;
 
     ARRAY(struct input_alias) aliases;
     ARRAY(struct bundle) bundles;

@@ -34,6 +34,8 @@ static int prepare_symbols(struct query *query)
 
     query->own_resolver = selection->resolver ? NULL : resolver_new(selection->lines);
     query->resolver = selection->resolver ? selection->resolver : query->own_resolver;
+    /* The daemon may have saved more symbols since a borrowed one last looked. */
+    resolver_retry_missing(query->resolver);
     array_for_each (folder, &selection->symbol_dirs.list) {
         int r = resolver_add_directory(query->resolver, *folder);
 
@@ -46,6 +48,8 @@ static int prepare_symbols(struct query *query)
     /* These are guesses, and need not exist. */
     for (uint32_t i = 0; i < intern_count(found); i++)
         (void)resolver_add_directory(query->resolver, intern_data(found, i));
+    /* Last, because this host may know another file by the same build id. */
+    (void)resolver_add_directory(query->resolver, query->plan.inputs.store_symbols);
     return 0;
 }
 

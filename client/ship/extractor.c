@@ -79,14 +79,13 @@ static void renew_resolver(struct extractor *extractor)
     extractor->resolver_born_ns = monotonic_ns();
 }
 
-/* The daemon may have saved a binary's symbols, or its very first, since the last query. */
+/* The daemon may have saved its very first symbols since the last query. */
 static void look_for_late_symbols(struct extractor *extractor)
 {
     _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, extractor->store);
 
     /* A store without symbols still gives profiles. */
     (void)resolver_add_directory(extractor->resolver, symbols);
-    resolver_retry_missing(extractor->resolver);
 }
 
 static int run_query(const struct selection *selection, const struct query_request *request,

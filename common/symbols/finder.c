@@ -1,6 +1,7 @@
 #include "symbols/finder.h"
 
 #include "base/error.h"
+#include "base/intern.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "symbols/debug_server.h"
@@ -17,6 +18,8 @@
 /* A folder without an order of its own is searched this far. */
 #define LOOSE_FILES_MAX 100000
 #define LOOSE_DEPTH_MAX 16
+
+#define WARNINGS_MAX 10
 
 struct loose_file {
     char *path;
@@ -35,6 +38,7 @@ struct finder {
     size_t given_count; /* those come first; the rest are defaults */
     int root_fd;
     struct debug_server *server;
+    struct intern warnings; /* that were given */
 };
 
 /* What is wanted of a candidate, beyond being the right build. */
@@ -46,6 +50,7 @@ enum want {
 };
 
 struct search {
+    struct finder *finder;
     const struct mapped_file *file;
     const struct elf_file *binary; /* may be NULL */
     enum want want;
@@ -90,6 +95,7 @@ void finder_free(struct finder *finder)
     array_free(&finder->directories);
     close_fd(&finder->root_fd);
     debug_server_free(finder->server);
+    intern_done(&finder->warnings);
     free(finder);
 }
 
@@ -185,34 +191,99 @@ static bool keep_if_right(const struct search *search)
     return false;
 }
 
-static bool try_path(const struct search *search, int dir_fd, const char *path)
+static void warn_of_unusable(struct finder *finder, const char *place, int error)
 {
-    return open_elf(dir_fd, path, search->found) && keep_if_right(search);
+    _cleanup_free_ char *text =
+        xasprintf("cannot use %ssymbols in %s, so names may be missing: %s",
+                  error == -EBADMSG ? "damaged " : "", place, error_text(error));
+    uint32_t given = intern_count(&finder->warnings);
+
+    if (given > WARNINGS_MAX || intern_add_text(&finder->warnings, text) != given)
+        return;
+    if (given < WARNINGS_MAX)
+        log_warning("%s", text);
+    else
+        log_warning("more symbol files cannot be used; perfctl verify lists them");
 }
 
-static int open_stored(const struct directory *directory, const struct build_id *id,
-                       enum symbol_file kind)
+/* A file of stored symbols may have been copied anywhere. */
+static bool try_path(const struct search *search, int dir_fd, const char *path)
 {
-    int fd, r = symbol_store_open(directory->fd, id, kind, &fd);
+    struct symbol_check check;
+    int r;
+
+    if (!open_elf(dir_fd, path, search->found) || !keep_if_right(search))
+        return false;
+    r = symbol_checksum_verify(search->found->file->fd, SYMBOL_FILE_ELF, &check);
+    if (r < 0) {
+        warn_of_unusable(search->finder, path, r);
+        opened_elf_done(search->found);
+    }
+    return r >= 0;
+}
+
+static int open_stored(struct finder *finder, const struct directory *directory, const char *path,
+                       struct symbol_check *ret_check)
+{
+    int fd, r = symbol_store_open_path(directory->fd, path, &fd, ret_check);
 
     if (r < 0)
-        log_warning("cannot use symbols in %s: %s", directory->path, error_text(r));
+        warn_of_unusable(finder, directory->path, r);
     return r > 0 ? fd : -1;
 }
 
-static bool try_store(const struct search *search, const struct directory *directory)
+void stored_search_done(struct stored_search *search)
 {
-    const struct build_id *id = &search->file->id;
+    array_free(&search->paths.list);
+    map_done(&search->seen);
+    *search = (struct stored_search){0};
+}
 
-    for (enum symbol_file kind = SYMBOL_FILE_ELF; kind <= SYMBOL_FILE_VDSO; kind++) {
-        if (!opened_elf_adopt(search->found, open_stored(directory, id, kind)))
-            continue;
+static bool find_next_path(const struct finder *finder, const struct build_id *id,
+                           struct stored_search *search)
+{
+    while (search->next_path == search->paths.list.count) {
+        if (search->next_directory == finder->directories.count)
+            return false;
+        search->next_path = search->paths.list.count = 0;
+        symbol_store_list(finder->directories.items[search->next_directory++].fd, id,
+                          &search->paths);
+    }
+    return true;
+}
+
+bool finder_next_stored(struct finder *finder, const struct mapped_file *file,
+                        struct stored_search *search, struct opened_elf *ret)
+{
+    while (file->id.size && find_next_path(finder, &file->id, search)) {
+        struct symbol_check check;
+        int fd = open_stored(finder, &finder->directories.items[search->next_directory - 1],
+                             search->paths.list.items[search->next_path++].text, &check);
+
         /* Only its place says what content stored symbols are for. */
-        if (search->want == WANT_LAYOUT && id->is_content_key &&
-            is_stored_symtab(search->found->file))
+        if (opened_elf_adopt(ret, fd) && is_stored_symtab(ret->file) &&
+            (file->id.is_content_key || has_id(ret->file, &file->id)) &&
+            map_add_key(&search->seen, check.hash)) {
+            search->is_partial = check.is_partial;
             return true;
-        if (keep_if_right(search))
+        }
+        opened_elf_done(ret);
+    }
+    return false;
+}
+
+/* perf's cache has the layout of a store, with copies of the binaries. */
+static bool try_cache(const struct search *search, const struct directory *directory)
+{
+    for (enum symbol_file kind = SYMBOL_FILE_ELF; kind <= SYMBOL_FILE_VDSO; kind++) {
+        struct symbol_check check;
+        int fd = open_stored(search->finder, directory,
+                             symbol_store_file(&search->file->id, kind).text, &check);
+
+        if (opened_elf_adopt(search->found, fd) && !is_stored_symtab(search->found->file) &&
+            keep_if_right(search))
             return true;
+        opened_elf_done(search->found);
     }
     return false;
 }
@@ -250,7 +321,7 @@ static bool try_directories(const struct search *search, struct finder *finder)
     if (!search->file->id.size)
         return false;
     array_for_each (directory, &finder->directories)
-        if (try_store(search, directory) || try_build_id_tree(search, directory))
+        if (try_cache(search, directory) || try_build_id_tree(search, directory))
             return true;
     array_for_each (directory, &finder->directories)
         if (try_loose_files(search, directory))
@@ -303,7 +374,7 @@ static bool try_server(const struct search *search, struct finder *finder)
 bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
                         struct opened_elf *ret)
 {
-    struct search search = {.file = file, .want = WANT_LAYOUT, .found = ret};
+    struct search search = {.finder = finder, .file = file, .want = WANT_LAYOUT, .found = ret};
 
     return try_directories(&search, finder) || try_recorded_path(&search) ||
            try_own_vdso(&search) || try_server(&search, finder);
@@ -331,13 +402,15 @@ bool finder_find_debug_file(struct finder *finder, const struct mapped_file *fil
                             const struct elf_file *binary, bool need_lines, struct opened_elf *ret)
 {
     _cleanup_(opened_elf_done) struct opened_elf at_path = {0};
-    struct search search = {.file = file,
+    struct search search = {.finder = finder,
+                            .file = file,
                             .binary = binary,
                             .want = need_lines ? WANT_LINES : WANT_SYMBOLS,
                             .found = ret};
 
     if (!binary)
-        try_recorded_path(&(struct search){.file = file, .want = WANT_BINARY, .found = &at_path});
+        try_recorded_path(&(struct search){
+            .finder = finder, .file = file, .want = WANT_BINARY, .found = &at_path});
     if (try_host(&search, finder, &at_path))
         return true;
     opened_elf_done(ret);
@@ -359,12 +432,14 @@ static bool read_kallsyms(int fd, const char *anchor, struct symtab *table)
 bool finder_read_kernel(struct finder *finder, const struct mapped_file *file, const char *anchor,
                         struct symtab *table)
 {
+    struct symbol_path path = symbol_store_file(&file->id, SYMBOL_FILE_KALLSYMS);
+    struct symbol_check check;
     struct build_id running;
 
     if (!file->id.size)
         return false;
     array_for_each (directory, &finder->directories)
-        if (read_kallsyms(open_stored(directory, &file->id, SYMBOL_FILE_KALLSYMS), anchor, table))
+        if (read_kallsyms(open_stored(finder, directory, path.text, &check), anchor, table))
             return true;
     return kernel_build_id(KERNEL_NOTES_PATH, &running) && build_id_equal(&running, &file->id) &&
            read_kallsyms(open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC), anchor, table);

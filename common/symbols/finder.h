@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include "base/map.h"
 #include "symbols/debug_file.h"
 #include "symbols/resolver.h"
+#include "symbols/store.h"
 #include "symbols/symtab.h"
 
 struct finder;
@@ -14,7 +16,21 @@ struct finder *finder_new(bool ask_servers);
 void finder_free(struct finder *finder);
 int finder_add_directory(struct finder *finder, const char *path);
 
-/* A file that says where the code lies: stored symbols, or else the binary. */
+/* How far the stores have been searched for one build. All zeros is the start. */
+struct stored_search {
+    size_t next_directory, next_path;
+    struct symbol_paths paths; /* in the directory before the next */
+    struct map seen;           /* the hashes of the files that were given */
+    bool is_partial;           /* the last of them */
+};
+
+void stored_search_done(struct stored_search *search);
+
+/* The next sound file of stored symbols, other than a copy of an earlier one. */
+bool finder_next_stored(struct finder *finder, const struct mapped_file *file,
+                        struct stored_search *search, struct opened_elf *ret);
+
+/* Another file that says where the code lies: the binary, or stored symbols outside a store. */
 bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
                         struct opened_elf *ret);
 

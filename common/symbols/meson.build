@@ -9,7 +9,7 @@ symbols_deps = [
 
 symbols_dep = declare_dependency(
   link_with: static_library('symbols',
-    'cgroup.c', 'claim.c', 'collector.c', 'debug_file.c', 'demangle.c',
+    'cgroup.c', 'checksum.c', 'claim.c', 'collector.c', 'debug_file.c', 'demangle.c',
     'entries.c', 'extract.c', 'finder.c', 'kallsyms.c', 'line_reader.c', 'plt.c', 'reach.c',
     'resolver.c', 'save.c', 'source_lines.c', 'store.c', 'stored.c', 'symtab.c', 'unpack.c',
     debuginfod_dep.found() ? 'debug_server.c' : 'debug_server_none.c',

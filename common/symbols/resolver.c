@@ -16,12 +16,12 @@ struct resolver_binary {
     struct mapped_file file;
     const char *name;
 
+    /* The first says where the code lies. Each further one is read when a name is missing. */
+    ARRAY(struct symtab) tables;
+    struct stored_search stores;
     bool loaded;
-    struct symtab table;
-
-    /* Symbols saved from a stripped binary are made up for by a debug file that turns up later. */
-    bool may_have_more_names;
-    struct symtab more_names;
+    bool has_all_sources; /* there is nowhere else to look */
+    bool is_complete;     /* some table has all that its source has, so none is ever dropped */
 
     /* In the resolver's `texts`. They spare most look-ups the reading or the making of a name. */
     struct map symbol_texts;  /* by the address of the struct symbol */
@@ -50,11 +50,19 @@ struct resolver *resolver_new(bool want_lines)
     return resolver;
 }
 
+static void unload(struct resolver_binary *binary)
+{
+    array_for_each (table, &binary->tables)
+        symtab_done(table);
+    array_free(&binary->tables);
+    stored_search_done(&binary->stores);
+    map_done(&binary->symbol_texts);
+    binary->loaded = binary->has_all_sources = false;
+}
+
 static void binary_free(struct resolver_binary *binary)
 {
-    symtab_done(&binary->table);
-    symtab_done(&binary->more_names);
-    map_done(&binary->symbol_texts);
+    unload(binary);
     map_done(&binary->unnamed_texts);
     source_lines_free(binary->lines);
     opened_elf_done(&binary->dwarf_file);
@@ -89,8 +97,8 @@ void resolver_spare_memory(struct resolver *resolver)
 void resolver_retry_missing(struct resolver *resolver)
 {
     array_for_each (binary, &resolver->binaries)
-        if (!(*binary)->table.code.count && !(*binary)->dwarf_file.file)
-            (*binary)->loaded = false;
+        if (!(*binary)->is_complete)
+            unload(*binary);
 }
 
 static const char *keep_text(struct resolver *resolver, const char *text)
@@ -143,7 +151,6 @@ struct resolver_binary *resolver_binary(struct resolver *resolver, const struct 
         return resolver->binaries.items[number];
     binary = xnew(struct resolver_binary);
     binary->resolver = resolver;
-    binary->table.holds_names = binary->more_names.holds_names = !resolver->spares_memory;
     binary->file = *file;
     binary->file.path = keep_text(resolver, file->path);
     binary->name = display_name(resolver, &binary->file);
@@ -156,13 +163,38 @@ const char *resolver_binary_name(const struct resolver_binary *binary)
     return binary->name;
 }
 
-static void load_real_binary(struct resolver_binary *binary, const struct elf_file *real)
+/* A partial table is small, and there may be more of them than descriptors. */
+static struct symtab *add_table(struct resolver_binary *binary, bool is_partial)
+{
+    array_push(&binary->tables,
+               (struct symtab){.holds_names = is_partial || !binary->resolver->spares_memory});
+    binary->is_complete |= !is_partial;
+    return array_last(&binary->tables);
+}
+
+static bool load_next_stored(struct resolver_binary *binary, struct opened_elf *ret)
+{
+    if (!finder_next_stored(binary->resolver->finder, &binary->file, &binary->stores, ret))
+        return false;
+    stored_read(add_table(binary, binary->stores.is_partial), ret->file);
+    return true;
+}
+
+static bool load_outside_stores(struct resolver_binary *binary, struct opened_elf *ret)
 {
     _cleanup_(opened_elf_done) struct opened_elf debug = {0};
 
-    if (!has_full_symbols(real))
-        finder_find_debug_file(binary->resolver->finder, &binary->file, real, false, &debug);
-    extract_functions(&binary->table, real, debug.file);
+    if (!finder_find_layout(binary->resolver->finder, &binary->file, ret))
+        return false;
+    if (is_stored_symtab(ret->file)) {
+        stored_read(add_table(binary, false), ret->file);
+        return true;
+    }
+    if (!has_full_symbols(ret->file))
+        finder_find_debug_file(binary->resolver->finder, &binary->file, ret->file, false, &debug);
+    extract_functions(add_table(binary, false), ret->file, debug.file);
+    binary->has_all_sources = true;
+    return true;
 }
 
 static void load_lines(struct resolver_binary *binary, struct opened_elf *layout)
@@ -179,40 +211,55 @@ static void load_lines(struct resolver_binary *binary, struct opened_elf *layout
     binary->lines = source_lines_open(binary->dwarf_file.file);
 }
 
+static void load_kernel(struct resolver_binary *binary, const char *anchor)
+{
+    binary->has_all_sources = true;
+    binary->is_complete = finder_read_kernel(binary->resolver->finder, &binary->file, anchor,
+                                             add_table(binary, false));
+}
+
 static void load(struct resolver_binary *binary)
 {
     _cleanup_(opened_elf_done) struct opened_elf layout = {0};
-    struct finder *finder = binary->resolver->finder;
     const char *anchor = kernel_anchor(&binary->file);
 
     binary->loaded = true;
-    if (anchor) {
-        finder_read_kernel(finder, &binary->file, anchor, &binary->table);
-        return;
-    }
-    if (!finder_find_layout(finder, &binary->file, &layout))
-        return;
-    if (is_stored_symtab(layout.file)) {
-        stored_read(&binary->table, layout.file);
-        binary->may_have_more_names = !binary->file.is_kernel;
-    } else {
-        load_real_binary(binary, layout.file);
-    }
-    if (binary->resolver->want_lines && !binary->file.is_kernel)
+    if (anchor)
+        load_kernel(binary, anchor);
+    else if ((load_next_stored(binary, &layout) || load_outside_stores(binary, &layout)) &&
+             binary->resolver->want_lines && !binary->file.is_kernel && !binary->dwarf_file.file)
         load_lines(binary, &layout);
 }
 
-static void load_more_names(struct resolver_binary *binary)
+/* Symbols saved from a stripped binary are made up for by a debug file that turns up later. */
+static bool load_late_debug_file(struct resolver_binary *binary)
 {
     _cleanup_(opened_elf_done) struct opened_elf debug = {0};
+    struct symtab *table;
 
-    binary->may_have_more_names = false;
     if (!finder_find_debug_file(binary->resolver->finder, &binary->file, NULL, false, &debug))
-        return;
-    array_for_each (segment, &binary->table.code)
-        array_push(&binary->more_names.code, *segment);
-    extract_symbol_section(&binary->more_names, debug.file, SHT_SYMTAB);
-    symtab_finish(&binary->more_names);
+        return false;
+    table = add_table(binary, false);
+    array_for_each (segment, &binary->tables.items[0].code)
+        array_push(&table->code, *segment);
+    extract_symbol_section(table, debug.file, SHT_SYMTAB);
+    symtab_finish(table);
+    return true;
+}
+
+/* False if there is no further table. */
+static bool load_more(struct resolver_binary *binary)
+{
+    _cleanup_(opened_elf_done) struct opened_elf source = {0};
+
+    if (binary->has_all_sources)
+        return false;
+    if (load_next_stored(binary, &source))
+        return true;
+    if (!binary->is_complete && load_outside_stores(binary, &source))
+        return true;
+    binary->has_all_sources = true;
+    return !binary->file.is_kernel && load_late_debug_file(binary);
 }
 
 static const char *read_name(struct resolver_binary *binary, struct symtab *table,
@@ -220,7 +267,7 @@ static const char *read_name(struct resolver_binary *binary, struct symtab *tabl
 {
     const char *name;
 
-    if (table->holds_names)
+    if (table->holds_names && binary->is_complete)
         return symtab_name(table, symbol->name);
     name = map_get(&binary->symbol_texts, (uintptr_t)symbol);
     if (!name) {
@@ -230,21 +277,17 @@ static const char *read_name(struct resolver_binary *binary, struct symtab *tabl
     return name;
 }
 
-static const char *name_in(struct resolver_binary *binary, struct symtab *table, uint64_t address)
-{
-    const struct symbol *symbol = symtab_find(table, address);
-    const char *name = symbol ? read_name(binary, table, symbol) : "";
-
-    return *name ? name : NULL;
-}
-
 static const char *find_symbol(struct resolver_binary *binary, uint64_t address)
 {
-    const char *name = name_in(binary, &binary->table, address);
+    for (size_t i = 0; i < binary->tables.count || load_more(binary); i++) {
+        struct symtab *table = &binary->tables.items[i];
+        const struct symbol *symbol = symtab_find(table, address);
+        const char *name = symbol ? read_name(binary, table, symbol) : "";
 
-    if (!name && binary->may_have_more_names)
-        load_more_names(binary);
-    return name ? name : name_in(binary, &binary->more_names, address);
+        if (*name)
+            return name;
+    }
+    return NULL;
 }
 
 static struct resolved_frame named_frame(struct resolver *resolver, const char *symbol)
@@ -275,12 +318,16 @@ static struct resolved_frame function_at(struct resolver_binary *binary, uint64_
                                          uint64_t offset)
 {
     const char *symbol = find_symbol(binary, address);
-    const struct elf_range *function;
 
     if (symbol)
         return named_frame(binary->resolver, symbol);
-    function = symtab_find_unnamed(&binary->table, address);
-    return unnamed_frame(binary, function ? offset - (address - function->start) : offset);
+    array_for_each (table, &binary->tables) {
+        const struct elf_range *function = symtab_find_unnamed(table, address);
+
+        if (function)
+            return unnamed_frame(binary, offset - (address - function->start));
+    }
+    return unnamed_frame(binary, offset);
 }
 
 static const char *source_path(struct resolver *resolver, const struct source_frame *source)
@@ -319,7 +366,7 @@ size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
 
     if (!binary->loaded)
         load(binary);
-    code = symtab_code_at_offset(&binary->table, offset);
+    code = binary->tables.count ? symtab_code_at_offset(binary->tables.items, offset) : NULL;
     if (!code) {
         frames[0] = unnamed_frame(binary, offset);
         return 1;

@@ -1,7 +1,8 @@
 /*
  * Turns addresses into names. It never gives a wrong one: a file is used only if it is the build
- * that was mapped, and a symbol only if it covers the address. Symbols are sought in the symbol
- * stores, then at the recorded path, then in debug files. One thread at a time.
+ * that was mapped, and a symbol only if it covers the address. Symbols are sought in each symbol
+ * store, then at the recorded path, then in debug files, until one has the name. One thread at a
+ * time.
  *
  * JIT symbols and BPF programs are named by records in the data, not here.
  */
@@ -53,7 +54,7 @@ int resolver_add_directory(struct resolver *resolver, const char *path);
  */
 void resolver_spare_memory(struct resolver *resolver);
 
-/* Binaries for which nothing was found are sought again at their next lookup. */
+/* Binaries of which no symbols or only some were found are sought again at their next lookup. */
 void resolver_retry_missing(struct resolver *resolver);
 
 /* The same object for the same file; the resolver owns it. Nothing is read until a lookup. */

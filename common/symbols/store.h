@@ -6,14 +6,17 @@
  *     .content/XX/REST/elf             the same, by content key
  *     [kernel.kallsyms]/ID/kallsyms    the kernel's functions
  *
- * Each of those folders is an entry. Its file appears whole and never changes. Beside it stands
- * `origin`, which serves the daemon alone (see claim.h). STORE_FD is a descriptor of STORE/symbols
- * and is borrowed. Any thread or process.
+ * Each of those folders is an entry. Its file has a checksum, appears whole, and changes only by
+ * being replaced: when it is damaged, or is partial and grows. Beside it stands `origin`, which
+ * serves the daemon alone (see claim.h). A bucket has FILE.zst, and elf-CHECKSUM.zst for each
+ * partial file of each host. STORE_FD is a descriptor of STORE/symbols and is borrowed. Any thread
+ * or process.
  */
 #pragma once
 
+#include "base/array.h"
 #include "base/build_id.h"
-#include "base/output.h"
+#include "symbols/checksum.h"
 
 #define SYMBOL_STORE_FOLDER "symbols"
 #define SYMBOL_STORE_BUILD_IDS ".build-id"
@@ -24,13 +27,6 @@
 
 /* What an entry takes beyond the size of its file: two folders, `origin`, and rounding. */
 #define SYMBOL_ENTRY_OVERHEAD_BYTES (16 * KiB)
-
-enum symbol_file {
-    SYMBOL_FILE_ELF,
-    SYMBOL_FILE_VDSO,
-    SYMBOL_FILE_KALLSYMS,
-};
-#define SYMBOL_FILE_KINDS 3
 
 /* Relative to the symbol store. */
 struct symbol_path {
@@ -43,19 +39,36 @@ struct symbol_path symbol_store_file(const struct build_id *id, enum symbol_file
 /* Opens STORE/symbols, and makes it if need be. */
 int symbol_store_create(const char *store_path, int *ret_fd);
 
+/* Marks an entry as in use now, which keeps it until the open segments list it. */
+void symbol_store_mark_used(int store_fd, const struct build_id *id, enum symbol_file kind);
+
 /*
- * Marks the symbols of a binary as in use now; false if there are none. The collector may have
- * taken them, so whoever remembers that they were saved asks again for each segment.
+ * The same, and reads the symbols through: false unless all of them are there and sound. They may
+ * be collected or damaged at any time, so whoever remembers having saved them asks for each
+ * segment.
  */
 bool symbol_store_touch(int store_fd, const struct build_id *id);
 bool symbol_store_touch_file(int store_fd, const struct build_id *id, enum symbol_file kind);
 
+struct symbol_paths {
+    ARRAY(struct symbol_path) list;
+};
+
+/* Adds the places where a binary's symbols may be, the full ones first. */
+void symbol_store_list(int store_fd, const struct build_id *id, struct symbol_paths *paths);
+
+/* What a bucket calls a partial `elf` adds this to the name. */
+struct symbol_path symbol_store_partial_suffix(const struct symbol_check *check);
+
 /*
- * Opens a file for reading: 1, or 0 if there is none. A bucket holds it as FILE.zst, which is then
+ * Opens a file for reading: 1, 0 if there is none, or -EBADMSG if it is damaged. A FILE.zst is
  * unpacked into memory.
  */
 int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file kind, int *ret_fd);
+int symbol_store_open_path(int store_fd, const char *path, int *ret_fd,
+                           struct symbol_check *ret_check);
 
-/* Makes the entry, and opens its file for output_commit(). */
+/* Makes the entry, and opens its file, which is then written through the stream. */
 int symbol_store_begin_file(int store_fd, const struct build_id *id, enum symbol_file kind,
                             struct output *output);
+int symbol_store_commit_file(struct output *output, bool is_partial);

@@ -228,12 +228,19 @@ int stored_write(struct symtab *table, const struct stored_target *target, uint6
     if (r < 0)
         return r;
     *ret_bytes = writer.size + SYMBOL_ENTRY_OVERHEAD_BYTES;
-    return output_commit(&output);
+    return symbol_store_commit_file(&output, target->is_partial);
 }
 
 bool is_stored_symtab(const struct elf_file *file)
 {
     return elf_file_section(file, FUNCTIONS_SECTION, NULL);
+}
+
+bool is_stored_header(const Elf64_Ehdr *header)
+{
+    return header->e_ident[EI_CLASS] == ELFCLASS64 && header->e_type == ET_DYN &&
+           !header->e_entry && header->e_shstrndx == SECTION_NAMES &&
+           header->e_shnum == FIRST_TEXT + header->e_phnum;
 }
 
 static void read_unnamed_functions(struct symtab *table, const struct elf_file *file)

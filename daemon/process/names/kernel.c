@@ -70,7 +70,7 @@ static int write_kallsyms(struct kernel_names *kernel, int store_fd)
     if (kernel->needed_bytes > room)
         return fail(-EDQUOT, "they need %s, which the store cannot spare; raise max-size",
                     format_size(kernel->needed_bytes).text);
-    r = output_commit(&output);
+    r = symbol_store_commit_file(&output, false);
     if (r >= 0)
         keeper_symbols_grew(kernel->keeper, kernel->needed_bytes);
     return r;

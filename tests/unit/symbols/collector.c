@@ -24,8 +24,8 @@ static void put(int store_fd, uint8_t number, enum symbol_file kind, time_t used
     struct build_id id = id_of(number);
 
     assert_int_equal(symbol_store_begin_file(store_fd, &id, kind, &output), 0);
-    assert_int_equal(write_all(output.fd, contents, FILE_BYTES), 0);
-    assert_int_equal(output_commit(&output), 0);
+    assert_int_equal(fwrite(contents, FILE_BYTES - SYMBOL_CHECKSUM_BYTES, 1, output.stream), 1);
+    assert_int_equal(symbol_store_commit_file(&output, false), 0);
     assert_int_equal(utimensat(store_fd, symbol_store_entry(&id, kind).text, times, 0), 0);
 }
 
