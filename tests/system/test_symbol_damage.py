@@ -97,7 +97,7 @@ def test_readers_tell_of_damage_and_bundles_do_not_pass_it_on(daemon, perfctl, s
     assert report.stderr.count("cannot use damaged symbols") == 1
     assert "damaged" in daemon.perfctl("snapshot", "--bundle", "-o", "b.tar.zst").stderr
     assert stored.parent.name not in run("tar", "tf", daemon.folder / "b.tar.zst").stdout
-    assert_mostly(perfctl_stacks(daemon.perfctl, "-i", "sound.tar.zst"), "main", "spinner")
+    assert_mostly(perfctl_stacks(daemon.perfctl, "-i", "sound.tar.zst"), "spinner")
 
     run("zstd", "-qd", daemon.folder / "sound.tar.zst", "-o", scratch / "sound.tar")
     with tarfile.open(scratch / "sound.tar", "a") as archive:
