@@ -2,12 +2,13 @@
  * Which code the call-frame sections describe. libdw splits a section into entries but does not
  * decode their addresses, and .eh_frame_hdr, which lists them, is missing from static programs.
  */
-#include "elf/elf.h"
+#include "elf/frames.h"
 
 #include "elf/leb128.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
+#include <string.h>
 
 struct frame_section {
     const struct elf_file *file;
@@ -196,4 +197,115 @@ void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section k
     }
     array_sort(out, compare_ranges);
     drop_overlaps(out);
+}
+
+/* The table of .eh_frame_hdr: for each function, its address and that of its entry. */
+struct frame_index {
+    uint64_t address;
+    const uint8_t *pairs;
+    size_t count;
+};
+
+enum index_column {
+    INDEX_FUNCTION,
+    INDEX_ENTRY,
+    INDEX_COLUMNS,
+};
+
+static uint64_t index_value(const struct frame_index *index, size_t row, enum index_column column)
+{
+    int32_t value;
+
+    memcpy(&value, index->pairs + (row * INDEX_COLUMNS + column) * sizeof(value), sizeof(value));
+    return index->address + (uint64_t)value;
+}
+
+/* Every linker writes this one form. */
+static bool find_index(const struct elf_file *file, struct frame_index *index)
+{
+    static const uint8_t form[] = {1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
+                                   DW_EH_PE_datarel | DW_EH_PE_sdata4};
+    GElf_Shdr header;
+    Elf_Data *data = elf_section_data(elf_file_section(file, ".eh_frame_hdr", &header));
+
+    if (!data || data->d_size < sizeof(form) || memcmp(data->d_buf, form, sizeof(form)) != 0)
+        return false;
+
+    struct cursor cursor = cursor_over(data->d_buf, data->d_size);
+    cursor_take(&cursor, sizeof(form) + sizeof(int32_t));
+    index->address = header.sh_addr;
+    index->count = cursor_u32(&cursor);
+    index->pairs = cursor_take_array(&cursor, index->count, INDEX_COLUMNS * sizeof(int32_t));
+    return !cursor.overrun && index->count;
+}
+
+/* How many functions begin before ADDRESS. */
+static size_t count_before(const struct frame_index *index, uint64_t address)
+{
+    size_t low = 0;
+
+    for (size_t high = index->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+
+        if (index_value(index, middle, INDEX_FUNCTION) < address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* False unless the entry is sound, is what the index says, and follows the one before it. */
+static bool add_indexed(struct frame_section *section, const struct frame_index *index, size_t row,
+                        struct elf_ranges *out)
+{
+    uint64_t offset = index_value(index, row, INDEX_ENTRY) - section->address;
+    uint64_t reached = out->count ? array_last(out)->end : 0;
+    size_t count = out->count;
+    Dwarf_CFI_Entry entry;
+    Dwarf_Off next;
+
+    if (offset >= section->data->d_size || next_entry(section, offset, &next, &entry) != 0 ||
+        dwarf_cfi_cie_p(&entry))
+        return false;
+    add_range(section, &entry.fde, out);
+    return out->count > count && array_last(out)->start >= reached &&
+           array_last(out)->start == index_value(index, row, INDEX_FUNCTION);
+}
+
+/* Stands for the functions from row FIRST up to the address END. */
+static bool add_skipped(const struct frame_index *index, size_t first, uint64_t end,
+                        struct elf_ranges *out)
+{
+    uint64_t start = index_value(index, first, INDEX_FUNCTION);
+
+    if (start >= end || (out->count && start < array_last(out)->end))
+        return false;
+    array_push(out, (struct elf_range){start, end});
+    return true;
+}
+
+bool elf_file_frame_ranges_near(const struct elf_file *file, const struct elf_ranges *wanted,
+                                struct elf_ranges *out)
+{
+    struct frame_section section = {.file = file, .is_eh_frame = true, .last_cie = UINT64_MAX};
+    struct frame_index index;
+    size_t row = 0;
+
+    out->count = 0;
+    find_section(&section);
+    if (!section.data || !find_index(file, &index))
+        return false;
+    array_for_each (range, wanted) {
+        size_t first = MAX(count_before(&index, range->start), 1) - 1;
+        size_t end = MIN(count_before(&index, range->end) + 1, index.count);
+
+        if (row < first &&
+            !add_skipped(&index, row, index_value(&index, first, INDEX_FUNCTION), out))
+            return false;
+        for (row = MAX(row, first); row < end; row++)
+            if (!add_indexed(&section, &index, row, out))
+                return false;
+    }
+    return row == index.count || add_skipped(&index, row, UINT64_MAX, out);
 }

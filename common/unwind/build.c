@@ -26,6 +26,7 @@ struct region {
 
 struct builder {
     const struct elf_file *file;
+    const struct unwind_pages *pages; /* NULL for all */
     ARRAY(struct region) regions;
     struct elf_ranges ranges[SOURCE_COUNT];
     size_t next_range[SOURCE_COUNT];
@@ -127,14 +128,33 @@ static bool is_described(const void *context, uint64_t address)
     return false;
 }
 
+/* The link-time addresses of the wanted pages, in order. */
+static void find_wanted_code(const struct builder *builder, struct elf_ranges *out)
+{
+    array_for_each (region, &builder->regions) {
+        for (uint32_t i = 0; builder->pages && i < builder->pages->count; i++) {
+            uint64_t offset = (uint64_t)builder->pages->numbers[i] * UNWIND_PAGE_BYTES;
+            uint64_t start = MAX(offset, region->range.start - region->bias);
+            uint64_t end = MIN(offset + UNWIND_PAGE_BYTES, region->range.end - region->bias);
+
+            if (start < end)
+                array_push(out, (struct elf_range){start + region->bias, end + region->bias});
+        }
+    }
+}
+
 static int open_sources(struct builder *builder)
 {
+    _cleanup_(array_done) struct elf_ranges wanted = {0};
+
+    find_wanted_code(builder, &wanted);
+
     int r = cfi_reader_open(&builder->eh_frame, builder->file, ELF_EH_FRAME,
-                            &builder->ranges[SOURCE_EH_FRAME]);
+                            builder->pages ? &wanted : NULL, &builder->ranges[SOURCE_EH_FRAME]);
 
     find_go_ranges(builder);
     if (r >= 0)
-        r = cfi_reader_open(&builder->debug_frame, builder->file, ELF_DEBUG_FRAME,
+        r = cfi_reader_open(&builder->debug_frame, builder->file, ELF_DEBUG_FRAME, NULL,
                             &builder->ranges[SOURCE_DEBUG_FRAME]);
     inference_read_symbols(&builder->inference, is_described, builder);
     return r;
@@ -165,6 +185,14 @@ static void add_described(struct builder *builder, enum source source, struct el
     }
 }
 
+static bool is_wanted(const struct builder *builder, struct elf_range stretch)
+{
+    uint64_t bias = builder->rows.bias;
+
+    return !builder->pages ||
+           unwind_pages_meet(builder->pages, stretch.start - bias, stretch.end - bias);
+}
+
 /* Adds the stretch that begins at *ADDRESS, and moves that to its end. */
 static int add_stretch(struct builder *builder, const struct region *region, uint64_t *address)
 {
@@ -175,13 +203,16 @@ static int add_stretch(struct builder *builder, const struct region *region, uin
 
         if (range && range->start <= stretch.start) {
             *address = stretch.end = MIN(stretch.end, range->end);
-            add_described(builder, source, stretch);
+            if (is_wanted(builder, stretch))
+                add_described(builder, source, stretch);
             return 0;
         }
         if (range)
             stretch.end = MIN(stretch.end, range->start);
     }
     *address = stretch.end;
+    if (!is_wanted(builder, stretch))
+        return 0;
     return inference_add_rows(&builder->inference, stretch, region->is_plt, &builder->rows);
 }
 
@@ -189,7 +220,6 @@ static int add_regions(struct builder *builder)
 {
     uint64_t address = 0;
 
-    find_regions(builder);
     array_for_each (region, &builder->regions) {
         builder->rows.bias = region->bias;
         builder->rows.code_start = region->range.start;
@@ -205,13 +235,17 @@ static int add_regions(struct builder *builder)
     return 0;
 }
 
-int unwind_table_build(const struct elf_file *file, struct buffer *out)
+int unwind_table_build_pages(const struct elf_file *file, const struct unwind_pages *pages,
+                             struct buffer *out)
 {
-    _cleanup_(builder_done) struct builder builder = {.file = file, .inference.file = file};
+    _cleanup_(builder_done) struct builder builder = {
+        .file = file, .pages = pages, .inference.file = file};
 
     if (file->header.e_machine != EM_X86_64 || file->header.e_ident[EI_CLASS] != ELFCLASS64 ||
         file->header.e_ident[EI_DATA] != ELFDATA2LSB)
         return fail(-ENOEXEC, "only x86-64 binaries can be unwound");
+
+    find_regions(&builder);
 
     int r = open_sources(&builder);
     if (r >= 0)
@@ -220,6 +254,11 @@ int unwind_table_build(const struct elf_file *file, struct buffer *out)
         return r;
     close_sources(&builder);
     return rows_encode(&builder.rows, out);
+}
+
+int unwind_table_build(const struct elf_file *file, struct buffer *out)
+{
+    return unwind_table_build_pages(file, NULL, out);
 }
 
 int unwind_table_load(const struct elf_file *file, struct unwind_table **ret)

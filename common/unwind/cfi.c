@@ -1,6 +1,7 @@
 #include "unwind/cfi.h"
 
 #include "base/text.h"
+#include "elf/frames.h"
 
 #include <dwarf.h>
 
@@ -183,7 +184,8 @@ static bool put_index_first(struct elf_file *view)
 }
 
 int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
-                    enum elf_frame_section section, struct elf_ranges *ret_ranges)
+                    enum elf_frame_section section, const struct elf_ranges *wanted,
+                    struct elf_ranges *ret_ranges)
 {
     int r = file->image ? elf_file_from_memory(file->image, file->size, &reader->view)
                         : elf_file_open(file->fd, &reader->view);
@@ -194,7 +196,9 @@ int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
         reader->is_indexed = put_index_first(reader->view);
     else
         hide_other_debug_sections(reader->view);
-    elf_file_frame_ranges(reader->view, section, ret_ranges);
+    if (!wanted || !reader->is_indexed ||
+        !elf_file_frame_ranges_near(reader->view, wanted, ret_ranges))
+        elf_file_frame_ranges(reader->view, section, ret_ranges);
     if (!ret_ranges->count)
         return 0;
     if (section == ELF_DEBUG_FRAME)

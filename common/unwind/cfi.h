@@ -15,9 +15,13 @@ struct cfi_reader {
     size_t ranges_read;
 };
 
-/* RET_RANGES is the code that the section describes, if there is such a section. */
+/*
+ * RET_RANGES is the code that the section describes, if there is such a section. Unless WANTED is
+ * NULL, they are exact only there; see elf_file_frame_ranges_near().
+ */
 int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
-                    enum elf_frame_section section, struct elf_ranges *ret_ranges);
+                    enum elf_frame_section section, const struct elf_ranges *wanted,
+                    struct elf_ranges *ret_ranges);
 void cfi_reader_done(struct cfi_reader *reader);
 
 /* RANGE lies inside one of those ranges. */

@@ -11,6 +11,7 @@
 
 struct unwind_table {
     uint64_t serial;
+    struct unwind_pages *pages;
     /* The file in slices of 2^slice_bits bytes: the block in which each begins, and the last. */
     uint32_t *slices;
     size_t slice_count;
@@ -82,10 +83,26 @@ int unwind_table_adopt(void *bytes, size_t size, struct unwind_table **ret)
     return 0;
 }
 
+void unwind_table_set_pages(struct unwind_table *table, const struct unwind_pages *pages)
+{
+    table->pages = xmemdup(pages, sizeof(*pages));
+}
+
+const struct unwind_pages *unwind_table_pages(const struct unwind_table *table)
+{
+    return table->pages;
+}
+
+bool unwind_table_covers(const struct unwind_table *table, uint64_t file_offset)
+{
+    return !table->pages || unwind_pages_meet(table->pages, file_offset, file_offset + 1);
+}
+
 void unwind_table_free(struct unwind_table *table)
 {
     if (!table)
         return;
+    free(table->pages);
     free(table->slices);
     free(table->bytes);
     free(table);
@@ -93,7 +110,8 @@ void unwind_table_free(struct unwind_table *table)
 
 size_t unwind_table_size(const struct unwind_table *table)
 {
-    return sizeof(*table) + table->size + (table->slice_count + 1) * sizeof(*table->slices);
+    return sizeof(*table) + table->size + (table->slice_count + 1) * sizeof(*table->slices) +
+           (table->pages ? sizeof(*table->pages) : 0);
 }
 
 uint64_t unwind_table_serial(const struct unwind_table *table)

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/macros.h"
+#include "unwind/pages.h"
 
 /* About 14 million rows, thirty times those of GCC's cc1plus. */
 #define UNWIND_TABLE_MAX_BYTES (32 * MiB)
@@ -17,6 +17,14 @@ struct unwind_rule;
  * over BYTES, which come from malloc, also on failure.
  */
 int unwind_table_adopt(void *bytes, size_t size, struct unwind_table **ret);
+
+/* Before a table that was built for PAGES is shared: it then says nothing of other code. */
+void unwind_table_set_pages(struct unwind_table *table, const struct unwind_pages *pages);
+
+/* NULL if the table is for the whole file. */
+const struct unwind_pages *unwind_table_pages(const struct unwind_table *table);
+
+bool unwind_table_covers(const struct unwind_table *table, uint64_t file_offset);
 
 void unwind_table_free(struct unwind_table *table);
 DEFINE_CLEANUP(struct unwind_table *, unwind_table_free)

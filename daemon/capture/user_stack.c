@@ -14,7 +14,8 @@ const struct stack_mapping *user_stack_mapping_at(const struct user_stack *stack
     return NULL;
 }
 
-static enum unwind_code consult(struct user_stack *stack, struct stack_mapping *found)
+static enum unwind_code consult(struct user_stack *stack, struct stack_mapping *found,
+                                uint64_t address)
 {
     const struct ring_sample *sample = stack->sample;
     const struct mapping *mapping = found->mapping;
@@ -24,6 +25,8 @@ static enum unwind_code consult(struct user_stack *stack, struct stack_mapping *
         .time_ns = sample->time_ns,
         .needs_table =
             stack->method == STACKS_UNWIND && sample->user.abi == PERF_SAMPLE_REGS_ABI_64,
+        .rules = {address, mapping->start, mapping->end, mapping->offset, sample->user.stack,
+                  sample->user.stack_size},
     };
 
     return mapping->file ? binaries_consult(stack->binaries, &query, &found->table)
@@ -41,11 +44,30 @@ static const struct stack_mapping *look_up(struct user_stack *stack, uint64_t ad
         .mapping = mappings_find(stack->image->mappings, address, stack->sample->time_ns)};
     if (!found->mapping)
         return NULL;
-    found->code = consult(stack, found);
+    found->code = consult(stack, found, address);
     stack->incomplete |= found->code == UNWIND_CODE_LOADING;
     stack->runs_jit |= found->code == UNWIND_CODE_ANONYMOUS;
     stack->mapping_count++;
     return found;
+}
+
+/* A table of some pages answers for one page at a time, and a missing one ends the walk. */
+static enum unwind_code narrow_to_page(struct user_stack *stack, const struct stack_mapping *found,
+                                       uint64_t address, struct unwind_mapping *ret)
+{
+    uint64_t offset = address - ret->start + ret->file_offset;
+    struct stack_mapping newer = *found;
+
+    ret->start = address - offset % UNWIND_PAGE_BYTES;
+    ret->end = ret->start + UNWIND_PAGE_BYTES;
+    ret->file_offset = offset - offset % UNWIND_PAGE_BYTES;
+    if (unwind_table_covers(found->table, offset))
+        return UNWIND_CODE_TABLE;
+    if (consult(stack, &newer, address) == UNWIND_CODE_UNREADABLE)
+        return UNWIND_CODE_UNREADABLE;
+    /* Even if a newer table has just come: it may keep registers that this walk has dropped. */
+    stack->incomplete = true;
+    return UNWIND_CODE_LOADING;
 }
 
 static enum unwind_code find_code(void *context, uint64_t address, struct unwind_mapping *ret)
@@ -57,6 +79,9 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
         return UNWIND_CODE_UNMAPPED;
     *ret = (struct unwind_mapping){found->mapping->start, found->mapping->end,
                                    found->mapping->offset, found->table, &stack->rules};
+    if (found->code == UNWIND_CODE_TABLE && found->table && unwind_table_pages(found->table) &&
+        stack->sample->user.abi == PERF_SAMPLE_REGS_ABI_64)
+        return narrow_to_page(stack, found, address, ret);
     return found->code;
 }
 

@@ -21,8 +21,9 @@
 
 #define WARNING_INTERVAL_NS (10 * NS_PER_MIN)
 
-/* The table of a larger file takes over 20 ms. */
-#define SMALL_FILE_MAX_BYTES (4 * MiB)
+/* The table of a larger file takes over 20 ms: the whole, or even a part. */
+#define QUICK_WHOLE_MAX_BYTES (4 * MiB)
+#define QUICK_PART_MAX_BYTES (64 * MiB)
 
 /* Each has a thread and a child of its own, so that quick work never queues behind slow. */
 enum lane {
@@ -71,7 +72,8 @@ static bool lacks_table(const struct binary *binary, uint64_t now_ns)
 {
     const struct build *build = binary->build;
 
-    return binary->wants_table && !build->table_ordered && !build->table &&
+    return binary->wants_table && !build->table_ordered &&
+           (!build->table || (build->is_partial && binary->wants_more_rules)) &&
            binary->table_due_ns <= now_ns;
 }
 
@@ -87,6 +89,11 @@ static bool needs_reading(const struct binary *binary, uint64_t now_ns)
     if (state != BINARY_IDENTIFIED)
         return state == BINARY_UNREAD;
     return lacks_table(binary, now_ns) || lacks_symbols(binary, now_ns);
+}
+
+static bool may_need_more_rules(const struct binary *binary)
+{
+    return binary->state == BINARY_IDENTIFIED && binary->build->is_partial;
 }
 
 static bool is_fault_of_file(int error)
@@ -172,20 +179,33 @@ static void build_table(void *context, struct loader *loader, struct job *job)
 {
     struct binaries *binaries = context;
     struct binary *binary = job->file->binary;
-    struct build *build = binary->build;
     struct unwind_table *table;
-    int r = loader_build_table(loader, job->fd, &table);
+    struct unwind_pages pages;
 
-    if (r < 0 || !binary_cache_add_table(&binaries->cache, build, table))
-        binary->table_due_ns = next_attempt(r, &binary->failures);
-    build->table_ordered = false;
+    /* More may be wanted than when it was ordered. */
+    if (binary_cache_plan_table(&binaries->cache, binary, &pages)) {
+        int r = loader_build_table(loader, job->fd, &pages, &table);
+        bool is_added = r >= 0 && binary_cache_add_table(&binaries->cache, binary, table);
+
+        /* Only a partial table is ever built again. */
+        binary->build->is_partial = is_added ? pages.count > 0 : binary->build->table != NULL;
+        if (!is_added)
+            binary->table_due_ns = next_attempt(r, &binary->failures);
+    }
+    binary->build->table_ordered = false;
 }
 
 static void order_table(struct binaries *binaries, const struct job *job)
 {
     struct binary *binary = job->file->binary;
-    bool is_small = binary->version.size <= SMALL_FILE_MAX_BYTES;
+    struct unwind_pages pages;
+    bool is_small;
 
+    binary->wants_more_rules = false;
+    if (!binary_cache_plan_table(&binaries->cache, binary, &pages))
+        return;
+    is_small = binary->version.size <= (pages.count ? QUICK_PART_MAX_BYTES : QUICK_WHOLE_MAX_BYTES);
+    binary->build->is_partial = pages.count;
     binary->build->table_ordered = true;
     if (pass_on(binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
         return;
@@ -197,7 +217,7 @@ static void order_table(struct binaries *binaries, const struct job *job)
 static int open_binary(struct binaries *binaries, struct job *job)
 {
     const struct mapped_file *file = job->file;
-    _cleanup_close_ int path_fd = holds_take(&binaries->holds, file->binary);
+    _cleanup_close_ int path_fd = holds_copy(&binaries->holds, file->binary);
     struct file_version version;
 
     if (file->binary->is_vdso) {
@@ -235,6 +255,8 @@ static void load(void *context, struct loader *loader, struct job *job)
     struct binary *binary = job->file->binary;
     int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
 
+    if (r < 0 || !may_need_more_rules(binary))
+        holds_release(&binaries->holds, binary);
     if (r < 0)
         binary->retry_ns =
             r == -ESRCH ? monotonic_ns() + RETRY_FIND_NS : next_attempt(r, &binary->failures);
@@ -309,7 +331,7 @@ static struct binary *find_binary(struct binaries *binaries, const struct sighti
     _cleanup_close_ int fd = file_find(&search, &version);
     struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
 
-    if (binary && needs_reading(binary, now_ns))
+    if (binary && (needs_reading(binary, now_ns) || may_need_more_rules(binary)))
         holds_put(&binaries->holds, binary, take_fd(&fd), sighting->site.pid, now_ns);
     return binary;
 }
@@ -345,20 +367,50 @@ static bool order_reading(struct binaries *binaries, const struct binary_query *
     return true;
 }
 
+static void want_rules(struct binaries *binaries, const struct binary_query *query)
+{
+    if (query->needs_table)
+        binary_cache_want_rules(&binaries->cache, query->file->binary, &query->rules);
+}
+
+static enum unwind_code order_rules(struct binaries *binaries, const struct binary_query *query)
+{
+    const struct binary *binary = query->file->binary;
+    bool is_ordered = binary->build->table_ordered;
+
+    if (!is_ordered && query->time_ns < binary->table_due_ns)
+        return UNWIND_CODE_UNREADABLE;
+    want_rules(binaries, query);
+    return is_ordered || order_reading(binaries, query) ? UNWIND_CODE_LOADING
+                                                        : UNWIND_CODE_UNREADABLE;
+}
+
+static void note_use(struct binaries *binaries, const struct binary_query *query,
+                     const struct unwind_table *table)
+{
+    struct binary *binary = query->file->binary;
+
+    binary->build->last_used_ns = query->time_ns;
+    if (unwind_table_pages(table) && build_note_use(binary->build)) {
+        binary->wants_more_rules = true;
+        order_reading(binaries, query);
+    }
+}
+
 static enum unwind_code consult_build(struct binaries *binaries, const struct binary_query *query,
                                       struct build *build, const struct unwind_table **ret)
 {
+    const struct rules_request *rules = &query->rules;
+
     *ret = build->table;
-    if (query->needs_table && !*ret)
-        return build->table_ordered || (query->file->binary->table_due_ns <= query->time_ns &&
-                                        order_reading(binaries, query))
-                   ? UNWIND_CODE_LOADING
-                   : UNWIND_CODE_UNREADABLE;
+    if (query->needs_table &&
+        (!*ret || !unwind_table_covers(*ret, rules->address - rules->start + rules->file_offset)))
+        return order_rules(binaries, query);
     if (lacks_symbols(query->file->binary, query->time_ns))
         order_reading(binaries, query);
     /* Seldom written, because every worker reads this cache line. */
     if (query->needs_table && query->time_ns > build->last_used_ns + NS_PER_SEC)
-        build->last_used_ns = query->time_ns;
+        note_use(binaries, query, *ret);
     return UNWIND_CODE_TABLE;
 }
 
@@ -373,6 +425,7 @@ enum unwind_code binaries_consult(struct binaries *binaries, const struct binary
     case BINARY_IDENTIFIED:
         return consult_build(binaries, query, file->binary->build, ret);
     case BINARY_UNREAD:
+        want_rules(binaries, query);
         return order_reading(binaries, query) ? UNWIND_CODE_LOADING : UNWIND_CODE_UNREADABLE;
     default:
         return mapped_file_is_anonymous(file) ? UNWIND_CODE_ANONYMOUS : UNWIND_CODE_UNREADABLE;

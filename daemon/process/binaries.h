@@ -32,11 +32,13 @@ struct binary_query {
     struct file_site site;
     uint64_t time_ns;
     bool needs_table;
+    struct rules_request rules; /* if so */
 };
 
 /*
- * For a worker that holds `readers`. UNWIND_CODE_TABLE means that all it asked for is there. What
- * is missing is ordered, without waiting; when nothing is, this takes no lock.
+ * For a worker that holds `readers`. UNWIND_CODE_TABLE means that all it asked for is there, though
+ * the table may not cover other addresses. What is missing is ordered, without waiting; when
+ * nothing is, this takes no lock.
  */
 enum unwind_code binaries_consult(struct binaries *binaries, const struct binary_query *query,
                                   const struct unwind_table **ret);

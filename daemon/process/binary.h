@@ -15,6 +15,8 @@ struct build {
     struct build_id id;
     _Atomic(struct unwind_table *) table;
     atomic_bool table_ordered, symbols_ordered, symbols_saved;
+    atomic_bool is_partial; /* the last table ordered: the file may be needed again */
+    atomic_uint demand;     /* how often the table was built, and in how many seconds it was used */
     _Atomic uint64_t last_used_ns; /* of the table, to the second */
     size_t binaries;               /* under the lock of binaries.c */
 };
@@ -32,6 +34,8 @@ struct binary {
     _Atomic enum binary_state state;
     struct build *build; /* once identified */
     atomic_bool queued, wants_table;
+    atomic_bool wants_more_rules; /* than the table has */
+    struct unwind_pages *wanted;  /* under the cache's lock; may be NULL */
     /*
      * After a failure, that step is not tried again before then; UINT64_MAX is never. These are not
      * the build's, or one doctored copy could spoil all others.

@@ -12,6 +12,23 @@
 /* A table used this lately is not dropped for another: they would only take turns. */
 #define TABLE_BUSY_NS (10 * NS_PER_SEC)
 
+/* The whole table of such a file takes little longer than a part. */
+#define WHOLE_FILE_MAX_BYTES (256 * KiB)
+
+/* A table is built whole at this demand, or when it would cover one in so many of the file's pages.
+ */
+#define WHOLE_TABLE_DEMAND 12
+#define WHOLE_TABLE_DIVISOR 8
+
+/* A stack also holds stale return addresses, and pointers to functions. */
+#define GUESSED_PAGES_MAX 32
+
+static void binary_free(struct binary *binary)
+{
+    free(binary->wanted);
+    free(binary);
+}
+
 void binary_cache_init(struct binary_cache *cache, pthread_rwlock_t *readers)
 {
     *cache = (struct binary_cache){
@@ -25,7 +42,7 @@ void binary_cache_init(struct binary_cache *cache, pthread_rwlock_t *readers)
 void binary_cache_done(struct binary_cache *cache)
 {
     map_for_each (slot, &cache->binaries)
-        free(slot->value);
+        binary_free(slot->value);
     map_for_each (slot, &cache->builds) {
         struct build *build = slot->value;
         struct unwind_table *table = build->table;
@@ -52,7 +69,7 @@ static bool binary_try_free(void *value)
         return false;
     if (binary->build)
         binary->build->binaries--;
-    free(binary);
+    binary_free(binary);
     return true;
 }
 
@@ -120,6 +137,71 @@ void binary_cache_identify(struct binary_cache *cache, struct binary *binary,
     binary->state = BINARY_IDENTIFIED;
 }
 
+static bool is_built_whole(const struct binary *binary)
+{
+    return binary->version.size <= WHOLE_FILE_MAX_BYTES;
+}
+
+static bool want_address(struct binary *binary, const struct rules_request *request,
+                         uint64_t address)
+{
+    return address >= request->start && address < request->end &&
+           unwind_pages_add(binary->wanted, address - request->start + request->file_offset);
+}
+
+/* Each caller would cost another trip to the loader, so what looks like one is wanted too. */
+static void want_callers(struct binary *binary, const struct rules_request *request)
+{
+    uint64_t word;
+
+    for (size_t at = 0, added = 0;
+         at + sizeof(word) <= request->stack_size && added < GUESSED_PAGES_MAX;
+         at += sizeof(word)) {
+        memcpy(&word, (const uint8_t *)request->stack + at, sizeof(word));
+        added += want_address(binary, request, word - 1);
+    }
+}
+
+void binary_cache_want_rules(struct binary_cache *cache, struct binary *binary,
+                             const struct rules_request *request)
+{
+    SCOPED_LOCK(&cache->lock);
+
+    binary->wants_more_rules = true;
+    if (is_built_whole(binary))
+        return;
+    if (!binary->wanted)
+        binary->wanted = xnew(struct unwind_pages);
+    if (want_address(binary, request, request->address))
+        want_callers(binary, request);
+}
+
+bool build_note_use(struct build *build)
+{
+    return ++build->demand >= WHOLE_TABLE_DEMAND;
+}
+
+bool binary_cache_plan_table(struct binary_cache *cache, const struct binary *binary,
+                             struct unwind_pages *ret)
+{
+    SCOPED_LOCK(&cache->lock);
+    const struct unwind_table *table = binary->build->table;
+    const struct unwind_pages *covered = table ? unwind_table_pages(table) : NULL;
+    uint64_t most = binary->version.size / UNWIND_PAGE_BYTES / WHOLE_TABLE_DIVISOR;
+
+    *ret = covered ? *covered : (struct unwind_pages){0};
+    if (table && !covered)
+        return false;
+    if (binary->wanted)
+        unwind_pages_add_all(ret, binary->wanted);
+    if (is_built_whole(binary) || ret->count >= MIN(most, UNWIND_PAGES_MAX) ||
+        binary->build->demand >= WHOLE_TABLE_DEMAND) {
+        ret->count = 0;
+        return true;
+    }
+    return ret->count > (covered ? covered->count : 0);
+}
+
 /* Takes the table that has been unused longest, if for at least IDLE_NS. */
 static struct unwind_table *detach_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
 {
@@ -134,13 +216,13 @@ static struct unwind_table *detach_idlest_table(struct binary_cache *cache, uint
     }
     if (!idlest || idlest->last_used_ns + idle_ns > monotonic_ns())
         return NULL;
+    idlest->demand = 0;
     return atomic_exchange(&idlest->table, NULL);
 }
 
-static bool drop_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
+/* False if TABLE is NULL. */
+static bool free_detached_table(struct binary_cache *cache, struct unwind_table *table)
 {
-    struct unwind_table *table = detach_idlest_table(cache, idle_ns);
-
     if (!table)
         return false;
     /* Waits out the workers that found the table before it was detached. */
@@ -151,7 +233,24 @@ static bool drop_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
     return true;
 }
 
-bool binary_cache_add_table(struct binary_cache *cache, struct build *build,
+static bool drop_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
+{
+    return free_detached_table(cache, detach_idlest_table(cache, idle_ns));
+}
+
+/* Samples that the new table does not serve will ask again. */
+static struct unwind_table *exchange_table(struct binary_cache *cache, struct binary *binary,
+                                           struct unwind_table *table)
+{
+    SCOPED_LOCK(&cache->lock);
+
+    free(take_ptr(&binary->wanted));
+    binary->build->demand++;
+    binary->build->last_used_ns = monotonic_ns();
+    return atomic_exchange(&binary->build->table, table);
+}
+
+bool binary_cache_add_table(struct binary_cache *cache, struct binary *binary,
                             struct unwind_table *table)
 {
     while (cache->table_bytes + unwind_table_size(table) > TABLES_MAX_BYTES) {
@@ -161,8 +260,7 @@ bool binary_cache_add_table(struct binary_cache *cache, struct build *build,
         }
     }
     cache->table_bytes += unwind_table_size(table);
-    build->last_used_ns = monotonic_ns();
-    build->table = table;
+    free_detached_table(cache, exchange_table(cache, binary, table));
     return true;
 }
 

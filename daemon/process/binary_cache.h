@@ -30,9 +30,33 @@ struct binary *binary_cache_get(struct binary_cache *cache, const struct file_ve
 void binary_cache_identify(struct binary_cache *cache, struct binary *binary,
                            const struct build_id *id);
 
+/*
+ * A table follows the samples: it has rules for the pages of code that stacks have come through,
+ * and is built again when they reach another. It is built for the whole file once that is cheaper.
+ */
+
+/* Where a stack needs rules. */
+struct rules_request {
+    uint64_t address;
+    uint64_t start, end, file_offset; /* of the mapping that holds it */
+    const void *stack;                /* the sample's copy, which hints at the callers */
+    size_t stack_size;
+};
+
+void binary_cache_want_rules(struct binary_cache *cache, struct binary *binary,
+                             const struct rules_request *request);
+
+/* Counts a second in which the table was used. True if it is now worth having whole. */
+bool build_note_use(struct build *build);
+
+/* False if the table has all that is wanted. No pages in RET means the whole file. */
+bool binary_cache_plan_table(struct binary_cache *cache, const struct binary *binary,
+                             struct unwind_pages *ret);
+
 /* The caller of the next two must not hold `readers`. */
 
-/* Takes over TABLE. False if there is no room beside the tables in use. */
-bool binary_cache_add_table(struct binary_cache *cache, struct build *build,
+/* Takes over TABLE, in place of its build's last. False if there is no room beside the tables in
+ * use. */
+bool binary_cache_add_table(struct binary_cache *cache, struct binary *binary,
                             struct unwind_table *table);
 void binary_cache_drop_idle_tables(struct binary_cache *cache);

@@ -69,14 +69,19 @@ void holds_put(struct holds *holds, struct binary *binary, int fd, uint32_t pid,
         release_oldest(holds);
 }
 
-int holds_take(struct holds *holds, struct binary *binary)
+int holds_copy(struct holds *holds, const struct binary *binary)
 {
     SCOPED_LOCK(&holds->lock);
-    struct hold *hold = map_remove(&holds->by_binary, (uintptr_t)binary);
-    int fd = hold ? take_fd(&hold->fd) : -1;
+    const struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
 
-    hold_free(hold);
-    return fd;
+    return hold ? fcntl(hold->fd, F_DUPFD_CLOEXEC, 0) : -1;
+}
+
+void holds_release(struct holds *holds, const struct binary *binary)
+{
+    SCOPED_LOCK(&holds->lock);
+
+    hold_free(map_remove(&holds->by_binary, (uintptr_t)binary));
 }
 
 bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *ended,

@@ -1,7 +1,7 @@
 /*
- * O_PATH descriptors of files that were mapped but not yet read, so that they can still be read
- * when the process is gone and the file deleted. A hold keeps a mount busy, so each is given up as
- * soon as no waiting sample can need it. Any thread.
+ * O_PATH descriptors of files that were mapped but not yet read in full, so that they can still be
+ * read when the process is gone and the file deleted. A hold keeps a mount busy, so each is given
+ * up as soon as no waiting sample can need it. Any thread.
  */
 #pragma once
 
@@ -26,8 +26,11 @@ void holds_done(struct holds *holds);
 /* Takes over FD. PID has the file mapped. */
 void holds_put(struct holds *holds, struct binary *binary, int fd, uint32_t pid, uint64_t now_ns);
 
-/* The caller gets the descriptor, or -1. */
-int holds_take(struct holds *holds, struct binary *binary);
+/* The caller gets a copy of the descriptor, or -1. */
+int holds_copy(struct holds *holds, const struct binary *binary);
+
+/* For a file that will not be read again. */
+void holds_release(struct holds *holds, const struct binary *binary);
 
 /* When PID ended, or UINT64_MAX while it runs. */
 typedef uint64_t process_end_lookup(void *context, uint32_t pid);

@@ -180,13 +180,21 @@ int loader_identify(struct loader *loader, int fd, struct build_id *ret)
     return 0;
 }
 
-int loader_build_table(struct loader *loader, int fd, struct unwind_table **ret)
+int loader_build_table(struct loader *loader, int fd, const struct unwind_pages *pages,
+                       struct unwind_table **ret)
 {
     _cleanup_(call_done) struct call call = {.request.job = LOADER_BUILD_TABLE,
                                              .fds = {fd, -1, -1}};
-    int r = run_call(loader, &call);
+    int r;
 
-    return r < 0 ? r : unwind_table_adopt(take_ptr(&call.payload), call.reply.payload_size, ret);
+    if (pages)
+        call.request.pages = *pages;
+    r = run_call(loader, &call);
+    if (r >= 0)
+        r = unwind_table_adopt(take_ptr(&call.payload), call.reply.payload_size, ret);
+    if (r >= 0 && call.request.pages.count)
+        unwind_table_set_pages(*ret, &call.request.pages);
+    return r;
 }
 
 int loader_save_symbols(struct loader *loader, int fd, int root_fd, const char *path,

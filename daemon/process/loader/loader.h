@@ -51,8 +51,9 @@ DEFINE_CLEANUP(struct loader *, loader_free)
  */
 int loader_identify(struct loader *loader, int fd, struct build_id *ret);
 
-/* The caller owns the result. */
-int loader_build_table(struct loader *loader, int fd, struct unwind_table **ret);
+/* For PAGES, or if they are NULL or none, for the whole file. The caller owns the result. */
+int loader_build_table(struct loader *loader, int fd, const struct unwind_pages *pages,
+                       struct unwind_table **ret);
 
 /*
  * Saves the symbols under ID, from loader_identify, unless the store has them. Debug files are

@@ -115,6 +115,13 @@ static int save_symbols(struct job *job, const struct elf_file *file)
     return symbols_save(&request, &job->reply.symbol_bytes);
 }
 
+static int build_table(struct job *job, const struct elf_file *file)
+{
+    const struct unwind_pages *pages = &job->request.pages;
+
+    return unwind_table_build_pages(file, pages->count ? pages : NULL, &job->payload);
+}
+
 static int run_job(struct job *job)
 {
     _cleanup_(elf_file_freep) struct elf_file *file = NULL;
@@ -130,8 +137,7 @@ static int run_job(struct job *job)
         return r;
     if (job->request.job == LOADER_SAVE_SYMBOLS)
         return save_symbols(job, file);
-    return job->request.job == LOADER_IDENTIFY ? identify(job, file)
-                                               : unwind_table_build(file, &job->payload);
+    return job->request.job == LOADER_IDENTIFY ? identify(job, file) : build_table(job, file);
 }
 
 static bool serve_one(void)

@@ -5,13 +5,14 @@
 #pragma once
 
 #include "base/build_id.h"
+#include "unwind/pages.h"
 
 #include <limits.h>
 
 #define LOADER_PROGRAM "perfcomp-loader"
 #define LOADER_SOCKET_FD 3
 /* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
-#define LOADER_PROTOCOL 1
+#define LOADER_PROTOCOL 2
 
 enum loader_job {
     LOADER_IDENTIFY,
@@ -34,6 +35,7 @@ struct loader_request {
     uint32_t timeout_s; /* after this the child ends itself, in case the daemon is gone */
     uint64_t symbol_room;
     struct build_id id;
+    struct unwind_pages pages; /* of a table; none means all */
     char path[PATH_MAX];
 };
 

@@ -1,7 +1,9 @@
 #include "fixture.h"
 
 #include "unwind/layout.h"
+
 #include "unwind/rule_cache.h"
+#include <dlfcn.h>
 
 static struct unwind_rule numbered_rule(int32_t number)
 {
@@ -166,6 +168,73 @@ static void malformed_tables_are_refused(void **state)
     assert_int_equal(adopt_changed(&good, good.size, starts + 4, 0), -EBADMSG);
 }
 
+static struct unwind_table *table_of_pages(const struct elf_file *file,
+                                           const struct unwind_pages *pages)
+{
+    struct buffer bytes = {0};
+    struct unwind_table *table = NULL;
+
+    assert_int_equal(unwind_table_build_pages(file, pages, &bytes), 0);
+    assert_int_equal(unwind_table_adopt(bytes.data, bytes.size, &table), 0);
+    unwind_table_set_pages(table, pages);
+    return table;
+}
+
+/* Takes every STEPth page, for each first one in turn, so that each page is checked once. */
+static void expect_pages_as_in_the_whole(const struct buffer *image, size_t step)
+{
+    _cleanup_(elf_file_freep) struct elf_file *file = open_image(image);
+    _cleanup_(unwind_table_freep) struct unwind_table *whole = table_of_image(image);
+    size_t described = 0;
+
+    for (size_t first = 0; first < step; first++) {
+        struct unwind_pages pages = {0};
+
+        for (size_t page = first; page * UNWIND_PAGE_BYTES < image->size; page += step)
+            unwind_pages_add(&pages, page * UNWIND_PAGE_BYTES);
+
+        _cleanup_(unwind_table_freep) struct unwind_table *part = table_of_pages(file, &pages);
+        assert_false(unwind_table_covers(part, (first + 1) * UNWIND_PAGE_BYTES));
+        for (size_t at = 0; at < pages.count * UNWIND_PAGE_BYTES; at++) {
+            size_t offset =
+                pages.numbers[at / UNWIND_PAGE_BYTES] * UNWIND_PAGE_BYTES + at % UNWIND_PAGE_BYTES;
+            struct unwind_rule expected = *unwind_table_find(whole, offset);
+            struct unwind_rule found = *unwind_table_find(part, offset);
+
+            /* A table keeps bx only if one of its own rules needs it. */
+            if (found.bx_slot == SLOT_LOST)
+                expected.bx_slot = SLOT_LOST;
+            assert_true(unwind_table_covers(part, offset));
+            assert_memory_equal(&found, &expected, sizeof(found));
+            described += found.kind == RULE_OFFSET;
+        }
+    }
+    assert_true(described > 1000);
+}
+
+static void a_table_of_some_pages_has_the_rules_of_the_whole(void **state)
+{
+    _cleanup_(buffer_done) struct buffer image = {0};
+    Dl_info library;
+    GElf_Shdr index;
+
+    (void)state;
+#ifndef __x86_64__
+    skip();
+#endif
+    assert_true(dladdr(dlsym(RTLD_DEFAULT, "gnu_get_libc_version"), &library));
+    read_binary(library.dli_fname, &image);
+    expect_pages_as_in_the_whole(&image, 7);
+    read_binary(OWN_PROGRAM, &image);
+    expect_pages_as_in_the_whole(&image, 3);
+
+    /* With an index of an unknown form. */
+    _cleanup_(elf_file_freep) struct elf_file *file = open_image(&image);
+    assert_non_null(elf_file_section(file, ".eh_frame_hdr", &index));
+    image.data[index.sh_offset + 2] = 0x0b;
+    expect_pages_as_in_the_whole(&image, 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -174,6 +243,7 @@ int main(void)
         cmocka_unit_test(rows_stay_inside_the_code),
         cmocka_unit_test(earlier_rows_win_and_far_ones_are_left_out),
         cmocka_unit_test(rules_beyond_the_limit_are_missing_and_not_wrong),
+        cmocka_unit_test(a_table_of_some_pages_has_the_rules_of_the_whole),
         cmocka_unit_test(endless_rules_are_refused),
         cmocka_unit_test(malformed_tables_are_refused),
     };
