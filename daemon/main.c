@@ -2,10 +2,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "control/daemon.h"
+#include "control/kernel.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 struct options {
     struct daemon_paths paths;
@@ -51,6 +53,15 @@ static int check_configuration(const struct options *options)
     return fflush(stdout) == 0 ? 0 : fail_errno("cannot write to standard output");
 }
 
+static int check_kernel(void)
+{
+    struct utsname system;
+    int r = uname(&system) < 0 ? fail_errno("cannot tell the kernel's release")
+                               : kernel_check_release(system.release);
+
+    return r < 0 ? r : kernel_check_calls();
+}
+
 static int run(int argc, char **argv)
 {
     struct options options = {0};
@@ -69,6 +80,9 @@ static int run(int argc, char **argv)
         paths->configuration = arguments.items[0];
     if (only_checks)
         return check_configuration(&options);
+    r = check_kernel();
+    if (r < 0)
+        return r;
 
     paths->socket = flags_socket(paths->socket);
     paths->store = flags_store(paths->store);

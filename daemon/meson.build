@@ -1,5 +1,5 @@
 daemon_include = include_directories('.')
-daemon_sources = files('recorder.c', 'rounds.c', 'session.c')
+daemon_sources = files('memory_limit.c', 'recorder.c', 'rounds.c', 'session.c')
 daemon_deps = [store_dep, unwind_dep, symbols_dep, control_dep, systemd_dep, libevent_dep]
 
 subdir('capture')

@@ -1,8 +1,11 @@
 #include "recorder_private.h"
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "base/units.h"
+#include "memory_limit.h"
 
 #include <malloc.h>
 
@@ -11,6 +14,9 @@
 
 /* Fixed, so that freeing one large table does not make malloc keep the next for good. */
 #define MALLOC_MMAP_THRESHOLD (128 * 1024)
+
+/* Sessions leave a quarter of the memory to the process table, binaries and the loaders. */
+#define SESSIONS_MEMORY_PERCENT 75
 
 int recorder_new(struct keeper *keeper, struct recorder **ret)
 {
@@ -110,17 +116,34 @@ static int start_tracker(struct recorder *recorder)
     return 0;
 }
 
-int recorder_add_session(struct recorder *recorder)
+static int check_memory(const struct recorder *recorder, uint64_t memory_bytes)
 {
-    int r = recorder->sessions ? 0 : start_tracker(recorder);
+    uint64_t limit = memory_limit(), room = limit / 100 * SESSIONS_MEMORY_PERCENT;
 
-    if (r >= 0)
-        recorder->sessions++;
-    return r;
+    if (recorder->session_bytes + memory_bytes <= room)
+        return 0;
+    return fail(-ENOBUFS,
+                "this session may take %s of memory and those that run %s, but sessions get only "
+                "%s of the daemon's %s; stop one, choose fewer cpus or a smaller ring-size, or "
+                "raise MemoryMax",
+                format_size(memory_bytes).text, format_size(recorder->session_bytes).text,
+                format_size(room).text, format_size(limit).text);
 }
 
-void recorder_remove_session(struct recorder *recorder)
+int recorder_add_session(struct recorder *recorder, uint64_t memory_bytes)
 {
+    int r = recorder->sessions ? check_memory(recorder, memory_bytes) : start_tracker(recorder);
+
+    if (r < 0)
+        return r;
+    recorder->sessions++;
+    recorder->session_bytes += memory_bytes;
+    return 0;
+}
+
+void recorder_remove_session(struct recorder *recorder, uint64_t memory_bytes)
+{
+    recorder->session_bytes -= memory_bytes;
     if (!--recorder->sessions)
         tracker_free(take_ptr(&recorder->tracker));
     (void)malloc_trim(0);

@@ -106,7 +106,7 @@ static int start_workers(struct session *session)
 
 static int join_recorder(struct session *session, struct recorder *recorder)
 {
-    int r = recorder_add_session(recorder);
+    int r = recorder_add_session(recorder, session->plan.memory_bytes);
 
     if (r < 0)
         return r;
@@ -166,7 +166,7 @@ void session_free(struct session *session)
         writer_free(session->writer);
     if (session->recorder) {
         tracker_leave(session->recorder->tracker, &session->reader);
-        recorder_remove_session(session->recorder);
+        recorder_remove_session(session->recorder, session->plan.memory_bytes);
     }
     close_fd(&session->reader.doorbell);
     close_fd(&session->process_fd);
@@ -201,7 +201,8 @@ static void report_losses(struct session *session, struct writer_status *writer,
                           struct session_status *status)
 {
     static const enum gap_cause causes[] = {GAP_RING_OVERFLOW, GAP_QUEUE_FULL, GAP_THROTTLED,
-                                            GAP_DISK_FULL,     GAP_IO_ERROR,   GAP_DISCARDED};
+                                            GAP_DISK_FULL,     GAP_IO_ERROR,   GAP_DISCARDED,
+                                            GAP_MULTIPLEXED};
     struct named_counts *counts = &status->lost_by_cause;
 
     queue_count_lost(session->queue, writer->lost_by_cause);

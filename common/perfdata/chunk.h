@@ -44,6 +44,7 @@ enum gap_cause {
     GAP_DELETED = 10,
     GAP_DAMAGED = 11,
     GAP_DISCARDED = 12,
+    GAP_MULTIPLEXED = 13,
 };
 
 /* Stored as it is, in the chunk's skippable frame and in the segment's index. */

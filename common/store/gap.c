@@ -94,6 +94,7 @@ const char *gap_cause_name(enum gap_cause cause)
         [GAP_CPU_OFFLINE] = "cpu-offline", [GAP_SUSPEND] = "suspend",
         [GAP_STOPPED] = "stopped",         [GAP_DELETED] = "deleted",
         [GAP_DAMAGED] = "damaged",         [GAP_DISCARDED] = "discarded",
+        [GAP_MULTIPLEXED] = "multiplexed",
     };
 
     return (size_t)cause < ARRAY_SIZE(names) && names[cause] ? names[cause] : "unknown";

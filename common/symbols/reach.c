@@ -1,44 +1,33 @@
 #include "symbols/reach.h"
 
-#include "base/alloc.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include <linux/openat2.h>
+#include <stdatomic.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 /* The kernel gives up with EAGAIN when anything is renamed or mounted while it resolves "..". */
 #define RESOLVE_ATTEMPTS 8
 
-/* Where a filter forbids openat2(): follow no link and no "..", and so never leave the root. */
-static int walk_without_links(int root_fd, const char *path)
-{
-    _cleanup_free_ char *copy = xstrdup(path);
-    _cleanup_close_ int fd = fcntl(root_fd, F_DUPFD_CLOEXEC, 0);
-    char *rest = copy, *name;
-
-    while (fd >= 0 && (name = strtok_r(NULL, "/", &rest))) {
-        int next = streq(name, "..") ? -1 : openat(fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-
-        close_fd(&fd);
-        fd = next;
-    }
-    return take_fd(&fd);
-}
-
 int reach_in_root(int root_fd, const char *path)
 {
     struct open_how how = {.flags = O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
     unsigned attempts = 0;
     int fd;
 
     do
         fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
     while (fd < 0 && errno == EAGAIN && ++attempts < RESOLVE_ATTEMPTS);
-    return fd < 0 && (errno == ENOSYS || errno == EPERM) ? walk_without_links(root_fd, path) : fd;
+    /* The daemon refuses to start on such a host, but perfctl has other work to do there. */
+    if (fd < 0 && (errno == ENOSYS || errno == EPERM) && !atomic_flag_test_and_set(&has_warned))
+        log_warning("cannot look for debug files, as the system call openat2 fails: %m");
+    return fd;
 }
 
 int reach_reopen(int path_fd, int *ret_fd)

@@ -48,7 +48,10 @@ static int explain(int code, const char *name, uint32_t cpu)
     }
 }
 
-/* Gives up the newest field that an old kernel may lack; false if none is left. */
+/*
+ * Gives up a field that may be refused: the count of lost records by Linux 5, cgroups by a kernel
+ * without CONFIG_CGROUP_PERF, exclude_guest by some PMUs. False if none is left.
+ */
 static bool drop_optional_field(struct perf_event_attr *attr)
 {
     if (attr->read_format & PERF_FORMAT_LOST) {
@@ -147,5 +150,7 @@ struct cpu_event_reading cpu_event_read(const struct cpu_event *event)
         .dead = first.enabled_ns == second.enabled_ns,
         .died_ns = event->opened_ns + second.enabled_ns,
         .lost = second.lost,
+        .enabled_ns = second.enabled_ns,
+        .running_ns = second.running_ns,
     };
 }

@@ -19,7 +19,8 @@ struct cpu_event {
 struct cpu_event_reading {
     bool dead; /* its CPU has been offline; only a new event will work */
     uint64_t died_ns;
-    uint64_t lost; /* records dropped so far, if the kernel tells */
+    uint64_t lost;                   /* records dropped so far, if the kernel tells */
+    uint64_t enabled_ns, running_ns; /* they differ by the time that others had the counter */
 };
 
 /* The event counts at once. -ENODEV if the CPU is offline. Other errors name their remedy. */

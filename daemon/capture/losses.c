@@ -33,6 +33,27 @@ void losses_note_total(struct losses *losses, uint64_t lost, uint64_t now_ns)
     losses->counted_ns = now_ns;
 }
 
+/*
+ * The kernel does not say when the turns were, so the gap spans the whole stretch. Its count is
+ * what the event would have sampled at the rate that it had during its own turns.
+ */
+void losses_note_times(struct losses *losses, const struct cpu_event_reading *reading,
+                       uint64_t now_ns)
+{
+    uint64_t enabled_ns = reading->enabled_ns - MIN(reading->enabled_ns, losses->enabled_ns);
+    uint64_t running_ns = reading->running_ns - MIN(reading->running_ns, losses->running_ns);
+    uint64_t missed_ns = enabled_ns - MIN(enabled_ns, running_ns);
+    double lost = running_ns ? (double)losses->samples * (double)missed_ns / (double)running_ns : 0;
+
+    /* A gap with no count means that nothing at all was sampled. */
+    if (lost >= 0.5 || (missed_ns && !running_ns))
+        report(losses, GAP_MULTIPLEXED, losses->timed_ns, now_ns, (uint64_t)(lost + 0.5));
+    losses->enabled_ns = reading->enabled_ns;
+    losses->running_ns = reading->running_ns;
+    losses->timed_ns = now_ns;
+    losses->samples = 0;
+}
+
 void losses_note_corruption(struct losses *losses, uint64_t now_ns)
 {
     report(losses, GAP_DAMAGED, losses->last_sample_ns, now_ns, 0);
@@ -104,7 +125,8 @@ void losses_note_online(struct losses *losses, uint64_t now_ns)
 {
     report_offline(losses, now_ns);
     losses->offline_ns = losses->lost_in_records = losses->overflowed = losses->discarded = 0;
-    losses->last_sample_ns = losses->counted_ns = now_ns;
+    losses->enabled_ns = losses->running_ns = losses->samples = 0;
+    losses->last_sample_ns = losses->counted_ns = losses->timed_ns = now_ns;
 }
 
 void losses_end_round(struct losses *losses, uint64_t cut_ns)

@@ -16,6 +16,8 @@ struct losses {
     uint64_t counted_ns;                             /* when the running count was last read */
     uint64_t full_ns;                  /* when the ring last may have lacked room for a record */
     uint64_t throttled_ns, offline_ns; /* since when, or 0 */
+    uint64_t enabled_ns, running_ns;   /* of the present event, when last read */
+    uint64_t timed_ns, samples;        /* when that was, and the samples wanted since */
     _Atomic uint64_t throttles;        /* any thread may read it */
 };
 
@@ -28,6 +30,10 @@ void losses_note_record(struct losses *losses, const struct perf_event_header *r
  * It also counts samples that the kernel discards with room to spare, of which no record tells.
  */
 void losses_note_total(struct losses *losses, uint64_t lost, uint64_t now_ns);
+
+/* With more hardware events than counters, they take turns; only the event's clocks tell. */
+void losses_note_times(struct losses *losses, const struct cpu_event_reading *reading,
+                       uint64_t now_ns);
 
 void losses_note_corruption(struct losses *losses, uint64_t now_ns);
 void losses_note_offline(struct losses *losses, uint64_t since_ns);

@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "perfdata/chunk.h"
+#include "storage/queue.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 /* A ring holds this much sampling, so a worker may be kept off the CPU for half as long. */
 #define RING_SPAN_MS 600
@@ -26,6 +28,11 @@
 #define WAITING_ROOMS_TOTAL_BYTES (64 * MiB)
 #define WAITING_ROOM_MIN MiB
 #define WAITING_ROOM_MAX (16 * MiB)
+
+/* A worker's buffers, compressor and stack. Higher levels of zstd have larger tables. */
+#define WORKER_BYTES (1536 * KiB)
+#define WORKER_HIGH_LEVEL_BYTES (7 * MiB)
+#define LOW_LEVEL_MAX 4
 
 static uint64_t expected_rate(const struct settings *settings)
 {
@@ -135,6 +142,13 @@ static uint64_t choose_flush_size(const struct capture_plan *plan)
                plan->stacks == STACKS_UNWIND ? FLUSH_SIZE_MAX : plan->batch_size);
 }
 
+static uint64_t most_memory(const struct capture_plan *plan, uint32_t cpus)
+{
+    uint64_t worker = plan->settings.level > LOW_LEVEL_MAX ? WORKER_HIGH_LEVEL_BYTES : WORKER_BYTES;
+
+    return queue_capacity(cpus) + cpus * (plan->event.ring_size + plan->waiting_room_size + worker);
+}
+
 int capture_plan_make(const struct settings *settings, struct capture_plan *plan)
 {
     struct cpu_event_request *event = &plan->event;
@@ -159,9 +173,11 @@ int capture_plan_make(const struct settings *settings, struct capture_plan *plan
     event->name = settings->event->name;
     event->ring_size =
         settings->ring_size ? settings->ring_size : choose_ring_size(plan, cpuset_count(&cpus));
+    event->ring_size = MAX(event->ring_size, (uint64_t)getpagesize());
     plan->batch_size = choose_batch_size(settings, cpuset_count(&cpus));
     event->flush_size = settings->flush_size ? settings->flush_size : choose_flush_size(plan);
     plan->waiting_room_size = (size_t)CLAMP(WAITING_ROOMS_TOTAL_BYTES / cpuset_count(&cpus),
                                             WAITING_ROOM_MIN, WAITING_ROOM_MAX);
+    plan->memory_bytes = most_memory(plan, cpuset_count(&cpus));
     return 0;
 }

@@ -13,6 +13,7 @@ struct capture_plan {
     uint64_t period;   /* 0 if the kernel varies it */
     size_t batch_size; /* of records, before compression */
     size_t waiting_room_size;
+    uint64_t memory_bytes; /* of the session, with every buffer full */
     struct kernel_text kernel;
     bool in_pid_namespace;
 };

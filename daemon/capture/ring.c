@@ -17,16 +17,18 @@ static size_t page_size(void)
 
 int ring_map(struct ring *ring, int fd, uint64_t size)
 {
+    size_t length = page_size() + MAX(size, page_size());
     /* Without PROT_WRITE the kernel would overwrite what we have not read. */
-    uint8_t *base = mmap(NULL, page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    struct perf_event_mmap_page *control =
+        mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
-    if (base == MAP_FAILED)
+    if (control == MAP_FAILED)
         return fail_errno("cannot map a ring buffer");
     *ring = (struct ring){
         .fd = fd,
-        .control = (struct perf_event_mmap_page *)base,
-        .data = base + page_size(),
-        .size = size,
+        .control = control,
+        .data = (const uint8_t *)control + control->data_offset,
+        .size = control->data_size,
         .unwrapped = xmalloc(UINT16_MAX),
     };
     return 0;

@@ -29,7 +29,10 @@ struct ring_batch {
     bool corrupt;         /* a size was impossible, and the rest of the batch was given up */
 };
 
-/* SIZE is a power of two of pages. On success the ring owns FD. Past the lock limit, -EPERM. */
+/*
+ * SIZE is a power of two, and is raised to one page. On success the ring owns FD. Past the lock
+ * limit, -EPERM.
+ */
 int ring_map(struct ring *ring, int fd, uint64_t size);
 void ring_close(struct ring *ring);
 

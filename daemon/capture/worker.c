@@ -168,6 +168,7 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
     kind = translator_classify(&worker->translator, &sample);
     worker->losses.last_sample_ns = sample.time_ns;
     worker->losses.last_was_halted = kind == SAMPLE_HALTED;
+    worker->losses.samples += kind == SAMPLE_WANTED;
     *halted_samples += kind == SAMPLE_HALTED;
     return kind != SAMPLE_WANTED || take_sample(worker, &sample);
 }
@@ -238,8 +239,10 @@ static void work(struct worker *worker)
     worker->translator.world = tracker_lock(tracker);
     retry_waiting_if_due(worker);
     drain_ring(worker);
-    if (checks_event)
+    if (checks_event) {
         losses_note_total(&worker->losses, reading.lost, worker->orders.limit_ns);
+        losses_note_times(&worker->losses, &reading, worker->orders.limit_ns);
+    }
     if (reading.dead) {
         tracker_unlock(tracker);
         replace_dead_event(worker, reading.died_ns);

@@ -86,14 +86,8 @@ static int open_cached(int root_fd, const char *path)
         .resolve =
             RESOLVE_NO_MAGICLINKS | RESOLVE_CACHED | (root_fd == AT_FDCWD ? 0 : RESOLVE_IN_ROOT),
     };
-    long fd = syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 
-    /* Before Linux 5.12. Our own root is only a short cut, and not worth a wait. */
-    if (fd < 0 && errno == EINVAL && root_fd != AT_FDCWD) {
-        how.resolve &= ~(uint64_t)RESOLVE_CACHED;
-        fd = syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
-    }
-    return (int)fd;
+    return (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
 }
 
 static int find_by_path(const struct file_search *search, int root_fd, bool is_own_view,

@@ -38,12 +38,17 @@ static struct round *round_at(struct queue *queue, uint64_t number)
     return &queue->rounds[number % ARRAY_SIZE(queue->rounds)];
 }
 
+uint64_t queue_capacity(uint32_t cpus)
+{
+    return CAPACITY_BASE_BYTES + cpus * CAPACITY_PER_CPU_BYTES;
+}
+
 struct queue *queue_new(uint32_t cpus, int writer_doorbell)
 {
     struct queue *queue = xnew(struct queue);
 
     queue->writer_doorbell = writer_doorbell;
-    queue->capacity = CAPACITY_BASE_BYTES + cpus * CAPACITY_PER_CPU_BYTES;
+    queue->capacity = queue_capacity(cpus);
     queue->disk_room = UINT64_MAX;
     queue->rounds[0].start_ns = stored_time_now();
     pthread_mutex_init(&queue->lock, NULL);

@@ -16,7 +16,7 @@
 #include "perfdata/chunk.h"
 #include "storage/batch.h"
 
-#define GAP_CAUSES (GAP_DISCARDED + 1)
+#define GAP_CAUSES (GAP_MULTIPLEXED + 1)
 
 struct round_gap {
     enum gap_cause cause;
@@ -77,3 +77,6 @@ void queue_release_round(struct queue *queue, struct round *round);
 
 /* Adds the samples lost so far to LOST_BY_CAUSE. Any thread. */
 void queue_count_lost(struct queue *queue, uint64_t lost_by_cause[GAP_CAUSES]);
+
+/* The bytes that the queue of so many workers may hold. */
+uint64_t queue_capacity(uint32_t cpus);

@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#define PAGE 4096
+#define PAGE ((size_t)getpagesize())
 
 FRAME static void touch_pages(volatile char *memory, size_t size)
 {

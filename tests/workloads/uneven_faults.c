@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-#define PAGE 4096
+#define PAGE ((size_t)getpagesize())
 #define PAGES 20000
 
 FRAME static void fault_slowly(volatile char *memory)

@@ -3,10 +3,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "control/kernel.h"
 
 #include <inttypes.h>
 
-#define OLDEST_KERNEL "5.10"
 #define ROOM_WANTED (256 * MiB)
 #define LOSS_WORTH_A_WARNING 1000 /* one in this many samples */
 
@@ -20,10 +20,10 @@ static void check_kernel(const struct host_facts *facts, struct diagnosis *diagn
              "Linux %s shows no perf events; boot a kernel built with CONFIG_PERF_EVENTS, and "
              "check that /proc/sys is visible",
              facts->kernel_release);
-    else if (strverscmp(facts->kernel_release, OLDEST_KERNEL) < 0)
-        find(diagnosis, "kernel", VERDICT_WARNING,
-             "Linux %s may lack cgroup ids and CAP_PERFMON; upgrade to " OLDEST_KERNEL " or later",
-             facts->kernel_release);
+    else if (kernel_check_release(facts->kernel_release) < 0)
+        find(diagnosis, "kernel", VERDICT_FAILURE, "%s", error_text(-EUSAGE));
+    else if (!facts->status && facts->refused_call)
+        find(diagnosis, "kernel", VERDICT_FAILURE, "%s", facts->refused_call);
     else
         find(diagnosis, "kernel", VERDICT_OK, "Linux %s, with perf events", facts->kernel_release);
 

@@ -12,6 +12,7 @@
 struct host_facts {
     const char *kernel_release;
     long long paranoid, kptr_restrict, max_sample_rate; /* the sysctls of those names */
+    const char *refused_call; /* why kernel_check_calls() fails for the caller, or NULL */
     bool has_cgroup2;
     int own_probe, hardware_probe; /* event_kind_probe() of cpu-clock and cycles, as the caller */
 

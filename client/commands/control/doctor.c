@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "commands/control/diagnosis.h"
 #include "control/event.h"
+#include "control/kernel.h"
 
 #include <mntent.h>
 #include <sys/statvfs.h>
@@ -67,9 +68,13 @@ static void examine(const struct invocation *call, struct diagnosis *ret)
     _cleanup_json_ json_object *status = NULL;
     int r = control_get_status(call, NULL, &status);
     _cleanup_free_ char *status_error = r < 0 ? xstrdup(error_text(r)) : NULL;
+    int calls = kernel_check_calls();
+    _cleanup_free_ char *refused_call = calls < 0 ? xstrdup(error_text(calls)) : NULL;
     struct utsname system = {0};
-    struct host_facts facts = {
-        .kernel_release = system.release, .status = status, .status_error = status_error};
+    struct host_facts facts = {.kernel_release = system.release,
+                               .refused_call = refused_call,
+                               .status = status,
+                               .status_error = status_error};
 
     (void)uname(&system);
     gather_machine(&facts);

@@ -148,6 +148,35 @@ static void only_a_ring_that_was_full_has_overflowed(void **state)
     queue_free(losses.queue);
 }
 
+static uint64_t multiplexed_after(struct losses *losses, uint64_t samples, uint64_t enabled_ns,
+                                  uint64_t running_ns)
+{
+    struct cpu_event_reading reading = {.enabled_ns = enabled_ns, .running_ns = running_ns};
+    uint64_t lost[GAP_CAUSES] = {0};
+
+    losses->samples += samples;
+    losses_note_times(losses, &reading, losses->counted_ns + enabled_ns);
+    queue_count_lost(losses->queue, lost);
+    return lost[GAP_MULTIPLEXED];
+}
+
+static void the_turns_of_other_events_are_lost_at_the_rate_of_our_own(void **state)
+{
+    struct queue_position position = {0};
+    struct losses losses = {.queue = queue_new(1, -1), .position = &position};
+
+    (void)state;
+    losses_note_online(&losses, 50);
+    assert_int_equal(multiplexed_after(&losses, 100, 1000, 1000), 0);
+    assert_int_equal(multiplexed_after(&losses, 25, 2000, 1250), 75);
+    assert_int_equal(multiplexed_after(&losses, 100, 3000, 2250), 75);
+    assert_int_equal(multiplexed_after(&losses, 0, 4000, 2250), 75);
+    /* The clocks of a new event begin at 0. */
+    losses_note_online(&losses, 5000);
+    assert_int_equal(multiplexed_after(&losses, 10, 1000, 500), 85);
+    queue_free(losses.queue);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +186,7 @@ int main(void)
         cmocka_unit_test(waiting_samples_stay_whole_as_others_leave),
         cmocka_unit_test(losses_are_counted_once_and_idle_throttling_is_none),
         cmocka_unit_test(only_a_ring_that_was_full_has_overflowed),
+        cmocka_unit_test(the_turns_of_other_events_are_lost_at_the_rate_of_our_own),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

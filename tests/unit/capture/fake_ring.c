@@ -11,9 +11,12 @@
 void fake_ring_open(struct ring *ring, uint64_t size)
 {
     int memory = memfd_create("ring", MFD_CLOEXEC);
+    uint64_t page = (uint64_t)getpagesize();
+    struct perf_event_mmap_page control = {.data_offset = page, .data_size = MAX(size, page)};
 
-    if (ftruncate(memory, (off_t)size + sysconf(_SC_PAGESIZE)) < 0 ||
-        ring_map(ring, memory, size) < 0 || doorbell_open(&ring->fd) < 0)
+    if (ftruncate(memory, (off_t)(page + control.data_size)) < 0 ||
+        pwrite_all(memory, &control, sizeof(control), 0) < 0 || ring_map(ring, memory, size) < 0 ||
+        doorbell_open(&ring->fd) < 0)
         abort();
     close_fd(&memory);
 }

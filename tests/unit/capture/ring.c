@@ -3,6 +3,8 @@
 
 #include "check.h"
 
+#include <unistd.h>
+
 #define RING_SIZE (64 * KiB)
 
 /* Of any size that fits a chunk, small ones mostly; incompressible if it is NOISY. */
@@ -91,11 +93,35 @@ static void an_impossible_size_costs_the_batch_and_no_more(void **state)
     }
 }
 
+/* As ring-size=8K is, where pages have 64 KiB. */
+static void a_ring_of_less_than_a_page_wraps_where_the_kernel_does(void **state)
+{
+    _cleanup_(ring_close) struct ring ring = {0};
+    size_t page = (size_t)getpagesize();
+    struct {
+        struct perf_event_header header;
+        uint64_t number;
+    } record = {{PERF_RECORD_SAMPLE, 0, sizeof(record)}, 0};
+
+    (void)state;
+    fake_ring_open(&ring, page / 8);
+    for (uint64_t at = 0; at < 2 * page; at += sizeof(record), record.number++) {
+        struct ring_batch batch;
+
+        memcpy((uint8_t *)ring.control + page + at % page, &record, sizeof(record));
+        fake_ring_publish(&ring, sizeof(record));
+        batch = ring_begin(&ring);
+        assert_memory_equal(ring_peek(&batch), &record, sizeof(record));
+        ring_advance(&batch);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_survive_wrapping_and_compression_at_every_level),
         cmocka_unit_test(an_impossible_size_costs_the_batch_and_no_more),
+        cmocka_unit_test(a_ring_of_less_than_a_page_wraps_where_the_kernel_does),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -62,7 +62,13 @@ static void kernels(void **state)
     (void)state;
     assert_finds(VERDICT_OK, "web is recording");
     facts.kernel_release = "5.4.0";
-    assert_finds(VERDICT_WARNING, "upgrade to 5.10");
+    assert_finds(VERDICT_FAILURE, "upgrade to 5.12");
+    facts.kernel_release = "5.11.22";
+    assert_finds(VERDICT_FAILURE, "upgrade to 5.12");
+    facts.kernel_release = "5.12.0-rc1";
+    assert_finds(VERDICT_OK, "with perf events");
+    facts.kernel_release = "10.0";
+    assert_finds(VERDICT_OK, "with perf events");
     facts.kptr_restrict = 2;
     assert_finds(VERDICT_WARNING, "sysctl kernel.kptr_restrict=1");
     facts.has_cgroup2 = false;
