@@ -8,11 +8,18 @@
 #include <sys/stat.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+#include <zstd.h>
 
 #define NOTES_MAX_BYTES (64 * KiB)
 #define SECTION_NAMES_MAX_BYTES (4 * MiB)
 #define KEY_BLOCK_BYTES (64 * KiB)
 #define KEY_BLOCKS_MAX 1024
+#define COMPRESSED_WITH_ZSTD 2 /* ELFCOMPRESS_ZSTD, from glibc 2.37 */
+
+/* Apart from the file, because reading a section of a const file adds to it. */
+struct elf_unpacked {
+    ARRAY(void *) sections;
+};
 
 static void start_libelf(void)
 {
@@ -116,6 +123,7 @@ static int parse(struct elf_file *file)
     if (r < 0)
         return r;
     pthread_once(&once, start_libelf);
+    file->unpacked = xnew(struct elf_unpacked);
     file->elf = file->image ? elf_memory((char *)file->image, file->size)
                             : elf_begin(file->fd, ELF_C_READ, NULL);
     if (!file->elf || !gelf_getehdr(file->elf, &file->header))
@@ -162,6 +170,12 @@ void elf_file_free(struct elf_file *file)
     if (!file)
         return;
     elf_end(file->elf);
+    if (file->unpacked) {
+        array_for_each (section, &file->unpacked->sections)
+            free(*section);
+        array_free(&file->unpacked->sections);
+        free(file->unpacked);
+    }
     array_free(&file->segments);
     free(file->image);
     free(file);
@@ -233,6 +247,46 @@ Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Sh
         return section;
     }
     return NULL;
+}
+
+/* libelf knows zstd only from 0.189 on, so it is shown the section as if that had been plain. */
+static bool unpack_zstd_section(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header,
+                                size_t size)
+{
+    size_t skipped = gelf_fsize(file->elf, ELF_T_CHDR, 1, EV_CURRENT);
+    Elf_Data *data = elf_getdata(section, NULL);
+    _cleanup_free_ void *plain = malloc(MAX(size, 1));
+
+    if (!data || data->d_size < skipped || !plain ||
+        ZSTD_decompress(plain, size, (uint8_t *)data->d_buf + skipped, data->d_size - skipped) !=
+            size)
+        return false;
+    header->sh_flags &= ~(GElf_Xword)SHF_COMPRESSED;
+    header->sh_size = size;
+    if (!gelf_update_shdr(section, header))
+        return false;
+    data->d_buf = plain;
+    data->d_size = size;
+    data->d_type = ELF_T_BYTE;
+    array_push(&file->unpacked->sections, take_ptr(&plain));
+    return true;
+}
+
+bool elf_file_unpack_section(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes)
+{
+    GElf_Shdr header;
+    GElf_Chdr packed;
+
+    if (!section || !gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS ||
+        header.sh_size > max_bytes)
+        return false;
+    if (!(header.sh_flags & SHF_COMPRESSED))
+        return true;
+    if (!gelf_getchdr(section, &packed) || packed.ch_size > max_bytes)
+        return false;
+    if (packed.ch_type == COMPRESSED_WITH_ZSTD)
+        return unpack_zstd_section(file, section, &header, packed.ch_size);
+    return elf_compress(section, 0, 0) >= 0;
 }
 
 Elf_Data *elf_section_data(Elf_Scn *section)

@@ -29,6 +29,7 @@ struct elf_file {
     GElf_Ehdr header;
     struct build_id build_id; /* from the GNU note; size 0 if there is none */
     ARRAY(struct elf_segment) segments;
+    struct elf_unpacked *unpacked;
 };
 
 /* FD is a readable regular file, and must outlive the result. What is not ELF is -ENOEXEC. */
@@ -56,6 +57,9 @@ const char *elf_file_section_name(const struct elf_file *file, const GElf_Shdr *
 
 /* The first section of that name, or NULL. RET_HEADER may be NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
+
+/* Decompresses SECTION in memory, if need be. False if it is absent, damaged or too large. */
+bool elf_file_unpack_section(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes);
 
 /*
  * The contents, decompressed, owned by FILE. NULL if SECTION is NULL, empty, unreadable or too

@@ -8,7 +8,6 @@
 #include "symbols/extract.h"
 #include "symbols/kallsyms.h"
 #include "symbols/reach.h"
-#include "symbols/source_lines.h"
 #include "symbols/stored.h"
 
 #include <fts.h>
@@ -54,6 +53,7 @@ struct search {
     const struct mapped_file *file;
     const struct elf_file *binary; /* may be NULL */
     enum want want;
+    const struct dwarf_part *part; /* if not NULL, it alone says what is right */
     struct opened_elf *found;
 };
 
@@ -183,7 +183,9 @@ static bool keep_if_right(const struct search *search)
 {
     const struct elf_file *file = search->found->file;
 
-    if (file && is_wanted(search, file) &&
+    if (file && search->part && search->part->is_right(file, search->part->context))
+        return true;
+    if (file && !search->part && is_wanted(search, file) &&
         (search->binary ? debug_file_matches(search->binary, file)
                         : has_id(file, &search->file->id)))
         return true;
@@ -306,6 +308,8 @@ static bool try_loose_files(const struct search *search, struct directory *direc
 {
     const char *link = search->binary ? debug_link_name(search->binary) : NULL;
 
+    if (search->part)
+        link = basename(search->part->path);
     if (!directory->listed)
         list_loose_files(directory);
     array_for_each (file, &directory->files)
@@ -417,6 +421,23 @@ bool finder_find_debug_file(struct finder *finder, const struct mapped_file *fil
     if (!binary)
         search.binary = at_path.file;
     return try_directories(&search, finder) || try_server(&search, finder);
+}
+
+bool finder_find_dwarf_part(struct finder *finder, const struct dwarf_part *part,
+                            struct opened_elf *ret)
+{
+    struct mapped_file file = {.path = part->path, .id = part->id};
+    struct search search = {
+        .finder = finder, .file = &file, .want = WANT_LINES, .part = part, .found = ret};
+
+    if (open_elf(AT_FDCWD, part->path, ret) && keep_if_right(&search))
+        return true;
+    if (part->id.size)
+        return try_directories(&search, finder) || try_server(&search, finder);
+    array_for_each (directory, &finder->directories)
+        if (try_loose_files(&search, directory))
+            return true;
+    return false;
 }
 
 static bool read_kallsyms(int fd, const char *anchor, struct symtab *table)

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "symbols/debug_file.h"
 #include "symbols/resolver.h"
+#include "symbols/source_lines.h"
 #include "symbols/store.h"
 #include "symbols/symtab.h"
 
@@ -40,6 +41,10 @@ bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
  */
 bool finder_find_debug_file(struct finder *finder, const struct mapped_file *file,
                             const struct elf_file *binary, bool need_lines, struct opened_elf *ret);
+
+/* At its path, by its id, or by its name in the given folders. */
+bool finder_find_dwarf_part(struct finder *finder, const struct dwarf_part *part,
+                            struct opened_elf *ret);
 
 /* Fills an empty TABLE as kallsyms_read() does. */
 bool finder_read_kernel(struct finder *finder, const struct mapped_file *file, const char *anchor,

@@ -1,6 +1,7 @@
 #include "symbols/resolver.h"
 
 #include "base/intern.h"
+#include "base/log.h"
 #include "base/map.h"
 #include "base/text.h"
 #include "symbols/demangle.h"
@@ -10,6 +11,8 @@
 #include "symbols/stored.h"
 
 #include <inttypes.h>
+
+#define BINARIES_LISTED_MAX 4
 
 struct resolver_binary {
     struct resolver *resolver;
@@ -29,6 +32,7 @@ struct resolver_binary {
 
     struct opened_elf dwarf_file;
     struct source_lines *lines;
+    uint64_t lookups;
 };
 
 struct resolver {
@@ -197,6 +201,11 @@ static bool load_outside_stores(struct resolver_binary *binary, struct opened_el
     return true;
 }
 
+static bool find_dwarf_part(void *finder, const struct dwarf_part *part, struct opened_elf *ret)
+{
+    return finder_find_dwarf_part(finder, part, ret);
+}
+
 static void load_lines(struct resolver_binary *binary, struct opened_elf *layout)
 {
     const struct elf_file *real = is_stored_symtab(layout->file) ? NULL : layout->file;
@@ -208,7 +217,9 @@ static void load_lines(struct resolver_binary *binary, struct opened_elf *layout
                                        &binary->dwarf_file)) {
         return;
     }
-    binary->lines = source_lines_open(binary->dwarf_file.file);
+    binary->lines =
+        source_lines_open(binary->dwarf_file.file, binary->file.path,
+                          (struct dwarf_search){find_dwarf_part, binary->resolver->finder});
 }
 
 static void load_kernel(struct resolver_binary *binary, const char *anchor)
@@ -366,6 +377,7 @@ size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
 
     if (!binary->loaded)
         load(binary);
+    binary->lookups++;
     code = binary->tables.count ? symtab_code_at_offset(binary->tables.items, offset) : NULL;
     if (!code) {
         frames[0] = unnamed_frame(binary, offset);
@@ -374,4 +386,52 @@ size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
     address = offset - code->offset + code->address;
     frames[0] = function_at(binary, address, offset);
     return binary->lines ? add_lines(binary, address, frames) : 1;
+}
+
+static bool lacks_lines(const struct resolver_binary *binary)
+{
+    return !binary->lines && !binary->file.is_kernel && binary->file.path[0] == '/';
+}
+
+static bool lacks_split_units(const struct resolver_binary *binary)
+{
+    return binary->lines && source_lines_lack_units(binary->lines);
+}
+
+static int compare_by_lookups(const void *a, const void *b)
+{
+    const struct resolver_binary *const *first = a, *const *second = b;
+
+    return COMPARE((*second)->lookups, (*first)->lookups)
+               ?: strcmp((*first)->name, (*second)->name);
+}
+
+/* Names the binaries that were used and are CHOSEN, the most used first. False if there is none. */
+static bool list_binaries(const struct resolver *resolver,
+                          bool (*chosen)(const struct resolver_binary *), struct buffer *out)
+{
+    _cleanup_(array_done) ARRAY(const struct resolver_binary *) list = {0};
+
+    array_for_each (binary, &resolver->binaries)
+        if ((*binary)->lookups && chosen(*binary))
+            array_push(&list, *binary);
+    array_sort(&list, compare_by_lookups);
+    out->size = 0;
+    for (size_t i = 0; i < MIN(list.count, BINARIES_LISTED_MAX); i++)
+        buffer_printf(out, "%s%s", i ? ", " : "", list.items[i]->name);
+    if (list.count > BINARIES_LISTED_MAX)
+        buffer_printf(out, " and %zu more", list.count - BINARIES_LISTED_MAX);
+    return list.count;
+}
+
+void resolver_warn_of_missing_lines(struct resolver *resolver)
+{
+    if (resolver->want_lines && list_binaries(resolver, lacks_lines, &resolver->scratch))
+        log_warning("found no source lines for %s; install debug packages, build with -g, give "
+                    "--symbol-dir, or set DEBUGINFOD_URLS",
+                    buffer_text(&resolver->scratch));
+    if (list_binaries(resolver, lacks_split_units, &resolver->scratch))
+        log_warning("found no .dwo file for %s, so inlined functions are missing; give the build's "
+                    "folder with --symbol-dir",
+                    buffer_text(&resolver->scratch));
 }

@@ -71,3 +71,6 @@ const char *resolver_binary_name(const struct resolver_binary *binary);
  */
 size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
                        struct resolved_frame frames[static RESOLVER_FRAMES_MAX]);
+
+/* Names the binaries in which lookups found no lines although they were wanted. */
+void resolver_warn_of_missing_lines(struct resolver *resolver);

@@ -1,28 +1,54 @@
 #include "symbols/source_lines.h"
 
+#include "base/file.h"
+#include "base/text.h"
+#include "symbols/entries.h"
 #include "symbols/sorted.h"
+#include "symbols/split_dwarf.h"
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
+#include <elfutils/libdwelf.h>
 
 #define UNIT_RANGES_MAX (16U << 20)
 #define NESTING_MAX 256
+#define ORIGINS_MAX 16
+
+struct unit {
+    Dwarf_Die die;
+    bool awaits_split; /* it is a skeleton, whose other half is yet to be sought */
+    struct skeleton_unit skeleton;
+    struct split_unit *split;
+    struct opened_elf split_file; /* unless that is the package */
+};
 
 struct unit_range {
     uint64_t start, end;
-    Dwarf_Die unit;
+    size_t unit;
 };
 
-/* libdw's own index is .debug_aranges, which clang and Go do not write. */
 struct source_lines {
+    const struct elf_file *file;
+    char *binary_path, *file_path;
+    struct dwarf_search search;
+
     Dwarf *dwarf;
+    ARRAY(struct unit) units;
+    /* libdw's own index is .debug_aranges, which clang and Go do not write. */
     ARRAY(struct unit_range) ranges;
+
+    struct opened_elf shared_file; /* what dwz moved out of several debug files */
+    Dwarf *shared;
+    struct opened_elf package;
+    bool lacks_units;
 };
 
 /* The inlined calls around an address, outermost first. */
 struct inlined_calls {
     ARRAY(Dwarf_Die) list;
+    uint64_t base_address; /* from which the addresses of the entries count */
 };
+
+DEFINE_CLEANUP(struct source_lines *, source_lines_free)
 
 bool has_source_lines(const struct elf_file *file)
 {
@@ -33,43 +59,234 @@ bool has_source_lines(const struct elf_file *file)
            header.sh_type != SHT_NOBITS;
 }
 
+static Dwarf *open_dwarf(const struct elf_file *file)
+{
+    GElf_Shdr header;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_COMPRESSED))
+            elf_file_unpack_section(file, section, DWARF_SECTION_MAX_BYTES);
+    return dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+}
+
+/* NAME as seen from the folder that holds NEIGHBOUR. The caller frees it. */
+static char *path_beside(const char *neighbour, const char *name)
+{
+    const char *slash = strrchr(neighbour, '/');
+
+    if (name[0] == '/' || !slash)
+        return xstrdup(name);
+    return xasprintf("%.*s/%s", (int)(slash - neighbour), neighbour, name);
+}
+
+/* DWARF 5's form of the link to a shared file. Both files have it, with the same checksum. */
+static const char *read_supplement_link(const struct elf_file *file, struct build_id *ret_id)
+{
+    Elf_Scn *section = elf_file_section(file, ".debug_sup", NULL);
+    Elf_Data *data =
+        elf_file_unpack_section(file, section, 64 * KiB) ? elf_getdata(section, NULL) : NULL;
+    struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
+    const char *name = cursor_take(&cursor, 3) ? cursor_text(&cursor) : NULL;
+    uint8_t size = cursor_u8(&cursor);
+    const void *checksum = cursor_take(&cursor, size);
+
+    if (cursor.overrun || !size)
+        return NULL;
+    *ret_id = build_id_from(checksum, size);
+    return name;
+}
+
+static bool is_shared_file(const struct elf_file *file, void *wanted)
+{
+    struct build_id id = file->build_id;
+    const char *link = read_supplement_link(file, &id);
+
+    return (!link || !*link) && build_id_equal(&id, wanted);
+}
+
+/* False if the DWARF refers to a shared file that cannot be found. */
+static bool attach_shared_file(struct source_lines *lines)
+{
+    _cleanup_free_ char *path = NULL;
+    struct build_id id;
+    const char *name;
+    const void *bytes;
+    ssize_t size = dwelf_dwarf_gnu_debugaltlink(lines->dwarf, &name, &bytes);
+
+    if (size > 0)
+        id = build_id_from(bytes, (size_t)size);
+    else if (!(name = read_supplement_link(lines->file, &id)))
+        return size == 0;
+    path = path_beside(lines->file_path, name);
+    if (!lines->search.find(lines->search.context,
+                            &(struct dwarf_part){path, id, is_shared_file, &id},
+                            &lines->shared_file))
+        return false;
+    lines->shared = open_dwarf(lines->shared_file.file);
+    dwarf_setalt(lines->dwarf, lines->shared);
+    return lines->shared;
+}
+
+static uint64_t number_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word value;
+
+    return dwarf_formudata(dwarf_attr(die, name, &attribute), &value) == 0 ? value : 0;
+}
+
+static void add_unit(struct source_lines *lines, Dwarf_CU *handle)
+{
+    struct unit_range range = {.unit = lines->units.count};
+    struct unit unit = {0};
+    struct skeleton_unit *skeleton = &unit.skeleton;
+    ptrdiff_t next = 0;
+    Dwarf_Addr base;
+    uint8_t type;
+
+    if (dwarf_cu_info(handle, NULL, &type, &unit.die, NULL, &skeleton->id, &skeleton->address_size,
+                      NULL) != 0)
+        return;
+    unit.awaits_split = type == DW_UT_skeleton;
+    if (dwarf_lowpc(&unit.die, &base) == 0)
+        skeleton->base_address = base;
+    skeleton->addresses_start = number_attribute(&unit.die, DW_AT_addr_base) |
+                                number_attribute(&unit.die, DW_AT_GNU_addr_base);
+    skeleton->ranges_start = number_attribute(&unit.die, DW_AT_GNU_ranges_base);
+    /* Code that the linker dropped is left at address 0. */
+    while (lines->ranges.count < UNIT_RANGES_MAX &&
+           (next = dwarf_ranges(&unit.die, next, &base, &range.start, &range.end)) > 0)
+        if (range.start && range.start < range.end)
+            array_push(&lines->ranges, range);
+    array_push(&lines->units, unit);
+}
+
 static int compare_ranges(const void *a, const void *b)
 {
     return COMPARE(((const struct unit_range *)a)->start, ((const struct unit_range *)b)->start);
 }
 
-struct source_lines *source_lines_open(const struct elf_file *file)
+struct source_lines *source_lines_open(const struct elf_file *file, const char *binary_path,
+                                       struct dwarf_search search)
 {
-    Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-    struct source_lines *lines;
-    struct unit_range range;
-    Dwarf_Addr base;
+    _cleanup_(source_lines_freep) struct source_lines *lines = xnew(struct source_lines);
+    _cleanup_free_ char *link = xasprintf("/proc/self/fd/%d", file->fd);
 
-    if (!dwarf)
+    lines->file = file;
+    lines->binary_path = xstrdup(binary_path);
+    lines->file_path = realpath(link, NULL) ?: xstrdup(binary_path);
+    lines->search = search;
+    lines->dwarf = open_dwarf(file);
+    if (!lines->dwarf || !attach_shared_file(lines))
         return NULL;
-    lines = xnew(struct source_lines);
-    lines->dwarf = dwarf;
     for (Dwarf_CU *unit = NULL;
-         dwarf_get_units(dwarf, unit, &unit, NULL, NULL, &range.unit, NULL) == 0;) {
-        ptrdiff_t next = 0;
-
-        /* Code that the linker dropped is left at address 0. */
-        while (lines->ranges.count < UNIT_RANGES_MAX &&
-               (next = dwarf_ranges(&range.unit, next, &base, &range.start, &range.end)) > 0)
-            if (range.start && range.start < range.end)
-                array_push(&lines->ranges, range);
-    }
+         dwarf_get_units(lines->dwarf, unit, &unit, NULL, NULL, NULL, NULL) == 0;)
+        add_unit(lines, unit);
     array_sort(&lines->ranges, compare_ranges);
-    return lines;
+    return lines->ranges.count ? take_ptr(&lines) : NULL;
 }
 
 void source_lines_free(struct source_lines *lines)
 {
     if (!lines)
         return;
+    array_for_each (unit, &lines->units) {
+        split_unit_free(unit->split);
+        opened_elf_done(&unit->split_file);
+    }
     dwarf_end(lines->dwarf);
+    dwarf_end(lines->shared);
+    opened_elf_done(&lines->shared_file);
+    opened_elf_done(&lines->package);
+    array_free(&lines->units);
     array_free(&lines->ranges);
+    free(lines->binary_path);
+    free(lines->file_path);
     free(lines);
+}
+
+bool source_lines_lack_units(const struct source_lines *lines)
+{
+    return lines->lacks_units;
+}
+
+static const char *text_attribute(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+
+    return dwarf_formstring(dwarf_attr(die, name, &attribute));
+}
+
+struct split_search {
+    struct source_lines *lines;
+    struct unit *unit;
+};
+
+static bool holds_split_unit(const struct elf_file *part, void *context)
+{
+    struct split_search *search = context;
+
+    search->unit->split = split_unit_open(search->lines->file, &search->unit->skeleton, part);
+    return search->unit->split;
+}
+
+/* Frees PATH. */
+static bool find_split_unit_at(struct split_search *search, char *path, struct opened_elf *ret)
+{
+    const struct dwarf_search *files = &search->lines->search;
+    struct dwarf_part part = {.path = path, .is_right = holds_split_unit, .context = search};
+    bool found = files->find(files->context, &part, ret);
+
+    free(path);
+    return found;
+}
+
+static bool find_in_package(struct split_search *search)
+{
+    struct source_lines *lines = search->lines;
+
+    if (lines->package.file)
+        return holds_split_unit(lines->package.file, search);
+    return find_split_unit_at(search, xasprintf("%s.dwp", lines->binary_path), &lines->package) ||
+           find_split_unit_at(search, xasprintf("%s.dwp", lines->file_path), &lines->package);
+}
+
+static bool find_dwo_file(struct split_search *search)
+{
+    struct unit *unit = search->unit;
+    const char *name = text_attribute(&unit->die, DW_AT_dwo_name)
+                           ?: text_attribute(&unit->die, DW_AT_GNU_dwo_name);
+    const char *folder = text_attribute(&unit->die, DW_AT_comp_dir),
+               *near = search->lines->file_path;
+    _cleanup_free_ char *built_in = xasprintf("%s/", folder ? folder : ".");
+
+    if (!name ||
+        !(find_split_unit_at(search, path_beside(built_in, name), &unit->split_file) ||
+          find_split_unit_at(search, path_beside(near, name), &unit->split_file) ||
+          find_split_unit_at(search, path_beside(near, basename(name)), &unit->split_file)))
+        return false;
+    /* A program may have thousands of them, and all that is needed has been read. */
+    close_fd(&unit->split_file.file->fd);
+    return true;
+}
+
+/* The entry under which the unit's functions are described. */
+static Dwarf_Die *unit_root(struct source_lines *lines, struct unit *unit)
+{
+    struct split_search search = {lines, unit};
+    struct skeleton_unit *skeleton = &unit->skeleton;
+
+    if (unit->awaits_split) {
+        unit->awaits_split = false;
+        skeleton->addresses_end = UINT64_MAX;
+        array_for_each (other, &lines->units)
+            if (other->skeleton.addresses_start > skeleton->addresses_start)
+                skeleton->addresses_end =
+                    MIN(skeleton->addresses_end, other->skeleton.addresses_start);
+        if (!find_in_package(&search) && !find_dwo_file(&search))
+            lines->lacks_units = true;
+    }
+    return unit->split ? &unit->split->die : &unit->die;
 }
 
 static bool holds_functions(int tag)
@@ -78,11 +295,12 @@ static bool holds_functions(int tag)
            tag == DW_TAG_structure_type || tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block;
 }
 
-static bool covers(Dwarf_Die *die, uint64_t address)
+static bool covers(Dwarf_Die *die, uint64_t address, uint64_t base)
 {
     Dwarf_Addr start;
 
-    return dwarf_haspc(die, address) > 0 && (dwarf_lowpc(die, &start) != 0 || start != 0);
+    return dwarf_haspc(die, address - base) > 0 &&
+           (dwarf_lowpc(die, &start) != 0 || start + base != 0);
 }
 
 /* True once a scope under PARENT covers ADDRESS. A lambda's code is described inside its parent. */
@@ -99,7 +317,7 @@ static bool descend(Dwarf_Die *parent, uint64_t address, unsigned depth,
 
         if (tag != DW_TAG_inlined_subroutine && !holds_functions(tag))
             continue;
-        if (covers(&child, address)) {
+        if (covers(&child, address, calls->base_address)) {
             if (tag == DW_TAG_inlined_subroutine)
                 array_push(&calls->list, child);
             descend(&child, address, depth + 1, calls);
@@ -111,11 +329,32 @@ static bool descend(Dwarf_Die *parent, uint64_t address, unsigned depth,
     return false;
 }
 
-static const char *text_attribute(Dwarf_Die *die, unsigned name)
+/* Moves DIE to the entry that it completes. libdw 0.188 cannot follow DWARF 5's shared ones. */
+static bool move_to_origin(const struct source_lines *lines, Dwarf_Die *die)
 {
-    Dwarf_Attribute attribute;
+    Dwarf_Attribute link;
+    struct cursor offset;
 
-    return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+    if (!dwarf_attr(die, DW_AT_abstract_origin, &link) &&
+        !dwarf_attr(die, DW_AT_specification, &link))
+        return false;
+    if (link.form != DW_FORM_ref_sup4)
+        return dwarf_formref_die(&link, die);
+    offset = cursor_over(link.valp, sizeof(uint32_t));
+    offset.swap = file_is_swapped(lines->file);
+    return lines->shared && dwarf_offdie(lines->shared, cursor_u32(&offset), die);
+}
+
+static const char *function_name(const struct source_lines *lines, Dwarf_Die die)
+{
+    const char *mangled, *plain = NULL;
+
+    for (unsigned steps = 0; !(mangled = text_attribute(&die, DW_AT_linkage_name)); steps++) {
+        plain = plain ?: text_attribute(&die, DW_AT_name);
+        if (steps == ORIGINS_MAX || !move_to_origin(lines, &die))
+            return plain;
+    }
+    return mangled;
 }
 
 static void move_to_call_site(Dwarf_Die *unit, Dwarf_Die *call, struct source_frame *frame)
@@ -139,27 +378,27 @@ size_t source_lines_find(struct source_lines *lines, uint64_t address, struct so
 {
     size_t after = sorted_count_up_to(&lines->ranges, start, address), count = 0;
     struct unit_range *range = after ? &lines->ranges.items[after - 1] : NULL;
-    Dwarf_Line *row =
-        range && address < range->end ? dwarf_getsrc_die(&range->unit, address) : NULL;
+    struct unit *unit = range && address < range->end ? &lines->units.items[range->unit] : NULL;
+    Dwarf_Line *row = unit ? dwarf_getsrc_die(&unit->die, address) : NULL;
     _cleanup_(array_done) struct inlined_calls calls = {0};
     struct source_frame frame = {0};
     int line;
 
     if (!row || dwarf_lineno(row, &line) != 0)
         return 0;
-    frame.directory = text_attribute(&range->unit, DW_AT_comp_dir);
+    frame.directory = text_attribute(&unit->die, DW_AT_comp_dir);
     frame.file = dwarf_linesrc(row, NULL, NULL);
     frame.line = (uint32_t)line;
-    descend(&range->unit, address, 0, &calls);
+    Dwarf_Die *root = unit_root(lines, unit);
+    calls.base_address = unit->split ? unit->skeleton.base_address : 0;
+    descend(root, address, 0, &calls);
     while (calls.list.count) {
         Dwarf_Die *call = &calls.list.items[--calls.list.count];
 
-        frame.function = text_attribute(call, DW_AT_linkage_name);
-        if (!frame.function)
-            frame.function = text_attribute(call, DW_AT_name);
+        frame.function = function_name(lines, *call);
         if (frame.function && count + 1 < max)
             frames[count++] = frame;
-        move_to_call_site(&range->unit, call, &frame);
+        move_to_call_site(&unit->die, call, &frame);
     }
     frame.function = NULL;
     frames[count++] = frame;

@@ -1,7 +1,7 @@
 /* Source lines and inlined calls, from DWARF. One thread at a time. */
 #pragma once
 
-#include "elf/elf.h"
+#include "symbols/debug_file.h"
 
 struct source_lines;
 
@@ -14,9 +14,26 @@ struct source_frame {
 
 bool has_source_lines(const struct elf_file *file);
 
-/* NULL if FILE has no usable DWARF. FILE must outlive the result. */
-struct source_lines *source_lines_open(const struct elf_file *file);
+/* A further file that DWARF refers to: one that dwz made, a .dwo file or a package of those. */
+struct dwarf_part {
+    const char *path;   /* where it should be */
+    struct build_id id; /* size 0 if it has none */
+    bool (*is_right)(const struct elf_file *file, void *context);
+    void *context;
+};
+
+struct dwarf_search {
+    bool (*find)(void *context, const struct dwarf_part *part, struct opened_elf *ret);
+    void *context;
+};
+
+/* NULL if FILE has no usable DWARF. FILE and SEARCH's context must outlive the result. */
+struct source_lines *source_lines_open(const struct elf_file *file, const char *binary_path,
+                                       struct dwarf_search search);
 void source_lines_free(struct source_lines *lines);
+
+/* Whether a lookup has missed inlined calls, for want of a .dwo file. */
+bool source_lines_lack_units(const struct source_lines *lines);
 
 /*
  * Fills at most MAX frames, innermost first, and returns their number. All but the last were
