@@ -1,4 +1,5 @@
-curl_dep = dependency('libcurl', version: '>= 7.85', required: get_option('ship'))
+# Earlier versions sign an empty body, whatever x-amz-content-sha256 says.
+curl_dep = dependency('libcurl', version: '>= 7.87', required: get_option('ship'))
 crypto_dep = dependency('libcrypto', required: get_option('ship'))
 isal_dep = dependency('libisal', required: get_option('ship'))
 have_ship = curl_dep.found() and crypto_dep.found() and isal_dep.found()

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from support.daemon import Daemon
-from support.needs import need_namespaces, need_sampling
+from support.needs import need_namespaces, need_sampling, optional_path
 from support.programs import run
 from support.receivers import ACCESS_KEY, HANG, S3, SECRET_KEY, Reply, make_certificate, s3_error
 from support.shipper import KEYS, Shipper, named_host, record, report
@@ -78,6 +78,24 @@ def test_the_bucket_gets_segments_tables_and_symbols(recording, s3, scratch):
         assert unpacked == original.read_bytes()
     assert shipper.status()["sent"] == len(s3.objects) == len(s3.puts())
     assert shipper.status()["bytes_sent"] == sum(map(len, s3.objects.values()))
+
+
+def test_a_current_libcurl_signs_the_same_requests(store, s3, scratch):
+    libraries = {"LD_LIBRARY_PATH": str(optional_path("PERFCOMP_LIBCURL"))}
+    config = s3.config(prefix="our fleet/a+b=é")
+    current = Shipper(scratch / "current", store, config, env=KEYS | libraries)
+    loaded = run("ldd", current.command[0], env=libraries).stdout
+    assert f"{libraries['LD_LIBRARY_PATH']}/libcurl.so" in loaded
+
+    # The loader remarks on a library that was built without Debian's symbol versions.
+    assert [line for line in current.once() if "no version information" not in line] == []
+
+    objects = dict(s3.objects)
+    s3.objects.clear()
+    Shipper(scratch / "usual", store, config).once()
+    # The folder has a libzstd too, which may compress symbols differently.
+    assert s3.objects.keys() == objects.keys() and objects
+    assert all(s3.objects[key] == objects[key] for key in objects if not key.endswith(".zst"))
 
 
 def test_progress_lasts_and_a_repeat_does_no_harm(store, s3, scratch):
