@@ -47,6 +47,14 @@ def test_systemd_shows_what_is_recording(recording):
     assert recording.unit_property("Result") == "success"
 
 
+def test_a_renamed_host_has_its_new_name_from_the_next_segment_on(recording):
+    recording.run("hostname renamed; perfctl rotate; perfctl rotate")
+
+    segments = recording.json("perfctl list --json")["segments"]
+    headers = [recording.run(f"perf report -f --header-only -i {s['path']}") for s in segments[:2]]
+    assert ["hostname : renamed" in header.stdout for header in headers] == [False, True]
+
+
 def test_the_journal_has_priorities_and_callers(recording):
     lines = recording.run("journalctl --sync; journalctl -u perfcompd -o json").stdout.splitlines()
     entries = [entry for entry in map(json.loads, lines) if entry.get("_COMM") == "perfcompd"]
