@@ -5,10 +5,10 @@
 #include "render/pprof.h"
 #include "ship/gzip.h"
 #include "ship/pyroscope.h"
+#include "symbols/cgroup.h"
 
 #include <xxhash.h>
 
-#define SHORT_CONTAINER_ID 12
 #define NO_SERVICE "system"
 
 struct service {
@@ -64,15 +64,12 @@ static void group_rows(const struct profile *profile, struct services *services)
 
 static char *service_name(const struct profile_context *context)
 {
-    size_t length = strlen(context->unit);
+    struct cgroup_owner owner;
 
     if (*context->pod)
         return xstrdup(context->pod);
-    if (*context->container)
-        return xstrndup(context->container, SHORT_CONTAINER_ID);
-    if (text_has_suffix(context->unit, ".service"))
-        length -= strlen(".service");
-    return length ? xstrndup(context->unit, length) : xstrdup(NO_SERVICE);
+    cgroup_owner_parse(context->cgroup, &owner);
+    return xstrdup(*owner.service ? owner.service : NO_SERVICE);
 }
 
 /* What tells series apart comes first, so that it is never what a full series leaves out. */

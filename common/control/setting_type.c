@@ -186,11 +186,12 @@ static bool has_unit_suffix(const char *name)
 static int parse_unit(const struct setting *setting, const char *text, void *field)
 {
     _cleanup_free_ char *name = xasprintf("%s%s", text, has_unit_suffix(text) ? "" : ".service");
-    bool valid = name[0] != '.' && strlen(name) < UNIT_SIZE;
+    bool valid = !strchr("./", name[0]) && !strstr(name, "/.") && !strstr(name, "//") &&
+                 strlen(name) < UNIT_SIZE;
 
     (void)setting;
     for (const char *at = name; *at; at++)
-        valid = valid && (isalnum((unsigned char)*at) || strchr(":-_.\\@", *at));
+        valid = valid && (isalnum((unsigned char)*at) || strchr(":-_.\\@/", *at));
     if (!valid)
         return fail(-EUSAGE, "'%s' is not the name of a unit; give one such as nginx.service",
                     text);

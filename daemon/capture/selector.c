@@ -1,6 +1,7 @@
 #include "capture/selector.h"
 
 #include "base/text.h"
+#include "symbols/cgroup.h"
 
 static bool ends_component(const char *rest)
 {
@@ -12,10 +13,7 @@ bool selector_wants_path(const struct settings *settings, const char *path)
     if (settings->cgroup[0])
         return streq(settings->cgroup, "/") ||
                ends_component(text_after_prefix(path, settings->cgroup));
-    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
-        if (ends_component(text_after_prefix(slash + 1, settings->unit)))
-            return true;
-    return false;
+    return cgroup_is_in_unit(path, settings->unit);
 }
 
 bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id)

@@ -26,7 +26,7 @@ static void cgroup_paths_give_their_owners(void **state)
         {"/user.slice/user@1000.service/app.slice/a.scope", "a.scope", "", ""},
         {"/docker/" ID, "", ID, ""},
         {"/system.slice/docker-" ID ".scope", "docker-" ID ".scope", ID, ""},
-        {"/docker/" ID "/system.slice/nginx.service", "nginx.service", ID, ""},
+        {"/docker/" ID "/system.slice/nginx.service", "0123456789ab/nginx.service", ID, ""},
         {"/machine.slice/libpod-" ID ".scope/container", "libpod-" ID ".scope", ID, ""},
         {"/libpod_parent/libpod-" ID, "", ID, ""},
         {"/machine.slice/libpod-conmon-" ID ".scope", "libpod-conmon-" ID ".scope", "", ""},
@@ -51,6 +51,59 @@ static void cgroup_paths_give_their_owners(void **state)
     }
 }
 
+#define NGINX "/system.slice/nginx.service"
+#define NSPAWN "/machine.slice/systemd-nspawn@web.service"
+#define QUADLET "/system.slice/shop.service/libpod-payload-" ID
+
+static void containers_have_units_of_their_own(void **state)
+{
+    static const struct {
+        const char *path, *unit, *container, *service;
+    } cases[] = {
+        {NGINX, "nginx.service", "", "nginx"},
+        {"/lxc.payload.web" NGINX, "web/nginx.service", "web", "web/nginx"},
+        {"/lxc.payload/web" NGINX, "web/nginx.service", "web", "web/nginx"},
+        {"/lxc/101/ns" NGINX, "101/nginx.service", "101", "101/nginx"},
+        {"/lxc.payload.a-rather-long-name", "", "a-rather-long-name", "a-rather-long-name"},
+        {"/lxc.monitor.web", "", "", ""},
+        {"/lxc.payload.a/lxc.payload.b" NGINX, "a/b/nginx.service", "b", "a/b/nginx"},
+        {"/lxc.payload.a/docker/" ID, "", ID, "a/0123456789ab"},
+        {NSPAWN "/payload" NGINX, "web/nginx.service", "web", "web/nginx"},
+        {NSPAWN "/payload", "systemd-nspawn@web.service", "web", "web"},
+        {NSPAWN "/supervisor", "systemd-nspawn@web.service", "", "systemd-nspawn@web"},
+        {"/machine.slice/machine-a\\x2db.c.scope/payload/init.scope", "a-b.c/init.scope", "a-b.c",
+         "a-b.c/init.scope"},
+        {"/system.slice/box.service/payload" NGINX, "box/nginx.service", "box", "box/nginx"},
+        {"/system.slice/job.service/payload", "job.service", "", "job"},
+        {"/machine.slice/machine-lxc\\x2d77\\x2dweb.scope/libvirt" NGINX, "web/nginx.service",
+         "web", "web/nginx"},
+        {"/machine-qemu\\x2d1.scope/libvirt", "machine-qemu\\x2d1.scope", "",
+         "machine-qemu\\x2d1.scope"},
+        {QUADLET, "shop.service", ID, "shop"},
+        {QUADLET NGINX, "shop/nginx.service", ID, "shop/nginx"},
+        {"/system.slice/shop.service/runtime", "shop.service", "", "shop"},
+        {"/system.slice/docker.service/docker/" ID, "docker.service", ID, "0123456789ab"},
+    };
+    struct cgroup_owner owner;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        const char *path = cases[i].path;
+
+        cgroup_owner_parse(path, &owner);
+        assert_string_equal(owner.unit, cases[i].unit);
+        assert_string_equal(owner.container, cases[i].container);
+        assert_string_equal(owner.service, cases[i].service);
+        assert_int_equal(cgroup_is_in_unit(path, "nginx.service"), i == 0);
+        assert_int_equal(cgroup_is_in_unit_anywhere(path, "nginx.service"),
+                         text_has_suffix(path, NGINX));
+        assert_true(!*owner.unit || cgroup_is_in_unit(path, owner.unit));
+        assert_true(!*owner.container || cgroup_is_in_container(path, owner.container));
+    }
+    assert_false(cgroup_is_in_container("/lxc.payload.web2", "web"));
+    assert_false(cgroup_is_in_unit("/lxc.payload.web" NGINX, "web*"));
+}
+
 static void filters_look_at_every_level_of_a_cgroup(void **state)
 {
     const char *path = "/system.slice/docker-" ID ".scope/a\\x2db.service";
@@ -58,7 +111,7 @@ static void filters_look_at_every_level_of_a_cgroup(void **state)
     (void)state;
     assert_true(cgroup_is_in_unit(path, "system.slice"));
     assert_true(cgroup_is_in_unit(path, "docker-*.scope"));
-    assert_true(cgroup_is_in_unit(path, "a\\x2db.service"));
+    assert_true(cgroup_is_in_unit(path, "*/a\\x2db.service"));
     assert_false(cgroup_is_in_unit(path, "b.service"));
     assert_true(cgroup_is_in_container(path, "0123"));
     assert_true(cgroup_is_in_container(path, ID));
@@ -177,6 +230,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cgroup_paths_give_their_owners),
+        cmocka_unit_test(containers_have_units_of_their_own),
         cmocka_unit_test(filters_look_at_every_level_of_a_cgroup),
         cmocka_unit_test(names_are_demangled),
         cmocka_unit_test(a_name_that_doubles_at_each_step_stays_mangled),
