@@ -23,6 +23,7 @@ endif
 threads_dep = dependency('threads')
 json_dep = dependency('json-c', version: '>= 0.15', include_type: 'system')
 xxhash_dep = dependency('libxxhash', version: '>= 0.8')
+md_dep = dependency('libmd')
 systemd_dep = dependency('libsystemd')
 libevent_dep = dependency('libevent_core', version: '>= 2.1')
 libelf_dep = dependency('libelf')

@@ -6,6 +6,7 @@
 #include "ship/failure.h"
 #include "ship/s3.h"
 #include "ship/spool.h"
+#include "store/redact.h"
 
 struct bucket {
     struct destination destination;
@@ -69,19 +70,23 @@ static int send_file(struct bucket *bucket, struct ledger *ledger, enum bucket_t
                                      span_wall_start(&segment->summary.span),
                                      object.checksums.sha256_hex};
     _cleanup_free_ char *key = NULL;
-    _cleanup_close_ int table_fd = -1;
+    _cleanup_close_ int made_fd = -1;
     int r = checksums_of_file(segment->fd, &object.checksums);
 
     if (r < 0)
         return r;
+    /* From the stored bytes and not those sent, so that every version repeats on the same key. */
     object.key = key = bucket_key(tree, &file);
-    if (tree != TREE_TABLES)
-        return put(bucket, ledger, &object);
-    r = spool_table(bucket->shipment, segment, &table_fd);
-    if (r >= 0)
-        r = checksums_of_file(table_fd, &object.checksums);
-    object.content_type = "application/gzip";
-    object.fd = table_fd;
+    if (tree == TREE_TABLES) {
+        object.content_type = "application/gzip";
+        r = spool_table(bucket->shipment, segment, &made_fd);
+    } else {
+        r = segment_redact(segment, &made_fd);
+    }
+    if (r >= 0 && made_fd >= 0) {
+        object.fd = made_fd;
+        r = checksums_of_file(made_fd, &object.checksums);
+    }
     return r < 0 ? r : put(bucket, ledger, &object);
 }
 

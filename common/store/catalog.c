@@ -289,13 +289,23 @@ static int compare_ranked(const void *left, const void *right)
     return order ?: COMPARE(a->sequence, b->sequence) ?: strcmp(x->entry.path, y->entry.path);
 }
 
+/* A file that cannot name its host is of the same one as any other file of its boot. */
+static void find_host(const struct catalog *catalog, struct segment_summary *summary)
+{
+    for (size_t i = 0; !summary->host_key && i < catalog->entries.count; i++)
+        if (compare_boots(summary, &catalog->entries.items[i].summary) == 0)
+            summary->host_key = catalog->entries.items[i].summary.host_key;
+}
+
 void catalog_sort(struct catalog *catalog)
 {
     _cleanup_(array_done) ARRAY(struct ranked_entry) ranked = {0};
     const struct ranked_entry *first = NULL;
 
-    array_for_each (entry, &catalog->entries)
+    array_for_each (entry, &catalog->entries) {
+        find_host(catalog, &entry->summary);
         array_push(&ranked, (struct ranked_entry){.entry = *entry});
+    }
     array_sort(&ranked, compare_ranked);
     array_for_each (item, &ranked) {
         const struct segment_summary *summary = &item->entry.summary;

@@ -3,11 +3,10 @@
 #include "base/text.h"
 #include "config.h"
 #include "store/description.h"
+#include "store/machine_id.h"
 
 #include <sys/utsname.h>
 #include <unistd.h>
-
-#define MACHINE_ID_LENGTH 32
 
 enum {
     CPU_VENDOR,
@@ -22,16 +21,6 @@ static void replace(char **slot, char *text)
 {
     free(*slot);
     *slot = text;
-}
-
-static char *read_machine_id(void)
-{
-    _cleanup_(buffer_done) struct buffer text = {0};
-
-    if (read_file_at(AT_FDCWD, "/etc/machine-id", KiB, &text) < 0 ||
-        strspn(buffer_text(&text), "0123456789abcdef") != MACHINE_ID_LENGTH)
-        return NULL;
-    return xstrndup(buffer_text(&text), MACHINE_ID_LENGTH);
 }
 
 /* The value in a line "KEY<tabs>: value", or NULL. */
@@ -92,7 +81,7 @@ void description_set_host(struct description *description)
         replace(&description->kernel_release, xstrdup(system.release));
         replace(&description->arch, xstrdup(system.machine));
     }
-    replace(&description->machine_id, read_machine_id());
+    replace(&description->machine_id, machine_id_current());
     replace(&description->recorder_version, xstrdup("perfcomp " PERFCOMP_VERSION));
     set_cpu_model(description);
     set_cpu_counts(description);

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "store/description_json.h"
 #include "store/layout.h"
+#include "store/machine_id.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -66,13 +67,22 @@ static struct segment_opening opening_of(const struct description *description)
         .n_events = (uint32_t)description->events.count,
         .attr_size = (uint32_t)head_attr_size(description),
         .preamble_size = (uint32_t)description->preamble.size,
-        .cause_before = description->cause_before,
+        .cause_before = (uint8_t)description->cause_before,
+        .flags = SEGMENT_ID_IS_SPECIFIC,
         .start = {description->boot, description->anchor, description->start_ns,
                   description->start_ns},
         .sequence = description->sequence,
         .lost_before = description->lost_before,
         .retention = description->retention,
     };
+}
+
+/* Puts HEAD at the start of BYTES, which end with the preamble, and sets the opening's checksum. */
+static void seal_opening(struct segment_head *head, struct buffer *bytes)
+{
+    memcpy(bytes->data, head, sizeof(*head));
+    head->opening.checksum = XXH3_64bits(bytes->data + CHECKED_FROM, bytes->size - CHECKED_FROM);
+    memcpy(bytes->data, head, sizeof(*head));
 }
 
 int head_encode(const struct description *description, struct buffer *out)
@@ -100,9 +110,7 @@ int head_encode(const struct description *description, struct buffer *out)
                     format_size(SEGMENT_PART_MAX).text);
 
     head.progress = progress_make(out->size, description->start_ns, SEGMENT_UNFINISHED);
-    memcpy(out->data, &head, sizeof(head));
-    head.opening.checksum = XXH3_64bits(out->data + CHECKED_FROM, out->size - CHECKED_FROM);
-    memcpy(out->data, &head, sizeof(head));
+    seal_opening(&head, out);
     return 0;
 }
 
@@ -168,7 +176,7 @@ static int parse_description(const struct buffer *bytes, const struct segment_op
     description->boot = opening->start.boot;
     description->anchor = opening->start.anchor;
     description->start_ns = opening->start.start_ns;
-    description->cause_before = (uint8_t)opening->cause_before;
+    description->cause_before = opening->cause_before;
     description->lost_before = opening->lost_before;
     description->sequence = opening->sequence;
     description->retention = opening->retention;
@@ -201,6 +209,14 @@ static int read_fixed_part(struct segment *segment, struct segment_head *ret)
     return check_signature(ret, (size_t)size);
 }
 
+static void hide_raw_machine_id(struct segment *segment)
+{
+    _cleanup_free_ char *raw = segment->description.machine_id;
+
+    segment->description.machine_id = raw ? machine_id_from_raw(raw) : NULL;
+    segment->has_raw_machine_id = segment->description.machine_id != NULL;
+}
+
 int head_read(struct segment *segment, struct segment_head *ret)
 {
     _cleanup_(buffer_done) struct buffer bytes = {0};
@@ -216,7 +232,29 @@ int head_read(struct segment *segment, struct segment_head *ret)
         return r;
     if (ret->opening.checksum != XXH3_64bits(bytes.data + CHECKED_FROM, bytes.size - CHECKED_FROM))
         return damaged();
-    return parse_description(&bytes, &ret->opening, &segment->description);
+    r = parse_description(&bytes, &ret->opening, &segment->description);
+    if (r >= 0 && !(ret->opening.flags & SEGMENT_ID_IS_SPECIFIC))
+        hide_raw_machine_id(segment);
+    return r;
+}
+
+int head_replace_machine_id(struct buffer *bytes, const char *id)
+{
+    static const char key[] = "\"machine_id\":\"";
+    uint8_t *end = bytes->data + bytes->size, *found = NULL;
+    struct segment_head head;
+
+    memcpy(&head, bytes->data, sizeof(head));
+    /* Labels come first in the JSON, and one of them may have this name. */
+    end -= head.opening.preamble_size;
+    for (uint8_t *at = bytes->data; (at = memmem(at, (size_t)(end - at), key, strlen(key))); at++)
+        found = at + strlen(key);
+    if (!found || end - found < MACHINE_ID_LENGTH)
+        return damaged();
+    memcpy(found, id, MACHINE_ID_LENGTH);
+    head.opening.flags |= SEGMENT_ID_IS_SPECIFIC;
+    seal_opening(&head, bytes);
+    return 0;
 }
 
 int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out)

@@ -25,7 +25,7 @@ uint64_t index_size(const struct segment_index *index)
                        index->ids.list.count);
 }
 
-static uint64_t host_key(const struct description *description)
+uint64_t host_key(const struct description *description)
 {
     const char *host = description->machine_id ?: description->hostname ?: "";
 
@@ -95,6 +95,14 @@ static uint64_t footer_checksum(struct segment_footer footer)
     return XXH3_64bits(&footer, sizeof(footer));
 }
 
+void footer_seal(struct segment_footer *footer)
+{
+    footer->signature.magic = SEGMENT_FOOTER_MAGIC;
+    footer->signature.version = SEGMENT_FORMAT_VERSION;
+    footer->signature.flags = SEGMENT_ID_IS_SPECIFIC;
+    footer->checksum = footer_checksum(*footer);
+}
+
 #define append_table(out, array)                                                  \
     (buffer_append(out, (array)->items, (array)->count * array_item_size(array)), \
      (uint32_t)(array)->count)
@@ -109,9 +117,7 @@ void index_encode(const struct segment_index *index, struct segment_footer *foot
     footer->n_gaps = append_table(out, &index->gaps.list);
     footer->n_ids = append_table(out, &index->ids.list);
     footer->index_checksum = XXH3_64bits(out->data + start, out->size - start);
-    footer->signature.magic = SEGMENT_FOOTER_MAGIC;
-    footer->signature.version = SEGMENT_FORMAT_VERSION;
-    footer->checksum = footer_checksum(*footer);
+    footer_seal(footer);
     buffer_append(out, footer, sizeof(*footer));
 }
 

@@ -19,10 +19,14 @@
 /* Of the head with the preamble, of the features, and of the index: each is read whole. */
 #define SEGMENT_PART_MAX GiB
 
+/* Without this flag, the head holds the raw machine id, or the footer a hash of that. */
+#define SEGMENT_ID_IS_SPECIFIC 1
+
 /* Every version keeps this in the same place. */
 struct segment_signature {
     uint64_t magic;
-    uint32_t version, zero;
+    uint32_t version;
+    uint32_t flags; /* 0 in the head, where the opening has them, under its checksum */
 };
 
 /* How far the whole rounds reach, in bytes and in time. */
@@ -35,7 +39,8 @@ struct segment_progress {
 struct segment_opening {
     uint64_t checksum; /* of all that follows it, up to the end of the preamble */
     uint32_t n_events, attr_size, n_ids, json_size, preamble_size;
-    uint32_t cause_before;
+    uint8_t cause_before, flags;
+    uint16_t zero;
     struct span start;
     uint64_t sequence, lost_before;
     struct retention retention;
@@ -73,6 +78,9 @@ int head_encode(const struct description *description, struct buffer *out);
 
 /* Fills in SEGMENT's file size, description and data_start. */
 int head_read(struct segment *segment, struct segment_head *ret);
+
+/* BYTES are a sound head and preamble with the raw id. ID takes its place. */
+int head_replace_machine_id(struct buffer *bytes, const char *id);
 size_t head_attr_size(const struct description *description);
 void head_append_attr(struct buffer *out, const struct described_event *event, size_t size);
 struct segment_progress progress_make(uint64_t data_end, uint64_t end_ns, enum segment_end end);
@@ -84,6 +92,7 @@ int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out);
 /* index.c */
 
 void index_done(struct segment_index *index);
+uint64_t host_key(const struct description *description);
 uint64_t index_size(const struct segment_index *index);
 struct segment_summary index_summarize(const struct segment_index *index,
                                        const struct description *description, enum segment_end end);
@@ -91,6 +100,9 @@ struct segment_summary index_summarize(const struct segment_index *index,
 /* Appends the index and the footer, and completes the footer's account of both. */
 void index_encode(const struct segment_index *index, struct segment_footer *footer,
                   struct buffer *out);
+
+/* Sets the signature and the footer's own checksum. */
+void footer_seal(struct segment_footer *footer);
 
 /* These return false for anything that is missing, unreadable or damaged. */
 bool footer_read(int fd, uint64_t file_size, struct segment_footer *ret);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "perfdata/feature.h"
 #include "store/layout.h"
+#include "store/pipe.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -30,6 +31,7 @@ static int load(struct segment *segment)
     segment->has_footer = true;
     segment->data_end = footer.data_end;
     segment->summary = footer.summary;
+    segment->summary.host_key = host_key(&segment->description);
     return 0;
 }
 
@@ -39,7 +41,12 @@ int segment_open_fd(int fd, const char *name, struct segment **ret)
     int r;
 
     segment->path = xstrdup(name);
-    segment->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    segment->fd = -1;
+    r = pipe_form_restore(fd, &segment->fd);
+    if (r < 0)
+        return fail_context(r, "%s", name);
+    if (r == 0)
+        segment->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
     if (segment->fd < 0)
         return fail_errno("cannot open %s", name);
     r = load(segment);
@@ -64,6 +71,17 @@ int segment_open(const char *path, struct segment **ret)
     return fd < 0 ? fd : segment_open_fd(fd, path, ret);
 }
 
+/* For a footer whose key is of the raw machine id, and so differs from that of newer files. */
+static uint64_t read_host_key(int fd)
+{
+    struct segment segment = {.fd = fd};
+    struct segment_head head;
+    uint64_t key = head_read(&segment, &head) >= 0 ? host_key(&segment.description) : 0;
+
+    description_done(&segment.description);
+    return key;
+}
+
 int segment_read_outline(const char *path, struct segment_outline *ret)
 {
     _cleanup_(segment_freep) struct segment *segment = NULL;
@@ -75,6 +93,8 @@ int segment_read_outline(const char *path, struct segment_outline *ret)
     if (fd < 0)
         return fd;
     if (fstat(fd, &status) == 0 && footer_read(fd, (uint64_t)status.st_size, &footer)) {
+        if (!(footer.signature.flags & SEGMENT_ID_IS_SPECIFIC))
+            footer.summary.host_key = read_host_key(fd);
         *ret = (struct segment_outline){footer.summary, (uint64_t)status.st_size, false};
         return 0;
     }

@@ -45,7 +45,7 @@ struct segment_summary {
     uint64_t samples, lost;
     uint64_t raw_bytes; /* of the records, once decompressed */
     uint64_t lost_before;
-    uint64_t host_key;  /* equal for files of one machine */
+    uint64_t host_key;  /* equal for files of one machine; 0 if that is not known */
     uint64_t event_key; /* equal for files whose samples can share one attr */
     struct retention retention;
     uint32_t n_gaps;
@@ -94,9 +94,10 @@ struct segment {
     char *path;
     uint64_t file_size;
     uint64_t data_start, data_end;
-    uint64_t missing_bytes; /* of rounds that were written after data_end, and are not whole */
-    bool has_footer;        /* false: the index was rebuilt from chunk headers */
-    bool is_live;           /* a daemon is writing it */
+    uint64_t missing_bytes;  /* of rounds that were written after data_end, and are not whole */
+    bool has_footer;         /* false: the index was rebuilt from chunk headers */
+    bool is_live;            /* a daemon is writing it */
+    bool has_raw_machine_id; /* in the file; the description and the summary never have it */
     struct description description;
     struct segment_summary summary;
     struct segment_index index;
@@ -114,7 +115,7 @@ struct segment_outline {
 /* Reads only the footer, if there is one. */
 int segment_read_outline(const char *path, struct segment_outline *ret);
 
-/* Works on a duplicate of FD. NAME is for messages. */
+/* Works on a duplicate of FD, or on a copy if it holds the pipe form. NAME is for messages. */
 int segment_open_fd(int fd, const char *name, struct segment **ret);
 void segment_free(struct segment *segment);
 DEFINE_CLEANUP(struct segment *, segment_free)

@@ -104,8 +104,9 @@ processes.
 
 *-o*, *--output* _FILE_
 	By default _perf.data_; an existing one becomes _perf.data.old_, also when
-	the snapshot has several parts. perf reads a snapshot only from a file, not
-	from a pipe.
+	the snapshot has several parts. A pipe gets perf's pipe form, as in
+	*perfctl snapshot -o - | perf report -i -*. Saved at the far end, as with
+	*ssh*(1), that opens like any other snapshot.
 
 *--uncompressed*
 	Write plain records. samply and Hotspot read nothing from compressed files.
@@ -282,7 +283,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	Keep only this cgroup and those beneath it.
 
 *-u*, *--unit* _UNIT_
-	Keep only this systemd unit, across its restarts.
+	Keep only this systemd unit, across its restarts. One inside a container
+	is _CONTAINER_/_UNIT_.
 
 *-p*, *--pid* _PID_
 	Keep only this process with all its threads, and end with it. A session
@@ -375,13 +377,14 @@ the exit status is 1.
 	These CPUs.
 
 *-u*, *--unit* _GLOB_
-	These systemd units; _.service_ is implied.
+	These systemd units; _.service_ is implied. One inside a container is
+	_CONTAINER_/_UNIT_, or just _UNIT_ together with *--container*.
 
 *--cgroup* _PATH_
 	This cgroup and those beneath it.
 
-*--container* _ID_
-	The container whose id begins so.
+*--container* _NAME_|_ID_
+	The container of this name, or whose id begins so.
 
 *--pod* _NAMESPACE_/_GLOB_
 	These Kubernetes pods.

@@ -80,8 +80,9 @@ def test_the_default_file_is_private_and_keeps_its_predecessor(perfctl, scratch)
     assert "perf.data: 1,200 samples" in perfctl("snapshot").stdout
     assert (scratch / "perf.data.old").read_text() == "earlier"
     assert stat.S_IMODE((scratch / "perf.data").stat().st_mode) == 0o600
-    piped = perfctl("snapshot", "-o", "-", text=False).stdout
-    assert piped == (scratch / "perf.data").read_bytes()
+    with (scratch / "redirected").open("wb") as output:
+        perfctl("snapshot", "-o", "-", stdout=output)
+    assert (scratch / "redirected").read_bytes() == (scratch / "perf.data").read_bytes()
 
 
 @pytest.mark.usefixtures("segments")

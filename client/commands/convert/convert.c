@@ -8,6 +8,7 @@
 #include "query/inputs.h"
 #include "query/rewrite.h"
 #include "query/scratch.h"
+#include "store/pipe.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -89,7 +90,7 @@ static int check_options(const struct invocation *call, const struct options *op
     return 0;
 }
 
-/* perf's header is completed last, so what cannot seek gets a copy of the finished file. */
+/* perf's header is completed last, so what cannot seek is fed from a finished file. */
 static int convert(int input_fd, const char *name, struct output *output,
                    const struct rewrite_options *options, struct rewrite_result *ret)
 {
@@ -101,7 +102,10 @@ static int convert(int input_fd, const char *name, struct output *output,
     r = scratch_file_open(&scratch_fd);
     if (r >= 0)
         r = rewrite_recording(input_fd, name, scratch_fd, options, ret);
-    return r < 0 ? r : scratch_copy_out(scratch_fd, output->fd);
+    if (r < 0)
+        return r;
+    return pipe_form_is_needed(output->fd) ? pipe_form_write(scratch_fd, output->fd)
+                                           : scratch_copy_out(scratch_fd, output->fd);
 }
 
 static void print_json(const struct options *options, const struct rewrite_result *result)

@@ -4,6 +4,7 @@
 #include "commands/store/cut.h"
 #include "query/scratch.h"
 #include "query/selection.h"
+#include "store/pipe.h"
 
 #include <ctype.h>
 #include <unistd.h>
@@ -138,10 +139,10 @@ static int write_bundle(struct job *job)
     return r < 0 ? r : output_commit(&job->output);
 }
 
-/* perf's header comes first and is known last, so a pipe gets a finished copy. */
+/* perf's header comes first and is known last, so what cannot seek is fed from a finished file. */
 static int write_direct(struct job *job)
 {
-    int r = make_cut(job, NULL);
+    int from_fd, to_fd = job->output.fd, r = make_cut(job, NULL);
 
     if (r < 0)
         return r;
@@ -150,7 +151,9 @@ static int write_direct(struct job *job)
                     "the window spans a reboot or a change of event, and needs %zu files; name a "
                     "file with -o, or add --bundle",
                     job->cut.files.count);
-    r = scratch_copy_out(job->cut.files.items[0].fd, job->output.fd);
+    from_fd = job->cut.files.items[0].fd;
+    r = pipe_form_is_needed(to_fd) ? pipe_form_write(from_fd, to_fd)
+                                   : scratch_copy_out(from_fd, to_fd);
     return r < 0 ? fail_context(r, "%s", job->output.path) : 0;
 }
 
