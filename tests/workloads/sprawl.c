@@ -6,11 +6,11 @@
 
 #include <stdlib.h>
 
+/* As in the assembly. */
 #define FUNCTIONS 12000
 #define FUNCTION_BYTES 128
+
 #define DEPTH 3
-#define TEXT(number) #number
-#define NUMBER(macro) TEXT(macro)
 
 /* Each calls the first of a list of functions with the rest. */
 typedef void step(void *const *list);
@@ -26,15 +26,13 @@ __asm__(".pushsection .text\n"
         "add $(8 + 16 * (\\@ & 7)), %rsp; .cfi_def_cfa_offset 24\n"
         "pop %rbp; .cfi_def_cfa_offset 16\n"
         "pop %rbx; .cfi_def_cfa_offset 8\n"
-        "ret; .balign " NUMBER(FUNCTION_BYTES) "\n"
-                                               ".cfi_endproc\n"
-                                               ".size sprawl_step_\\@, . - sprawl_step_\\@\n"
-                                               ".endm\n"
-                                               ".balign " NUMBER(
-                                                   FUNCTION_BYTES) "\n"
-                                                                   ".rept " NUMBER(
-                                                                       FUNCTIONS) "\nstep\n.endr\n"
-                                                                                  ".popsection\n");
+        "ret; .balign 128\n"
+        ".cfi_endproc\n"
+        ".size sprawl_step_\\@, . - sprawl_step_\\@\n"
+        ".endm\n"
+        ".balign 128\n"
+        ".rept 12000\nstep\n.endr\n"
+        ".popsection\n");
 
 extern char sprawl_step_0[] __attribute__((visibility("hidden")));
 
