@@ -5,7 +5,7 @@
 
 /* It is ours, whatever the machine's. */
 #define UNWIND_PAGE_BYTES (4 * KiB)
-#define UNWIND_PAGES_MAX 256
+#define UNWIND_PAGES_MAX 1024
 
 struct unwind_pages {
     uint32_t count;

@@ -15,8 +15,8 @@ struct build {
     struct build_id id;
     _Atomic(struct unwind_table *) table;
     atomic_bool table_ordered, symbols_ordered, symbols_saved;
-    atomic_bool is_partial; /* the last table ordered: the file may be needed again */
-    atomic_uint demand;     /* how often the table was built, and in how many seconds it was used */
+    atomic_bool is_partial;        /* the last table ordered: the file may be needed again */
+    atomic_uint demand;            /* grows with each partial table, and each second of its use */
     _Atomic uint64_t last_used_ns; /* of the table, to the second */
     size_t binaries;               /* under the lock of binaries.c */
 };

@@ -20,6 +20,9 @@
 #define WHOLE_TABLE_DEMAND 12
 #define WHOLE_TABLE_DIVISOR 8
 
+/* On a build host most are of programs that will never run again. Beyond this, idle ones go. */
+#define PARTIAL_TABLES_KEPT 512
+
 /* A stack also holds stale return addresses, and pointers to functions. */
 #define GUESSED_PAGES_MAX 32
 
@@ -202,8 +205,14 @@ bool binary_cache_plan_table(struct binary_cache *cache, const struct binary *bi
     return ret->count > (covered ? covered->count : 0);
 }
 
+enum table_choice {
+    ANY_TABLE,
+    PARTIAL_TABLE
+};
+
 /* Takes the table that has been unused longest, if for at least IDLE_NS. */
-static struct unwind_table *detach_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
+static struct unwind_table *detach_idlest_table(struct binary_cache *cache,
+                                                enum table_choice choice, uint64_t idle_ns)
 {
     SCOPED_LOCK(&cache->lock);
     struct build *idlest = NULL;
@@ -211,7 +220,8 @@ static struct unwind_table *detach_idlest_table(struct binary_cache *cache, uint
     map_for_each (slot, &cache->builds) {
         struct build *build = slot->value;
 
-        if (build->table && (!idlest || build->last_used_ns < idlest->last_used_ns))
+        if (build->table && (choice == ANY_TABLE || unwind_table_pages(build->table)) &&
+            (!idlest || build->last_used_ns < idlest->last_used_ns))
             idlest = build;
     }
     if (!idlest || idlest->last_used_ns + idle_ns > monotonic_ns())
@@ -229,13 +239,23 @@ static bool free_detached_table(struct binary_cache *cache, struct unwind_table 
     pthread_rwlock_wrlock(cache->readers);
     pthread_rwlock_unlock(cache->readers);
     cache->table_bytes -= unwind_table_size(table);
+    cache->partial_tables -= unwind_table_pages(table) != NULL;
     unwind_table_free(table);
     return true;
 }
 
-static bool drop_idlest_table(struct binary_cache *cache, uint64_t idle_ns)
+static bool drop_idlest_table(struct binary_cache *cache, enum table_choice choice,
+                              uint64_t idle_ns)
 {
-    return free_detached_table(cache, detach_idlest_table(cache, idle_ns));
+    return free_detached_table(cache, detach_idlest_table(cache, choice, idle_ns));
+}
+
+/* So that all the parts together cost about half as much as the whole. */
+static unsigned demand_of(const struct binary *binary, const struct unwind_pages *pages)
+{
+    uint64_t bytes = pages ? pages->count * UNWIND_PAGE_BYTES : 0;
+
+    return 1 + (unsigned)(bytes * 2 * WHOLE_TABLE_DEMAND / MAX(binary->version.size, 1));
 }
 
 /* Samples that the new table does not serve will ask again. */
@@ -245,7 +265,7 @@ static struct unwind_table *exchange_table(struct binary_cache *cache, struct bi
     SCOPED_LOCK(&cache->lock);
 
     free(take_ptr(&binary->wanted));
-    binary->build->demand++;
+    binary->build->demand += demand_of(binary, unwind_table_pages(table));
     binary->build->last_used_ns = monotonic_ns();
     return atomic_exchange(&binary->build->table, table);
 }
@@ -253,19 +273,23 @@ static struct unwind_table *exchange_table(struct binary_cache *cache, struct bi
 bool binary_cache_add_table(struct binary_cache *cache, struct binary *binary,
                             struct unwind_table *table)
 {
+    while (cache->partial_tables >= PARTIAL_TABLES_KEPT &&
+           drop_idlest_table(cache, PARTIAL_TABLE, TABLE_BUSY_NS))
+        ;
     while (cache->table_bytes + unwind_table_size(table) > TABLES_MAX_BYTES) {
-        if (!drop_idlest_table(cache, TABLE_BUSY_NS)) {
+        if (!drop_idlest_table(cache, ANY_TABLE, TABLE_BUSY_NS)) {
             unwind_table_free(table);
             return false;
         }
     }
     cache->table_bytes += unwind_table_size(table);
+    cache->partial_tables += unwind_table_pages(table) != NULL;
     free_detached_table(cache, exchange_table(cache, binary, table));
     return true;
 }
 
 void binary_cache_drop_idle_tables(struct binary_cache *cache)
 {
-    while (drop_idlest_table(cache, TABLE_IDLE_NS))
+    while (drop_idlest_table(cache, ANY_TABLE, TABLE_IDLE_NS))
         ;
 }

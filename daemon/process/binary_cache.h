@@ -18,6 +18,7 @@ struct binary_cache {
     struct binary vdso;
     size_t sweep_at;
     _Atomic uint64_t table_bytes;
+    atomic_size_t partial_tables;
 };
 
 void binary_cache_init(struct binary_cache *cache, pthread_rwlock_t *readers);

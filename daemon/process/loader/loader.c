@@ -15,7 +15,7 @@
 
 #define DEFAULT_TIMEOUT_NS (30 * NS_PER_SEC)
 #define DEFAULT_CPU_BURST_NS (10 * NS_PER_SEC)
-#define DEFAULT_CPU_PERCENT 5
+#define DEFAULT_CPU_PERCENT_MIN 5
 #define ERRNO_MAX 4095
 
 struct loader {
@@ -58,6 +58,12 @@ static char *find_program(void)
     return xstrdup(PERFCOMP_LIBEXECDIR "/" LOADER_PROGRAM);
 }
 
+/* New programs come with the number of CPUs: one percent for each. */
+static unsigned default_cpu_percent(void)
+{
+    return (unsigned)CLAMP(sysconf(_SC_NPROCESSORS_ONLN), DEFAULT_CPU_PERCENT_MIN, 100);
+}
+
 struct loader *loader_new(const struct loader_options *options)
 {
     struct loader *loader = xnew(struct loader);
@@ -66,7 +72,7 @@ struct loader *loader_new(const struct loader_options *options)
     loader->program = options->program ? xstrdup(options->program) : find_program();
     loader->timeout_ns = options->timeout_ns ? options->timeout_ns : DEFAULT_TIMEOUT_NS;
     loader->cpu_burst_ns = options->cpu_burst_ns ? options->cpu_burst_ns : DEFAULT_CPU_BURST_NS;
-    loader->cpu_percent = options->cpu_percent ? options->cpu_percent : DEFAULT_CPU_PERCENT;
+    loader->cpu_percent = options->cpu_percent ? options->cpu_percent : default_cpu_percent();
     loader->symbol_room = UINT64_MAX;
     /* Without it, a cancelled call runs on until its timeout. */
     if (doorbell_open(&loader->cancel_fd) < 0)

@@ -30,7 +30,7 @@ struct loader_options {
     uint64_t timeout_ns; /* for one call: 30 s */
     /* The CPU budget: calls wait once the child has used a burst beyond its share of one CPU. */
     uint64_t cpu_burst_ns; /* 10 s */
-    unsigned cpu_percent;  /* 5 */
+    unsigned cpu_percent;  /* 1 for each of the machine's CPUs, from 5 to 100 */
 };
 
 struct loader_usage {

@@ -1,6 +1,7 @@
 #include "fixture.h"
 
 #include "base/thread.h"
+#include "process/binary_cache.h"
 #include "process/loader/child.h"
 #include "process/loader/loader.h"
 #include "process/loader/sandbox.h"
@@ -299,6 +300,37 @@ static void calls_wait_until_their_cpu_time_is_earned(void **state)
     assert_true(monotonic_ns() - began >= 10 * (used - 1));
 }
 
+static struct build *add_idle_table(struct binary_cache *cache, uint64_t number, bool is_partial)
+{
+    struct binary *binary = binary_cache_get(cache, &(struct file_version){.inode = number});
+    struct build_id id = build_id_from(&number, sizeof(number));
+    _cleanup_(rows_done) struct rows rows = {0};
+    struct unwind_table *table = table_of_rows(&rows);
+
+    if (is_partial)
+        unwind_table_set_pages(table, &(struct unwind_pages){.count = 1});
+    binary_cache_identify(cache, binary, &id);
+    assert_true(binary_cache_add_table(cache, binary, table));
+    binary->build->last_used_ns = number;
+    return binary->build;
+}
+
+static void idle_partial_tables_do_not_pile_up(void **state)
+{
+    pthread_rwlock_t readers = PTHREAD_RWLOCK_INITIALIZER;
+    _cleanup_(binary_cache_done) struct binary_cache cache;
+    const struct build *whole, *oldest, *newest = NULL;
+
+    (void)state;
+    binary_cache_init(&cache, &readers);
+    whole = add_idle_table(&cache, 0, false);
+    oldest = add_idle_table(&cache, 1, true);
+    for (uint64_t number = 2; number < 1000; number++)
+        newest = add_idle_table(&cache, number, true);
+    assert_int_equal(cache.partial_tables, 512);
+    assert_true(whole->table && newest->table && !oldest->table);
+}
+
 #define scene_test(test) cmocka_unit_test_setup_teardown(test, make_scene, free_scene)
 
 int main(void)
@@ -317,6 +349,7 @@ int main(void)
         scene_test(nonsense_from_the_child_is_refused),
         scene_test(a_missing_program_is_not_the_files_fault),
         scene_test(another_thread_can_cancel),
+        cmocka_unit_test(idle_partial_tables_do_not_pile_up),
         scene_test(calls_wait_until_their_cpu_time_is_earned),
     };
 
