@@ -15,8 +15,7 @@ void census_done(struct census *census)
     map_done(&census->uses);
 }
 
-/* "cycles" is also "cycles:u", "cycles/period=1/" and "cpu_core/cycles/". */
-static bool is_called(const char *name, const char *typed)
+bool event_is_called(const char *name, const char *typed)
 {
     const char *slash = strchr(name, '/');
     const char *rest = text_after_prefix(name, typed);
@@ -32,33 +31,19 @@ static bool is_clock(const struct perf_event_attr *attr)
            (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
-static bool is_cycles(const struct perf_event_attr *attr)
+uint64_t clock_period_ns(const struct perf_event_attr *attr)
 {
-    uint32_t config = (uint32_t)attr->config; /* the high half names a hybrid CPU's PMU */
-
-    return attr->type == PERF_TYPE_HARDWARE &&
-           (config == PERF_COUNT_HW_CPU_CYCLES || config == PERF_COUNT_HW_REF_CPU_CYCLES);
+    if (!is_clock(attr))
+        return 0;
+    return attr->freq && attr->sample_freq ? NS_PER_SEC / attr->sample_freq : attr->sample_period;
 }
 
-static struct event_use use_of(const struct perf_event_attr *attr)
-{
-    struct event_use use = {
-        .period_is_ns = is_clock(attr) && (!attr->freq || (attr->sample_type & PERF_SAMPLE_PERIOD)),
-    };
-
-    if (!use.period_is_ns && attr->freq && attr->sample_freq && (is_clock(attr) || is_cycles(attr)))
-        use.ns_per_sample = NS_PER_SEC / attr->sample_freq;
-    return use;
-}
-
-static struct census_event describe(const struct perf_event_attr *attr, struct event_use use,
-                                    uint64_t rank)
+static struct census_event describe(const struct perf_event_attr *attr, uint64_t rank)
 {
     return (struct census_event){
         .event =
             {
-                .has_cpu_time = use.period_is_ns || use.ns_per_sample,
-                .period_is_ns = use.period_is_ns,
+                .has_cpu_time = is_clock(attr),
                 .frequency = attr->freq ? attr->sample_freq : 0,
                 .period = attr->freq ? 0 : attr->sample_period,
             },
@@ -97,11 +82,11 @@ struct event_use *census_add(struct census *census, const struct source *source,
                                         : xasprintf("%s#%u", event->name, event->index + 1);
         struct event_use *use = &uses[event->index];
 
-        *use = use_of(&event->attr);
+        if (!(event->attr.sample_type & PERF_SAMPLE_PERIOD))
+            use->ns_per_sample = clock_period_ns(&event->attr);
         use->number = intern_add_text(&census->names, name);
-        use->is_wanted = !census->wanted || is_called(name, census->wanted);
-        note_event(census, use->number,
-                   describe(&event->attr, *use, file_rank << 32 | event->index));
+        use->is_wanted = !census->wanted || event_is_called(name, census->wanted);
+        note_event(census, use->number, describe(&event->attr, file_rank << 32 | event->index));
         map_add_key(&census->uses, (uint64_t)file << 32 | use->number);
         census->has_cgroups |= (event->attr.sample_type & PERF_SAMPLE_CGROUP) != 0;
         census->has_cpus |= (event->attr.sample_type & PERF_SAMPLE_CPU) != 0;
@@ -140,7 +125,7 @@ static int merit(const struct census *census, const struct profile_event *event)
 {
     if (census->wanted && streq(event->name, census->wanted))
         return 3;
-    if (census->wanted && !is_called(event->name, census->wanted))
+    if (census->wanted && !event_is_called(event->name, census->wanted))
         return 0;
     return event->samples > 0 ? 2 : 1;
 }

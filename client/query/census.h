@@ -24,9 +24,18 @@ struct census {
 /* One event of one file. */
 struct event_use {
     uint32_t number;
-    bool is_wanted, period_is_ns;
-    uint64_t ns_per_sample; /* otherwise; 0 if samples do not stand for time */
+    bool is_wanted;
+    uint64_t ns_per_sample; /* of a clock whose samples do not state their period; otherwise 0 */
 };
+
+/* "cycles" is also "cycles:u", "cycles/period=1/" and "cpu_core/cycles/". */
+bool event_is_called(const char *name, const char *typed);
+
+/*
+ * The time between the samples of a clock, and 0 for any other event. Even cycles are no measure of
+ * time: the kernel meets a frequency only on average, and over idle time too.
+ */
+uint64_t clock_period_ns(const struct perf_event_attr *attr);
 
 /* NEWEST_FIRST lists the events of later files first: after a change, a session shows its new one.
  */

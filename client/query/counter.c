@@ -29,12 +29,19 @@ struct cached_place {
     uint32_t space, place;
 };
 
+struct cached_scale {
+    struct scale scale;
+    uint32_t cpu, bucket;
+    bool is_valid;
+};
+
 struct counter {
     const struct counting *counting;
     const struct counted_file *file;
     ARRAY(uint64_t) event_samples;
     struct tally tally;
     struct tracer tracer;
+    struct cached_scale scale;
     struct cached_task task_cache[TASK_CACHE_SIZE];
     struct cached_place place_cache[PLACE_CACHE_SIZE];
 };
@@ -78,6 +85,7 @@ void counter_clear_tally(struct counter *counter)
 void counter_enter(struct counter *counter, const struct counted_file *file)
 {
     counter->file = file;
+    counter->scale.is_valid = false;
     counter->event_samples.count = 0;
     for (size_t i = 0; i < file->source->events->list.count; i++)
         array_push(&counter->event_samples, 0);
@@ -220,28 +228,58 @@ static bool is_duplicate(const struct counter *counter, const struct parsed_samp
                              planned);
 }
 
+/* Also counts the sample among those that were kept. */
+static const struct scale *find_scale(struct counter *counter, uint32_t cpu, uint32_t bucket)
+{
+    struct cached_scale *cached = &counter->scale;
+
+    if (!cached->is_valid || cached->cpu != cpu || cached->bucket != bucket)
+        *cached = (struct cached_scale){
+            exposure_scale(counter->counting->exposure, counter->file->planned, cpu, bucket), cpu,
+            bucket, true};
+    for (size_t i = 0; i < ARRAY_SIZE(cached->scale.kept); i++)
+        if (cached->scale.kept[i])
+            atomic_fetch_add_explicit(cached->scale.kept[i], 1, memory_order_relaxed);
+    return &cached->scale;
+}
+
+/* The sample's time decides which way it is rounded, so that periods of 1 are right on average. */
+static uint64_t scaled(uint64_t amount, double scale, uint64_t time)
+{
+    double result;
+
+    if (scale <= 1)
+        return amount;
+    result = (double)amount * scale + (double)(hash_pair(time, 0) >> 32) * 0x1p-32;
+    return result < 0x1p63 ? (uint64_t)result : amount;
+}
+
 static void count_sample(struct counter *counter, const struct parsed_sample *sample, uint64_t time)
 {
     const struct counting *counting = counter->counting;
     const struct event_use *event = &counter->file->events[sample->event->index];
     const struct stretch *stretch =
         find_stretch(counter->file->planned, MIN(sample->time, UINT64_MAX - 1));
-    const struct cached_task *task;
+    uint64_t amount = event->ns_per_sample ?: sample->period;
     struct waiting_sample waiting = {0};
+    const struct cached_task *task;
+    const struct scale *scale;
+    uint32_t bucket;
 
     if (!stretch || is_duplicate(counter, sample, event->number))
         return;
     counter->event_samples.items[sample->event->index]++;
+    bucket = find_bucket(counting, &stretch->span, sample->time);
+    scale = find_scale(counter, sample->cpu, bucket);
     if (!event->is_wanted || !filter_allows_cpu(counting->filter, sample->cpu))
         return;
     task = find_task(counter, sample, time);
     if (!task->is_wanted)
         return;
     waiting.row = (struct row){
-        .key = {.context = task->context,
-                .event = event->number,
-                .bucket = find_bucket(counting, &stretch->span, sample->time)},
-        .sums = {1, sample->period, event->period_is_ns ? sample->period : event->ns_per_sample},
+        .key = {.context = task->context, .event = event->number, .bucket = bucket},
+        .sums = {1, sample->period, scaled(amount, scale->in_window, time),
+                 scaled(amount, scale->in_bucket, time)},
     };
     if (counting->dimensions & PROFILE_NO_FRAMES) {
         waiting.truncated = chain_is_marked_truncated(sample);

@@ -7,7 +7,7 @@
 #include "query/census.h"
 #include "query/chain.h"
 #include "query/duplicates.h"
-#include "query/plan.h"
+#include "query/exposure.h"
 #include "query/tally.h"
 
 /* What the workers of one run share. All is borrowed. */
@@ -19,6 +19,7 @@ struct counting {
     uint32_t bucket_count;
     struct pool *pool;
     struct census *census;
+    struct exposure *exposure;
     struct duplicates *duplicates;
     struct binaries *binaries;
 };

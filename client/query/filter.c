@@ -10,6 +10,7 @@
 
 /* The kernel cuts a task's name to this. */
 #define COMM_MAX 15
+#define GLOB_SIGNS "*?["
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define CONTAINER_ID_DIGITS 64
 
@@ -122,7 +123,8 @@ int filter_add(struct filter *filter, enum filter_kind kind, const char *text)
     case FILTER_TID:
         return add_ids(&filter->tids, text);
     case FILTER_COMM:
-        array_push(&filter->comms.list, xstrndup(text, COMM_MAX));
+        array_push(&filter->comms.list,
+                   strpbrk(text, GLOB_SIGNS) ? xstrdup(text) : xstrndup(text, COMM_MAX));
         return 0;
     case FILTER_CPUS:
         filter->by_cpu = true;
@@ -151,6 +153,24 @@ bool filter_is_empty(const struct filter *filter)
 {
     return !filter->pids.list.count && !filter->tids.list.count && !filter->comms.list.count &&
            !filter->by_cpu && !filter_needs_cgroups(filter);
+}
+
+const char *filter_key(const struct filter *filter)
+{
+    const struct {
+        size_t count;
+        const char *key;
+    } kinds[] = {
+        {filter->units.list.count, "unit"}, {filter->containers.list.count, "container"},
+        {filter->pods.list.count, "pod"},   {filter->cgroups.list.count, "cgroup"},
+        {filter->comms.list.count, "comm"}, {filter->tids.list.count, "thread"},
+        {filter->pids.list.count, "pid"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+        if (kinds[i].count)
+            return kinds[i].key;
+    return "cpu";
 }
 
 static void describe_texts(struct buffer *out, const char *flag, const struct filter_texts *texts)
@@ -197,16 +217,18 @@ static bool allows_text(const struct filter_texts *texts, const char *text,
     return texts->list.count == 0;
 }
 
+/* Any name matches itself, even one that as a glob would not. */
 static bool is_named(const char *name, const char *wanted)
 {
-    return strncmp(name, wanted, COMM_MAX) == 0;
+    return strncmp(name, wanted, COMM_MAX) == 0 || fnmatch(wanted, name, FNM_NOESCAPE) == 0;
 }
 
 static bool is_beneath(const char *path, const char *ancestor)
 {
     const char *rest = text_after_prefix(path, ancestor);
 
-    return rest && (!*rest || *rest == '/');
+    return (rest && (!*rest || *rest == '/')) ||
+           fnmatch(ancestor, path, FNM_PATHNAME | FNM_LEADING_DIR | FNM_NOESCAPE) == 0;
 }
 
 static bool is_pod(const char *pod, const char *glob)

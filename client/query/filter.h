@@ -39,6 +39,9 @@ int filter_add(struct filter *filter, enum filter_kind kind, const char *text);
 bool filter_is_empty(const struct filter *filter);
 bool filter_needs_cgroups(const struct filter *filter);
 
+/* The key of --by that lists what the filter could have named. */
+const char *filter_key(const struct filter *filter);
+
 /* As flags: "--pid 1 --unit a.service". The caller frees the result. */
 char *filter_describe(const struct filter *filter);
 

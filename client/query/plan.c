@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "query/census.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,7 +13,6 @@
 struct loose_file {
     struct planned_file file;
     struct span span;
-    struct gaps gaps;
     bool clock_estimated;
 };
 
@@ -24,14 +24,13 @@ static void planned_file_done(struct planned_file *file)
 {
     source_free(take_ptr(&file->source));
     array_free(&file->stretches);
+    gaps_done(&file->gaps);
 }
 
 static void loose_files_done(struct loose_files *files)
 {
-    array_for_each (loose, &files->list) {
+    array_for_each (loose, &files->list)
         planned_file_done(&loose->file);
-        gaps_done(&loose->gaps);
-    }
     array_free(&files->list);
 }
 
@@ -75,7 +74,41 @@ static uint64_t origin_of(const struct segment_summary *summary)
                      XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot)));
 }
 
-static int read_loose_file(struct plan *plan, const char *path,
+static bool keeps_only_some_tasks(const struct description *description)
+{
+    _cleanup_json_ json_object *settings = json_tokener_parse(description->settings ?: "{}");
+
+    return description->filter || json_object_object_get(settings, "unit") ||
+           json_object_object_get(settings, "cgroup") || json_object_object_get(settings, "pid");
+}
+
+static struct sampling sampling_of_segment(const struct description *description)
+{
+    const struct described_event *event = description->events.items;
+    const char *host = labels_get(&description->labels, "host") ?: description->hostname;
+
+    if (!event)
+        return (struct sampling){0};
+    return (struct sampling){hash_text(host ?: "", 0), hash_text(event->name ?: "", 0),
+                             clock_period_ns(&event->attr), keeps_only_some_tasks(description)};
+}
+
+/* Of several events, the one that is likely to be shown. */
+static struct sampling sampling_of_source(const struct source *source, const char *wanted)
+{
+    struct sampling sampling = {.host = hash_text(labels_get(&source->labels, "host") ?: "", 0)};
+
+    if (!source->recording)
+        return sampling_of_segment(&source->segment->description);
+    array_for_each (event, &source->events->list) {
+        sampling.event = hash_text((*event)->name, 0);
+        if (!wanted || event_is_called((*event)->name, wanted))
+            break;
+    }
+    return sampling;
+}
+
+static int read_loose_file(struct plan *plan, const char *path, const char *event,
                            const struct source_environment *environment, struct loose_files *files)
 {
     struct loose_file loose = {.file = {.path = path, .name = inputs_name_of(&plan->inputs, path)}};
@@ -90,10 +123,11 @@ static int read_loose_file(struct plan *plan, const char *path,
                             ? origin_of(&source->segment->summary)
                             : hash_text(host ? host : "", 0);
     loose.file.bytes = source->size;
+    loose.file.sampling = sampling_of_source(source, event);
     loose.span = source->span;
     loose.clock_estimated = source->clock_estimated;
     array_for_each (gap, &source->gaps.list)
-        array_push(&loose.gaps.list, *gap);
+        array_push(&loose.file.gaps.list, *gap);
     /* Keeping the context of many would make memory follow their number. */
     if (plan->inputs.loose.count == 1)
         loose.file.source = take_ptr(&source);
@@ -101,8 +135,8 @@ static int read_loose_file(struct plan *plan, const char *path,
     return 0;
 }
 
-static int read_loose_files(struct plan *plan, struct source_environment environment, bool quiet,
-                            struct loose_files *files)
+static int read_loose_files(struct plan *plan, struct source_environment environment,
+                            const struct selection *selection, struct loose_files *files)
 {
     _cleanup_(progress_done) struct progress progress = {0};
     uint64_t total = 0;
@@ -110,10 +144,10 @@ static int read_loose_files(struct plan *plan, struct source_environment environ
 
     array_for_each (loose, &plan->inputs.loose)
         total += stat(loose->path, &status) == 0 ? (uint64_t)status.st_size : 0;
-    progress_start(&progress, "reading processes", total, quiet);
+    progress_start(&progress, "reading processes", total, selection->quiet);
     environment.progress = &progress;
     array_for_each (loose, &plan->inputs.loose) {
-        int r = read_loose_file(plan, loose->path, &environment, files);
+        int r = read_loose_file(plan, loose->path, selection->event, &environment, files);
 
         if (r < 0 && loose->was_named)
             return r;
@@ -175,18 +209,41 @@ static void add_loose_file(struct plan *plan, struct loose_file *loose)
     add_stretches(&loose->file, &plan->window, &loose->span, 1);
     if (loose->file.stretches.count == 0)
         return;
-    array_for_each (gap, &loose->gaps.list)
+    array_for_each (gap, &loose->file.gaps.list)
         gaps_add(&plan->gaps, gap, &plan->window);
     plan->clock_estimated |= loose->clock_estimated;
     array_push(&plan->files, loose->file);
     loose->file = (struct planned_file){0};
 }
 
-/* Only a snapshot's spans, and any segment's gaps, need more than the footer. */
+/* The file before ENTRY, if one session wrote both: then the host is one, whatever it was called.
+ */
+static const struct planned_file *predecessor(const struct plan *plan,
+                                              const struct catalog_entry *entry)
+{
+    const struct planned_file *last = plan->files.count ? array_last(&plan->files) : NULL;
+    const struct segment_summary *earlier = last ? &last->entry->summary : NULL;
+
+    if (!last || plan->inputs.catalog.is_store)
+        return last;
+    return earlier->sequence && earlier->sequence + 1 == entry->summary.sequence &&
+                   earlier->host_key == entry->summary.host_key &&
+                   streq(earlier->session, entry->summary.session) &&
+                   span_wall_end(&earlier->span) <=
+                       span_wall_start(&entry->summary.span) + SEGMENT_ORDER_SLACK_NS
+               ? last
+               : NULL;
+}
+
+/* Most of a session's segments need no more than their footer. */
 static void add_entry(struct plan *plan, const struct catalog_entry *entry)
 {
     const struct segment_summary *summary = &entry->summary;
+    const struct planned_file *before = predecessor(plan, entry);
+    bool is_alike =
+        before && before->sampling.event && before->entry->summary.event_key == summary->event_key;
     _cleanup_(segment_freep) struct segment *segment = NULL;
+    struct window all = window_all();
     struct planned_file file = {
         .entry = entry,
         .path = entry->path,
@@ -195,15 +252,24 @@ static void add_entry(struct plan *plan, const struct catalog_entry *entry)
         .origin = origin_of(summary),
     };
 
-    if ((summary->end == SEGMENT_EXPORTED || summary->n_gaps > 0) &&
-        catalog_open(entry, &segment) >= 0)
+    if (is_alike)
+        file.sampling = before->sampling;
+    if ((!is_alike || summary->end == SEGMENT_EXPORTED || summary->n_gaps > 0) &&
+        catalog_open(entry, &segment) >= 0) {
         segment_add_gaps(segment, &plan->window, &plan->gaps);
+        segment_add_gaps(segment, &all, &file.gaps);
+        file.sampling = sampling_of_segment(&segment->description);
+    }
+    if (before)
+        file.sampling.host = before->sampling.host;
     if (segment && summary->end == SEGMENT_EXPORTED)
         add_stretches(&file, &plan->window, segment->index.spans.items, segment->index.spans.count);
     else
         add_stretches(&file, &plan->window, &summary->span, 1);
     if (file.stretches.count > 0)
         array_push(&plan->files, file);
+    else
+        planned_file_done(&file);
 }
 
 static int refuse_window(const struct plan *plan, const struct loose_files *files)
@@ -355,7 +421,7 @@ int plan_make(struct plan *plan, const struct selection *selection,
     if (r >= 0)
         r = inputs_gather(&plan->inputs, selection, r ? &plan->window : NULL);
     if (r >= 0)
-        r = read_loose_files(plan, *environment, selection->quiet, &files);
+        r = read_loose_files(plan, *environment, selection, &files);
     if (r >= 0)
         r = choose_window(plan, selection, now, &files);
     if (r < 0)

@@ -11,12 +11,21 @@ struct stretch {
     struct validity accepts;
 };
 
+/* Who took a file's samples, and how. */
+struct sampling {
+    uint64_t host, event; /* hashes of their names */
+    uint64_t period_ns;   /* of a clock that a session recorded; otherwise 0 */
+    bool is_selective;    /* only some tasks were kept, but `lost` counts the samples of all */
+};
+
 struct planned_file {
     const struct catalog_entry *entry; /* NULL for a loose input */
     const char *path, *name;
     uint64_t bytes;
     struct source *source;           /* if planning had to read it, and it is the only one */
     ARRAY(struct stretch) stretches; /* at least one */
+    struct sampling sampling;
+    struct gaps gaps; /* those inside the file, not cut to the window */
 
     /* Equal for files that could hold the same sample. */
     uint64_t origin;

@@ -10,6 +10,7 @@
 #include "base/build_id.h"
 #include "base/intern.h"
 #include "base/labels.h"
+#include "base/map.h"
 #include "store/gap.h"
 
 /* One build of a binary, the kernel, a module, or anonymous code. */
@@ -63,15 +64,17 @@ struct profile_row {
     uint32_t stack, context;
     uint32_t bucket; /* begins at bucket_origin_ns + bucket * step_ns */
     uint64_t samples, period;
-    uint64_t cpu_ns; /* 0 unless has_cpu_time */
+    /*
+     * Nanoseconds of CPU time, or else events, scaled up for what was not observed (exposure.h).
+     * Divided by the recorded time of the window, or of the bucket, they are the rate in it.
+     */
+    uint64_t weight, bucket_weight;
 };
 
 struct profile_event {
     const char *name;
-    uint64_t samples; /* in the window, before filters */
-    /* Samples stand for time on a CPU, so cpu_ns / recorded_ns is the number of cores used. */
-    bool has_cpu_time;
-    bool period_is_ns;
+    uint64_t samples;           /* in the window, before filters */
+    bool has_cpu_time;          /* it is a clock, so a rate is a number of cores */
     uint64_t frequency, period; /* as it was set up; one of them is 0 */
 };
 
@@ -79,16 +82,21 @@ struct wall_range {
     int64_t start_ns, end_ns;
 };
 
+struct wall_ranges {
+    ARRAY(struct wall_range) list; /* sorted and disjoint */
+};
+
 /* What a profile covers. Times are nanoseconds of the wall clock. */
 struct coverage {
     int64_t start_ns, end_ns; /* the window, cut to the recording; the end is exclusive */
     /* The recording has no wall clock: its last sample is put at the file's modification time. */
     bool clock_estimated;
-    uint64_t recorded_ns; /* how much of the window at least one source was recording */
-    ARRAY(struct wall_range) recorded; /* when; sorted and disjoint */
+    uint64_t recorded_ns;        /* how much of the window at least one source was recording */
+    struct wall_ranges recorded; /* when */
+    struct map blind_buckets;    /* a set: those of which some CPU has lost all samples */
     struct gaps gaps;
     uint64_t lost;
-    uint64_t samples, period, cpu_ns; /* the sums of the rows */
+    uint64_t samples, period, weight; /* the sums of the rows */
     uint64_t truncated;               /* samples with a truncated stack */
     uint64_t frames, unnamed_frames;  /* over all samples */
     uint32_t damaged;                 /* parts of the input left out, each with a warning */
@@ -114,6 +122,13 @@ struct profile {
     struct intern texts, event_names;
     uint32_t *stack_frames;
 };
+
+/* How much of RANGE they cover. */
+uint64_t wall_ranges_within(const struct wall_ranges *ranges, struct wall_range range);
+struct wall_range cut_to_window(const struct coverage *coverage, int64_t start, int64_t end);
+
+/* Cut to the window. */
+struct wall_range bucket_range(const struct profile *profile, uint32_t bucket);
 
 void profile_free(struct profile *profile);
 DEFINE_CLEANUP(struct profile *, profile_free)

@@ -100,9 +100,22 @@ static int lay_out_buckets(struct profile *profile, uint64_t step_ns)
     return 0;
 }
 
-static int count(struct query *query, unsigned dimensions, struct census *census,
-                 struct builder *builder, struct profile *profile)
+/* One scan of the samples. All zeros is empty. */
+struct pass {
+    struct census census;
+    struct builder *builder;
+};
+
+static void pass_done(struct pass *pass)
 {
+    census_done(&pass->census);
+    builder_free(take_ptr(&pass->builder));
+}
+
+static int count(struct query *query, unsigned dimensions, struct exposure *exposure,
+                 struct pass *pass, struct profile *profile)
+{
+    struct census *census = &pass->census;
     _cleanup_(duplicates_done) struct duplicates duplicates;
     const struct counting counting = {
         .filter = &query->selection->filter,
@@ -112,16 +125,21 @@ static int count(struct query *query, unsigned dimensions, struct census *census
         .bucket_count = profile->bucket_count,
         .pool = &query->pool,
         .census = census,
+        .exposure = exposure,
         .duplicates = &duplicates,
         .binaries = query->binaries,
     };
     int r;
 
+    pass_done(pass);
+    census_init(census, query->selection->event, query->plan.inputs.catalog.is_store);
+    pass->builder = builder_new(query->resolver, dimensions, query->plan.bytes);
+    coverage_begin(&profile->coverage, &query->plan);
     duplicates_init(&duplicates);
     r = scan_run(&(struct scan_task){
         .plan = &query->plan,
         .counting = &counting,
-        .builder = builder,
+        .builder = pass->builder,
         .problems = &query->problems,
         .gaps = &profile->coverage.gaps,
         .threads = query->selection->jobs,
@@ -146,38 +164,50 @@ static int refuse_filter(const struct filter *filter, const struct census *censu
                     "no sample matches %s: the recording has no CPU numbers; record with "
                     "`perf record --sample-cpu`",
                     flags);
-    return fail(
-        -ENOMATCH,
-        "no sample matches %s, of %s in the window; `perfctl report --by KEY` shows what there is",
-        flags, format_count(profile->event->samples).text);
+    if (profile->event->samples == 0)
+        return fail(-ENOMATCH, "no sample matches %s: %s; try a longer window", flags,
+                    profile->coverage.lost ? "all samples of the window were lost"
+                                           : "nothing ran in the window, which has no samples");
+    return fail(-ENOMATCH,
+                "no sample matches %s: nothing like that ran in the window, or too briefly to be "
+                "among its %s samples; `perfctl report --by %s` shows what did",
+                flags, format_count(profile->event->samples).text, filter_key(filter));
 }
 
 int query_run(struct query *query, const struct query_request *request, struct profile **ret)
 {
     const struct selection *selection = query->selection;
     _cleanup_(profile_freep) struct profile *profile = xnew(struct profile);
-    _cleanup_(builder_freep) struct builder *builder =
-        builder_new(query->resolver, request->dimensions, query->plan.bytes);
-    _cleanup_(census_done) struct census census;
+    _cleanup_(exposure_freep) struct exposure *exposure = NULL;
+    _cleanup_(pass_done) struct pass pass = {0};
     struct coverage *coverage = &profile->coverage;
     int r;
 
-    census_init(&census, selection->event, query->plan.inputs.catalog.is_store);
     coverage_begin(coverage, &query->plan);
     r = lay_out_buckets(profile, request->step_ns);
-    if (r >= 0)
-        r = count(query, request->dimensions, &census, builder, profile);
-    if (r >= 0)
-        r = census_choose(&census, profile);
     if (r < 0)
         return r;
-    builder_finish(builder, (uint32_t)r, request->any_order, profile);
-    coverage_finish(coverage, &query->plan, &census, (uint32_t)r);
+    exposure = exposure_new(&query->plan, profile, request->dimensions & PROFILE_TOTALS);
+    r = count(query, request->dimensions, exposure, &pass, profile);
     coverage->damaged = query->problems.damaged;
+    if (r >= 0 && exposure_revise(exposure)) {
+        /* The same damage is met again. */
+        unsigned listed = query->problems.count;
+
+        r = count(query, request->dimensions, exposure, &pass, profile);
+        query->problems.count = listed;
+        query->problems.damaged = coverage->damaged;
+    }
+    if (r >= 0)
+        r = census_choose(&pass.census, profile);
+    if (r < 0)
+        return r;
+    builder_finish(pass.builder, (uint32_t)r, request->any_order, profile);
+    coverage_finish(coverage, &query->plan, &pass.census, exposure, (uint32_t)r);
     if (!selection->quiet)
         problems_warn(&query->problems);
     if (coverage->samples == 0 && !filter_is_empty(&selection->filter) && !request->allow_no_match)
-        return refuse_filter(&selection->filter, &census, profile);
+        return refuse_filter(&selection->filter, &pass.census, profile);
     *ret = take_ptr(&profile);
     return 0;
 }

@@ -27,6 +27,8 @@ enum profile_dimension {
     /* Stacks are empty, and no symbol is read. Stack copies are not unwound. */
     PROFILE_NO_FRAMES = 1 << 8,
     PROFILE_BY_SESSION = 1 << 9,
+    /* Weights are to be summed over time, so no host is scaled to the time that others recorded. */
+    PROFILE_TOTALS = 1 << 10,
 };
 
 #define QUERY_BUCKETS_MAX (1024 * 1024)

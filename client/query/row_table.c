@@ -67,7 +67,8 @@ void row_table_add(struct row_table *rows, const struct row *row)
     }
     slot->sums.samples += row->sums.samples;
     slot->sums.period += row->sums.period;
-    slot->sums.cpu_ns += row->sums.cpu_ns;
+    slot->sums.weight += row->sums.weight;
+    slot->sums.bucket_weight += row->sums.bucket_weight;
 }
 
 const struct row *row_table_next(const struct row_table *rows, const struct row *row)

@@ -11,7 +11,7 @@ struct row_key {
 };
 
 struct row_sums {
-    uint64_t samples, period, cpu_ns;
+    uint64_t samples, period, weight, bucket_weight;
 };
 
 struct row {

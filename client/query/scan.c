@@ -63,6 +63,13 @@ static void note_gap(struct scan *scan, struct gap gap)
     gaps_add(scan->task->gaps, &gap, &scan->task->plan->window);
 }
 
+static void note_damage(struct scan *scan, const struct planned_file *planned,
+                        const struct gap *gap)
+{
+    SCOPED_LOCK(&scan->lock);
+    exposure_note_damage(scan->task->counting->exposure, planned, gap);
+}
+
 /* CODE is 0 for a file that has expired. */
 static void note_lost_file(struct scan *scan, const struct planned_file *planned, int code)
 {
@@ -72,6 +79,7 @@ static void note_lost_file(struct scan *scan, const struct planned_file *planned
     }
     if (code < 0)
         problems_add_damage(scan->task->problems, "a file is left out", error_text(code));
+    note_damage(scan, planned, NULL);
     array_for_each (stretch, &planned->stretches)
         note_gap(scan, (struct gap){.span = stretch->span,
                                     .cause = code < 0 ? GAP_DAMAGED : GAP_DELETED,
@@ -184,8 +192,11 @@ static void visit_station(struct worker *worker, size_t index)
         if (r > 0) {
             count_batch(worker, source);
         } else {
+            struct gap gap = source_damage_gap(source, worker->batch.chunk);
+
             problems_add_damage(scan->task->problems, source->name, error_text(r));
-            note_gap(scan, source_damage_gap(source, worker->batch.chunk));
+            note_gap(scan, gap);
+            note_damage(scan, station->file.planned, &gap);
         }
         if (worker->is_first)
             progress_show(&scan->progress);

@@ -67,8 +67,8 @@ const struct flag window_flags[] = {
      offsetof(struct window_options, last_ns)},
     {"around", 0, "TIME", "before and after this time", flag_moment,
      offsetof(struct window_options, around)},
-    {"span", 0, "DURATION", "the whole length of --around (default: 5m)", flag_duration,
-     offsetof(struct window_options, span_ns)},
+    {"span", 0, "DURATION", "the length, with --around, --since or --until (default: 5m)",
+     flag_duration, offsetof(struct window_options, span_ns)},
     {"all", 0, NULL, "all that is recorded", flag_switch, offsetof(struct window_options, all)},
     {0},
 };
@@ -76,10 +76,10 @@ const struct flag window_flags[] = {
 const struct flag filter_flags[] = {
     {"pid", 'p', "PID", "this process, or a list with commas", flag_pid, 0},
     {"tid", 0, "TID", "this thread, or a list with commas", flag_tid, 0},
-    {"comm", 0, "NAME", "processes of this name, with all their threads", flag_comm, 0},
+    {"comm", 0, "GLOB", "processes of this name, with all their threads", flag_comm, 0},
     {"cpus", 'C', "LIST", "these CPUs, such as 0,2-3", flag_cpus, 0},
     {"unit", 'u', "GLOB", "these systemd units (.service is implied)", flag_unit, 0},
-    {"cgroup", 0, "PATH", "this cgroup and those beneath it", flag_cgroup, 0},
+    {"cgroup", 0, "PATH", "this cgroup, or a glob, and those beneath it", flag_cgroup, 0},
     {"container", 0, "ID", "the container whose id begins so", flag_container, 0},
     {"pod", 0, "NAMESPACE/GLOB", "these Kubernetes pods", flag_pod, 0},
     {0},
@@ -100,8 +100,10 @@ static int check_combination(const struct window_options *options)
     if (ways > 1)
         return fail(-EUSAGE, "the window is given in more than one way; use --since and --until, "
                              "or --last, or --around, or --all");
-    if (options->span_ns && !options->around)
-        return fail(-EUSAGE, "--span is the length of --around; add that, or use --last");
+    if (options->span_ns && options->since && options->until)
+        return fail(-EUSAGE, "--since, --until and --span are one too many; leave one out");
+    if (options->span_ns && !options->around && !options->since && !options->until)
+        return fail(-EUSAGE, "--span needs --around, --since or --until; add one, or use --last");
     return ways;
 }
 
@@ -129,10 +131,12 @@ static int resolve_bounds(const struct window_options *options, struct instant n
 
     if (r < 0)
         return r;
-    *ret = window_ending(until, WINDOW_DEFAULT_NS);
+    *ret = window_ending(until, options->span_ns ?: WINDOW_DEFAULT_NS);
     r = resolve_moment(options->since, now, &ret->since);
     if (r < 0)
         return r;
+    if (options->since && options->span_ns)
+        ret->until = instant_add(ret->since, (int64_t)MIN(options->span_ns, INT64_MAX));
     if (options->until && instant_distance(&ret->since, &ret->until) <= 0)
         return fail(-EUSAGE,
                     "the window is empty: --since is %s and --until is %s; put the earlier "

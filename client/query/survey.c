@@ -1,6 +1,7 @@
 #include "query/survey.h"
 
 #include "perfdata/reader/stream.h"
+#include "query/census.h"
 
 #include <inttypes.h>
 
@@ -10,6 +11,8 @@
 
 /* About 73 years, so that sums of sample times and clock offsets cannot overflow. */
 #define SAMPLE_TIME_MAX (INT64_MAX / 4)
+
+#define RINGS_TOLD_APART 1024
 
 #define RECORDS_PER_PROGRESS 4096
 
@@ -24,6 +27,7 @@ struct survey {
     /* perf may tell of one loss in both ways: as it happens, and as a total at the end. */
     uint64_t lost_as_it_happened, lost_in_total;
     struct gaps overflows, throttles;
+    uint64_t latest_ns[RINGS_TOLD_APART]; /* of the last sample in each ring */
 };
 
 static void survey_done(struct survey *survey)
@@ -32,21 +36,29 @@ static void survey_done(struct survey *survey)
     gaps_done(&survey->throttles);
 }
 
-static void note_gap(struct gaps *gaps, enum gap_cause cause, uint64_t time_ns, uint64_t lost)
+static void note_gap(struct gaps *gaps, enum gap_cause cause, uint64_t since_ns, uint64_t time_ns,
+                     uint64_t lost)
 {
     struct gap *last = gaps->list.count > 0 ? array_last(&gaps->list) : NULL;
 
     time_ns = MIN(time_ns, SAMPLE_TIME_MAX);
-    if (last && (time_ns < last->span.end_ns + GAP_JOIN_NS || gaps->list.count == GAPS_MAX)) {
-        last->span.start_ns = MIN(last->span.start_ns, time_ns);
+    since_ns = since_ns ? MIN(since_ns, time_ns) : time_ns;
+    if (last && (since_ns < last->span.end_ns + GAP_JOIN_NS || gaps->list.count == GAPS_MAX)) {
+        last->span.start_ns = MIN(last->span.start_ns, since_ns);
         last->span.end_ns = MAX(last->span.end_ns, time_ns + 1);
         last->lost += lost;
         return;
     }
-    array_push(&gaps->list, (struct gap){.span = {.start_ns = time_ns, .end_ns = time_ns + 1},
+    array_push(&gaps->list, (struct gap){.span = {.start_ns = since_ns, .end_ns = time_ns + 1},
                                          .cause = cause,
                                          .cpu = CPU_ANY,
                                          .lost = lost});
+}
+
+/* A ring is a CPU's; where samples do not say which, the thread is the best guess. */
+static uint64_t *latest_in_ring(struct survey *survey, uint32_t cpu, int32_t tid)
+{
+    return &survey->latest_ns[(cpu != CPU_UNKNOWN ? cpu : (uint32_t)tid) % RINGS_TOLD_APART];
 }
 
 static int survey_context(struct survey *survey, const struct raw_record *record)
@@ -59,11 +71,12 @@ static int survey_context(struct survey *survey, const struct raw_record *record
         return r;
     if (record->type == PERF_RECORD_LOST) {
         survey->lost_as_it_happened += context.lost;
-        note_gap(&survey->overflows, GAP_RING_OVERFLOW, context.time, context.lost);
+        note_gap(&survey->overflows, GAP_RING_OVERFLOW,
+                 *latest_in_ring(survey, context.cpu, context.tid), context.time, context.lost);
     } else if (record->type == PERF_RECORD_LOST_SAMPLES) {
         survey->lost_in_total += context.lost;
     } else if (record->type == PERF_RECORD_THROTTLE) {
-        note_gap(&survey->throttles, GAP_THROTTLED, context.time, 0);
+        note_gap(&survey->throttles, GAP_THROTTLED, 0, context.time, 0);
     }
     if (!source->is_timed)
         context.time = survey->samples + 1;
@@ -82,6 +95,7 @@ static int survey_sample(struct survey *survey, const struct raw_record *record)
     if (sample.time > 0 && sample.time <= SAMPLE_TIME_MAX) {
         survey->first_ns = MIN(survey->first_ns, sample.time);
         survey->last_ns = MAX(survey->last_ns, sample.time);
+        *latest_in_ring(survey, sample.cpu, sample.tid) = sample.time + 1;
     }
     return 0;
 }
@@ -201,6 +215,16 @@ static void keep_gaps(struct source *source, const struct gaps *gaps)
     }
 }
 
+/* A clock's first sample stands for the period before it. An index has counted that in. */
+static uint64_t time_before_first_sample(const struct source *source)
+{
+    const struct events *events = source->events;
+
+    if (source->is_indexed || events->list.count == 0)
+        return 0;
+    return clock_period_ns(&events->list.items[0]->attr);
+}
+
 /* The span and the gaps of a file of perf's, which states neither. */
 static void settle_times(struct survey *survey)
 {
@@ -208,6 +232,7 @@ static void settle_times(struct survey *survey)
     const struct recording *recording = source->recording;
 
     source->span.start_ns = MIN(survey->first_ns, survey->last_ns);
+    source->span.start_ns -= MIN(source->span.start_ns, time_before_first_sample(source));
     source->span.end_ns = survey->last_ns + 1;
     source->clock_estimated = !recording->has_wall_clock || survey->last_ns == 0;
     source->span.anchor.wall_offset_ns = source->clock_estimated

@@ -215,7 +215,7 @@ static void sum_up(struct profile *profile)
         by_stack[row->stack] += row->samples;
         coverage->samples += row->samples;
         coverage->period += row->period;
-        coverage->cpu_ns += row->cpu_ns;
+        coverage->weight += row->weight;
     }
     array_for_each (stack, &profile->stacks) {
         uint64_t samples = by_stack[stack - profile->stacks.items], unnamed = 0;
@@ -235,7 +235,8 @@ static void take_rows(struct row_table *rows, uint32_t event, struct profile *pr
         if (row->key.event == event)
             array_push(&profile->rows,
                        (struct profile_row){row->key.stack, row->key.context, row->key.bucket,
-                                            row->sums.samples, row->sums.period, row->sums.cpu_ns});
+                                            row->sums.samples, row->sums.period, row->sums.weight,
+                                            row->sums.bucket_weight});
     row_table_done(rows);
 }
 
@@ -267,7 +268,8 @@ void profile_free(struct profile *profile)
 {
     if (!profile)
         return;
-    array_free(&profile->coverage.recorded);
+    array_free(&profile->coverage.recorded.list);
+    map_done(&profile->coverage.blind_buckets);
     gaps_done(&profile->coverage.gaps);
     array_free(&profile->events);
     array_for_each (host, &profile->hosts)

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "render/marks.h"
 
+#include <fnmatch.h>
+
 /* Longer names are no typing mistakes, and comparing them costs the square of their length. */
 #define SUGGESTED_NAME_MAX 200
 
@@ -119,6 +121,11 @@ int breakdown_find_callees(const struct profile *profile, const char *name, bool
         const char *rest = text_after_prefix(profile->functions.items[i].name, name);
 
         callees[i] = rest && (*rest == '\0' || *rest == '(' || text_after_prefix(rest, "@@"));
+        found |= callees[i];
+    }
+    /* Only now is it a glob, because C++ and Go have names such as "operator*" and "(*T).Get". */
+    for (size_t i = 0, count = found ? 0 : profile->functions.count; i < count; i++) {
+        callees[i] = fnmatch(name, profile->functions.items[i].name, FNM_NOESCAPE) == 0;
         found |= callees[i];
     }
     if (!found)

@@ -27,7 +27,7 @@ void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
                      const struct profile *profile, const bool *callees);
 
 /*
- * Marks the functions called NAME, with or without parameters or a symbol version. The caller frees
- * the array. If there is none, the message names the nearest.
+ * Marks the functions called NAME, with or without parameters or a symbol version, or else those
+ * that match it as a glob. The caller frees the array. With none, the message names the nearest.
  */
 int breakdown_find_callees(const struct profile *profile, const char *name, bool **ret);

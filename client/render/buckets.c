@@ -22,34 +22,11 @@ uint64_t bucket_step_for(uint64_t length_ns, uint64_t most)
     return ALIGN_UP(least, NS_PER_DAY);
 }
 
-static struct wall_range cut_to_window(const struct coverage *coverage, int64_t start, int64_t end)
+uint64_t bucket_recorded_ns(const struct profile *profile, uint32_t bucket, bool has_samples)
 {
-    return (struct wall_range){CLAMP(start, coverage->start_ns, coverage->end_ns),
-                               CLAMP(end, coverage->start_ns, coverage->end_ns)};
-}
-
-struct wall_range bucket_range(const struct profile *profile, uint32_t bucket)
-{
-    uint64_t start = (uint64_t)profile->bucket_origin_ns + bucket * profile->step_ns;
-    int64_t end;
-
-    if (__builtin_add_overflow((int64_t)start, profile->step_ns, &end))
-        end = INT64_MAX;
-    return cut_to_window(&profile->coverage, (int64_t)start, end);
-}
-
-uint64_t recorded_within(const struct coverage *coverage, struct wall_range range)
-{
-    uint64_t total = 0;
-
-    array_for_each (recorded, &coverage->recorded) {
-        int64_t start = MAX(recorded->start_ns, range.start_ns);
-        int64_t end = MIN(recorded->end_ns, range.end_ns);
-
-        if (start < end)
-            total += (uint64_t)end - (uint64_t)start;
-    }
-    return total;
+    if (!has_samples && map_get(&profile->coverage.blind_buckets, bucket))
+        return 0;
+    return wall_ranges_within(&profile->coverage.recorded, bucket_range(profile, bucket));
 }
 
 struct wall_range gap_range(const struct coverage *coverage, const struct gap *gap)

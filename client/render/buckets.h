@@ -7,11 +7,9 @@
 /* The shortest round step (1, 2, 5, 10, 15 or 30 of a unit) that cuts LENGTH_NS into MOST. */
 uint64_t bucket_step_for(uint64_t length_ns, uint64_t most);
 
-/* Cut to the window. */
-struct wall_range bucket_range(const struct profile *profile, uint32_t bucket);
-
-/* How much of RANGE at least one source was recording. */
-uint64_t recorded_within(const struct coverage *coverage, struct wall_range range);
+/* How much of a bucket was recorded: none, if it has no samples and a CPU has lost all of its own.
+ */
+uint64_t bucket_recorded_ns(const struct profile *profile, uint32_t bucket, bool has_samples);
 
 /* The gap's times, cut to the window. */
 struct wall_range gap_range(const struct coverage *coverage, const struct gap *gap);

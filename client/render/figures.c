@@ -9,12 +9,13 @@ void amount_add(struct amount *amount, const struct profile_row *row)
 {
     amount->samples += row->samples;
     amount->period += row->period;
-    amount->cpu_ns += row->cpu_ns;
+    amount->weight += row->weight;
+    amount->bucket_weight += row->bucket_weight;
 }
 
 struct amount amount_of_all(const struct coverage *coverage)
 {
-    return (struct amount){coverage->samples, coverage->period, coverage->cpu_ns};
+    return (struct amount){coverage->samples, coverage->period, coverage->weight, 0};
 }
 
 double share_of(uint64_t part, uint64_t whole)
@@ -27,18 +28,16 @@ enum measure measure_of(const struct profile *profile)
     return profile->event->has_cpu_time ? MEASURE_CORES : MEASURE_RATE;
 }
 
-double measure_over(enum measure measure, const struct amount *amount, uint64_t recorded_ns)
+double measure_over(enum measure measure, uint64_t weight, uint64_t recorded_ns)
 {
-    if (measure == MEASURE_CORES)
-        return share_of(amount->cpu_ns, recorded_ns);
-    return share_of(amount->period, recorded_ns) * (double)NS_PER_SEC;
+    return share_of(weight, recorded_ns) * (measure == MEASURE_CORES ? 1 : (double)NS_PER_SEC);
 }
 
 double measure_in(enum measure measure, const struct amount *amount, const struct profile *profile)
 {
     if (measure == MEASURE_SHARE)
         return share_of(amount->period, profile->coverage.period);
-    return measure_over(measure, amount, profile->coverage.recorded_ns);
+    return measure_over(measure, amount->weight, profile->coverage.recorded_ns);
 }
 
 const char *measure_name(enum measure measure)

@@ -6,7 +6,7 @@
 
 /* What some rows add up to. */
 struct amount {
-    uint64_t samples, period, cpu_ns;
+    uint64_t samples, period, weight, bucket_weight;
 };
 
 void amount_add(struct amount *amount, const struct profile_row *row);
@@ -23,7 +23,7 @@ enum measure {
 enum measure measure_of(const struct profile *profile);
 
 /* Over RECORDED_NS, or 0 if that is 0. Not for MEASURE_SHARE. */
-double measure_over(enum measure measure, const struct amount *amount, uint64_t recorded_ns);
+double measure_over(enum measure measure, uint64_t weight, uint64_t recorded_ns);
 
 /* Over all that the profile covers. */
 double measure_in(enum measure measure, const struct amount *amount, const struct profile *profile);

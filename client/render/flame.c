@@ -19,7 +19,7 @@ extern const char flame_page_head[], flame_page_tail[];
 /* One row of the profile, placed in the page's order. */
 struct cell {
     uint32_t rank, bucket;
-    uint64_t samples, weight;
+    uint64_t samples, weight, bucket_weight;
 };
 
 struct page {
@@ -136,14 +136,18 @@ static void set_time(json_object *time, const struct profile *profile)
     json_object *recorded = json_set(time, "recorded", json_new_array());
     json_object *gaps = json_set(time, "gaps", json_new_array());
     struct local_time local = local_time_at(coverage->start_ns);
+    _cleanup_free_ bool *has_samples = xcalloc(profile->bucket_count, sizeof(*has_samples));
 
+    array_for_each (row, &profile->rows)
+        has_samples[row->bucket] = true;
+    json_set_double(time, "recordedInAll", share_of(coverage->recorded_ns, NS_PER_MS));
     json_set_text(time, "zone", local.zone);
     set_range(time, (struct wall_range){coverage->start_ns, coverage->end_ns},
               local.offset_seconds);
     json_set_double(time, "origin", to_ms(profile->bucket_origin_ns, local.offset_seconds));
     json_set_uint(time, "step", profile->step_ns / NS_PER_MS);
     for (uint32_t bucket = 0; bucket < profile->bucket_count; bucket++) {
-        uint64_t ns = recorded_within(coverage, bucket_range(profile, bucket));
+        uint64_t ns = bucket_recorded_ns(profile, bucket, has_samples[bucket]);
 
         json_append(recorded, json_object_new_double(share_of(ns, NS_PER_MS)));
     }
@@ -214,7 +218,7 @@ static struct cell *sorted_cells(const struct page *page)
         const struct profile_row *row = &profile->rows.items[i];
 
         cells[i] = (struct cell){rank_of_path[page->path_of_row[i]], row->bucket, row->samples,
-                                 page->timed ? row->cpu_ns : row->period};
+                                 row->weight, row->bucket_weight};
     }
     qsort(cells, profile->rows.count, sizeof(*cells), compare_cells);
     return cells;
@@ -225,8 +229,8 @@ static uint64_t weight_unit(const struct cell *cells, size_t count)
 {
     uint64_t unit = 0;
 
-    for (size_t i = 0; i < count; i++) {
-        for (uint64_t other = cells[i].weight; other;) {
+    for (size_t i = 0; i < 2 * count; i++) {
+        for (uint64_t other = i % 2 ? cells[i / 2].bucket_weight : cells[i / 2].weight; other;) {
             uint64_t rest = unit % other;
 
             unit = other;
@@ -234,6 +238,21 @@ static uint64_t weight_unit(const struct cell *cells, size_t count)
         }
     }
     return MAX(unit, 1);
+}
+
+/* Only where losses, or hosts that recorded different times, make them differ from the weights. */
+static void write_bucket_weights(FILE *out, const struct cell *cells, size_t count, uint64_t unit)
+{
+    size_t alike = 0;
+
+    while (alike < count && cells[alike].weight == cells[alike].bucket_weight)
+        alike++;
+    if (alike == count)
+        return;
+    fputs(",\n\"bucketWeights\":[", out);
+    for (size_t i = 0; i < count; i++)
+        fprintf(out, "%s%" PRIu64, i ? "," : "", cells[i].bucket_weight / unit);
+    fputc(']', out);
 }
 
 static void write_cells(const struct page *page)
@@ -254,6 +273,7 @@ static void write_cells(const struct page *page)
                     cells[at].samples, cells[at].weight / unit);
     }
     fputc(']', page->out);
+    write_bucket_weights(page->out, cells, count, unit);
 }
 
 static void write_data(const struct page *page)
@@ -276,22 +296,12 @@ static void write_data(const struct page *page)
     fputc('}', page->out);
 }
 
-/* Shares follow the period, as perf's do, so CPU time is the weight only where the two agree. */
-static bool weighs_time(const struct flame *flame)
-{
-    const struct profile_event *event = flame->profile->event;
-
-    if (flame->base && flame->measure != MEASURE_SHARE)
-        return flame->measure == MEASURE_CORES;
-    return event->has_cpu_time && event->period_is_ns;
-}
-
 void flame_write(const struct flame *flame, FILE *out)
 {
     struct page page = {
         .flame = flame,
         .out = out,
-        .timed = weighs_time(flame),
+        .timed = flame->profile->event->has_cpu_time,
         .paths = {.labeller = flame->base ? label_frame_by_name : label_frame},
     };
 

@@ -138,7 +138,8 @@ static void append_row(struct jsonl *jsonl, const struct profile_row *row)
     buffer_printf(&jsonl->block,
                   "],\"truncated\":%s,\"samples\":%" PRIu64 ",\"period\":%" PRIu64
                   ",\"cpu_ns\":%" PRIu64 "}\n",
-                  stack->truncated ? "true" : "false", row->samples, row->period, row->cpu_ns);
+                  stack->truncated ? "true" : "false", row->samples, row->period,
+                  jsonl->profile->event->has_cpu_time ? row->bucket_weight : 0);
 }
 
 static bool have_one_head(const struct profile_row *a, const struct profile_row *b)

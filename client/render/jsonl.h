@@ -19,7 +19,7 @@
 /* The request that the profile must come from. */
 #define JSONL_DIMENSIONS                                                              \
     (PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST | \
-     PROFILE_BY_SESSION)
+     PROFILE_BY_SESSION | PROFILE_TOTALS)
 #define JSONL_STEP_NS NS_PER_MIN
 
 /* A failed write is left in the stream's error flag. */

@@ -104,7 +104,7 @@ int pprof_encode(const struct profile *profile, const struct pprof_options *opti
 
     if (!options->duration_ns) {
         encoder.time_ns = profile->coverage.start_ns;
-        encoder.options.duration_ns = (uint64_t)(profile->coverage.end_ns - encoder.time_ns);
+        encoder.options.duration_ns = profile->coverage.recorded_ns;
     }
     do {
         done += pack_part(&encoder, done, total - done, &packed);

@@ -225,16 +225,12 @@ static struct label_list *labels_of(struct pprof_message *message, uint32_t inde
 
 void pprof_message_add_row(struct pprof_message *message, const struct profile_row *row)
 {
-    const struct profile_event *event = message->profile->event;
     const struct label_list *labels = labels_of(message, row->context);
     Pprof__Sample *sample = NEW(message, Pprof__Sample, PPROF__SAMPLE__INIT);
 
     sample->values = allocate(message, message->root.n_sample_types, sizeof(int64_t));
     sample->values[sample->n_values++] = (int64_t)row->samples;
-    if (event->has_cpu_time)
-        sample->values[sample->n_values++] = (int64_t)row->cpu_ns;
-    if (sample->n_values < message->root.n_sample_types)
-        sample->values[sample->n_values++] = (int64_t)row->period;
+    sample->values[sample->n_values++] = (int64_t)row->weight;
     sample->labels = labels->list.items;
     sample->n_labels = labels->list.count;
     set_locations(message, sample, &message->profile->stacks.items[row->stack]);
@@ -262,11 +258,11 @@ static void set_sample_types(struct pprof_message *message)
     const struct profile_event *event = message->profile->event;
     const struct coverage *coverage = &message->profile->coverage;
 
-    message->root.sample_types = allocate(message, 3, sizeof(void *));
+    message->root.sample_types = allocate(message, 2, sizeof(void *));
     add_sample_type(message, "samples", "count");
     if (event->has_cpu_time)
         add_sample_type(message, "cpu", "nanoseconds");
-    if (!event->has_cpu_time || !event->period_is_ns)
+    else
         add_sample_type(message, event->name, "count");
     if (coverage->samples)
         message->root.period = (int64_t)(coverage->period / coverage->samples);

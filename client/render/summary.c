@@ -217,7 +217,7 @@ void summary_set_json(json_object *object, const struct profile *profile)
     json_set_uint(object, "samples", coverage->samples);
     json_set_uint(object, "period", coverage->period);
     if (profile->event->has_cpu_time)
-        json_set_double(object, "cores", share_of(coverage->cpu_ns, coverage->recorded_ns));
+        json_set_double(object, "cores", share_of(coverage->weight, coverage->recorded_ns));
     json_set_uint(object, "lost", coverage->lost);
     json_set_uint(object, "stacks_truncated", coverage->truncated);
     json_set_uint(object, "frames", coverage->frames);

@@ -63,7 +63,8 @@ void timeline_build(struct timeline *timeline, const struct profile *profile,
 
         while (end < profile->rows.count && profile->rows.items[end].bucket == bucket)
             end++;
-        step.recorded_ns = recorded_within(&profile->coverage, step.range);
+        step.recorded_ns = bucket_recorded_ns(profile, bucket, end > first);
+        step.is_lower_bound = map_get(&profile->coverage.blind_buckets, bucket);
         count_step(timeline, &step, first, end, by_group);
         array_push(&timeline->steps, step);
     }
@@ -72,7 +73,7 @@ void timeline_build(struct timeline *timeline, const struct profile *profile,
 static double rate_of(const struct timeline *timeline, const struct timeline_step *step,
                       const struct amount *amount)
 {
-    return measure_over(measure_of(timeline->profile), amount, step->recorded_ns);
+    return measure_over(measure_of(timeline->profile), amount->bucket_weight, step->recorded_ns);
 }
 
 /* NULL if all was idle. A step that was barely recorded can show any rate, and does not count. */
@@ -159,7 +160,10 @@ static void add_step(struct table *table, const struct timeline *timeline,
     describe_users(&note, timeline, step);
     table_add_cell(table, STYLE_PLAIN, format_step_start(profile, step->range.start_ns).text);
     if (step->recorded_ns) {
-        table_add_cell(table, STYLE_PLAIN, measure_format(measure_of(profile), rate).text);
+        _cleanup_free_ char *text = xasprintf("%s%s", step->is_lower_bound ? ">" : "",
+                                              measure_format(measure_of(profile), rate).text);
+
+        table_add_cell(table, STYLE_PLAIN, text);
         table_add_cell(table, STYLE_BAR, bar);
     } else {
         uint64_t length = (uint64_t)step->range.end_ns - (uint64_t)step->range.start_ns;
@@ -245,6 +249,7 @@ json_object *timeline_to_json(const struct timeline *timeline)
         json_set_int(row, "start_us", step->range.start_ns / (int64_t)NS_PER_US);
         json_set_int(row, "end_us", step->range.end_ns / (int64_t)NS_PER_US);
         json_set_uint(row, "recorded_us", step->recorded_ns / NS_PER_US);
+        json_set_bool(row, "lower_bound", step->is_lower_bound);
         set_amount(row, timeline, step, &step->amount);
         users = json_set(row, "top", json_new_array());
         for (size_t i = 0; i < step->user_count; i++) {

@@ -16,6 +16,7 @@ struct timeline_user {
 struct timeline_step {
     struct wall_range range;
     uint64_t recorded_ns;
+    bool is_lower_bound; /* some CPU has lost all its samples */
     struct amount amount;
     struct timeline_user users[TIMELINE_USERS_MAX]; /* the largest first */
     size_t user_count;

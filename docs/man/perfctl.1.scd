@@ -153,13 +153,13 @@ calls. Shares are weighted by period, as perf's are.
 
 *--callers* _FUNCTION_
 	Count only the samples with this function on their stack, and list what
-	called it.
+	called it. If no function has that name, it is taken as a glob.
 
 ## top [NAME] [FILTER]
 
 Show the same table, live. *q* quits, space pauses, *s* changes the order, and
 *f*, *b*, *c*, *p*, *t* and *u* group by function, binary, comm, pid, thread and
-unit.
+unit. While the daemon or the session is down, *top* says so and waits for it.
 
 *--last* _DURATION_
 	The time that the table covers (10s).
@@ -176,7 +176,7 @@ Show CPU use over time, who used it, and the gaps. *--by* is *comm* unless
 given.
 
 *--step* _DURATION_
-	The time that a row covers. By default there are about 30 rows.
+	The time that a row covers. By default there are 40 rows or fewer.
 
 ## flame [SOURCE] [WINDOW] [FILTER]
 
@@ -197,7 +197,8 @@ differ. Filters apply to both sides, and functions match by name across builds.
 	to it only if it holds several sessions.
 
 *--base-since* _TIME_, *--base-until* _TIME_
-	The base's window.
+	The base's window. With neither, it is WINDOW. *--span* applies to either one
+	alone.
 
 *--relative*
 	Compare shares of each side, not CPU cores.
@@ -347,10 +348,10 @@ all that it has. A recorded window in which the machine was idle is a valid,
 empty result.
 
 *-S*, *--since* _TIME_
-	From this time on. Alone, it runs to now.
+	From this time on. Alone, it runs to now; with *--span*, for that long.
 
 *-U*, *--until* _TIME_
-	Up to, but without, this time. Alone, it covers 5 minutes.
+	Up to, but without, this time. Alone, it covers 5 minutes, or *--span*.
 
 *--last* _DURATION_
 	Up to now or, with *-i*, up to the end of the input. This is elapsed time,
@@ -370,8 +371,9 @@ the exit status is 1.
 *-p*, *--pid* _PID_, *--tid* _TID_
 	This process or thread, or a list with commas.
 
-*--comm* _NAME_
-	Processes of this name, with all their threads.
+*--comm* _GLOB_
+	Processes of this name, with all their threads. A name always matches itself,
+	so _job[1]_ needs no escapes. The kernel keeps 15 bytes of a name.
 
 *-C*, *--cpus* _LIST_
 	These CPUs.
@@ -381,7 +383,7 @@ the exit status is 1.
 	_CONTAINER_/_UNIT_, or just _UNIT_ together with *--container*.
 
 *--cgroup* _PATH_
-	This cgroup and those beneath it.
+	This cgroup, or those that match it as a glob, and those beneath.
 
 *--container* _NAME_|_ID_
 	The container of this name, or whose id begins so.

@@ -98,9 +98,16 @@ def test_signals_and_failures_give_the_terminal_back(daemon, terminal):
         terminal.wait_for("not for a terminal")
         assert export.wait(60) == 2
 
-    with on(terminal, daemon, "top", "--interval", "100ms") as top:
+
+def test_top_outlives_a_restart_of_the_daemon(daemon, terminal):
+    daemon.perfctl("start")
+    with on(terminal, daemon, "top", "--interval", "100ms", "--last", "5m") as top:
         terminal.wait_for("Gaps")
         daemon.stop()
-        terminal.wait_for(re.escape(LEAVE_SCREEN) + "(?s:.*)perfctl report")
-        assert top.wait(60) == 1
+        terminal.wait_for("Waiting.*the daemon is down")
+        daemon.start()
+        terminal.wait_for("Gaps.*1 gap(?s:.*)daemon-down")
+        os.write(terminal.master, b"q")
+        terminal.wait_for(re.escape(LEAVE_SCREEN))
+        assert top.wait(60) == 0
     assert terminal.echoes()

@@ -134,8 +134,15 @@ static int query_sides(struct sides *sides, const struct selection *selection,
     if (r < 0)
         return r;
     *base = *selection;
-    base->window =
-        (struct window_options){.since = options->base_since, .until = options->base_until};
+    if (options->base_since || options->base_until) {
+        bool has_both = options->base_since && options->base_until;
+
+        base->window = (struct window_options){
+            .since = options->base_since,
+            .until = options->base_until,
+            .span_ns = has_both ? 0 : selection->window.span_ns,
+        };
+    }
     if (options->base.list.count) {
         base->inputs = options->base;
         if (base->session && !holds_several_sessions(&options->base))
@@ -143,6 +150,9 @@ static int query_sides(struct sides *sides, const struct selection *selection,
     }
     request.allow_no_match = sides->current->coverage.samples > 0;
     r = subject_query(base, request, NULL, &sides->base);
+    if (r == -ERANGE && !options->base_since && !options->base_until)
+        return fail_context(r, "base (which has the same window, unless --base-since or "
+                               "--base-until gives it its own)");
     return r < 0 ? fail_context(r, "base") : 0;
 }
 
@@ -252,14 +262,15 @@ const struct command diff_command = {
     .name = "diff",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] BASE [--relative] [-o FILE.html]",
     .summary = "show what grew and shrank since another time or recording",
-    .details =
-        KEYS_HELP "BASE is --base PATH, a window of the same source (--base-since, --base-until),\n"
-                  "or both. Each side is averaged over its recorded time, so lengths and sampling\n"
-                  "rates may differ. Filters apply to both sides, and functions match by name.\n"
-                  "\n"
-                  "Examples:\n"
-                  "  perfctl diff --last 5m --base-since -1h --base-until -30m\n"
-                  "  perfctl diff -i new.data --base old.data --relative -o diff.html\n",
+    .details = KEYS_HELP
+    "BASE is --base PATH, a window of the same source (--base-since, --base-until),\n"
+    "or both. WINDOW applies to a base that has none of its own, and filters always.\n"
+    "Each side is averaged over its recorded time, so lengths and sampling rates\n"
+    "may differ. Functions match by name.\n"
+    "\n"
+    "Examples:\n"
+    "  perfctl diff --last 5m --base-since -1h --base-until -30m\n"
+    "  perfctl diff -i new.data --base old.data --relative -o diff.html\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_diff,

@@ -24,6 +24,7 @@ struct top {
     bool paused;
     uint64_t resolver_made_ns;
     struct profile *profile; /* the latest */
+    char *trouble;           /* why there is no newer one */
 };
 
 static const struct flag top_flags[] = {
@@ -39,6 +40,7 @@ static const struct flag top_flags[] = {
 static void top_done(struct top *top)
 {
     screen_done(&top->screen);
+    free(top->trouble);
     profile_freep(&top->profile);
     resolver_freep(&top->subject.selection.resolver);
     subject_done(&top->subject);
@@ -59,6 +61,7 @@ static int refresh(struct top *top)
 {
     struct query_request request = {.dimensions = top->listing.key->dimensions,
                                     .allow_no_match = true};
+    struct profile *profile;
     int r = subject_attach(&top->subject, top->call);
 
     if (r < 0)
@@ -70,9 +73,27 @@ static int refresh(struct top *top)
         return fail(-ENOENT, "session %s is not recording; use perfctl start, or perfctl report",
                     top->call->session);
     renew_resolver(top);
+    r = subject_query(&top->subject.selection, request, NULL, &profile);
+    if (r < 0)
+        return r;
     profile_freep(&top->profile);
-    top->profile = NULL;
-    return subject_query(&top->subject.selection, request, NULL, &top->profile);
+    top->profile = profile;
+    return 0;
+}
+
+/* Once there is a table, a failure is taken to pass: the daemon or the session may be restarting.
+ */
+static int refresh_or_wait(struct top *top)
+{
+    int r = refresh(top);
+
+    if (r < 0 && !top->profile)
+        return r;
+    free(top->trouble);
+    top->trouble = NULL;
+    if (r < 0)
+        top->trouble = xstrdup(top->subject.access.live ? error_text(r) : "the daemon is down");
+    return 0;
 }
 
 static void print_table(const struct top *top, const struct terminal *terminal)
@@ -82,7 +103,10 @@ static void print_table(const struct top *top, const struct terminal *terminal)
     struct listing listing = top->listing;
     size_t used;
 
-    subject_summarise(&summary, &top->subject.selection, top->profile);
+    if (top->trouble)
+        labels_set(&summary.facts, "Waiting", top->trouble);
+    else
+        subject_summarise(&summary, &top->subject.selection, top->profile);
     if (top->screen.has_keys)
         labels_set(&summary.facts, "Keys",
                    top->paused ? "PAUSED: space resumes, q quits"
@@ -91,7 +115,8 @@ static void print_table(const struct top *top, const struct terminal *terminal)
     used = summary_print(&summary, terminal) + LINES_AROUND_ROWS;
     if (top->screen.interactive && terminal->height)
         listing.limit = MIN(listing.limit, MAX(terminal->height, used + 1) - used);
-    if (report_build(&report, top->profile, &listing, NULL) >= 0)
+    /* The last table would pass for a live one. */
+    if (!top->trouble && report_build(&report, top->profile, &listing, NULL) >= 0)
         report_print(&report, terminal);
 }
 
@@ -145,7 +170,7 @@ static bool wait_for_next(struct top *top)
 static int follow(struct top *top)
 {
     for (uint64_t shown = 1;; shown++) {
-        int r = refresh(top);
+        int r = refresh_or_wait(top);
 
         if (r < 0)
             return r;
@@ -159,7 +184,7 @@ static int follow(struct top *top)
         top->screen = (struct screen){0};
         draw(top);
     }
-    return 0;
+    return top->trouble && top->count ? fail(-ENOTCONN, "no table: %s", top->trouble) : 0;
 }
 
 static int run_top(struct invocation *call)

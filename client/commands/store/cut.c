@@ -92,9 +92,9 @@ int cut_make(struct cut *cut, const struct snapshot_plan *plan, const struct cut
         return 0;
     filter = filter_describe(request->filter);
     return fail(-ESRCH,
-                "no sample in the window matches %s; widen the window, or see what ran with "
-                "'perfctl report --by comm'",
-                filter);
+                "no sample in the window matches %s: nothing like that ran; widen the window, or "
+                "see what did with 'perfctl report --by %s'",
+                filter, filter_key(request->filter));
 }
 
 int cut_commit(struct cut *cut, bool keep_old)

@@ -15,7 +15,9 @@ interface PageData {
   stacks: number[];
   /** For each stack: a number of cells, then the bucket, samples and weight of each. */
   cells: number[];
-  /** The weights in `cells` are multiples of this. */
+  /** By cell: its weight when only some buckets are looked at, if that differs for any cell. */
+  bucketWeights?: number[];
+  /** The weights of both kinds are multiples of this. */
   weightUnit: number;
   time: TimeData;
   /** Only in a comparison: each stack's rate in the base, or its share there if `relative`. */
@@ -34,6 +36,8 @@ interface TimeData {
   step: number;
   /** By bucket, the time that lies in the window and in no gap. */
   recorded: number[];
+  /** What the weights in `cells` are divided by. */
+  recordedInAll: number;
   gaps: { start: number; end: number; text: string }[];
 }
 

@@ -48,12 +48,17 @@ class Profile {
     return frames;
   }
 
-  /** @param {(stack: number, bucket: number, samples: number, weight: number) => void} visit */
-  forEachCell(visit) {
+  /**
+   * @param {(stack: number, bucket: number, samples: number, weight: number) => void} visit
+   * @param {boolean} ofWindow the weights are to be averaged over the window, not over buckets
+   */
+  forEachCell(visit, ofWindow = false) {
     const { cells, weightUnit } = this.data;
-    for (let at = 0, stack = 0; at < cells.length; stack++) {
-      for (let left = cells[at++]; left > 0; left--, at += 3) {
-        visit(stack, cells[at], cells[at + 1], cells[at + 2] * weightUnit);
+    const bucketWeights = ofWindow ? undefined : this.data.bucketWeights;
+    for (let at = 0, stack = 0, cell = 0; at < cells.length; stack++) {
+      for (let left = cells[at++]; left > 0; left--, at += 3, cell++) {
+        const weight = bucketWeights ? bucketWeights[cell] : cells[at + 2];
+        visit(stack, cells[at], cells[at + 1], weight * weightUnit);
       }
     }
   }
@@ -68,10 +73,11 @@ class Profile {
       if (bucket < from || bucket >= to) return;
       this.samples[stack] += samples;
       this.weights[stack] += weight;
-    });
+    }, !range);
     this.totalSamples = this.samples.reduce((a, b) => a + b, 0);
     this.totalWeight = this.weights.reduce((a, b) => a + b, 0);
-    this.recordedMs = this.data.time.recorded.slice(from, to).reduce((a, b) => a + b, 0);
+    const { recorded, recordedInAll } = this.data.time;
+    this.recordedMs = range ? recorded.slice(from, to).reduce((a, b) => a + b, 0) : recordedInAll;
   }
 
   /** @param {((name: string) => boolean) | null} test */

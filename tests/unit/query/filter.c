@@ -22,6 +22,9 @@ static void test_groups(void **state)
         {FILTER_CGROUP, true, "a//b/", "/a/b", ""},
         {FILTER_CGROUP, true, "/sys/fs/cgroup/a", "/a/b", ""},
         {FILTER_CGROUP, false, "/a/b", "/a/bc", ""},
+        {FILTER_CGROUP, true, "/a/web-*", "/a/web-1/b", ""},
+        {FILTER_CGROUP, false, "/*/b", "/a/x/b", ""},
+        {FILTER_CGROUP, true, "/a[1]", "/a[1]/b", ""},
         {FILTER_CGROUP, true, "/", "/a", ""},
         {FILTER_CGROUP, false, "/", "", ""},
         {FILTER_CONTAINER, true, "0123456789AB", IN_CONTAINER, ""},
@@ -40,6 +43,34 @@ static void test_groups(void **state)
         assert_int_equal(filter_add(&filter, cases[i].kind, cases[i].typed), 0);
         if (filter_allows_cgroup(&filter, cases[i].path, cases[i].pod) != cases[i].allowed)
             fail_msg("'%s' against '%s'", cases[i].typed, cases[i].path);
+    }
+}
+
+static void test_names_are_globs_that_also_match_themselves(void **state)
+{
+    static const struct {
+        bool allowed;
+        const char *typed, *name;
+    } cases[] = {
+        {true, "php*", "php-fpm8.2"},
+        {false, "php*", "xphp"},
+        {true, "kworker*", "kworker/u8:1"},
+        {true, "worker-?", "worker-1"},
+        {true, "[nr][ge][id][ni][xs]", "redis"},
+        {true, "systemd-journald*", "systemd-journal"},
+        {true, "job[1]", "job[1]"},
+        {true, "[celeryd: main@host]", "[celeryd: main@"},
+        {true, "a\\b*", "a\\bc"},
+        {false, "php", "php-fpm"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        _cleanup_(filter_done) struct filter filter = {0};
+
+        assert_int_equal(filter_add(&filter, FILTER_COMM, cases[i].typed), 0);
+        if (filter_allows_task(&filter, 1, 1, cases[i].name) != cases[i].allowed)
+            fail_msg("'%s' against '%s'", cases[i].typed, cases[i].name);
     }
 }
 
@@ -88,6 +119,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_groups),
+        cmocka_unit_test(test_names_are_globs_that_also_match_themselves),
         cmocka_unit_test(test_repeats_add_up_and_kinds_narrow),
         cmocka_unit_test(test_bad_values),
     };

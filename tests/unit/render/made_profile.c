@@ -14,12 +14,11 @@ struct profile *made_profile(uint32_t seconds)
     profile->coverage.start_ns = profile->bucket_origin_ns = wall_at(0);
     profile->coverage.end_ns = wall_at(seconds);
     profile->coverage.recorded_ns = seconds * NS_PER_SEC;
-    array_push(&profile->coverage.recorded, (struct wall_range){wall_at(0), wall_at(seconds)});
+    array_push(&profile->coverage.recorded.list, (struct wall_range){wall_at(0), wall_at(seconds)});
     profile->step_ns = NS_PER_SEC;
     profile->bucket_count = seconds;
     array_push(&profile->events, (struct profile_event){.name = "cpu-clock",
                                                         .has_cpu_time = true,
-                                                        .period_is_ns = true,
                                                         .period = MADE_PERIOD_NS});
     profile->event = profile->events.items;
     array_push(&profile->binaries, (struct profile_binary){.path = "/bin/app", .name = "app"});
@@ -93,10 +92,10 @@ void made_row(struct profile *profile, uint32_t second, const char *path, uint64
     uint64_t ns = samples * MADE_PERIOD_NS;
 
     array_push(&profile->rows, (struct profile_row){(uint32_t)profile->stacks.count, context,
-                                                    second, samples, ns, ns});
+                                                    second, samples, ns, ns, ns});
     array_push(&profile->stacks, stack);
     profile->events.items[0].samples = coverage->samples += samples;
-    coverage->period = coverage->cpu_ns += ns;
+    coverage->period = coverage->weight += ns;
     coverage->truncated += stack.truncated ? samples : 0;
     coverage->frames += samples * stack.depth;
 }
@@ -109,7 +108,7 @@ void made_gap(struct profile *profile, uint32_t from_second, uint32_t to_second)
                         .end_ns = to_second * NS_PER_SEC};
 
     array_push(&coverage->gaps.list, (struct gap){span, GAP_DAEMON_DOWN, CPU_ANY, 0});
-    array_last(&coverage->recorded)->end_ns = wall_at(from_second);
-    array_push(&coverage->recorded, (struct wall_range){wall_at(to_second), coverage->end_ns});
+    array_last(&coverage->recorded.list)->end_ns = wall_at(from_second);
+    array_push(&coverage->recorded.list, (struct wall_range){wall_at(to_second), coverage->end_ns});
     coverage->recorded_ns -= span.end_ns - span.start_ns;
 }
