@@ -204,8 +204,10 @@ int query_run(struct query *query, const struct query_request *request, struct p
         return r;
     builder_finish(pass.builder, (uint32_t)r, request->any_order, profile);
     coverage_finish(coverage, &query->plan, &pass.census, exposure, (uint32_t)r);
-    if (!selection->quiet)
+    if (!selection->quiet) {
         problems_warn(&query->problems);
+        resolver_warn_of_missing_lines(query->resolver);
+    }
     if (coverage->samples == 0 && !filter_is_empty(&selection->filter) && !request->allow_no_match)
         return refuse_filter(&selection->filter, &pass.census, profile);
     *ret = take_ptr(&profile);
