@@ -3,6 +3,8 @@
 #include "base/log.h"
 #include "store/join.h"
 
+#include <xxhash.h>
+
 void snapshot_plan_done(struct snapshot_plan *plan)
 {
     array_free(&plan->parts);
@@ -14,10 +16,34 @@ static bool can_share_file(const struct segment_summary *a, const struct segment
            a->span.end_ns <= b->span.start_ns;
 }
 
+/* The last segment whose kernel map is known, and a hash of that. */
+struct kernel_map {
+    const struct segment_summary *summary;
+    uint64_t hash;
+};
+
+/* A file has one kernel map, and runs of the daemon may differ in theirs even within one boot. */
+static bool changes_kernel_map(struct kernel_map *known, const struct catalog_entry *entry)
+{
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    struct kernel_map before = *known;
+
+    if (!before.summary || before.summary->end != SEGMENT_ROTATED ||
+        before.summary->sequence + 1 != entry->summary.sequence) {
+        if (catalog_open(entry, &segment) < 0)
+            return false;
+        known->hash =
+            XXH3_64bits(segment->description.preamble.data, segment->description.preamble.size);
+    }
+    known->summary = &entry->summary;
+    return before.summary && before.hash != known->hash;
+}
+
 int snapshot_plan_make(const struct catalog *catalog, const struct window *window,
                        struct snapshot_plan *ret)
 {
     const struct catalog_entry *previous = NULL;
+    struct kernel_map kernel_map = {0};
     int r = catalog_check_window(catalog, window);
 
     if (r < 0)
@@ -28,7 +54,8 @@ int snapshot_plan_make(const struct catalog *catalog, const struct window *windo
 
         if (!catalog_entry_overlaps(entry, window))
             continue;
-        if (!previous || !can_share_file(&previous->summary, &entry->summary))
+        if (changes_kernel_map(&kernel_map, entry) || !previous ||
+            !can_share_file(&previous->summary, &entry->summary))
             array_push(&ret->parts, (struct snapshot_part){.first = i});
         array_last(&ret->parts)->count = i + 1 - array_last(&ret->parts)->first;
         previous = entry;

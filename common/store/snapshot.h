@@ -7,7 +7,7 @@
 
 #include "store/catalog.h"
 
-/* A run of a catalog's entries that can share a file: one boot and one event. */
+/* A run of a catalog's entries that can share a file: one boot, event and kernel map. */
 struct snapshot_part {
     size_t first, count;
 };

@@ -3,7 +3,10 @@
 #include "base/file.h"
 #include "base/text.h"
 
+#include <inttypes.h>
+
 #define NOTES_MAX_BYTES (64 * KiB)
+#define KERNEL_MAX_BYTES GiB
 
 static bool parse_line(char *line, struct kernel_symbol *ret)
 {
@@ -70,6 +73,44 @@ bool kallsyms_read(struct symtab *table, int fd, const char *anchor)
     table->code.items[0].size = -anchor_address;
     symtab_finish(table);
     return anchor_address != 0;
+}
+
+/* 0 if the list hides it. */
+static uint64_t text_start(int fd)
+{
+    struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
+    struct kernel_symbol symbol;
+
+    while (kallsyms_next(&reader, &symbol))
+        if (streq(symbol.name, "_text") || streq(symbol.name, "_stext"))
+            return symbol.address;
+    return 0;
+}
+
+bool kallsyms_needs_rebasing(int fd)
+{
+    uint64_t start = text_start(fd);
+
+    return start && start != STORED_KERNEL_START;
+}
+
+uint64_t kallsyms_copy_rebased(int fd, FILE *out, uint64_t room)
+{
+    struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
+    uint64_t start = text_start(fd), size = 0;
+    struct kernel_symbol symbol;
+
+    while (start && kallsyms_next(&reader, &symbol) && !symbol.module) {
+        /* What did not move with the kernel would, once moved back, show by how much that was. */
+        if (!symbol.is_code || symbol.address - start >= KERNEL_MAX_BYTES)
+            continue;
+        size += strlen("ffffffffffffffff T \n") + strlen(symbol.name);
+        if (size <= room)
+            (void)fprintf(out, "%016" PRIx64 " %c %s\n",
+                          (uint64_t)(symbol.address - start + STORED_KERNEL_START), symbol.type,
+                          symbol.name);
+    }
+    return size;
 }
 
 bool kernel_build_id(const char *notes_path, struct build_id *ret)

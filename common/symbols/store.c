@@ -4,10 +4,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "symbols/kallsyms.h"
 #include "symbols/reach.h"
 #include "symbols/unpack.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -142,11 +144,47 @@ int symbol_store_open_path(int store_fd, const char *path, int *ret_fd,
     return 1;
 }
 
+int symbol_store_rebase(const char *path, int *fd)
+{
+    _cleanup_close_ int copy_fd = -1;
+    struct output copy = {.path = (char *)path};
+    int r;
+
+    if (kind_at(path) != SYMBOL_FILE_KALLSYMS || !kallsyms_needs_rebasing(*fd))
+        return 0;
+    copy_fd = memfd_create("kallsyms", MFD_CLOEXEC);
+    copy.fd = copy_fd < 0 ? -1 : fcntl(copy_fd, F_DUPFD_CLOEXEC, 0);
+    if (copy.fd < 0)
+        return fail_errno("cannot copy %s", path);
+    copy.stream = fdopen(copy.fd, "w");
+    if (!copy.stream)
+        out_of_memory();
+    symbol_checksum_begin(&copy, SYMBOL_FILE_KALLSYMS);
+    kallsyms_copy_rebased(*fd, copy.stream, UINT64_MAX);
+    r = symbol_checksum_finish(&copy, SYMBOL_FILE_KALLSYMS, false);
+    (void)fclose(copy.stream);
+    if (r < 0)
+        return r;
+    (void)lseek(copy_fd, 0, SEEK_SET);
+    close_fd(fd);
+    *fd = take_fd(&copy_fd);
+    return 0;
+}
+
 int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file kind, int *ret_fd)
 {
+    struct symbol_path path = symbol_store_file(id, kind);
+    _cleanup_close_ int fd = -1;
     struct symbol_check check;
+    int r = symbol_store_open_path(store_fd, path.text, &fd, &check);
 
-    return symbol_store_open_path(store_fd, symbol_store_file(id, kind).text, ret_fd, &check);
+    if (r <= 0)
+        return r;
+    r = symbol_store_rebase(path.text, &fd);
+    if (r < 0)
+        return r;
+    *ret_fd = take_fd(&fd);
+    return 1;
 }
 
 int symbol_store_begin_file(int store_fd, const struct build_id *id, enum symbol_file kind,

@@ -68,6 +68,12 @@ int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file 
 int symbol_store_open_path(int store_fd, const char *path, int *ret_fd,
                            struct symbol_check *ret_check);
 
+/*
+ * For a file that is to leave the host: if *FD, which was opened at PATH, is a list of the kernel's
+ * real addresses, replaces it with a rebased copy. symbol_store_open() does this itself.
+ */
+int symbol_store_rebase(const char *path, int *fd);
+
 /* Makes the entry, and opens its file, which is then written through the stream. */
 int symbol_store_begin_file(int store_fd, const struct build_id *id, enum symbol_file kind,
                             struct output *output);

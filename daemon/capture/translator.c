@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "process/names/names.h"
+#include "symbols/kallsyms.h"
 
 /* What perf would show instead is the name of the task that last had the id, or "swapper". */
 #define UNKNOWN_COMM "[unknown]"
@@ -15,6 +16,8 @@ struct translation {
     const struct ring_sample *sample;
     const struct image *image;
     uint64_t time_ns, cgroup;
+    const struct stored_sample *record;
+    const uint64_t *kernel_frames; /* in the record */
     size_t user_count;
     bool has_perf_map;
     bool is_premature; /* it would come out better later */
@@ -66,16 +69,40 @@ static bool has_user_stack(const struct translation *work)
     return has_process(sample) && ring_sample_has_user_part(sample);
 }
 
-static uint64_t *append_kernel_frames(const struct ring_sample *sample, uint64_t *chain)
+static uint64_t rebase_kernel_frame(struct translation *work, uint64_t address)
 {
-    size_t count = MIN(sample->kernel_count, KERNEL_FRAMES_MAX);
+    struct translator *translator = work->translator;
+    struct address_range core = translator->plan->kernel.core;
+
+    if (range_holds(core, address))
+        return address - core.start + STORED_KERNEL_START;
+    if (!core.end)
+        return UNKNOWN_KERNEL_FRAME;
+    return kernel_places_rebase(names_kernel_places(translator->world->names),
+                                &translator->kernel_places, address, work->sample->time_ns,
+                                &work->is_premature);
+}
+
+static size_t stored_kernel_count(const struct translation *work)
+{
+    return work->translator->plan->stacks == STACKS_NONE
+               ? 0
+               : MIN(work->sample->kernel_count, KERNEL_FRAMES_MAX);
+}
+
+static uint64_t *append_kernel_frames(struct translation *work, uint64_t *chain)
+{
+    const struct ring_sample *sample = work->sample;
+    size_t count = stored_kernel_count(work);
 
     if (sample->mode != PERF_RECORD_MISC_KERNEL)
         return chain;
     *chain++ = (uint64_t)PERF_CONTEXT_KERNEL;
-    if (count)
-        return mempcpy(chain, sample->kernel_frames, count * sizeof(*chain));
-    *chain++ = sample->ip;
+    work->kernel_frames = chain;
+    for (size_t i = 0; i < count; i++)
+        *chain++ = rebase_kernel_frame(work, sample->kernel_frames[i]);
+    if (!count)
+        *chain++ = rebase_kernel_frame(work, sample->ip);
     return chain;
 }
 
@@ -146,7 +173,7 @@ static uint64_t rebase_ip(struct translation *work)
     uint64_t ip = UNKNOWN_USER_FRAME;
 
     if (work->sample->mode == PERF_RECORD_MISC_KERNEL)
-        return work->sample->ip;
+        return rebase_kernel_frame(work, work->sample->ip);
     if (work->sample->mode == PERF_RECORD_MISC_USER)
         rebase_user_frames(work, &work->sample->ip, 1, &ip);
     return ip;
@@ -159,12 +186,13 @@ static void write_record(struct translation *work)
     const struct ring_sample *sample = work->sample;
     struct stored_sample *record = builder_room(translator->builder);
     uint64_t *count = (uint64_t *)(record + 1);
-    uint64_t *end = append_user_frames(work, append_kernel_frames(sample, count + 1));
+    uint64_t *end = append_user_frames(work, append_kernel_frames(work, count + 1));
 
     *count = (uint64_t)(end - (count + 1));
     if (translator->plan->stacks == STACKS_NONE)
         end = count;
     *end++ = work->cgroup;
+    work->record = record;
     *record = (struct stored_sample){
         .header = {PERF_RECORD_SAMPLE, sample->mode,
                    (uint16_t)((uint8_t *)end - (uint8_t *)record)},
@@ -282,20 +310,31 @@ static void touch_user_stack(const struct translation *work)
         builder_counts(work->translator->builder)->stacks_by_end[stack->end]++;
 }
 
+static void touch_kernel_address(const struct translation *work, uint64_t real, uint64_t stored)
+{
+    struct touch *touch;
+    bool is_new;
+
+    if (range_holds(work->translator->plan->kernel.core, real))
+        return;
+    touch = builder_touch(work->translator->builder, TOUCH_KERNEL_ADDRESS, 0,
+                          hash_pair(real, stored), work->time_ns, &is_new);
+    touch->address.real = real;
+    touch->address.stored = stored;
+}
+
 /* Modules and BPF programs. */
 static void touch_kernel_code(const struct translation *work)
 {
     const struct capture_plan *plan = work->translator->plan;
     const struct ring_sample *sample = work->sample;
-    size_t count = plan->stacks == STACKS_NONE ? 0 : MIN(sample->kernel_count, KERNEL_FRAMES_MAX);
+    size_t count = stored_kernel_count(work);
 
     if (sample->mode != PERF_RECORD_MISC_KERNEL || !plan->kernel.core.end)
         return;
-    if (!range_holds(plan->kernel.core, sample->ip))
-        touch_value(work, TOUCH_KERNEL_ADDRESS, sample->ip);
+    touch_kernel_address(work, sample->ip, work->record->ip);
     for (size_t i = 0; i < count; i++)
-        if (!range_holds(plan->kernel.core, sample->kernel_frames[i]))
-            touch_value(work, TOUCH_KERNEL_ADDRESS, sample->kernel_frames[i]);
+        touch_kernel_address(work, sample->kernel_frames[i], work->kernel_frames[i]);
 }
 
 static void touch_all(const struct translation *work)

@@ -11,6 +11,7 @@
 #include "capture/selector.h"
 #include "capture/user_stack.h"
 #include "process/names/jit_verdicts.h"
+#include "process/names/kernel_places.h"
 #include "process/world.h"
 
 struct translator {
@@ -22,6 +23,7 @@ struct translator {
     struct selector selector;
     struct user_stack stack;
     struct jit_verdict_cache verdicts;
+    struct kernel_place_cache kernel_places;
     uint64_t user_frames[USER_FRAMES_MAX]; /* of the last sample, at their real addresses */
 };
 

@@ -32,7 +32,7 @@ struct context {
 
 /* What a round needs named by others. */
 struct wanted_names {
-    ARRAY(uint64_t) kernel_addresses;
+    ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct jit_address) jit_addresses;
     ARRAY(struct named_cgroup) cgroups; /* it owns the paths */
 };
@@ -204,7 +204,8 @@ static void write_touch(struct context *context, const struct touch *touch,
         want_jit_name(touch, wanted);
         break;
     case TOUCH_KERNEL_ADDRESS:
-        array_push(&wanted->kernel_addresses, touch->value);
+        array_push(&wanted->kernel_addresses,
+                   (struct kernel_address){touch->address.real, touch->address.stored});
         break;
     case TOUCH_CGROUP:
         write_cgroup(context, touch, wanted, out);

@@ -6,14 +6,12 @@
 #include "base/thread.h"
 #include "process/host_watch.h"
 #include "storage/keeper/series.h"
+#include "symbols/kallsyms.h"
 #include "symbols/store.h"
 
 /* perf holds all of a file's records in memory, and we hold a note of all its context. */
 #define SEGMENT_RAW_MAX GiB
 #define SEGMENT_CONTEXT_MAX (256 * 1024)
-
-/* Where the kernel hides its addresses, its map covers all that could be its own. */
-#define HIDDEN_KERNEL_START 0xffff000000000000ULL
 
 struct writer {
     struct writer_setup setup;
@@ -46,9 +44,10 @@ static void describe_session(struct description *description, const struct write
     description->anchor = clock_anchor_now();
     description_add_event(description, settings->event->name, &attr, &(uint64_t){STORED_EVENT_ID},
                           1);
-    if (!core.end)
-        core = (struct address_range){HIDDEN_KERNEL_START, (uint64_t)PERF_CONTEXT_MAX};
-    record_append_kernel_map(&description->preamble, core.start, core.end, &kernel_id);
+    /* Where the kernel hides its addresses, no frame falls into its map. */
+    record_append_kernel_map(&description->preamble, STORED_KERNEL_START,
+                             STORED_KERNEL_START + (core.end ? core.end - core.start : 1),
+                             &kernel_id);
 }
 
 int writer_new(const struct writer_setup *setup, struct writer **ret)

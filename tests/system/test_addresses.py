@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from support.addresses import ranges_in, words_within
+from support.addresses import LINKED_KERNEL, as_first_released, ranges_in, words_within
 from support.needs import need_program
-from support.perf import PERFS
+from support.perf import PERFS, perf_script
 from support.programs import BUILD, run, running
 from support.symbols import (
     ASKING,
@@ -19,6 +19,7 @@ from support.symbols import (
     perfctl_stacks,
     recorded_group,
 )
+from support.waiting import wait_for
 from support.workloads import SOURCES, workload
 
 
@@ -103,3 +104,55 @@ def test_stock_perf_names_java_from_the_map_that_it_writes_at_exit(daemon, scrat
     finally:
         Path(f"/tmp/perf-{process.pid}.map").unlink()
     assert sum(n for stack, n in stacks.items() if re.search("hotInJava", stack[-1])) >= 20, stacks
+
+
+def kernel_names(stacks):
+    return {name for name in names_in(stacks) if name.endswith("_[k]")} - {"[unknown]_[k]"}
+
+
+def work_in_the_kernel():
+    run("dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "count=3000")
+
+
+def test_a_list_with_real_addresses_names_as_before_and_goes_nowhere(daemon, scratch):
+    daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
+    work_in_the_kernel()
+    daemon.perfctl("stop")
+    wait_for(lambda: any(daemon.store.glob("symbols/*/*/kallsyms")), "the kernel's symbols")
+    daemon.stop()
+    (kallsyms,) = daemon.store.glob("symbols/*/*/kallsyms")
+    rebased, named = kallsyms.read_text(), perfctl_stacks(daemon.perfctl, "--all")
+    assert "vfs_read_[k]" in kernel_names(named)
+    assert re.search(rf"^{LINKED_KERNEL:x} T _s?text$", rebased, re.MULTILINE)
+
+    kallsyms.write_text(as_first_released(rebased))
+    assert perfctl_stacks(daemon.perfctl, "--all") == named
+    daemon.perfctl("snapshot", "--all", "--bundle", "-o", scratch / "old.tar.zst")
+    run("tar", "xf", "old.tar.zst", cwd=scratch)
+    assert [path.read_text() for path in scratch.glob("old/symbols/*/*/kallsyms")] == [rebased]
+
+    daemon.start()
+    daemon.perfctl("start")
+    daemon.perfctl("rotate")
+    wait_for(lambda: kallsyms.read_text() == rebased, "the list to be rebased")
+
+
+def test_runs_with_different_kernel_maps_do_not_share_a_file(daemon, scratch):
+    """The second run cannot see where the kernel lies, and so must store none of its frames."""
+    for prefix in ([], ["setpriv", "--bounding-set=-syslog"]):
+        daemon.stop()
+        daemon.start(prefix=prefix)
+        daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
+        work_in_the_kernel()
+        daemon.perfctl("stop")
+    if "hides its addresses" not in daemon.log():
+        pytest.skip("this kernel shows its addresses to everybody")
+    daemon.perfctl("snapshot", "--all", "--uncompressed", "-o", scratch / "both")
+
+    assert "vfs_read_[k]" in names_in(perfctl_stacks(daemon.perfctl, "-i", scratch / "both.1"))
+    hidden = perfctl_stacks(daemon.perfctl, "-i", scratch / "both.2")
+    assert "[unknown]_[k]" in names_in(hidden)
+    assert not kernel_names(hidden)
+    text = range(0xFFFF_8000_0000_0000, 0xFFFF_FFFF_FF00_0000)
+    frames = {frame.ip for sample in perf_script(scratch / "both.2") for frame in sample.frames}
+    assert not [frame for frame in frames if frame in text]

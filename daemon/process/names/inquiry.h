@@ -18,7 +18,7 @@ enum fact_kind {
 
 struct fact {
     enum fact_kind kind;
-    uint64_t start;
+    uint64_t start; /* as stored */
     uint32_t size;
     char *name;
 
@@ -56,7 +56,7 @@ struct jit_questions {
 struct inquiry {
     uint64_t start_ns; /* of the round */
     bool wants_kernel_saved;
-    ARRAY(uint64_t) kernel_addresses;
+    ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct pod_question) pods;
     struct jit_questions jit; /* those that may yet be answered stay, for the next round */
     struct facts answers;

@@ -7,12 +7,7 @@
 #include "symbols/kallsyms.h"
 #include "symbols/store.h"
 
-#include <inttypes.h>
-
-/* Nothing reads this path. But perf 6.1 looks up a module's symbols only if it has one. */
-#define MODULE_PATH_FORMAT "/lib/modules/%s.ko"
-
-void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper)
+void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper, int doorbell)
 {
     *kernel = (struct kernel_names){.keeper = keeper};
     if (!kernel_build_id(KERNEL_NOTES_PATH, &kernel->id)) {
@@ -22,37 +17,20 @@ void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper)
         kernel->id.is_content_key = true;
     }
     bpf_programs_init(&kernel->programs);
+    kernel_places_init(&kernel->places, doorbell);
 }
 
 void kernel_names_done(struct kernel_names *kernel)
 {
     modules_done(&kernel->modules);
     bpf_programs_done(&kernel->programs);
-}
-
-/* Writes no more than ROOM, and gives the size of the whole: 0 if the addresses are hidden. */
-static uint64_t copy_functions(FILE *out, uint64_t room)
-{
-    _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
-    struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
-    struct kernel_symbol symbol;
-    uint64_t size = 0;
-
-    while (kallsyms_next(&reader, &symbol) && !symbol.module) {
-        if (!symbol.is_code)
-            continue;
-        if (!symbol.address)
-            break;
-        size += strlen("ffffffffffffffff T \n") + strlen(symbol.name);
-        if (size <= room)
-            (void)fprintf(out, "%016" PRIx64 " %c %s\n", symbol.address, symbol.type, symbol.name);
-    }
-    return size;
+    kernel_places_done(&kernel->places);
 }
 
 static int write_kallsyms(struct kernel_names *kernel, int store_fd)
 {
     _cleanup_(output_done) struct output output = {0};
+    _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
     uint64_t room = keeper_symbol_room(kernel->keeper), size;
     int r;
 
@@ -60,7 +38,7 @@ static int write_kallsyms(struct kernel_names *kernel, int store_fd)
         r = symbol_store_begin_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS, &output);
         if (r < 0)
             return r;
-        size = copy_functions(output.stream, room);
+        size = kallsyms_copy_rebased(fd, output.stream, room);
         kernel->is_hidden = size == 0;
         kernel->needed_bytes = size + SYMBOL_ENTRY_OVERHEAD_BYTES;
     }
@@ -76,6 +54,24 @@ static int write_kallsyms(struct kernel_names *kernel, int store_fd)
     return r;
 }
 
+/* The first release stored the real addresses. Readers count from _text, so its segments keep their
+ * names. */
+static int rebase_stored_kallsyms(struct kernel_names *kernel, int store_fd)
+{
+    _cleanup_(output_done) struct output output = {0};
+    _cleanup_close_ int fd = openat(
+        store_fd, symbol_store_file(&kernel->id, SYMBOL_FILE_KALLSYMS).text, O_RDONLY | O_CLOEXEC);
+    int r;
+
+    if (!kallsyms_needs_rebasing(fd))
+        return 0;
+    r = symbol_store_begin_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS, &output);
+    if (r < 0)
+        return r;
+    kallsyms_copy_rebased(fd, output.stream, UINT64_MAX);
+    return symbol_store_commit_file(&output, false);
+}
+
 static int save_kernel(struct kernel_names *kernel)
 {
     _cleanup_close_ int store_fd = -1;
@@ -88,52 +84,134 @@ static int save_kernel(struct kernel_names *kernel)
     if (!kernel->id.is_content_key)
         (void)symbol_claim_kernel_code(store_fd, &kernel->id, 0);
     if (symbol_store_touch_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS))
-        return 0;
+        return rebase_stored_kallsyms(kernel, store_fd);
     return write_kallsyms(kernel, store_fd);
 }
 
-static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uint64_t since_ns)
+static uint64_t place_of_program(const struct bpf_program *program)
+{
+    return kernel_place_of(program->name, program->size);
+}
+
+static uint64_t place_of_module(const struct module *module)
+{
+    return kernel_place_of(module->name, module->total_size);
+}
+
+static void publish(struct kernel_names *kernel, const struct kernel_questions *questions)
+{
+    struct kernel_layout layout = {.checked_ns = kernel->modules_listed_ns};
+
+    array_for_each (program, &kernel->programs.list)
+        if (program->name)
+            array_push(
+                &layout.programs,
+                (struct kernel_place){program->start, program->size, place_of_program(program),
+                                      program->loads > 0 ? UINT64_MAX : program->unloaded_ns});
+    array_for_each (module, &kernel->modules.list) {
+        struct kernel_place place = {module->start, module->total_size, place_of_module(module),
+                                     layout.checked_ns};
+
+        if (module->was_read) {
+            place.size = module->code_size;
+            place.until_ns = kernel_places_expiry(layout.checked_ns);
+        }
+        array_push(&layout.modules, place);
+    }
+    kernel_places_publish(&kernel->places, &layout, questions);
+}
+
+static void list_code(struct kernel_names *kernel)
+{
+    kernel->modules_listed_ns = monotonic_ns();
+    modules_refresh(&kernel->modules);
+    bpf_programs_check(&kernel->programs);
+}
+
+void kernel_names_survey(struct kernel_names *kernel)
+{
+    list_code(kernel);
+    publish(kernel, NULL);
+}
+
+void kernel_names_notice_programs(struct kernel_names *kernel)
+{
+    bpf_programs_update(&kernel->programs);
+    publish(kernel, NULL);
+}
+
+void kernel_names_place(struct kernel_names *kernel)
+{
+    struct kernel_questions questions = kernel_places_take_questions(&kernel->places);
+
+    if (!questions.addresses.count)
+        return;
+    /* Reading a module's symbols is slow, and the samples need not wait for that. */
+    kernel_names_survey(kernel);
+    array_for_each (address, &questions.addresses)
+        if (!bpf_programs_find(&kernel->programs, *address, 0))
+            modules_find(&kernel->modules, *address, kernel->keeper);
+    publish(kernel, &questions);
+    array_free(&questions.addresses);
+}
+
+/* What has been at the address since that time. *RET_START is where that really begins. */
+static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uint64_t since_ns,
+                              uint64_t *ret_start)
 {
     const struct bpf_program *program = bpf_programs_find(&kernel->programs, address, since_ns);
-    const struct module *module;
+    const struct module *module =
+        program ? NULL : modules_find(&kernel->modules, address, kernel->keeper);
 
+    *ret_start = program ? program->start : module ? module->start : address;
     if (program)
         return (struct fact){.kind = FACT_KERNEL_SYMBOL,
-                             .start = program->start,
+                             .start = place_of_program(program),
                              .size = program->size,
                              .name = xstrdup(program->name),
                              .ksymbol_type = program->ksymbol_type};
-    module = modules_find(&kernel->modules, address, kernel->keeper);
     if (module)
         return (struct fact){.kind = FACT_MODULE,
-                             .start = module->start,
+                             .start = place_of_module(module),
                              .size = module->code_size,
-                             .name = xasprintf(MODULE_PATH_FORMAT, module->name),
+                             .name = module_path(module, kernel->keeper),
                              .module_id = module->id};
-    return (struct fact){.kind = FACT_UNKNOWN, .start = address, .size = 1};
+    return (struct fact){.kind = FACT_UNKNOWN, .start = UNKNOWN_KERNEL_FRAME, .size = 1};
 }
 
-static int compare_addresses(const void *a, const void *b)
+static int compare_addresses(const void *left, const void *right)
 {
-    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+    const struct kernel_address *a = left, *b = right;
+
+    return COMPARE(a->real, b->real) ?: COMPARE(a->stored, b->stored);
 }
 
+/* A worker may have stored a frame in the place of code that was gone, which then loses its name.
+ */
 static void name_addresses(struct kernel_names *kernel, struct inquiry *inquiry)
 {
-    uint64_t named_until = 0;
+    _cleanup_(array_done) ARRAY(uint64_t) misplaced = {0};
+    uint64_t start = 0, size = 0, stored_start = 0;
 
-    modules_refresh(&kernel->modules);
-    bpf_programs_check(&kernel->programs);
+    list_code(kernel);
     array_sort(&inquiry->kernel_addresses, compare_addresses);
     array_for_each (address, &inquiry->kernel_addresses) {
-        struct fact fact;
+        if (address->real - start >= size) {
+            struct fact fact = fact_about(kernel, address->real, inquiry->start_ns, &start);
 
-        if (*address < named_until || *address == UINT64_MAX)
-            continue;
-        fact = fact_about(kernel, *address, inquiry->start_ns);
-        named_until = fact.start + fact.size;
-        array_push(&inquiry->answers.list, fact);
+            size = fact.size;
+            stored_start = fact.start;
+            if (fact.kind != FACT_UNKNOWN)
+                array_push(&inquiry->answers.list, fact);
+        }
+        if (address->stored != UNKNOWN_KERNEL_FRAME &&
+            address->stored - stored_start != address->real - start)
+            array_push(&misplaced, address->stored);
     }
+    array_for_each (stored, &misplaced)
+        array_push(&inquiry->answers.list,
+                   (struct fact){.kind = FACT_UNKNOWN, .start = *stored, .size = 1});
+    publish(kernel, NULL);
 }
 
 void kernel_names_answer(struct kernel_names *kernel, struct inquiry *inquiry)

@@ -169,6 +169,24 @@ static int save_symbols(struct module *module, struct symtab *table, struct keep
     return r;
 }
 
+char *module_path(const struct module *module, const struct keeper *keeper)
+{
+    return xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s/%s.ko", keeper_store(keeper),
+                     symbol_store_entry(&module->id, SYMBOL_FILE_ELF).text, module->name);
+}
+
+/*
+ * The live kallsyms cannot name a module that is stored elsewhere than it was loaded. So perf
+ * without --buildid-dir reads the recorded path, from which it also takes the module's name.
+ */
+static void link_symbols(const struct module *module, const struct keeper *keeper)
+{
+    _cleanup_free_ char *path = module_path(module, keeper);
+
+    if (symlink("elf", path) < 0 && errno != EEXIST)
+        log_warning("cannot make %s: %s", path, strerror(errno));
+}
+
 static void read_module(struct module *module, struct keeper *keeper)
 {
     _cleanup_(symtab_done) struct symtab table = {0};
@@ -181,6 +199,8 @@ static void read_module(struct module *module, struct keeper *keeper)
     r = module->code_size ? save_symbols(module, &table, keeper) : 0;
     if (r < 0)
         log_warning("cannot save the symbols of module %s: %s", module->name, error_text(r));
+    else if (module->code_size)
+        link_symbols(module, keeper);
 }
 
 const struct module *modules_find(struct modules *modules, uint64_t address, struct keeper *keeper)

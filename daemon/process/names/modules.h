@@ -37,5 +37,8 @@ void modules_refresh(struct modules *modules);
 /* Has the symbols read and saved again for those that the store has lost. */
 void modules_check_store(struct modules *modules, int store_fd);
 
+/* For its MMAP2: a link to its stored symbols. The caller frees it. */
+char *module_path(const struct module *module, const struct keeper *keeper);
+
 /* The module whose code holds ADDRESS, or NULL. The first time, it saves the module's symbols. */
 const struct module *modules_find(struct modules *modules, uint64_t address, struct keeper *keeper);

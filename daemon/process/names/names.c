@@ -157,6 +157,11 @@ static void answer(struct names *names, struct inquiry *inquiry)
     hand_back(names, inquiry);
 }
 
+struct kernel_places *names_kernel_places(struct names *names)
+{
+    return &names->kernel.places;
+}
+
 /* False once it is time to stop. */
 static bool take_inquiries(struct names *names, struct inquiry **ret)
 {
@@ -187,7 +192,7 @@ static void wait_for_work(struct names *names)
     if (watched[DOORBELL].revents)
         doorbell_clear(names->doorbell);
     if (watched[BPF_EVENTS].revents)
-        bpf_programs_update(&names->kernel.programs);
+        kernel_names_notice_programs(&names->kernel);
 }
 
 static void *run(void *argument)
@@ -196,9 +201,11 @@ static void *run(void *argument)
     struct jit_sighting sighting;
     struct inquiry *inquiry;
 
+    kernel_names_survey(&names->kernel);
     while (take_inquiries(names, &inquiry)) {
         bool was_busy = inquiry;
 
+        kernel_names_place(&names->kernel);
         for (size_t i = 0; i < SIGHTINGS_MAX && take_sighting(names, &sighting); i++) {
             follow(names, &sighting);
             was_busy = true;
@@ -226,8 +233,9 @@ int names_new(struct keeper *keeper, struct names **ret)
     pthread_cond_init(&names->answered, NULL);
     jit_verdicts_init(&names->verdicts);
     names->pods.folder = PODS_FOLDER;
-    kernel_names_init(&names->kernel, keeper);
+    names->doorbell = -1;
     r = doorbell_open(&names->doorbell);
+    kernel_names_init(&names->kernel, keeper, names->doorbell);
     if (r >= 0)
         r = thread_start(&names->thread, "names", run, names);
     if (r < 0)

@@ -14,6 +14,7 @@
 
 struct jit_verdicts;
 struct keeper;
+struct kernel_places;
 struct names;
 struct names_writer;
 
@@ -32,6 +33,8 @@ DEFINE_CLEANUP(struct names *, names_free)
 
 /* For the kernel's MMAP2: its build id or, if it has none, the boot id as a content key. */
 struct build_id names_kernel_id(const struct names *names);
+
+struct kernel_places *names_kernel_places(struct names *names);
 
 /*
  * Says that a process runs anonymous code, so that its perf map is within reach even after it has
@@ -61,6 +64,11 @@ struct jit_address {
     uint64_t time_ns; /* of a sample; for one address, the round's first and last are enough */
 };
 
+/* Outside the core text. */
+struct kernel_address {
+    uint64_t real, stored;
+};
+
 struct named_cgroup {
     uint64_t id;
     const char *path;
@@ -68,9 +76,9 @@ struct named_cgroup {
 
 /* What the samples of one round touched, in any order. All is borrowed for the call. */
 struct names_round {
-    uint64_t start_ns, end_ns;        /* records are stamped within these */
-    uint64_t deadline_ns;             /* for waiting */
-    const uint64_t *kernel_addresses; /* outside the core text */
+    uint64_t start_ns, end_ns; /* records are stamped within these */
+    uint64_t deadline_ns;      /* for waiting */
+    const struct kernel_address *kernel_addresses;
     size_t kernel_address_count;
     const struct jit_address *jit_addresses;
     size_t jit_address_count;

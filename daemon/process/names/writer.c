@@ -16,7 +16,7 @@ struct names_writer {
     uint64_t patience_ns; /* until when its answers are worth waiting for; 0 once they are in */
     /* What comes up while the inquiry is away. */
     struct jit_questions backlog;
-    ARRAY(uint64_t) kernel_addresses;
+    ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct pod_question) pods;
     bool is_new_segment;
     struct written written;
