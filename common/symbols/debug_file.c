@@ -33,11 +33,7 @@ void opened_elf_done(struct opened_elf *opened)
 
 uid_t binary_owner(const struct elf_file *binary)
 {
-    struct stat status;
-
-    if (binary->fd < 0)
-        return 0;
-    return fstat(binary->fd, &status) == 0 ? status.st_uid : (uid_t)-1;
+    return binary->fd < 0 ? 0 : reach_owner(binary->fd);
 }
 
 static const char *read_debug_link(const struct elf_file *binary, uint32_t *ret_crc)

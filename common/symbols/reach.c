@@ -7,11 +7,15 @@
 
 #include <linux/openat2.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 /* The kernel gives up with EAGAIN when anything is renamed or mounted while it resolves "..". */
 #define RESOLVE_ATTEMPTS 8
+
+/* The daemon may not chown(), so a copy has this mode, and its original's owner as its mtime. */
+#define COPY_MODE (S_IFREG | S_ISVTX | S_IRUSR | S_IWUSR)
 
 int reach_in_root(int root_fd, const char *path)
 {
@@ -56,4 +60,34 @@ int reach_file(int dir_fd, const char *path, int *ret_fd)
         return errno == ENOENT || errno == ENOTDIR ? 0 : fail_errno("cannot open %s", path);
     r = reach_reopen(fd, ret_fd);
     return r < 0 ? fail_context(r, "%s", path) : r;
+}
+
+int reach_copy_new(void)
+{
+    _cleanup_close_ int fd = memfd_create("copy", MFD_CLOEXEC);
+
+    return fd < 0 || fchmod(fd, COPY_MODE & ALLPERMS) < 0 ? -1 : take_fd(&fd);
+}
+
+int reach_copy_reopen(int fd)
+{
+    char link[32];
+
+    return open(text_format(link, sizeof(link), "/proc/self/fd/%d", fd), O_RDWR | O_CLOEXEC);
+}
+
+bool reach_copy_set_owner(int fd, uid_t owner)
+{
+    return futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = owner}}) == 0;
+}
+
+uid_t reach_owner(int fd)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return (uid_t)-1;
+    if (status.st_mode == COPY_MODE && !status.st_nlink && status.st_uid == geteuid())
+        return (uid_t)status.st_mtim.tv_sec;
+    return status.st_uid;
 }

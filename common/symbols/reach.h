@@ -16,3 +16,15 @@ int reach_reopen(int path_fd, int *ret_fd);
 
 /* Opens PATH, following links: 1, or 0 if there is no regular file. */
 int reach_file(int dir_fd, const char *path, int *ret_fd);
+
+/* An empty file in memory, to stand in for one that must not stay open; or -1. */
+int reach_copy_new(void);
+
+/* A descriptor of the copy with an offset and locks of its own; or -1. */
+int reach_copy_reopen(int fd);
+
+/* Records who owns the original, after the last write. */
+bool reach_copy_set_owner(int fd, uid_t owner);
+
+/* The owner of the file or, for a copy, of its original; -1 if unknown. */
+uid_t reach_owner(int fd);

@@ -216,21 +216,10 @@ static void order_table(struct binaries *binaries, const struct job *job)
 /* -ESRCH if no process shows the file any more. */
 static int open_binary(struct binaries *binaries, struct job *job)
 {
-    const struct mapped_file *file = job->file;
-    _cleanup_close_ int path_fd = holds_copy(&binaries->holds, file->binary);
-    struct file_version version;
-
-    if (file->binary->is_vdso) {
-        job->fd = LOADER_VDSO;
-        return 0;
-    }
-    if (path_fd < 0)
-        path_fd = file_find(&(struct file_search){&file->key, file->path, &job->site, INT64_MAX},
-                            &version);
-    /* Even a held file may have been rewritten since it was seen. */
-    if (path_fd < 0 || !file_has_contents(path_fd, &file->binary->version))
-        return -ESRCH;
-    return file_open_for_reading(path_fd, file->binary->version.device, &job->fd);
+    if (!job->file->binary->is_vdso)
+        return holds_open(&binaries->holds, job->file, &job->site, &job->fd);
+    job->fd = LOADER_VDSO;
+    return 0;
 }
 
 static int read_binary(struct binaries *binaries, struct loader *loader, struct job *job)
@@ -332,7 +321,7 @@ static struct binary *find_binary(struct binaries *binaries, const struct sighti
     struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
 
     if (binary && (needs_reading(binary, now_ns) || may_need_more_rules(binary)))
-        holds_put(&binaries->holds, binary, take_fd(&fd), sighting->site.pid, now_ns);
+        holds_put(&binaries->holds, binary, take_fd(&fd), &sighting->site, now_ns);
     return binary;
 }
 

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "process/errand.h"
+#include "process/mounts.h"
 
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -104,22 +105,26 @@ static int find_by_path(const struct file_search *search, int root_fd, bool is_o
     return -1;
 }
 
+static int open_link(uint32_t pid, const char *name)
+{
+    char link[PROC_PATH_MAX];
+
+    return open(text_format(link, sizeof(link), "/proc/%u/%s", pid, name), O_PATH | O_CLOEXEC);
+}
+
 static int find_in_root(const struct file_search *search, uint32_t pid, bool is_own_view,
                         struct file_version *ret)
 {
-    _cleanup_close_ int root_fd = file_open_root(pid);
+    _cleanup_close_ int root_fd = open_link(pid, "root");
 
     return root_fd < 0 ? -1 : find_by_path(search, root_fd, is_own_view, ret);
 }
 
-int file_find(const struct file_search *search, struct file_version *ret)
+static int find_through_processes(const struct file_search *search, struct file_version *ret)
 {
     const struct file_site *site = search->site;
-    /* Most files are the same inode in our own view, which costs far less than /proc. */
-    int fd = find_by_path(search, AT_FDCWD, false, ret);
+    int fd = find_in_root(search, site->tid, true, ret);
 
-    if (fd < 0)
-        fd = find_in_root(search, site->tid, true, ret);
     /* This reaches deleted files too, but needs the process's memory lock, so it is not first. */
     if (fd < 0)
         fd = find_by_mapping(search, site->pid, ret);
@@ -129,6 +134,21 @@ int file_find(const struct file_search *search, struct file_version *ret)
     if (fd < 0)
         fd = find_in_root(search, site->parent_pid, true, ret);
     return fd < 0 ? find_in_root(search, 1, false, ret) : fd;
+}
+
+int file_find(const struct file_search *search, struct file_version *ret)
+{
+    /* Most files are the same inode in our own view, which costs far less than /proc. */
+    int fd = find_by_path(search, AT_FDCWD, false, ret);
+
+    if (fd < 0)
+        return find_through_processes(search, ret);
+    if (!mount_device_is_permanent(ret->device) || mount_is_permanent(fd))
+        return fd;
+    /* The unit's sandbox binds folders such as /home, which init has on its root mount. */
+    close_fd(&fd);
+    fd = find_in_root(search, 1, false, ret);
+    return fd < 0 ? find_by_path(search, AT_FDCWD, false, ret) : fd;
 }
 
 bool file_has_contents(int fd, const struct file_version *version)
@@ -141,10 +161,11 @@ bool file_has_contents(int fd, const struct file_version *version)
 
 int file_open_root(uint32_t pid)
 {
-    char link[PROC_PATH_MAX];
+    _cleanup_close_ int fd = open_link(pid, "root");
 
-    return open(text_format(link, sizeof(link), "/proc/%u/root", pid),
-                O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || !(mount_is_permanent(fd) || mount_root_is_namespace_root(pid)))
+        return -1;
+    return take_fd(&fd);
 }
 
 struct opening {

@@ -39,7 +39,7 @@ int file_find(const struct file_search *search, struct file_version *ret);
 /* Deleting or renaming a file changes its version, but leaves this true. */
 bool file_has_contents(int fd, const struct file_version *version);
 
-/* An O_PATH descriptor of the process's root folder, or -1. */
+/* An O_PATH descriptor of the process's root folder; -1 if it could block an unmount. */
 int file_open_root(uint32_t pid);
 
 /* Opens an O_PATH descriptor for reading. Gives up with -ETIMEDOUT on a hung file system. */

@@ -84,6 +84,8 @@ static void follow_records(struct upkeep *upkeep)
     array_for_each (pid, &started.pids)
         read_cgroup(upkeep, *pid);
     settle_from(tracker, &sightings, 0);
+    array_for_each (sighting, &sightings.list)
+        holds_copy_early(binaries_holds(tracker->binaries), *sighting);
 }
 
 static void read_process(struct upkeep *upkeep, uint32_t pid, struct sightings *sightings)
@@ -237,26 +239,26 @@ static void tidy(struct upkeep *upkeep, uint64_t now_ns)
 {
     struct tracker *tracker = upkeep->tracker;
     uint64_t horizon_ns = tracker_horizon(tracker);
-    bool blocks_unmount =
+    bool awaits_workers =
         holds_expire(binaries_holds(tracker->binaries), horizon_ns, process_end, tracker);
     bool clock_changed = host_watch_clock_changed(&tracker->host);
 
     /* Sleeping takes all CPUs but one offline, and tells nobody. */
     if (clock_changed)
         tracker_check_cpus(tracker);
-    if (sweep(upkeep, horizon_ns, now_ns) || blocks_unmount || clock_changed)
+    if (sweep(upkeep, horizon_ns, now_ns) || awaits_workers || clock_changed)
         tracker_wake_readers(tracker);
     make_up_for_refusals(upkeep, now_ns);
     upkeep->tidied_ns = now_ns;
-    upkeep->tidy_due_ns = now_ns + (blocks_unmount ? TIDY_BUSY_NS : TIDY_IDLE_NS);
+    upkeep->tidy_due_ns = now_ns + (awaits_workers ? TIDY_BUSY_NS : TIDY_IDLE_NS);
 }
 
-/* An exit may leave a hold in the way of an unmount. Nothing else is worth a wake-up of its own. */
+/* An exit may let a costly hold go. Nothing else is worth a wake-up of its own. */
 static void hasten_tidying(struct upkeep *upkeep)
 {
     uint64_t soon_ns = upkeep->tidied_ns + TIDY_BUSY_NS;
 
-    if (binaries_holds(upkeep->tracker->binaries)->has_other_devices ||
+    if (binaries_holds(upkeep->tracker->binaries)->has_costly ||
         monotonic_ns() >= upkeep->tidied_ns + TIDY_IDLE_NS / 2)
         upkeep->tidy_due_ns = MIN(upkeep->tidy_due_ns, soon_ns);
 }

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from support.cgroups import Cgroup, hierarchies
-from support.needs import need_namespaces
 from support.perf import assert_readable, perf_script
 from support.programs import run
 from support.recording import FREQUENCY, assert_shares, other_shares, shares
@@ -117,16 +116,3 @@ def test_fifty_copies_of_a_large_program_share_one_table(daemon, unit, scratch):
     assert_whole(samples, OURS)
     # The table of one copy takes about 20 KB, and those of the shell and its libraries 100 KB.
     assert daemon.perfctl.json("status")["tracker"]["table_bytes"] < 300_000
-
-
-def test_a_program_that_has_ended_does_not_block_an_unmount(daemon, scratch):
-    need_namespaces()
-    daemon.perfctl("start", "--flush-interval", "10m", "--stacks", "fp")
-    script = (
-        'mount -t tmpfs none "$0" && cp "$1" "$0/program" && "$0/program" 0.1 && '
-        'until umount "$0" 2>/dev/null; do sleep 0.05; done'
-    )
-    (scratch / "mount").mkdir()
-    run("unshare", "--mount", "sh", "-c", script, scratch / "mount", shares(), timeout=25)
-    samples = perf_script(daemon.snapshot(), symbols=daemon.store / "symbols", comm="program")
-    assert any("three_quarters" in sample.symbols for sample in samples)

@@ -13,14 +13,17 @@
 struct jit_process {
     int32_t pid;
     uint64_t image;
-    int proc_fd, tmp_fd; /* -1 once the program has ended */
-    int exit_fd;    /* readable when the process ends; -1 after that, or if the kernel has none */
+    int proc_fd, exit_fd; /* -1 once the program has ended; the second is readable when it does */
+    int tmp_fd;           /* also -1 where it could block an unmount; the map is then a copy */
+    uint32_t parent_pid;
+    bool is_init;   /* of a pid namespace */
     uid_t users[2]; /* real and effective */
     char map_name[32];
     int64_t started_wall_ns;
 
     struct jit_map *map; /* NULL while there is none */
     ino_t map_inode, refused_inode;
+    uint64_t copy_bytes;
     bool has_map_for_perf; /* one that is yet to be written, or is root's */
 
     uint64_t followed_ns, polled_ns, sampled_ns, ended_ns;
@@ -36,5 +39,5 @@ void jit_process_poll(struct jit_process *process, struct names_stats *stats);
 
 struct jit_verdict jit_process_verdict(const struct jit_process *process);
 
-/* Lets go of the process's root. The map stays as it is. */
+/* Lets go of the process's file systems. The map stays as it is. */
 void jit_process_end(struct jit_process *process);
