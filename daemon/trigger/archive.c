@@ -13,7 +13,7 @@
 struct shelf {
     ARRAY(struct shelved {
         const struct catalog_entry *entry;
-        int64_t age_ns;
+        uint64_t age_ns;
     })
     list;
     uint64_t bytes;
@@ -23,23 +23,35 @@ static int compare_oldest_first(const void *left, const void *right)
 {
     const struct shelved *a = left, *b = right;
 
-    return COMPARE(b->age_ns, a->age_ns);
+    if (a->age_ns != b->age_ns)
+        return COMPARE(b->age_ns, a->age_ns);
+    return COMPARE(span_wall_end(&a->entry->summary.span), span_wall_end(&b->entry->summary.span));
 }
 
-/* Age is elapsed time where that is known, so that a clock step expires nothing. */
-static void fill_shelf(struct shelf *shelf, const struct catalog *catalog, const char *folder)
+static uint64_t age_of(struct keeper *keeper, const struct catalog_entry *entry,
+                       const struct instant *now)
+{
+    struct instant end = segment_summary_end(&entry->summary);
+
+    return keeper_age(keeper, &end, now);
+}
+
+static void fill_shelf(struct shelf *shelf, struct keeper *keeper, const struct catalog *catalog,
+                       const char *folder)
 {
     struct instant now = instant_now();
 
     array_for_each (entry, &catalog->entries) {
-        struct instant end = segment_summary_end(&entry->summary);
         const char *name = text_after_prefix(entry->path, folder);
 
         if (!name || !incident_name_is_ours(name + strspn(name, "/")))
             continue;
-        array_push(&shelf->list, (struct shelved){entry, instant_distance(&end, &now)});
+        array_push(&shelf->list, (struct shelved){entry, age_of(keeper, entry, &now)});
         shelf->bytes += entry->bytes;
     }
+    /* Again, since a later incident may have shown the keeper that a boot lasted longer. */
+    array_for_each (incident, &shelf->list)
+        incident->age_ns = age_of(keeper, incident->entry, &now);
     array_sort(&shelf->list, compare_oldest_first);
 }
 
@@ -51,16 +63,16 @@ void archive_prune(struct keeper *keeper, struct incident_quota quota, uint64_t 
 
     if (catalog_add_folder(&catalog, folder) < 0)
         return;
-    fill_shelf(&shelf, &catalog, folder);
+    fill_shelf(&shelf, keeper, &catalog, folder);
     array_for_each (old, &shelf.list) {
-        if (old->age_ns <= (int64_t)quota.keep_ns && shelf.bytes + extra_bytes <= quota.keep_bytes)
+        if (old->age_ns <= quota.keep_ns && shelf.bytes + extra_bytes <= quota.keep_bytes)
             break;
         if (unlink(old->entry->path) < 0 && errno != ENOENT) {
             log_warning("cannot delete the incident %s: %m", old->entry->path);
             continue;
         }
         shelf.bytes -= old->entry->bytes;
-        keeper_wake(keeper);
+        keeper_incident_went(keeper, old->entry, old->age_ns <= quota.keep_ns);
     }
 }
 

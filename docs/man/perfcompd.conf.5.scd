@@ -27,8 +27,8 @@ add up, and the last value of a key wins. Durations and sizes are written as in
 	file system). The oldest segments go first.
 
 *keep-free* = _SIZE_
-	Old data is deleted, and then recording pauses, to leave this much free on
-	that file system (the smaller of 5% and 2G).
+	With less than this free on that file system, the store stops growing: new
+	segments take the place of the oldest (the smaller of 5% and 2G).
 
 *max-frequency* = _HZ_
 	No session may sample faster (the kernel's limit).

@@ -1,6 +1,9 @@
 """The store stays within its limits, and outlives a full, broken or emptied disk."""
 
 import os
+import re
+import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -105,6 +108,11 @@ def test_max_size_takes_a_stopped_sessions_oldest_data_first(new_daemon, record)
     assert sequence(daemon.segments("new")[0]) == 1
 
 
+def blocks_in(folder):
+    """The room that its files take, but for the filler."""
+    return sum(path.stat().st_blocks for path in folder.rglob("*") if path.name != "filler")
+
+
 def fill_up(path):
     with path.open("wb", buffering=0) as filler, pytest.raises(OSError, match="space"):
         while True:
@@ -144,6 +152,104 @@ def test_a_full_disk_pauses_the_session_until_there_is_room(new_daemon, record, 
     assert sum(gap["lost"] for gap in listing["gaps"]) == daemon.session()["lost"]
     counts = [assert_readable(s["path"], programs=["perf"]) for s in listing["segments"]]
     assert sum(counts) == daemon.session()["samples"]
+
+
+def test_a_disk_that_another_program_fills_costs_no_more_than_new_data_takes(new_daemon, record):
+    need_namespaces()
+    daemon = new_daemon()
+    daemon.store.mkdir()
+    mount = 'mount -t tmpfs -o size=128m tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", mount, daemon.store]
+    daemon.start("[daemon]\nmax-size = 1G\nkeep-free = 64M\n", prefix=prefix)
+    store = Path(f"/proc/{daemon.pid}/root{daemon.store}")
+
+    def listing():
+        return daemon.perfctl.json("list", "--store", store)
+
+    def sequences():
+        return sorted(map(sequence, store.glob("sessions/default/*.perf.data")))
+
+    record(daemon, "--rotate-interval", "100ms")
+    wait_for(lambda: any(store.glob("symbols/*/*/kallsyms")), "the kernel's symbols")
+    daemon.perfctl("trigger", "--after", 0)
+    wait_for(lambda: listing()["incidents"], "the incident")
+    wait_for(lambda: len(sequences()) >= 30, "a history")
+
+    with daemon.frozen():
+        run("fallocate", "--length", "96M", store / "filler")
+        held, last = blocks_in(store), sequences()[-1]
+        history = blocks_in(store / "sessions")
+    wait_for(lambda: sequences()[0] > last, "new segments to take the place of all the old")
+    with daemon.frozen():
+        assert held - history / 3 < blocks_in(store) < held + history / 3
+
+    assert daemon.session()["state"] == "running"
+    assert (len(listing()["incidents"]), "disk-full" in causes(listing())) == (1, False)
+    assert [trim["limit"] for trim in listing()["deleted_early"]] == ["keep-free"]
+    assert "before keep-time because of keep-free" in daemon.log()
+
+
+@pytest.mark.threads
+def test_what_goes_before_keep_time_is_logged_and_listed(new_daemon):
+    daemon = new_daemon()
+    make_store(daemon.store, segments=40, rounds=4, samples=1000)
+    before = daemon.perfctl.json("list", "--store", daemon.store)
+    assert before["deleted_early"] == []
+
+    for quarters in (3, 2):
+        limit = sum(segment["bytes"] for segment in before["segments"]) * quarters // 4
+        daemon.start(f"[daemon]\nmax-size = {limit}B\n")
+        daemon.stop()
+
+    after = daemon.perfctl.json("list", "--store", daemon.store)
+    gone = before["segments"][: -len(after["segments"])]
+    (trim,) = after["deleted_early"]
+    assert (trim["limit"], trim["files"]) == ("max-size", len(gone))
+    assert trim["bytes"] == sum(segment["bytes"] for segment in gone)
+    assert trim["end_us"] == gone[-1]["end_us"]
+    text = daemon.perfctl("list", "--store", daemon.store).stdout
+    assert f"Deleted early:\n{len(gone)} segments of session default" in text
+    logged = re.findall(r"(\d+) segments .* before keep-time because of max-size", daemon.log())
+    assert sum(map(int, logged)) == len(gone)
+
+    daemon.start()
+    daemon.perfctl("remove", "default")
+    assert daemon.perfctl.json("list")["deleted_early"] == []
+
+
+def test_boots_with_a_wrong_clock_expire_nothing(new_daemon, record):
+    need_namespaces()
+    daemon = new_daemon()
+    library = workload("wrong_clock", "-shared", "-fPIC")
+    boot_id = daemon.folder / "boot_id"
+    mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
+
+    def boot(days, config=""):
+        boot_id.write_text(f"{uuid.uuid4()}\n")
+        env = {"LD_PRELOAD": library, "CLOCK_ERROR_DAYS": str(days)}
+        daemon.start(config, prefix=["unshare", "--mount", "sh", "-c", mount, boot_id], env=env)
+
+    def files():
+        return set(daemon.store.glob("sessions/*/*.perf.data")) | set(
+            daemon.store.glob("incidents/*.perf.data")
+        )
+
+    kept = set()
+    for days in (0, 3650, 0, -3650, 40):
+        boot(days)
+        record(daemon)
+        wait_for_more_samples(daemon)
+        fired = daemon.perfctl.json("trigger", "--after", 0, "--wait")
+        assert abs(fired["end_us"] / 1e6 - time.time() - days * 86400) < 3600
+        daemon.perfctl("stop")
+        daemon.stop()
+        assert kept < files()
+        kept = files()
+
+    boot(-3650, "[daemon]\nincident-keep-time = 1s\n")
+    record(daemon, "--keep-time", "1s")
+    wait_for(lambda: not kept & files(), "all to expire in its time, under a clock that is behind")
+    assert daemon.perfctl.json("list")["deleted_early"] == []
 
 
 @pytest.mark.threads

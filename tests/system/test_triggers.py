@@ -113,6 +113,17 @@ def test_incidents_keep_to_their_quota(recorder):
             foreign = shutil.copy(paths[0], paths[0].with_name("mine.perf.data"))
     fitting = [sum(sizes[i:]) <= 64 * 1024 for i in range(len(sizes))]
     assert [path.exists() for path in paths] == fitting
+    wait_for(
+        lambda: (
+            [
+                (trim["limit"], trim["files"])
+                for trim in daemon.perfctl.json("list")["deleted_early"]
+            ]
+            == [("incident-keep-size", fitting.count(False))]
+        ),
+        "the list to tell what went",
+    )
+    wait_for(lambda: "went before incident-keep-time" in daemon.log(), "the log to tell")
 
     daemon.config.write_text(daemon.config.read_text().replace("size = 64K", "time = 1s"))
     daemon.perfctl("reload")

@@ -136,9 +136,13 @@ static void check_store(const struct host_facts *facts, struct diagnosis *diagno
         find(diagnosis, "store", VERDICT_FAILURE,
              "cannot read %s: %s; run as root, or join the group perfcomp and log in again",
              facts->store, strerror(-facts->store_error));
-    else if (facts->store_free_bytes < MAX(keep_free, 1U))
-        find(diagnosis, "store", VERDICT_FAILURE,
-             "%s has %s free, and keep-free is %s; free some space, or lower keep-free",
+    else if (!facts->store_free_bytes)
+        find(diagnosis, "store", VERDICT_FAILURE, "the disk of %s is full; free some space",
+             facts->store);
+    else if (facts->store_free_bytes < keep_free)
+        find(diagnosis, "store", VERDICT_WARNING,
+             "%s has %s free, and keep-free is %s, so it cannot grow; free some space, or lower "
+             "keep-free",
              facts->store, free_size.text, format_size(keep_free).text);
     else if (facts->store_free_bytes - keep_free < ROOM_WANTED)
         find(diagnosis, "store", VERDICT_WARNING,

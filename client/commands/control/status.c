@@ -131,7 +131,22 @@ static void print_data(struct buffer *line, const json_object *session)
     print_field("Data", line);
 }
 
-static void print_history(struct buffer *line, const json_object *session, bool is_recording)
+static bool is_in_state(const json_object *session, const char *state)
+{
+    return streq(text_of(session, "state"), state);
+}
+
+/* Nothing is promised for a session that is paused, or that ends before it gets there. */
+static bool will_reach(const json_object *session)
+{
+    int64_t deadline_us = json_get_int(session, "deadline_us");
+    int64_t missing_us = json_get_int(session, "reach_us") - json_get_int(session, "history_us");
+
+    return is_in_state(session, "running") && json_get_int(session, "reach_us") > 0 &&
+           (!deadline_us || deadline_us - wall_ns() / (int64_t)NS_PER_US >= missing_us);
+}
+
+static void print_history(struct buffer *line, const json_object *session)
 {
     uint64_t segments = json_get_uint(session, "segments_stored");
 
@@ -142,15 +157,10 @@ static void print_history(struct buffer *line, const json_object *session, bool 
                       size_of(session, "bytes_stored").text, format_count(segments).text,
                       segments == 1 ? "" : "s", duration_of(session, "history_us").text,
                       time_of(session, "oldest_us").text);
-    if (is_recording && json_get_uint(session, "reach_us") > 0)
+    if (will_reach(session))
         buffer_printf(line, "; will reach %s (%s)", duration_of(session, "reach_us").text,
                       text_of(session, "reach_limit"));
     print_field("History", line);
-}
-
-static bool is_in_state(const json_object *session, const char *state)
-{
-    return streq(text_of(session, "state"), state);
 }
 
 static void print_session(struct buffer *line, const json_object *session)
@@ -174,7 +184,7 @@ static void print_session(struct buffer *line, const json_object *session)
         print_stacks(line, session);
         print_data(line, session);
     }
-    print_history(line, session, is_recording);
+    print_history(line, session);
 }
 
 static void print_daemon(struct buffer *line, const json_object *status)

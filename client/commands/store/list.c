@@ -3,6 +3,7 @@
 #include "commands/store/commands.h"
 #include "render/table.h"
 #include "store/catalog.h"
+#include "store/trims.h"
 
 #include <stdio.h>
 
@@ -14,6 +15,7 @@ struct incident {
 struct listing {
     struct catalog segments, incident_files;
     struct gaps gaps;
+    struct trims trims;
     ARRAY(struct incident) incidents;
 };
 
@@ -25,6 +27,7 @@ static void listing_done(struct listing *listing)
     catalog_done(&listing->segments);
     catalog_done(&listing->incident_files);
     gaps_done(&listing->gaps);
+    array_free(&listing->trims.list);
 }
 
 /* Without a name, those of every session: nobody should have to guess where one was saved. */
@@ -48,6 +51,20 @@ static void load_incidents(struct listing *listing, const char *store,
     }
 }
 
+/* Those that bear on what is listed. */
+static void load_trims(struct listing *listing, const char *store, const struct invocation *call)
+{
+    _cleanup_(array_done) struct trims all = {0};
+    int r = trims_load(store, &all);
+
+    if (r < 0)
+        log_warning("%s", error_text(r));
+    array_for_each (trim, &all.list)
+        if (streq(trim->session, call->session) ||
+            (trim->limit == LIMIT_INCIDENT_KEEP_SIZE && !call->session_named))
+            trims_add(&listing->trims, trim);
+}
+
 static int load(struct listing *listing, const char *store, const struct invocation *call)
 {
     /* With an end, so that the time since a daemon died is a gap. */
@@ -58,6 +75,7 @@ static int load(struct listing *listing, const char *store, const struct invocat
         return r;
     catalog_add_gaps(&listing->segments, &window, &listing->gaps);
     load_incidents(listing, store, call);
+    load_trims(listing, store, call);
     catalog_warn_rejects(&listing->segments);
     catalog_warn_rejects(&listing->incident_files);
     return 0;
@@ -75,7 +93,7 @@ static void print_json(const struct listing *listing)
 {
     _cleanup_json_ json_object *root = json_new_object();
     json_object *segments = json_set(root, "segments", json_new_array());
-    json_object *incidents;
+    json_object *incidents, *trims;
 
     array_for_each (entry, &listing->segments.entries)
         json_set_text(append_file(segments, entry), "state", entry->is_open ? "open" : "sealed");
@@ -87,6 +105,9 @@ static void print_json(const struct listing *listing)
         json_set_text(item, "reason", incident->reason);
         json_set_text(item, "session", incident->entry->summary.session);
     }
+    trims = json_set(root, "deleted_early", json_new_array());
+    array_for_each (trim, &listing->trims.list)
+        json_append(trims, trim_to_json(trim));
     json_print(root);
 }
 
@@ -176,6 +197,14 @@ static void print_text(const struct listing *listing)
     }
     if (listing->incidents.count)
         print_incidents(listing, &terminal);
+    if (listing->trims.list.count)
+        puts("\nDeleted early:");
+    array_for_each (trim, &listing->trims.list) {
+        _cleanup_free_ char *text = trim_describe(trim);
+        _cleanup_free_ char *printable = text_printable(text);
+
+        puts(printable);
+    }
 }
 
 static int run_list(struct invocation *call)
@@ -207,7 +236,8 @@ const struct command list_command = {
     .summary = "show a session's segments, gaps and incidents",
     .details =
         "The files are in STORE/sessions/NAME and STORE/incidents; --json gives their paths.\n"
-        "An open segment is shown as of its last flush.\n",
+        "An open segment is shown as of its last flush. What a size limit has deleted\n"
+        "before its keep-time is summed up at the end.\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_list,

@@ -156,12 +156,14 @@ int keeper_take_stock(struct keeper *keeper)
 
     if (r < 0)
         return r;
+    keeper_load_records(keeper);
     keeper_report(&keeper->listing.result, list_store(keeper));
     array_for_each (shelf, &keeper->shelves)
         remove_leftovers(*shelf);
     keeper_report(&keeper->repairing.result, repair_store(keeper));
     keeper_measure_disk(keeper);
     keeper_measure_symbols(keeper);
+    keeper->held_bytes = keeper_footprint(keeper);
     return 0;
 }
 
@@ -172,6 +174,7 @@ static int doom_all(struct keeper *keeper, struct shelf *shelf)
     if (shelf->has_series)
         return fail(-EBUSY, "session %s is recording; stop it first", shelf->session);
     shelf->n_doomed = shelf->segments.list.count;
+    shelf->doomed_by = (struct expiry){0};
     return shelf->n_doomed > 0;
 }
 
@@ -210,6 +213,13 @@ static bool take_removal(struct keeper *keeper, struct removal *ret)
     return true;
 }
 
+static void forget_session(struct keeper *keeper, const char *session)
+{
+    SCOPED_LOCK(&keeper->state);
+    keeper_forget_trims(keeper, session, false);
+    keeper_release_room(keeper);
+}
+
 static void serve_removals(struct keeper *keeper)
 {
     struct removal removal;
@@ -219,6 +229,10 @@ static void serve_removals(struct keeper *keeper)
 
         if (r > 0)
             keeper->collecting.cost_ns = 0;
+        if (r >= 0) {
+            forget_session(keeper, removal.session);
+            keeper_save_records(keeper, false);
+        }
         removal.done(r, removal.context);
         free(removal.session);
     }
@@ -269,6 +283,7 @@ static uint64_t do_chores(struct keeper *keeper)
     if (keeper->repairing.result == 0 || pace_is_due(&keeper->repairing, REPAIRING_REST))
         pace_run(&keeper->repairing, repair_store, keeper);
     sleep_ns = expire(keeper);
+    keeper_save_records(keeper, false);
     return MIN(sleep_ns, keeper->repairing.result < 0 ? REPAIR_RETRY_NS : IDLE_PERIOD_NS);
 }
 
@@ -283,11 +298,15 @@ static bool sleep_until_woken(struct keeper *keeper, uint64_t sleep_ns)
     return !keeper->is_closing;
 }
 
-void *keeper_run_chores(void *keeper)
+void *keeper_run_chores(void *argument)
 {
+    struct keeper *keeper = argument;
+
     do
         serve_removals(keeper);
     while (sleep_until_woken(keeper, do_chores(keeper)));
     serve_removals(keeper);
+    if (keeper->listing.result != -EBUSY)
+        keeper_save_records(keeper, true);
     return NULL;
 }

@@ -38,24 +38,14 @@ uint64_t keeper_footprint(const struct keeper *keeper)
     return total;
 }
 
-struct instant keeper_now(const struct keeper *keeper)
-{
-    struct instant now = instant_now();
-
-    now.wall_ns = keeper->boot_wall_ns + now.boot_ns;
-    return now;
-}
-
 static struct keeper *keeper_new(const struct keeper_limits *limits)
 {
     struct keeper *keeper = xnew(struct keeper);
-    struct instant now = instant_now();
 
     pthread_mutex_init(&keeper->disk, NULL);
     pthread_mutex_init(&keeper->state, NULL);
     pthread_cond_init(&keeper->wake, NULL);
     keeper->lock_fd = -1;
-    keeper->boot_wall_ns = now.wall_ns - now.boot_ns;
     keeper->configured = keeper->limits = *limits;
     keeper->has_garbage = true;
     return keeper;
@@ -100,6 +90,9 @@ void keeper_free(struct keeper *keeper)
         shelf_free(*shelf);
     array_free(&keeper->shelves);
     array_free(&keeper->pins);
+    array_free(&keeper->boots.list);
+    array_free(&keeper->trims.list);
+    array_free(&keeper->unlogged_trims.list);
     array_free(&keeper->removals);
     close_fd(&keeper->lock_fd);
     pthread_cond_destroy(&keeper->wake);

@@ -51,6 +51,13 @@ void keeper_set_limits(struct keeper *keeper, const struct keeper_limits *limits
 /* Has the store looked over soon, as after saving an incident. */
 void keeper_wake(struct keeper *keeper);
 
+/* How long before NOW THEN was, as keep-time counts: without the time between boots. */
+uint64_t keeper_age(struct keeper *keeper, const struct instant *then, const struct instant *now);
+
+/* Call it after deleting one. IS_EARLY: for room, before its time. */
+void keeper_incident_went(struct keeper *keeper, const struct catalog_entry *incident,
+                          bool is_early);
+
 /* Blocks. Deletes old data until BYTES more are within the limits; -ENOSPC if they cannot be. */
 int keeper_make_room(struct keeper *keeper, uint64_t bytes);
 

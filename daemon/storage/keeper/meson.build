@@ -1,3 +1,4 @@
 daemon_sources += files(
-  'chores.c', 'extras.c', 'keeper.c', 'retention.c', 'room.c', 'series.c', 'shelf.c', 'usage.c',
+  'boots.c', 'chores.c', 'extras.c', 'keeper.c', 'records.c', 'retention.c', 'room.c', 'series.c',
+  'shelf.c', 'usage.c',
 )

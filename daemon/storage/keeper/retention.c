@@ -32,28 +32,18 @@ static uint64_t add_saturating(uint64_t a, uint64_t b)
     return a + MIN(b, UINT64_MAX - a);
 }
 
-/*
- * Ages are summed back from now, one segment at a time. Within a boot that is elapsed time, so no
- * step of the wall clock ages anything; the wall clock only bridges reboots.
- */
-uint64_t retention_ages(const struct kept_segment *segments, size_t count,
+/* No segment is younger than the beginning of the next, whatever is known of their boots. */
+uint64_t retention_ages(const struct kept_segment *segments, size_t count, struct boots *boots,
                         const struct instant *now, uint64_t *ages)
 {
-    struct instant later = *now;
     uint64_t age = 0;
 
     for (size_t i = count; i-- > 0;) {
         const struct span *span = &segments[i].span;
         struct instant end = instant_in_span(span, span->end_ns);
-        int64_t direct = instant_distance(&end, now);
+        uint64_t own_age = span->end_ns ? boots_age(boots, &end, now) : 0;
 
-        if (span->end_ns) {
-            age = add_saturating(age, (uint64_t)MAX(instant_distance(&end, &later), 0));
-            later = instant_in_span(span, span->start_ns);
-        }
-        /* A boot with its clock in the past must not age the boots before it. */
-        if (span->end_ns && direct >= 0)
-            age = MIN(age, (uint64_t)direct);
+        age = MAX(age, own_age);
         if (ages)
             ages[i] = age;
         age = add_saturating(age, span->end_ns - span->start_ns);
@@ -82,12 +72,12 @@ static uint64_t oldest_age(const struct tally *tally)
     return tally->ages[tally->shelf->n_expired];
 }
 
-static void expire_oldest(struct decision *decision, struct tally *tally, bool for_room)
+static void expire_oldest(struct decision *decision, struct tally *tally, size_t *count)
 {
     struct retention_shelf *shelf = tally->shelf;
     uint64_t footprint = retention_footprint(shelf->segments[shelf->n_expired++].bytes);
 
-    shelf->is_trimmed |= for_room;
+    ++*count;
     tally->footprint -= footprint;
     decision->total -= footprint;
     decision->freed += footprint;
@@ -99,13 +89,13 @@ static void apply_session_limits(struct decision *decision, struct tally *tally)
 
     while (limits->keep_time_ns && can_expire(tally, SPARE_PINNED) &&
            oldest_age(tally) >= limits->keep_time_ns)
-        expire_oldest(decision, tally, false);
+        expire_oldest(decision, tally, &tally->shelf->expired_by.by_time);
     while (limits->keep_size && tally->footprint > limits->keep_size &&
            can_expire(tally, spare_at(tally->footprint, limits->keep_size)))
-        expire_oldest(decision, tally, true);
+        expire_oldest(decision, tally, &tally->shelf->expired_by.by_size[LIMIT_KEEP_SIZE]);
 }
 
-static bool expire_oldest_of_all(struct decision *decision, enum spare spare)
+static bool expire_oldest_of_all(struct decision *decision, enum spare spare, enum size_limit limit)
 {
     struct tally *oldest = NULL;
 
@@ -113,27 +103,57 @@ static bool expire_oldest_of_all(struct decision *decision, enum spare spare)
         if (can_expire(tally, spare) && (!oldest || oldest_age(tally) > oldest_age(oldest)))
             oldest = tally;
     if (oldest)
-        expire_oldest(decision, oldest, true);
+        expire_oldest(decision, oldest, &oldest->shelf->expired_by.by_size[limit]);
     return oldest != NULL;
 }
 
-static void apply_store_limits(struct decision *decision, const struct retention_facts *facts)
+static void apply_max_size(struct decision *decision, uint64_t max_size)
 {
-    while (decision->total > facts->max_size &&
-           expire_oldest_of_all(decision, spare_at(decision->total, facts->max_size)))
-        continue;
-    /* A running session's last segment stays: it shows what led up to a full disk, and the gap. */
-    while (decision->freed < facts->missing_bytes && expire_oldest_of_all(decision, SPARE_NEWEST))
+    while (decision->total > max_size &&
+           expire_oldest_of_all(decision, spare_at(decision->total, max_size), LIMIT_MAX_SIZE))
         continue;
 }
 
+/* A running session's last segment stays: it shows what led up to a full disk, and the gap. */
+static uint64_t recyclable_bytes(const struct decision *decision)
+{
+    uint64_t bytes = 0;
+
+    array_for_each (tally, &decision->tallies) {
+        const struct retention_shelf *shelf = tally->shelf;
+
+        for (size_t i = shelf->n_expired; i + shelf->is_recording < shelf->count; i++)
+            bytes += retention_footprint(shelf->segments[i].bytes);
+    }
+    return bytes;
+}
+
+/*
+ * On a disk that is short of keep-free the store stops growing, and new data takes the room of the
+ * oldest. It does not shrink: whoever fills the disk would take that room too. False if there is no
+ * room to be had, and then nothing goes.
+ */
+static bool apply_keep_free(struct decision *decision, const struct retention_facts *facts)
+{
+    uint64_t total = decision->total + decision->freed;
+    uint64_t wanted = MIN(facts->missing_bytes, total - MIN(total, facts->held_bytes));
+
+    if (decision->freed < wanted && decision->freed + recyclable_bytes(decision) < wanted)
+        return false;
+    while (decision->freed < wanted &&
+           expire_oldest_of_all(decision, SPARE_NEWEST, LIMIT_KEEP_FREE))
+        continue;
+    return true;
+}
+
 static void add_tally(struct decision *decision, struct retention_shelf *shelf,
-                      const struct instant *now)
+                      const struct retention_facts *facts)
 {
     struct tally tally = {shelf, xcalloc(shelf->count, sizeof(uint64_t)), shelf->open_footprint};
 
     shelf->n_expired = 0;
-    retention_ages(shelf->segments, shelf->count, now, tally.ages);
+    shelf->expired_by = (struct expiry){0};
+    retention_ages(shelf->segments, shelf->count, facts->boots, &facts->now, tally.ages);
     for (size_t i = 0; i < shelf->count; i++)
         tally.footprint += retention_footprint(shelf->segments[i].bytes);
     decision->total += tally.footprint;
@@ -148,14 +168,18 @@ struct retention_outcome retention_decide(const struct retention_facts *facts,
     uint64_t undeletable = facts->other_bytes;
 
     for (size_t i = 0; i < n_shelves; i++) {
-        add_tally(&decision, &shelves[i], &facts->now);
+        add_tally(&decision, &shelves[i], facts);
         undeletable += shelves[i].open_footprint;
     }
     array_for_each (tally, &decision.tallies)
         apply_session_limits(&decision, tally);
-    outcome.exceeds_max_size = undeletable > facts->max_size;
-    apply_store_limits(&decision, facts);
-    outcome.lacks_free_space = decision.freed < facts->missing_bytes;
+    outcome.exceeds_max_size = undeletable + facts->extra_bytes > facts->max_size;
+    /* No history goes for what would not fit anyway. */
+    if (!outcome.exceeds_max_size)
+        decision.total += facts->extra_bytes;
+    apply_max_size(&decision, facts->max_size);
+    outcome.lacks_free_space = !apply_keep_free(&decision, facts);
+    outcome.freed_bytes = decision.freed;
     array_for_each (tally, &decision.tallies) {
         uint64_t keep_ns = tally->shelf->retention.keep_time_ns;
 

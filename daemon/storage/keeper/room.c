@@ -78,6 +78,11 @@ void keeper_measure_disk(struct keeper *keeper)
     keeper_apply_limits(keeper);
 }
 
+void keeper_release_room(struct keeper *keeper)
+{
+    keeper->held_bytes = MIN(keeper->held_bytes, keeper_footprint(keeper));
+}
+
 int keeper_list_shelf(struct keeper *keeper, struct shelf *shelf)
 {
     struct shelf_listing listing;
@@ -86,8 +91,12 @@ int keeper_list_shelf(struct keeper *keeper, struct shelf *shelf)
     if (r < 0)
         return r;
     SCOPED_LOCK(&keeper->state);
-    keeper->has_garbage |= listing.segments.list.count < shelf->segments.list.count;
+    bool has_fewer = listing.segments.list.count < shelf->segments.list.count;
+
+    keeper->has_garbage |= has_fewer;
     shelf_adopt(shelf, &listing);
+    if (has_fewer)
+        keeper_release_room(keeper);
     return 0;
 }
 
@@ -104,12 +113,16 @@ static uint64_t missing_bytes(const struct keeper *keeper, uint64_t extra)
     return wanted - MIN(wanted, keeper->free_bytes);
 }
 
-bool keeper_has_room(const struct keeper *keeper, const struct shelf *shelf)
+bool keeper_has_room(struct keeper *keeper, const struct shelf *shelf)
 {
-    uint64_t keep_size = shelf->retention.keep_size;
+    uint64_t keep_size = shelf->retention.keep_size, footprint = keeper_footprint(keeper);
 
-    return (!keep_size || shelf->footprint + shelf->open_footprint <= keep_size) &&
-           keeper_footprint(keeper) <= keeper->limits.max_size && !missing_bytes(keeper, 0);
+    if ((keep_size && shelf->footprint + shelf->open_footprint > keep_size) ||
+        footprint > keeper->limits.max_size)
+        return false;
+    if (!missing_bytes(keeper, 0))
+        keeper->held_bytes = MAX(keeper->held_bytes, footprint);
+    return footprint <= keeper->held_bytes;
 }
 
 static uint64_t pinned_from(const struct keeper *keeper, const struct shelf *shelf)
@@ -130,13 +143,15 @@ struct doomed_shelves {
 static struct retention_outcome doom(struct keeper *keeper, uint64_t extra,
                                      struct doomed_shelves *doomed)
 {
-    struct retention_facts facts = {.now = keeper_now(keeper)};
+    struct retention_facts facts = {.now = instant_now(), .boots = &keeper->boots};
     SCOPED_LOCK(&keeper->state);
     _cleanup_free_ struct retention_shelf *views = xcalloc(keeper->shelves.count, sizeof(*views));
     struct retention_outcome outcome;
 
     facts.max_size = keeper->limits.max_size;
-    facts.other_bytes = keeper->symbol_bytes + keeper->incident_bytes + extra;
+    facts.other_bytes = keeper->symbol_bytes + keeper->incident_bytes;
+    facts.extra_bytes = extra;
+    facts.held_bytes = keeper->held_bytes;
     facts.missing_bytes = missing_bytes(keeper, extra);
     for (size_t i = 0; i < keeper->shelves.count; i++) {
         const struct shelf *shelf = keeper->shelves.items[i];
@@ -151,15 +166,41 @@ static struct retention_outcome doom(struct keeper *keeper, uint64_t extra,
         };
     }
     outcome = retention_decide(&facts, views, keeper->shelves.count);
+    /* Room that is freed on a short disk stays ours; on any other it goes back to the host. */
+    if (!facts.missing_bytes)
+        keeper->held_bytes =
+            MAX(keeper->held_bytes, keeper_footprint(keeper)) - outcome.freed_bytes;
     for (size_t i = 0; i < keeper->shelves.count; i++) {
         struct shelf *shelf = keeper->shelves.items[i];
 
         shelf->n_doomed = views[i].n_expired;
-        shelf->is_trimmed |= views[i].is_trimmed;
+        shelf->doomed_by = views[i].expired_by;
         if (shelf->n_doomed)
             array_push(&doomed->list, shelf);
     }
     return outcome;
+}
+
+static void note_doomed(struct keeper *keeper, const struct shelf *shelf)
+{
+    size_t at = shelf->doomed_by.by_time;
+
+    /* All that went early before these would have expired by now. */
+    if (at)
+        keeper_forget_trims(keeper, shelf->session, false);
+    for (enum size_limit limit = LIMIT_KEEP_SIZE; limit < N_SIZE_LIMITS; limit++) {
+        struct trim trim = {.limit = limit, .deleted_wall_ns = wall_ns()};
+
+        for (; trim.files < shelf->doomed_by.by_size[limit]; trim.files++) {
+            const struct kept_segment *segment = &shelf->segments.list.items[at++];
+
+            trim.bytes += segment->bytes;
+            trim.end_wall_ns = span_wall_end(&segment->span) ?: trim.end_wall_ns;
+        }
+        text_copy(trim.session, sizeof(trim.session), shelf->session);
+        if (trim.files)
+            keeper_add_trim(keeper, &trim);
+    }
 }
 
 int keeper_delete_doomed(struct keeper *keeper, struct shelf *shelf)
@@ -167,6 +208,8 @@ int keeper_delete_doomed(struct keeper *keeper, struct shelf *shelf)
     int r = shelf_unlink_doomed(shelf);
 
     SCOPED_LOCK(&keeper->state);
+    if (r >= 0)
+        note_doomed(keeper, shelf);
     shelf_drop_doomed(shelf);
     keeper->has_garbage = true;
     keeper->must_list |= r < 0;

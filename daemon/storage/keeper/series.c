@@ -43,6 +43,7 @@ int series_open(struct keeper *keeper, const char *session, const struct retenti
     if (shelf->has_series)
         return fail(-EBUSY, "session %s is recording already", session);
     shelf->has_series = true;
+    shelf->series_sequence = UINT64_MAX;
     shelf->in_use_since_wall_ns = wall_ns();
     *ret = xnew(struct series);
     **ret = (struct series){.keeper = keeper, .shelf = shelf, .retention = *retention, .fd = -1};
@@ -182,7 +183,8 @@ static void impose_retention(struct series *series)
     SCOPED_LOCK(&series->keeper->state);
 
     series->shelf->retention = series->retention;
-    series->shelf->is_trimmed &= series->has_begun;
+    if (!series->has_begun)
+        series->shelf->series_sequence = series->shelf->next_sequence;
     series->has_begun = true;
 }
 
@@ -228,7 +230,7 @@ static void announce(struct series *series)
     struct shelf *shelf = series->shelf;
 
     segment_writer_follow(series->writer, shelf->end_wall_ns);
-    shelf->open = series->synced;
+    shelf->open = shelf->first_round = series->synced;
     shelf->has_open = true;
     shelf->next_sequence = shelf->open.name.sequence + 1;
     shelf->in_use_since_wall_ns = MIN(wall_ns(), span_wall_start(&shelf->open.span));
@@ -298,13 +300,15 @@ static void note_sync(struct series *series, uint64_t end_ns)
 {
     series->synced.bytes = segment_writer_size(series->writer);
     series->synced.samples = series->samples;
-    series->has_rounds = true;
     series->synced.span.end_ns = MAX(series->synced.span.end_ns, end_ns);
 
     SCOPED_LOCK(&series->keeper->state);
     series->shelf->open.bytes = series->synced.bytes;
     series->shelf->open.samples = series->synced.samples;
     series->shelf->open.span = series->synced.span;
+    if (!series->has_rounds)
+        series->shelf->first_round = series->synced;
+    series->has_rounds = true;
 }
 
 int series_end_round(struct series *series, uint64_t end_ns)

@@ -97,12 +97,11 @@ int shelf_list(const struct shelf *shelf, struct shelf_listing *ret)
 
 static void recount(struct shelf *shelf)
 {
-    shelf->bytes = shelf->footprint = shelf->recorded_ns = 0;
+    shelf->bytes = shelf->footprint = 0;
     shelf->end_wall_ns = 0;
     array_for_each (segment, &shelf->segments.list) {
         shelf->bytes += segment->bytes;
         shelf->footprint += retention_footprint(segment->bytes);
-        shelf->recorded_ns += segment->span.end_ns - segment->span.start_ns;
         shelf->end_wall_ns = MAX(shelf->end_wall_ns, span_wall_end(&segment->span));
     }
 }

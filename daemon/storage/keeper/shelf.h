@@ -16,19 +16,21 @@ struct shelf {
     char *session, *folder;
     struct retention retention; /* the series', or else the newest segment's */
     uint64_t next_sequence;
-    bool is_listed;  /* at least once */
-    bool is_trimmed; /* a size limit has cost it history */
+    bool is_listed; /* at least once */
 
-    struct kept_segments segments;          /* oldest first, without the open one */
-    uint64_t bytes, footprint, recorded_ns; /* their sums */
-    int64_t end_wall_ns;                    /* the latest time in any of them */
-    size_t n_doomed;                        /* of the oldest, being deleted */
+    struct kept_segments segments; /* oldest first, without the open one */
+    uint64_t bytes, footprint;     /* their sums */
+    int64_t end_wall_ns;           /* the latest time in any of them */
+    size_t n_doomed;               /* of the oldest, being deleted */
+    struct expiry doomed_by;
 
+    uint64_t series_sequence; /* of the first segment of the series */
     bool has_series;
     bool has_open;
-    struct kept_segment open;     /* as of its last sync */
-    uint64_t open_footprint;      /* with the room set aside for writing and sealing it */
-    int64_t in_use_since_wall_ns; /* symbols touched since are in no sealed index yet */
+    struct kept_segment open;        /* as of its last sync */
+    struct kept_segment first_round; /* the same, as of its first */
+    uint64_t open_footprint;         /* with the room set aside for writing and sealing it */
+    int64_t in_use_since_wall_ns;    /* symbols touched since are in no sealed index yet */
 };
 
 /* A folder as it was found. */

@@ -33,12 +33,14 @@ struct pace {
 
 struct keeper {
     char *store;
-    int64_t boot_wall_ns; /* when the host booted, by the wall clock as it was at our start */
     pthread_t thread;
     bool has_thread;
 
     /* The keeper's thread alone. */
     struct pace listing, repairing, collecting;
+    uint64_t save_boots_ns;
+    int boots_result, trims_result;
+    bool has_unsaved_trims;
 
     pthread_mutex_t disk;
     int lock_fd;
@@ -50,6 +52,11 @@ struct keeper {
     bool has_garbage; /* something has gone since symbols were last collected */
     struct keeper_limits configured, limits;
     uint64_t disk_bytes, free_bytes, symbol_bytes, incident_bytes;
+    uint64_t held_bytes; /* the footprint that the store may keep, however full the disk gets */
+    struct boots boots;
+    struct trims trims, unlogged_trims;
+    uint64_t log_trims_ns;
+    bool must_save_trims;
     ARRAY(struct shelf *) shelves;
     ARRAY(struct keeper_pin *) pins;
     ARRAY(struct removal) removals;
@@ -61,15 +68,17 @@ struct shelf *keeper_get_shelf(struct keeper *keeper, const char *session);
 void keeper_ring(struct keeper *keeper);
 void keeper_apply_limits(struct keeper *keeper);
 uint64_t keeper_footprint(const struct keeper *keeper);
+void keeper_add_trim(struct keeper *keeper, const struct trim *trim);
+void keeper_forget_trims(struct keeper *keeper, const char *session, bool of_incidents);
+
+/* After people have deleted data: that room is the host's again. */
+void keeper_release_room(struct keeper *keeper);
 
 /* What each of the store's limits leaves for the segments of all sessions. */
 struct segment_budgets {
     uint64_t by_max_size, by_keep_free;
 };
 struct segment_budgets keeper_budgets(const struct keeper *keeper);
-
-/* Now, as it would be had the wall clock never stepped since the start. No lock. */
-struct instant keeper_now(const struct keeper *keeper);
 
 /* Logs the result R if it is a failure other than *LAST, so that one that recurs is told once. */
 void keeper_report(int *last, int r);
@@ -87,13 +96,20 @@ int keeper_delete_doomed(struct keeper *keeper, struct shelf *shelf);
 /* Deletes what has expired, and what must go for EXTRA bytes more. -ENOSPC if they do not fit. */
 int keeper_enforce(struct keeper *keeper, uint64_t extra, uint64_t *ret_next_expiry_ns);
 
-/* Whether, by the last figures, SHELF and the store are within their sizes. `state` is held. */
-bool keeper_has_room(const struct keeper *keeper, const struct shelf *shelf);
+/*
+ * Whether, by the last figures, SHELF and the store are within their sizes. If so, the store holds
+ * that room from then on. `state` is held.
+ */
+bool keeper_has_room(struct keeper *keeper, const struct shelf *shelf);
 
 /* chores.c. No lock. */
 bool keeper_is_closing(struct keeper *keeper);
 int keeper_take_stock(struct keeper *keeper);
 void *keeper_run_chores(void *keeper);
+
+/* records.c. No lock: the first is for the start, and the second for the keeper's thread. */
+void keeper_load_records(struct keeper *keeper);
+void keeper_save_records(struct keeper *keeper, bool is_last);
 
 /* extras.c: symbols and incidents. No lock. */
 void keeper_measure_incidents(struct keeper *keeper);

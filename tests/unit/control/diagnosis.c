@@ -100,7 +100,9 @@ static void disks(void **state)
     facts.store_free_bytes = GiB + MiB;
     assert_finds(VERDICT_WARNING, "history will be short");
     facts.store_free_bytes = GiB - MiB;
-    assert_finds(VERDICT_FAILURE, "lower keep-free");
+    assert_finds(VERDICT_WARNING, "cannot grow");
+    facts.store_free_bytes = 0;
+    assert_finds(VERDICT_FAILURE, "is full");
     facts.store_error = -EACCES;
     assert_finds(VERDICT_FAILURE, "join the group perfcomp");
 }

@@ -185,6 +185,69 @@ static void test_no_room_pauses_and_room_resumes(void **state)
     assert_int_equal(catalog.entries.items[1].summary.sequence, 2);
 }
 
+static void test_below_keep_free_the_store_neither_grows_nor_shrinks(void **state)
+{
+    _cleanup_(fixture_done) struct fixture fixture =
+        fixture_start(&no_limits, (struct retention){0});
+    _cleanup_(array_done) struct trims trims = {0};
+    struct on_disk found;
+
+    (void)state;
+    fixture.shape.samples = 130; /* so that every segment takes as many blocks */
+    record_segments(&fixture, 23);
+    keeper_set_limits(fixture.keeper, &(struct keeper_limits){GiB, INT64_MAX});
+    must(keeper_make_room(fixture.keeper, 0));
+    assert_int_equal(look(fixture.store, "default").count, 23);
+    for (int i = 0; i < 50; i++) {
+        record_segments(&fixture, 1);
+        assert_in_range(look(fixture.store, "default").count, 22, 23);
+    }
+    series_free(take_ptr(&fixture.series));
+    keeper_free(take_ptr(&fixture.keeper));
+    found = look(fixture.store, "default");
+    must(trims_load(fixture.store, &trims));
+    assert_int_equal(trims.list.count, 1);
+    assert_int_equal(trims.list.items[0].limit, LIMIT_KEEP_FREE);
+    assert_int_equal(trims.list.items[0].files, found.first - 1);
+}
+
+/* Of the session's limits, 7 days and 64 MiB. */
+static void assert_reach_is_true(struct fixture *fixture, uint64_t bytes, uint64_t rounds)
+{
+    struct session_usage usage = keeper_session_usage(fixture->keeper, "default");
+    uint64_t true_ns = 64 * MiB * SYNTHETIC_ROUND_NS / (bytes / rounds);
+
+    assert_true(usage.falls_short);
+    assert_in_range(usage.reach_ns, true_ns / 10 * 8, true_ns / 10 * 12);
+}
+
+static void test_the_reach_goes_by_the_present_rate_from_the_second_round(void **state)
+{
+    const struct retention retention = {7 * NS_PER_DAY, 64 * MiB};
+    _cleanup_(fixture_done) struct fixture fixture = fixture_start(&no_limits, retention);
+    uint64_t before;
+
+    (void)state;
+    fixture.shape.samples = 1;
+    for (int i = 0; i < 20; i++)
+        must(record_round(fixture.series, &fixture.shape));
+    must(series_seal(fixture.series, SEGMENT_STOPPED));
+    series_free(take_ptr(&fixture.series));
+
+    must(series_open(fixture.keeper, "default", &retention, &fixture.series));
+    fixture.shape.samples = 2000;
+    must(record_round(fixture.series, &fixture.shape));
+    assert_int_equal(keeper_session_usage(fixture.keeper, "default").reach_ns, 0);
+    before = series_size(fixture.series);
+    for (uint64_t rounds = 1; rounds < 4; rounds++) {
+        must(record_round(fixture.series, &fixture.shape));
+        assert_reach_is_true(&fixture, series_size(fixture.series) - before, rounds);
+    }
+    before = series_size(fixture.series);
+    must(series_seal(fixture.series, SEGMENT_ROTATED));
+    assert_reach_is_true(&fixture, before, 4);
+}
+
 static void test_a_segment_that_never_got_a_round_is_not_kept(void **state)
 {
     _cleanup_(fixture_done) struct fixture fixture =
@@ -259,12 +322,11 @@ static void test_removal_spares_what_is_not_ours(void **state)
 static void test_a_stopped_session_still_expires(void **state)
 {
     _cleanup_(fixture_done) struct fixture fixture =
-        fixture_start(&no_limits, (struct retention){.keep_time_ns = NS_PER_DAY});
+        fixture_start(&no_limits, (struct retention){.keep_time_ns = NS_PER_MS});
     struct window all = window_all();
     struct keeper_pin *pin = keeper_pin(fixture.keeper, "default", &all, NULL);
 
     (void)state;
-    fixture.shape.wall_step_ns = wall_ns() - SYNTHETIC_WALL_OFFSET_NS - 2 * (int64_t)NS_PER_DAY;
     record_segments(&fixture, 2);
     series_free(take_ptr(&fixture.series));
     assert_int_equal(look(fixture.store, "default").count, 2);
@@ -327,6 +389,8 @@ int main(void)
         cmocka_unit_test(test_max_size_holds_for_two_writers_at_once),
         cmocka_unit_test(test_a_pin_delays_expiry_until_it_is_released),
         cmocka_unit_test(test_no_room_pauses_and_room_resumes),
+        cmocka_unit_test(test_below_keep_free_the_store_neither_grows_nor_shrinks),
+        cmocka_unit_test(test_the_reach_goes_by_the_present_rate_from_the_second_round),
         cmocka_unit_test(test_a_segment_that_never_got_a_round_is_not_kept),
         cmocka_unit_test(test_the_store_may_be_deleted_at_any_time),
         cmocka_unit_test(test_removal_spares_what_is_not_ours),
