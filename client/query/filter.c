@@ -5,14 +5,12 @@
 #include "base/units.h"
 #include "symbols/cgroup.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 
 /* The kernel cuts a task's name to this. */
 #define COMM_MAX 15
 #define GLOB_SIGNS "*?["
 #define CGROUP_ROOT "/sys/fs/cgroup"
-#define CONTAINER_ID_DIGITS 64
 
 static void texts_done(struct filter_texts *texts)
 {
@@ -87,19 +85,14 @@ static char *cgroup_path(const char *text)
 static int add_container(struct filter *filter, const char *text)
 {
     const char *scheme_end = strstr(text, "://"); /* as kubectl prints ids */
-    const char *id = scheme_end ? scheme_end + 3 : text;
-    size_t length = strspn(id, "0123456789abcdefABCDEF");
-    char *prefix;
+    const char *name = scheme_end ? scheme_end + 3 : text;
 
-    if (length == 0 || id[length] || length > CONTAINER_ID_DIGITS)
+    if (!*name || strchr(name, '/'))
         return fail(-EUSAGE,
-                    "'%s' is not the start of a container's id, which is hexadecimal; "
-                    "`report --by container` lists the ids",
+                    "'%s' is neither a container's name nor the start of its id; "
+                    "`report --by container` lists them",
                     text);
-    prefix = xstrdup(id);
-    for (size_t i = 0; i < length; i++)
-        prefix[i] = (char)tolower((unsigned char)prefix[i]);
-    array_push(&filter->containers.list, prefix);
+    array_push(&filter->containers.list, xstrdup(name));
     return 0;
 }
 
@@ -250,7 +243,9 @@ bool filter_allows_task(const struct filter *filter, int32_t pid, int32_t tid, c
 bool filter_allows_cgroup(const struct filter *filter, const char *path, const char *pod)
 {
     return allows_text(&filter->cgroups, path, is_beneath) &&
-           allows_text(&filter->units, path, cgroup_is_in_unit) &&
+           allows_text(&filter->units, path,
+                       filter->containers.list.count ? cgroup_is_in_unit_anywhere
+                                                     : cgroup_is_in_unit) &&
            allows_text(&filter->containers, path, cgroup_is_in_container) &&
            allows_text(&filter->pods, pod, is_pod);
 }

@@ -80,7 +80,7 @@ const struct flag filter_flags[] = {
     {"cpus", 'C', "LIST", "these CPUs, such as 0,2-3", flag_cpus, 0},
     {"unit", 'u', "GLOB", "these systemd units (.service is implied)", flag_unit, 0},
     {"cgroup", 0, "PATH", "this cgroup, or a glob, and those beneath it", flag_cgroup, 0},
-    {"container", 0, "ID", "the container whose id begins so", flag_container, 0},
+    {"container", 0, "NAME", "this container, or the one whose id begins so", flag_container, 0},
     {"pod", 0, "NAMESPACE/GLOB", "these Kubernetes pods", flag_pod, 0},
     {0},
 };

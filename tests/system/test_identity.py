@@ -164,6 +164,7 @@ def test_a_unit_of_the_host_and_of_containers_are_apart(daemon, scratch):
     assert units("own") == units("--unit", name) == {name}
     assert units("inner") == units("--unit", f"one/{name}") == {f"one/{name}"}
     assert units("--unit", f"*/{name}") == {f"one/{name}", f"two/{name}"}
+    assert units("--container", "two", "--unit", name) == {f"two/{name}"}
     with Pyroscope() as server:
         server.listen()
         Shipper(scratch / "ship", daemon.store, server.config()).once()

@@ -30,6 +30,7 @@ static void test_groups(void **state)
         {FILTER_CONTAINER, true, "0123456789AB", IN_CONTAINER, ""},
         {FILTER_CONTAINER, true, "containerd://" CONTAINER_ID, IN_CONTAINER, ""},
         {FILTER_CONTAINER, false, "123", IN_CONTAINER, ""},
+        {FILTER_CONTAINER, true, "Web1", "/lxc.payload.Web1/init.scope", ""},
         {FILTER_POD, true, "shop/web-*", "/x", "shop/web-1"},
         {FILTER_POD, true, "*/web-1", "/x", "shop/web-1"},
         {FILTER_POD, false, "shop/*", "/x", "shop2/web-1"},
@@ -103,7 +104,7 @@ static void test_bad_values(void **state)
         const char *typed;
     } cases[] = {
         {FILTER_PID, "-1"},  {FILTER_PID, "1,"},    {FILTER_TID, "4294967296"},
-        {FILTER_COMM, ""},   {FILTER_CPUS, "3-1"},  {FILTER_CONTAINER, "nginx"},
+        {FILTER_COMM, ""},   {FILTER_CPUS, "3-1"},  {FILTER_CONTAINER, "a/b"},
         {FILTER_POD, "web"}, {FILTER_POD, "a/b/c"}, {FILTER_POD, "shop/"},
     };
 
