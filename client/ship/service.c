@@ -62,12 +62,38 @@ static void group_rows(const struct profile *profile, struct services *services)
         array_push(&services->list.items[of_context[profile->rows.items[i].context]].rows, i);
 }
 
-static char *service_name(const struct profile_context *context)
+/* Takes a dash and MIN to MAX of these CHARACTERS off the end of NAME, if it ends so. */
+static bool cut_suffix(char *name, const char *characters, size_t min, size_t max)
+{
+    char *dash = strrchr(name, '-');
+    size_t length = dash ? strspn(dash + 1, characters) : 0;
+
+    if (!dash || dash[1 + length] || length < min || length > max)
+        return false;
+    *dash = '\0';
+    return true;
+}
+
+/*
+ * Kubernetes names a pod after its owner, with five random characters that spell no word. Before
+ * them comes a Deployment's hash of its template, or the minute of a CronJob's run.
+ */
+static char *workload_of(const char *pod)
+{
+    char *name = xstrdup(pod);
+
+    if (cut_suffix(name, "bcdfghjklmnpqrstvwxz2456789", 5, 5) &&
+        !cut_suffix(name, "bcdf456789", 6, 10))
+        cut_suffix(name, "0123456789", 8, 8);
+    return name;
+}
+
+char *service_name(const struct profile_context *context)
 {
     struct cgroup_owner owner;
 
     if (*context->pod)
-        return xstrdup(context->pod);
+        return workload_of(context->pod);
     cgroup_owner_parse(context->cgroup, &owner);
     return xstrdup(*owner.service ? owner.service : NO_SERVICE);
 }

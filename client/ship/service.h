@@ -22,6 +22,9 @@ struct service_parts {
 
 void service_parts_done(struct service_parts *parts);
 
+/* A name that outlasts restarts, where the pod or the cgroup has one. The caller frees it. */
+char *service_name(const struct profile_context *context);
+
 struct service_request {
     const char *session;
     struct slice slice;

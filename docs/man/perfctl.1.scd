@@ -106,7 +106,9 @@ processes.
 	By default _perf.data_; an existing one becomes _perf.data.old_, also when
 	the snapshot has several parts. A pipe gets perf's pipe form, as in
 	*perfctl snapshot -o - | perf report -i -*. Saved at the far end, as with
-	*ssh*(1), that opens like any other snapshot.
+	*ssh*(1), it has the same samples and gaps as a file. perf shows no Children
+	column for that form, and *perf-buildid-list*(1) reads it only uncompressed;
+	*convert* turns it into the other.
 
 *--uncompressed*
 	Write plain records. samply and Hotspot read nothing from compressed files.

@@ -3,6 +3,7 @@
 #include "ship/extractor.h"
 #include "ship/gzip.h"
 #include "ship/pyroscope.h"
+#include "ship/service.h"
 
 #include <zlib.h>
 
@@ -96,12 +97,32 @@ static void zlib_reads_one_gzip_member_however_it_was_fed(__attribute__((unused)
         check_gzip(&in, step);
 }
 
+static void a_service_keeps_its_name_when_its_pods_change(__attribute__((unused)) void **state)
+{
+    static const char *const cases[][2] = {
+        {"shop/web-7d9f8b6c54-x2x4z", "shop/web"},
+        {"shop/web-api-5bc66df9-qqjr7", "shop/web-api"},
+        {"kube-system/kube-proxy-8kzlm", "kube-system/kube-proxy"},
+        {"shop/backup-29012340-b7mvt", "shop/backup"},
+        {"shop/db-0", "shop/db-0"},
+        {"shop/my-redis", "shop/my-redis"},
+        {"my-bcdfg/web", "my-bcdfg/web"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        _cleanup_free_ char *name = service_name(&(struct profile_context){.pod = cases[i][0]});
+
+        assert_string_equal(name, cases[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(zlib_reads_one_gzip_member_however_it_was_fed),
         cmocka_unit_test(delays_double_with_jitter_up_to_a_limit),
         cmocka_unit_test(labels_take_a_form_that_every_server_accepts),
+        cmocka_unit_test(a_service_keeps_its_name_when_its_pods_change),
         cmocka_unit_test(a_busy_stretch_is_cut_finer_than_a_quiet_one),
     };
 
