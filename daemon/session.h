@@ -54,7 +54,7 @@ bool session_has_reached(struct session *session, uint64_t ticket);
 /* Copied; they apply from the next segment on. */
 void session_set_labels(struct session *session, const struct labels *labels);
 
-#define SESSION_COUNTS_MAX 12
+#define SESSION_COUNTS_MAX 16
 
 /* The names are static, and fit for JSON keys and metric labels. */
 struct named_counts {

@@ -4,7 +4,9 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "perfdata/format.h"
+#include "symbols/debug_file.h"
 #include "unwind/build.h"
+#include "unwind/cfi.h"
 
 #include <fcntl.h>
 #include <sys/auxv.h>
@@ -52,13 +54,23 @@ static bool has_rules(const struct elf_file *file)
     if (data && data->d_size >= sizeof(terminator) &&
         memcmp(data->d_buf, &terminator, sizeof(terminator)) != 0)
         return true;
-    return elf_file_section(file, ".debug_frame", &header) != NULL;
+    return cfi_has_debug_frame(file);
 }
 
-static struct unwind_table *load_if_right(const struct elf_file *file, const struct code *code,
-                                          bool is_original)
+static struct unwind_table *load(const struct elf_file *file, const char *path)
 {
+    _cleanup_close_ int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    _cleanup_(opened_elf_done) struct opened_elf debug = {0};
     struct unwind_table *table = NULL;
+
+    if (!cfi_has_debug_frame(file))
+        debug_file_find(file, path, root_fd, binary_owner(file), &debug);
+    return unwind_table_load_with(file, debug.file, &table) < 0 ? NULL : table;
+}
+
+static struct unwind_table *load_if_right(const struct elf_file *file, const char *path,
+                                          const struct code *code, bool is_original)
+{
     struct build_id id = file->build_id;
 
     if (code->id.is_content_key && elf_file_content_key(file, &id) < 0)
@@ -68,7 +80,7 @@ static struct unwind_table *load_if_right(const struct elf_file *file, const str
         return NULL;
     if (!is_original && !has_rules(file))
         return NULL;
-    return unwind_table_load(file, &table) < 0 ? NULL : table;
+    return load(file, path);
 }
 
 static struct unwind_table *try_path(const char *path, const struct code *code)
@@ -85,7 +97,7 @@ static struct unwind_table *try_path(const char *path, const struct code *code)
     fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0 || elf_file_open(fd, &file) < 0)
         return NULL;
-    return load_if_right(file, code, path == code->path);
+    return load_if_right(file, path, code, path == code->path);
 }
 
 /* FOLDER is a build-id cache of perf's, a copy of a root, or holds the binary itself. */
@@ -119,7 +131,7 @@ static struct unwind_table *try_own_vdso(const struct code *code)
         elf_file_from_memory(
             header, header->e_shoff + (size_t)header->e_shnum * header->e_shentsize, &file) < 0)
         return NULL;
-    return load_if_right(file, code, true);
+    return load_if_right(file, code->path, code, true);
 }
 
 static struct unwind_table *seek(const struct binaries *binaries, const struct code *code)

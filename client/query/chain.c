@@ -1,9 +1,7 @@
 #include "query/chain.h"
 
+#include "base/file.h"
 #include "unwind/unwind.h"
-
-/* The default of kernel.perf_event_max_stack. */
-#define KERNEL_CHAIN_DEFAULT_MAX 127
 
 /* Maps change by whole pages. */
 #define PAGE_BYTES 4096
@@ -72,10 +70,28 @@ static size_t push_words(struct chain *chain, struct words words)
     return words.count;
 }
 
-static void push_recorded(struct chain *chain, const struct source *source,
+/* perf stores the limit only if it was asked for one. Otherwise it was the host's sysctl. */
+static size_t chain_max(struct tracer *tracer, const struct source *source,
+                        const struct perf_event_attr *attr)
+{
+    long long limit = PERF_MAX_STACK_DEPTH;
+
+    if (attr->sample_max_stack)
+        return attr->sample_max_stack;
+    if (!history_is_from_this_host(source->history))
+        return PERF_MAX_STACK_DEPTH;
+    if (!tracer->host_chain_max) {
+        (void)read_number_file("/proc/sys/kernel/perf_event_max_stack", &limit);
+        tracer->host_chain_max = (size_t)MAX(limit, 1);
+    }
+    return tracer->host_chain_max;
+}
+
+static void push_recorded(struct tracer *tracer, const struct source *source,
                           const struct parsed_sample *sample)
 {
     const struct perf_event_attr *attr = &sample->event->attr;
+    struct chain *chain = &tracer->chain;
     struct words words = sample->chain;
     size_t end;
 
@@ -95,8 +111,7 @@ static void push_recorded(struct chain *chain, const struct source *source,
     }
     /* perf does not mark the chains that the kernel's limit cut. */
     if (source->recording && !attr->exclude_callchain_user &&
-        chain->count ==
-            (attr->sample_max_stack ? attr->sample_max_stack : KERNEL_CHAIN_DEFAULT_MAX))
+        chain->count == chain_max(tracer, source, attr))
         chain->truncated = true;
 }
 
@@ -204,7 +219,7 @@ const struct chain *tracer_trace(struct tracer *tracer, const struct source *sou
 
     chain->count = chain->kernel_count = 0;
     chain->truncated = chain->unwound = false;
-    push_recorded(chain, source, sample);
+    push_recorded(tracer, source, sample);
     if (sample->branches.count > 0 &&
         (sample->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK)) {
         push_calls(chain, sample);

@@ -23,6 +23,7 @@ struct tracer {
     struct binaries *binaries;
     struct map tables; /* those seen so far, without the lock */
     ARRAY(uint64_t) aligned;
+    size_t host_chain_max; /* kernel.perf_event_max_stack, once it has been read */
     struct chain chain;
 };
 

@@ -132,6 +132,11 @@ struct place history_find_user(const struct history *history, const struct image
     return place_in(map, address);
 }
 
+bool history_is_from_this_host(const struct history *history)
+{
+    return history->is_from_this_host;
+}
+
 struct words history_deferred_chain(const struct history *history, int32_t tid, uint64_t cookie)
 {
     const uint64_t *chain = map_get(&history->deferred, deferred_key(tid, cookie));

@@ -42,6 +42,8 @@ int history_add(struct history *history, const struct raw_record *record,
 void history_note_loss(struct history *history, uint64_t first, uint64_t last);
 void history_seal(struct history *history);
 
+bool history_is_from_this_host(const struct history *history);
+
 /* NULL if the pid is unknown. */
 const struct image *history_image(const struct history *history, int32_t pid, uint64_t time,
                                   struct validity *validity);

@@ -142,6 +142,8 @@ static void find_section(struct frame_section *section)
     Elf_Scn *named =
         elf_file_section(file, section->is_eh_frame ? ".eh_frame" : ".debug_frame", &header);
 
+    if (!named && !section->is_eh_frame)
+        named = elf_file_section(file, ".zdebug_frame", &header);
     if (named) {
         section->data = elf_section_data(named);
         section->address = header.sh_addr;

@@ -6,6 +6,8 @@
 #define FLAG_WRITES_SP 2
 /* More than any function's alignment. */
 #define TEXT_SLACK_BYTES 64
+/* In the runtime's `moduledata`, which begins with the address of the table. */
+#define MODULE_TEXT_OFFSET 176
 
 static unsigned version_of(struct cursor *header)
 {
@@ -35,8 +37,18 @@ static struct cursor index_entry(const struct go_table *table, size_t index)
     return cursor_from(table->functions, (uint64_t)index * (table->version == 16 ? 16 : 8));
 }
 
-static uint64_t relocated_value(const struct elf_file *file, uint64_t address)
+/* As it will be when the program is loaded at its link-time address; 0 if that is not known. */
+static uint64_t pointer_at(const struct elf_file *file, uint64_t address)
 {
+    const struct elf_segment *segment = elf_file_segment_at(file, address);
+    uint64_t value = 0;
+
+    if (segment &&
+        elf_file_read(file, segment->offset + (address - segment->address), &value,
+                      sizeof(value)) >= 0 &&
+        value)
+        return value;
+
     Elf_Data *data = elf_section_data(elf_file_section(file, ".rela.dyn", NULL));
     GElf_Rela relocation;
 
@@ -48,15 +60,19 @@ static uint64_t relocated_value(const struct elf_file *file, uint64_t address)
 
 /* For a header that leaves the start of the code to a relocation, or does not give it at all. */
 static uint64_t find_text_start(const struct elf_file *file, const struct go_table *table,
-                                uint64_t field_address)
+                                uint64_t table_address, uint64_t field_address)
 {
-    uint64_t relocated = relocated_value(file, field_address);
+    uint64_t relocated = pointer_at(file, field_address);
     struct cursor last = index_entry(table, table->count);
     uint64_t code_size = read_word(table, &last);
-    GElf_Shdr text;
+    GElf_Shdr text, module;
 
     if (relocated)
         return relocated;
+    /* Go 1.26 and later. */
+    if (elf_file_section(file, ".go.module", &module) &&
+        pointer_at(file, module.sh_addr) == table_address)
+        return pointer_at(file, module.sh_addr + MODULE_TEXT_OFFSET);
     /* The section begins with Go's code only if it holds nothing else. */
     if (elf_file_section(file, ".text", &text) && text.sh_size - code_size < TEXT_SLACK_BYTES)
         return text.sh_addr;
@@ -84,7 +100,7 @@ static bool parse_header(const struct elf_file *file, struct cursor whole, uint6
         table.count >= table.functions.left / 16)
         return false;
     if (table.version != 16 && !table.text_start &&
-        !(table.text_start = find_text_start(file, &table, text_start_at)))
+        !(table.text_start = find_text_start(file, &table, address, text_start_at)))
         return false;
     *ret = table;
     return true;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "unwind/cfi.h"
+#include "unwind/glibc.h"
 #include "unwind/go_rules.h"
 #include "unwind/infer.h"
 
@@ -26,12 +27,14 @@ struct region {
 
 struct builder {
     const struct elf_file *file;
+    const struct elf_file *debug;     /* or NULL */
     const struct unwind_pages *pages; /* NULL for all */
     ARRAY(struct region) regions;
     struct elf_ranges ranges[SOURCE_COUNT];
     size_t next_range[SOURCE_COUNT];
     struct cfi_reader eh_frame, debug_frame;
     struct go_table go;
+    struct glibc_entries glibc;
     struct inference inference;
     struct rows rows;
 };
@@ -143,19 +146,35 @@ static void find_wanted_code(const struct builder *builder, struct elf_ranges *o
     }
 }
 
+/* Fibers return to its first byte, and callers are looked up a byte earlier. */
+static void widen_fiber_entry(struct builder *builder)
+{
+    uint64_t entry = builder->glibc.fiber;
+
+    if (!entry || is_described(builder, entry - 1))
+        return;
+    array_for_each (range, &builder->ranges[SOURCE_EH_FRAME])
+        if (range->start == entry)
+            range->start--;
+}
+
 static int open_sources(struct builder *builder)
 {
     _cleanup_(array_done) struct elf_ranges wanted = {0};
 
     find_wanted_code(builder, &wanted);
 
-    int r = cfi_reader_open(&builder->eh_frame, builder->file, ELF_EH_FRAME,
-                            builder->pages ? &wanted : NULL, &builder->ranges[SOURCE_EH_FRAME]);
+    int r =
+        cfi_reader_open_eh_frame(&builder->eh_frame, builder->file, builder->pages ? &wanted : NULL,
+                                 &builder->ranges[SOURCE_EH_FRAME]);
 
+    builder->glibc = glibc_find_entries(builder->file);
+    widen_fiber_entry(builder);
     find_go_ranges(builder);
     if (r >= 0)
-        r = cfi_reader_open(&builder->debug_frame, builder->file, ELF_DEBUG_FRAME, NULL,
-                            &builder->ranges[SOURCE_DEBUG_FRAME]);
+        r = cfi_reader_open_debug_frame(&builder->debug_frame, builder->file,
+                                        builder->debug ? builder->debug : builder->file,
+                                        &builder->ranges[SOURCE_DEBUG_FRAME]);
     inference_read_symbols(&builder->inference, is_described, builder);
     return r;
 }
@@ -176,9 +195,14 @@ static void add_described(struct builder *builder, enum source source, struct el
 {
     struct go_function function;
 
-    if (source != SOURCE_GO) {
+    if (source == SOURCE_EH_FRAME && range.start + 1 == builder->glibc.fiber) {
+        rows_add(&builder->rows, range.start, range.start + 1, rule_of_kind(RULE_FIBER_ENTRY));
+        rows_add(&builder->rows, range.start + 1, range.end, rule_of_kind(RULE_ROOT));
+    } else if (source != SOURCE_GO) {
+        builder->rows.flags = glibc_calls_main(&builder->glibc, range) ? RULE_CALLS_MAIN : 0;
         cfi_add_rows(source == SOURCE_EH_FRAME ? &builder->eh_frame : &builder->debug_frame, range,
                      &builder->rows);
+        builder->rows.flags = 0;
     } else if (go_table_function(&builder->go, builder->next_range[source], &function)) {
         function.range = builder->ranges[source].items[builder->next_range[source]];
         go_add_rows(&function, &builder->rows);
@@ -235,11 +259,11 @@ static int add_regions(struct builder *builder)
     return 0;
 }
 
-int unwind_table_build_pages(const struct elf_file *file, const struct unwind_pages *pages,
-                             struct buffer *out)
+int unwind_table_build_pages(const struct elf_file *file, const struct elf_file *debug,
+                             const struct unwind_pages *pages, struct buffer *out)
 {
     _cleanup_(builder_done) struct builder builder = {
-        .file = file, .pages = pages, .inference.file = file};
+        .file = file, .debug = debug, .pages = pages, .inference.file = file};
 
     if (file->header.e_machine != EM_X86_64 || file->header.e_ident[EI_CLASS] != ELFCLASS64 ||
         file->header.e_ident[EI_DATA] != ELFDATA2LSB)
@@ -258,13 +282,19 @@ int unwind_table_build_pages(const struct elf_file *file, const struct unwind_pa
 
 int unwind_table_build(const struct elf_file *file, struct buffer *out)
 {
-    return unwind_table_build_pages(file, NULL, out);
+    return unwind_table_build_pages(file, NULL, NULL, out);
+}
+
+int unwind_table_load_with(const struct elf_file *file, const struct elf_file *debug,
+                           struct unwind_table **ret)
+{
+    _cleanup_(buffer_done) struct buffer bytes = {0};
+    int r = unwind_table_build_pages(file, debug, NULL, &bytes);
+
+    return r < 0 ? r : unwind_table_adopt(xmemdup(bytes.data, bytes.size), bytes.size, ret);
 }
 
 int unwind_table_load(const struct elf_file *file, struct unwind_table **ret)
 {
-    _cleanup_(buffer_done) struct buffer bytes = {0};
-    int r = unwind_table_build(file, &bytes);
-
-    return r < 0 ? r : unwind_table_adopt(xmemdup(bytes.data, bytes.size), bytes.size, ret);
+    return unwind_table_load_with(file, NULL, ret);
 }

@@ -13,10 +13,13 @@ int unwind_table_build(const struct elf_file *file, struct buffer *out);
 
 /*
  * The same rules, but only for the functions that reach into PAGES; NULL is the whole file. With an
- * .eh_frame_hdr, no other function is looked at.
+ * .eh_frame_hdr, no other function is looked at. DEBUG is a debug file whose .debug_frame stands in
+ * for the file's own, or NULL.
  */
-int unwind_table_build_pages(const struct elf_file *file, const struct unwind_pages *pages,
-                             struct buffer *out);
+int unwind_table_build_pages(const struct elf_file *file, const struct elf_file *debug,
+                             const struct unwind_pages *pages, struct buffer *out);
 
 /* Builds and adopts, for programs that parse binaries themselves. */
 int unwind_table_load(const struct elf_file *file, struct unwind_table **ret);
+int unwind_table_load_with(const struct elf_file *file, const struct elf_file *debug,
+                           struct unwind_table **ret);

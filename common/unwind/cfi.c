@@ -55,6 +55,26 @@ static bool parse_plt(const struct expression *cfa, struct unwind_rule *rule)
     return rule->extra < 16;
 }
 
+/* *(sp + offset + 8 * index) + extra */
+static bool parse_indexed(const struct expression *cfa, struct unwind_rule *rule)
+{
+    static const uint8_t tail[] = {DW_OP_lit8, DW_OP_mul, DW_OP_plus, DW_OP_deref,
+                                   DW_OP_plus_uconst};
+    int32_t index_offset;
+
+    if (cfa->count != 2 + ARRAY_SIZE(tail) || rule->base != REGISTER_SP)
+        return false;
+    for (size_t i = 0; i < ARRAY_SIZE(tail); i++)
+        if (cfa->ops[2 + i].atom != tail[i])
+            return false;
+
+    uint64_t extra = cfa->ops[cfa->count - 1].number;
+    rule->kind = RULE_INDEXED;
+    rule->extra = (uint8_t)extra;
+    return parse_base(&cfa->ops[1], &rule->base, &index_offset) && !index_offset &&
+           extra <= UINT8_MAX;
+}
+
 static bool parse_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
 {
     struct expression cfa;
@@ -70,7 +90,7 @@ static bool parse_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
         rule->extra = (uint8_t)cfa.ops[2].number;
         return true;
     }
-    return parse_plt(&cfa, rule);
+    return parse_plt(&cfa, rule) || parse_indexed(&cfa, rule);
 }
 
 /* Where the caller's value of a register is. */
@@ -116,6 +136,14 @@ static int16_t slot_of(struct location location)
     return SLOT_LOST;
 }
 
+static unsigned saved_code(int16_t slot)
+{
+    if (slot == SLOT_UNCHANGED)
+        return SAVED_UNCHANGED;
+    return slot % 8 == 0 && slot <= -16 && slot >= -8 * SAVED_MAX ? (unsigned)(-slot / 8)
+                                                                  : SAVED_LOST;
+}
+
 static void parse_saved_registers(Dwarf_Frame *frame, struct unwind_rule *rule)
 {
     struct location fp = locate_register(frame, REGISTER_FP);
@@ -125,7 +153,10 @@ static void parse_saved_registers(Dwarf_Frame *frame, struct unwind_rule *rule)
         fp.kind = FROM_CFA;
     }
     rule->fp_slot = slot_of(fp);
-    rule->bx_slot = slot_of(locate_register(frame, REGISTER_BX));
+    for (unsigned i = 0; i < SAVED_COUNT; i++)
+        rule->saved |=
+            (uint16_t)(saved_code(slot_of(locate_register(frame, (int)saved_register(i))))
+                       << (SAVED_BITS * i));
 }
 
 static struct unwind_rule translate(Dwarf_Frame *frame, int return_register, bool is_signal)
@@ -163,7 +194,7 @@ static void hide_other_debug_sections(struct elf_file *view)
         if (!gelf_getshdr(section, &header))
             continue;
         const char *name = elf_file_section_name(view, &header);
-        if (strstr(name, "debug") && !streq(name, ".debug_frame")) {
+        if (strstr(name, "debug") && !strstr(name, "debug_frame")) {
             header.sh_type = SHT_NOBITS;
             gelf_update_shdr(section, &header);
         }
@@ -183,28 +214,58 @@ static bool put_index_first(struct elf_file *view)
            (gelf_update_shdr(index, &frames_header) && gelf_update_shdr(frames, &index_header));
 }
 
-int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
-                    enum elf_frame_section section, const struct elf_ranges *wanted,
-                    struct elf_ranges *ret_ranges)
+static int open_view(struct cfi_reader *reader, const struct elf_file *file)
 {
-    int r = file->image ? elf_file_from_memory(file->image, file->size, &reader->view)
-                        : elf_file_open(file->fd, &reader->view);
+    return file->image ? elf_file_from_memory(file->image, file->size, &reader->view)
+                       : elf_file_open(file->fd, &reader->view);
+}
+
+int cfi_reader_open_eh_frame(struct cfi_reader *reader, const struct elf_file *file,
+                             const struct elf_ranges *wanted, struct elf_ranges *ret_ranges)
+{
+    int r = open_view(reader, file);
 
     if (r < 0)
         return r;
-    if (section == ELF_EH_FRAME)
-        reader->is_indexed = put_index_first(reader->view);
-    else
-        hide_other_debug_sections(reader->view);
+    reader->is_indexed = put_index_first(reader->view);
     if (!wanted || !reader->is_indexed ||
         !elf_file_frame_ranges_near(reader->view, wanted, ret_ranges))
-        elf_file_frame_ranges(reader->view, section, ret_ranges);
-    if (!ret_ranges->count)
+        elf_file_frame_ranges(reader->view, ELF_EH_FRAME, ret_ranges);
+    if (ret_ranges->count)
+        reader->cfi = dwarf_getcfi_elf(reader->view->elf);
+    return 0;
+}
+
+bool cfi_has_debug_frame(const struct elf_file *file)
+{
+    return elf_file_section(file, ".debug_frame", NULL) ||
+           elf_file_section(file, ".zdebug_frame", NULL);
+}
+
+int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file *file,
+                                const struct elf_file *holder, struct elf_ranges *ret_ranges)
+{
+    if (!cfi_has_debug_frame(holder))
         return 0;
-    if (section == ELF_DEBUG_FRAME)
-        reader->dwarf = dwarf_begin_elf(reader->view->elf, DWARF_C_READ, NULL);
-    reader->cfi =
-        section == ELF_EH_FRAME ? dwarf_getcfi_elf(reader->view->elf) : dwarf_getcfi(reader->dwarf);
+
+    int r = open_view(reader, holder);
+    if (r < 0)
+        return r;
+
+    struct elf_file *view = reader->view;
+    Elf_Scn *section = elf_file_section(view, ".debug_frame", NULL);
+    if (section && !elf_file_unpack_section(view, section, ELF_SECTION_MAX_BYTES))
+        return 0;
+    /* Those of a debug file are empty. */
+    view->segments.count = 0;
+    array_for_each (segment, &file->segments)
+        array_push(&view->segments, *segment);
+    hide_other_debug_sections(view);
+    /* This unpacks a .zdebug_frame. */
+    reader->dwarf = dwarf_begin_elf(view->elf, DWARF_C_READ, NULL);
+    reader->cfi = dwarf_getcfi(reader->dwarf);
+    if (reader->cfi)
+        elf_file_frame_ranges(view, ELF_DEBUG_FRAME, ret_ranges);
     return 0;
 }
 

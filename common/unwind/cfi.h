@@ -19,9 +19,15 @@ struct cfi_reader {
  * RET_RANGES is the code that the section describes, if there is such a section. Unless WANTED is
  * NULL, they are exact only there; see elf_file_frame_ranges_near().
  */
-int cfi_reader_open(struct cfi_reader *reader, const struct elf_file *file,
-                    enum elf_frame_section section, const struct elf_ranges *wanted,
-                    struct elf_ranges *ret_ranges);
+int cfi_reader_open_eh_frame(struct cfi_reader *reader, const struct elf_file *file,
+                             const struct elf_ranges *wanted, struct elf_ranges *ret_ranges);
+
+bool cfi_has_debug_frame(const struct elf_file *file);
+
+/* HOLDER is FILE, or its debug file. */
+int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file *file,
+                                const struct elf_file *holder, struct elf_ranges *ret_ranges);
+
 void cfi_reader_done(struct cfi_reader *reader);
 
 /* RANGE lies inside one of those ranges. */

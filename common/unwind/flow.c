@@ -19,7 +19,8 @@ struct state {
         REALIGNED, /* so it is here, but the stack was moved before it was set */
         ADRIFT,    /* none of these */
         OUTERMOST,
-    } kind : 7;
+    } kind : 6;
+    bool is_assumed : 1; /* FRAMED for want of anything better */
     bool is_settled : 1;
     uint32_t fp_depth : 24; /* the depth after the caller's frame pointer was pushed, or 0 */
     int32_t depth;
@@ -236,7 +237,8 @@ static void guess_state(struct flow *flow, size_t at, struct state previous)
 
     bool framed =
         found->has_frame || (flow->function->neighbours_have_frames && !found->calls_without_frame);
-    try_state(flow, at, (struct state){.kind = framed ? FRAMED : ADRIFT}, false);
+    try_state(flow, at, (struct state){.kind = framed ? FRAMED : ADRIFT, .is_assumed = framed},
+              false);
 }
 
 static void follow_unreached(struct flow *flow)
@@ -274,7 +276,7 @@ static struct unwind_rule rule_for(struct state state)
 
     if (is_framed(state)) {
         rule.kind = RULE_FRAME_POINTER;
-        rule.flags = state.kind == REALIGNED ? RULE_LOSES_SP : 0;
+        rule.flags = state.kind == REALIGNED ? RULE_LOSES_SP : state.is_assumed ? RULE_UNPROVEN : 0;
     } else if (state.kind == FRAMELESS) {
         rule = rule_at_depth(RULE_FRAMELESS, state.depth);
         if (state.fp_depth)
@@ -298,7 +300,8 @@ void flow_add_rows(const struct flow_function *function, struct rows *rows)
     /* Padding never runs, so it goes with what precedes it and costs no row. */
     for (size_t start = 0, end = 1; start < function->size; start = end++) {
         while (end < function->size &&
-               (states[end].kind == UNSEEN || same_state(states[end], states[start])))
+               (states[end].kind == UNSEEN || (same_state(states[end], states[start]) &&
+                                               states[end].is_assumed == states[start].is_assumed)))
             end++;
         rows_add(rows, function->address + start, function->address + end, rule_for(states[start]));
     }

@@ -51,40 +51,66 @@ bool go_is_signal_return(const struct go_function *function)
     return text_after_prefix(function->name, "runtime.sigreturn");
 }
 
-/* The kind of rule that holds throughout the function, or RULE_OFFSET if its depths decide. */
-static enum rule_kind special_kind(const struct go_function *function)
+static struct unwind_rule flagged(enum rule_kind kind, enum rule_flag flag)
 {
-    /* These two leave the goroutine for good, and start afresh on the scheduler's stack. */
-    if (function->is_top_frame || streq(function->name, "runtime.mcall") ||
-        streq(function->name, "runtime.morestack"))
-        return RULE_ROOT;
+    struct unwind_rule rule = rule_of_kind(kind);
+
+    rule.flags = (uint8_t)flag;
+    return rule;
+}
+
+static bool switches_stack(const struct go_function *function)
+{
+    /* Go's own unwinder passes over the C frames here, so the table does not own up to it. */
+    return function->switches_stack || streq(function->name, "runtime.cgocallback");
+}
+
+/* The rule that holds throughout the function, or one of RULE_OFFSET if its depths decide. */
+static struct unwind_rule special_rule(const struct go_function *function)
+{
+    const char *name = function->name;
+
+    /* It works for the goroutine, whose frames it leaves no way to. */
+    if (streq(name, "runtime.morestack"))
+        return rule_of_kind(RULE_OTHER_STACK);
+    /* It leaves the goroutine for good, and the scheduler starts afresh. */
+    if (streq(name, "runtime.mcall"))
+        return flagged(RULE_ROOT, RULE_ONLY_IN_CALL);
+    if (function->is_top_frame)
+        return rule_of_kind(RULE_ROOT);
     if (go_is_signal_return(function))
-        return RULE_SIGNAL;
+        return rule_of_kind(RULE_SIGNAL);
     if (!function->switches_stack || has_frame(function))
-        return RULE_OFFSET;
-    return streq(function->name, "runtime.systemstack") ? RULE_STACK_SWITCH : RULE_NONE;
+        return rule_of_kind(RULE_OFFSET);
+    /* Before Go 1.21 these have no frame, and the frame pointer is their caller's. */
+    if (streq(name, "runtime.systemstack") || streq(name, "runtime.asmcgocall"))
+        return flagged(RULE_STACK_SWITCH, RULE_SKIPS_CALLER);
+    return rule_of_kind(RULE_OTHER_STACK);
 }
 
 static struct unwind_rule rule_for(const struct go_function *function, int32_t depth)
 {
     struct unwind_rule rule = rule_at_depth(RULE_OFFSET, depth);
 
-    if (depth && function->switches_stack)
+    if (depth && switches_stack(function))
         return rule_of_kind(RULE_STACK_SWITCH);
     if (depth) {
         rule.fp_slot = -16;
         rule.flags = RULE_CALLS_WITH_FRAME;
+        /* From Go 1.21 on, the assembler gives it a frame pointer besides the one it sets up. */
+        if (streq(function->name, "crosscall2"))
+            rule.flags |= RULE_LINKS_TWICE;
     }
-    rule.bx_slot = SLOT_LOST;
+    rule.saved = SAVED_LOST;
     return rule;
 }
 
 void go_add_rows(const struct go_function *function, struct rows *rows)
 {
-    enum rule_kind kind = special_kind(function);
+    struct unwind_rule special = special_rule(function);
 
-    if (kind != RULE_OFFSET) {
-        rows_add(rows, function->range.start, function->range.end, rule_of_kind(kind));
+    if (special.kind != RULE_OFFSET) {
+        rows_add(rows, function->range.start, function->range.end, special);
         return;
     }
     for (struct depth_run run = first_run(function); next_run(&run, function->range.end);)

@@ -238,6 +238,9 @@ int inference_add_rows(struct inference *inference, struct elf_range gap, bool i
             return r;
         gap.start = end;
     }
-    rows_add(rows, gap.start, gap.end, rule_of_kind(RULE_FRAME_POINTER));
+
+    struct unwind_rule unread = rule_of_kind(RULE_FRAME_POINTER);
+    unread.flags = RULE_UNPROVEN;
+    rows_add(rows, gap.start, gap.end, unread);
     return 0;
 }

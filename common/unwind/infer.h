@@ -9,7 +9,7 @@
 #include "elf/elf.h"
 #include "unwind/flow.h"
 
-/* Beyond this much undescribed code in one file, frame pointers are followed blindly. */
+/* Beyond this much undescribed code in one file, the rest is treated like JIT code. */
 #define INFER_MAX_BYTES (16 * MiB)
 
 struct function_start {

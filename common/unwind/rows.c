@@ -8,7 +8,7 @@
 
 /* No row takes less than two bytes. */
 #define ROWS_MAX (UNWIND_TABLE_MAX_BYTES / 2)
-/* A hundred times those of a large compiler. */
+/* Some forty times those of a large compiler. */
 #define DISTINCT_RULES_MAX 65536
 
 struct rule_entry {
@@ -76,28 +76,22 @@ void rows_add(struct rows *rows, uint64_t start, uint64_t end, struct unwind_rul
         rows->too_many = true;
         return;
     }
+    rule.flags |= rows->flags;
     if (from > reached)
         extend(rows, (uint32_t)from, intern_rule(rows, rule_of_kind(RULE_NONE)));
     extend(rows, (uint32_t)to, intern_rule(rows, rule));
 }
 
-/*
- * Only the dynamic linker and some assembly find their CFA through bx, and they call nothing
- * outside their own binary while they do. Elsewhere, knowing where it is saved only costs rows.
- */
-static void forget_bx_if_unused(struct rows *rows)
+/* Only the dynamic linker and some assembly need them, so they go first when room is short. */
+static void forget_saved_registers(struct rows *rows)
 {
     size_t rule_count = rows->rules.count, row_count = rows->list.count;
-
-    array_for_each (entry, &rows->rules)
-        if ((*entry)->rule.base == REGISTER_BX)
-            return;
 
     _cleanup_free_ uint32_t *plain = xcalloc(rule_count + 1, sizeof(*plain));
     for (size_t i = 0; i < rule_count; i++) {
         struct unwind_rule rule = rows->rules.items[i]->rule;
 
-        rule.bx_slot = SLOT_LOST;
+        rule.saved = SAVED_LOST;
         plain[i] = intern_rule(rows, rule);
     }
     rows->list.count = 0;
@@ -170,7 +164,8 @@ int rows_encode(struct rows *rows, struct buffer *out)
     _cleanup_(buffer_done) struct buffer blocks = {0};
     struct table_header header;
 
-    forget_bx_if_unused(rows);
+    if (rows->rules.count > TABLE_RULES_MAX)
+        forget_saved_registers(rows);
     out->size = 0;
     buffer_append_zeros(out, sizeof(header));
     header.rule_count = encode_rules(rows, out);

@@ -14,6 +14,7 @@ struct row {
 struct rows {
     uint64_t bias; /* link-time address - file offset, of the code being described */
     uint64_t code_start, code_end; /* its link-time addresses; no bounds if both are 0 */
+    uint8_t flags;                 /* for every rule that is added */
     ARRAY(struct row) list;
     ARRAY(struct rule_entry *) rules;
     struct map rules_by_hash;

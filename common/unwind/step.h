@@ -7,6 +7,15 @@
 #include "unwind/rule.h"
 #include "unwind/unwind.h"
 
+/* What a word on the stack would return to. */
+enum return_site {
+    RETURN_SITE_NONE,
+    RETURN_SITE_POSSIBLE,  /* code without call-frame information */
+    RETURN_SITE_DESCRIBED, /* code whose rules allow a call there */
+};
+
+typedef enum return_site step_probe(void *context, uint64_t word);
+
 /* The frame that the walk has reached. */
 struct frame {
     const struct unwind_sample *sample;
@@ -17,6 +26,13 @@ struct frame {
     uint64_t sampled_sp, sampled_fp;
     /* Once the kernel's chain has taken over, the entry that holds the next caller; else 0. */
     size_t chain_at;
+    /* For the walk to set. */
+    bool restores_all; /* also the registers that few rules need, which is slower */
+    step_probe *probe;
+    void *probe_context;
+    /* Why a caller may be missing, or UNWIND_END_ROOT. The walk goes on past it. */
+    enum unwind_end gap;
+    bool gap_is_here; /* the last step left generated code, and probably passed over a frame */
 };
 
 /* Beside the values of enum unwind_end: the frame is now the caller. */

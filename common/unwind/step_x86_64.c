@@ -5,6 +5,9 @@
 /* A frame pointer further than this above the stack pointer is some other value. */
 #define FRAME_MAX_BYTES (8 * MiB)
 #define RECORD_SLACK_BYTES (2 * KiB)
+/* How much of a frame is searched for a word of some kind. */
+#define SEARCH_BYTES (4 * KiB)
+#define CALL_ALIGNMENT 16
 
 /* Offsets in the kernel's signal frame, as its trampoline finds it. */
 #define SIGNAL_ALT_STACK_BASE 16
@@ -22,6 +25,13 @@ static const uint8_t signal_order[REGISTER_COUNT] = {13, 12, 14, 11, 9, 8, 10, 1
                                                      1,  2,  3,  4,  5, 6, 7,  16};
 
 #define BIT(number) (1U << (number))
+/*
+ * A call may change these, so a caller whose rules rely on one has agreed with its callee that it
+ * does not. Hand-written assembly does so.
+ */
+#define SCRATCH_REGISTERS                                                        \
+    (BIT(REGISTER_AX) | BIT(REGISTER_DX) | BIT(REGISTER_CX) | BIT(REGISTER_SI) | \
+     BIT(REGISTER_DI) | 0xfU << REGISTER_R8)
 
 static bool is_known(const struct frame *frame, unsigned number)
 {
@@ -57,12 +67,22 @@ static bool read_stack(const struct frame *frame, uint64_t address, uint64_t *re
     return true;
 }
 
+static enum return_site probe_slot(const struct frame *frame, uint64_t address)
+{
+    uint64_t word;
+
+    return read_stack(frame, address, &word) ? frame->probe(frame->probe_context, word)
+                                             : RETURN_SITE_NONE;
+}
+
 static enum unwind_end beyond_the_copy(const struct frame *frame)
 {
     const struct unwind_sample *sample = frame->sample;
 
     if (frame->on_other_stack)
         return UNWIND_END_OTHER_STACK;
+    if (sample->relies_on_chain)
+        return UNWIND_END_NO_FRAME;
     /* The kernel takes a little off the largest sizes, to fit the record. */
     if (!sample->stack_size || sample->stack_size + RECORD_SLACK_BYTES < sample->stack_room)
         return UNWIND_END_STACK_ABSENT;
@@ -87,8 +107,13 @@ static bool is_linked(const struct frame *frame, const struct unwind_rule *rule)
 
 static enum unwind_end step_along_chain(struct frame *frame, const struct unwind_rule *rule)
 {
-    if (!is_linked(frame, rule) || frame->chain_at >= frame->sample->chain_length)
+    if (!is_linked(frame, rule))
         return beyond_the_copy(frame);
+    if ((rule->flags & RULE_LINKS_TWICE) && frame->chain_at < frame->sample->chain_length &&
+        !frame->probe(frame->probe_context, frame->sample->chain[frame->chain_at]))
+        frame->chain_at++;
+    if (frame->chain_at >= frame->sample->chain_length)
+        return frame->sample->chain_is_full ? UNWIND_END_DEPTH : beyond_the_copy(frame);
     frame->registers[REGISTER_IP] = frame->sample->chain[frame->chain_at++];
     frame->is_exact = false;
     return STEP_TAKEN;
@@ -133,19 +158,49 @@ static void restore(struct frame *frame, unsigned number, int16_t slot, uint64_t
         frame->known &= ~BIT(number);
 }
 
+static void restore_saved(struct frame *frame, unsigned saved, uint64_t cfa)
+{
+    static const int16_t slots[SAVED_MAX + 1] = {SLOT_LOST, SLOT_UNCHANGED, -16, -24, -32, -40, -48,
+                                                 -56};
+
+    for (unsigned i = 0; i < SAVED_COUNT; i++, saved >>= SAVED_BITS)
+        restore(frame, saved_register(i), slots[saved & SAVED_MAX], cfa, cfa);
+}
+
 static enum unwind_end enter_caller(struct frame *frame, const struct unwind_rule *rule,
                                     uint64_t cfa, uint64_t return_address)
 {
     uint64_t fp_from = rule->flags & RULE_FP_SLOT_FROM_FP ? frame->registers[REGISTER_FP] : cfa;
 
     restore(frame, REGISTER_FP, rule->fp_slot, fp_from, cfa);
-    restore(frame, REGISTER_BX, rule->bx_slot, cfa, cfa);
-    frame->known &= BIT(REGISTER_FP) | BIT(REGISTER_BX);
+    if (frame->restores_all)
+        restore_saved(frame, rule->saved, cfa);
+    else
+        frame->known &= BIT(REGISTER_FP) | SCRATCH_REGISTERS;
+    frame->known &= ~BIT(REGISTER_SP);
     frame->known |= BIT(REGISTER_IP) | (rule->flags & RULE_LOSES_SP ? 0 : BIT(REGISTER_SP));
     frame->registers[REGISTER_SP] = cfa;
     frame->registers[REGISTER_IP] = return_address;
     frame->is_exact = false;
     return STEP_TAKEN;
+}
+
+/*
+ * OpenSSL's SHA-2 moves its stack pointer as it runs, and so keeps its CFA just below that, where
+ * the kernel does not copy. It is a duplicate of one in the frame, which is sought here.
+ */
+static bool find_saved_cfa(const struct frame *frame, const struct unwind_rule *rule, uint64_t *ret)
+{
+    uint64_t sp = frame->registers[REGISTER_SP];
+
+    for (uint64_t at = sp; at - sp < SEARCH_BYTES && read_stack(frame, at, ret); at += 8) {
+        uint64_t cfa = *ret + rule->extra;
+
+        if (cfa - at < SEARCH_BYTES && cfa % CALL_ALIGNMENT == 0 &&
+            probe_slot(frame, cfa - 8) == RETURN_SITE_DESCRIBED)
+            return true;
+    }
+    return false;
 }
 
 static enum unwind_end step_by_cfa(struct frame *frame, const struct unwind_rule *rule)
@@ -157,9 +212,15 @@ static enum unwind_end step_by_cfa(struct frame *frame, const struct unwind_rule
         return UNWIND_END_UNSUPPORTED;
     if (rule->kind == RULE_PLT && (frame->registers[REGISTER_IP] & 15) >= rule->extra)
         cfa += 8;
-    if (rule->kind == RULE_INDIRECT) {
-        if (!read_stack(frame, cfa, &cfa))
+    if (rule->kind == RULE_INDEXED)
+        cfa = sp + (uint64_t)rule->offset + 8 * frame->registers[rule->base];
+    if (rule->kind == RULE_INDIRECT || rule->kind == RULE_INDEXED) {
+        if (rule->base == REGISTER_SP && rule->offset < 0 && sp == frame->sampled_sp) {
+            if (!find_saved_cfa(frame, rule, &cfa))
+                return UNWIND_END_UNSUPPORTED;
+        } else if (!read_stack(frame, cfa, &cfa)) {
             return join_chain(frame, rule);
+        }
         cfa += rule->extra;
     }
     if (rule->kind == RULE_RETURN_IN_REGISTER) {
@@ -171,12 +232,16 @@ static enum unwind_end step_by_cfa(struct frame *frame, const struct unwind_rule
         return UNWIND_END_BAD_STACK;
     if (!read_stack(frame, cfa - 8, &return_address))
         return join_chain(frame, rule);
+    /* Libraries of coroutines end a stack so. Rules that are missing a push must not find one. */
+    if (!return_address && rule->kind < RULE_FRAME_POINTER && step_is_call_site(rule) &&
+        cfa % CALL_ALIGNMENT == 0)
+        return UNWIND_END_ROOT;
     return enter_caller(frame, rule, cfa, return_address);
 }
 
 static enum unwind_end step_by_frame_pointer(struct frame *frame, const struct unwind_rule *rule)
 {
-    struct unwind_rule linked = {.fp_slot = -16, .bx_slot = SLOT_LOST, .flags = rule->flags};
+    struct unwind_rule linked = {.fp_slot = -16, .flags = rule->flags};
     uint64_t fp = frame->registers[REGISTER_FP], return_address;
 
     if (!is_known(frame, REGISTER_FP) || fp % 8)
@@ -184,12 +249,50 @@ static enum unwind_end step_by_frame_pointer(struct frame *frame, const struct u
     if (fp - frame->registers[REGISTER_SP] > FRAME_MAX_BYTES) {
         if (rule->kind != RULE_STACK_SWITCH)
             return UNWIND_END_NO_RULES;
-        frame->on_other_stack = true;
-        return join_chain(frame, rule);
+    } else if (read_stack(frame, fp + 8, &return_address)) {
+        frame->known &= ~SCRATCH_REGISTERS;
+        return enter_caller(frame, &linked, fp + 16, return_address);
     }
-    if (!read_stack(frame, fp + 8, &return_address))
-        return join_chain(frame, rule);
-    return enter_caller(frame, &linked, fp + 16, return_address);
+    frame->on_other_stack |= rule->kind == RULE_STACK_SWITCH;
+    return join_chain(frame, rule);
+}
+
+static bool holds_described_return(const struct frame *frame, uint64_t start, uint64_t end)
+{
+    for (uint64_t at = start | 8; at < end && at - start < SEARCH_BYTES; at += CALL_ALIGNMENT)
+        if (probe_slot(frame, at) == RETURN_SITE_DESCRIBED)
+            return true;
+    return false;
+}
+
+/*
+ * In code that could not be read, the frame pointer may still be the caller's. The return address
+ * that following it would pass over then lies in what looks like the frame. It could as well be
+ * left from an earlier call, so it is not taken for a frame, but as a sign of a gap.
+ */
+static enum unwind_end step_unproven(struct frame *frame, const struct unwind_rule *rule)
+{
+    uint64_t sp = frame->registers[REGISTER_SP], fp = frame->registers[REGISTER_FP], top;
+    bool may_be_entering = frame->is_exact && fp != sp;
+
+    /* Between `push %rbp` and `mov %rsp, %rbp` there is no doubt. */
+    if (may_be_entering && read_stack(frame, sp, &top) && top == fp && probe_slot(frame, sp + 8)) {
+        struct unwind_rule pushed = rule_at_depth(RULE_FRAMELESS, 8);
+
+        return step_by_cfa(frame, &pushed);
+    }
+
+    enum unwind_end end = step_by_frame_pointer(frame, rule);
+    if (end != STEP_TAKEN)
+        return end;
+    /* The frames of runtimes are full of leftovers, so only the one that was entered is searched.
+     */
+    frame->gap_is_here = frame->probe(frame->probe_context, frame->registers[REGISTER_IP]) ==
+                             RETURN_SITE_DESCRIBED &&
+                         holds_described_return(frame, sp, fp);
+    if (frame->gap_is_here || (may_be_entering && probe_slot(frame, sp)))
+        frame->gap = UNWIND_END_NO_FRAME;
+    return end;
 }
 
 static enum unwind_end step_over_signal(struct frame *frame)
@@ -216,14 +319,21 @@ static enum unwind_end step_over_signal(struct frame *frame)
 
 enum unwind_end step_to_caller(struct frame *frame, const struct unwind_rule *rule)
 {
-    if (rule->kind == RULE_ROOT)
+    if (rule->kind == RULE_OTHER_STACK || (frame->is_exact && (rule->flags & RULE_ONLY_IN_CALL)))
+        return UNWIND_END_OTHER_STACK;
+    if (rule->kind == RULE_ROOT || rule->kind == RULE_FIBER_ENTRY ||
+        (frame->sample->relies_on_chain && (rule->flags & RULE_CALLS_MAIN)))
         return UNWIND_END_ROOT;
+    if (rule->flags & RULE_SKIPS_CALLER)
+        frame->gap = UNWIND_END_OTHER_STACK;
+    frame->on_other_stack |= frame->chain_at && rule->kind == RULE_STACK_SWITCH;
     if (frame->chain_at)
         return step_along_chain(frame, rule);
 
     switch (rule->kind) {
     case RULE_OFFSET:
     case RULE_INDIRECT:
+    case RULE_INDEXED:
     case RULE_PLT:
     case RULE_RETURN_IN_REGISTER:
         return step_by_cfa(frame, rule);
@@ -231,7 +341,8 @@ enum unwind_end step_to_caller(struct frame *frame, const struct unwind_rule *ru
         return step_over_signal(frame);
     case RULE_FRAME_POINTER:
     case RULE_STACK_SWITCH:
-        return step_by_frame_pointer(frame, rule);
+        return rule->flags & RULE_UNPROVEN ? step_unproven(frame, rule)
+                                           : step_by_frame_pointer(frame, rule);
     case RULE_AFTER_CLONE:
         if (!is_known(frame, REGISTER_AX))
             return UNWIND_END_NO_RULES;

@@ -4,6 +4,8 @@
 
 #include <linux/perf_event.h>
 
+#define LOWEST_CODE_ADDRESS 4096
+
 /* The mapping that held the last address, since neighbouring frames mostly share one. */
 struct code_finder {
     unwind_find_code *find;
@@ -20,6 +22,7 @@ const char *unwind_end_name(enum unwind_end end)
         [UNWIND_END_STACK_ABSENT] = "stack-not-resident",
         [UNWIND_END_OTHER_STACK] = "other-stack",
         [UNWIND_END_NO_RULES] = "no-rules",
+        [UNWIND_END_NO_FRAME] = "no-frame-pointer",
         [UNWIND_END_UNSUPPORTED] = "unsupported-rule",
         [UNWIND_END_UNREADABLE] = "unreadable-binary",
         [UNWIND_END_LOADING] = "still-loading",
@@ -44,7 +47,8 @@ static bool is_mapped(struct code_finder *finder, uint64_t address)
 static const struct unwind_rule *find_rule(const struct code_finder *finder, uint64_t address,
                                            bool is_leaf)
 {
-    static const struct unwind_rule frame_pointer = {.kind = RULE_FRAME_POINTER};
+    static const struct unwind_rule frame_pointer = {.kind = RULE_FRAME_POINTER,
+                                                     .flags = RULE_UNPROVEN};
     const struct unwind_mapping *mapping = &finder->mapping;
     uint64_t offset = address - mapping->start + mapping->file_offset;
 
@@ -53,6 +57,20 @@ static const struct unwind_rule *find_rule(const struct code_finder *finder, uin
     /* Call sites recur; a leaf may be any instruction, and would only push one of them out. */
     return mapping->cache && !is_leaf ? rule_cache_find(mapping->cache, mapping->table, offset)
                                       : unwind_table_find(mapping->table, offset);
+}
+
+/* It bypasses the cache, which holds the rule that is being followed. */
+static enum return_site probe(void *context, uint64_t word)
+{
+    struct code_finder *finder = context;
+
+    if (word < LOWEST_CODE_ADDRESS || !is_mapped(finder, word - 1))
+        return RETURN_SITE_NONE;
+
+    const struct unwind_rule *rule = find_rule(finder, word - 1, true);
+    if (!rule || rule->kind == RULE_NONE || rule->kind >= RULE_FRAME_POINTER)
+        return RETURN_SITE_POSSIBLE;
+    return step_is_call_site(rule) ? RETURN_SITE_DESCRIBED : RETURN_SITE_NONE;
 }
 
 /* The chain ends in garbage wherever frame pointers do, so it is kept up to the first non-code. */
@@ -73,17 +91,17 @@ static struct unwind_result keep_chain(const struct unwind_sample *sample,
     return result;
 }
 
-static struct unwind_result walk(struct frame *frame, struct code_finder *finder, uint64_t *frames,
+static struct unwind_result walk(struct frame frame, struct code_finder *finder, uint64_t *frames,
                                  size_t capacity)
 {
     struct unwind_result result = {.end = STEP_TAKEN};
+    size_t before_last_gap = 0;
     bool is_guess = false;
 
     while (result.end == STEP_TAKEN) {
-        uint64_t ip = frame->registers[REGISTER_IP], address = ip - !frame->is_exact;
+        uint64_t ip = frame.registers[REGISTER_IP], address = ip - !frame.is_exact;
         bool mapped = is_mapped(finder, address);
-        const struct unwind_rule *rule =
-            mapped ? find_rule(finder, address, frame->is_exact) : NULL;
+        const struct unwind_rule *rule = mapped ? find_rule(finder, address, frame.is_exact) : NULL;
 
         if (is_guess && (!mapped || (rule && !step_is_call_site(rule)))) {
             result.end = UNWIND_END_NO_RULES;
@@ -99,12 +117,22 @@ static struct unwind_result walk(struct frame *frame, struct code_finder *finder
             result.end =
                 finder->code == UNWIND_CODE_LOADING ? UNWIND_END_LOADING : UNWIND_END_UNREADABLE;
         } else {
-            frames[result.count++] = rule->kind == RULE_SIGNAL ? ip : address;
+            bool was_called = rule->kind != RULE_SIGNAL && rule->kind != RULE_FIBER_ENTRY;
+
+            frames[result.count++] = was_called ? address : ip;
             result.guessed |= is_guess;
             is_guess = rule->kind >= RULE_FRAME_POINTER;
-            result.end = step_to_caller(frame, rule);
+            frame.gap_is_here = false;
+            result.end = step_to_caller(&frame, rule);
+            if (rule->flags & RULE_UNPROVEN)
+                before_last_gap = frame.gap_is_here ? result.count : 0;
         }
     }
+    /* Frames beyond a gap are kept only for the sake of more generated code. */
+    if (before_last_gap)
+        result.count = before_last_gap;
+    if (before_last_gap || result.end == UNWIND_END_ROOT)
+        result.end = frame.gap;
     return result;
 }
 
@@ -116,5 +144,14 @@ struct unwind_result unwind_stack(const struct unwind_sample *sample, unwind_fin
 
     if (sample->abi != PERF_SAMPLE_REGS_ABI_64 || !step_begin(&frame, sample))
         return keep_chain(sample, &finder, frames, capacity);
-    return walk(&frame, &finder, frames, capacity);
+
+    struct code_finder prober = finder;
+    frame.probe = probe;
+    frame.probe_context = &prober;
+
+    struct unwind_result result = walk(frame, &finder, frames, capacity);
+    if (result.end != UNWIND_END_UNSUPPORTED)
+        return result;
+    frame.restores_all = true;
+    return walk(frame, &finder, frames, capacity);
 }

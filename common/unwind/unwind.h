@@ -18,6 +18,12 @@ struct unwind_sample {
     /* The kernel's frame-pointer chain: what follows PERF_CONTEXT_USER, unchanged. May be empty. */
     const uint64_t *chain;
     size_t chain_length;
+    bool chain_is_full; /* it has reached the kernel's limit; this only decides the reason */
+    /*
+     * The copy is meant for the innermost frames only. The stack then ends where the C library
+     * calls main or a thread's function, since few C libraries keep frame pointers beyond that.
+     */
+    bool relies_on_chain;
 };
 
 enum unwind_code {
@@ -42,13 +48,14 @@ struct unwind_mapping {
 typedef enum unwind_code unwind_find_code(void *context, uint64_t address,
                                           struct unwind_mapping *ret);
 
-/* Why a walk ended. All but the first mean that the stack is cut. */
+/* Why a walk ended. All but the first mean that the stack lacks frames, or may. */
 enum unwind_end {
     UNWIND_END_ROOT,
     UNWIND_END_STACK_SIZE,   /* the copy of the stack ran out */
     UNWIND_END_STACK_ABSENT, /* it ended early, at a page that was not in memory */
     UNWIND_END_OTHER_STACK,  /* the callers are on a stack that was not copied */
     UNWIND_END_NO_RULES,     /* code with neither rules nor a frame pointer */
+    UNWIND_END_NO_FRAME,     /* code that had to keep a frame pointer did not, or may not have */
     UNWIND_END_UNSUPPORTED,  /* a rule that the tables cannot express */
     UNWIND_END_UNREADABLE,   /* the last frame is in UNWIND_CODE_UNREADABLE */
     UNWIND_END_LOADING,      /* the last frame is in UNWIND_CODE_LOADING: try again later */

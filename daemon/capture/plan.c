@@ -19,6 +19,9 @@
 
 #define TYPICAL_SAMPLE_BYTES 400
 
+/* Enough to leave a leaf, a prologue or a system call's wrapper, none of which has a frame. */
+#define FP_STACK_BYTES 512
+
 /* Samples a second, where only a period of some other event is known. */
 #define ASSUMED_RATE 5000
 
@@ -86,6 +89,15 @@ int capture_plan_cpus(const struct capture_plan *plan, struct cpuset *ret)
     return 0;
 }
 
+/* Given to the kernel, so that a chain of this length is known to be cut. */
+static uint16_t deepest_chain(void)
+{
+    long long limit = PERF_MAX_STACK_DEPTH;
+
+    (void)read_number_file("/proc/sys/kernel/perf_event_max_stack", &limit);
+    return (uint16_t)CLAMP(limit, 0, USER_FRAMES_MAX);
+}
+
 static struct perf_event_attr make_attr(const struct capture_plan *plan)
 {
     const struct settings *settings = &plan->settings;
@@ -100,15 +112,17 @@ static struct perf_event_attr make_attr(const struct capture_plan *plan)
                        PERF_SAMPLE_CGROUP,
         .exclude_callchain_user = plan->stacks == STACKS_NONE,
         .exclude_guest = 1,
+        .sample_max_stack = deepest_chain(),
     };
 
     /* With a fixed period, this flag would make a software event sample every occurrence. */
     if (attr.freq)
         attr.sample_type |= PERF_SAMPLE_PERIOD;
-    if (plan->stacks == STACKS_UNWIND) {
+    if (plan->stacks != STACKS_NONE && UNWIND_REGISTER_MASK) {
         attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
         attr.sample_regs_user = UNWIND_REGISTER_MASK;
-        attr.sample_stack_user = (uint32_t)settings->stack_size;
+        attr.sample_stack_user =
+            plan->stacks == STACKS_FP ? FP_STACK_BYTES : (uint32_t)settings->stack_size;
     }
     return attr;
 }

@@ -1,8 +1,5 @@
 #include "capture/user_stack.h"
 
-/* perf_event_max_stack, as it is unless somebody changed it. */
-#define KERNEL_CHAIN_MAX 127
-
 const struct stack_mapping *user_stack_mapping_at(const struct user_stack *stack, uint64_t address)
 {
     for (size_t i = stack->mapping_count; i-- > 0;) {
@@ -29,6 +26,10 @@ static enum unwind_code consult(struct user_stack *stack, struct stack_mapping *
                   sample->user.stack_size},
     };
 
+    if (stack->relies_on_chain) {
+        query.rules.stack = sample->user.chain;
+        query.rules.stack_size = sample->user.chain_length * sizeof(*sample->user.chain);
+    }
     return mapping->file ? binaries_consult(stack->binaries, &query, &found->table)
                          : UNWIND_CODE_ANONYMOUS;
 }
@@ -85,14 +86,9 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
     return found->code;
 }
 
-static size_t unwind(struct user_stack *stack, uint64_t *frames)
+static bool chain_is_full(const struct user_stack *stack)
 {
-    struct unwind_result result =
-        unwind_stack(&stack->sample->user, find_code, stack, frames, USER_FRAMES_MAX);
-
-    stack->end = result.end;
-    stack->cut = result.end != UNWIND_END_ROOT;
-    return result.count;
+    return stack->sample->kernel_count + stack->sample->user.chain_length >= stack->chain_max;
 }
 
 /* Without frame pointers the kernel follows garbage; what is not even code ends the chain. */
@@ -105,9 +101,29 @@ static size_t follow_chain(struct user_stack *stack, uint64_t *frames)
         frames[count] = sample->user.chain[count] - (count > 0);
         count++;
     }
-    stack->cut =
-        !count || count == USER_FRAMES_MAX || count + sample->kernel_count == KERNEL_CHAIN_MAX;
+    /* The outermost frame may return to 0. */
+    stack->cut = !count || (count < length && sample->user.chain[count]) || chain_is_full(stack);
     return count;
+}
+
+static size_t unwind(struct user_stack *stack, uint64_t *frames)
+{
+    struct unwind_sample user = stack->sample->user;
+
+    user.relies_on_chain = stack->relies_on_chain;
+    user.chain_is_full = chain_is_full(stack);
+
+    struct unwind_result result = unwind_stack(&user, find_code, stack, frames, USER_FRAMES_MAX);
+    bool lacks_rules = result.end == UNWIND_END_LOADING || result.end == UNWIND_END_UNREADABLE;
+
+    if (stack->relies_on_chain && lacks_rules && result.count == 1)
+        result.count = follow_chain(stack, frames);
+    /* The kernel's own outer frames did not fit, and the user's would hide that. */
+    if (result.end == UNWIND_END_ROOT && user.chain_is_full && !user.chain_length)
+        result.end = UNWIND_END_DEPTH;
+    stack->end = result.end;
+    stack->cut = result.end != UNWIND_END_ROOT;
+    return result.count;
 }
 
 static uint64_t leaf_of(const struct ring_sample *sample)

@@ -308,7 +308,10 @@ static struct worker *worker_new(const struct worker_setup *setup, uint32_t cpu)
         .cpu = cpu,
         .round_start_ns = worker->position.start_ns,
         .selector.settings = &plan->settings,
-        .stack = {.binaries = tracker_binaries(setup->tracker), .method = plan->stacks},
+        .stack = {.binaries = tracker_binaries(setup->tracker),
+                  .method = plan->event.attr.sample_stack_user ? STACKS_UNWIND : plan->stacks,
+                  .relies_on_chain = plan->stacks == STACKS_FP,
+                  .chain_max = plan->event.attr.sample_max_stack},
     };
     return worker;
 }

@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     if (elf_file_identify(file, &id) < 0 || !id.size)
         abort();
-    (void)unwind_table_build_pages(file, &(struct unwind_pages){2, {0, 1}}, &bytes);
+    (void)unwind_table_build_pages(file, file, &(struct unwind_pages){2, {0, 1}}, &bytes);
     if (unwind_table_build(file, &bytes) < 0)
         return 0;
     /* Whatever is built must be accepted, and say nothing of what is not in the file. */

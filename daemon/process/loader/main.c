@@ -119,7 +119,7 @@ static int build_table(struct job *job, const struct elf_file *file)
 {
     const struct unwind_pages *pages = &job->request.pages;
 
-    return unwind_table_build_pages(file, pages->count ? pages : NULL, &job->payload);
+    return unwind_table_build_pages(file, NULL, pages->count ? pages : NULL, &job->payload);
 }
 
 static int run_job(struct job *job)

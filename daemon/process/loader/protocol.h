@@ -12,7 +12,7 @@
 #define LOADER_PROGRAM "perfcomp-loader"
 #define LOADER_SOCKET_FD 3
 /* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
-#define LOADER_PROTOCOL 2
+#define LOADER_PROTOCOL 3
 
 enum loader_job {
     LOADER_IDENTIFY,

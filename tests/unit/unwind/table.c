@@ -9,7 +9,7 @@ static struct unwind_rule numbered_rule(int32_t number)
 {
     struct unwind_rule rule = rule_at_depth(RULE_OFFSET, number);
 
-    rule.base = REGISTER_BX; /* so that nothing is dropped from it */
+    rule.saved = SAVED_LOST; /* so that nothing is dropped from it */
     return rule;
 }
 
@@ -174,7 +174,7 @@ static struct unwind_table *table_of_pages(const struct elf_file *file,
     struct buffer bytes = {0};
     struct unwind_table *table = NULL;
 
-    assert_int_equal(unwind_table_build_pages(file, pages, &bytes), 0);
+    assert_int_equal(unwind_table_build_pages(file, NULL, pages, &bytes), 0);
     assert_int_equal(unwind_table_adopt(bytes.data, bytes.size, &table), 0);
     unwind_table_set_pages(table, pages);
     return table;
@@ -201,9 +201,6 @@ static void expect_pages_as_in_the_whole(const struct buffer *image, size_t step
             struct unwind_rule expected = *unwind_table_find(whole, offset);
             struct unwind_rule found = *unwind_table_find(part, offset);
 
-            /* A table keeps bx only if one of its own rules needs it. */
-            if (found.bx_slot == SLOT_LOST)
-                expected.bx_slot = SLOT_LOST;
             assert_true(unwind_table_covers(part, offset));
             assert_memory_equal(&found, &expected, sizeof(found));
             described += found.kind == RULE_OFFSET;

@@ -168,6 +168,31 @@ static void each_way_to_stop_has_its_reason(void **state)
            WORDS(LINKED, LINKED - 1));
 }
 
+static void a_return_address_of_zero_ends_a_fiber(void **state)
+{
+    expect(sample_at(state, ENTRY, 0, WORDS(PUSHED, 0, 0)), UNWIND_END_UNMAPPED,
+           WORDS(ENTRY, PUSHED - 1));
+    expect(sample_at(state, PUSHED, 0, WORDS(0, PUSHED, 0, 0)), UNWIND_END_ROOT,
+           WORDS(PUSHED, PUSHED - 1));
+}
+
+static void generated_code_without_a_frame_leaves_no_hidden_gap(void **state)
+{
+    /* It was called from LINKED, whose frame pointer it still has. */
+    expect(sample_at(state, JIT, AT(2), WORDS(0, LINKED, 0, ROOT)), UNWIND_END_NO_FRAME,
+           WORDS(JIT));
+    /* It was called from other generated code, and has pushed nothing yet. */
+    expect(sample_at(state, JIT, AT(2), WORDS(JIT + 8, 0, 0, ROOT)), UNWIND_END_NO_FRAME,
+           WORDS(JIT, ROOT - 1));
+    /* It has pushed the frame pointer, but not set it. */
+    expect(sample_at(state, JIT, AT(2), WORDS(AT(2), JIT + 8, 0, ROOT)), UNWIND_END_ROOT,
+           WORDS(JIT, JIT + 7, ROOT - 1));
+    /* Trampolines between the frames of an interpreter are all kept. */
+    expect(sample_at(state, JIT, AT(2),
+                     WORDS(0, LINKED, AT(4), LINKED, AT(8), JIT, 0, LINKED, 0, ROOT)),
+           UNWIND_END_NO_FRAME, WORDS(JIT, LINKED - 1, JIT - 1));
+}
+
 static void a_short_copy_is_not_blamed_on_its_size(void **state)
 {
     struct process *process = sample_at(state, ENTRY, 0, WORDS(PUSHED));
@@ -320,6 +345,8 @@ int main(void)
         cmocka_unit_test(a_call_may_be_the_last_instruction),
         cmocka_unit_test(a_popped_frame_pointer_is_the_callers),
         cmocka_unit_test(each_way_to_stop_has_its_reason),
+        cmocka_unit_test(a_return_address_of_zero_ends_a_fiber),
+        cmocka_unit_test(generated_code_without_a_frame_leaves_no_hidden_gap),
         cmocka_unit_test(a_short_copy_is_not_blamed_on_its_size),
         cmocka_unit_test(a_stack_that_just_fits_is_whole),
         cmocka_unit_test(frame_pointers_cross_jit_code_and_rules_resume),
