@@ -7,6 +7,7 @@
 #include "ship/s3.h"
 #include "ship/spool.h"
 #include "store/redact.h"
+#include "symbols/store.h"
 
 struct bucket {
     struct destination destination;
@@ -48,7 +49,9 @@ static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char
     r = s3_exists(&bucket->s3, key, object.content_type);
     if (r != 0)
         return r < 0 ? r : SEND_DONE;
-    r = spool_compressed(source_fd, &fd);
+    r = symbol_store_rebase(name, &source_fd);
+    if (r >= 0)
+        r = spool_compressed(source_fd, &fd);
     if (r >= 0)
         r = checksums_of_file(fd, &object.checksums);
     object.fd = fd;

@@ -11,6 +11,7 @@ import time
 
 import pytest
 
+from support.addresses import as_first_released
 from support.daemon import Daemon
 from support.needs import need_namespaces, need_sampling, optional_path
 from support.programs import run
@@ -51,6 +52,17 @@ def segments_of(store):
 
 def assert_holds_segments(s3, paths):
     assert [s3.objects[key] for key in s3.keys("segments/")] == [p.read_bytes() for p in paths]
+
+
+def test_the_kernels_real_addresses_are_not_uploaded(recording, store, s3, scratch):
+    (kallsyms,) = recording.store.glob("symbols/*/*/kallsyms")
+    path = kallsyms.relative_to(recording.store)
+    (store / path).write_text(as_first_released(kallsyms.read_text()))
+    assert Shipper(scratch, store, s3.config()).once() == []
+    assert (
+        run("zstd", "-d", stdin_data=s3.objects[f"{path}.zst"], text=False).stdout
+        == kallsyms.read_bytes()
+    )
 
 
 def test_the_bucket_gets_segments_tables_and_symbols(recording, s3, scratch):
