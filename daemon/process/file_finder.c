@@ -120,6 +120,17 @@ static int find_in_root(const struct file_search *search, uint32_t pid, bool is_
     return root_fd < 0 ? -1 : find_by_path(search, root_fd, is_own_view, ret);
 }
 
+/* For a program that was deleted, and whose code has been moved to anonymous memory. */
+static int find_as_program(const struct file_search *search, struct file_version *ret)
+{
+    _cleanup_close_ int fd = open_link(search->site->tid, "exe");
+
+    if (fd < 0 || !read_version(fd, ret) || ret->device != search->key->device ||
+        ret->inode != search->key->inode || ret->modified_ns > search->mapped_wall_ns)
+        return -1;
+    return take_fd(&fd);
+}
+
 static int find_through_processes(const struct file_search *search, struct file_version *ret)
 {
     const struct file_site *site = search->site;
@@ -131,6 +142,8 @@ static int find_through_processes(const struct file_search *search, struct file_
     /* A process whose first thread has ended shows its maps only through another. */
     if (fd < 0 && site->tid != site->pid)
         fd = find_by_mapping(search, site->tid, ret);
+    if (fd < 0)
+        fd = find_as_program(search, ret);
     if (fd < 0)
         fd = find_in_root(search, site->parent_pid, true, ret);
     return fd < 0 ? find_in_root(search, 1, false, ret) : fd;

@@ -1,5 +1,6 @@
 #include "process/mapped_file.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "perfdata/format.h"
 #include "process/binary.h"
@@ -62,7 +63,9 @@ bool mapping_name_is_anonymous(const char *name)
     for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
         if (text_after_prefix(name, prefixes[i]))
             return true;
-    return name[0] != '/' && !streq(name, VDSO_MAP_NAME);
+    /* libhugetlbfs gets its memory from deleted files. */
+    return name[0] == '/' ? strstr(name, "/libhugetlbfs.tmp.") != NULL
+                          : !streq(name, VDSO_MAP_NAME);
 }
 
 void sightings_done(struct sightings *sightings)
@@ -104,8 +107,22 @@ struct mapped_file *sightings_add(struct sightings *sightings, const struct file
         mapped_file_settle(file, NULL);
         return file;
     }
-    sighting = xmemdup(&(struct sighting){file, *site, time_ns}, sizeof(*sighting));
+    sighting = xmemdup(&(struct sighting){file, *site, time_ns, 0}, sizeof(*sighting));
     array_push(&sightings->list, sighting);
     map_put(&sightings->by_file, hash, sighting);
     return mapped_file_ref(file);
+}
+
+struct mapped_file *sightings_add_moved(struct sightings *sightings,
+                                        const struct mapped_file *original, uint64_t offset,
+                                        const struct file_site *site)
+{
+    struct sighting sighting = {.site = *site, .first_ns = monotonic_ns(), .offset = offset};
+
+    if (sightings->list.count >= SIGHTINGS_MAX)
+        return NULL;
+    sighting.file = mapped_file_new(&original->key, original->path);
+    sighting.file->moves = (uint8_t)(original->moves + 1);
+    array_push(&sightings->list, xmemdup(&sighting, sizeof(sighting)));
+    return mapped_file_ref(sighting.file);
 }

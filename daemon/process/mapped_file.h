@@ -16,6 +16,7 @@ struct binary;
 struct mapped_file {
     atomic_uint references;
     atomic_bool settled;
+    uint8_t moves;         /* how often anonymous memory has taken its place: see moved_text.h */
     struct binary *binary; /* once settled; NULL if the file was out of reach */
     struct file_key key;
     char path[];
@@ -39,6 +40,7 @@ struct sighting {
     struct mapped_file *file;
     struct file_site site; /* the latest, whose process is likeliest to live */
     uint64_t first_ns;
+    uint64_t offset; /* only of one that may have been moved */
 };
 
 /* Files that wait to be settled. All zeros is empty. One thread at a time. */
@@ -52,3 +54,9 @@ void sightings_done(struct sightings *sightings);
 /* Returns a reference to the file, new or seen already. */
 struct mapped_file *sightings_add(struct sightings *sightings, const struct file_key *key,
                                   const char *name, const struct file_site *site, uint64_t time_ns);
+
+/* Returns a new file, for anonymous memory at SITE that may hold ORIGINAL from OFFSET on; or NULL.
+ */
+struct mapped_file *sightings_add_moved(struct sightings *sightings,
+                                        const struct mapped_file *original, uint64_t offset,
+                                        const struct file_site *site);

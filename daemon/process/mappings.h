@@ -23,6 +23,7 @@ struct mapping {
     uint64_t mapped_ns;       /* earlier than since_ns for what remains of a split one */
     uint64_t serial;          /* unique; a mapping that is split gets new ones */
     struct mapped_file *file; /* NULL for anonymous memory */
+    bool is_writable;         /* as it was reported; a set does not keep this */
 };
 
 /* The accounts of all sets. */

@@ -5,14 +5,20 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "process/errand.h"
+#include "process/moved_text.h"
 
 #include <sys/capability.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #define STAT_MAX_BYTES (4 * KiB)
 #define MAPS_MAX_BYTES (32 * MiB)
 #define MAPS_PATIENCE_NS NS_PER_SEC
+
+/* So many anonymous mappings of a process are compared with the files that lie this near them. */
+#define COMPARED_MAX 8
+#define NEIGHBOUR_DISTANCE_MAX (4 * MiB)
 
 /* Fields of /proc/PID/stat, counted from the state, which follows the name. */
 enum {
@@ -148,43 +154,122 @@ static void unescape_path(char *path)
     }
 }
 
-/* START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME. Returns the name of an executable one. */
-static char *parse_mapping(char *at, struct mapping *mapping, struct file_key *key)
+struct maps_line {
+    struct mapping mapping;
+    struct file_key key;
+    const char *name;
+    bool is_executable, is_anonymous;
+};
+
+/* START-END PERMISSIONS OFFSET MAJOR:MINOR INODE NAME */
+static bool parse_line(char *at, struct maps_line *line)
 {
+    struct mapping *mapping = &line->mapping;
     unsigned long major, minor;
 
     mapping->start = strtoull(at, &at, 16);
     mapping->end = *at ? strtoull(at + 1, &at, 16) : 0;
-    if (strlen(at) < strlen(" r-xp ") || at[3] != 'x')
-        return NULL;
+    if (strlen(at) < strlen(" r-xp "))
+        return false;
+    mapping->is_writable = at[2] == 'w';
+    line->is_executable = at[3] == 'x';
     mapping->offset = strtoull(at + strlen(" r-xp"), &at, 16);
     major = strtoul(at, &at, 16);
     minor = *at ? strtoul(at + 1, &at, 16) : 0;
-    key->device = makedev((unsigned)major, (unsigned)minor);
-    key->inode = strtoull(at, &at, 10);
+    line->key.device = makedev((unsigned)major, (unsigned)minor);
+    line->key.inode = strtoull(at, &at, 10);
     at += strspn(at, " ");
     unescape_path(at);
-    return streq(at, "[vsyscall]") ? NULL : at;
+    line->name = at;
+    line->is_anonymous = mapping_name_is_anonymous(at);
+    return !streq(at, "[vsyscall]") && (line->is_executable || !line->is_anonymous);
 }
 
-static void parse_mappings(char *lines, uint32_t tid, struct sightings *sightings,
+struct maps_lines {
+    ARRAY(struct maps_line) list; /* code and files */
+    size_t compared;
+};
+
+static const struct maps_line *file_beside(const struct maps_lines *lines, size_t index, bool above)
+{
+    const struct mapping *own = &lines->list.items[index].mapping;
+
+    while (above ? ++index < lines->list.count : index-- > 0) {
+        const struct maps_line *line = &lines->list.items[index];
+
+        if ((above ? line->mapping.start - own->end : own->start - line->mapping.end) >
+            NEIGHBOUR_DISTANCE_MAX)
+            break;
+        if (line->key.inode && !line->is_anonymous)
+            return line;
+    }
+    return NULL;
+}
+
+/* Makes LINE a mapping of the file if it holds that. Linkers may skip a page between segments. */
+static bool adopt_file(struct maps_line *line, const struct maps_line *file,
+                       const struct file_site *site)
+{
+    uint64_t in_line = file->mapping.offset + (site->start - file->mapping.start);
+    uint64_t page = (uint64_t)getpagesize();
+    const uint64_t offsets[] = {in_line, file > line ? in_line + page : in_line - page, 0};
+
+    for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
+        if (offsets[i] <= INT64_MAX &&
+            moved_text_matches(&file->key, file->name, site, offsets[i])) {
+            line->mapping.offset = offsets[i];
+            line->key = file->key;
+            line->name = file->name;
+            line->is_anonymous = false;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Moved code lies among what is still mapped of its file. */
+static void look_for_original(struct maps_lines *lines, size_t index, const struct file_site *site)
+{
+    struct maps_line *line = &lines->list.items[index];
+    const struct maps_line *below, *above;
+
+    if (line->mapping.is_writable || lines->compared == COMPARED_MAX)
+        return;
+    below = file_beside(lines, index, false);
+    above = file_beside(lines, index, true);
+    lines->compared += below || above;
+    if (!(below && adopt_file(line, below, site)) && above)
+        adopt_file(line, above, site);
+}
+
+static void parse_mappings(char *text, uint32_t tid, struct sightings *sightings,
                            struct process_reading *reading)
 {
-    char *line;
+    struct maps_lines lines = {0};
 
-    while ((line = strsep(&lines, "\n")) && reading->mappings.count < MAPPINGS_PER_PROCESS_MAX) {
-        struct mapping mapping = {0};
-        struct file_key key = {0};
-        const char *name = parse_mapping(line, &mapping, &key);
-        struct file_site site = {reading->pid, tid, reading->parent_pid, mapping.start,
-                                 mapping.end};
+    for (char *at; (at = strsep(&text, "\n"));) {
+        struct maps_line line = {0};
 
-        if (!name)
-            continue;
-        if (!mapping_name_is_anonymous(name))
-            mapping.file = sightings_add(sightings, &key, name, &site, reading->began_ns);
-        array_push(&reading->mappings, mapping);
+        if (parse_line(at, &line))
+            array_push(&lines.list, line);
     }
+    for (size_t i = 0; i < lines.list.count && reading->mappings.count < MAPPINGS_PER_PROCESS_MAX;
+         i++) {
+        struct maps_line *line = &lines.list.items[i];
+        struct mapping *mapping = &line->mapping;
+        struct file_site site = {reading->pid, tid, reading->parent_pid, mapping->start,
+                                 mapping->end};
+
+        if (!line->is_executable || (!sightings && !line->is_anonymous))
+            continue;
+        if (sightings && line->is_anonymous)
+            look_for_original(&lines, i, &site);
+        if (!line->is_anonymous)
+            mapping->file =
+                sightings_add(sightings, &line->key, line->name, &site, reading->began_ns);
+        array_push(&reading->mappings, *mapping);
+    }
+    array_free(&lines.list);
 }
 
 static uint32_t living_thread(const struct process_reading *reading)

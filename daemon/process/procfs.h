@@ -23,7 +23,7 @@ struct process_reading {
 
 void process_reading_done(struct process_reading *reading);
 
-/* The files that it maps are added to SIGHTINGS. */
+/* The files that it maps are added to SIGHTINGS. With NULL, it reads only anonymous mappings. */
 void procfs_read(uint32_t pid, struct sightings *sightings, struct process_reading *reading);
 
 struct pid_list {

@@ -35,6 +35,7 @@ struct image {
     uint64_t exec_until_ns; /* before then, the user registers are still the last program's */
     uint64_t cgroup;        /* where samples do not tell it */
     bool has_jit;
+    uint8_t suspicions; /* see struct suspect */
     struct mappings *mappings;
     ARRAY(uint32_t) threads; /* that have not exited */
 };

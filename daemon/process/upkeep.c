@@ -2,6 +2,7 @@
 #include "process/tracker_private.h"
 
 #include "base/thread.h"
+#include "process/moved_text.h"
 #include "process/reconcile.h"
 
 #include <poll.h>
@@ -23,6 +24,10 @@
 /* What the table had no room for, or /proc did not show in time, is sought again this often. */
 #define MAKE_UP_NS NS_PER_MIN
 
+/* A suspect is looked at again after ever longer delays, up to this. */
+#define SUSPECT_DELAY_FACTOR 8
+#define SUSPECT_DELAY_MAX_NS (3 * NS_PER_SEC)
+
 #define CGROUP_SWEEP_STEP 512
 #define CGROUP_SWEEP_REST_NS (10 * NS_PER_SEC)
 
@@ -38,10 +43,41 @@ struct upkeep {
     size_t cgroup_sweep_at;
 };
 
+/* If not, what was compared may have come later than what was sampled. */
+static bool is_still_in_place(struct tracker *tracker, const struct sighting *sighting)
+{
+    const struct file_site *site = &sighting->site;
+    const struct mapping *mapping = NULL;
+    const struct image *image;
+    bool is_in_place;
+
+    tracker_catch_up(tracker, monotonic_ns());
+    image = table_current_image(&tracker_lock(tracker)->table, site->pid);
+    if (image)
+        mapping = mappings_find(image->mappings, site->start, TIME_NEVER - 1);
+    is_in_place = mapping && mapping->file == sighting->file && mapping->end == site->end;
+    tracker_unlock(tracker);
+    return is_in_place;
+}
+
+static void settle(struct tracker *tracker, const struct sighting *sighting)
+{
+    struct mapped_file *file = sighting->file;
+
+    if (file->settled)
+        return;
+    if (!file->moves ||
+        (moved_text_matches(&file->key, file->path, &sighting->site, sighting->offset) &&
+         is_still_in_place(tracker, sighting)))
+        binaries_settle(tracker->binaries, sighting);
+    else
+        moved_text_reject(file);
+}
+
 static void settle_from(struct tracker *tracker, const struct sightings *sightings, size_t first)
 {
     for (size_t i = first; i < sightings->list.count; i++)
-        binaries_settle(tracker->binaries, sightings->list.items[i]);
+        settle(tracker, sightings->list.items[i]);
 }
 
 static void read_cgroup(struct upkeep *upkeep, uint32_t pid)
@@ -193,6 +229,59 @@ static uint64_t end_doubts(struct upkeep *upkeep)
     return all_in_doubt ? upkeep->scan_allowed_ns : TIME_NEVER;
 }
 
+static uint64_t next_suspect_ns(struct tracker *tracker)
+{
+    const struct world *world = tracker_lock(tracker);
+    uint64_t due_ns = TIME_NEVER;
+
+    array_for_each (suspect, &world->suspects)
+        due_ns = MIN(due_ns, suspect->due_ns);
+    tracker_unlock(tracker);
+    return due_ns;
+}
+
+static bool take_due_suspect(struct tracker *tracker, uint64_t now_ns, struct suspect *ret)
+{
+    struct world *world = &tracker->world;
+    SCOPED_WORLD_WRITE(tracker);
+
+    array_for_each (suspect, &world->suspects) {
+        if (suspect->due_ns > now_ns)
+            continue;
+        *ret = *suspect;
+        suspect->delay_ns *= SUSPECT_DELAY_FACTOR;
+        suspect->due_ns = now_ns + suspect->delay_ns;
+        if (suspect->delay_ns > SUSPECT_DELAY_MAX_NS)
+            *suspect = world->suspects.items[--world->suspects.count];
+        return true;
+    }
+    return false;
+}
+
+static void look_at_suspect(struct upkeep *upkeep, const struct suspect *suspect)
+{
+    struct tracker *tracker = upkeep->tracker;
+
+    procfs_read(suspect->pid, NULL, &upkeep->reading);
+    tracker_catch_up(tracker, monotonic_ns());
+
+    SCOPED_WORLD_WRITE(tracker);
+    world_apply_moves(&tracker->world, suspect, &upkeep->reading);
+}
+
+/* Returns when there will be more of this to do. */
+static uint64_t look_at_suspects(struct upkeep *upkeep)
+{
+    uint64_t now_ns = monotonic_ns(), due_ns = next_suspect_ns(upkeep->tracker);
+    struct suspect suspect;
+
+    if (due_ns > now_ns)
+        return due_ns;
+    while (take_due_suspect(upkeep->tracker, now_ns, &suspect))
+        look_at_suspect(upkeep, &suspect);
+    return 0;
+}
+
 static uint64_t process_end(void *context, uint32_t pid)
 {
     const struct image *image = table_current_image(&tracker_lock(context)->table, pid);
@@ -293,9 +382,12 @@ void *upkeep_run(void *tracker)
 
     while (!upkeep.tracker->stopping) {
         bool had_records = await_work(&upkeep, MIN(due_ns, upkeep.tidy_due_ns));
+        uint64_t suspects_ns;
 
         follow_records(&upkeep);
         due_ns = end_doubts(&upkeep);
+        suspects_ns = look_at_suspects(&upkeep);
+        due_ns = MIN(due_ns, suspects_ns);
         if (had_records)
             hasten_tidying(&upkeep);
         if (monotonic_ns() >= upkeep.tidy_due_ns)
