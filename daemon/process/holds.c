@@ -16,6 +16,9 @@
 /* A process that lives longer than this can be asked for the file again. */
 #define HOLD_MAX_NS (30 * NS_PER_SEC)
 
+/* From here on every hold is costly: it may soon push out one that an unread sample needs. */
+#define CROWDED_HOLDS (HOLDS_MAX / 4)
+
 /* Copying stops within one step of the process's end: about 0.1 ms. */
 #define COPY_STEP_BYTES (128 * KiB)
 
@@ -112,9 +115,9 @@ static struct hold *renew(struct holds *holds, struct binary *binary, uint32_t p
     return hold;
 }
 
-static bool is_costly(const struct hold *hold)
+static bool is_costly(const struct holds *holds, const struct hold *hold)
 {
-    return hold->copy_fd >= 0 ||
+    return holds->by_binary.count >= CROWDED_HOLDS || hold->copy_fd >= 0 ||
            (hold->path_fd >= 0 && !mount_device_is_permanent(hold->binary->version.device));
 }
 
@@ -132,7 +135,7 @@ void holds_put(struct holds *holds, struct binary *binary, int fd, const struct 
         close_fd(&hold->path_fd);
         hold->path_fd = fd;
     }
-    if (is_costly(hold))
+    if (is_costly(holds, hold))
         holds->has_costly = true;
 }
 
@@ -336,7 +339,7 @@ bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *
 
         if (is_past && !hold->binary->queued && !is_lent(hold)) {
             array_push(&expired, slot->key);
-        } else if (is_costly(hold)) {
+        } else if (is_costly(holds, hold)) {
             has_costly = true;
             awaits_workers |= ended_ns != UINT64_MAX && !is_past;
         }

@@ -49,8 +49,9 @@ void holds_release(struct holds *holds, const struct binary *binary);
 typedef uint64_t process_end_lookup(void *context, uint32_t pid);
 
 /*
- * All samples before HORIZON_NS have been processed. Returns whether a copy, or a container's file
- * system, is kept only because the workers have yet to pass a process's end.
+ * All samples before HORIZON_NS have been processed. Returns whether a copy, a container's file
+ * system or one of a crowd of files is kept only because the workers have yet to pass a process's
+ * end.
  */
 bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *ended,
                   void *context);
