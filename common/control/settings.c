@@ -308,6 +308,30 @@ json_object *settings_to_json(const struct settings *settings)
     return object;
 }
 
+static bool is_given(const struct settings *settings, const char *name)
+{
+    return settings->given & setting_bit(setting_named(name));
+}
+
+json_object *settings_to_request(const struct settings *settings)
+{
+    json_object *object = settings_to_json(settings);
+
+    if (!is_given(settings, "keep-time"))
+        json_object_object_del(object, "keep_time_us");
+    if (is_given(settings, "keep-size") && !settings->keep_size)
+        json_set_text(object, "keep-size", "auto");
+    return object;
+}
+
+void settings_spare_history(struct settings *settings, const struct settings *earlier)
+{
+    if (!is_given(settings, "keep-time"))
+        settings->keep_time_ns = MAX(settings->keep_time_ns, earlier->keep_time_ns);
+    if (!is_given(settings, "keep-size") && earlier->keep_size > settings_keep_size(settings))
+        settings->keep_size = earlier->keep_size;
+}
+
 static int set_from_json(struct settings *settings, const char *key, json_object *value)
 {
     const struct flag *flag = flag_find(settings_flags(settings).flags, key);

@@ -70,5 +70,12 @@ bool settings_equal(const struct settings *a, const struct settings *b);
 /* Keys have '_' for '-', durations end in _us, and what is unset or automatic is left out. */
 json_object *settings_to_json(const struct settings *settings);
 
+/* The same for a request to start. It tells a keep-time or keep-size left out from one given. */
+json_object *settings_to_request(const struct settings *settings);
+
+/* A keep-time or keep-size that was not given does not fall below EARLIER's, and so deletes
+ * nothing. */
+void settings_spare_history(struct settings *settings, const struct settings *earlier);
+
 /* Begins from the defaults and checks the result. A value may also be text, as for its flag. */
 int settings_from_json(json_object *object, struct settings *ret);

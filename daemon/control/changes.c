@@ -48,6 +48,8 @@ static int choose_settings(const struct request *request, const struct slot *slo
 
         if (r < 0)
             return r;
+        if (slot)
+            settings_spare_history(ret, &slot->intent.settings);
     } else if (slot) {
         *ret = slot->intent.settings;
     } else {

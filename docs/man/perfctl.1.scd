@@ -52,7 +52,8 @@ Repeating *start*, *stop* or *remove* changes nothing and succeeds.
 
 Begin recording, and return once sampling runs. The session comes back after a
 restart or a reboot, until *stop*. With no settings, its last ones are used.
-With any, the rest have their defaults.
+With any, the rest have their defaults, but a higher *--keep-time* or
+*--keep-size* stays until it is given anew.
 
 *--replace*
 	Restart the session if it runs with other settings. Without this flag that
@@ -119,7 +120,8 @@ processes.
 
 ## list [NAME]
 
-Show the session's segments, gaps and incidents.
+Show the session's segments, gaps and incidents, and what size limits have
+deleted before its *keep-time*.
 
 ## verify [NAME]
 
@@ -317,7 +319,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 
 *--keep-time* _DURATION_, *--keep-size* _SIZE_
 	Delete the session's oldest segments beyond this age (7d) or this size (512M
-	for each CPU, at least 2G), whichever comes first.
+	for each CPU, at least 2G), whichever comes first. The time between two
+	boots does not count towards the age.
 
 # SOURCE
 
@@ -411,10 +414,15 @@ the exit status is 1.
 # VALUES
 
 _DURATION_
-	500ms, 90s, 5m, 5min, 1h30m, 7d.
+	500ms, 90s, 5m, 5min, 1h30m, 7d, 6months, 1y. A limit beyond which data is
+	deleted, such as *--keep-time*, refuses what can mean two things: 7 or 6M.
 
 _SIZE_
-	512K, 64M, 64MB, 1.5GiB. All are powers of 1024.
+	512K, 64M, 64MB, 500Mi, 1.5GiB. All are powers of 1024. Below 1M, a limit
+	such as *--keep-size* needs its unit.
+
+_HZ_
+	99, 99Hz, 1kHz.
 
 _TIME_
 	"2026-03-01 03:12", 03:12 or 3:12am (the latest one past), "yesterday

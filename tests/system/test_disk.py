@@ -92,6 +92,19 @@ def test_a_limit_that_can_mean_two_things_deletes_nothing(new_daemon, slip):
     assert daemon.segments()[:10] == old
 
 
+def test_a_start_that_leaves_the_limits_out_does_not_lower_them(daemon):
+    def limits_after(*flags):
+        answer = daemon.perfctl.json("start", "--replace", "--stacks", "none", *flags)
+        settings = answer["session"]["settings"]
+        return settings["keep_time_us"] // 86_400_000_000, settings.get("keep_size")
+
+    assert limits_after("--keep-time", "30d", "--keep-size", "8T") == (30, 8 << 40)
+    assert limits_after("-F", 49) == (30, 8 << 40)
+    assert limits_after("--keep-time", "7d", "--keep-size", "auto") == (7, None)
+    assert limits_after("--keep-time", "1d", "--keep-size", "1M") == (1, 1 << 20)
+    assert limits_after("-F", 49) == (7, None)
+
+
 def test_max_size_takes_a_stopped_sessions_oldest_data_first(new_daemon, record):
     daemon = new_daemon()
     old = make_store(daemon.store, segments=40, rounds=4, samples=1000)

@@ -80,7 +80,7 @@ static int call_start(const struct invocation *call, const struct settings *sett
     parameters = json_new_object();
     json_set_text(parameters, "name", call->session);
     if (settings->given)
-        json_set(parameters, "settings", settings_to_json(settings));
+        json_set(parameters, "settings", settings_to_request(settings));
     json_set_bool(parameters, "replace", options->replace);
     json_set_bool(parameters, "wait", options->wait);
     if (options->wait)
@@ -183,7 +183,7 @@ const struct command start_command = {
     .synopsis = "[NAME] [SETTINGS] [--replace] [--wait]",
     .summary = "begin recording, until stopped, across restarts and reboots",
     .details = "With no settings, the session's last ones are used. With any, the rest have\n"
-               "their defaults.\n"
+               "their defaults, but a higher keep-time or keep-size stays.\n"
                "\n"
                "Examples:\n"
                "  perfctl start\n"
