@@ -6,6 +6,12 @@ project('perfcomp', 'c',
 )
 
 cc = meson.get_compiler('c')
+if not cc.compiles('''#include <features.h>
+                      #if !__GLIBC_PREREQ(2, 34)
+                      #error
+                      #endif''', name: 'glibc 2.34 or later')
+  error('glibc 2.34 or later is needed: build on a newer distribution')
+endif
 add_project_arguments(
   '-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64',
   '-Wconversion', '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',

@@ -17,15 +17,6 @@ from support.workloads import workload
 
 pytestmark = pytest.mark.threads
 
-# Arguments: the folder, the program, how to mount, and the seconds that each run lasts.
-RUN_AND_UNMOUNT = """
-folder=$0 program=$1 mount=$2; shift 2
-for seconds; do
-    $mount "$folder" && cp "$program" "$folder/program" && "$folder/program" "$seconds" || exit
-    umount "$folder" 2>/dev/null || { echo busy; umount --lazy "$folder"; }
-done
-"""
-
 
 @pytest.fixture
 def group(daemon, scratch):
@@ -41,13 +32,12 @@ def group(daemon, scratch):
 def test_a_program_that_has_ended_does_not_block_an_unmount(daemon, group, scratch, kind):
     for name in ("mount", "source"):
         (scratch / name).mkdir()
-    mount = "mount -t tmpfs none" if kind == "tmpfs" else f"mount --bind {scratch}/source"
-    script = ["sh", "-c", RUN_AND_UNMOUNT, scratch / "mount", shares(), mount]
+    source = kind if kind == "tmpfs" else scratch / "source"
+    command = ["unshare", "-m", workload("unmounter"), source, scratch / "mount", shares()]
     seconds = [0.3] + [0, 0.002, 0.01, 0.03] * 25
 
     # Even a lookup by path keeps a mount busy for some microseconds.
-    busy = run(*group.prefix, "unshare", "-m", *script, *seconds).stdout.count("busy")
-    assert busy <= 1
+    assert int(run(*group.prefix, *command, *seconds).stdout) <= 1
 
     samples = perf_script(daemon.snapshot("--all"), symbols=daemon.store / "symbols")
     first = next(sample.pid for sample in samples if sample.comm == "program")
