@@ -184,7 +184,9 @@ static void build_table(void *context, struct loader *loader, struct job *job)
 
     /* More may be wanted than when it was ordered. */
     if (binary_cache_plan_table(&binaries->cache, binary, &pages)) {
-        int r = loader_build_table(loader, job->fd, &pages, &table);
+        _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+        struct loader_origin origin = {root_fd, job->file->path, binary->build->id};
+        int r = loader_build_table(loader, job->fd, &origin, &pages, &table);
         bool is_added = r >= 0 && binary_cache_add_table(&binaries->cache, binary, table);
 
         /* Only a partial table is ever built again. */

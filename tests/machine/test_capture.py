@@ -3,6 +3,8 @@
 import pytest
 
 from support.recording import shares
+from support.unwind import FRAME_POINTERS
+from support.workloads import workload
 
 VM_CPUS = 4
 
@@ -39,6 +41,28 @@ def test_throttling_is_counted_and_on_record(guest):
     gaps = [gap for gap in guest.json("perfctl list --json")["gaps"] if gap["cause"] == "throttled"]
     assert guest.session()["throttles"] > 10
     assert sum(gap["lost"] for gap in gaps) == guest.session()["lost_by_cause"]["throttled"] > 0
+
+
+@pytest.mark.parametrize("limit", [40, 400])
+def test_the_kernels_depth_limit_is_the_real_one(guest, limit):
+    program = guest.put(workload("stacks", *FRAME_POINTERS))
+    recursion = f"{program} 0.5 hundreds"
+
+    def deep_stacks(source):
+        lines = guest.run(f"perfctl export {source} --format folded").stdout.splitlines()
+        return {("[truncated]" in s, s.count(";recurse")) for s in lines if ";leaf " in s}
+
+    guest.run(f"sysctl kernel.perf_event_max_stack={limit}")
+    try:
+        guest.run("perfctl start --stacks fp")
+        guest.wait_until(f"{recursion}; perfctl export --format folded | grep -q ';work;leaf '")
+        guest.run(f"perfctl stop; perf record -N -g -e cpu-clock:u -o /tmp/deep.data {recursion}")
+        expected = (False, 300) if limit > 300 else (True, limit - 1)
+        assert expected in deep_stacks("default")
+        assert all(is_cut for is_cut, depth in deep_stacks("default") if depth < 300)
+        assert expected in deep_stacks("-i /tmp/deep.data")
+    finally:
+        guest.run("systemctl stop perfcompd; sysctl kernel.perf_event_max_stack=127")
 
 
 def test_units_are_known_where_the_perf_controller_is_on_cgroup_v1(guest):

@@ -35,7 +35,8 @@ def workload(source, *flags, name=None, compiler=None):
     with (folder / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not built.exists():
-            go = {"GOCACHE": BUILD / "workloads/go-cache", "CGO_ENABLED": 0, "GOROOT": None}
+            go = {"GOCACHE": BUILD / "workloads/go-cache", "GOROOT": None, "CC": "gcc"}
+            go["CGO_ENABLED"] = int(b'import "C"' in source.read_bytes())
             run(*_command(source, flags, program, compiler), env=go, cwd=folder, timeout=280)
             built.touch()
     return program

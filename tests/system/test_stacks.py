@@ -1,5 +1,7 @@
 """Stacks from the real daemon, as stock perf shows them."""
 
+import contextlib
+import os
 import re
 import shutil
 import struct
@@ -11,10 +13,11 @@ import pytest
 
 from support.cgroups import Cgroup, hierarchies
 from support.daemon import Daemon
-from support.needs import need_program, need_sampling
+from support.needs import need_program, need_sampling, optional_path
 from support.perf import assert_readable, perf_script
-from support.programs import run, start
-from support.unwind import FRAME_POINTERS, stacks, stacks_library, stacks_rust
+from support.perfdata import folded
+from support.programs import NOBODY, run, start
+from support.unwind import FRAME_POINTERS, NO_RULES, stacks, stacks_library, stacks_rust
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -65,17 +68,45 @@ class Recording:
     def chains(self, *command):
         return count_chains(self.samples(*command))
 
+    def folded(self, leaf, *command):
+        """The user stacks that hold `leaf`, outermost first, as perfctl names them."""
+        path = self.run(*command)
 
-@pytest.fixture(scope="module")
-def recording(module_scratch):
+        # The names are saved in the background.
+        def stacks_with_leaf():
+            found = Counter()
+            for stack, count in folded(self.daemon.perfctl, "-i", path).items():
+                names = [n for n in stack.split(";")[1:] if not n.endswith("_[k]")]
+                if re.search(leaf, text := ";".join(names).replace(".abi0", "")):
+                    found[text] += count
+            return found
+
+        return wait_for(stacks_with_leaf, f"samples in {leaf}")
+
+
+@contextlib.contextmanager
+def recording_in(folder, *settings):
     need_sampling()
-    cgroup = Cgroup(hierarchies()["unified"] / module_scratch.name)
+    cgroup = Cgroup(hierarchies()["unified"] / folder.name)
     try:
-        with Daemon(module_scratch).start() as daemon:
-            daemon.perfctl("start", "--frequency", 999, "--cgroup", f"/{cgroup.path.name}")
+        with Daemon(folder).start() as daemon:
+            group = f"/{cgroup.path.name}"
+            daemon.perfctl("start", "--frequency", 999, "--cgroup", group, *settings)
             yield Recording(daemon, cgroup)
     finally:
         cgroup.remove()
+
+
+@pytest.fixture(scope="module")
+def recording(module_scratch):
+    with recording_in(module_scratch) as recording:
+        yield recording
+
+
+@pytest.fixture
+def fp_recording(scratch):
+    with recording_in(scratch, "--stacks", "fp") as recording:
+        yield recording
 
 
 def frame_name(frame):
@@ -159,6 +190,80 @@ def test_callbacks_threads_and_generated_code(recording):
     )
 
 
+def test_generated_code_without_a_frame_is_cut_there(recording):
+    before = recording.cut_for("no-frame-pointer")
+    chains = recording.chains(workload("stacks", *FRAME_POINTERS), SECONDS, "frameless_jit")
+    expect_leaf(chains, f"leaf work middle jit {CUT}")
+    expect(chains, "jit", f"jit {CUT}")
+    assert recording.cut_for("no-frame-pointer") >= before + 20
+
+
+@pytest.mark.parametrize("build", ["pie", "static"])
+def test_a_fiber_ends_at_its_entry(recording, build):
+    found = recording.folded(";leaf$", stacks(build), SECONDS, "fiber")
+    assert set(found) == {"__start_context;fiber_main;middle;work;leaf"}
+
+
+def test_a_coroutine_ends_at_a_return_address_of_zero(recording):
+    chains = recording.chains(workload("stacks_assembly"), SECONDS)
+    expect(chains, "coroutine_leaf", "coroutine_leaf coroutine_main")
+
+
+@pytest.mark.parametrize("algorithm", ["aes-128-gcm", "sha512"])
+def test_openssl(recording, algorithm):
+    command = "speed", "-seconds", 1, "-bytes", 16384, "-evp", algorithm
+    found = recording.folded("EVP_", need_program("openssl"), *command)
+    assert found.total() >= 100
+    assert sum(n for stack, n in found.items() if CUT in stack) <= 0.01 * found.total(), found
+
+
+@pytest.mark.parametrize(
+    ("compression", "place", "owner"),
+    [("none", ".", 0), ("zlib", ".debug", 0), ("zstd", ".", NOBODY), ("zlib-gnu", ".", 0)],
+)
+def test_rules_in_a_separate_debug_file(recording, scratch, compression, place, owner):
+    built = workload(
+        "stacks", *NO_RULES, "-g", f"-Wl,--build-id=0x{compression.encode().hex():0<40}"
+    )
+    program, debug = scratch / "split", scratch / place / "split.debug"
+    debug.parent.mkdir(exist_ok=True)
+    run("objcopy", "--only-keep-debug", f"--compress-debug-sections={compression}", built, debug)
+    run("objcopy", "--strip-debug", f"--add-gnu-debuglink={debug}", built, program)
+    for path in (program, debug):
+        os.chown(path, owner, owner)
+    expect_leaf(recording.chains(program, SECONDS, "plain"), PLAIN)
+
+    # The reader unwinds perf's copies of the stack with the same rules.
+    data = scratch / "perf.data"
+    options = "-N", "-e", "cpu-clock:u", "--call-graph", "dwarf", "-o", data
+    run("perf", "record", *options, program, SECONDS, "plain")
+    found = [s for s in folded(recording.daemon.perfctl, "-i", data) if s.endswith(";leaf")]
+    assert found
+    assert all(re.fullmatch("split;_start;.*;main;case_plain;middle;work;leaf", s) for s in found)
+
+
+def test_fp_stacks_are_right_or_marked(fp_recording):
+    program = workload("stacks", *FRAME_POINTERS)
+    # The leaf has no frame, so the kernel's chain alone would lack `work`.
+    chains = fp_recording.chains(program, SECONDS, "plain", "thread", "fat", "jit", "hundreds")
+    expect_leaf(
+        chains,
+        "leaf work middle case_plain main libc",
+        "leaf work middle thread_main libc",
+        "leaf work fat_frame case_fat main libc",
+        "leaf work middle jit case_jit main libc",
+        f"leaf work (recurse )+{CUT}",
+    )
+    assert fp_recording.cut_for("too-deep") >= 20
+
+    expect_leaf(
+        fp_recording.chains(stacks(), SECONDS, "plain", "fat"),
+        "leaf work middle case_plain main libc",
+        f"leaf work fat_frame {CUT}",
+    )
+    assert fp_recording.cut_for("no-frame-pointer") >= 20
+
+
 def test_signal_handlers(recording):
     expect_leaf(
         recording.chains(stacks(), SECONDS, "signals", "near_stack", "far_stack"),
@@ -237,15 +342,49 @@ def test_a_32_bit_process_keeps_the_kernels_chain(recording):
 
 @pytest.mark.parametrize("flags", [(), ("-ldflags=-s -w",)], ids=["go", "stripped-go"])
 def test_go(recording, flags):
-    path = recording.run(workload("stacks_go.go", *flags), 2 * SECONDS)
-    chain = "runtime.goexit;runtime.main;main.main;main.outer;main.inner;main.leaf"
+    # Stock perf cannot name a stripped Go program.
+    found = recording.folded("main.leaf$", workload("stacks_go.go", *flags), 2 * SECONDS)
+    assert set(found) == {"runtime.goexit;runtime.main;main.main;main.outer;main.inner;main.leaf"}
 
-    # Stock perf cannot name a stripped Go program. The names are saved in the background.
-    def stacks_in_leaf():
-        folded = recording.daemon.perfctl("export", "-i", path, "--format", "folded").stdout
-        return re.findall(r"^stacks_go;(.*main\.leaf) \d+$", folded.replace(".abi0", ""), re.M)
 
-    assert set(wait_for(stacks_in_leaf, "samples in main.leaf")) == {chain}
+@pytest.fixture(params=["debian", "current"])
+def go(request):
+    """The compiler, or None for Debian's 1.19."""
+    return optional_path("PERFCOMP_GO") if request.param == "current" else None
+
+
+GO_MAIN = "runtime.goexit;runtime.main;main.main"
+
+
+@pytest.mark.parametrize("mode", ["exe", "pie"])
+def test_stripped_go_with_cgo(recording, go, mode):
+    program = workload("stacks_cgo.go", "-ldflags=-s -w", f"-buildmode={mode}", compiler=go)
+    found = recording.folded("main.leaf$", program, 2 * SECONDS, "plain")
+    assert set(found) == {f"{GO_MAIN};main.plain;main.leaf"}
+
+
+def test_go_stack_switches_are_crossed_or_marked(recording, go):
+    program = workload("stacks_cgo.go", compiler=go)
+
+    def stacks_in(leaf, case):
+        return set(recording.folded(leaf, program, 2 * SECONDS, case))
+
+    # Go 1.19 switches stacks without a frame, which hides the caller of the function that does it.
+    start = GO_MAIN if go else f"{CUT};{GO_MAIN}"
+    cgocall, callers = ("runtime.cgocall;", "runtime.callers;") if go else ("", "")
+    assert stacks_in("c_leaf$", "cgo") == {
+        f"{start};main.callC;main._Cfunc_c_leaf;{cgocall}runtime.asmcgocall;c_leaf"
+    }
+    for stack in stacks_in("runtime.callers.func1", "system"):
+        assert stack.startswith(f"{start};main.trace;{callers}runtime.systemstack;")
+
+    before = recording.cut_for("other-stack"), recording.cut_for("no-mapping")
+    for stack in stacks_in("main.leaf$", "callback"):
+        assert stack.startswith(f"{CUT};calledBack;crosscall2;runtime.cgocallback;")
+    for stack in stacks_in("runtime.copystack", "grow"):
+        assert stack.startswith(f"{CUT};runtime.morestack;runtime.newstack;")
+    assert recording.cut_for("other-stack") >= before[0] + 50
+    assert recording.cut_for("no-mapping") <= before[1] + 10
 
 
 def test_rust(recording, scratch):

@@ -8,6 +8,7 @@ import pytest
 from support.needs import need_sampling
 from support.programs import helper_program, run
 from support.unwind import BUILDS, compare_with_libdwfl, debian_programs, stacks, stacks_library
+from support.workloads import workload
 
 CASES = ("plain", "prologues", "switch", "callback", "vdso", "plt", "kernel", "signals")
 
@@ -32,6 +33,10 @@ def test_the_stack_is_exact_at_every_instruction(build):
 @pytest.mark.parametrize("build", ["pie", "frame-pointers"])
 def test_code_from_clang_is_exact_too(build):
     assert single_step(stacks(build, "clang"), *CASES, "realign")["cut"] == 0
+
+
+def test_assembly_that_keeps_its_frame_address_in_odd_places():
+    assert single_step(workload("stacks_assembly"))["cut"] == 0
 
 
 def test_the_dynamic_linker_is_crossed_while_it_loads_a_library():

@@ -17,6 +17,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 static double seconds;
@@ -257,6 +258,11 @@ FRAME static void recurse(int levels)
         work();
 }
 
+FRAME static void case_hundreds(void)
+{
+    recurse(300);
+}
+
 FRAME static void case_deep(void)
 {
     recurse(1000);
@@ -296,6 +302,40 @@ FRAME static void case_jit(void)
     static const char code[] = "\x55\x48\x89\xe5\x57\x57\xff\xd7\xc9\xc3";
 
     ((generated *)make_code(code, sizeof(code)))(middle);
+}
+
+FRAME static void enter_frameless(const char *code, size_t size)
+{
+    ((generated *)make_code(code, size))(middle);
+}
+
+FRAME static void case_frameless_jit(void)
+{
+    /* sub $8, %rsp; call *%rdi; add $8, %rsp; ret */
+    static const char calls[] = "\x48\x83\xec\x08\xff\xd7\x48\x83\xc4\x08\xc3";
+    /* mov $0x1000000, %ecx; 1: dec %ecx; jnz 1b; ret */
+    static const char spins[] = "\xb9\0\0\0\x01\xff\xc9\x75\xfc\xc3";
+
+    enter_frameless(calls, sizeof(calls));
+    for (double end = thread_cpu_seconds() + seconds; thread_cpu_seconds() < end;)
+        enter_frameless(spins, sizeof(spins));
+}
+
+FRAME static void fiber_main(void)
+{
+    middle();
+}
+
+FRAME static void case_fiber(void)
+{
+    static char stack[65536];
+    static ucontext_t scheduler, fiber;
+
+    getcontext(&fiber);
+    fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof(stack)};
+    fiber.uc_link = &scheduler;
+    makecontext(&fiber, fiber_main, 0);
+    swapcontext(&scheduler, &fiber);
 }
 
 FRAME static void case_cycle(void)
@@ -354,10 +394,11 @@ static const struct {
     const char *name;
     void (*run)(void);
 } cases[] = {
-    CASE(plain),      CASE(prologues), CASE(realign), CASE(switch),     CASE(callback),
-    CASE(vdso),       CASE(plt),       CASE(kernel),  CASE(signals),    CASE(far_stack),
-    CASE(near_stack), CASE(thread),    CASE(deep),    CASE(bottomless), CASE(fat),
-    CASE(jit),        CASE(cycle),     CASE(garbage), CASE(mappings),
+    CASE(plain),         CASE(prologues), CASE(realign), CASE(switch),     CASE(callback),
+    CASE(vdso),          CASE(plt),       CASE(kernel),  CASE(signals),    CASE(far_stack),
+    CASE(near_stack),    CASE(thread),    CASE(deep),    CASE(bottomless), CASE(fat),
+    CASE(jit),           CASE(cycle),     CASE(garbage), CASE(mappings),   CASE(fiber),
+    CASE(frameless_jit), CASE(hundreds),
 };
 
 FRAME int main(int argc, char **argv)

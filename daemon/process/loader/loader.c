@@ -186,8 +186,8 @@ int loader_identify(struct loader *loader, int fd, struct build_id *ret)
     return 0;
 }
 
-int loader_build_table(struct loader *loader, int fd, const struct unwind_pages *pages,
-                       struct unwind_table **ret)
+int loader_build_table(struct loader *loader, int fd, const struct loader_origin *origin,
+                       const struct unwind_pages *pages, struct unwind_table **ret)
 {
     _cleanup_(call_done) struct call call = {.request.job = LOADER_BUILD_TABLE,
                                              .fds = {fd, -1, -1}};
@@ -195,6 +195,13 @@ int loader_build_table(struct loader *loader, int fd, const struct unwind_pages 
 
     if (pages)
         call.request.pages = *pages;
+    if (origin && fd != LOADER_VDSO) {
+        call.fds[LOADER_FD_ROOT] = origin->root_fd;
+        call.request.id = origin->id;
+        text_copy(call.request.path, sizeof(call.request.path), origin->path);
+        /* Without the store, only a user's own debug file is passed over. */
+        (void)attach_store(loader, &call);
+    }
     r = run_call(loader, &call);
     if (r >= 0)
         r = unwind_table_adopt(take_ptr(&call.payload), call.reply.payload_size, ret);

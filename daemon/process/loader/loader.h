@@ -51,9 +51,19 @@ DEFINE_CLEANUP(struct loader *, loader_free)
  */
 int loader_identify(struct loader *loader, int fd, struct build_id *ret);
 
-/* For PAGES, or if they are NULL or none, for the whole file. The caller owns the result. */
-int loader_build_table(struct loader *loader, int fd, const struct unwind_pages *pages,
-                       struct unwind_table **ret);
+/* What leads to a binary's debug file. */
+struct loader_origin {
+    int root_fd; /* the process's root folder, or -1 */
+    const char *path;
+    struct build_id id;
+};
+
+/*
+ * For PAGES, or if they are NULL or none, for the whole file. Without ORIGIN no debug file is
+ * sought. The caller owns the result.
+ */
+int loader_build_table(struct loader *loader, int fd, const struct loader_origin *origin,
+                       const struct unwind_pages *pages, struct unwind_table **ret);
 
 /*
  * Saves the symbols under ID, from loader_identify, unless the store has them. Debug files are

@@ -7,8 +7,10 @@
 #include "process/loader/protocol.h"
 #include "process/loader/sandbox.h"
 #include "symbols/claim.h"
+#include "symbols/debug_file.h"
 #include "symbols/save.h"
 #include "unwind/build.h"
+#include "unwind/cfi.h"
 
 #include <fcntl.h>
 #include <link.h>
@@ -115,11 +117,35 @@ static int save_symbols(struct job *job, const struct elf_file *file)
     return symbols_save(&request, &job->reply.symbol_bytes);
 }
 
+/* A table serves every copy of a build, so a user's own debug file must not serve other users. */
+static bool may_use_debug_file(const struct job *job, uid_t owner)
+{
+    return owner == 0 || owner == geteuid() ||
+           (!job->request.id.is_content_key && job->fds[LOADER_FD_STORE] >= 0 &&
+            symbol_claim_make_private(job->fds[LOADER_FD_STORE], &job->request.id, owner));
+}
+
+static void find_debug_frame(const struct job *job, const struct elf_file *file,
+                             struct opened_elf *ret)
+{
+    _cleanup_close_ int host_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const int roots[] = {job->fds[LOADER_FD_ROOT], host_root};
+
+    for (size_t i = 0; i < ARRAY_SIZE(roots); i++)
+        if (debug_file_find(file, job->request.path, roots[i], binary_owner(file), ret) &&
+            cfi_has_debug_frame(ret->file) && may_use_debug_file(job, ret->owner))
+            return;
+    opened_elf_done(ret);
+}
+
 static int build_table(struct job *job, const struct elf_file *file)
 {
     const struct unwind_pages *pages = &job->request.pages;
+    _cleanup_(opened_elf_done) struct opened_elf debug = {0};
 
-    return unwind_table_build_pages(file, NULL, pages->count ? pages : NULL, &job->payload);
+    if (job->request.path[0] && !cfi_has_debug_frame(file))
+        find_debug_frame(job, file, &debug);
+    return unwind_table_build_pages(file, debug.file, pages->count ? pages : NULL, &job->payload);
 }
 
 static int run_job(struct job *job)

@@ -93,7 +93,7 @@ static void a_binary_gives_its_id_and_its_table(void **state)
     assert_true(id.size && build_id_equal(&id, &scene->id));
     loader_rest(loader);
     assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
-    assert_int_equal(loader_build_table(loader, scene->binary, NULL, &table), 0);
+    assert_int_equal(loader_build_table(loader, scene->binary, NULL, NULL, &table), 0);
     for (size_t offset = 0; offset < scene->image.size; offset += 7)
         assert_memory_equal(unwind_table_find(table, offset), unwind_table_find(expected, offset),
                             sizeof(struct unwind_rule));
@@ -108,7 +108,7 @@ static void the_vdso_needs_no_file(void **state)
     struct build_id id = identify(loader, LOADER_VDSO);
     size_t described = 0;
 
-    assert_int_equal(loader_build_table(loader, LOADER_VDSO, NULL, &table), 0);
+    assert_int_equal(loader_build_table(loader, LOADER_VDSO, NULL, NULL, &table), 0);
     for (size_t offset = 0; offset < 16384; offset++)
         described += unwind_table_find(table, offset)->kind == RULE_OFFSET;
     assert_true(described > 100);
@@ -254,7 +254,7 @@ static void nonsense_from_the_child_is_refused(void **state)
         scripted_loader(scene, "exec yes >&3 2>/dev/null", 0);
     struct unwind_table *table;
 
-    assert_int_equal(loader_build_table(loader, scene->binary, NULL, &table), -ECHILD);
+    assert_int_equal(loader_build_table(loader, scene->binary, NULL, NULL, &table), -ECHILD);
 }
 
 static void a_missing_program_is_not_the_files_fault(void **state)
