@@ -8,18 +8,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Samples keep three quarters of the store, whatever the host runs. */
 #define QUOTA_DIVISOR 4
-#define HEADROOM_DIVISOR 8
+
+/* An entry may be saved after its segment was sealed, and clocks may be set back. */
+#define LATE_ENTRY_NS ((int64_t)(60 * NS_PER_MIN))
 
 /* File times come from a coarse clock, and so may lie a little before what happened first. */
 #define CLOCK_SLACK_NS ((int64_t)(20 * NS_PER_MS))
 
 struct entry {
     struct build_id id;
-    bool is_kernel, is_needed;
-    uint64_t bytes, users;
-    int64_t used_wall_ns;
+    bool is_kernel;
+    uint64_t bytes;
+    int64_t made_wall_ns, used_wall_ns;
 };
 
 struct survey {
@@ -34,25 +35,44 @@ static void survey_done(struct survey *survey)
 
 void symbol_collector_done(struct symbol_collector *collector)
 {
-    intern_done(&collector->ids);
-    array_free(&collector->users);
+    intern_done(&collector->expiring);
+    intern_done(&collector->lasting);
 }
 
 void symbol_collector_need(struct symbol_collector *collector, const struct build_id *id,
-                           uint64_t users)
+                           bool expires)
 {
-    uint32_t number = intern_add(&collector->ids, id, sizeof(*id));
-
-    if (number == collector->users.count)
-        array_push(&collector->users, 0);
-    collector->users.items[number] += users;
+    intern_add(expires ? &collector->expiring : &collector->lasting, id, sizeof(*id));
 }
 
-static uint64_t users_of(const struct symbol_collector *collector, struct build_id id)
+void symbol_collector_need_unknown(struct symbol_collector *collector, int64_t written_wall_ns)
 {
-    uint32_t number = intern_find(&collector->ids, &id, sizeof(id));
+    collector->unknown_until_wall_ns =
+        MAX(collector->unknown_until_wall_ns, written_wall_ns + LATE_ENTRY_NS);
+}
 
-    return number == INTERN_ABSENT ? 0 : collector->users.items[number];
+static bool is_among(const struct intern *ids, const struct entry *entry)
+{
+    struct build_id as_key = entry->id;
+
+    as_key.is_content_key = true; /* a kernel's folder does not say which kind its id is */
+    return intern_find(ids, &entry->id, sizeof(entry->id)) != INTERN_ABSENT ||
+           (entry->is_kernel && intern_find(ids, &as_key, sizeof(as_key)) != INTERN_ABSENT);
+}
+
+/* 0 if the file system does not say. */
+static int64_t birth_wall_ns(int fd)
+{
+    struct statx status;
+
+    if (statx(fd, "", AT_EMPTY_PATH, STATX_BTIME, &status) < 0 || !(status.stx_mask & STATX_BTIME))
+        return 0;
+    return status.stx_btime.tv_sec * (int64_t)NS_PER_SEC + status.stx_btime.tv_nsec;
+}
+
+static int64_t changed_wall_ns(const struct stat *status)
+{
+    return status->st_mtim.tv_sec * (int64_t)NS_PER_SEC + status->st_mtim.tv_nsec;
 }
 
 static uint64_t disk_bytes(const struct stat *status)
@@ -69,10 +89,15 @@ static void survey_entry(struct survey *survey, int parent_fd, const char *name,
     if (!folder || fstat(dirfd(folder), &status) < 0)
         return;
     entry.bytes = disk_bytes(&status);
-    entry.used_wall_ns = status.st_mtim.tv_sec * (int64_t)NS_PER_SEC + status.st_mtim.tv_nsec;
-    while ((file = directory_next(folder)))
-        if (fstatat(dirfd(folder), file->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-            entry.bytes += disk_bytes(&status);
+    entry.used_wall_ns = changed_wall_ns(&status);
+    entry.made_wall_ns = birth_wall_ns(dirfd(folder));
+    while ((file = directory_next(folder))) {
+        if (fstatat(dirfd(folder), file->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+            continue;
+        entry.bytes += disk_bytes(&status);
+        /* In a copy of a store, only the times of change are the original's. */
+        entry.made_wall_ns = MIN(entry.made_wall_ns, status.st_mtime * (int64_t)NS_PER_SEC);
+    }
     survey->bytes += entry.bytes;
     array_push(&survey->entries, entry);
 }
@@ -118,38 +143,16 @@ static int survey_store(struct survey *survey, int store_fd)
     return 0;
 }
 
-static void judge_entry(struct entry *entry, const struct symbol_collector *collector,
-                        const struct symbol_limits *limits)
+static struct symbol_path path_of(const struct entry *entry)
 {
-    struct build_id as_key = entry->id;
-
-    as_key.is_content_key = true; /* a kernel's folder does not say which kind its id is */
-    entry->users = users_of(collector, entry->id);
-    if (entry->is_kernel)
-        entry->users += users_of(collector, as_key);
-    entry->users += entry->used_wall_ns + CLOCK_SLACK_NS >= limits->in_use_since_wall_ns;
-    entry->is_needed = entry->users > 0;
-}
-
-/* What is missed least comes first. */
-static int compare_worth(const void *left, const void *right)
-{
-    const struct entry *a = left, *b = right;
-
-    if (a->is_needed != b->is_needed)
-        return COMPARE(a->is_needed, b->is_needed);
-    if (a->is_kernel != b->is_kernel)
-        return COMPARE(a->is_kernel, b->is_kernel);
-    if (a->users != b->users)
-        return COMPARE(a->users, b->users);
-    return COMPARE(a->used_wall_ns, b->used_wall_ns);
+    return symbol_store_entry(&entry->id,
+                              entry->is_kernel ? SYMBOL_FILE_KALLSYMS : SYMBOL_FILE_ELF);
 }
 
 /* Gives the bytes freed: 0 if the entry stays. */
 static uint64_t remove_entry(int store_fd, const struct entry *entry)
 {
-    struct symbol_path path =
-        symbol_store_entry(&entry->id, entry->is_kernel ? SYMBOL_FILE_KALLSYMS : SYMBOL_FILE_ELF);
+    struct symbol_path path = path_of(entry);
     _cleanup_(closedirp) DIR *folder = open_directory_at(store_fd, path.text);
     struct dirent *file;
     struct stat parent;
@@ -165,38 +168,50 @@ static uint64_t remove_entry(int store_fd, const struct entry *entry)
     return MAX(entry->bytes, 1);
 }
 
-/* Some of the quota is kept free, or the first binaries to fill it would shut out all later ones.
- */
-static bool may_stay(const struct entry *entry, uint64_t store_bytes, uint64_t quota_bytes)
+static bool count_if_needed(const struct symbol_collector *collector, const struct entry *entry,
+                            int64_t in_use_since_wall_ns, struct symbol_usage *usage)
 {
-    return entry->is_needed &&
-           store_bytes <= quota_bytes - (entry->is_kernel ? 0 : quota_bytes / HEADROOM_DIVISOR);
+    bool is_in_use = entry->used_wall_ns + CLOCK_SLACK_NS >= in_use_since_wall_ns;
+
+    if (is_among(&collector->lasting, entry) ||
+        entry->made_wall_ns < collector->unknown_until_wall_ns)
+        return true;
+    if (is_among(&collector->expiring, entry)) {
+        usage->expiring_bytes += is_in_use ? 0 : entry->bytes;
+        return true;
+    }
+    usage->only_in_use += is_in_use;
+    return is_in_use;
+}
+
+/* The survey of a large store takes a while, in which the binary may have run again. */
+static bool is_untouched(int store_fd, const struct entry *entry)
+{
+    struct stat status;
+
+    return fstatat(store_fd, path_of(entry).text, &status, 0) == 0 &&
+           changed_wall_ns(&status) == entry->used_wall_ns;
 }
 
 int symbol_collector_run(const struct symbol_collector *collector, int store_fd,
-                         const struct symbol_limits *limits, struct symbol_usage *ret)
+                         int64_t in_use_since_wall_ns, struct symbol_usage *ret)
 {
     _cleanup_(survey_done) struct survey survey = {0};
     int r = survey_store(&survey, store_fd);
 
     if (r < 0)
         return r;
-    array_for_each (entry, &survey.entries)
-        judge_entry(entry, collector, limits);
-    array_sort(&survey.entries, compare_worth);
     *ret = (struct symbol_usage){.bytes = survey.bytes, .entries = survey.entries.count};
     array_for_each (entry, &survey.entries) {
         uint64_t freed;
 
-        if (may_stay(entry, ret->bytes, limits->quota_bytes))
-            break;
-        freed = remove_entry(store_fd, entry);
-        if (!freed)
+        if (count_if_needed(collector, entry, in_use_since_wall_ns, ret) ||
+            !is_untouched(store_fd, entry))
             continue;
+        freed = remove_entry(store_fd, entry);
         ret->bytes -= MIN(freed, ret->bytes);
-        ret->entries--;
-        ret->removed++;
-        ret->evicted += entry->is_needed;
+        ret->entries -= freed > 0;
+        ret->removed += freed > 0;
     }
     return 0;
 }

@@ -10,7 +10,10 @@ import pytest
 
 from support.perfdata import small_recording
 from support.programs import PERFCTL, run, running
+from support.store import VERSION_OFFSET
 from support.symbols import (
+    OFFLINE,
+    add_mini_debug_info,
     assert_mostly,
     build_id,
     by_build_id,
@@ -59,13 +62,14 @@ def test_symbols_that_cannot_be_saved_are_logged_once(daemon, scratch):
 
 
 def one_off_binaries(folder, count):
-    """Programs with 1 MiB of names each, and build ids that differ."""
+    """Programs with 1 MiB of names each, which cannot be saved in part, and ids that differ."""
     source = folder / "names.s"
     names = (f"f{number}_{'x' * 1000}" for number in range(1000))
     source.write_text("".join(f".type {n},@function\n{n}: ret\n.size {n},1\n" for n in names))
     marker = bytes(range(20))
     flags = [str(source), f"-Wl,-z,noexecstack,--build-id=0x{marker.hex()}"]
-    image = named(folder / "one-off", "one_off", *flags).read_bytes()
+    add_mini_debug_info(named(folder / "one-off", "one_off", *flags))
+    image = (folder / "one-off").read_bytes()
     for number in range(count):
         path = folder / f"one-off{number}"
         path.write_bytes(image.replace(marker, number.to_bytes(20, "little")))
@@ -73,20 +77,80 @@ def one_off_binaries(folder, count):
         yield path
 
 
-def test_one_off_binaries_do_not_push_the_samples_out(new_daemon, scratch):
-    first, *others = one_off_binaries(scratch, 50)
-    daemon = new_daemon().start("[daemon]\nmax-size = 40M\n")
-    with recorded_group(daemon) as farm:
-        run(*farm.prefix, first, 0.05)
-        wait_until_saved(daemon, "one_off")
-        daemon.perfctl("rotate")
-        (oldest,) = daemon.segments()
-        for binary in others:
-            run(*farm.prefix, binary, 0.01)
+def bytes_in(folder):
+    return int(run("du", "-sB1", folder, status=None).stdout.split()[0])
+
+
+def fill_with_symbols(daemon, binaries):
+    """Gives each binary a segment of its own, and deletes it."""
+    with recorded_group(daemon, "--rotate-size", "1M") as farm:
+        for binary in binaries:
+            run(*farm.prefix, binary, 0.03)
+            daemon.perfctl("rotate")
+            binary.unlink()
+
+
+def assert_all_are_named(daemon):
+    """Returns the names of the programs that have samples."""
+    lines = daemon.perfctl("export", "--format", "folded", env=OFFLINE).stdout.splitlines()
+    programs = {line.split(";")[0] for line in lines if line.startswith("one-off")}
+    assert programs == {line.split(";")[0] for line in lines if ";one_off" in line}
+    return programs
+
+
+def test_symbols_that_samples_need_stay_while_the_store_has_room(new_daemon, scratch):
+    daemon = new_daemon().start("[daemon]\nmax-size = 60M\n")
+    fill_with_symbols(daemon, one_off_binaries(scratch, 25))
+    assert len(assert_all_are_named(daemon)) == 25
+
     daemon.stop()
-    assert oldest.exists()
-    files = [path for path in (daemon.store / "symbols").rglob("*") if path.is_file()]
-    assert 2 * MIB < sum(path.stat().st_size for path in files) <= 10 * MIB
+    daemon.start("[daemon]\nmax-size = 24M\n")
+    wait_for(lambda: bytes_in(daemon.store) <= 21 * MIB, "the store to shrink")
+    assert {"one-off22", "one-off23", "one-off24"} <= assert_all_are_named(daemon)
+
+
+def test_in_a_full_store_the_oldest_samples_go_with_their_symbols(new_daemon, scratch):
+    daemon = new_daemon().start("[daemon]\nmax-size = 40M\n")
+
+    def paced(binaries):
+        for binary in binaries:
+            wait_for(lambda: bytes_in(daemon.store) < 33.5 * MIB, "old symbols to go")
+            yield binary
+
+    fill_with_symbols(daemon, paced(one_off_binaries(scratch, 45)))
+    programs = assert_all_are_named(daemon)
+    assert 15 <= len(programs) < 40
+    assert programs == {f"one-off{number}" for number in range(45 - len(programs), 45)}
+    assert bytes_in(daemon.store) <= 40 * MIB
+
+
+@pytest.mark.parametrize("folder", ["sessions/old", "incidents"])
+@pytest.mark.parametrize("fault", ["newer", "damaged"])
+def test_a_file_that_cannot_be_read_keeps_its_symbols(daemon, scratch, folder, fault):
+    binary = named(scratch / "app", "kept")
+    stored = by_build_id(daemon.store / "symbols", build_id(binary), "/elf")
+    with recorded_group(daemon) as group:
+        run(*group.prefix, binary, 0.05)
+        wait_until_saved(daemon, "kept")
+    (segment,) = daemon.segments()
+    (daemon.store / folder).mkdir(exist_ok=True)
+    unreadable = daemon.store / folder / segment.name
+    data = bytearray(segment.read_bytes())
+    if fault == "newer":
+        data[VERSION_OFFSET] = data[-8] = 99
+    else:
+        data[:4096], data[-4096:] = bytes(4096), bytes(4096)
+    unreadable.write_bytes(data)
+    # The daemon learns of these bytes when it next collects.
+    (stored.parent / "ballast").write_bytes(bytes(64 * MIB))
+    daemon.perfctl("remove", "default")
+
+    def has_collected():
+        counted = daemon.perfctl.json("status")["disk"]["symbol_bytes"]
+        return counted >= 64 * MIB or not stored.exists()
+
+    wait_for(has_collected)
+    assert stored.exists()
 
 
 def bundle_of(path, *members):

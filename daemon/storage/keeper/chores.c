@@ -4,7 +4,6 @@
 #include "base/output.h"
 #include "base/text.h"
 #include "storage/keeper/state.h"
-#include "symbols/collector.h"
 
 #include <unistd.h>
 
@@ -16,7 +15,7 @@
 #define LISTING_REST 1000
 #define REPAIRING_REST 100
 #define COLLECTING_REST 10000
-#define COLLECTING_REST_WHEN_FULL 200
+#define COLLECTING_REST_WHEN_FULL 50
 
 void keeper_report(int *last, int r)
 {
@@ -247,14 +246,19 @@ static bool take_must_list(struct keeper *keeper)
     return must_list;
 }
 
-static bool collecting_is_due(struct keeper *keeper)
+/* Only when new symbols are short of room is it worth waking up for. */
+static bool collecting_is_urgent(struct keeper *keeper)
 {
     SCOPED_LOCK(&keeper->state);
-    uint64_t quota = symbol_store_quota(keeper->limits.max_size);
-    bool is_full = keeper->symbol_bytes > quota - quota / 4;
+    return keeper->has_garbage && keeper_missing_symbol_room(keeper);
+}
 
-    return (keeper->has_garbage || keeper->symbol_bytes > quota) &&
-           pace_is_due(&keeper->collecting, is_full ? COLLECTING_REST_WHEN_FULL : COLLECTING_REST);
+static bool collecting_is_due(struct keeper *keeper)
+{
+    uint64_t rest = collecting_is_urgent(keeper) ? COLLECTING_REST_WHEN_FULL : COLLECTING_REST;
+    SCOPED_LOCK(&keeper->state);
+
+    return keeper->has_garbage && pace_is_due(&keeper->collecting, rest);
 }
 
 /* Returns how long it is until something expires. */
@@ -284,6 +288,8 @@ static uint64_t do_chores(struct keeper *keeper)
         pace_run(&keeper->repairing, repair_store, keeper);
     sleep_ns = expire(keeper);
     keeper_save_records(keeper, false);
+    if (collecting_is_urgent(keeper) && keeper->collecting.result == 0)
+        sleep_ns = MIN(sleep_ns, keeper->collecting.cost_ns * COLLECTING_REST_WHEN_FULL);
     return MIN(sleep_ns, keeper->repairing.result < 0 ? REPAIR_RETRY_NS : IDLE_PERIOD_NS);
 }
 

@@ -31,7 +31,7 @@ void keeper_ring(struct keeper *keeper)
 
 uint64_t keeper_footprint(const struct keeper *keeper)
 {
-    uint64_t total = keeper->symbol_bytes + keeper->incident_bytes;
+    uint64_t total = keeper_counted_symbol_bytes(keeper) + keeper->incident_bytes;
 
     array_for_each (shelf, &keeper->shelves)
         total += (*shelf)->footprint + (*shelf)->open_footprint;
@@ -111,6 +111,7 @@ void keeper_set_limits(struct keeper *keeper, const struct keeper_limits *limits
 {
     SCOPED_LOCK(&keeper->state);
     keeper->configured = *limits;
+    keeper->has_garbage = true;
     keeper_apply_limits(keeper);
     keeper_ring(keeper);
 }

@@ -149,7 +149,7 @@ static struct retention_outcome doom(struct keeper *keeper, uint64_t extra,
     struct retention_outcome outcome;
 
     facts.max_size = keeper->limits.max_size;
-    facts.other_bytes = keeper->symbol_bytes + keeper->incident_bytes;
+    facts.other_bytes = keeper_counted_symbol_bytes(keeper) + keeper->incident_bytes;
     facts.extra_bytes = extra;
     facts.held_bytes = keeper->held_bytes;
     facts.missing_bytes = missing_bytes(keeper, extra);

@@ -68,6 +68,15 @@ struct shelf *keeper_get_shelf(struct keeper *keeper, const char *session);
 void keeper_ring(struct keeper *keeper);
 void keeper_apply_limits(struct keeper *keeper);
 uint64_t keeper_footprint(const struct keeper *keeper);
+
+/*
+ * Less than they take only after max-size was lowered. The excess goes as segments are deleted and
+ * their symbols collected; deleting segments until it fits would leave none.
+ */
+uint64_t keeper_counted_symbol_bytes(const struct keeper *keeper);
+
+/* By how much max-size falls short of the room that is kept ready for new symbols. */
+uint64_t keeper_missing_symbol_room(const struct keeper *keeper);
 void keeper_add_trim(struct keeper *keeper, const struct trim *trim);
 void keeper_forget_trims(struct keeper *keeper, const char *session, bool of_incidents);
 

@@ -37,18 +37,18 @@ static bool has(int store_fd, uint8_t number, enum symbol_file kind)
     return fstatat(store_fd, symbol_store_file(&id, kind).text, &status, 0) == 0;
 }
 
-static void need(struct symbol_collector *collector, uint8_t number, uint64_t users)
+static void need(struct symbol_collector *collector, uint8_t number, bool expires)
 {
     struct build_id id = id_of(number);
 
-    symbol_collector_need(collector, &id, users);
+    symbol_collector_need(collector, &id, expires);
 }
 
 static void only_what_is_needed_or_in_use_stays(void **state)
 {
     int fd = ((struct scratch *)*state)->fd;
     _cleanup_(symbol_collector_done) struct symbol_collector collector = {0};
-    struct symbol_limits limits = {.quota_bytes = GiB, .in_use_since_wall_ns = wall_ns()};
+    int64_t since_ns = wall_ns();
     struct build_id touched = id_of(5);
     struct symbol_usage usage, measured;
 
@@ -56,52 +56,44 @@ static void only_what_is_needed_or_in_use_stays(void **state)
         put(fd, number, SYMBOL_FILE_ELF, 1000);
     put(fd, 6, SYMBOL_FILE_KALLSYMS, 1000);
     put(fd, 7, SYMBOL_FILE_KALLSYMS, 1000);
-    need(&collector, 1, 1);
-    need(&collector, 2, 1);
-    need(&collector, 7, 1);
+    need(&collector, 1, true);
+    need(&collector, 2, true);
+    need(&collector, 2, false);
+    need(&collector, 7, false);
     assert_true(symbol_store_touch(fd, &touched));
 
-    assert_int_equal(symbol_collector_run(&collector, fd, &limits, &usage), 0);
+    assert_int_equal(symbol_collector_run(&collector, fd, since_ns, &usage), 0);
     for (uint8_t number = 1; number <= 5; number++)
         assert_int_equal(has(fd, number, SYMBOL_FILE_ELF), number != 3 && number != 4);
     assert_false(has(fd, 6, SYMBOL_FILE_KALLSYMS));
     assert_true(has(fd, 7, SYMBOL_FILE_KALLSYMS));
     assert_int_equal(usage.removed, 3);
-    assert_int_equal(usage.evicted, 0);
+    assert_int_equal(usage.only_in_use, 1);
+    assert_in_range(usage.expiring_bytes, FILE_BYTES, FILE_BYTES + SYMBOL_ENTRY_OVERHEAD_BYTES);
     assert_int_equal(symbol_store_measure(fd, &measured), 0);
     assert_int_equal(measured.entries, 4);
     assert_in_range(usage.bytes, measured.bytes, measured.bytes + KiB);
     assert_in_range(usage.bytes, 4 * FILE_BYTES, 4 * (FILE_BYTES + SYMBOL_ENTRY_OVERHEAD_BYTES));
 }
 
-static void over_the_quota_old_one_off_binaries_go_first(void **state)
+static void a_file_that_cannot_be_read_keeps_what_is_as_old(void **state)
 {
     int fd = ((struct scratch *)*state)->fd;
     _cleanup_(symbol_collector_done) struct symbol_collector collector = {0};
-    struct symbol_limits limits = {.quota_bytes = 4 * FILE_BYTES + 16 * KiB,
-                                   .in_use_since_wall_ns = INT64_MAX};
     struct symbol_usage usage;
+    struct build_id old = id_of(1);
+    struct statx status;
 
-    put(fd, 0, SYMBOL_FILE_KALLSYMS, 1);
-    need(&collector, 0, 1);
-    for (uint8_t number = 1; number <= 8; number++) {
-        put(fd, number, SYMBOL_FILE_ELF, 1000 + number);
-        need(&collector, number, number == 1 ? 100 : 1);
-    }
-    assert_int_equal(symbol_collector_run(&collector, fd, &limits, &usage), 0);
-    assert_true(has(fd, 0, SYMBOL_FILE_KALLSYMS));
-    for (uint8_t number = 1; number <= 8; number++)
-        assert_int_equal(has(fd, number, SYMBOL_FILE_ELF), number == 1 || number == 8);
-    assert_int_equal(usage.evicted, 6);
-    assert_true(usage.bytes <= limits.quota_bytes);
-
-    /* A store that is just full makes room for newcomers, but not at the kernel's expense. */
-    limits.quota_bytes = usage.bytes;
-    assert_int_equal(symbol_collector_run(&collector, fd, &limits, &usage), 0);
-    assert_false(has(fd, 8, SYMBOL_FILE_ELF));
-    limits.quota_bytes = FILE_BYTES + 9 * KiB;
-    assert_int_equal(symbol_collector_run(&collector, fd, &limits, &usage), 0);
-    assert_true(has(fd, 0, SYMBOL_FILE_KALLSYMS));
+    put(fd, 1, SYMBOL_FILE_ELF, 1000);
+    put(fd, 2, SYMBOL_FILE_ELF, 1000);
+    assert_int_equal(utimensat(fd, symbol_store_file(&old, SYMBOL_FILE_ELF).text,
+                               (struct timespec[]){{.tv_sec = 900}, {.tv_sec = 900}}, 0),
+                     0);
+    symbol_collector_need_unknown(&collector, 1000 * (int64_t)NS_PER_SEC);
+    assert_int_equal(symbol_collector_run(&collector, fd, INT64_MAX, &usage), 0);
+    assert_true(has(fd, 1, SYMBOL_FILE_ELF));
+    assert_int_equal(statx(fd, ".", 0, STATX_BTIME, &status), 0);
+    assert_int_equal(has(fd, 2, SYMBOL_FILE_ELF), !(status.stx_mask & STATX_BTIME));
 }
 
 static void symbols_that_do_not_fit_leave_no_file(void **state)
@@ -123,7 +115,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(only_what_is_needed_or_in_use_stays),
-        scratch_test(over_the_quota_old_one_off_binaries_go_first),
+        scratch_test(a_file_that_cannot_be_read_keeps_what_is_as_old),
         scratch_test(symbols_that_do_not_fit_leave_no_file),
     };
 
