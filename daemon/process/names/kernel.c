@@ -150,7 +150,8 @@ void kernel_names_place(struct kernel_names *kernel)
     kernel_names_survey(kernel);
     array_for_each (address, &questions.addresses)
         if (!bpf_programs_find(&kernel->programs, *address, 0))
-            modules_find(&kernel->modules, *address, kernel->keeper);
+            modules_want(&kernel->modules, *address);
+    modules_read_wanted(&kernel->modules, kernel->keeper);
     publish(kernel, &questions);
     array_free(&questions.addresses);
 }
@@ -160,8 +161,7 @@ static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uin
                               uint64_t *ret_start)
 {
     const struct bpf_program *program = bpf_programs_find(&kernel->programs, address, since_ns);
-    const struct module *module =
-        program ? NULL : modules_find(&kernel->modules, address, kernel->keeper);
+    const struct module *module = program ? NULL : modules_find(&kernel->modules, address);
 
     *ret_start = program ? program->start : module ? module->start : address;
     if (program)
@@ -194,6 +194,9 @@ static void name_addresses(struct kernel_names *kernel, struct inquiry *inquiry)
     uint64_t start = 0, size = 0, stored_start = 0;
 
     list_code(kernel);
+    array_for_each (address, &inquiry->kernel_addresses)
+        modules_want(&kernel->modules, address->real);
+    modules_read_wanted(&kernel->modules, kernel->keeper);
     array_sort(&inquiry->kernel_addresses, compare_addresses);
     array_for_each (address, &inquiry->kernel_addresses) {
         if (address->real - start >= size) {

@@ -117,17 +117,36 @@ static void settle_sizes(struct symtab *table)
         table->symbols.items[i].size = (uint32_t)(end - table->symbols.items[i].start);
 }
 
-static void read_symbols(const struct module *module, struct symtab *table)
+static const struct module *module_named(const struct modules *modules, const char *name)
+{
+    array_for_each (module, &modules->list)
+        if (streq(module->name, name))
+            return module;
+    return NULL;
+}
+
+/* TABLES has one for each module. A module's lines come together. */
+static void read_symbols(const struct modules *modules, struct symtab *tables)
 {
     _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
     struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
+    const struct module *module = NULL;
     struct kernel_symbol symbol;
 
-    array_push(&table->code, (struct elf_segment){.size = module->total_size, .executable = true});
-    while (kallsyms_next(&reader, &symbol))
-        if (symbol.module && streq(symbol.module, module->name) && (symbol.type | 0x20) == 't')
-            symtab_add_named(table, symbol.address - module->start, 0, symbol.name, SYMBOL_GLOBAL);
-    settle_sizes(table);
+    for (size_t i = 0; i < modules->list.count; i++)
+        if (modules->list.items[i].is_wanted)
+            array_push(&tables[i].code,
+                       (struct elf_segment){.size = modules->list.items[i].total_size,
+                                            .executable = true});
+    while (kallsyms_next(&reader, &symbol)) {
+        if (!symbol.module || (symbol.type | 0x20) != 't')
+            continue;
+        if (!module || !streq(symbol.module, module->name))
+            module = module_named(modules, symbol.module);
+        if (module && module->is_wanted)
+            symtab_add_named(&tables[module - modules->list.items], symbol.address - module->start,
+                             0, symbol.name, SYMBOL_GLOBAL);
+    }
 }
 
 static XXH128_hash_t hash_symbols(struct symtab *table)
@@ -187,27 +206,50 @@ static void link_symbols(const struct module *module, const struct keeper *keepe
         log_warning("cannot make %s: %s", path, strerror(errno));
 }
 
-static void read_module(struct module *module, struct keeper *keeper)
+static void keep_symbols(struct module *module, struct symtab *table, struct keeper *keeper)
 {
-    _cleanup_(symtab_done) struct symtab table = {0};
     int r;
 
+    module->is_wanted = false;
     module->was_read = true;
     module->build_id = read_build_id(module);
-    read_symbols(module, &table);
-    module->code_size = table.symbols.count ? (uint32_t)table.code.items[0].size : 0;
-    r = module->code_size ? save_symbols(module, &table, keeper) : 0;
+    settle_sizes(table);
+    module->code_size = table->symbols.count ? (uint32_t)table->code.items[0].size : 0;
+    r = module->code_size ? save_symbols(module, table, keeper) : 0;
     if (r < 0)
         log_warning("cannot save the symbols of module %s: %s", module->name, error_text(r));
     else if (module->code_size)
         link_symbols(module, keeper);
 }
 
-const struct module *modules_find(struct modules *modules, uint64_t address, struct keeper *keeper)
+void modules_want(struct modules *modules, uint64_t address)
 {
     struct module *module = module_at(modules, address);
 
     if (module && !module->was_read)
-        read_module(module, keeper);
-    return module && address - module->start < module->code_size ? module : NULL;
+        module->is_wanted = true;
+}
+
+void modules_read_wanted(struct modules *modules, struct keeper *keeper)
+{
+    _cleanup_free_ struct symtab *tables = NULL;
+
+    for (size_t i = 0; i < modules->list.count; i++) {
+        if (!modules->list.items[i].is_wanted)
+            continue;
+        if (!tables) {
+            tables = xcalloc(modules->list.count, sizeof(*tables));
+            read_symbols(modules, tables);
+        }
+        keep_symbols(&modules->list.items[i], &tables[i], keeper);
+        symtab_done(&tables[i]);
+    }
+}
+
+const struct module *modules_find(const struct modules *modules, uint64_t address)
+{
+    const struct module *module = module_at(modules, address);
+
+    return module && module->was_read && address - module->start < module->code_size ? module
+                                                                                     : NULL;
 }

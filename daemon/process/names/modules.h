@@ -17,6 +17,7 @@ struct module {
     uint64_t start;
     uint64_t total_size; /* of its code and data, which need not lie together */
     struct build_id build_id;
+    bool is_wanted;
 
     /* Known once its symbols have been read. */
     bool was_read;
@@ -40,5 +41,9 @@ void modules_check_store(struct modules *modules, int store_fd);
 /* For its MMAP2: a link to its stored symbols. The caller frees it. */
 char *module_path(const struct module *module, const struct keeper *keeper);
 
-/* The module whose code holds ADDRESS, or NULL. The first time, it saves the module's symbols. */
-const struct module *modules_find(struct modules *modules, uint64_t address, struct keeper *keeper);
+/* Reading kallsyms is slow, so one pass saves the symbols of all modules that were wanted. */
+void modules_want(struct modules *modules, uint64_t address);
+void modules_read_wanted(struct modules *modules, struct keeper *keeper);
+
+/* The module that has been read and whose code holds ADDRESS, or NULL. */
+const struct module *modules_find(const struct modules *modules, uint64_t address);
