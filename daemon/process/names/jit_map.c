@@ -1,6 +1,7 @@
 #include "process/names/jit_map.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "symbols/line_reader.h"
 #include "symbols/sorted.h"
 
@@ -133,12 +134,14 @@ static void forget_lines(struct jit_map *map)
     map->sorted_count = map->read_bytes = map->largest_size = 0;
 }
 
-static void read_new_lines(struct jit_map *map, uint64_t seen_ns, struct names_stats *stats)
+static void read_new_lines(struct jit_map *map, uint64_t unseen_ns, uint64_t seen_ns,
+                           struct names_stats *stats)
 {
     struct line_reader reader = {.fd = map->fd, .offset = map->read_bytes, .limit = map->file_size};
 
     for (char *text; (text = line_reader_next(&reader)); map->read_bytes = reader.offset) {
-        struct jit_line line = {.offset = (uint32_t)map->read_bytes, .seen_ns = seen_ns};
+        struct jit_line line = {
+            .offset = (uint32_t)map->read_bytes, .unseen_ns = unseen_ns, .seen_ns = seen_ns};
 
         stats->jit_lines++;
         if (!parse_line(text, &line)) {
@@ -155,8 +158,10 @@ static void read_new_lines(struct jit_map *map, uint64_t seen_ns, struct names_s
 
 void jit_map_read(struct jit_map *map, uint64_t now_ns, struct names_stats *stats)
 {
+    uint64_t unseen_ns = map->looked_ns;
     struct stat status;
 
+    map->looked_ns = now_ns;
     if (fstat(map->fd, &status) < 0 ||
         ((uint64_t)status.st_size == map->file_size &&
          memcmp(&status.st_mtim, &map->modified, sizeof(map->modified)) == 0))
@@ -173,7 +178,7 @@ void jit_map_read(struct jit_map *map, uint64_t now_ns, struct names_stats *stat
     map->is_too_large = false;
     if (map->read_bytes && hash_ends(map) != map->ends_hash)
         forget_lines(map);
-    read_new_lines(map, map->was_read ? now_ns : 0, stats);
+    read_new_lines(map, unseen_ns, map->was_read ? now_ns : 0, stats);
     map->ends_hash = hash_ends(map);
     map->was_read = true;
 }
@@ -201,6 +206,43 @@ const struct jit_line *jit_map_find(struct jit_map *map, uint64_t address, uint6
             best = line;
     }
     return best;
+}
+
+/* Runtimes announce some code twice. */
+static bool say_the_same(const struct jit_map *map, const struct jit_line *a,
+                         const struct jit_line *b)
+{
+    _cleanup_free_ char *one = jit_map_name(map, a);
+    _cleanup_free_ char *other = jit_map_name(map, b);
+
+    return one && other && streq(one, other);
+}
+
+void jit_map_trace(struct jit_map *map, uint64_t address, uint64_t first_ns, uint64_t last_ns,
+                   struct jit_turns *turns)
+{
+    const struct jit_line *first = jit_map_find(map, address, first_ns);
+    size_t after = sorted_count_up_to(&map->lines, start, address);
+
+    turns->list.count = 0;
+    if (!first)
+        return;
+    array_push(&turns->list, (struct jit_turn){*first, false});
+    for (size_t back = 1; back <= MIN(after, SEARCH_STEPS_MAX); back++) {
+        const struct jit_line *line = &map->lines.items[after - back];
+
+        if (address - line->start >= map->largest_size)
+            break;
+        if (line == first || address - line->start >= line->size || line->seen_ns <= first_ns)
+            continue;
+        if (line->offset < first->offset)
+            turns->list.items[0].is_doubtful |= !say_the_same(map, line, first);
+        else if (line->unseen_ns < last_ns)
+            array_push(&turns->list, (struct jit_turn){*line, true});
+    }
+    if (turns->list.count == 2)
+        turns->list.items[1].is_doubtful = turns->list.items[0].is_doubtful ||
+                                           !say_the_same(map, &turns->list.items[1].line, first);
 }
 
 char *jit_map_name(const struct jit_map *map, const struct jit_line *line)

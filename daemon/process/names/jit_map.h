@@ -8,12 +8,12 @@
 #include "process/names/names.h"
 
 #define JIT_MAP_MAX_BYTES (256 * MiB)
-#define JIT_MAP_LINES_MAX (128U << 10) /* 3 MiB of index */
+#define JIT_MAP_LINES_MAX (128U << 10) /* 4 MiB of index */
 
 struct jit_line {
     uint64_t start;
     uint32_t size, offset;
-    uint64_t seen_ns; /* 0 if it was there at the first reading */
+    uint64_t unseen_ns, seen_ns; /* it was written between these; 0 for the first reading */
 };
 
 struct jit_map {
@@ -24,7 +24,7 @@ struct jit_map {
 
     bool was_read, is_too_large;
     uint64_t read_bytes, ends_hash; /* the hash shows whether what was read has been rewritten */
-    uint64_t file_size;
+    uint64_t looked_ns, file_size;
     struct timespec modified;
 };
 
@@ -44,6 +44,20 @@ void jit_map_trim(struct jit_map *map, size_t keep, struct names_stats *stats);
  * until the map is read or trimmed.
  */
 const struct jit_line *jit_map_find(struct jit_map *map, uint64_t address, uint64_t time_ns);
+
+struct jit_turn {
+    struct jit_line line;
+    bool is_doubtful; /* between its two times, other code may have had the address */
+};
+
+struct jit_turns {
+    ARRAY(struct jit_turn) list;
+};
+
+/* Sets TURNS to the line that jit_map_find() gives for FIRST_NS, and those that follow by LAST_NS.
+ */
+void jit_map_trace(struct jit_map *map, uint64_t address, uint64_t first_ns, uint64_t last_ns,
+                   struct jit_turns *turns);
 
 /* The caller frees the result. NULL if the line is no longer in the file. */
 char *jit_map_name(const struct jit_map *map, const struct jit_line *line);

@@ -138,6 +138,45 @@ static void a_line_takes_effect_when_first_seen(void **state)
     }
 }
 
+/* The names, each with "?" before it if it is doubtful, in the order of the file. */
+static void expect_turns(struct fixture *fixture, uint64_t address, uint64_t first_ns,
+                         uint64_t last_ns, const char *expected)
+{
+    _cleanup_(buffer_done) struct buffer found = {0};
+    struct jit_turns turns = {0};
+
+    jit_map_trace(fixture->map, address, first_ns, last_ns, &turns);
+    for (uint32_t offset = 0; offset < fixture->map->read_bytes; offset++) {
+        array_for_each (turn, &turns.list) {
+            _cleanup_free_ char *name =
+                turn->line.offset == offset ? jit_map_name(fixture->map, &turn->line) : NULL;
+
+            if (name)
+                buffer_printf(&found, "%s%s", turn->is_doubtful ? "?" : "", name);
+        }
+    }
+    array_free(&turns.list);
+    assert_string_equal(buffer_text(&found), expected);
+}
+
+static void a_reused_address_is_in_doubt_between_two_polls(void **state)
+{
+    struct fixture *fixture = *state;
+
+    append(fixture, "100 10 a\n300 10 same\n", 10);
+    append(fixture, "", 20);
+    append(fixture, "100 10 b\n200 10 x\n200 10 y\n300 10 same\n", 30);
+    append(fixture, "f0 20 c\n", 40);
+    expect_turns(fixture, 0x100, 11, 19, "a");
+    expect_turns(fixture, 0x100, 11, 21, "a?b");
+    expect_turns(fixture, 0x100, 11, 45, "a?b?c");
+    expect_turns(fixture, 0x100, 41, 45, "c");
+    expect_turns(fixture, 0x200, 25, 35, "?y");
+    expect_turns(fixture, 0x200, 31, 35, "y");
+    expect_turns(fixture, 0x300, 11, 35, "samesame");
+    expect_turns(fixture, 0x400, 11, 35, "");
+}
+
 /* Describes the records that a fact gives: "m" for a map and "k" for a KSYMBOL, with the time. */
 static void expect_records(struct written *written, struct fact fact, const char *expected)
 {
@@ -196,6 +235,7 @@ int main(void)
         map_test(a_map_past_the_size_limit_names_nothing),
         map_test(the_index_is_bounded_and_forgets_the_oldest),
         map_test(a_line_takes_effect_when_first_seen),
+        map_test(a_reused_address_is_in_doubt_between_two_polls),
         cmocka_unit_test(a_segment_is_told_each_fact_once),
         cmocka_unit_test(kernel_code_that_was_replaced_is_unnamed_for_the_round),
     };
