@@ -99,9 +99,9 @@ obstacle. Warnings alone leave the exit status at 0.
 ## snapshot [NAME] [WINDOW] [FILTER]
 
 Write a window, up to the moment of the call, as one perf.data file that
-*perf-report*(1) opens. A window over a reboot or a change of event gives
-_FILE.1_, _FILE.2_ and so on. A filtered snapshot holds nothing about other
-processes.
+*perf-report*(1) opens. A window over a reboot, or a change of event or of the
+kernel's map, gives _FILE.1_, _FILE.2_ and so on. A filtered snapshot holds
+nothing about other processes.
 
 *-o*, *--output* _FILE_
 	By default _perf.data_; an existing one becomes _perf.data.old_, also when

@@ -148,8 +148,8 @@ static int write_direct(struct job *job)
         return r;
     if (job->cut.files.count > 1)
         return fail(-EINVAL,
-                    "the window spans a reboot or a change of event, and needs %zu files; name a "
-                    "file with -o, or add --bundle",
+                    "the window spans a reboot, or a change of event or of the kernel's map, and "
+                    "needs %zu files; name a file with -o, or add --bundle",
                     job->cut.files.count);
     from_fd = job->cut.files.items[0].fd;
     r = pipe_form_is_needed(to_fd) ? pipe_form_write(from_fd, to_fd)
@@ -289,8 +289,8 @@ const struct command snapshot_command = {
     .synopsis = "[NAME] [WINDOW] [FILTER] [-o FILE] [--uncompressed] [--bundle]",
     .summary = "write a window of the recording as one perf.data file",
     .details = "Without a window it takes the last 5 recorded minutes, up to the moment of the\n"
-               "call. An existing perf.data becomes perf.data.old. A window over a reboot or a\n"
-               "change of event gives FILE.1, FILE.2 and so on.\n"
+               "call. An existing perf.data becomes perf.data.old. A window over a reboot, or a\n"
+               "change of event or of the kernel's map, gives FILE.1, FILE.2 and so on.\n"
                "\n"
                "  perfctl snapshot && perf report\n"
                "  perfctl snapshot --around 03:12 --unit nginx --bundle\n",

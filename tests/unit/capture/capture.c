@@ -1,8 +1,10 @@
 #include "base/file.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "capture/losses.h"
 #include "capture/selector.h"
 #include "capture/waiting_room.h"
+#include "process/names/kernel_places.h"
 
 #include "check.h"
 
@@ -177,9 +179,59 @@ static void the_turns_of_other_events_are_lost_at_the_rate_of_our_own(void **sta
     queue_free(losses.queue);
 }
 
+static void publish_one_module(struct kernel_places *places, uint64_t checked_ns,
+                               const struct kernel_questions *questions)
+{
+    struct kernel_layout layout = {.checked_ns = checked_ns};
+
+    array_push(&layout.modules, (struct kernel_place){0x10000, 0x1000, kernel_place_of("module", 1),
+                                                      kernel_places_expiry(checked_ns)});
+    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xb000, UINT64_MAX});
+    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xa000, 50});
+    kernel_places_publish(places, &layout, questions);
+}
+
+static void kernel_code_is_placed_by_time_and_the_unknown_waits_once(void **state)
+{
+    struct kernel_place_cache cache = {0};
+    struct kernel_questions questions;
+    struct kernel_places places;
+    _cleanup_close_ int doorbell = -1;
+    bool waits = false;
+
+    (void)state;
+    assert_int_equal(doorbell_open(&doorbell), 0);
+    kernel_places_init(&places, doorbell);
+    publish_one_module(&places, 100, NULL);
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20001, 49, &waits), 0xa001);
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20001, 50, &waits), 0xb001);
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x10fff, 200, &waits),
+                     kernel_place_of("module", 1) + 0xfff);
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x11000, 99, &waits),
+                     UNKNOWN_KERNEL_FRAME);
+    assert_false(waits);
+
+    /* A module may have been loaded there since. */
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x11000, 200, &waits),
+                     UNKNOWN_KERNEL_FRAME);
+    assert_true(waits);
+    questions = kernel_places_take_questions(&places);
+    assert_int_equal(questions.addresses.count, 1);
+    publish_one_module(&places, 300, &questions);
+    waits = false;
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x11008, 400, &waits),
+                     UNKNOWN_KERNEL_FRAME);
+    assert_false(waits);
+    kernel_places_rebase(&places, &cache, 0x10000, kernel_places_expiry(300), &waits);
+    assert_true(waits);
+    array_free(&questions.addresses);
+    kernel_places_done(&places);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kernel_code_is_placed_by_time_and_the_unknown_waits_once),
         cmocka_unit_test(interrupt_work_on_an_idle_cpu_is_not_a_halt),
         cmocka_unit_test(a_cgroup_or_unit_covers_its_descendants_and_not_its_namesakes),
         cmocka_unit_test(the_hierarchy_that_knows_the_unit_is_chosen),
