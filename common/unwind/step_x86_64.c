@@ -285,12 +285,17 @@ static enum unwind_end step_unproven(struct frame *frame, const struct unwind_ru
     enum unwind_end end = step_by_frame_pointer(frame, rule);
     if (end != STEP_TAKEN)
         return end;
-    /* The frames of runtimes are full of leftovers, so only the one that was entered is searched.
+    /* The frames of runtimes are full of leftovers, so only one that native code called is
+     * searched.
      */
     frame->gap_is_here = frame->probe(frame->probe_context, frame->registers[REGISTER_IP]) ==
                              RETURN_SITE_DESCRIBED &&
                          holds_described_return(frame, sp, fp);
-    if (frame->gap_is_here || (may_be_entering && probe_slot(frame, sp)))
+
+    /* Elsewhere it is enough to look where a prologue, or a stub that aligns the stack, has it. */
+    bool may_be_stub = sp % CALL_ALIGNMENT == 0 && fp != sp;
+    if (frame->gap_is_here || (may_be_entering && probe_slot(frame, sp)) ||
+        (may_be_stub && probe_slot(frame, sp + 8)))
         frame->gap = UNWIND_END_NO_FRAME;
     return end;
 }

@@ -38,6 +38,7 @@ class Recording:
         self.branch_type = 0
         self.records = []
         self.features = {HOSTNAME: self.string("elsewhere"), ARCH: self.string("x86_64")}
+        self.max_stack = 0
 
     def pack(self, layout, *values):
         return struct.pack(self.order + layout, *values)
@@ -119,6 +120,7 @@ class Recording:
         attr += bytes(24) + self.pack(
             "QQ", self.branch_type, 0xFF0FFF * bool(self.fields & REGS_USER)
         )
+        attr = attr.ljust(108, b"\0") + self.pack("H", self.max_stack)
         return attr.ljust(self.attr_size, b"\0")[: self.attr_size]
 
     def as_file(self, magic=None, *, narrow_bitmap=False):

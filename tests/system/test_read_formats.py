@@ -181,6 +181,18 @@ def test_odd_chains(stacks_of):
     }
 
 
+def test_a_chain_is_cut_at_the_depth_that_its_event_asked_for(stacks_of):
+    recording = small_recording()
+    recording.records = recording.records[:2]
+    recording.max_stack = 200
+    for time, depth in enumerate((127, 200), 1):
+        recording.sample(time, 10, [USER, *[0x10040] * depth])
+    assert stacks_of(recording) == {
+        ";".join(["a", *["a+0x40"] * 127]): 1,
+        ";".join(["a", "[truncated]", *["a+0x40"] * 200]): 1,
+    }
+
+
 def test_events_are_never_added_up(perfctl, scratch):
     recording = small_recording(events=(9, 2, 2))
     recording.records = recording.records[:4]

@@ -357,8 +357,9 @@ GO_MAIN = "runtime.goexit;runtime.main;main.main"
 
 
 @pytest.mark.parametrize("mode", ["exe", "pie"])
-def test_stripped_go_with_cgo(recording, go, mode):
-    program = workload("stacks_cgo.go", "-ldflags=-s -w", f"-buildmode={mode}", compiler=go)
+def test_current_go_stripped_and_with_cgo(recording, mode):
+    flags = "-ldflags=-s -w", f"-buildmode={mode}"
+    program = workload("stacks_cgo.go", *flags, compiler=optional_path("PERFCOMP_GO"))
     found = recording.folded("main.leaf$", program, 2 * SECONDS, "plain")
     assert set(found) == {f"{GO_MAIN};main.plain;main.leaf"}
 

@@ -184,6 +184,9 @@ static void generated_code_without_a_frame_leaves_no_hidden_gap(void **state)
     /* It was called from other generated code, and has pushed nothing yet. */
     expect(sample_at(state, JIT, AT(2), WORDS(JIT + 8, 0, 0, ROOT)), UNWIND_END_NO_FRAME,
            WORDS(JIT, ROOT - 1));
+    /* It was called from other generated code, and has only aligned the stack. */
+    expect(sample_at(state, PUSHED, AT(4), WORDS(0, JIT, 0, JIT + 8, 0, ROOT)), UNWIND_END_NO_FRAME,
+           WORDS(PUSHED, JIT - 1, ROOT - 1));
     /* It has pushed the frame pointer, but not set it. */
     expect(sample_at(state, JIT, AT(2), WORDS(AT(2), JIT + 8, 0, ROOT)), UNWIND_END_ROOT,
            WORDS(JIT, JIT + 7, ROOT - 1));
