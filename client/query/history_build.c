@@ -175,6 +175,8 @@ static void add_ksymbol(struct history *history, const struct parsed_context *co
                   .offset = address},
     };
 
+    if (context->ksymbol.type == NOTE_LATE)
+        return;
     if (context->ksymbol.type == NOTE_POD) {
         map_put(&history->pods, address, (void *)pool_text(history->pool, context->name));
         return;

@@ -66,7 +66,8 @@ static bool want_context(const struct recut *recut, const struct raw_record *rec
     if (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type == NOTE_POD)
         return map_get(&recut->cgroups, context.ksymbol.address);
     if (context.pid == TASK_UNKNOWN ||
-        (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type != NOTE_JIT_SYMBOL))
+        (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type != NOTE_JIT_SYMBOL &&
+         context.ksymbol.type != NOTE_LATE))
         return true; /* the kernel's */
     image = history_image(source->history, context.pid, context.time, &validity);
     if (!image)

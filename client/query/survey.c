@@ -2,6 +2,7 @@
 
 #include "perfdata/reader/stream.h"
 #include "query/census.h"
+#include "store/late_names.h"
 
 #include <inttypes.h>
 
@@ -27,6 +28,7 @@ struct survey {
     /* perf may tell of one loss in both ways: as it happens, and as a total at the end. */
     uint64_t lost_as_it_happened, lost_in_total;
     struct gaps overflows, throttles;
+    struct late_names late;
     uint64_t latest_ns[RINGS_TOLD_APART]; /* of the last sample in each ring */
 };
 
@@ -34,6 +36,7 @@ static void survey_done(struct survey *survey)
 {
     gaps_done(&survey->overflows);
     gaps_done(&survey->throttles);
+    late_names_done(&survey->late);
 }
 
 static void note_gap(struct gaps *gaps, enum gap_cause cause, uint64_t since_ns, uint64_t time_ns,
@@ -171,12 +174,27 @@ static int survey_chunk(struct survey *survey, const struct segment_chunk *chunk
     struct cursor records;
     int r = segment_read_records(source->segment, chunk, decoder, &records);
 
+    if (r >= 0 && !source->recording)
+        late_names_note_context(&survey->late, records);
     if (r >= 0 && (r = survey_records(survey, records)) < 0)
         r = fail_context(r, "at offset %" PRIu64, chunk->offset);
     if (r >= 0)
         return 0;
     history_note_loss(source->history, chunk->info.first_ns, chunk->info.last_ns);
     return note_failure(survey, r);
+}
+
+static int survey_late_names(struct survey *survey)
+{
+    const struct segment *segment = survey->source->segment;
+    _cleanup_(buffer_done) struct buffer records = {0};
+    int r;
+
+    late_names_fetch(&survey->late, segment, segment->index.chunks.count,
+                     segment->summary.span.end_ns, &records);
+    r = survey_records(survey, cursor_over(records.data, records.size));
+    /* They may be more than a small segment is allowed, which is no fault of its own. */
+    return r == -EFBIG ? 0 : r;
 }
 
 static int survey_index(struct survey *survey)
@@ -199,7 +217,7 @@ static int survey_index(struct survey *survey)
         survey->first_ns = MIN(segment->summary.span.start_ns, SAMPLE_TIME_MAX);
         survey->last_ns = MIN(segment->summary.span.end_ns - 1, SAMPLE_TIME_MAX);
     }
-    return 0;
+    return survey_late_names(survey);
 }
 
 static void keep_gaps(struct source *source, const struct gaps *gaps)

@@ -111,4 +111,9 @@ _Static_assert(sizeof(struct stored_trailer) == 32, "follows from STORED_SAMPLE_
 enum note_type {
     NOTE_JIT_SYMBOL = 0x7001, /* address, length and name; the trailer has the pid */
     NOTE_POD = 0x7002,        /* the address is a cgroup id, the name NAMESPACE/POD */
+    /*
+     * The next record is a JIT symbol that samples of earlier rounds waited for. Their program had
+     * the trailer's pid at the time in the address, and for as many ms before as the length says.
+     */
+    NOTE_LATE = 0x7003,
 };

@@ -1,5 +1,6 @@
 #include "perfdata/record.h"
 
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <sys/mman.h>
@@ -200,6 +201,16 @@ void record_append_jit_note(struct buffer *out, uint32_t pid, uint64_t address, 
     append_ksymbol(out, fields, name, pid, time_ns);
 }
 
+void record_append_late_note(struct buffer *out, uint32_t pid, uint64_t first_ns, uint64_t last_ns,
+                             uint64_t time_ns)
+{
+    uint64_t length_ms = (last_ns - MIN(first_ns, last_ns)) / NS_PER_MS;
+    struct ksymbol_fields fields = {last_ns, (uint32_t)MIN(length_ms, UINT32_MAX), NOTE_LATE,
+                                    PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER};
+
+    append_ksymbol(out, fields, "", pid, time_ns);
+}
+
 void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *pod,
                             uint64_t time_ns)
 {
@@ -246,6 +257,21 @@ uint64_t record_view_time(const struct record_view *record)
     else
         return 0;
     return cursor_u64(&bytes);
+}
+
+bool record_view_note(const struct record_view *record, struct record_note *ret)
+{
+    struct cursor body = record_view_body(record);
+    struct stored_trailer trailer;
+    struct ksymbol_fields fields;
+
+    if (record->header.type != PERF_RECORD_KSYMBOL || body.left < sizeof(fields) + sizeof(trailer))
+        return false;
+    memcpy(&trailer, record->bytes + record->header.size - sizeof(trailer), sizeof(trailer));
+    cursor_copy(&body, &fields, sizeof(fields));
+    *ret = (struct record_note){fields.address, fields.length, trailer.pid, fields.type,
+                                cursor_text(&body)};
+    return ret->name != NULL;
 }
 
 static struct build_id read_identity(const uint8_t *identity, uint16_t misc)

@@ -46,6 +46,9 @@ void record_append_ksymbol_removal(struct buffer *out, uint64_t address, uint32_
 
 void record_append_jit_note(struct buffer *out, uint32_t pid, uint64_t address, uint32_t length,
                             const char *name, uint64_t time_ns);
+/* The program had PID from FIRST_NS to LAST_NS at least. */
+void record_append_late_note(struct buffer *out, uint32_t pid, uint64_t first_ns, uint64_t last_ns,
+                             uint64_t time_ns);
 void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *pod,
                             uint64_t time_ns);
 void record_append_lost(struct buffer *out, uint32_t cpu, uint64_t count, uint64_t time_ns);
@@ -64,6 +67,16 @@ struct cursor record_view_body(const struct record_view *record);
 
 /* The time of a record in the stored form; 0 if it is too short to have one. */
 uint64_t record_view_time(const struct record_view *record);
+
+struct record_note {
+    uint64_t address;
+    uint32_t length, pid;
+    uint16_t type;    /* enum note_type, or one of the kernel's */
+    const char *name; /* borrowed */
+};
+
+/* False unless RECORD is a sound KSYMBOL. */
+bool record_view_note(const struct record_view *record, struct record_note *ret);
 
 /* False unless RECORD is a sound MMAP2. The path is borrowed, and keeps any suffix. */
 bool record_view_map(const struct record_view *record, struct record_map *ret);

@@ -1,12 +1,15 @@
 /*
  * Of each segment, the output gets the context from its beginning up to the last round that meets
  * the window, and the samples inside the window. Context is stamped no earlier than its round, so
- * it needs no new times behind another segment.
+ * it needs no new times behind another segment. JIT names that came later still are added at the
+ * end.
  *
  * Damaged context may have held an exec or a new mapping, after which the older context would give
  * wrong names. So that round's context is replaced by records that clear every task named so far.
  */
 #include "store/join.h"
+
+#include "store/late_names.h"
 
 #define UNKNOWN_COMM "[unknown]"
 
@@ -16,6 +19,7 @@ struct copy {
     const struct segment *segment;
     const struct window *window;
     uint64_t since_ns, until_ns;
+    struct late_names late;
 };
 
 /* Its chunks, from `first` up to, but without, `end`. */
@@ -128,6 +132,7 @@ static uint64_t check_context(struct copy *copy, struct round round)
         oldest_ns = MIN(oldest_ns, chunk->info.first_ns);
         if (segment_read_records(copy->segment, chunk, &copy->join->decoder, &records) >= 0) {
             note_tasks(copy->join, records);
+            late_names_note_context(&copy->late, records);
         } else {
             note_damage(copy, chunk);
             is_damaged = true;
@@ -154,8 +159,10 @@ static int copy_context(struct copy *copy, struct round round)
 {
     uint64_t damaged_ns = check_context(copy, round);
 
-    if (damaged_ns != UINT64_MAX)
+    if (damaged_ns != UINT64_MAX) {
+        late_names_done(&copy->late);
         return clear_tasks(copy->join, damaged_ns);
+    }
     for (const struct segment_chunk *chunk = round.first; chunk < round.end; chunk++) {
         int r = chunk->info.kind == CHUNK_CONTEXT ? copy_whole(copy, chunk) : 1;
 
@@ -175,15 +182,30 @@ static int copy_round(struct copy *copy, struct round round)
     return r < 0 ? r : segment_writer_end_round(copy->join->writer);
 }
 
-static int copy_rounds(struct copy *copy)
+/* Those that came after the rounds that were copied, which end before the chunk FIRST. */
+static int copy_late_names(struct copy *copy, size_t first, uint64_t end_ns)
+{
+    struct join *join = copy->join;
+    int r;
+
+    join->records.size = 0;
+    late_names_fetch(&copy->late, copy->segment, first, end_ns, &join->records);
+    if (join->records.size == 0)
+        return 0;
+    r = segment_writer_add_records(join->writer, CHUNK_CONTEXT, CPU_ANY, join->records.data,
+                                   join->records.size);
+    return r < 0 ? r : segment_writer_end_round(join->writer);
+}
+
+static int copy_rounds(struct copy *copy, uint64_t end_ns)
 {
     const struct segment_chunk *chunks = copy->segment->index.chunks.items;
     size_t needed = copy->segment->index.chunks.count;
-    size_t count = needed;
+    size_t count = needed, end = 0;
 
     while (needed > 0 && !meets_window(copy, &chunks[needed - 1]))
         needed--;
-    for (size_t first = 0, end = 0; first < needed; first = end) {
+    for (size_t first = 0; first < needed; first = end) {
         int r;
 
         while (end < count && chunks[end].round == chunks[first].round)
@@ -192,14 +214,15 @@ static int copy_rounds(struct copy *copy)
         if (r < 0)
             return r;
     }
-    return 0;
+    return copy_late_names(copy, end, end_ns);
 }
 
 int join_segment(struct join *join, const struct segment *segment, const struct window *window)
 {
     const struct span *whole = &segment->summary.span;
-    struct copy copy = {join, segment, window, 0, UINT64_MAX};
+    struct copy copy = {.join = join, .segment = segment, .window = window, .until_ns = UINT64_MAX};
     struct span part;
+    int r;
 
     if (!window_clip(window, whole, &part))
         return 0;
@@ -211,5 +234,7 @@ int join_segment(struct join *join, const struct segment *segment, const struct 
     segment_writer_add_span(join->writer, &part);
     array_for_each (gap, &segment->index.gaps.list)
         join_gap(join, gap, window);
-    return copy_rounds(&copy);
+    r = copy_rounds(&copy, part.end_ns);
+    late_names_done(&copy.late);
+    return r;
 }

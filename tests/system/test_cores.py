@@ -134,6 +134,8 @@ def test_the_window_applies_to_a_base_that_has_none(perfctl, scratch):
     own = perfctl.json(*diff, "--since", start, "--span", "5s", "--base-since", middle)
     assert own["base"]["samples"] == 500
     assert perfctl.json(*diff, "--last", "2s")["base"]["recorded_us"] == 2_000_000
+    Clock().run(1, 3).save(scratch / "base.data")
+    assert perfctl.json(*diff, "--since", start, "--span", "5s")["base"]["samples"] == 200
 
 
 def test_a_filter_that_matches_nothing_says_what_ran(perfctl, scratch):

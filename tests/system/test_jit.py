@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import time
 
 import pytest
 
@@ -102,6 +103,42 @@ def test_a_growing_map_in_a_container_is_followed_and_kept(daemon, group, scratc
     assert "broken lines skipped: " in daemon.log()
     assert assert_readable(snapshot) == stacks.total()
     assert [name for name in names_in(stacks) if name.startswith("[jit]+")]
+
+
+def test_a_name_that_comes_late_reaches_every_earlier_window(daemon, group, scratch):
+    """Each stretch is followed by its own name: in a later round, and in a later segment."""
+    windows = []
+    with runtime_in(group, scratch / "tmp") as runtime:
+        runtime.append(runtime.line(0, "prompt"))
+        for index, rotations in ((1, 0), (2, 2)):
+            since = time.time()
+            runtime.spin(index)
+            windows.append(["--since", f"@{since:.6f}", "--until", f"@{time.time():.6f}"])
+            end_round(daemon)
+            for _ in range(rotations):
+                runtime.spin(0)
+                daemon.perfctl("rotate")
+            runtime.spin(index)
+            end_round(daemon)
+            runtime.append(runtime.line(index, f"late{index}"))
+            runtime.spin(0)
+            end_round(daemon)
+    shutil.rmtree(scratch / "tmp")
+
+    for index, window in enumerate(windows, 1):
+        bundle = scratch / "late.tar.zst"
+        daemon.perfctl("snapshot", *window, "--bundle", "-o", bundle)
+        whole = daemon.snapshot(*window)
+        filtered = daemon.snapshot(*window, "--pid", runtime.pid, output="filtered.data")
+        for source in (window, ["-i", whole], ["-i", filtered], ["-i", bundle]):
+            stacks = perfctl_stacks(daemon.perfctl, *source)
+            assert count_with(stacks, f"late{index}") > stacks.total() / 2, (source, stacks)
+        assert assert_readable(whole) == stacks.total()
+        daemon.perfctl("verify", "-i", whole)
+    stacks = perfctl_stacks(daemon.perfctl, "--all", "--pid", runtime.pid)
+    assert not [name for name in names_in(stacks) if name.startswith("[jit]+")]
+    # The shipper reads one segment at a time.
+    assert "late2" in names_in(perfctl_stacks(daemon.perfctl, "-i", daemon.segments()[0]))
 
 
 def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, group, scratch):

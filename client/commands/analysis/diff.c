@@ -150,9 +150,12 @@ static int query_sides(struct sides *sides, const struct selection *selection,
     }
     request.allow_no_match = sides->current->coverage.samples > 0;
     r = subject_query(base, request, NULL, &sides->base);
-    if (r == -ERANGE && !options->base_since && !options->base_until)
-        return fail_context(r, "base (which has the same window, unless --base-since or "
-                               "--base-until gives it its own)");
+    /* A base from another time is what the window is to be compared with. */
+    if (r == -ERANGE && !options->base_since && !options->base_until &&
+        !reads_standard_input(&base->inputs)) {
+        base->window = (struct window_options){0};
+        r = subject_query(base, request, NULL, &sides->base);
+    }
     return r < 0 ? fail_context(r, "base") : 0;
 }
 
@@ -264,7 +267,7 @@ const struct command diff_command = {
     .summary = "show what grew and shrank since another time or recording",
     .details = KEYS_HELP
     "BASE is --base PATH, a window of the same source (--base-since, --base-until),\n"
-    "or both. WINDOW applies to a base that has none of its own, and filters always.\n"
+    "or both. WINDOW applies to --base too, if that recorded then, and so do filters.\n"
     "Each side is averaged over its recorded time, so lengths and sampling rates\n"
     "may differ. Functions match by name.\n"
     "\n"

@@ -28,6 +28,8 @@ struct fact {
     int32_t pid;
     uint64_t image;
     uint64_t since_ns;
+    uint64_t asked_ns;                      /* the oldest sample that it names */
+    uint64_t image_first_ns, image_last_ns; /* times at which the image had the pid */
 };
 
 /* Of two that overlap, the later one is the newer. */

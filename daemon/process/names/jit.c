@@ -122,7 +122,7 @@ struct jit_process *jit_follow(struct jit *jit, int32_t pid, uint64_t image, uin
         return NULL;
     if (jit->processes.count == JIT_PROCESSES_MAX)
         make_room(jit);
-    process->sampled_ns = time_ns;
+    process->first_sampled_ns = process->sampled_ns = time_ns;
     process->rested_ns = rested_ns;
     array_push(&jit->processes, process);
     poll_process(jit, process);
@@ -195,6 +195,7 @@ static int compare_newest_first(const void *a, const void *b)
 struct used_line {
     struct jit_line line;
     uint64_t bias;
+    uint64_t asked_ns;
 };
 
 static int compare_in_file_order(const void *left, const void *right)
@@ -202,6 +203,13 @@ static int compare_in_file_order(const void *left, const void *right)
     const struct used_line *a = left, *b = right;
 
     return COMPARE(a->line.offset, b->line.offset) ?: COMPARE(a->bias, b->bias);
+}
+
+static int compare_uses(const void *left, const void *right)
+{
+    const struct used_line *a = left, *b = right;
+
+    return compare_in_file_order(a, b) ?: COMPARE(a->asked_ns, b->asked_ns);
 }
 
 /* The questions about one program image, and the span of their times. */
@@ -234,7 +242,10 @@ static void add_answer(const struct jit_process *process, const struct used_line
                         .name = jit_map_name(process->map, line),
                         .pid = process->pid,
                         .image = process->image,
-                        .since_ns = CLAMP(line->seen_ns, group->first_ns, group->last_ns + 1)};
+                        .since_ns = CLAMP(line->seen_ns, group->first_ns, group->last_ns + 1),
+                        .asked_ns = used->asked_ns,
+                        .image_first_ns = process->first_sampled_ns,
+                        .image_last_ns = group->last_ns};
 
     if (!fact.name)
         return;
@@ -255,11 +266,11 @@ static void answer_group(struct jit_process *process, const struct question_grou
                          question[-1].bias == question->bias;
 
         if (line)
-            array_push(&lines, (struct used_line){*line, question->bias});
+            array_push(&lines, (struct used_line){*line, question->bias, question->time_ns});
         else if (!is_repeat && !process->ended_ns && question->time_ns + PATIENCE_NS > now_ns)
             array_push(&unanswered->list, *question);
     }
-    array_sort(&lines, compare_in_file_order);
+    array_sort(&lines, compare_uses);
     array_for_each (line, &lines)
         if ((line == lines.items || compare_in_file_order(line - 1, line) != 0) &&
             answers->jit_name_bytes < NAME_BYTES_MAX)
@@ -278,6 +289,7 @@ void jit_answer(struct jit *jit, struct jit_questions *questions, struct facts *
             jit_follow(jit, group.begin->pid, group.begin->image, group.last_ns);
 
         if (process) {
+            process->first_sampled_ns = MIN(process->first_sampled_ns, group.first_ns);
             poll_process(jit, process);
             answer_group(process, &group, &unanswered, answers);
         }

@@ -26,6 +26,7 @@ struct jit_process {
     uint64_t copy_bytes;
     bool has_map_for_perf; /* one that is yet to be written, or is root's */
 
+    uint64_t first_sampled_ns;
     uint64_t followed_ns, polled_ns, sampled_ns, ended_ns;
     uint64_t rested_ns; /* an expensive map is not read again before this */
 };

@@ -139,24 +139,53 @@ static struct written_ranges *ranges_of_process(struct written *written, const s
     return ranges;
 }
 
-static void append_jit_symbol(struct written_ranges *ranges, const struct fact *fact,
+static uint64_t first_sample_ns(struct written *written, const struct fact *fact,
+                                const struct names_round *round)
+{
+    struct first_sample *first = &written->latest;
+
+    if (first->round_end_ns == round->end_ns && first->pid == fact->pid &&
+        first->image == fact->image)
+        return first->time_ns;
+    *first = (struct first_sample){round->end_ns, fact->image, UINT64_MAX, fact->pid};
+    for (size_t i = 0; i < round->jit_address_count; i++)
+        if (round->jit_addresses[i].pid == fact->pid &&
+            round->jit_addresses[i].image == fact->image)
+            first->time_ns = MIN(first->time_ns, round->jit_addresses[i].time_ns);
+    return first->time_ns;
+}
+
+/*
+ * A segment introduces a program at its first sample, and a reader gives it no earlier symbol. So
+ * one is stamped no earlier than that, and a late one counts as written only beside such a sample.
+ */
+static void append_jit_symbol(struct written *written, const struct fact *fact,
                               const struct names_round *round, struct buffer *records)
 {
+    struct written_ranges *ranges = ranges_of_process(written, fact);
     struct written_range range = range_of(fact);
     struct overlap overlap = find_overlap(ranges, &range);
+    uint64_t sampled_ns = first_sample_ns(written, fact, round);
+    bool is_late = fact->asked_ns && fact->asked_ns < round->start_ns;
+    bool was_sampled = sampled_ns != UINT64_MAX;
+    uint64_t since_ns = was_sampled ? MAX(fact->since_ns, sampled_ns) : fact->since_ns;
+    uint64_t time_ns = CLAMP(since_ns, round->start_ns, last_moment(round));
 
     if (is_written(ranges, overlap, &range))
         return;
-    replace(ranges, overlap, &range);
+    replace(ranges, overlap, is_late && !was_sampled ? NULL : &range);
+    if (is_late)
+        record_append_late_note(records, (uint32_t)fact->pid, fact->image_first_ns,
+                                fact->image_last_ns, time_ns);
     record_append_jit_note(records, (uint32_t)fact->pid, fact->start, fact->size, fact->name,
-                           CLAMP(fact->since_ns, round->start_ns, last_moment(round)));
+                           time_ns);
 }
 
 void written_append(struct written *written, const struct fact *fact,
                     const struct names_round *round, struct buffer *records)
 {
     if (fact->kind == FACT_JIT_SYMBOL)
-        append_jit_symbol(ranges_of_process(written, fact), fact, round, records);
+        append_jit_symbol(written, fact, round, records);
     else if (fact->kind != FACT_POD)
         append_kernel_code(&written->kernel, fact, round, records);
     else if (map_add_key(&written->pods, fact->start))

@@ -14,11 +14,18 @@ struct written_ranges {
     ARRAY(struct written_range) list;
 };
 
+/* When a round first sampled one program's JIT code; UINT64_MAX if it did not. */
+struct first_sample {
+    uint64_t round_end_ns, image, time_ns;
+    int32_t pid;
+};
+
 /* All zeros is a new segment. */
 struct written {
     struct written_ranges kernel;
-    struct map processes; /* of struct written_ranges, by pid and image */
-    struct map pods;      /* a set of cgroup ids */
+    struct map processes;       /* of struct written_ranges, by pid and image */
+    struct map pods;            /* a set of cgroup ids */
+    struct first_sample latest; /* that was looked up: a program's facts come in a row */
 };
 
 void written_clear(struct written *written);

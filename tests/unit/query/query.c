@@ -233,6 +233,28 @@ static void test_a_segment_that_expires_meanwhile_is_a_gap(void **state)
     assert_int_equal(profile->coverage.gaps.list.items[0].cause, GAP_DELETED);
 }
 
+static void test_a_damaged_chunk_does_not_lower_the_rate(void **state)
+{
+    _cleanup_(scratch_removep) char *store = scratch_make();
+    const struct synthetic_segment shape = nth_segment(0);
+    _cleanup_free_ char *path = synthetic_write(store, &shape);
+    const struct selection selection = all_of(store);
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    _cleanup_(profile_freep) struct profile *profile = NULL;
+    const struct segment_chunk *chunk;
+
+    (void)state;
+    must(segment_open(path, &segment));
+    chunk = &segment->index.chunks.items[1];
+    assert_int_equal(chunk->info.kind, CHUNK_SAMPLES);
+    flip_byte(path, chunk->offset + chunk->size / 2);
+    profile = run(&selection, (struct query_request){0});
+    assert_int_equal(profile->coverage.samples, PER_SEGMENT - SAMPLES);
+    assert_int_equal(profile->coverage.damaged, 1);
+    assert_int_equal(profile->coverage.lost, SAMPLES);
+    assert_in_range(profile->coverage.weight, PER_SEGMENT - 20, PER_SEGMENT + 20);
+}
+
 /* With many threads a tally is small, and is handed over in mid-run. */
 static void test_large_tallies_merge_alike_for_any_number_of_threads(void **state)
 {
@@ -326,6 +348,7 @@ int main(void)
         cmocka_unit_test(test_a_session_shows_its_newest_event),
         cmocka_unit_test(test_snapshots_beside_their_segments_add_nothing),
         cmocka_unit_test(test_a_segment_that_expires_meanwhile_is_a_gap),
+        cmocka_unit_test(test_a_damaged_chunk_does_not_lower_the_rate),
         cmocka_unit_test(test_large_tallies_merge_alike_for_any_number_of_threads),
         cmocka_unit_test(test_a_filter_leaves_nothing_of_other_programs_with_the_same_pid),
         cmocka_unit_test(test_converting_damaged_context_gives_no_wrong_name),

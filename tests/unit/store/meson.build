@@ -14,6 +14,7 @@ unit_tests += {
             'link_args': ['-Wl,--wrap=ZSTD_compress2']},
   'segment': {'source': files('segment.c'), 'deps': [synthetic_dep]},
   'segment-names': {'source': files('names.c'), 'deps': [synthetic_dep]},
+  'late-names': {'source': files('late_names.c'), 'deps': [synthetic_dep]},
   'store-history': {'source': files('history.c'), 'deps': [synthetic_dep]},
   'window-load': {'source': files('window_load.c'), 'deps': [synthetic_dep, daemon_dep]},
   'retention': {'source': files('retention.c'), 'deps': [daemon_dep]},
