@@ -195,8 +195,12 @@ static void store_round(struct rounds *rounds, struct turn *turn)
     if (!is_last(turn))
         writer_prepare(session->writer, round.end_ns);
     rounds->stored_ticket = MAX(rounds->stored_ticket, turn->ticket);
-    if ((turn->ticket && !rounds->ticket_deadline_ns) || is_last(turn))
+    if (is_last(turn)) {
+        binaries_finish_symbols(tracker_binaries(session->recorder->tracker));
+        rounds->ticket_deadline_ns = monotonic_ns();
+    } else if (turn->ticket && !rounds->ticket_deadline_ns) {
         rounds->ticket_deadline_ns = monotonic_ns() + SYMBOLS_WAIT_NS;
+    }
 }
 
 /* The ticket that can be answered, or 0. One that must wait longer is tried after the next round.

@@ -35,17 +35,28 @@ static int put(struct bucket *bucket, struct ledger *ledger, const struct s3_obj
 }
 
 /* Asking first spares the compression and the upload: another host has usually been quicker. */
-static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char *name)
+static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char *version)
 {
+    /* A partial file may have grown since the scan, and goes under the name that it has now. */
+    _cleanup_free_ char *name =
+        xstrndup(version, (size_t)(strchrnul(basename(version), '-') - version));
     _cleanup_free_ char *path = xasprintf("%s/" STORE_SYMBOLS "/%s", bucket->shipment->store, name);
-    _cleanup_free_ char *key = xasprintf(STORE_SYMBOLS "/%s.zst", name);
+    _cleanup_free_ char *key = NULL;
     _cleanup_close_ int source_fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     _cleanup_close_ int fd = -1;
-    struct s3_object object = {key, "application/zstd", .keep_existing = true};
+    struct s3_object object = {.content_type = "application/zstd", .keep_existing = true};
+    struct symbol_check check;
     int r;
 
     if (source_fd < 0)
         return errno == ENOENT ? SEND_EXPIRED : fail_errno("cannot read it");
+    r = symbol_checksum_verify(
+        source_fd, streq(basename(name), "kallsyms") ? SYMBOL_FILE_KALLSYMS : SYMBOL_FILE_ELF,
+        &check);
+    if (r < 0)
+        return r == -EBADMSG ? SEND_EXPIRED : r;
+    object.key = key =
+        xasprintf(STORE_SYMBOLS "/%s%s.zst", name, symbol_store_partial_suffix(&check).text);
     r = s3_exists(&bucket->s3, key, object.content_type);
     if (r != 0)
         return r < 0 ? r : SEND_DONE;

@@ -2,7 +2,9 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "symbols/store.h"
 
+#include <errno.h>
 #include <fts.h>
 #include <sys/stat.h>
 
@@ -105,25 +107,38 @@ static bool is_symbol_file(const FTSENT *file)
             streq(file->fts_name, "kallsyms"));
 }
 
+/* A partial file grows, so each version has a key of its own. A damaged one waits to be healed. */
+static void want_symbol_file(struct ledger *ledger, int store_fd, const char *name,
+                             const char *path)
+{
+    _cleanup_free_ char *full_key = xasprintf(KEY_SYMBOLS "%s", name);
+    _cleanup_free_ char *key = NULL;
+    _cleanup_close_ int fd = -1;
+    struct symbol_check check = {0};
+
+    /* Why a file cannot be read is told when it is to be sent. */
+    if (see(ledger, full_key) || symbol_store_open_path(store_fd, name, &fd, &check) == -EBADMSG)
+        return;
+    key = xasprintf("%s%s", full_key, symbol_store_partial_suffix(&check).text);
+    want(ledger, key, path);
+}
+
 static int want_symbols(const char *store, struct ledger *ledger)
 {
     _cleanup_free_ char *root = xasprintf("%s/" STORE_SYMBOLS, store);
+    _cleanup_close_ int store_fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
     _cleanup_(fts_closep) FTS *walk =
         fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
 
     if (!walk)
         return fail_errno("cannot read %s", root);
     for (FTSENT *file; (file = fts_read(walk));) {
-        _cleanup_free_ char *key = NULL;
-
         if (file->fts_info == FTS_DNR && file->fts_errno != ENOENT)
             return fail(-EIO, "cannot read %s: %s", file->fts_path, strerror(file->fts_errno));
         if (file->fts_level >= SYMBOLS_DEPTH_MAX)
             fts_set(walk, file, FTS_SKIP);
-        if (!is_symbol_file(file))
-            continue;
-        key = xasprintf(KEY_SYMBOLS "%s", file->fts_path + strlen(root) + 1);
-        want(ledger, key, file->fts_path);
+        if (is_symbol_file(file))
+            want_symbol_file(ledger, store_fd, file->fts_path + strlen(root) + 1, file->fts_path);
     }
     ledger_sweep(ledger, KEY_SYMBOLS);
     return 0;

@@ -137,3 +137,21 @@ void extract_functions(struct symtab *table, const struct elf_file *binary,
     plt_add_stubs(table, binary);
     forget_named_ranges(table);
 }
+
+void extract_functions_at(struct symtab *table, const struct elf_file *binary,
+                          const struct symtab_addresses *addresses)
+{
+    /* Mostly the symbols say all, and neither the sorting nor the unwind data is needed. */
+    if (has_full_symbols(binary)) {
+        extract_code_layout(table, binary);
+        extract_symbol_section(table, binary, SHT_SYMTAB);
+        extract_symbol_section(table, binary, SHT_DYNSYM);
+        if (symtab_keep_around(table, addresses)) {
+            symtab_finish(table);
+            return;
+        }
+        symtab_done(table);
+    }
+    extract_functions(table, binary, NULL);
+    symtab_keep_around(table, addresses);
+}

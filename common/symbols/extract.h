@@ -10,6 +10,11 @@
 void extract_functions(struct symtab *table, const struct elf_file *binary,
                        const struct elf_file *debug);
 
+/* The same without a debug file, and only for the functions at ADDRESSES. It tends to be quicker.
+ */
+void extract_functions_at(struct symtab *table, const struct elf_file *binary,
+                          const struct symtab_addresses *addresses);
+
 /* Adds the functions in FILE's section of TYPE, SHT_SYMTAB or SHT_DYNSYM. */
 void extract_symbol_section(struct symtab *table, const struct elf_file *file, uint32_t type);
 

@@ -3,6 +3,14 @@
 
 #include "elf/elf.h"
 
+#define SAMPLED_OFFSETS_MAX 1024
+
+/* The file offsets of the frames that samples had in a binary. */
+struct sampled_offsets {
+    uint32_t count;
+    uint32_t items[SAMPLED_OFFSETS_MAX];
+};
+
 /* All is borrowed. */
 struct symbol_save_request {
     const struct elf_file *binary;
@@ -12,7 +20,15 @@ struct symbol_save_request {
     const char *path;   /* as the process sees it, or "[vdso]" */
     struct build_id id; /* what it goes by: build id or content key */
     uint64_t max_bytes; /* room in the store; if it needs more, -EDQUOT */
+    /* NULL for all functions. Otherwise a large binary's file need only have those at these. */
+    const struct sampled_offsets *offsets;
 };
 
-/* RET_BYTES is the disk space taken: 0 if the symbols were there, which is quick to find out. */
-int symbols_save(const struct symbol_save_request *request, uint64_t *ret_bytes);
+struct symbols_saved {
+    uint64_t bytes;  /* of disk, more than before */
+    bool was_parsed; /* false if the store had enough, which is quick to find out */
+    bool is_partial;
+};
+
+/* A partial file that is there grows; a damaged one is replaced by a full one. */
+int symbols_save(const struct symbol_save_request *request, struct symbols_saved *ret);

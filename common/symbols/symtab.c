@@ -227,3 +227,68 @@ void symtab_finish(struct symtab *table)
     keep_best_aliases(table);
     settle_missing_sizes(table);
 }
+
+/* The index of the first address at or after START. */
+static size_t first_from(const struct symtab_addresses *addresses, uint64_t start)
+{
+    size_t low = 0, high = addresses->list.count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (addresses->list.items[middle] < start)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* AROUND has a range for each address. False if the function holds none. */
+static bool widen(struct elf_range *around, const struct symtab_addresses *addresses,
+                  uint64_t start, uint64_t end)
+{
+    size_t first = first_from(addresses, start), i;
+
+    for (i = first; i < addresses->list.count && addresses->list.items[i] < end; i++)
+        around[i] = (struct elf_range){MIN(around[i].start, start), MAX(around[i].end, end)};
+    return i > first;
+}
+
+/* A range that reaches past an address is part of that address's, so the nearest two will do. */
+static bool overlaps(const struct elf_range *around, const struct symtab_addresses *addresses,
+                     const struct symbol *symbol)
+{
+    size_t next = first_from(addresses, symbol->start);
+
+    return (next && symbol->start < around[next - 1].end) ||
+           (next < addresses->list.count &&
+            around[next].start < symbol->start + MAX(symbol->size, 1));
+}
+
+bool symtab_keep_around(struct symtab *table, const struct symtab_addresses *addresses)
+{
+    _cleanup_free_ struct elf_range *around = xcalloc(addresses->list.count + 1, sizeof(*around));
+    bool is_settled = true;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < addresses->list.count; i++)
+        around[i] = (struct elf_range){addresses->list.items[i], addresses->list.items[i]};
+    array_for_each (symbol, &table->symbols)
+        widen(around, addresses, symbol->start, symbol->start + symbol->size);
+    for (size_t i = 0; i < addresses->list.count; i++)
+        is_settled &= around[i].start != around[i].end;
+    array_for_each (range, &table->unnamed)
+        if (widen(around, addresses, range->start, range->end))
+            table->unnamed.items[kept++] = *range;
+    table->unnamed.count = kept;
+    kept = 0;
+    array_for_each (symbol, &table->symbols) {
+        if (!overlaps(around, addresses, symbol))
+            continue;
+        is_settled &= symbol->size != 0;
+        table->symbols.items[kept++] = *symbol;
+    }
+    table->symbols.count = kept;
+    return is_settled;
+}

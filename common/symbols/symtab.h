@@ -67,6 +67,18 @@ bool symtab_add_strings(struct symtab *table, const struct elf_file *file, const
  */
 void symtab_finish(struct symtab *table);
 
+/* Link-time addresses, in order. */
+struct symtab_addresses {
+    ARRAY(uint64_t) list;
+};
+
+/*
+ * Drops the functions that neither hold one of ADDRESSES nor overlap one that does, so that what is
+ * still found is what the whole table gives. The table may be unfinished. True if each address has
+ * a symbol, and all that remain have a size.
+ */
+bool symtab_keep_around(struct symtab *table, const struct symtab_addresses *addresses);
+
 /* "" if unreadable. Valid until the next call or, with `holds_names`, the next addition. */
 const char *symtab_name(struct symtab *table, uint32_t position);
 

@@ -289,6 +289,29 @@ static void touch_jit_frames(const struct translation *work, const uint64_t *fra
     }
 }
 
+/* So that the functions which hold them are saved. */
+static void note_frames(const struct translation *work, const struct mapping *mapping,
+                        const uint64_t *frames)
+{
+    const struct ring_sample *sample = work->sample;
+    struct binary_query query = {
+        .file = mapping->file,
+        .site = {sample->pid, sample->tid, work->image->parent_pid, mapping->start, mapping->end},
+        .time_ns = sample->time_ns,
+    };
+    uint64_t offsets[USER_FRAMES_MAX + 1];
+    size_t count = 0;
+
+    /* A precise event's address may differ from the first frame. */
+    for (size_t i = 0; i <= work->user_count; i++) {
+        uint64_t address = i < work->user_count ? frames[i] : sample->ip;
+
+        if (address >= mapping->start && address < mapping->end)
+            offsets[count++] = address - mapping->start + mapping->offset;
+    }
+    binaries_note_frames(work->translator->stack.binaries, &query, offsets, count);
+}
+
 static void touch_user_stack(const struct translation *work)
 {
     const struct user_stack *stack = &work->translator->stack;
@@ -302,8 +325,13 @@ static void touch_user_stack(const struct translation *work)
         culprit = user_stack_mapping_at(stack, frames[work->user_count - 1]);
         touch_in_image(work, TOUCH_TRUNCATED, 0, &is_new);
     }
-    for (size_t i = 0; i < stack->mapping_count; i++)
+    for (size_t i = 0; i < stack->mapping_count; i++) {
+        const struct mapping *mapping = stack->mappings[i].mapping;
+
         touch_mapping(work, &stack->mappings[i], &stack->mappings[i] == culprit);
+        if (mapping->file && mapped_file_needs_frames(mapping->file))
+            note_frames(work, mapping, frames);
+    }
     if (stack->runs_jit)
         touch_jit_frames(work, frames, work->user_count);
     if (stack->method == STACKS_UNWIND)

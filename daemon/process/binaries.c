@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "perfdata/format.h"
 #include "process/job_thread.h"
+#include "process/symbol_demand.h"
 #include "storage/keeper/keeper.h"
-#include "symbols/store.h"
 
 #include <malloc.h>
 
@@ -20,6 +20,14 @@
 #define RETRY_DOUBLINGS_MAX 12
 
 #define WARNING_INTERVAL_NS (10 * NS_PER_MIN)
+
+/* A process that runs this long may outlive its file, so it gets all its symbols saved. */
+#define LASTING_NS (10 * NS_PER_SEC)
+#define WATCHED_MAX 4096
+
+/* At a session's end: for one job, and for all. systemd waits 90 s. */
+#define FINISH_STEP_NS (10 * NS_PER_SEC)
+#define FINISH_MAX_NS (60 * NS_PER_SEC)
 
 /* The table of a larger file takes over 20 ms: the whole, or even a part. */
 #define QUICK_WHOLE_MAX_BYTES (4 * MiB)
@@ -34,13 +42,23 @@ enum lane {
     LANES
 };
 
+/* A process whose binary has only some of its symbols saved. */
+struct watched {
+    struct mapped_file *file; /* a reference */
+    struct file_site site;
+    uint64_t due_ns;
+};
+
 struct binaries {
     struct keeper *keeper;
     struct binary_cache cache;
     struct holds holds;
     struct job_thread *lanes[LANES];
     atomic_bool loader_fails;
-    uint64_t quiet_until_ns; /* the symbols lane's */
+
+    /* The symbols lane's. */
+    uint64_t quiet_until_ns;
+    ARRAY(struct watched) watched; /* the oldest first */
 };
 DEFINE_CLEANUP(struct binaries *, binaries_free)
 
@@ -60,14 +78,6 @@ bool mapped_file_is_anonymous(const struct mapped_file *file)
     return text_after_prefix(file->path, "/memfd:");
 }
 
-void build_confirm_symbols(struct build *build, int symbols_fd)
-{
-    if (build->symbols_saved && !symbol_store_touch(symbols_fd, &build->id)) {
-        build->symbols_saved = false;
-        build->symbols_ordered = false;
-    }
-}
-
 static bool lacks_table(const struct binary *binary, uint64_t now_ns)
 {
     const struct build *build = binary->build;
@@ -79,7 +89,10 @@ static bool lacks_table(const struct binary *binary, uint64_t now_ns)
 
 static bool lacks_symbols(const struct binary *binary, uint64_t now_ns)
 {
-    return !binary->build->symbols_ordered && binary->symbols_due_ns <= now_ns;
+    const struct build *build = binary->build;
+
+    return (!build->symbols_checked || (!build->has_all_symbols && binary->wants_more_symbols)) &&
+           !binary->symbols_ordered && binary->symbols_due_ns <= now_ns;
 }
 
 static bool needs_reading(const struct binary *binary, uint64_t now_ns)
@@ -91,9 +104,10 @@ static bool needs_reading(const struct binary *binary, uint64_t now_ns)
     return lacks_table(binary, now_ns) || lacks_symbols(binary, now_ns);
 }
 
-static bool may_need_more_rules(const struct binary *binary)
+static bool may_be_read_again(const struct binary *binary)
 {
-    return binary->state == BINARY_IDENTIFIED && binary->build->is_partial;
+    return binary->state == BINARY_IDENTIFIED &&
+           (binary->build->is_partial || !binary->build->has_all_symbols);
 }
 
 static bool is_fault_of_file(int error)
@@ -120,24 +134,105 @@ static void warn_of_lost_symbols(struct binaries *binaries, const char *path, in
                 path, error_text(error));
 }
 
+/* -ESRCH if no process shows the file any more. */
+static int open_binary(struct binaries *binaries, struct job *job)
+{
+    if (!job->file->binary->is_vdso)
+        return holds_open(&binaries->holds, job->file, &job->site, &job->fd);
+    job->fd = LOADER_VDSO;
+    return 0;
+}
+
+static void watch(struct binaries *binaries, const struct job *job)
+{
+    if (job->file->binary->is_watched || binaries->watched.count == WATCHED_MAX)
+        return;
+    job->file->binary->is_watched = true;
+    array_push(&binaries->watched, (struct watched){mapped_file_ref(job->file), job->site,
+                                                    monotonic_ns() + LASTING_NS});
+}
+
+static void save_all_if_it_runs(struct binaries *binaries, const struct watched *watched)
+{
+    struct binary *binary = watched->file->binary;
+    _cleanup_close_ int root_fd = file_open_root(watched->site.pid);
+    int fd;
+
+    binary->is_watched = false;
+    if (root_fd < 0 || binary->build->has_all_symbols)
+        return;
+    binary->wants_all_symbols = true;
+    binary->wants_more_symbols = true;
+    if (holds_open(&binaries->holds, watched->file, &watched->site, &fd) >= 0)
+        job_thread_add(binaries->lanes[LANE_SYMBOLS],
+                       (struct job){mapped_file_ref(watched->file), watched->site, fd});
+}
+
+static void review_watched(void *context)
+{
+    struct binaries *binaries = context;
+    struct watched *list = binaries->watched.items;
+    size_t done = 0;
+
+    for (; done < binaries->watched.count && list[done].due_ns <= monotonic_ns(); done++) {
+        save_all_if_it_runs(binaries, &list[done]);
+        mapped_file_unref(list[done].file);
+    }
+    binaries->watched.count -= done;
+    if (done)
+        memmove(list, list + done, binaries->watched.count * sizeof(*list));
+}
+
+static void save_wanted_symbols(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    struct build *build = binary->build;
+    _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+    struct loader_origin origin = {root_fd, job->file->path, build->id};
+    struct sampled_offsets offsets;
+    bool is_in_part = symbol_demand_take(binary, &offsets);
+    struct symbols_saved saved;
+    int r;
+
+    build->symbols_checked = true;
+    loader_set_symbol_room(loader, keeper_symbol_room(binaries->keeper));
+    r = loader_save_symbols(loader, job->fd, &origin, is_in_part ? &offsets : NULL, &saved);
+    /* It was only to check them, but they are gone or damaged. */
+    if (r == -EBADF && job->fd == -1) {
+        if (open_binary(binaries, job) < 0) {
+            binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+            build->symbols_checked = false;
+            return;
+        }
+        r = loader_save_symbols(loader, job->fd, &origin, NULL, &saved);
+    }
+    if (r < 0) {
+        warn_of_lost_symbols(binaries, job->file->path, r);
+        binary->symbols_due_ns = next_attempt(r, &binary->failures);
+        binary->wants_more_symbols = true;
+        build->symbols_checked = false;
+        return;
+    }
+    symbol_demand_settle(binary, &saved);
+    keeper_symbols_grew(binaries->keeper, saved.bytes);
+    if (saved.is_partial && root_fd >= 0)
+        watch(binaries, job);
+}
+
 static void save_symbols(void *context, struct loader *loader, struct job *job)
 {
     struct binaries *binaries = context;
     struct binary *binary = job->file->binary;
-    struct build *build = binary->build;
-    _cleanup_close_ int root_fd = file_open_root(job->site.tid);
-    uint64_t saved_bytes = loader_usage(loader).symbol_bytes;
-    int r;
 
-    loader_set_symbol_room(loader, keeper_symbol_room(binaries->keeper));
-    r = loader_save_symbols(loader, job->fd, root_fd, job->file->path, &build->id);
-    build->symbols_saved = r >= 0;
-    if (r < 0) {
-        warn_of_lost_symbols(binaries, job->file->path, r);
-        binary->symbols_due_ns = next_attempt(r, &binary->failures);
-        build->symbols_ordered = false;
-    }
-    keeper_symbols_grew(binaries->keeper, loader_usage(loader).symbol_bytes - saved_bytes);
+    /* Samples that came meanwhile have ordered nothing, and may be the last. */
+    do {
+        save_wanted_symbols(binaries, loader, job);
+        binary->symbols_ordered = false;
+    } while (lacks_symbols(binary, monotonic_ns()) &&
+             !atomic_exchange(&binary->symbols_ordered, true));
+    if (!may_be_read_again(binary) && !binary->queued)
+        holds_release(&binaries->holds, binary);
+    review_watched(binaries);
 }
 
 /* Gives another thread a copy of the job. */
@@ -145,7 +240,7 @@ static bool pass_on(struct job_thread *thread, const struct job *job)
 {
     int fd = job->fd < 0 ? job->fd : fcntl(job->fd, F_DUPFD_CLOEXEC, 0);
 
-    return fd != -1 &&
+    return (fd >= 0 || job->fd < 0) &&
            job_thread_add(thread, (struct job){mapped_file_ref(job->file), job->site, fd});
 }
 
@@ -153,11 +248,11 @@ static void order_symbols(struct binaries *binaries, const struct job *job)
 {
     struct binary *binary = job->file->binary;
 
-    binary->build->symbols_ordered = true;
+    binary->symbols_ordered = true;
     if (pass_on(binaries->lanes[LANE_SYMBOLS], job))
         return;
     binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
-    binary->build->symbols_ordered = false;
+    binary->symbols_ordered = false;
 }
 
 static int identify(struct binaries *binaries, struct loader *loader, const struct job *job)
@@ -215,43 +310,48 @@ static void order_table(struct binaries *binaries, const struct job *job)
     binary->build->table_ordered = false;
 }
 
-/* -ESRCH if no process shows the file any more. */
-static int open_binary(struct binaries *binaries, struct job *job)
-{
-    if (!job->file->binary->is_vdso)
-        return holds_open(&binaries->holds, job->file, &job->site, &job->fd);
-    job->fd = LOADER_VDSO;
-    return 0;
-}
-
 static int read_binary(struct binaries *binaries, struct loader *loader, struct job *job)
 {
     struct binary *binary = job->file->binary;
-    int r = open_binary(binaries, job);
+    /* Opening may mean copying, which a check of saved symbols is not worth. */
+    bool is_check = binary->state == BINARY_IDENTIFIED && binary->build->has_all_symbols &&
+                    !lacks_table(binary, monotonic_ns());
+    int r = is_check ? 0 : open_binary(binaries, job);
 
     if (r >= 0 && binary->state == BINARY_UNREAD)
         r = identify(binaries, loader, job);
     if (r < 0 || binary->state != BINARY_IDENTIFIED)
         return r;
-    if (lacks_table(binary, monotonic_ns()))
+    if (!is_check && lacks_table(binary, monotonic_ns()))
         order_table(binaries, job);
     if (lacks_symbols(binary, monotonic_ns()))
         order_symbols(binaries, job);
     return 0;
 }
 
-static void load(void *context, struct loader *loader, struct job *job)
+static int load_once(struct binaries *binaries, struct loader *loader, struct job *job)
 {
-    struct binaries *binaries = context;
     struct binary *binary = job->file->binary;
     int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
 
-    if (r < 0 || !may_need_more_rules(binary))
+    if (r < 0 || (!may_be_read_again(binary) && !binary->symbols_ordered))
         holds_release(&binaries->holds, binary);
     if (r < 0)
         binary->retry_ns =
             r == -ESRCH ? monotonic_ns() + RETRY_FIND_NS : next_attempt(r, &binary->failures);
+    close_fd(&job->fd);
     binary->queued = false;
+    return r;
+}
+
+static void load(void *context, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+
+    /* A sample that waits for rules asks again, but one that has been stored does not. */
+    while (load_once(context, loader, job) >= 0 && binary->state == BINARY_IDENTIFIED &&
+           lacks_symbols(binary, monotonic_ns()) && !atomic_exchange(&binary->queued, true))
+        ;
 }
 
 static void rest(void *context)
@@ -269,7 +369,7 @@ int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binari
         [LANE_IDENTIFY] = {"identify", load, rest, binaries},
         [LANE_SMALL_TABLES] = {"small-tables", build_table, NULL, binaries},
         [LANE_LARGE_TABLES] = {"large-tables", build_table, NULL, binaries},
-        [LANE_SYMBOLS] = {"symbols", save_symbols, NULL, binaries},
+        [LANE_SYMBOLS] = {"symbols", save_symbols, review_watched, binaries},
     };
 
     binaries->keeper = keeper;
@@ -292,6 +392,9 @@ void binaries_free(struct binaries *binaries)
     /* The first feeds the others, so it ends first. */
     for (size_t i = 0; i < LANES; i++)
         job_thread_free(binaries->lanes[i]);
+    array_for_each (watched, &binaries->watched)
+        mapped_file_unref(watched->file);
+    array_free(&binaries->watched);
     holds_done(&binaries->holds);
     binary_cache_done(&binaries->cache);
     free(binaries);
@@ -322,7 +425,7 @@ static struct binary *find_binary(struct binaries *binaries, const struct sighti
     _cleanup_close_ int fd = file_find(&search, &version);
     struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
 
-    if (binary && (needs_reading(binary, now_ns) || may_need_more_rules(binary)))
+    if (binary && (needs_reading(binary, now_ns) || may_be_read_again(binary)))
         holds_put(&binaries->holds, binary, take_fd(&fd), &sighting->site, now_ns);
     return binary;
 }
@@ -423,6 +526,25 @@ enum unwind_code binaries_consult(struct binaries *binaries, const struct binary
     }
 }
 
+bool mapped_file_needs_frames(const struct mapped_file *file)
+{
+    const struct binary *binary = file->settled ? file->binary : NULL;
+    enum binary_state state = binary ? binary->state : BINARY_UNREADABLE;
+
+    if (state == BINARY_IDENTIFIED)
+        return !binary->build->has_all_symbols && !binary->wants_all_symbols;
+    return state == BINARY_UNREAD;
+}
+
+void binaries_note_frames(struct binaries *binaries, const struct binary_query *query,
+                          const uint64_t *offsets, size_t count)
+{
+    struct binary *binary = query->file->binary;
+
+    if (symbol_demand_add(binary, offsets, count) && needs_reading(binary, query->time_ns))
+        order_reading(binaries, query);
+}
+
 void binaries_await_identity(struct binaries *binaries, const struct mapped_file *file,
                              uint64_t deadline_ns)
 {
@@ -434,4 +556,12 @@ bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
 {
     return job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns) &&
            job_thread_wait(binaries->lanes[LANE_SYMBOLS], deadline_ns);
+}
+
+void binaries_finish_symbols(struct binaries *binaries)
+{
+    uint64_t deadline_ns = monotonic_ns() + FINISH_MAX_NS;
+
+    job_thread_drain(binaries->lanes[LANE_IDENTIFY], FINISH_STEP_NS, deadline_ns);
+    job_thread_drain(binaries->lanes[LANE_SYMBOLS], FINISH_STEP_NS, deadline_ns);
 }

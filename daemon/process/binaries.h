@@ -43,6 +43,13 @@ struct binary_query {
 enum unwind_code binaries_consult(struct binaries *binaries, const struct binary_query *query,
                                   const struct unwind_table **ret);
 
+/* Whether binaries_note_frames() has any use for the frames in this file. */
+bool mapped_file_needs_frames(const struct mapped_file *file);
+
+/* Has the functions at these file offsets saved. For a worker, as it stores a sample. */
+void binaries_note_frames(struct binaries *binaries, const struct binary_query *query,
+                          const uint64_t *offsets, size_t count);
+
 /* Waits, up to the deadline, if the file is about to be identified. */
 void binaries_await_identity(struct binaries *binaries, const struct mapped_file *file,
                              uint64_t deadline_ns);
@@ -50,11 +57,11 @@ void binaries_await_identity(struct binaries *binaries, const struct mapped_file
 /* Waits until the symbols of all that has been sampled are saved; false at the deadline. */
 bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns);
 
+/* The same for a session's end, after which nothing is saved: it waits while there is progress. */
+void binaries_finish_symbols(struct binaries *binaries);
+
 /* Whether the file holds generated code, and is no binary. */
 bool mapped_file_is_anonymous(const struct mapped_file *file);
 
 /* NULL while the file is unidentified. */
 struct build *mapped_file_build(const struct mapped_file *file);
-
-/* Tells the store that the symbols are in use, and has them saved again if it has lost them. */
-void build_confirm_symbols(struct build *build, int symbols_fd);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/array.h"
 #include "base/build_id.h"
 #include "process/file_finder.h"
 #include "unwind/table.h"
@@ -14,7 +15,10 @@
 struct build {
     struct build_id id;
     _Atomic(struct unwind_table *) table;
-    atomic_bool table_ordered, symbols_ordered, symbols_saved;
+    atomic_bool table_ordered;
+    atomic_bool symbols_checked;   /* in the store, since the last segment began */
+    atomic_bool has_all_symbols;   /* had them saved once, so nothing less will do */
+    uint64_t symbol_cost;          /* of growing its entry; the symbols lane's */
     atomic_bool is_partial;        /* the last table ordered: the file may be needed again */
     atomic_uint demand;            /* grows with each partial table, and each second of its use */
     _Atomic uint64_t last_used_ns; /* of the table, to the second */
@@ -36,6 +40,9 @@ struct binary {
     atomic_bool queued, wants_table;
     atomic_bool wants_more_rules; /* than the table has */
     struct unwind_pages *wanted;  /* under the cache's lock; may be NULL */
+    atomic_bool symbols_ordered, wants_more_symbols, wants_all_symbols;
+    ARRAY(uint32_t) sampled; /* file offsets, in order; see symbol_demand.h */
+    bool is_watched;         /* to see whether its process lasts; the symbols lane's */
     /*
      * After a failure, that step is not tried again before then; UINT64_MAX is never. These are not
      * the build's, or one doctored copy could spoil all others.

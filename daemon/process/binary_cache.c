@@ -29,6 +29,7 @@
 static void binary_free(struct binary *binary)
 {
     free(binary->wanted);
+    array_free(&binary->sampled);
     free(binary);
 }
 
@@ -53,6 +54,7 @@ void binary_cache_done(struct binary_cache *cache)
         unwind_table_freep(&table);
         free(build);
     }
+    array_free(&cache->vdso.sampled);
     map_done(&cache->binaries);
     map_done(&cache->builds);
 }
@@ -62,6 +64,14 @@ size_t binary_cache_count(struct binary_cache *cache)
     SCOPED_LOCK(&cache->lock);
 
     return cache->binaries.count;
+}
+
+void binary_cache_doubt_symbols(struct binary_cache *cache)
+{
+    SCOPED_LOCK(&cache->lock);
+
+    map_for_each (slot, &cache->builds)
+        ((struct build *)slot->value)->symbols_checked = false;
 }
 
 static bool binary_try_free(void *value)

@@ -31,6 +31,9 @@ struct binary *binary_cache_get(struct binary_cache *cache, const struct file_ve
 void binary_cache_identify(struct binary_cache *cache, struct binary *binary,
                            const struct build_id *id);
 
+/* Has each build's saved symbols checked when it is next sampled: they may be gone or damaged. */
+void binary_cache_doubt_symbols(struct binary_cache *cache);
+
 /*
  * A table follows the samples: it has rules for the pages of code that stacks have come through,
  * and is built again when they reach another. It is built for the whole file once that is cheaper.

@@ -133,3 +133,19 @@ bool job_thread_wait(struct job_thread *thread, uint64_t deadline_ns)
         ;
     return thread->finished >= wanted;
 }
+
+void job_thread_drain(struct job_thread *thread, uint64_t step_ns, uint64_t deadline_ns)
+{
+    SCOPED_LOCK(&thread->lock);
+    uint64_t wanted = thread->added, seen = UINT64_MAX, until_ns = 0;
+
+    loader_lift_budget(thread->loader, true);
+    while (thread->finished < wanted) {
+        if (thread->finished != seen)
+            until_ns = MIN(monotonic_ns() + step_ns, deadline_ns);
+        seen = thread->finished;
+        if (!cond_wait_until(&thread->changed, &thread->lock, until_ns))
+            break;
+    }
+    loader_lift_budget(thread->loader, false);
+}

@@ -5,7 +5,7 @@
 #include "process/mapped_file.h"
 
 /* Each may hold a descriptor. */
-#define JOBS_MAX 256
+#define JOBS_MAX 1024
 
 /* It owns the reference and the descriptor. */
 struct job {
@@ -33,3 +33,6 @@ bool job_thread_add(struct job_thread *thread, struct job job);
 
 /* Waits for the jobs that were added before the call; false at the deadline. */
 bool job_thread_wait(struct job_thread *thread, uint64_t deadline_ns);
+
+/* The same, with the loader's CPU budget lifted meanwhile. It gives up on a job after STEP_NS. */
+void job_thread_drain(struct job_thread *thread, uint64_t step_ns, uint64_t deadline_ns);

@@ -3,5 +3,5 @@ daemon_sources += files(
   'file_finder.c', 'holds.c', 'host_watch.c',
   'job_thread.c', 'kernel_text.c', 'mapped_file.c', 'mappings.c', 'mounts.c',
   'moved_text.c', 'procfs.c', 'reconcile.c',
-  'side_band.c', 'table.c', 'tracker.c', 'upkeep.c', 'world.c',
+  'side_band.c', 'symbol_demand.c', 'table.c', 'tracker.c', 'upkeep.c', 'world.c',
 )

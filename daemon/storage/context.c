@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "perfdata/record.h"
+#include "symbols/store.h"
 
 /* A sample that could wait no longer still gets its names, if its file is identified this soon. */
 #define IDENTITY_WAIT_NS (2 * NS_PER_SEC)
@@ -67,6 +68,7 @@ void context_begin_segment(struct context *context, int symbols_fd)
 {
     forget_written(context);
     context->symbols_fd = symbols_fd;
+    binary_cache_doubt_symbols(binaries_cache(tracker_binaries(context->sources.tracker)));
     names_writer_begin_segment(context->names);
 }
 
@@ -151,7 +153,7 @@ static void write_mapping(struct context *context, const struct touch *touch, st
                       hash_pair(touch->mapping.serial << 1 | map.unverified, map.start)))
         record_append_map(out, &map, touch->first_ns);
     if (build && map_add_key(&context->builds, (uintptr_t)build))
-        build_confirm_symbols(build, context->symbols_fd);
+        symbol_store_mark_used(context->symbols_fd, &build->id, SYMBOL_FILE_ELF);
 }
 
 static void write_cgroup(struct context *context, const struct touch *touch,

@@ -92,10 +92,10 @@ class SymbolStore:
         self.folder = folder
         folder.mkdir(exist_ok=True)
 
-    def save(self, binary, root=None):
+    def save(self, binary, root=None, offsets=()):
         """Returns the id. `root` is the root folder of the process that runs it."""
         path = f"/{binary.relative_to(root)}" if root else binary
-        return run(TOOL, "save", self.folder, binary, root or "/", path).stdout.strip()
+        return run(TOOL, "save", self.folder, binary, root or "/", path, *offsets).stdout.strip()
 
     def frames(self, identity, offsets, *folders, path="/gone/app", mode="lines", env=None):
         command = [TOOL, mode, identity, path, self.folder, *folders]

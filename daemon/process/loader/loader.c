@@ -16,6 +16,7 @@
 #define DEFAULT_TIMEOUT_NS (30 * NS_PER_SEC)
 #define DEFAULT_CPU_BURST_NS (10 * NS_PER_SEC)
 #define DEFAULT_CPU_PERCENT_MIN 5
+#define BUDGET_POLL_NS (100 * NS_PER_MS)
 #define ERRNO_MAX 4095
 
 struct loader {
@@ -26,6 +27,7 @@ struct loader {
     struct child child;
     /* When the CPU time used so far will have been earned, at cpu_percent of the passing time. */
     uint64_t paid_off_at_ns;
+    atomic_int budget_liftings;
     _Atomic uint64_t symbol_room, cpu_ns, symbol_bytes, failures;
 };
 
@@ -108,9 +110,18 @@ static void charge_cpu(struct loader *loader, uint64_t began_ns)
 static int wait_for_budget(const struct loader *loader)
 {
     uint64_t credit = MIN(time_to_earn(loader, loader->cpu_burst_ns), loader->paid_off_at_ns);
-    struct child_limits limits = {loader->paid_off_at_ns - credit, loader->cancel_fd};
+    uint64_t due_ns = loader->paid_off_at_ns - credit;
+    int r;
 
-    return child_wait_for(-1, &limits);
+    do {
+        struct child_limits limits = {MIN(due_ns, monotonic_ns() + BUDGET_POLL_NS),
+                                      loader->cancel_fd};
+
+        if (loader->budget_liftings)
+            limits.deadline_ns = due_ns = 0;
+        r = child_wait_for(-1, &limits);
+    } while (r >= 0 && monotonic_ns() < due_ns);
+    return r;
 }
 
 static int send_request(struct loader *loader, struct call *call)
@@ -210,25 +221,41 @@ int loader_build_table(struct loader *loader, int fd, const struct loader_origin
     return r;
 }
 
-int loader_save_symbols(struct loader *loader, int fd, int root_fd, const char *path,
-                        const struct build_id *id)
+int loader_save_symbols(struct loader *loader, int fd, const struct loader_origin *origin,
+                        const struct sampled_offsets *offsets, struct symbols_saved *ret)
 {
     _cleanup_(call_done) struct call call = {
-        .request = {.job = LOADER_SAVE_SYMBOLS, .symbol_room = loader->symbol_room, .id = *id},
-        .fds = {fd, -1, root_fd},
+        .request = {.job = LOADER_SAVE_SYMBOLS,
+                    .symbol_room = loader->symbol_room,
+                    .id = origin->id},
+        .fds = {fd, -1, origin->root_fd},
     };
     int r = attach_store(loader, &call);
 
+    *ret = (struct symbols_saved){0};
     if (r < 0 || !loader->store)
         return r;
-    /* The usual case after a restart, which is not worth a child. */
-    if (symbol_store_touch(call.fds[LOADER_FD_STORE], id))
+    /* The usual case after a restart and in a new segment, which is not worth a child. */
+    if (symbol_store_touch(call.fds[LOADER_FD_STORE], &origin->id))
         return 0;
-    text_copy(call.request.path, sizeof(call.request.path), fd == LOADER_VDSO ? "[vdso]" : path);
+    text_copy(call.request.path, sizeof(call.request.path),
+              fd == LOADER_VDSO ? "[vdso]" : origin->path);
+    call.request.has_offsets = offsets;
+    if (offsets)
+        memcpy(&call.request.offsets, offsets,
+               offsetof(struct sampled_offsets, items) + offsets->count * sizeof(*offsets->items));
     r = run_call(loader, &call);
-    if (r >= 0)
-        loader->symbol_bytes += call.reply.symbol_bytes;
-    return r;
+    if (r < 0)
+        return r;
+    *ret = (struct symbols_saved){call.reply.symbol_bytes, call.reply.symbols_were_parsed,
+                                  call.reply.symbols_are_partial};
+    loader->symbol_bytes += ret->bytes;
+    return 0;
+}
+
+void loader_lift_budget(struct loader *loader, bool is_lifted)
+{
+    loader->budget_liftings += is_lifted ? 1 : -1;
 }
 
 void loader_set_symbol_room(struct loader *loader, uint64_t bytes)

@@ -15,6 +15,7 @@
 
 #include "base/build_id.h"
 #include "base/clock.h"
+#include "symbols/save.h"
 #include "unwind/table.h"
 
 /* In place of a descriptor: the vdso of 64-bit processes. */
@@ -66,12 +67,15 @@ int loader_build_table(struct loader *loader, int fd, const struct loader_origin
                        const struct unwind_pages *pages, struct unwind_table **ret);
 
 /*
- * Saves the symbols under ID, from loader_identify, unless the store has them. Debug files are
- * sought under ROOT_FD, the process's root (O_PATH will do; -1 if it is gone), where the file is
- * called PATH.
+ * Saves the symbols under the id from loader_identify, unless the store has them: those at OFFSETS,
+ * or with NULL all. See symbols_save(). With an FD of -1, it is -EBADF unless all of them are
+ * there.
  */
-int loader_save_symbols(struct loader *loader, int fd, int root_fd, const char *path,
-                        const struct build_id *id);
+int loader_save_symbols(struct loader *loader, int fd, const struct loader_origin *origin,
+                        const struct sampled_offsets *offsets, struct symbols_saved *ret);
+
+/* Any thread. Calls do not wait for CPU time until each lifting has been taken back. */
+void loader_lift_budget(struct loader *loader, bool is_lifted);
 
 /* Any thread. Saving symbols that need more room than this is -EDQUOT. At first there is no limit.
  */

@@ -112,9 +112,15 @@ static int save_symbols(struct job *job, const struct elf_file *file)
         .path = job->request.path,
         .id = job->request.id,
         .max_bytes = job->request.symbol_room,
+        .offsets = job->request.has_offsets ? &job->request.offsets : NULL,
     };
+    struct symbols_saved saved;
+    int r = symbols_save(&request, &saved);
 
-    return symbols_save(&request, &job->reply.symbol_bytes);
+    job->reply.symbol_bytes = saved.bytes;
+    job->reply.symbols_were_parsed = saved.was_parsed;
+    job->reply.symbols_are_partial = saved.is_partial;
+    return r;
 }
 
 /* A table serves every copy of a build, so a user's own debug file must not serve other users. */

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/build_id.h"
+#include "symbols/save.h"
 #include "unwind/pages.h"
 
 #include <limits.h>
@@ -12,7 +13,7 @@
 #define LOADER_PROGRAM "perfcomp-loader"
 #define LOADER_SOCKET_FD 3
 /* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
-#define LOADER_PROTOCOL 3
+#define LOADER_PROTOCOL 4
 
 enum loader_job {
     LOADER_IDENTIFY,
@@ -36,6 +37,8 @@ struct loader_request {
     uint64_t symbol_room;
     struct build_id id;
     struct unwind_pages pages; /* of a table; none means all */
+    bool has_offsets;          /* of symbols; without them, all are saved */
+    struct sampled_offsets offsets;
     char path[PATH_MAX];
 };
 
@@ -44,6 +47,7 @@ struct loader_reply {
     int32_t error; /* 0, or a negative errno */
     uint32_t payload_size;
     uint64_t symbol_bytes;
+    uint8_t symbols_were_parsed, symbols_are_partial;
     uint8_t id_size, id_is_content_key;
     uint8_t id_bytes[BUILD_ID_MAX];
 };

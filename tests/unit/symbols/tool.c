@@ -1,7 +1,8 @@
 /*
  * Saves and resolves symbols without a daemon, so that tests can ask about every byte of a binary.
  *
- *     symbols-tool save SYMBOLS FILE ROOT PATH    prints the id that FILE goes by; "#" marks a key
+ *     symbols-tool save SYMBOLS FILE ROOT PATH [OFFSET...]
+ *                                                 prints the id that FILE goes by; "#" marks a key
  *     symbols-tool names|lines ID PATH [DIR...]   reads offsets, and prints a JSON array for each
  */
 #include "base/error.h"
@@ -24,7 +25,8 @@ static int save(char **arguments)
                                           .host_root_fd = -1,
                                           .path = arguments[3],
                                           .max_bytes = GiB};
-    uint64_t bytes;
+    struct sampled_offsets offsets = {0};
+    struct symbols_saved saved;
     int r = 0;
 
     if (!opened_elf_adopt(&binary, open(arguments[1], O_RDONLY)))
@@ -38,7 +40,10 @@ static int save(char **arguments)
     if (r < 0)
         return r;
     printf("%s%s\n", request.id.is_content_key ? "#" : "", build_id_hex(&request.id).text);
-    return symbols_save(&request, &bytes);
+    for (char **offset = arguments + 4; *offset && offsets.count < SAMPLED_OFFSETS_MAX; offset++)
+        offsets.items[offsets.count++] = (uint32_t)strtoul(*offset, NULL, 0);
+    request.offsets = offsets.count ? &offsets : NULL;
+    return symbols_save(&request, &saved);
 }
 
 static void print_frames(struct resolver_binary *binary, uint64_t offset)
@@ -82,7 +87,7 @@ int main(int argc, char **argv)
 {
     int r = -EUSAGE;
 
-    if (argc == 6 && streq(argv[1], "save"))
+    if (argc >= 6 && streq(argv[1], "save"))
         r = save(argv + 2);
     else if (argc >= 4)
         r = resolve(streq(argv[1], "lines"), argv + 2);

@@ -72,6 +72,13 @@ static struct loader *scripted_loader(const struct scene *scene, const char *scr
     return loader_new(&(struct loader_options){.program = scene->script, .timeout_ns = timeout_ns});
 }
 
+static int save_symbols(struct loader *loader, int fd, const struct build_id *id)
+{
+    struct symbols_saved saved;
+
+    return loader_save_symbols(loader, fd, &(struct loader_origin){-1, "/test", *id}, NULL, &saved);
+}
+
 static struct build_id identify(struct loader *loader, int fd)
 {
     struct build_id id = {0};
@@ -112,7 +119,7 @@ static void the_vdso_needs_no_file(void **state)
     for (size_t offset = 0; offset < 16384; offset++)
         described += unwind_table_find(table, offset)->kind == RULE_OFFSET;
     assert_true(described > 100);
-    assert_int_equal(loader_save_symbols(loader, LOADER_VDSO, -1, NULL, &id), 0);
+    assert_int_equal(save_symbols(loader, LOADER_VDSO, &id), 0);
     assert_true(loader_usage(loader).symbol_bytes > 0);
 }
 
@@ -125,14 +132,14 @@ static void symbols_are_saved_once_and_within_their_room(void **state)
     struct build_id id = identify(loader, scene->binary);
 
     loader_set_symbol_room(loader, 100);
-    assert_int_equal(loader_save_symbols(loader, scene->binary, -1, "/test", &id), -EDQUOT);
+    assert_int_equal(save_symbols(loader, scene->binary, &id), -EDQUOT);
     loader_set_symbol_room(loader, GiB);
-    assert_int_equal(loader_save_symbols(loader, scene->binary, -1, "/test", &id), 0);
+    assert_int_equal(save_symbols(loader, scene->binary, &id), 0);
     assert_int_equal(access(saved, R_OK), 0);
 
     uint64_t bytes = loader_usage(loader).symbol_bytes;
     assert_true(bytes > 0);
-    assert_int_equal(loader_save_symbols(loader, scene->binary, -1, "/test", &id), 0);
+    assert_int_equal(save_symbols(loader, scene->binary, &id), 0);
     assert_int_equal(loader_usage(loader).symbol_bytes, bytes);
 }
 
