@@ -125,7 +125,8 @@ deleted before its *keep-time*.
 
 ## verify [NAME]
 
-Check every chunk and index, and exit with 1 on damage. Nothing is changed.
+Check every chunk and index, and the symbol files that they refer to. Exit with
+1 on damage. Nothing is changed.
 
 *-i*, *--input* _FILE_...
 	Check these files, bundles or folders, not a session. *-* is standard input.

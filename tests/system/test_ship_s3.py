@@ -17,6 +17,7 @@ from support.needs import need_namespaces, need_sampling, optional_path
 from support.programs import run
 from support.receivers import ACCESS_KEY, HANG, S3, SECRET_KEY, Reply, make_certificate, s3_error
 from support.shipper import KEYS, Shipper, named_host, record, report
+from support.symbols import Layout, SymbolStore, build_id, by_build_id
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -85,11 +86,37 @@ def test_the_bucket_gets_segments_tables_and_symbols(recording, s3, scratch):
     symbols = s3.keys("our fleet/symbols/")
     assert any(key.endswith("/kallsyms.zst") for key in symbols)
     for key in symbols:
-        original = recording.store / key.removeprefix("our fleet/").removesuffix(".zst")
+        original = recording.store / re.fullmatch(r"our fleet/(.*?)(-\w{16})?\.zst", key)[1]
         unpacked = run("zstd", "-d", stdin_data=s3.objects[key], text=False).stdout
         assert unpacked == original.read_bytes()
     assert shipper.status()["sent"] == len(s3.objects) == len(s3.puts())
     assert shipper.status()["bytes_sent"] == sum(map(len, s3.objects.values()))
+
+
+def test_every_part_of_a_build_s_symbols_is_sent_and_read(s3, scratch):
+    """Two hosts sample other functions of one build, and the first then samples more."""
+    binary = workload("sprawl")
+    functions = Layout(binary).functions
+    names = [f"sprawl_step_{number}" for number in (1, 2, 3)]
+    offsets = [functions[name][0] for name in names]
+    for host, offset in zip("aba", offsets, strict=True):
+        (scratch / host / "store/sessions").mkdir(parents=True, exist_ok=True)
+        identity = SymbolStore(scratch / host / "store/symbols").save(binary, offsets=[offset])
+        assert Shipper(scratch / host, scratch / host / "store", s3.config()).once() == []
+    assert len(s3.keys("symbols/")) == 3
+    copy = s3.download(scratch / "copy")
+    assert SymbolStore(copy / "symbols").names(identity, offsets) == names
+
+
+def test_damaged_symbols_are_sent_only_once_they_are_healed(store, s3, scratch):
+    stored = by_build_id(store / "symbols", build_id(workload("busy")), "/elf")
+    key, sound = f"{stored.relative_to(store)}.zst", stored.read_bytes()
+    shipper = Shipper(scratch, store, s3.config())
+    stored.write_bytes(sound.replace(b"main", b"lain"))
+    (warning,) = shipper.once()
+    assert "damaged symbols" in warning and key not in s3.objects
+    stored.write_bytes(sound)
+    assert shipper.once() == [] and key in s3.objects
 
 
 def test_a_current_libcurl_signs_the_same_requests(store, s3, scratch):
