@@ -231,12 +231,17 @@ static int fill_copy(struct holds *holds, const struct mapped_file *file,
     return hold && hold->is_whole ? 0 : -ESRCH;
 }
 
+/* The file was seen on a mount that must not be held, and is yet to be copied. */
+static bool is_wanting(const struct hold *hold)
+{
+    return hold && hold->path_fd < 0 && !hold->is_whole;
+}
+
 static bool lacks_copy(struct holds *holds, const struct binary *binary)
 {
     SCOPED_LOCK(&holds->lock);
-    const struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
 
-    return hold && hold->path_fd < 0 && !hold->is_whole;
+    return is_wanting(map_get(&holds->by_binary, (uintptr_t)binary));
 }
 
 void holds_copy_early(struct holds *holds, const struct sighting *sighting)
@@ -297,6 +302,9 @@ int holds_open(struct holds *holds, const struct mapped_file *file, const struct
     const struct file_version *version = &file->binary->version;
     _cleanup_close_ int path_fd = -1;
 
+    /* This spares the mount even a lookup once its process has ended. */
+    if (lacks_copy(holds, file->binary))
+        return open_removable(holds, file, site, ret_fd);
     *ret_fd = lend(holds, file->binary, &path_fd);
     if (*ret_fd >= 0)
         return 0;
@@ -318,6 +326,9 @@ void holds_release(struct holds *holds, const struct binary *binary)
     SCOPED_LOCK(&holds->lock);
     struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
 
+    /* The next run of the program may finish the copy. */
+    if (is_wanting(hold))
+        return;
     if (hold && is_lent(hold))
         hold->is_released = true;
     else if (hold)
