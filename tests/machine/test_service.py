@@ -37,6 +37,30 @@ def test_four_commands_give_a_profile(container):
     assert assert_readable(container.share / "perf.data") >= 50
 
 
+def totals(guest, comm):
+    rows = guest.json(f"perfctl report --all --comm {comm} --json")["rows"]
+    return {row["name"]: row["total"] for row in rows}
+
+
+def test_a_program_that_has_ended_does_not_block_an_unmount(recording):
+    """The mounts propagate into the unit's namespace, where the daemon could not clone them."""
+    unmounter, busy = (recording.put(workload(name)) for name in ("unmounter", "busy"))
+    seconds = "0.5" + " 0 0.002 0.01 0.03" * 25
+
+    refusals = recording.run(f"mkdir /srv/m; {unmounter} tmpfs /srv/m {busy} {seconds}").stdout
+
+    assert int(refusals) <= 1
+    assert totals(recording, "program")["busy_inner"] > 30
+
+
+def test_moved_code_of_another_user_is_named(recording):
+    program = recording.put(workload("moved_text", "-fno-toplevel-reorder"))
+
+    recording.run(f"{program} mmap same 0.5", user="nobody")
+
+    assert totals(recording, "moved_text")["moved_inner"] > 30
+
+
 def test_systemd_shows_what_is_recording(recording):
     assert recording.unit_property("Type") == "notify"
     wait_for(lambda: "default" in recording.unit_property("StatusText"), "the status line")
