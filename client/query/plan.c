@@ -98,7 +98,7 @@ static struct sampling sampling_of_source(const struct source *source, const cha
 {
     struct sampling sampling = {.host = hash_text(labels_get(&source->labels, "host") ?: "", 0)};
 
-    if (!source->recording)
+    if (source->segment && !source->recording)
         return sampling_of_segment(&source->segment->description);
     array_for_each (event, &source->events->list) {
         sampling.event = hash_text((*event)->name, 0);

@@ -202,8 +202,8 @@ differ. Filters apply to both sides, and functions match by name across builds.
 	to it only if it holds several sessions.
 
 *--base-since* _TIME_, *--base-until* _TIME_
-	The base's window. With neither, it is WINDOW. *--span* applies to either one
-	alone.
+	The base's window. With neither, it is WINDOW, or all of a base that recorded
+	nothing then. *--span* applies to either one alone.
 
 *--relative*
 	Compare shares of each side, not CPU cores.

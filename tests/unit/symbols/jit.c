@@ -181,10 +181,13 @@ static void a_reused_address_is_in_doubt_between_two_polls(void **state)
 static void expect_records(struct written *written, struct fact fact, const char *expected)
 {
     _cleanup_(buffer_done) struct buffer records = {0}, found = {0};
+    const struct jit_address sample = {.pid = 1, .image = fact.image, .time_ns = 12};
+    const struct names_round round = {
+        .start_ns = 10, .end_ns = 20, .jit_addresses = &sample, .jit_address_count = 1};
     struct record_view record;
     struct cursor cursor;
 
-    written_append(written, &fact, &(struct names_round){.start_ns = 10, .end_ns = 20}, &records);
+    written_append(written, &fact, &round, &records);
     cursor = cursor_over(records.data, records.size);
     while (record_view_next(&cursor, &record))
         buffer_printf(&found, "%c%" PRIu64, record.header.type == PERF_RECORD_MMAP2 ? 'm' : 'k',
@@ -199,6 +202,7 @@ static void a_segment_is_told_each_fact_once(void **state)
     _cleanup_(written_clear) struct written written = {0};
 
     (void)state;
+    inner.asked_ns = outer.asked_ns = 12;
     expect_records(&written, inner, "k19");
     expect_records(&written, inner, "");
     expect_records(&written, outer, "k15");
@@ -207,6 +211,20 @@ static void a_segment_is_told_each_fact_once(void **state)
     expect_records(&written, inner, "k19");
     written_clear(&written);
     expect_records(&written, inner, "k19");
+}
+
+static void an_awaited_symbol_is_marked_and_follows_its_program(void **state)
+{
+    struct fact late = {FACT_JIT_SYMBOL, 0x100,         0x10,         "late",
+                        .pid = 1,        .since_ns = 3, .asked_ns = 3};
+    _cleanup_(written_clear) struct written written = {0};
+
+    (void)state;
+    expect_records(&written, late, "k12k12");
+    expect_records(&written, late, "");
+    late.pid = 2; /* which the segment may be yet to introduce */
+    expect_records(&written, late, "k10k10");
+    expect_records(&written, late, "k10k10");
 }
 
 static void kernel_code_that_was_replaced_is_unnamed_for_the_round(void **state)
@@ -237,6 +255,7 @@ int main(void)
         map_test(a_line_takes_effect_when_first_seen),
         map_test(a_reused_address_is_in_doubt_between_two_polls),
         cmocka_unit_test(a_segment_is_told_each_fact_once),
+        cmocka_unit_test(an_awaited_symbol_is_marked_and_follows_its_program),
         cmocka_unit_test(kernel_code_that_was_replaced_is_unnamed_for_the_round),
     };
 
