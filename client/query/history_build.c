@@ -181,6 +181,8 @@ static void add_ksymbol(struct history *history, const struct parsed_context *co
         map_put(&history->pods, address, (void *)pool_text(history->pool, context->name));
         return;
     }
+    if (context->ksymbol.type == NOTE_JIT_SYMBOL && !*context->name)
+        code = (struct code){.path = JIT_NAME, .kind = CODE_ANONYMOUS};
     if (context->ksymbol.type != NOTE_JIT_SYMBOL) {
         change.kind = CHANGE_KERNEL_MAP;
         code.is_kernel = true;

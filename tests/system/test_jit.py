@@ -141,6 +141,22 @@ def test_a_name_that_comes_late_reaches_every_earlier_window(daemon, group, scra
     assert "late2" in names_in(perfctl_stacks(daemon.perfctl, "-i", daemon.segments()[0]))
 
 
+def test_code_that_reuses_an_address_never_gets_the_name_of_the_old(daemon, group, scratch):
+    with runtime_in(group, scratch / "tmp") as runtime:
+        runtime.append(runtime.line(0, "never runs") + runtime.line(1, "other"))
+        runtime.spin(1)
+        end_round(daemon)
+        for name in ("runs", "does not run either", "runs"):
+            runtime.append(runtime.line(0, name))
+            if name == "runs":
+                runtime.spin(0)
+        end_round(daemon)
+        runtime.spin(0)
+        stacks = perfctl_stacks(daemon.perfctl, "--pid", runtime.pid)
+    assert count_with(stacks, "runs") >= 10, stacks
+    assert not {"never runs", "does not run either", ""} & names_in(stacks)
+
+
 def test_only_a_plain_fresh_map_of_the_processs_user_is_read(daemon, group, scratch):
     def planted(kind, runtime):
         secret = runtime.map.with_name("secret")

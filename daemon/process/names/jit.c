@@ -196,6 +196,7 @@ struct used_line {
     struct jit_line line;
     uint64_t bias;
     uint64_t asked_ns;
+    bool is_doubtful;
 };
 
 static int compare_in_file_order(const void *left, const void *right)
@@ -249,32 +250,56 @@ static void add_answer(const struct jit_process *process, const struct used_line
 
     if (!fact.name)
         return;
+    /* Nobody knows when between two polls the code was replaced, so neither name holds then. */
+    if (used->is_doubtful) {
+        struct fact doubt = fact;
+
+        doubt.name = xstrdup("");
+        doubt.since_ns = CLAMP(line->unseen_ns, group->first_ns, fact.since_ns);
+        array_push(&answers->list, doubt);
+    }
     answers->jit_name_bytes += strlen(fact.name);
     array_push(&answers->list, fact);
+}
+
+/* The last of the questions about the same place as QUESTION, which is the oldest. */
+static const struct jit_address *oldest_like(const struct jit_address *question,
+                                             const struct jit_address *end)
+{
+    while (question + 1 < end && question[1].address == question->address &&
+           question[1].bias == question->bias)
+        question++;
+    return question;
 }
 
 static void answer_group(struct jit_process *process, const struct question_group *group,
                          struct jit_questions *unanswered, struct facts *answers)
 {
     _cleanup_(array_done) ARRAY(struct used_line) lines = {0};
+    struct jit_turns turns = {0};
     uint64_t now_ns = monotonic_ns();
 
-    for (const struct jit_address *question = group->begin; question < group->end; question++) {
-        const struct jit_line *line =
-            process->map ? jit_map_find(process->map, question->address, question->time_ns) : NULL;
-        bool is_repeat = question > group->begin && question[-1].address == question->address &&
-                         question[-1].bias == question->bias;
-
-        if (line)
-            array_push(&lines, (struct used_line){*line, question->bias, question->time_ns});
-        else if (!is_repeat && !process->ended_ns && question->time_ns + PATIENCE_NS > now_ns)
-            array_push(&unanswered->list, *question);
+    for (const struct jit_address *newest = group->begin, *oldest; newest < group->end;
+         newest = oldest + 1) {
+        oldest = oldest_like(newest, group->end);
+        if (process->map)
+            jit_map_trace(process->map, newest->address, oldest->time_ns, newest->time_ns, &turns);
+        array_for_each (turn, &turns.list)
+            array_push(&lines, (struct used_line){turn->line, newest->bias, oldest->time_ns,
+                                                  turn->is_doubtful});
+        if (!turns.list.count && !process->ended_ns && newest->time_ns + PATIENCE_NS > now_ns)
+            array_push(&unanswered->list, *newest);
     }
+    array_free(&turns.list);
     array_sort(&lines, compare_uses);
-    array_for_each (line, &lines)
-        if ((line == lines.items || compare_in_file_order(line - 1, line) != 0) &&
-            answers->jit_name_bytes < NAME_BYTES_MAX)
-            add_answer(process, line, group, answers);
+    for (size_t first = 0, next = 0; first < lines.count; first = next) {
+        struct used_line *used = &lines.items[first];
+
+        for (; next < lines.count && compare_in_file_order(used, &lines.items[next]) == 0; next++)
+            used->is_doubtful |= lines.items[next].is_doubtful;
+        if (answers->jit_name_bytes < NAME_BYTES_MAX)
+            add_answer(process, used, group, answers);
+    }
 }
 
 void jit_answer(struct jit *jit, struct jit_questions *questions, struct facts *answers)
