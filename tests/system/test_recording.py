@@ -58,8 +58,9 @@ def test_rotation_neither_loses_nor_repeats_a_sample(daemon, spawn):
 
 
 def test_a_segment_ends_at_its_size(daemon, spawn):
-    spawn(shares(), 600)
-    daemon.perfctl("start", "--level", 0, "-F", 999, "--stacks", "fp", "--rotate-size", "128K")
+    # One process alone: a round waits for the rules of new binaries, which other tests keep making.
+    settings = "--level", 0, "-F", 999, "--stacks", "fp", "--rotate-size", "128K"
+    daemon.perfctl("start", "--pid", spawn(shares(), 600).pid, *settings)
 
     def one_is_near_the_size():
         """A writer that is kept off the CPU ends its segment late, so not every one is."""
