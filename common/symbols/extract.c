@@ -4,6 +4,7 @@
 #include "elf/go.h"
 #include "symbols/entries.h"
 #include "symbols/plt.h"
+#include "symbols/sorted.h"
 #include "symbols/unpack.h"
 
 bool has_full_symbols(const struct elf_file *file)
@@ -106,6 +107,69 @@ static void extract_go_functions(struct symtab *table, const struct elf_file *bi
                              function.name, SYMBOL_GLOBAL);
 }
 
+/* Where the function that begins at SYMBOL must end; its start if it begins none. */
+static uint64_t end_of_unsized(const struct symtab *table, const struct elf_file *file,
+                               const GElf_Sym *symbol)
+{
+    uint64_t address = symbol->st_value, end;
+    size_t named = sorted_count_up_to(&table->symbols, start, address);
+    size_t unnamed = sorted_count_up_to(&table->unnamed, start, address);
+    GElf_Shdr section;
+
+    if (symtab_find(table, address) || symtab_find_unnamed(table, address) ||
+        !gelf_getshdr(elf_getscn(file->elf, symbol->st_shndx), &section) ||
+        !(section.sh_flags & SHF_EXECINSTR) || address - section.sh_addr >= section.sh_size)
+        return address;
+    end = section.sh_addr + section.sh_size;
+    if (named < table->symbols.count)
+        end = MIN(end, table->symbols.items[named].start);
+    return unnamed < table->unnamed.count ? MIN(end, table->unnamed.items[unnamed].start) : end;
+}
+
+static int compare_unsized(const void *a, const void *b)
+{
+    return COMPARE(((const GElf_Sym *)a)->st_value, ((const GElf_Sym *)b)->st_value);
+}
+
+/*
+ * Assembly often has neither sizes nor unwind data. A .symtab leaves no function out, so there such
+ * a label reaches to whatever comes next.
+ */
+static void extract_unsized(struct symtab *table, const struct elf_file *file)
+{
+    _cleanup_(array_done) ARRAY(GElf_Sym) labels = {0};
+    uint64_t next = UINT64_MAX, last = UINT64_MAX;
+    uint64_t thumb_bit = file->header.e_machine == EM_ARM;
+    GElf_Shdr header, strings;
+    struct entries entries;
+    GElf_Sym symbol;
+    uint32_t base;
+
+    if (file->header.e_type == ET_REL || !section_next_of_type(file, NULL, SHT_SYMTAB, &header) ||
+        !section_linked(file, &header, &strings))
+        return;
+    base = table->pieces.items[0].position; /* a .symtab's strings are the first to be added */
+    entries_begin(&entries, file, &header);
+    while (labels.count < SYMTAB_SYMBOLS_MAX && entries_next_symbol(&entries, &symbol)) {
+        if (symbol.st_size || !symbol.st_name || symbol.st_name >= strings.sh_size ||
+            !is_function(table, &symbol, base + symbol.st_name))
+            continue;
+        symbol.st_value &= ~thumb_bit;
+        symbol.st_size = end_of_unsized(table, file, &symbol) - symbol.st_value;
+        if (symbol.st_size)
+            array_push(&labels, symbol);
+    }
+    array_sort(&labels, compare_unsized);
+    array_reverse(&labels);
+    array_for_each (label, &labels) {
+        next = label->st_value == last ? next : last;
+        last = label->st_value;
+        symtab_add(table, last, MIN(label->st_size, next - last), base + label->st_name,
+                   rank_of(label));
+    }
+    symtab_finish(table);
+}
+
 static void forget_named_ranges(struct symtab *table)
 {
     size_t kept = 0;
@@ -123,11 +187,13 @@ void extract_functions(struct symtab *table, const struct elf_file *binary,
                        const struct elf_file *debug)
 {
     const struct elf_file *full = debug && has_full_symbols(debug) ? debug : binary;
+    bool has_strings = false;
 
     extract_code_layout(table, binary);
     elf_file_frame_ranges(binary, ELF_EH_FRAME, &table->unnamed);
     if (has_full_symbols(full)) {
         extract_symbol_section(table, full, SHT_SYMTAB);
+        has_strings = table->pieces.count;
     } else {
         extract_mini_debug_info(table, binary);
         extract_go_functions(table, binary);
@@ -135,6 +201,8 @@ void extract_functions(struct symtab *table, const struct elf_file *binary,
     extract_symbol_section(table, binary, SHT_DYNSYM);
     symtab_finish(table);
     plt_add_stubs(table, binary);
+    if (has_strings)
+        extract_unsized(table, full);
     forget_named_ranges(table);
 }
 

@@ -25,9 +25,9 @@
 #define LASTING_NS (10 * NS_PER_SEC)
 #define WATCHED_MAX 4096
 
-/* At a session's end: for one job, and for all. systemd waits 90 s. */
+/* At a session's end: for one job, and for all. perfctl waits 60 s, and systemd 90. */
 #define FINISH_STEP_NS (10 * NS_PER_SEC)
-#define FINISH_MAX_NS (60 * NS_PER_SEC)
+#define FINISH_MAX_NS (45 * NS_PER_SEC)
 
 /* The table of a larger file takes over 20 ms: the whole, or even a part. */
 #define QUICK_WHOLE_MAX_BYTES (4 * MiB)

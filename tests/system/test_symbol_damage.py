@@ -21,6 +21,7 @@ from support.symbols import (
     wait_until_saved,
 )
 from support.waiting import wait_for
+from support.workloads import workload
 
 CHECKSUM_BYTES = 33
 
@@ -65,12 +66,16 @@ def test_no_damage_gives_a_name(scratch):
     assert store.names(identity, [offset]) == ["main"]
 
 
-@pytest.mark.parametrize("kind", ["elf", "kallsyms"])
+@pytest.mark.parametrize("kind", ["elf", "vdso", "kallsyms"])
 def test_verify_finds_any_damage_and_the_daemon_heals_it(daemon, scratch, kind):
     binary = named(scratch / "app", "healed")
     stored = record(daemon, binary, "healed")
-    if kind == "kallsyms":
-        (stored,) = wait_for(lambda: list((daemon.store / "symbols").glob("*/*/kallsyms")))
+    if kind == "vdso":
+        binary = workload("clock_reader")
+        with recorded_group(daemon) as group:
+            run(*group.prefix, binary, 0.2)
+    if kind != "elf":
+        (stored,) = wait_for(lambda: list((daemon.store / "symbols").rglob(kind)))
     sound = stored.read_bytes()
     assert "symbol files: " in daemon.perfctl("verify").stdout
     for data in damaged_copies(sound, 10):

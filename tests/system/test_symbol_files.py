@@ -377,3 +377,19 @@ def test_debuginfod_supplies_lines_and_is_checked(scratch, store, honest):
             server.shutdown()
     expected = ("hot", str(SOURCES / "named.c")) if honest else (app.unnamed, None)
     assert (function["name"], function["file"]) == expected
+
+
+def test_assembly_without_sizes_is_named_up_to_what_follows(scratch):
+    source = scratch / "bare.s"
+    source.write_text(
+        ".text\n.type first,@function\nfirst: .fill 16,1,0x90\nsecond: .fill 16,1,0x90\n"
+        ".cfi_startproc\n.fill 16,1,0x90\n.cfi_endproc\n"
+        ".type sized,@function\nsized: .fill 8,1,0x90\ninner: .fill 8,1,0x90\n.size sized,16\n"
+    )
+    binary = named(scratch / "app", "hot", str(source), "-Wl,-z,noexecstack")
+    start = Layout(binary).functions["sized"][0] - 48
+    store = SymbolStore(scratch / "symbols")
+    wanted = ["first", "second", f"app+{start + 32:#x}", "sized"]
+    assert store.names(store.save(binary), range(start, start + 64)) == [
+        name for name in wanted for _ in range(16)
+    ]
