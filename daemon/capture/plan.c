@@ -118,7 +118,7 @@ static struct perf_event_attr make_attr(const struct capture_plan *plan)
     /* With a fixed period, this flag would make a software event sample every occurrence. */
     if (attr.freq)
         attr.sample_type |= PERF_SAMPLE_PERIOD;
-    if (plan->stacks != STACKS_NONE && UNWIND_REGISTER_MASK) {
+    if (plan->stacks != STACKS_NONE && UNWIND_REGISTER_MASK != 0) {
         attr.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
         attr.sample_regs_user = UNWIND_REGISTER_MASK;
         attr.sample_stack_user =
