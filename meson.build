@@ -26,16 +26,12 @@ if not zstd_dep.found()
   error('libzstd 1.4.0 or later is needed: install libzstd-dev, or name the folder that holds',
         'libzstd.pc with -Dpkg_config_path=DIR')
 endif
-threads_dep = dependency('threads')
-json_dep = dependency('json-c', version: '>= 0.15', include_type: 'system')
-xxhash_dep = dependency('libxxhash', version: '>= 0.8')
-md_dep = dependency('libmd')
 systemd_dep = dependency('libsystemd')
 libevent_dep = dependency('libevent_core', version: '>= 2.1')
-libelf_dep = dependency('libelf')
-libdw_dep = dependency('libdw')
 zlib_dep = dependency('zlib')
-math_dep = cc.find_library('m')
+protoc_command = [
+  find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@',
+]
 
 prefix = get_option('prefix')
 bindir = prefix / get_option('bindir')
@@ -48,11 +44,12 @@ config.set_quoted('PERFCOMP_VERSION', meson.project_version())
 config.set_quoted('PERFCOMP_LIBEXECDIR', libexecdir)
 config.set_quoted('PERFCOMP_CONFDIR', confdir)
 
-# Each part sees common/ and its own folder only, so the daemon and the client cannot include
-# each other.
+# Each program sees common/ and its own folder only.
 subdir('common')
 subdir('daemon')
+subdir('loader')
 subdir('client')
+subdir('shipper')
 subdir('systemd')
 subdir('conf')
 subdir('scripts')

@@ -1,20 +1,21 @@
-daemon_include = include_directories('.')
-daemon_sources = files('memory_limit.c', 'recorder.c', 'rounds.c', 'session.c')
-daemon_deps = [store_dep, unwind_dep, symbols_dep, control_dep, systemd_dep, libevent_dep]
+daemon_deps = [common_dep, libevent_dep, dependency('libcap', version: '>= 2.43')]
 
-subdir('capture')
-subdir('process')
-subdir('process/loader')
-subdir('process/names')
-subdir('storage')
-subdir('storage/keeper')
-subdir('trigger')
-subdir('control')
+# Lowest layer first.
+daemon_sources = []
+subdir('kernel')
+subdir('disk')
+subdir('binaries')
+subdir('names')
+subdir('processes')
+subdir('sampling')
+subdir('session')
+subdir('triggers')
+subdir('manager')
+subdir('api')
 
 daemon_dep = declare_dependency(
-  link_with: static_library('daemon', daemon_sources,
-    include_directories: daemon_include, dependencies: daemon_deps),
-  include_directories: daemon_include,
+  link_with: static_library('daemon', daemon_sources, dependencies: daemon_deps),
+  include_directories: '.',
   dependencies: daemon_deps,
 )
 

@@ -6,25 +6,32 @@ test_programs = {}
 fuzz_targets = {}
 
 if cmocka_dep.found()
-  foreach area : ['base', 'capture', 'control', 'fleet', 'query', 'render', 'store', 'symbols',
-                  'unwind']
-    subdir('unit' / area)
+  unit_include = include_directories('unit')
+  # common/store comes first, because others use its synthetic store.
+  foreach folder : [
+    'common/store', 'client/commands', 'client/views', 'common/base', 'common/config', 'common/elf',
+    'common/input', 'common/perfdata', 'common/query', 'common/segment', 'common/symbols',
+    'common/unwind', 'daemon/binaries', 'daemon/disk', 'daemon/kernel', 'daemon/names',
+    'daemon/processes', 'daemon/sampling', 'daemon/triggers', 'shipper',
+  ]
+    subdir('unit' / folder)
   endforeach
 
   foreach name, spec : unit_tests
     program = executable('test-' + name, spec['source'], dependencies: [cmocka_dep, spec['deps']],
-      include_directories: 'unit',
+      include_directories: unit_include,
       link_args: spec.get('link_args', []))
     test(name, program, suite: spec.get('suite', 'unit'), timeout: 300)
   endforeach
 
   foreach name, spec : test_programs
-    executable(name, spec['source'], dependencies: spec['deps'], include_directories: 'unit',
+    executable(name, spec['source'], dependencies: spec['deps'], include_directories: unit_include,
       link_args: spec.get('link_args', []))
   endforeach
 endif
 
 if get_option('fuzz')
+  subdir('fuzz')
   foreach name, spec : fuzz_targets
     executable('fuzz-' + name, spec['source'], dependencies: spec['deps'],
       link_args: '-fsanitize=fuzzer')

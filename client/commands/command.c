@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "control/settings.h"
+#include "config/settings.h"
 #include "store/catalog.h"
 
 #include <string.h>

@@ -11,8 +11,8 @@
 #pragma once
 
 #include "base/output.h"
-#include "control/client.h"
-#include "control/flags.h"
+#include "ipc/client.h"
+#include "config/flags.h"
 
 struct invocation;
 

@@ -1,6 +1,4 @@
-perfdata_deps = [base_dep, zstd_dep]
-perfdata_dep = declare_dependency(
-  link_with: static_library('perfdata',
-    files('chunk.c', 'chunk_encoder.c', 'feature.c', 'record.c'), dependencies: perfdata_deps),
-  dependencies: perfdata_deps,
+common_sources += files(
+  'chunk.c', 'chunk_encoder.c', 'event_names.c', 'events.c', 'feature.c', 'header.c', 'inflater.c',
+  'parse.c', 'record.c', 'recording.c', 'sections.c', 'stream.c', 'swap.c', 'walker.c',
 )

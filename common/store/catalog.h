@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "store/segment.h"
+#include "segment/segment.h"
 
 #define STORE_SESSIONS "sessions"
 #define STORE_INCIDENTS "incidents"

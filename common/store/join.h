@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "store/segment_writer.h"
+#include "segment/segment_writer.h"
 
 /* Set `writer`, and leave the rest zero. */
 struct join {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "store/segment.h"
+#include "segment/segment.h"
 
 /* The programs of the context read so far. All zeros is empty. */
 struct late_names {

@@ -1,7 +1,7 @@
 /* Giving an open segment its sealed name. Only the owner of the store may call. They block. */
 #pragma once
 
-#include "store/segment.h"
+#include "segment/segment.h"
 
 /* Syncs the finished file, open as FD, and renames it. */
 int segment_publish(int fd, const char *open_path);

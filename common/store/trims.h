@@ -6,7 +6,7 @@
 
 #include "base/array.h"
 #include "base/json.h"
-#include "store/description.h"
+#include "segment/description.h"
 
 #define STORE_TRIMS "trims.json"
 

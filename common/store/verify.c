@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/catalog.h"
-#include "store/layout.h"
+#include "segment/layout.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

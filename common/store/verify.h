@@ -1,7 +1,7 @@
 /* Checks every byte of a segment against its checksums and its index. Any thread. */
 #pragma once
 
-#include "store/segment.h"
+#include "segment/segment.h"
 
 /* Beyond this many, problems are only counted. */
 #define VERIFY_PROBLEMS_MAX 100

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "symbols/entries.h"
-#include "symbols/reach.h"
+#include "base/safe_open.h"
 
 #include <limits.h>
 #include <zlib.h>

@@ -7,7 +7,7 @@
 #include "symbols/debug_server.h"
 #include "symbols/extract.h"
 #include "symbols/kallsyms.h"
-#include "symbols/reach.h"
+#include "base/safe_open.h"
 #include "symbols/stored.h"
 
 #include <fts.h>

@@ -1,7 +1,7 @@
 /* The kernel's list of symbols, /proc/kallsyms or a copy. Any thread. */
 #pragma once
 
-#include "symbols/line_reader.h"
+#include "base/line_reader.h"
 #include "symbols/symtab.h"
 
 #include <stdio.h>

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "symbols/kallsyms.h"
-#include "symbols/reach.h"
+#include "base/safe_open.h"
 #include "symbols/unpack.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* A bundle. The seed is not compressed, so that mutations reach the names of its members. */
-#include "bundle/bundle.h"
+#include "input/bundle.h"
 #include "base/file.h"
 
 #include <sys/mman.h>

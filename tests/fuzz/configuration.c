@@ -1,5 +1,5 @@
 /* Any bytes as a configuration file: understood, or refused with the file and line. */
-#include "control/configuration.h"
+#include "manager/configuration.h"
 
 #include "base/error.h"
 #include "base/text.h"

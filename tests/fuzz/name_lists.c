@@ -1,6 +1,6 @@
 /* Text, taken as a perf map that grows in two steps, as kallsyms, and as the path of a cgroup. */
 #include "base/file.h"
-#include "process/names/jit_map.h"
+#include "names/jit_map.h"
 #include "symbols/cgroup.h"
 #include "symbols/kallsyms.h"
 

@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "query/query.h"
-#include "query/rewrite.h"
+#include "rewrite/rewrite.h"
 
 #include <sys/mman.h>
 

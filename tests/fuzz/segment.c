@@ -2,7 +2,7 @@
 #include "base/file.h"
 #include "perfdata/chunk_header.h"
 #include "store/join.h"
-#include "store/layout.h"
+#include "segment/layout.h"
 #include "store/verify.h"
 
 #include <sys/mman.h>

@@ -1,10 +1,10 @@
 /* Any bytes as each of the files that the shipper reads: its progress, its keys and its status. */
 #include "base/file.h"
 #include "base/text.h"
-#include "commands/fleet/shipping.h"
-#include "ship/bucket_scan.h"
-#include "ship/credentials.h"
-#include "ship/feed_scan.h"
+#include "ipc/shipping.h"
+#include "s3/bucket_scan.h"
+#include "credentials.h"
+#include "pyroscope/feed_scan.h"
 
 #include <ctype.h>
 #include <unistd.h>

@@ -5,9 +5,9 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "ship/failure.h"
-#include "ship/pyroscope.h"
-#include "ship/s3.h"
+#include "failure.h"
+#include "pyroscope/pyroscope.h"
+#include "s3/s3.h"
 
 #include <netinet/in.h>
 #include <signal.h>

@@ -3,8 +3,8 @@
  * acts. The connection must end once the client has finished, and send nothing but JSON objects.
  */
 #include "base/file.h"
-#include "control/dispatch.h"
-#include "control/settings.h"
+#include "api/dispatch.h"
+#include "config/settings.h"
 
 #include <signal.h>
 #include <string.h>

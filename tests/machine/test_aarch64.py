@@ -49,7 +49,7 @@ def test_the_unit_tests_pass(build):
 
 
 def test_the_programs_are_for_aarch64_and_run(build):
-    for program in ("daemon/perfcompd", "client/perfctl", "client/ship/perfcomp-ship"):
+    for program in ("daemon/perfcompd", "client/perfctl", "shipper/perfcomp-ship"):
         assert "AArch64" in run("readelf", "--file-header", build / program).stdout
         assert emulated(build / program, "--version").stdout.startswith("perfc")
 

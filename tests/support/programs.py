@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("PERFCOMP_BUILD", ROOT / "build")).resolve()
 PERFCOMPD = BUILD / "daemon/perfcompd"
 PERFCTL = BUILD / "client/perfctl"
-SHIP = BUILD / "client/ship/perfcomp-ship"
+SHIP = BUILD / "shipper/perfcomp-ship"
 NOBODY = 65534
 
 

@@ -30,7 +30,7 @@ def assert_shares(samples, major="three_quarters", minor="one_quarter"):
 
 def replay_program(folder):
     """A copy of the replayer, with the loader beside it as the daemon's code expects."""
-    shutil.copy(BUILD / "daemon/process/loader/perfcomp-loader", folder)
+    shutil.copy(BUILD / "loader/perfcomp-loader", folder)
     return shutil.copy(helper_program("replay"), folder)
 
 

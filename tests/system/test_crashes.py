@@ -57,7 +57,7 @@ def stall(scratch):
     """The loader of the daemon `scratch/perfcompd` does not start while this file exists."""
     shutil.copy(PERFCOMPD, scratch)
     loader, stall = scratch / "perfcomp-loader", scratch / "stall"
-    real = BUILD / "daemon/process/loader/perfcomp-loader"
+    real = BUILD / "loader/perfcomp-loader"
     loader.write_text(f"#!/bin/sh\nwhile [ -e {stall} ]; do sleep 0.05; done\nexec {real}\n")
     loader.chmod(0o755)
     stall.touch()

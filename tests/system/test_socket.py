@@ -19,7 +19,7 @@ from support.programs import ROOT, run
 from support.waiting import wait_for
 
 OURS, SERVICE = "io.perfcomp.Daemon", "org.varlink.service"
-DESCRIPTION = (ROOT / f"daemon/control/{OURS}.varlink").read_text()
+DESCRIPTION = (ROOT / f"daemon/api/{OURS}.varlink").read_text()
 
 
 @pytest.fixture(scope="module")

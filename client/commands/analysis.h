@@ -1,0 +1,68 @@
+/* What the commands that answer questions share: reading SOURCE, and saying what it covers. */
+#pragma once
+
+#include "base/output.h"
+#include "commands/command.h"
+#include "query/query.h"
+#include "views/listing.h"
+#include "views/summary.h"
+
+extern const struct command report_command, top_command, timeline_command, flame_command,
+    diff_command, export_command;
+
+/* What a command is asked about, and its hold on the store. All zeros is empty. */
+struct subject {
+    struct selection selection;
+    struct store_access access;
+};
+
+void subject_done(struct subject *subject);
+
+/* Reads the command line: OWN's groups (at most two), then SOURCE. Returns as command_parse(). */
+int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own);
+
+/* Finds the store, and has a running daemon put its latest samples there. May be repeated. */
+int subject_attach(struct subject *subject, const struct invocation *call);
+
+/* Picks the step of the time buckets for a window of this length. */
+typedef uint64_t step_chooser(uint64_t length_ns);
+
+/* CHOOSE_STEP, unless it is NULL, gives the step if the request has none. */
+int subject_query(const struct selection *selection, struct query_request request,
+                  step_chooser *choose_step, struct profile **ret);
+
+/* "default on web-1, --unit a.service", printable. The caller frees it. */
+char *subject_title(const struct selection *selection, const struct profile *profile);
+
+/* The words that select the same data again, less the window, each after a space. Likewise. */
+char *subject_words(const struct subject *subject, const struct invocation *call);
+
+/* Adds the title and what the profile covers. */
+void subject_summarise(struct summary *summary, const struct selection *selection,
+                       const struct profile *profile);
+
+/* For a struct listing, which listing_settle() completes. */
+extern const struct flag listing_flags[];
+flag_setter flag_group_key; /* const struct group_key * */
+
+#define LISTING_DEFAULT_LIMIT 30
+
+#define KEYS_HELP                                                              \
+    "KEY is function, binary, line, comm (the process's name), pid, thread,\n" \
+    "thread-name, cpu, unit, container, pod, cgroup or host.\n\n"
+
+/* Fills in what was not typed, and tells the selection what the key needs. */
+void listing_settle(struct listing *listing, size_t default_limit, struct selection *selection);
+
+/* Opens PATH. If WHAT ("a web page") is not NULL, a terminal is spared the result. */
+int result_open(struct output *output, const char *path, const char *what);
+
+/* Commits it, and prints the summary, with the file's name, where it does not mix with the data. */
+int result_commit(struct output *output, const char *path, struct summary *summary);
+
+/* The same for --json, which result_check_json() refuses if PATH is standard output. */
+int result_commit_json(struct output *output, const struct profile *profile);
+int result_check_json(const char *path, bool json);
+
+/* A PATH that promises another format than HTML is -EUSAGE. */
+int result_check_page_path(const char *path);

@@ -1,6 +1,0 @@
-#include "commands/analysis/analysis.h"
-
-const struct command *const analysis_commands[] = {
-    &report_command, &top_command, &timeline_command, &flame_command, &diff_command,
-    &export_command, NULL,
-};

@@ -1,1 +1,0 @@
-client_sources += files('convert.c')

@@ -1,3 +1,0 @@
-client_sources += files(
-  'commands.c', 'exposition.c', 'metrics.c', 'shipping.c', 'survey.c', 'trigger.c',
-)

@@ -1,0 +1,244 @@
+#include "base/log.h"
+#include "base/text.h"
+#include "commands/store.h"
+#include "views/table.h"
+#include "store/catalog.h"
+#include "store/trims.h"
+
+#include <stdio.h>
+
+struct incident {
+    const struct catalog_entry *entry;
+    char *reason;
+};
+
+struct listing {
+    struct catalog segments, incident_files;
+    struct gaps gaps;
+    struct trims trims;
+    ARRAY(struct incident) incidents;
+};
+
+static void listing_done(struct listing *listing)
+{
+    array_for_each (incident, &listing->incidents)
+        free(incident->reason);
+    array_free(&listing->incidents);
+    catalog_done(&listing->segments);
+    catalog_done(&listing->incident_files);
+    gaps_done(&listing->gaps);
+    array_free(&listing->trims.list);
+}
+
+/* Without a name, those of every session: nobody should have to guess where one was saved. */
+static void load_incidents(struct listing *listing, const char *store,
+                           const struct invocation *call)
+{
+    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, store);
+    int r = catalog_add_folder(&listing->incident_files, folder);
+
+    if (r < 0 && r != -ENOENT)
+        log_warning("%s", error_text(r));
+    if (call->session_named)
+        catalog_keep_session(&listing->incident_files, call->session);
+    catalog_sort(&listing->incident_files);
+    array_for_each (entry, &listing->incident_files.entries) {
+        _cleanup_(segment_freep) struct segment *segment = NULL;
+        const char *reason =
+            catalog_open(entry, &segment) >= 0 ? segment->description.reason : NULL;
+
+        array_push(&listing->incidents, (struct incident){entry, xstrdup(reason ?: "")});
+    }
+}
+
+/* Those that bear on what is listed. */
+static void load_trims(struct listing *listing, const char *store, const struct invocation *call)
+{
+    _cleanup_(array_done) struct trims all = {0};
+    int r = trims_load(store, &all);
+
+    if (r < 0)
+        log_warning("%s", error_text(r));
+    array_for_each (trim, &all.list)
+        if (streq(trim->session, call->session) ||
+            (trim->limit == LIMIT_INCIDENT_KEEP_SIZE && !call->session_named))
+            trims_add(&listing->trims, trim);
+}
+
+static int load(struct listing *listing, const char *store, const struct invocation *call)
+{
+    /* With an end, so that the time since a daemon died is a gap. */
+    struct window window = {instant_at_wall(INT64_MIN), instant_at_wall(INT64_MAX - 1)};
+    int r = catalog_load_session(&listing->segments, store, call->session);
+
+    if (r < 0)
+        return r;
+    catalog_add_gaps(&listing->segments, &window, &listing->gaps);
+    load_incidents(listing, store, call);
+    load_trims(listing, store, call);
+    catalog_warn_rejects(&listing->segments);
+    catalog_warn_rejects(&listing->incident_files);
+    return 0;
+}
+
+static json_object *append_file(json_object *list, const struct catalog_entry *entry)
+{
+    json_object *item = json_append(list, json_new_object());
+
+    json_set_file(item, entry->path, &entry->summary, entry->bytes);
+    return item;
+}
+
+static void print_json(const struct listing *listing)
+{
+    _cleanup_json_ json_object *root = json_new_object();
+    json_object *segments = json_set(root, "segments", json_new_array());
+    json_object *incidents, *trims;
+
+    array_for_each (entry, &listing->segments.entries)
+        json_set_text(append_file(segments, entry), "state", entry->is_open ? "open" : "sealed");
+    json_set(root, "gaps", gaps_to_json(&listing->gaps));
+    incidents = json_set(root, "incidents", json_new_array());
+    array_for_each (incident, &listing->incidents) {
+        json_object *item = append_file(incidents, incident->entry);
+
+        json_set_text(item, "reason", incident->reason);
+        json_set_text(item, "session", incident->entry->summary.session);
+    }
+    trims = json_set(root, "deleted_early", json_new_array());
+    array_for_each (trim, &listing->trims.list)
+        json_append(trims, trim_to_json(trim));
+    json_print(root);
+}
+
+/* The caller adds two more: the file, and a note on it. */
+static void add_columns(struct table *table)
+{
+    table_add_column(table, "START", COLUMN_TEXT, 0);
+    table_add_column(table, "LENGTH", COLUMN_NUMBER, 0);
+    table_add_column(table, "SAMPLES", COLUMN_NUMBER, 2);
+    table_add_column(table, "SIZE", COLUMN_NUMBER, 3);
+}
+
+struct row {
+    const char *start;
+    uint64_t length_ns, samples, bytes;
+    const char *file, *note;
+};
+
+static void add_row(struct table *table, const struct row *row)
+{
+    table_add_cell(table, STYLE_PLAIN, row->start);
+    table_add_cell(table, STYLE_PLAIN, format_duration(row->length_ns).text);
+    table_add_cell(table, STYLE_PLAIN, format_count(row->samples).text);
+    table_add_cell(table, STYLE_PLAIN, format_size(row->bytes).text);
+    table_add_cell(table, STYLE_PLAIN, row->file);
+    table_add_cell(table, STYLE_PLAIN, row->note);
+}
+
+static void add_file(struct table *table, const struct catalog_entry *entry, const char *note)
+{
+    const struct span *span = &entry->summary.span;
+    struct short_text start = format_time(span_wall_start(span));
+
+    add_row(table, &(struct row){start.text, span->end_ns - span->start_ns, entry->summary.samples,
+                                 entry->bytes, basename(entry->path), note});
+}
+
+static void print_segments(const struct catalog *catalog, const struct terminal *terminal)
+{
+    size_t count = catalog->entries.count;
+    _cleanup_free_ char *files =
+        xasprintf("%s segment%s", format_count(count).text, count == 1 ? "" : "s");
+    struct row total = {.start = "in all", .file = files, .note = ""};
+    _cleanup_(table_done) struct table table = {0};
+
+    add_columns(&table);
+    table_add_column(&table, "SEGMENT", COLUMN_TEXT, 1);
+    table_add_column(&table, "", COLUMN_TEXT, 4);
+    array_for_each (entry, &catalog->entries) {
+        add_file(&table, entry,
+                 !entry->is_open  ? ""
+                 : entry->is_live ? "being written"
+                                  : "not repaired yet");
+        total.samples += entry->summary.samples;
+        total.bytes += entry->bytes;
+        total.length_ns += entry->summary.span.end_ns - entry->summary.span.start_ns;
+    }
+    add_row(&table, &total);
+    table_print(&table, terminal);
+}
+
+static void print_incidents(const struct listing *listing, const struct terminal *terminal)
+{
+    _cleanup_(table_done) struct table table = {0};
+
+    puts("\nIncidents:");
+    add_columns(&table);
+    table_add_column(&table, "FILE", COLUMN_TEXT, 0);
+    table_add_column(&table, "REASON", COLUMN_TEXT, 0);
+    array_for_each (incident, &listing->incidents)
+        add_file(&table, incident->entry, incident->reason);
+    table_print(&table, terminal);
+}
+
+static void print_text(const struct listing *listing)
+{
+    struct terminal terminal = terminal_describe(stdout);
+
+    if (listing->segments.entries.count)
+        print_segments(&listing->segments, &terminal);
+    if (listing->gaps.list.count)
+        puts("\nGaps:");
+    array_for_each (gap, &listing->gaps.list) {
+        _cleanup_free_ char *text = gap_describe(gap);
+
+        puts(text);
+    }
+    if (listing->incidents.count)
+        print_incidents(listing, &terminal);
+    if (listing->trims.list.count)
+        puts("\nDeleted early:");
+    array_for_each (trim, &listing->trims.list) {
+        _cleanup_free_ char *text = trim_describe(trim);
+        _cleanup_free_ char *printable = text_printable(text);
+
+        puts(printable);
+    }
+}
+
+static int run_list(struct invocation *call)
+{
+    _cleanup_(store_access_done) struct store_access access = {0};
+    _cleanup_(listing_done) struct listing listing = {0};
+    int r = command_parse(call, NULL);
+
+    if (r <= 0)
+        return r;
+    r = command_find_store(call, &access);
+    if (r >= 0)
+        r = load(&listing, access.path, call);
+    if (r < 0)
+        return r;
+    if (call->json) {
+        print_json(&listing);
+        return 0;
+    }
+    if (!listing.segments.entries.count)
+        log_notice("%s", error_text(fail_for_empty_session(access.path, call->session)));
+    print_text(&listing);
+    return 0;
+}
+
+const struct command list_command = {
+    .name = "list",
+    .synopsis = "[NAME]",
+    .summary = "show a session's segments, gaps and incidents",
+    .details =
+        "The files are in STORE/sessions/NAME and STORE/incidents; --json gives their paths.\n"
+        "An open segment is shown as of its last flush. What a size limit has deleted\n"
+        "before its keep-time is summed up at the end.\n",
+    .takes = COMMAND_TAKES_SESSION,
+    .has_json = true,
+    .run = run_list,
+};

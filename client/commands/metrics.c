@@ -1,0 +1,261 @@
+#include "base/output.h"
+#include "base/text.h"
+#include "commands/fleet.h"
+#include "commands/exposition.h"
+#include "ipc/shipping.h"
+#include "commands/store_usage.h"
+#include "config.h"
+
+#include <ctype.h>
+
+/* A daemon that takes longer than this counts as down. */
+#define STATUS_TIMEOUT_NS (10 * NS_PER_SEC)
+
+struct options {
+    const char *output, *ship_state;
+};
+
+/* A number in the daemon's Status reply. One that ends in _us is given in seconds. */
+struct status_field {
+    struct metric metric;
+    const char *key;
+    const char *label; /* if not NULL, the field is an object of numbers, and this names its keys */
+};
+
+static const struct status_field daemon_fields[] = {
+    {{"perfcomp_uptime_seconds", "Time since the daemon started."}, .key = "uptime_us"},
+    {{"perfcomp_cpu_seconds_total", "CPU time of the daemon and its children."}, .key = "cpu_us"},
+    {{"perfcomp_memory_bytes", "Resident memory of the daemon."}, .key = "memory_bytes"},
+    {{"perfcomp_ring_bytes", "Size of the kernel's ring buffers."}, .key = "ring_bytes"},
+};
+
+static const struct status_field disk_fields[] = {
+    {{"perfcomp_store_bytes", "Size of the store, with symbols and incidents."}, .key = "bytes"},
+    {{"perfcomp_store_symbol_bytes", "Size of the saved symbols."}, .key = "symbol_bytes"},
+    {{"perfcomp_store_incident_bytes", "Size of the saved incidents."}, .key = "incident_bytes"},
+    {{"perfcomp_store_limit_bytes", "The most that the store may take."}, .key = "max_size"},
+};
+
+static const struct status_field session_fields[] = {
+    {{"perfcomp_samples_total", "Samples stored."}, .key = "samples"},
+    {{"perfcomp_lost_samples_total", "Samples that the kernel or the daemon dropped."},
+     .key = "lost_by_cause",
+     .label = "cause"},
+    {{"perfcomp_throttles_total", "Times that the kernel held sampling back."}, .key = "throttles"},
+    {{"perfcomp_transferred_bytes_total", "Bytes read from the kernel's rings."},
+     .key = "bytes_transferred"},
+    {{"perfcomp_compressed_bytes_total", "Bytes written for them."}, .key = "bytes_compressed"},
+    {{"perfcomp_whole_stacks_total", "Stacks that reach their root."}, .key = "stacks_whole"},
+    {{"perfcomp_truncated_stacks_total", "Stacks that stop short of their root."},
+     .key = "stacks_truncated"},
+    {{"perfcomp_last_sync_timestamp_seconds", "When samples were last made durable."},
+     .key = "last_sync_us"},
+    {{"perfcomp_stored_bytes", "Size of the session's segments."}, .key = "bytes_stored"},
+    {{"perfcomp_stored_segments", "Number of the session's segments."}, .key = "segments_stored"},
+    {{"perfcomp_history_seconds", "Age of the oldest stored sample."}, .key = "history_us"},
+    {{"perfcomp_history_reach_seconds", "The history that the limits allow at the present rate."},
+     .key = "reach_us"},
+};
+
+static const struct metric shipping_metrics[SHIPPING_COUNTS] = {
+    [SHIPPING_WAITING] = {"perfcomp_ship_backlog", "Files, or slices of a minute, yet to be sent."},
+    [SHIPPING_SET_ASIDE] = {"perfcomp_ship_set_aside",
+                            "Refused files that are still in the store."},
+    [SHIPPING_SENT] = {"perfcomp_ship_sent_total", "Objects or profiles that were accepted."},
+    [SHIPPING_BYTES] = {"perfcomp_ship_sent_bytes_total", "Their size."},
+    [SHIPPING_EXPIRED] = {"perfcomp_ship_expired_total",
+                          "Segments, incidents or slices that expired before they were sent."},
+    [SHIPPING_REFUSED] = {"perfcomp_ship_refused_total",
+                          "Objects or profiles that were set aside."},
+    [SHIPPING_FAILURES] = {"perfcomp_ship_failures_total", "Tries that failed and are repeated."},
+};
+
+static const struct flag flags[] = {
+    {"output", 'o', "FILE", "replace this file, for node_exporter's textfile collector", flag_text,
+     offsetof(struct options, output)},
+    {"ship-state", 0, "DIR", "perfcomp-ship's progress (" DEFAULT_SHIP_STATE ")", flag_text,
+     offsetof(struct options, ship_state)},
+    {0},
+};
+
+/* SESSION is NULL for the daemon's own fields. An unknown time or duration is left out. */
+static void add_field(struct exposition *out, const struct status_field *field,
+                      const json_object *object, const char *session)
+{
+    json_object *parts = json_get(object, field->key, json_type_object);
+    const char *labels[] = {session ? "session" : NULL, session, NULL, NULL, NULL};
+    double value = (double)json_get_uint(object, field->key);
+    bool is_time = text_has_suffix(field->key, "_us");
+
+    if (parts && field->label) {
+        json_object_object_foreach (parts, name, count) {
+            labels[2] = field->label;
+            labels[3] = name;
+            exposition_add(out, &field->metric, labels, (double)json_object_get_uint64(count));
+        }
+    } else if (json_get(object, field->key, json_type_int) && (value > 0 || !is_time)) {
+        exposition_add(out, &field->metric, labels, is_time ? value / 1e6 : value);
+    }
+}
+
+static const char *text_or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+static bool has_state(const json_object *session, const char *state)
+{
+    return streq(text_or_empty(json_get_text(session, "state")), state);
+}
+
+static bool is_running(const json_object *session)
+{
+    return has_state(session, "running");
+}
+
+static bool is_failing(const json_object *session)
+{
+    return has_state(session, "paused") || has_state(session, "failed");
+}
+
+static bool falls_short(const json_object *session)
+{
+    return json_get_bool(session, "falls_short");
+}
+
+static void add_sessions(struct exposition *out, const json_object *sessions)
+{
+    static const struct {
+        struct metric metric;
+        bool (*holds)(const json_object *session);
+    } conditions[] = {
+        {{"perfcomp_session_running", "1 if the session is recording."}, is_running},
+        {{"perfcomp_session_failing", "1 if it should be, but is paused or has failed."},
+         is_failing},
+        {{"perfcomp_history_falls_short", "1 if size limits cut keep-time short."}, falls_short},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(conditions) + ARRAY_SIZE(session_fields); i++)
+        for (size_t j = 0; j < json_count(sessions); j++) {
+            const json_object *session = json_object_array_get_idx(sessions, j);
+            const char *name = text_or_empty(json_get_text(session, "name"));
+
+            if (i < ARRAY_SIZE(conditions))
+                exposition_add(out, &conditions[i].metric, (const char *[]){"session", name, NULL},
+                               conditions[i].holds(session));
+            else
+                add_field(out, &session_fields[i - ARRAY_SIZE(conditions)], session, name);
+        }
+}
+
+/* The prefix keeps a name clear of those that Prometheus reserves. */
+static void set_host_label(struct labels *labels, const struct label *label)
+{
+    _cleanup_free_ char *name = xasprintf("label_%s", label->name);
+
+    for (char *at = name; *at; at++)
+        *at = (char)(isalnum((uint8_t)*at) ? tolower((uint8_t)*at) : '_');
+    labels_set(labels, name, label->value);
+}
+
+static void add_info(struct exposition *out, const char *store, const char *version)
+{
+    static const struct metric info = {"perfcomp_info", "The version, the host and its labels."};
+    _cleanup_(description_done) struct description newest = {0};
+    _cleanup_(labels_done) struct labels labels = {0};
+    _cleanup_(array_done) ARRAY(const char *) pairs = {0};
+
+    labels_set(&labels, "version", version ? version : PERFCOMP_VERSION);
+    if (survey_newest_description(store, &newest)) {
+        labels_set(&labels, "host", text_or_empty(newest.hostname));
+        labels_set(&labels, "machine_id", text_or_empty(newest.machine_id));
+        labels_set(&labels, "kernel", text_or_empty(newest.kernel_release));
+    }
+    array_for_each (label, &newest.labels.list)
+        set_host_label(&labels, label);
+    array_for_each (label, &labels.list) {
+        array_push(&pairs, label->name);
+        array_push(&pairs, label->value);
+    }
+    array_push(&pairs, NULL);
+    exposition_add(out, &info, pairs.items, 1);
+}
+
+static void add_shipping(struct exposition *out, const char *folder)
+{
+    static const struct metric lag = {"perfcomp_ship_lag_seconds",
+                                      "Time since all that was ready had last been sent."};
+    struct shipping_status statuses[SHIPPING_DESTINATIONS];
+    bool is_known[SHIPPING_DESTINATIONS];
+
+    for (size_t j = 0; j < SHIPPING_DESTINATIONS; j++) {
+        is_known[j] = shipping_status_read(folder, shipping_destinations[j], &statuses[j]);
+        if (is_known[j])
+            exposition_add(out, &lag,
+                           (const char *[]){"destination", shipping_destinations[j], NULL},
+                           (double)shipping_lag_ns(&statuses[j]) / NS_PER_SEC);
+    }
+    for (size_t i = 0; i < SHIPPING_COUNTS; i++)
+        for (size_t j = 0; j < SHIPPING_DESTINATIONS; j++)
+            if (is_known[j])
+                exposition_add(out, &shipping_metrics[i],
+                               (const char *[]){"destination", shipping_destinations[j], NULL},
+                               (double)statuses[j].counts[i]);
+}
+
+/* *RET stays NULL if the daemon is down or stuck. Being refused says nothing about that. */
+static int ask_daemon(const struct invocation *call, json_object **ret)
+{
+    _cleanup_(client_freep) struct client *client = NULL;
+    int r = client_connect(call->socket, &client);
+
+    if (r >= 0) {
+        client_set_timeout(client, STATUS_TIMEOUT_NS);
+        r = client_call(client, "Status", NULL, ret);
+    }
+    return r == -EACCES || r == -EUSAGE ? r : 0;
+}
+
+static void add_status(struct exposition *out, const struct invocation *call, json_object *reply)
+{
+    static const struct metric up = {"perfcomp_up", "1 if the daemon answers."};
+    const char *store = reply ? json_get_text(reply, "store") : call->store;
+    _cleanup_json_ json_object *status = NULL;
+
+    store = store ? store : DEFAULT_STORE;
+    status = reply ? json_object_get(reply) : survey_store(store);
+    exposition_add(out, &up, NULL, reply != NULL);
+    add_info(out, store, json_get_text(status, "version"));
+    for (size_t i = 0; i < ARRAY_SIZE(daemon_fields); i++)
+        add_field(out, &daemon_fields[i], status, NULL);
+    for (size_t i = 0; i < ARRAY_SIZE(disk_fields); i++)
+        add_field(out, &disk_fields[i], json_get(status, "disk", json_type_object), NULL);
+    add_sessions(out, json_get(status, "sessions", json_type_array));
+}
+
+static int run_metrics(struct invocation *call)
+{
+    _cleanup_(exposition_done) struct exposition out = {0};
+    _cleanup_json_ json_object *reply = NULL;
+    struct options options = {.output = "-"};
+    int r =
+        command_parse(call, (const struct flag_group[]){{.flags = flags, .target = &options}, {0}});
+
+    if (r <= 0)
+        return r;
+    r = ask_daemon(call, &reply);
+    if (r < 0)
+        return r;
+    add_status(&out, call, reply);
+    add_shipping(&out, shipping_state_folder(options.ship_state));
+    return write_file_at(AT_FDCWD, options.output, 0644, out.text.data, out.text.size);
+}
+
+const struct command metrics_command = {
+    .name = "metrics",
+    .synopsis = "[-o FILE]",
+    .summary = "print metrics in Prometheus's text format",
+    .details = "With the daemon down, perfcomp_up is 0 and the rest comes from the store.\n",
+    .takes = COMMAND_TAKES_NOTHING,
+    .run = run_metrics,
+};

@@ -1,0 +1,90 @@
+#include "commands/analysis.h"
+
+#include "base/text.h"
+#include "views/report.h"
+
+static const struct flag report_flags[] = {
+    {"callers", 0, "FUNCTION", "count only its samples, and list what called it", flag_text, 0},
+    {0},
+};
+
+static void add_callee(struct summary *summary, const struct report *report, const char *callee)
+{
+    const struct amount *amount = &report->breakdown.counted;
+    enum measure measure = measure_of(report->profile);
+    _cleanup_free_ char *name = text_printable(callee);
+    _cleanup_free_ char *text = xasprintf(
+        "of %s, which is on the stack in %s (%s)", name,
+        measure_format(MEASURE_SHARE, measure_in(MEASURE_SHARE, amount, report->profile)).text,
+        measure_describe(measure, measure_in(measure, amount, report->profile)).text);
+
+    labels_set(&summary->facts, "Callers", text);
+}
+
+static int show(const struct invocation *call, const struct subject *subject,
+                const struct profile *profile, const struct listing *listing, const char *callee)
+{
+    _cleanup_(summary_done) struct summary summary = {0};
+    _cleanup_(report_done) struct report report = {0};
+    struct terminal terminal = terminal_describe(stdout);
+    int r = report_build(&report, profile, listing, callee);
+
+    if (r < 0)
+        return r;
+    if (call->json) {
+        _cleanup_json_ json_object *object = report_to_json(&report);
+
+        json_print(object);
+        return 0;
+    }
+    subject_summarise(&summary, &subject->selection, profile);
+    if (callee)
+        add_callee(&summary, &report, callee);
+    summary_print(&summary, &terminal);
+    report_print(&report, &terminal);
+    return 0;
+}
+
+static int run_report(struct invocation *call)
+{
+    _cleanup_(subject_done) struct subject subject = {0};
+    _cleanup_(profile_freep) struct profile *profile = NULL;
+    struct listing listing = {0};
+    const char *callee = NULL;
+    const struct flag_group groups[] = {
+        {.title = "Table", .flags = listing_flags, .target = &listing},
+        {.flags = report_flags, .target = &callee},
+        {0},
+    };
+    int r = subject_parse(&subject, call, groups);
+
+    if (r <= 0)
+        return r;
+    listing_settle(&listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT, &subject.selection);
+    r = subject_attach(&subject, call);
+    if (r < 0)
+        return r;
+    r = subject_query(&subject.selection,
+                      (struct query_request){.dimensions = listing.key->dimensions}, NULL,
+                      &profile);
+    if (r < 0)
+        return r;
+    return show(call, &subject, profile, &listing, callee);
+}
+
+const struct command report_command = {
+    .name = "report",
+    .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] [--by KEY] [--callers FUNCTION]",
+    .summary = "show a table of self and total time",
+    .details =
+        KEYS_HELP "SELF is time in the function itself, and TOTAL adds all that it calls. With\n"
+                  "--callers, DIRECT is the time that a caller spent calling FUNCTION itself.\n"
+                  "The table has 30 rows unless --limit is given; --json has all.\n"
+                  "\n"
+                  "Examples:\n"
+                  "  perfctl report --last 10m --by unit\n"
+                  "  perfctl report --around 03:12 --unit nginx --callers malloc\n",
+    .takes = COMMAND_TAKES_SESSION,
+    .has_json = true,
+    .run = run_report,
+};

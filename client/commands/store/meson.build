@@ -1,1 +1,0 @@
-client_sources += files('commands.c', 'cut.c', 'list.c', 'snapshot.c', 'verify.c')

@@ -1,0 +1,186 @@
+#include "commands/analysis.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#include <sys/stat.h>
+
+#define OWN_GROUPS_MAX 2
+#define INPUTS_NAMED_MAX 3
+
+void subject_done(struct subject *subject)
+{
+    selection_done(&subject->selection);
+    store_access_done(&subject->access);
+}
+
+/* In "-i a.data b.data", which is what a glob gives, the second file would go unread. */
+static int check_name_is_no_file(const struct selection *selection, const struct invocation *call)
+{
+    struct stat status;
+
+    if (selection->inputs.list.count && call->session_named && stat(call->session, &status) == 0 &&
+        S_ISREG(status.st_mode))
+        return fail(-EUSAGE,
+                    "%s stands where a session's name belongs; write -i before each file, or name "
+                    "their folder",
+                    call->session);
+    return FLAGS_PARSED;
+}
+
+int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own)
+{
+    struct selection *selection = &subject->selection;
+    struct flag_group groups[OWN_GROUPS_MAX + 4] = {0};
+    size_t count = 0;
+    int r;
+
+    for (; count < OWN_GROUPS_MAX && own[count].flags; count++)
+        groups[count] = own[count];
+    groups[count++] = (struct flag_group){"Source", source_flags, selection, NULL};
+    groups[count++] = (struct flag_group){"Window", window_flags, &selection->window, NULL};
+    groups[count] = (struct flag_group){"Filter", filter_flags, &selection->filter, NULL};
+    r = command_parse(call, groups);
+    return r <= 0 ? r : check_name_is_no_file(selection, call);
+}
+
+int subject_attach(struct subject *subject, const struct invocation *call)
+{
+    struct selection *selection = &subject->selection;
+    int r;
+
+    selection->session = call->session_named ? call->session : NULL;
+    store_access_done(&subject->access);
+    subject->access = (struct store_access){0};
+    if (selection->inputs.list.count) {
+        /* Files need no store, but it may have their symbols. */
+        selection->store = !call->store && command_find_store(call, &subject->access) >= 0
+                               ? subject->access.path
+                               : call->store;
+        return 0;
+    }
+    r = command_sync_store(call, &subject->access);
+    selection->store = subject->access.path;
+    selection->now_ns = subject->access.cut_wall_ns;
+    return r;
+}
+
+int subject_query(const struct selection *selection, struct query_request request,
+                  step_chooser *choose_step, struct profile **ret)
+{
+    _cleanup_(query_freep) struct query *query = NULL;
+    int64_t start, end;
+    int r = query_open(selection, &query);
+
+    if (r < 0)
+        return r;
+    query_window(query, &start, &end);
+    if (choose_step && !request.step_ns)
+        request.step_ns = choose_step((uint64_t)end - (uint64_t)start);
+    return query_run(query, &request, ret);
+}
+
+static void append_hosts(struct buffer *out, const struct profile *profile)
+{
+    _cleanup_(intern_done) struct intern names = {0};
+
+    array_for_each (host, &profile->hosts)
+        if (*host->name)
+            intern_add_text(&names, host->name);
+    if (intern_count(&names) == 1)
+        buffer_printf(out, " on %s", (const char *)intern_data(&names, 0));
+    else if (intern_count(&names) > 1)
+        buffer_printf(out, " on %u hosts", intern_count(&names));
+}
+
+char *subject_title(const struct selection *selection, const struct profile *profile)
+{
+    _cleanup_(buffer_done) struct buffer title = {0};
+    size_t count = selection->inputs.list.count;
+
+    if (count == 0)
+        buffer_printf(&title, "session %s", selection->session ?: "default");
+    for (size_t i = 0; i < MIN(count, INPUTS_NAMED_MAX); i++) {
+        const char *path = selection->inputs.list.items[i];
+
+        buffer_printf(&title, "%s%s", i ? ", " : "", streq(path, "-") ? "standard input" : path);
+    }
+    if (count > INPUTS_NAMED_MAX)
+        buffer_printf(&title, " and %zu more", count - INPUTS_NAMED_MAX);
+    append_hosts(&title, profile);
+    if (!filter_is_empty(&selection->filter)) {
+        _cleanup_free_ char *filter = filter_describe(&selection->filter);
+
+        buffer_printf(&title, ", %s", filter);
+    }
+    return text_printable(buffer_text(&title));
+}
+
+/* Quoted for a shell, if it needs to be. */
+static void append_word(struct buffer *out, const char *flag, const char *word)
+{
+    static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+                                "+,-./:=@_";
+
+    if (!word)
+        return;
+    if (word[strspn(word, plain)] == '\0') {
+        buffer_printf(out, " %s%s", flag, word);
+        return;
+    }
+    buffer_printf(out, " %s'", flag);
+    for (; *word; word++)
+        buffer_printf(out, *word == '\'' ? "%c\\''" : "%c", *word);
+    buffer_append_text(out, "'");
+}
+
+static void append_texts(struct buffer *out, const char *flag, const struct filter_texts *texts)
+{
+    array_for_each (text, &texts->list)
+        append_word(out, flag, *text);
+}
+
+static void append_filter(struct buffer *out, const struct filter *filter)
+{
+    _cleanup_free_ char *cpus = filter->by_cpu ? cpuset_format(&filter->cpus) : NULL;
+
+    array_for_each (pid, &filter->pids.list)
+        buffer_printf(out, " --pid %d", *pid);
+    array_for_each (tid, &filter->tids.list)
+        buffer_printf(out, " --tid %d", *tid);
+    append_word(out, "--cpus ", cpus);
+    append_texts(out, "--comm ", &filter->comms);
+    append_texts(out, "--unit ", &filter->units);
+    append_texts(out, "--cgroup ", &filter->cgroups);
+    append_texts(out, "--container ", &filter->containers);
+    append_texts(out, "--pod ", &filter->pods);
+}
+
+char *subject_words(const struct subject *subject, const struct invocation *call)
+{
+    const struct selection *selection = &subject->selection;
+    _cleanup_(buffer_done) struct buffer words = {0};
+    const char *usual_store = flags_store(NULL) ?: DEFAULT_STORE;
+
+    append_word(&words, "", selection->session);
+    if (call->store && !streq(call->store, usual_store))
+        append_word(&words, "--store ", call->store);
+    if (!streq(call->socket, flags_socket(NULL)))
+        append_word(&words, "--socket ", call->socket);
+    array_for_each (path, &selection->inputs.list)
+        append_word(&words, "-i ", *path);
+    array_for_each (path, &selection->symbol_dirs.list)
+        append_word(&words, "--symbol-dir ", *path);
+    append_word(&words, "--event ", selection->event);
+    append_filter(&words, &selection->filter);
+    return text_printable(buffer_text(&words));
+}
+
+void subject_summarise(struct summary *summary, const struct selection *selection,
+                       const struct profile *profile)
+{
+    _cleanup_free_ char *title = subject_title(selection, profile);
+
+    labels_set(&summary->facts, "Source", title);
+    summary_add_profile(summary, profile);
+}

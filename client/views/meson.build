@@ -1,0 +1,4 @@
+client_sources += files(
+  'breakdown.c', 'buckets.c', 'diff.c', 'figures.c', 'grouping.c', 'listing.c', 'report.c',
+  'summary.c', 'table.c', 'terminal.c', 'timeline.c',
+)

@@ -1,0 +1,238 @@
+#include "views/summary.h"
+
+#include "base/text.h"
+#include "views/buckets.h"
+#include "views/figures.h"
+
+#define GAPS_LISTED_MAX 4
+/* Less than this is only the jitter with which segments tie themselves to the wall clock. */
+#define SHORTEST_HOLE_NS NS_PER_MS
+#define FACT_INDENT 9
+
+void summary_done(struct summary *summary)
+{
+    labels_done(&summary->facts);
+    array_for_each (warning, &summary->warnings)
+        free(*warning);
+    array_free(&summary->warnings);
+}
+
+static void describe_window(struct buffer *out, const struct profile *profile)
+{
+    int64_t start = profile->coverage.start_ns, end = profile->coverage.end_ns;
+    struct local_time from = local_time_at(start), to = local_time_at(end);
+
+    if (streq(from.date, to.date) && streq(from.zone, to.zone))
+        buffer_printf(out, "%s %s to %s %s", from.date, from.clock, to.clock, to.zone);
+    else
+        buffer_printf(out, "%s to %s", format_time(start).text, format_time(end).text);
+    buffer_printf(out, " (%s)", format_duration((uint64_t)end - (uint64_t)start).text);
+}
+
+static void describe_samples(struct buffer *out, const struct profile *profile)
+{
+    struct amount all = amount_of_all(&profile->coverage);
+    _cleanup_free_ char *event = text_printable(profile->event->name);
+    enum measure measure = measure_of(profile);
+
+    buffer_printf(out, "%s of %s, %s on average", format_count(all.samples).text, event,
+                  measure_describe(measure, measure_in(measure, &all, profile)).text);
+}
+
+/* Rounding must not turn "some" into "none". */
+static void describe_share(struct buffer *out, uint64_t part, uint64_t whole, const char *what)
+{
+    double percent = 100 * share_of(part, whole);
+
+    if (part && percent < 0.1)
+        buffer_printf(out, "<0.1%% %s", what);
+    else
+        buffer_printf(out, "%.1f%% %s", percent, what);
+}
+
+static void describe_stacks(struct buffer *out, const struct profile *profile)
+{
+    const struct coverage *coverage = &profile->coverage;
+
+    describe_share(out, coverage->truncated, coverage->samples, "truncated, ");
+    describe_share(out, coverage->unnamed_frames, coverage->frames, "of frames unnamed");
+}
+
+static void describe_gaps(struct buffer *out, const struct profile *profile)
+{
+    const struct coverage *coverage = &profile->coverage;
+    uint64_t length = (uint64_t)coverage->end_ns - (uint64_t)coverage->start_ns;
+    uint64_t missing = length - MIN(coverage->recorded_ns, length);
+    size_t count = coverage->gaps.list.count;
+
+    if (count == 0 && missing < SHORTEST_HOLE_NS && !coverage->lost) {
+        buffer_append_text(out, "none");
+        return;
+    }
+    buffer_printf(out, "%s gap%s", count ? format_count(count).text : "no marked",
+                  count == 1 ? "" : "s");
+    if (missing >= SHORTEST_HOLE_NS)
+        buffer_printf(out, ", %s not recorded", format_duration(missing).text);
+    if (coverage->lost)
+        buffer_printf(out, ", %s samples lost", format_count(coverage->lost).text);
+}
+
+static const struct fact {
+    const char *name;
+    void (*describe)(struct buffer *out, const struct profile *profile);
+} facts[] = {
+    {"Window", describe_window},
+    {"Samples", describe_samples},
+    {"Stacks", describe_stacks},
+    {"Gaps", describe_gaps},
+};
+
+static void warn_of_gaps(struct summary *summary, const struct gaps *gaps, const char *side)
+{
+    size_t listed = MIN(gaps->list.count, GAPS_LISTED_MAX);
+
+    for (size_t i = 0; i < listed; i++) {
+        _cleanup_free_ char *gap = gap_describe(&gaps->list.items[i]);
+
+        array_push(&summary->warnings, xasprintf("%sGap at %s", side, gap));
+    }
+    if (gaps->list.count > listed)
+        array_push(&summary->warnings, xasprintf("%s%zu more gaps; perfctl timeline shows them all",
+                                                 side, gaps->list.count - listed));
+}
+
+static void warn_of_other_events(struct summary *summary, const struct profile *profile,
+                                 const char *side)
+{
+    _cleanup_(buffer_done) struct buffer others = {0};
+
+    array_for_each (event, &profile->events)
+        if (event != profile->event && event->samples)
+            buffer_printf(&others, "%s%s (%s)", others.size ? ", " : "", event->name,
+                          format_count(event->samples).text);
+    if (others.size)
+        array_push(&summary->warnings,
+                   xasprintf("%sNot shown: %s; choose with --event", side, buffer_text(&others)));
+}
+
+static void add_warnings(struct summary *summary, const struct profile *profile, const char *side)
+{
+    warn_of_gaps(summary, &profile->coverage.gaps, side);
+    if (profile->coverage.damaged)
+        array_push(&summary->warnings,
+                   xasprintf("%sDamaged parts of the input are left out", side));
+    if (profile->coverage.clock_estimated)
+        array_push(&summary->warnings,
+                   xasprintf("%sThe recording has no wall clock: times are estimates", side));
+    warn_of_other_events(summary, profile, side);
+}
+
+void summary_add_profile(struct summary *summary, const struct profile *profile)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(facts); i++) {
+        _cleanup_(buffer_done) struct buffer text = {0};
+
+        facts[i].describe(&text, profile);
+        labels_set(&summary->facts, facts[i].name, buffer_text(&text));
+    }
+    add_warnings(summary, profile, "");
+}
+
+static void add_side(struct summary *summary, const char *name, const struct profile *profile)
+{
+    _cleanup_(buffer_done) struct buffer text = {0};
+
+    describe_window(&text, profile);
+    buffer_append_text(&text, "\nsamples: ");
+    describe_samples(&text, profile);
+    buffer_append_text(&text, "\nstacks: ");
+    describe_stacks(&text, profile);
+    buffer_append_text(&text, "; gaps: ");
+    describe_gaps(&text, profile);
+    labels_set(&summary->facts, name, buffer_text(&text));
+}
+
+void summary_add_comparison(struct summary *summary, const struct profile *base,
+                            const struct profile *current)
+{
+    add_side(summary, "Base", base);
+    add_side(summary, "Current", current);
+    add_warnings(summary, base, "Base: ");
+    add_warnings(summary, current, "Current: ");
+}
+
+/* A word that is wider than the terminal takes further lines. */
+static size_t print_line(const struct terminal *terminal, const char *name, enum style style,
+                         const char *text)
+{
+    _cleanup_free_ char *padded = xasprintf("%-*s", FACT_INDENT, name);
+    size_t width = FACT_INDENT + terminal_text_width(text);
+
+    terminal_write(terminal, STYLE_FAINT, padded);
+    terminal_write(terminal, style, text);
+    fputc('\n', terminal->out);
+    return terminal->width ? (width - 1) / terminal->width + 1 : 1;
+}
+
+static size_t print_fact(const struct terminal *terminal, const char *name, enum style style,
+                         const char *text)
+{
+    _cleanup_free_ char *printable = text_printable(text);
+    _cleanup_(buffer_done) struct buffer wrapped = {0};
+    size_t lines = 0;
+
+    text_append_wrapped(&wrapped, printable, 0, 0,
+                        terminal->width > FACT_INDENT ? terminal->width - FACT_INDENT : SIZE_MAX);
+    for (char *rest = buffer_text(&wrapped); rest; name = "")
+        lines += print_line(terminal, name, style, strsep(&rest, "\n"));
+    return lines;
+}
+
+size_t summary_print(const struct summary *summary, const struct terminal *terminal)
+{
+    size_t lines = 0;
+
+    array_for_each (fact, &summary->facts.list) {
+        _cleanup_free_ char *value = xstrdup(fact->value);
+        const char *name = fact->name;
+
+        for (char *rest = value; rest; name = "")
+            lines += print_fact(terminal, name, STYLE_PLAIN, strsep(&rest, "\n"));
+    }
+    array_for_each (warning, &summary->warnings)
+        lines += print_fact(terminal, "Note", STYLE_WARNING, *warning);
+    return lines;
+}
+
+void summary_set_json(json_object *object, const struct profile *profile)
+{
+    const struct coverage *coverage = &profile->coverage;
+    json_object *events, *hosts;
+
+    json_set_int(object, "start_us", coverage->start_ns / (int64_t)NS_PER_US);
+    json_set_int(object, "end_us", coverage->end_ns / (int64_t)NS_PER_US);
+    json_set_uint(object, "recorded_us", coverage->recorded_ns / NS_PER_US);
+    json_set_bool(object, "clock_estimated", coverage->clock_estimated);
+    json_set_text(object, "event", profile->event->name);
+    json_set_uint(object, "samples", coverage->samples);
+    json_set_uint(object, "period", coverage->period);
+    if (profile->event->has_cpu_time)
+        json_set_double(object, "cores", share_of(coverage->weight, coverage->recorded_ns));
+    json_set_uint(object, "lost", coverage->lost);
+    json_set_uint(object, "stacks_truncated", coverage->truncated);
+    json_set_uint(object, "frames", coverage->frames);
+    json_set_uint(object, "frames_unnamed", coverage->unnamed_frames);
+    json_set_bool(object, "damaged", coverage->damaged > 0);
+
+    hosts = json_set(object, "hosts", json_new_array());
+    array_for_each (host, &profile->hosts)
+        json_append(hosts, json_new_text(host->name));
+    events = json_set(object, "events", json_new_array());
+    array_for_each (event, &profile->events) {
+        json_object *entry = json_append(events, json_new_object());
+
+        json_set_text(entry, "name", event->name);
+        json_set_uint(entry, "samples", event->samples);
+    }
+    json_set(object, "gaps", gaps_to_json(&coverage->gaps));
+}

@@ -1,0 +1,8 @@
+common_sources += files(
+  'folded.c', 'jsonl.c', 'paths.c', 'pprof.c', 'pprof_message.c', 'row_order.c',
+)
+common_sources += custom_target('pprof-messages',
+  input: 'pprof.proto',
+  output: ['pprof.pb-c.c', 'pprof.pb-c.h'],
+  command: protoc_command,
+)

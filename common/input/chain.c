@@ -1,0 +1,235 @@
+#include "input/chain.h"
+
+#include "base/file.h"
+#include "unwind/unwind.h"
+
+/* Maps change by whole pages. */
+#define PAGE_BYTES 4096
+
+struct code_search {
+    struct tracer *tracer;
+    const struct history *history;
+    const struct image *image;
+    uint64_t time;
+};
+
+void tracer_done(struct tracer *tracer)
+{
+    map_done(&tracer->tables);
+    array_free(&tracer->aligned);
+}
+
+bool event_copies_stacks(const struct event *event)
+{
+    const uint64_t both = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+
+    return (event->attr.sample_type & both) == both;
+}
+
+bool chain_is_marked_truncated(const struct parsed_sample *sample)
+{
+    /* The mark follows at least a marker and a frame. */
+    return sample->chain.count > 2 &&
+           words_at(sample->chain, sample->chain.count - 1) == TRUNCATED_FRAME;
+}
+
+static void push(struct chain *chain, uint64_t address)
+{
+    if (chain->count < CHAIN_FRAMES_MAX - 1)
+        chain->addresses[chain->count++] = address;
+    else
+        chain->truncated = true;
+}
+
+/* Returns where in WORDS it stopped: at their end, or at the marker of a deferred part. */
+static size_t push_words(struct chain *chain, struct words words)
+{
+    uint64_t context = (uint64_t)PERF_CONTEXT_USER;
+
+    for (size_t i = 0; i < words.count; i++) {
+        uint64_t word = words_at(words, i);
+
+        if (word < (uint64_t)PERF_CONTEXT_MAX) {
+            if (context == (uint64_t)PERF_CONTEXT_USER) {
+                push(chain, word);
+            } else if (context == (uint64_t)PERF_CONTEXT_KERNEL &&
+                       chain->kernel_count == chain->count) {
+                push(chain, word);
+                chain->kernel_count = chain->count;
+            }
+        } else if (word == WIRE_CONTEXT_USER_DEFERRED) {
+            return i;
+        } else if (word % 32 == 0) {
+            context = word;
+        } else {
+            /* No marker, but what a bad frame pointer led to. */
+            chain->truncated = true;
+            break;
+        }
+    }
+    return words.count;
+}
+
+/* perf stores the limit only if it was asked for one. Otherwise it was the host's sysctl. */
+static size_t chain_max(struct tracer *tracer, const struct source *source,
+                        const struct perf_event_attr *attr)
+{
+    long long limit = PERF_MAX_STACK_DEPTH;
+
+    if (attr->sample_max_stack)
+        return attr->sample_max_stack;
+    if (!history_is_from_this_host(source->history))
+        return PERF_MAX_STACK_DEPTH;
+    if (!tracer->host_chain_max) {
+        (void)read_number_file("/proc/sys/kernel/perf_event_max_stack", &limit);
+        tracer->host_chain_max = (size_t)MAX(limit, 1);
+    }
+    return tracer->host_chain_max;
+}
+
+static void push_recorded(struct tracer *tracer, const struct source *source,
+                          const struct parsed_sample *sample)
+{
+    const struct perf_event_attr *attr = &sample->event->attr;
+    struct chain *chain = &tracer->chain;
+    struct words words = sample->chain;
+    size_t end;
+
+    if (chain_is_marked_truncated(sample)) {
+        chain->truncated = true;
+        words.count--;
+    }
+    end = push_words(chain, words);
+    if (end < words.count) {
+        struct words deferred = {0};
+
+        if (end + 1 < words.count)
+            deferred =
+                history_deferred_chain(source->history, sample->tid, words_at(words, end + 1));
+        push_words(chain, deferred);
+        chain->truncated |= deferred.count == 0;
+    }
+    /* perf does not mark the chains that the kernel's limit cut. */
+    if (source->recording && !attr->exclude_callchain_user &&
+        chain->count == chain_max(tracer, source, attr))
+        chain->truncated = true;
+}
+
+/* `--call-graph lbr`: each entry is a call that has not returned, the newest first. */
+static void push_calls(struct chain *chain, const struct parsed_sample *sample)
+{
+    bool has_leaf = chain->count > chain->kernel_count;
+
+    chain->count = chain->kernel_count + has_leaf;
+    if (!has_leaf)
+        push(chain, words_at(sample->branches, 1));
+    for (size_t i = 0; i < sample->branches.count; i += BRANCH_WORDS)
+        push(chain, words_at(sample->branches, i));
+}
+
+static const struct unwind_table *find_table(struct tracer *tracer, const struct code *code)
+{
+    const void *table = map_get(&tracer->tables, (uintptr_t)code);
+
+    if (!table) {
+        table = binaries_table(tracer->binaries, code);
+        /* The code itself stands for "none". */
+        table = table ? table : code;
+        map_put(&tracer->tables, (uintptr_t)code, (void *)table);
+    }
+    return table == code ? NULL : table;
+}
+
+static enum unwind_code find_code(void *context, uint64_t address, struct unwind_mapping *ret)
+{
+    const struct code_search *search = context;
+    struct validity validity = VALIDITY_ALWAYS;
+    struct place place =
+        history_find_user(search->history, search->image, address, search->time, &validity);
+    uint64_t in_page = MIN(address % PAGE_BYTES, place.offset);
+
+    if (place.code->kind == CODE_UNKNOWN)
+        return UNWIND_CODE_UNMAPPED;
+    *ret = (struct unwind_mapping){
+        .start = address - in_page,
+        .end = (address | (PAGE_BYTES - 1)) + 1,
+        .file_offset = place.offset - in_page,
+    };
+    if (place.code->kind != CODE_FILE)
+        return UNWIND_CODE_ANONYMOUS;
+    ret->table = find_table(search->tracer, place.code);
+    return ret->table ? UNWIND_CODE_TABLE : UNWIND_CODE_UNREADABLE;
+}
+
+static void push_unwound(struct code_search *search, const struct parsed_sample *sample)
+{
+    struct tracer *tracer = search->tracer;
+    struct chain *chain = &tracer->chain;
+    size_t registers = sample->user_registers.count, user = chain->count - chain->kernel_count;
+    struct unwind_result result;
+
+    array_reserve(&tracer->aligned, registers + user + 1);
+    memcpy(tracer->aligned.items, sample->user_registers.data, registers * sizeof(uint64_t));
+    memcpy(tracer->aligned.items + registers, chain->addresses + chain->kernel_count,
+           user * sizeof(uint64_t));
+    result = unwind_stack(
+        &(struct unwind_sample){
+            .abi = sample->user_abi,
+            .register_mask = sample->event->attr.sample_regs_user,
+            .registers = tracer->aligned.items,
+            .stack = sample->stack,
+            .stack_size = sample->stack_size,
+            .chain = tracer->aligned.items + registers,
+            .chain_length = user,
+        },
+        find_code, search, chain->addresses + chain->kernel_count,
+        MIN(USER_FRAMES_MAX, CHAIN_FRAMES_MAX - 1 - chain->kernel_count));
+    chain->count = chain->kernel_count + result.count;
+    chain->truncated = result.end != UNWIND_END_ROOT;
+    chain->unwound = true;
+}
+
+/* The sample's own address is the leaf: with a precise event, the chain begins a little later. */
+static void set_leaf(struct chain *chain, const struct parsed_sample *sample)
+{
+    bool in_kernel = sample->mode == PERF_RECORD_MISC_KERNEL;
+
+    if (chain->count > 0 && !(sample->event->attr.sample_type & PERF_SAMPLE_IP))
+        return;
+    if (!in_kernel && chain->kernel_count > 0) {
+        /* It ran on into the kernel before the chain was taken. */
+        chain->count -= chain->kernel_count;
+        memmove(chain->addresses, chain->addresses + chain->kernel_count,
+                chain->count * sizeof(uint64_t));
+        chain->kernel_count = 0;
+    }
+    if (chain->count == 0 || (in_kernel && chain->kernel_count == 0)) {
+        memmove(chain->addresses + 1, chain->addresses, chain->count * sizeof(uint64_t));
+        chain->count++;
+        chain->kernel_count = in_kernel;
+    }
+    chain->addresses[0] = sample->ip;
+}
+
+const struct chain *tracer_trace(struct tracer *tracer, const struct source *source,
+                                 const struct parsed_sample *sample, const struct image *image,
+                                 uint64_t time)
+{
+    struct chain *chain = &tracer->chain;
+
+    chain->count = chain->kernel_count = 0;
+    chain->truncated = chain->unwound = false;
+    push_recorded(tracer, source, sample);
+    if (sample->branches.count > 0 &&
+        (sample->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK)) {
+        push_calls(chain, sample);
+    } else if (sample->user_abi != PERF_SAMPLE_REGS_ABI_NONE &&
+               event_copies_stacks(sample->event)) {
+        if (source_can_be_unwound(source))
+            push_unwound(&(struct code_search){tracer, source->history, image, time}, sample);
+        else
+            chain->truncated |= chain->count == chain->kernel_count;
+    }
+    set_leaf(chain, sample);
+    return chain;
+}

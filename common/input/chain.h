@@ -1,0 +1,40 @@
+/*
+ * The frames of one sample, however it has them: as a call chain, a deferred one, a copy of the
+ * stack or the CPU's branch stack. One thread for each tracer.
+ */
+#pragma once
+
+#include "input/unwind_tables.h"
+#include "input/source.h"
+
+/* More than a record can hold, with room for an unwound stack. */
+#define CHAIN_FRAMES_MAX (8192 + USER_FRAMES_MAX)
+
+/* Innermost first: the kernel's frames, then the user's. There is at least one. */
+struct chain {
+    uint64_t addresses[CHAIN_FRAMES_MAX];
+    size_t count, kernel_count;
+    bool truncated;
+    bool unwound; /* from a copy of the stack */
+};
+
+/* Set `binaries`, and leave the rest zero. */
+struct tracer {
+    struct binaries *binaries;
+    struct map tables; /* those seen so far, without the lock */
+    ARRAY(uint64_t) aligned;
+    size_t host_chain_max; /* kernel.perf_event_max_stack, once it has been read */
+    struct chain chain;
+};
+
+void tracer_done(struct tracer *tracer);
+
+/* TIME is the history's. The result lasts until the tracer's next use. */
+const struct chain *tracer_trace(struct tracer *tracer, const struct source *source,
+                                 const struct parsed_sample *sample, const struct image *image,
+                                 uint64_t time);
+
+/* What can be told without tracing. */
+bool chain_is_marked_truncated(const struct parsed_sample *sample);
+
+bool event_copies_stacks(const struct event *event);

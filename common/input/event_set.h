@@ -1,0 +1,54 @@
+/* The events of all the files of a query, by name, and which one is shown. */
+#pragma once
+
+#include "base/thread.h"
+#include "query/profile.h"
+#include "input/source.h"
+
+struct census_event {
+    struct profile_event event;
+    uint64_t rank;        /* the lowest is listed first */
+    bool is_group_member; /* its counts are in the samples of another */
+};
+
+struct census {
+    pthread_mutex_t lock;
+    const char *wanted; /* as typed, or NULL */
+    struct intern names;
+    ARRAY(struct census_event) events; /* by number in `names` */
+    struct map uses;                   /* which file has which event */
+    bool newest_first;
+    bool has_cgroups, has_cpus; /* in the samples of any event */
+};
+
+/* One event of one file. */
+struct event_use {
+    uint32_t number;
+    bool is_wanted;
+    uint64_t ns_per_sample; /* of a clock whose samples do not state their period; otherwise 0 */
+};
+
+/* "cycles" is also "cycles:u", "cycles/period=1/" and "cpu_core/cycles/". */
+bool event_is_called(const char *name, const char *typed);
+
+/*
+ * The time between the samples of a clock, and 0 for any other event. Even cycles are no measure of
+ * time: the kernel meets a frequency only on average, and over idle time too.
+ */
+uint64_t clock_period_ns(const struct perf_event_attr *attr);
+
+/* NEWEST_FIRST lists the events of later files first: after a change, a session shows its new one.
+ */
+void census_init(struct census *census, const char *wanted, bool newest_first);
+void census_done(struct census *census);
+
+/* Any thread. The result, which the caller frees, has an item for each event of the source. */
+struct event_use *census_add(struct census *census, const struct source *source, uint32_t file);
+void census_count(struct census *census, uint32_t number, uint64_t samples);
+
+/* Afterwards, from one thread. */
+uint64_t census_samples(const struct census *census);
+bool census_file_has(const struct census *census, uint32_t file, uint32_t number);
+
+/* Fills in the profile's `events` and `event`, and returns that event's number. */
+int census_choose(const struct census *census, struct profile *profile);

@@ -1,0 +1,77 @@
+/*
+ * The processes of one recording over time, from its context records: who had which name, and what
+ * was mapped where. Records may be added in any order. Once sealed it does not change, so samples
+ * can be looked up in any order, by any number of threads.
+ */
+#pragma once
+
+#include "perfdata/parse.h"
+#include "perfdata/recording.h"
+#include "input/address_map.h"
+
+/* Against bombs: the memory that context may take, given the size of its file. */
+#define HISTORY_ALLOWANCE_BYTES (64 * MiB)
+#define HISTORY_BYTES_PER_FILE_BYTE 64
+
+struct history;
+
+/* One program in one process, from its fork to the next use of its pid. */
+struct image;
+
+/* An answer holds from `from` up to, but without, `until`. Lookups only ever narrow it. */
+struct validity {
+    uint64_t from, until;
+};
+#define VALIDITY_ALWAYS ((struct validity){0, UINT64_MAX})
+
+static inline bool validity_has(struct validity validity, uint64_t time)
+{
+    return time >= validity.from && time < validity.until;
+}
+
+/* Both must outlive it. RECORDING has the build ids that maps lack; it is NULL for a segment. */
+struct history *history_new(struct pool *pool, const struct recording *recording,
+                            uint64_t file_size);
+void history_free(struct history *history);
+
+/* Ignores the types that it has no use for. Too much context is -EFBIG. */
+int history_add(struct history *history, const struct raw_record *record,
+                const struct parsed_context *context);
+
+/* Context from these times is lost, so from then on nothing older is believed. */
+void history_note_loss(struct history *history, uint64_t first, uint64_t last);
+void history_seal(struct history *history);
+
+bool history_is_from_this_host(const struct history *history);
+
+/* NULL if the pid is unknown. */
+const struct image *history_image(const struct history *history, int32_t pid, uint64_t time,
+                                  struct validity *validity);
+
+/* Counts from 0 in each history. */
+uint32_t image_number(const struct image *image);
+
+/* Pooled, or NULL. */
+const char *history_thread_name(const struct history *history, int32_t pid, int32_t tid,
+                                uint64_t time, struct validity *validity);
+
+struct cgroup_names {
+    const char *path, *pod; /* pooled, or NULL */
+};
+struct cgroup_names history_cgroup(const struct history *history, uint64_t id);
+
+/* Its offset is as resolver_lookup() takes it; in code that is no file, it is the address. */
+struct place {
+    const struct code *code; /* never NULL */
+    uint64_t offset;
+};
+
+struct place history_find_kernel(const struct history *history, uint64_t address, uint64_t time,
+                                 struct validity *validity);
+
+/* IMAGE may be NULL. */
+struct place history_find_user(const struct history *history, const struct image *image,
+                               uint64_t address, uint64_t time, struct validity *validity);
+
+/* The user part of a call chain that the kernel sent in a record of its own; or none. */
+struct words history_deferred_chain(const struct history *history, int32_t tid, uint64_t cookie);

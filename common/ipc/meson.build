@@ -1,0 +1,1 @@
+common_sources += files('client.c', 'shipping.c', 'varlink.c')

@@ -1,0 +1,174 @@
+#include "perfdata/stream.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "perfdata/inflater.h"
+#include "perfdata/swap.h"
+#include "perfdata/walker.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+struct stream {
+    const struct recording *recording;
+    const struct recording_part *part; /* NULL before the first */
+    size_t parts_begun;
+    uint64_t bytes_behind; /* in earlier parts */
+    int part_fd;           /* of a part that is a file of its own */
+    struct walker walker;
+    struct inflater inflater;
+    struct buffer swapped;
+};
+
+struct stream *stream_new(const struct recording *recording)
+{
+    struct stream *stream = xnew(struct stream);
+
+    stream->recording = recording;
+    stream->part_fd = -1;
+    return stream;
+}
+
+void stream_free(struct stream *stream)
+{
+    if (!stream)
+        return;
+    close_fd(&stream->part_fd);
+    walker_done(&stream->walker);
+    inflater_done(&stream->inflater);
+    buffer_done(&stream->swapped);
+    free(stream);
+}
+
+int stream_locate_failure(const struct stream *stream, int code)
+{
+    const char *name = stream->part ? stream->part->name : NULL;
+
+    return fail_context(code, "at offset %" PRIu64 "%s%s", stream->walker.offset,
+                        name ? " of " : "", name ? name : "");
+}
+
+uint64_t stream_progress(const struct stream *stream)
+{
+    return stream->bytes_behind + stream->walker.next;
+}
+
+struct stream_payload stream_payload(const struct stream *stream)
+{
+    const struct walker *walker = &stream->walker;
+
+    return (struct stream_payload){walker->fd, walker->next - walker->payload_size,
+                                   walker->payload_size};
+}
+
+/* 1 if there is another part. */
+static int begin_part(struct stream *stream)
+{
+    const struct recording *recording = stream->recording;
+    const struct recording_part *part;
+
+    if (!inflater_reset(&stream->inflater))
+        return fail(-EBADMSG, "the compressed data is cut short inside a record");
+    if (stream->parts_begun == recording->parts.count)
+        return 0;
+    part = stream->part = &recording->parts.items[stream->parts_begun++];
+    stream->bytes_behind += stream->walker.end;
+    close_fd(&stream->part_fd);
+    if (part->name) {
+        stream->part_fd =
+            openat(recording->folder_fd, part->name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+        if (stream->part_fd < 0)
+            return fail_errno("cannot open it");
+    }
+    walker_start(&stream->walker, part->name ? stream->part_fd : recording->fd, part->start,
+                 part->end, recording->swapped);
+    return 1;
+}
+
+static int feed_inflater(struct stream *stream, const struct raw_record *record)
+{
+    struct cursor body = cursor_over(record->data, record->size);
+    const void *piece;
+    uint64_t size;
+
+    body.swap = stream->recording->swapped;
+    cursor_take(&body, RECORD_HEAD_SIZE);
+    size = record->type == RECORD_COMPRESSED2 ? cursor_u64(&body) : body.left;
+    piece = cursor_take(&body, size);
+    if (body.overrun)
+        return fail(-EBADMSG, "a compressed record of %u bytes claims to hold %" PRIu64,
+                    record->size, size);
+    inflater_feed(&stream->inflater, piece, (size_t)size);
+    return 0;
+}
+
+static int next_inflated(struct stream *stream, struct raw_record *ret)
+{
+    int r = inflater_next(&stream->inflater, stream->recording->swapped, ret);
+
+    if (r == -EFBIG) {
+        stream->walker.next = stream->walker.end;
+        stream->parts_begun = stream->recording->parts.count;
+    }
+    if (r > 0 && (ret->type == RECORD_COMPRESSED || ret->type == RECORD_COMPRESSED2 ||
+                  ret->type == RECORD_AUXTRACE || ret->type == RECORD_TRACING_DATA))
+        return fail(-EBADMSG, "a record of type %u cannot lie inside a compressed one", ret->type);
+    return r;
+}
+
+static int next_stored(struct stream *stream, struct raw_record *ret)
+{
+    for (;;) {
+        int r = stream->inflater.zstd ? next_inflated(stream, ret) : 0;
+
+        if (r != 0)
+            return r;
+        r = walker_next(&stream->walker, ret);
+        if (r == 0) {
+            r = begin_part(stream);
+            if (r <= 0)
+                return r;
+            continue;
+        }
+        if (r < 0 || (ret->type != RECORD_COMPRESSED && ret->type != RECORD_COMPRESSED2))
+            return r;
+        r = feed_inflater(stream, ret);
+        if (r < 0)
+            return r;
+    }
+}
+
+/* For the types that perf itself makes up. */
+static bool is_left_out(const struct recording *recording, uint32_t type)
+{
+    switch (type) {
+    case RECORD_FINISHED_ROUND:
+        return recording->folder_fd >= 0;
+    case RECORD_ATTR:
+    case RECORD_EVENT_TYPE:
+    case RECORD_TRACING_DATA:
+    case RECORD_BUILD_ID:
+    case RECORD_FEATURE:
+        return true;
+    default:
+        return recording->swapped;
+    }
+}
+
+int stream_next(struct stream *stream, struct raw_record *ret)
+{
+    int r;
+
+    do
+        r = next_stored(stream, ret);
+    while (r > 0 && ret->type >= RECORD_USER_FIRST && is_left_out(stream->recording, ret->type));
+    if (r < 0)
+        return stream_locate_failure(stream, r);
+    if (r > 0 && stream->recording->swapped) {
+        stream->swapped.size = 0;
+        buffer_append(&stream->swapped, ret->data, ret->size);
+        ret->data = stream->swapped.data;
+        swap_record(&stream->recording->events, ret, stream->swapped.data);
+    }
+    return r;
+}

@@ -1,0 +1,36 @@
+/*
+ * Merges the workers' tallies into one profile. Each distinct address is given its name once, here,
+ * and from then on stacks are told apart by their frames. Any thread: a lock admits one at a time.
+ */
+#pragma once
+
+#include "query/profile.h"
+#include "query/partial_profile.h"
+#include "symbols/resolver.h"
+
+/* Against bombs: the memory that distinct stacks may take, given the size of the input. */
+#define STACKS_ALLOWANCE_BYTES (256 * MiB)
+#define STACKS_BYTES_PER_INPUT_BYTE 256
+
+struct builder;
+
+/* The resolver is borrowed. */
+struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint64_t input_bytes);
+void builder_free(struct builder *builder);
+DEFINE_CLEANUP(struct builder *, builder_free)
+
+/* Gives the tally's new places their frames. False, unless MUST_WAIT, if another thread is at it.
+ */
+bool builder_name_places(struct builder *builder, struct tally *tally, bool must_wait);
+
+/* The tally is settled, and the caller clears it afterwards. Too many distinct stacks is -EFBIG. */
+int builder_absorb(struct builder *builder, struct tally *tally);
+
+const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels);
+
+/* For the profile's list, also if none of its samples is counted. */
+void builder_add_host(struct builder *builder, const struct host_labels *host);
+
+/* Only builder_free() may follow. */
+void builder_finish(struct builder *builder, uint32_t event, bool any_order,
+                    struct profile *profile);

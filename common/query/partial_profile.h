@@ -1,0 +1,55 @@
+/*
+ * One worker's counts. A sample is first put aside with the numbers of its places, which takes no
+ * lock. When the builder has given the new places their frames, it is counted by its stack of
+ * frames. So a worker need not wait while another reads symbols. All zeros is empty.
+ */
+#pragma once
+
+#include "input/process_history.h"
+#include "query/row_table.h"
+#include "query/stacks.h"
+
+/* The labels of a host: NAME, NUL, VALUE, NUL for each, and an empty name at the end. Pooled. */
+struct host_labels;
+
+/* Without padding, since it is hashed whole. The texts are pooled, or NULL. */
+struct tally_context {
+    int32_t pid, tid;
+    uint32_t cpu, zero;
+    const char *process, *thread, *cgroup, *pod, *session;
+    const struct host_labels *host;
+};
+
+struct waiting_sample {
+    struct row row; /* without its stack */
+    uint32_t depth;
+    bool truncated;
+};
+
+struct tally {
+    struct pair_table place_numbers;
+    ARRAY(struct place) unnamed; /* the newest places */
+    /* By place, for the others: a frame, or more with inlining. They are the builder's numbers. */
+    struct runs frames;
+    struct intern contexts; /* struct tally_context */
+
+    ARRAY(struct waiting_sample) waiting;
+    ARRAY(uint32_t) waiting_places;
+
+    struct stacks stacks;
+    struct row_table rows;
+};
+
+void tally_done(struct tally *tally);
+
+uint32_t tally_number_place(struct tally *tally, struct place place);
+
+/* Returns where the caller puts the sample's places, innermost first. */
+uint32_t *tally_put_aside(struct tally *tally, const struct waiting_sample *sample);
+
+/* Counts the samples that wait. All places must have been named. */
+void tally_settle(struct tally *tally);
+
+/* About how much memory each part holds. */
+size_t tally_waiting_bytes(const struct tally *tally);
+size_t tally_counted_bytes(const struct tally *tally);

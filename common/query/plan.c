@@ -1,0 +1,440 @@
+#include "query/plan.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "input/event_set.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+/* What was learnt by reading a loose input, before the window is known. */
+struct loose_file {
+    struct planned_file file;
+    struct span span;
+    bool clock_estimated;
+};
+
+struct loose_files {
+    ARRAY(struct loose_file) list;
+};
+
+static void planned_file_done(struct planned_file *file)
+{
+    source_free(take_ptr(&file->source));
+    array_free(&file->stretches);
+    gaps_done(&file->gaps);
+}
+
+static void loose_files_done(struct loose_files *files)
+{
+    array_for_each (loose, &files->list)
+        planned_file_done(&loose->file);
+    array_free(&files->list);
+}
+
+void plan_done(struct plan *plan)
+{
+    array_for_each (file, &plan->files)
+        planned_file_done(file);
+    array_free(&plan->files);
+    gaps_done(&plan->gaps);
+    inputs_done(&plan->inputs);
+}
+
+int plan_open_file(const struct planned_file *file, const struct source_environment *environment,
+                   struct source **ret)
+{
+    _cleanup_close_ int fd = -1;
+    struct segment *segment;
+    int r;
+
+    if (file->entry) {
+        r = catalog_open(file->entry, &segment);
+        if (r < 0)
+            return r == -ENOENT ? 0 : r;
+        r = source_from_segment(segment, file->name, environment, ret);
+    } else {
+        fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+        r = fd < 0 ? fail_errno("cannot open %s", file->name)
+                   : source_open(fd, file->name, environment, ret);
+    }
+    return r < 0 ? r : 1;
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+static uint64_t origin_of(const struct segment_summary *summary)
+{
+    return hash_text(summary->session,
+                     XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot)));
+}
+
+static bool keeps_only_some_tasks(const struct description *description)
+{
+    _cleanup_json_ json_object *settings = json_tokener_parse(description->settings ?: "{}");
+
+    return description->filter || json_object_object_get(settings, "unit") ||
+           json_object_object_get(settings, "cgroup") || json_object_object_get(settings, "pid");
+}
+
+static struct sampling sampling_of_segment(const struct description *description)
+{
+    const struct described_event *event = description->events.items;
+    const char *host = labels_get(&description->labels, "host") ?: description->hostname;
+
+    if (!event)
+        return (struct sampling){0};
+    return (struct sampling){hash_text(host ?: "", 0), hash_text(event->name ?: "", 0),
+                             clock_period_ns(&event->attr), keeps_only_some_tasks(description)};
+}
+
+/* Of several events, the one that is likely to be shown. */
+static struct sampling sampling_of_source(const struct source *source, const char *wanted)
+{
+    struct sampling sampling = {.host = hash_text(labels_get(&source->labels, "host") ?: "", 0)};
+
+    if (source->segment && !source->recording)
+        return sampling_of_segment(&source->segment->description);
+    array_for_each (event, &source->events->list) {
+        sampling.event = hash_text((*event)->name, 0);
+        if (!wanted || event_is_called((*event)->name, wanted))
+            break;
+    }
+    return sampling;
+}
+
+static int read_loose_file(struct plan *plan, const char *path, const char *event,
+                           const struct source_environment *environment, struct loose_files *files)
+{
+    struct loose_file loose = {.file = {.path = path, .name = inputs_name_of(&plan->inputs, path)}};
+    _cleanup_(source_freep) struct source *source = NULL;
+    int r = plan_open_file(&loose.file, environment, &source);
+    const char *host;
+
+    if (r <= 0)
+        return r;
+    host = labels_get(&source->labels, "host");
+    loose.file.origin = source->segment && source->segment->summary.session[0]
+                            ? origin_of(&source->segment->summary)
+                            : hash_text(host ? host : "", 0);
+    loose.file.bytes = source->size;
+    loose.file.sampling = sampling_of_source(source, event);
+    loose.span = source->span;
+    loose.clock_estimated = source->clock_estimated;
+    array_for_each (gap, &source->gaps.list)
+        array_push(&loose.file.gaps.list, *gap);
+    /* Keeping the context of many would make memory follow their number. */
+    if (plan->inputs.loose.count == 1)
+        loose.file.source = take_ptr(&source);
+    array_push(&files->list, loose);
+    return 0;
+}
+
+static int read_loose_files(struct plan *plan, struct source_environment environment,
+                            const struct selection *selection, struct loose_files *files)
+{
+    _cleanup_(progress_done) struct progress progress = {0};
+    uint64_t total = 0;
+    struct stat status;
+
+    array_for_each (loose, &plan->inputs.loose)
+        total += stat(loose->path, &status) == 0 ? (uint64_t)status.st_size : 0;
+    progress_start(&progress, "reading processes", total, selection->quiet);
+    environment.progress = &progress;
+    array_for_each (loose, &plan->inputs.loose) {
+        int r = read_loose_file(plan, loose->path, selection->event, &environment, files);
+
+        if (r < 0 && loose->was_named)
+            return r;
+        if (r < 0)
+            problems_add_damage(environment.problems, "a file is left out", error_text(r));
+    }
+    if (files->list.count == 0 && plan->inputs.catalog.entries.count == 0)
+        return problems_fail(environment.problems);
+    return 0;
+}
+
+static struct instant end_of_input(const struct catalog *catalog, const struct loose_files *files)
+{
+    struct instant end = instant_at_wall(INT64_MIN);
+
+    if (catalog->entries.count > 0)
+        end = catalog_last_window(catalog, 0).until;
+    array_for_each (loose, &files->list)
+        if (span_wall_end(&loose->span) > end.wall_ns)
+            end = instant_at_wall(span_wall_end(&loose->span));
+    return end;
+}
+
+static int choose_window(struct plan *plan, const struct selection *selection, struct instant now,
+                         const struct loose_files *files)
+{
+    const struct catalog *catalog = &plan->inputs.catalog;
+    int r = window_options_resolve(&selection->window, now,
+                                   catalog->is_store ? now : end_of_input(catalog, files),
+                                   &plan->window);
+
+    if (r == 0)
+        plan->window =
+            catalog->is_store ? catalog_last_window(catalog, WINDOW_DEFAULT_NS) : window_all();
+    return r;
+}
+
+static void add_stretches(struct planned_file *file, const struct window *window,
+                          const struct span *spans, size_t count)
+{
+    bool may_grow = file->entry && file->entry->is_open;
+
+    for (size_t i = 0; i < count; i++) {
+        struct stretch stretch;
+
+        if (!window_clip(window, &spans[i], &stretch.span))
+            continue;
+        stretch.accepts = (struct validity){stretch.span.start_ns, stretch.span.end_ns};
+        if (i == 0 && stretch.span.start_ns == spans[i].start_ns)
+            stretch.accepts.from = 0;
+        if (i == count - 1 && stretch.span.end_ns == spans[i].end_ns && !may_grow)
+            stretch.accepts.until = UINT64_MAX;
+        array_push(&file->stretches, stretch);
+    }
+}
+
+static void add_loose_file(struct plan *plan, struct loose_file *loose)
+{
+    add_stretches(&loose->file, &plan->window, &loose->span, 1);
+    if (loose->file.stretches.count == 0)
+        return;
+    array_for_each (gap, &loose->file.gaps.list)
+        gaps_add(&plan->gaps, gap, &plan->window);
+    plan->clock_estimated |= loose->clock_estimated;
+    array_push(&plan->files, loose->file);
+    loose->file = (struct planned_file){0};
+}
+
+/* The file before ENTRY, if one session wrote both: then the host is one, whatever it was called.
+ */
+static const struct planned_file *predecessor(const struct plan *plan,
+                                              const struct catalog_entry *entry)
+{
+    const struct planned_file *last = plan->files.count ? array_last(&plan->files) : NULL;
+    const struct segment_summary *earlier = last ? &last->entry->summary : NULL;
+
+    if (!last || plan->inputs.catalog.is_store)
+        return last;
+    return earlier->sequence && earlier->sequence + 1 == entry->summary.sequence &&
+                   earlier->host_key == entry->summary.host_key &&
+                   streq(earlier->session, entry->summary.session) &&
+                   span_wall_end(&earlier->span) <=
+                       span_wall_start(&entry->summary.span) + SEGMENT_ORDER_SLACK_NS
+               ? last
+               : NULL;
+}
+
+/* Most of a session's segments need no more than their footer. */
+static void add_entry(struct plan *plan, const struct catalog_entry *entry)
+{
+    const struct segment_summary *summary = &entry->summary;
+    const struct planned_file *before = predecessor(plan, entry);
+    bool is_alike =
+        before && before->sampling.event && before->entry->summary.event_key == summary->event_key;
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    struct window all = window_all();
+    struct planned_file file = {
+        .entry = entry,
+        .path = entry->path,
+        .name = inputs_name_of(&plan->inputs, entry->path),
+        .bytes = entry->bytes,
+        .origin = origin_of(summary),
+    };
+
+    if (is_alike)
+        file.sampling = before->sampling;
+    if ((!is_alike || summary->end == SEGMENT_EXPORTED || summary->n_gaps > 0) &&
+        catalog_open(entry, &segment) >= 0) {
+        segment_add_gaps(segment, &plan->window, &plan->gaps);
+        segment_add_gaps(segment, &all, &file.gaps);
+        file.sampling = sampling_of_segment(&segment->description);
+    }
+    if (before)
+        file.sampling.host = before->sampling.host;
+    if (segment && summary->end == SEGMENT_EXPORTED)
+        add_stretches(&file, &plan->window, segment->index.spans.items, segment->index.spans.count);
+    else
+        add_stretches(&file, &plan->window, &summary->span, 1);
+    if (file.stretches.count > 0)
+        array_push(&plan->files, file);
+    else
+        planned_file_done(&file);
+}
+
+static int refuse_window(const struct plan *plan, const struct loose_files *files)
+{
+    int64_t first_ns = INT64_MAX, last_ns = INT64_MIN;
+    bool is_estimated = false;
+
+    if (files->list.count == 0) {
+        int r = catalog_check_window(&plan->inputs.catalog, &plan->window);
+
+        return r < 0
+                   ? r
+                   : fail(-ERANGE, "nothing was recorded in that window; leave it out to see all");
+    }
+    array_for_each (loose, &files->list) {
+        first_ns = MIN(first_ns, span_wall_start(&loose->span));
+        last_ns = MAX(last_ns, span_wall_end(&loose->span));
+        is_estimated |= loose->clock_estimated;
+    }
+    return fail(-ERANGE, "nothing was recorded in that window: the input runs from %s to %s%s",
+                format_time(first_ns).text, format_time(last_ns).text,
+                is_estimated ? ", going by its modification time" : "");
+}
+
+static struct validity times_of(const struct planned_file *file)
+{
+    return (struct validity){file->stretches.items[0].span.start_ns,
+                             array_last(&file->stretches)->span.end_ns};
+}
+
+static int compare_origins(const void *a, const void *b)
+{
+    const struct planned_file *left = *(struct planned_file *const *)a;
+    const struct planned_file *right = *(struct planned_file *const *)b;
+
+    return left->origin != right->origin ? COMPARE(left->origin, right->origin)
+                                         : COMPARE(times_of(left).from, times_of(right).from);
+}
+
+static void share(struct planned_file *file, struct validity times)
+{
+    bool is_first = file->shared.from == file->shared.until;
+
+    file->shared.from = is_first ? times.from : MIN(file->shared.from, times.from);
+    file->shared.until = MAX(file->shared.until, times.until);
+}
+
+/* Each file is held against the one that reaches furthest of those that begin before it. */
+static void find_overlaps(struct plan *plan)
+{
+    _cleanup_(array_done) ARRAY(struct planned_file *) sorted = {0};
+    struct planned_file *furthest = NULL;
+
+    array_for_each (file, &plan->files)
+        array_push(&sorted, file);
+    array_sort(&sorted, compare_origins);
+    array_for_each (item, &sorted) {
+        struct validity times = times_of(*item);
+        uint64_t reach =
+            furthest && furthest->origin == (*item)->origin ? times_of(furthest).until : 0;
+
+        if (furthest && times.from < reach) {
+            share(furthest, (struct validity){times.from, MIN(times.until, reach)});
+            share(*item, (struct validity){times.from, MIN(times.until, reach)});
+        }
+        if (times.until > reach)
+            furthest = *item;
+    }
+}
+
+static int compare_gap_kinds(const struct gap *left, const struct gap *right)
+{
+    if (left->cause != right->cause || left->cpu != right->cpu)
+        return COMPARE((uint64_t)left->cause << 32 | left->cpu,
+                       (uint64_t)right->cause << 32 | right->cpu);
+    return left->lost != right->lost
+               ? COMPARE(left->lost, right->lost)
+               : memcmp(&left->span.boot, &right->span.boot, sizeof(left->span.boot));
+}
+
+/* A gap comes before those that lie inside it. */
+static int compare_gaps(const void *a, const void *b)
+{
+    const struct gap *left = a, *right = b;
+    int order = compare_gap_kinds(left, right);
+
+    if (order == 0)
+        order = COMPARE(left->span.start_ns, right->span.start_ns);
+    return order ? order : COMPARE(right->span.end_ns, left->span.end_ns);
+}
+
+/* A snapshot tells of its segments' gaps again, perhaps cut, and those losses must not add up. */
+static void merge_gaps(struct gaps *gaps)
+{
+    struct gap *list = gaps->list.items;
+    size_t kept = 0;
+
+    array_sort(&gaps->list, compare_gaps);
+    array_for_each (gap, &gaps->list)
+        if (kept == 0 || compare_gap_kinds(gap, &list[kept - 1]) != 0 ||
+            gap->span.end_ns > list[kept - 1].span.end_ns)
+            list[kept++] = *gap;
+    gaps->list.count = kept;
+    gaps_merge(gaps);
+}
+
+static void widen(struct plan *plan, const struct span *span)
+{
+    plan->start_ns = MIN(plan->start_ns, span_wall_start(span));
+    plan->end_ns = MAX(plan->end_ns, span_wall_end(span));
+}
+
+static bool share_a_folder(const char *path, const char *other)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash && strncmp(path, other, (size_t)(slash - path) + 1) == 0;
+}
+
+static void settle(struct plan *plan)
+{
+    const char *previous = "";
+
+    catalog_add_outer_gaps(&plan->inputs.catalog, &plan->window, &plan->gaps);
+    merge_gaps(&plan->gaps);
+    find_overlaps(plan);
+    plan->start_ns = INT64_MAX;
+    plan->end_ns = INT64_MIN;
+    array_for_each (gap, &plan->gaps.list)
+        widen(plan, &gap->span);
+    array_for_each (file, &plan->files) {
+        array_for_each (stretch, &file->stretches)
+            widen(plan, &stretch->span);
+        if (!plan->inputs.catalog.is_store && !share_a_folder(file->path, previous))
+            inputs_seek_symbols(&plan->inputs, file->path);
+        previous = file->path;
+        plan->bytes += file->bytes;
+    }
+}
+
+int plan_make(struct plan *plan, const struct selection *selection,
+              const struct source_environment *environment)
+{
+    _cleanup_(loose_files_done) struct loose_files files = {0};
+    struct instant now = window_now(selection->now_ns);
+    /* Wrong usage is told before any slow or failing work. */
+    int r = window_options_resolve(&selection->window, now, now, &plan->window);
+
+    if (r >= 0)
+        r = inputs_gather(&plan->inputs, selection, r ? &plan->window : NULL);
+    if (r >= 0)
+        r = read_loose_files(plan, *environment, selection, &files);
+    if (r >= 0)
+        r = choose_window(plan, selection, now, &files);
+    if (r < 0)
+        return r;
+    array_for_each (entry, &plan->inputs.catalog.entries)
+        if (catalog_entry_overlaps(entry, &plan->window))
+            add_entry(plan, entry);
+    array_for_each (loose, &files.list)
+        add_loose_file(plan, loose);
+    if (plan->files.count == 0 && !selection->window.exact)
+        return refuse_window(plan, &files);
+    settle(plan);
+    if (plan->start_ns > plan->end_ns)
+        plan->start_ns = plan->end_ns = selection->window.start_ns;
+    return 0;
+}

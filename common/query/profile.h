@@ -1,0 +1,134 @@
+/*
+ * The result of a query: how many samples had each stack, in each context and time bucket. Without
+ * `any_order`, every table is in a canonical order, so a profile is the same for any number of
+ * threads. It owns all that it points to, and does not change. Strings are outside text, and never
+ * NULL unless said.
+ */
+#pragma once
+
+#include "base/array.h"
+#include "base/build_id.h"
+#include "base/intern.h"
+#include "base/labels.h"
+#include "base/map.h"
+#include "segment/gap.h"
+
+/* One build of a binary, the kernel, a module, or anonymous code. */
+struct profile_binary {
+    const char *path; /* as recorded: "/usr/bin/x", "[kernel.kallsyms]", "[jit]", "[unknown]" */
+    const char *name; /* the last part of the path */
+    struct build_id id;
+    /* File offsets (kernel and JIT code: addresses) that enclose those of its frames. */
+    uint64_t start, end;
+};
+
+/* Functions are told apart by name, binary name and mode, so builds of one binary add up. */
+struct profile_function {
+    const char *name;   /* demangled; or "binary+0xOFFSET"; or "[unknown]" */
+    const char *binary; /* as profile_binary.name */
+    bool kernel, jit;
+    bool named; /* false for the last two forms of name */
+};
+
+struct profile_frame {
+    uint32_t function, binary;
+    uint64_t address; /* as profile_binary.start; 0 without PROFILE_ADDRESSES */
+    const char *file; /* "" and 0 without --lines, or without debug information */
+    uint32_t line;
+    bool inlined; /* into the next frame of the stack, which has the same address */
+};
+
+struct profile_stack {
+    const uint32_t *frames; /* innermost first; at least one, except with PROFILE_NO_FRAMES */
+    uint32_t depth;
+    bool truncated; /* known to stop short of its root; the marker is not among the frames */
+};
+
+struct profile_host {
+    const char *name;
+    /* Those of [labels], and "host", "machine_id", "boot_id" and "kernel" where known. */
+    struct labels labels;
+};
+
+/* A dimension that was not asked for, or that the recording lacks, is -1 or "". */
+struct profile_context {
+    int32_t pid, tid, cpu;
+    const char *process; /* the process's name */
+    const char *thread;  /* the thread's name: perf's "comm" */
+    const char *cgroup, *unit, *container, *pod;
+    const struct profile_host *host; /* NULL without PROFILE_BY_HOST */
+    const char *session;
+};
+
+struct profile_row {
+    uint32_t stack, context;
+    uint32_t bucket; /* begins at bucket_origin_ns + bucket * step_ns */
+    uint64_t samples, period;
+    /*
+     * Nanoseconds of CPU time, or else events, scaled up for what was not observed (exposure.h).
+     * Divided by the recorded time of the window, or of the bucket, they are the rate in it.
+     */
+    uint64_t weight, bucket_weight;
+};
+
+struct profile_event {
+    const char *name;
+    uint64_t samples;           /* in the window, before filters */
+    bool has_cpu_time;          /* it is a clock, so a rate is a number of cores */
+    uint64_t frequency, period; /* as it was set up; one of them is 0 */
+};
+
+struct wall_range {
+    int64_t start_ns, end_ns;
+};
+
+struct wall_ranges {
+    ARRAY(struct wall_range) list; /* sorted and disjoint */
+};
+
+/* What a profile covers. Times are nanoseconds of the wall clock. */
+struct coverage {
+    int64_t start_ns, end_ns; /* the window, cut to the recording; the end is exclusive */
+    /* The recording has no wall clock: its last sample is put at the file's modification time. */
+    bool clock_estimated;
+    uint64_t recorded_ns;        /* how much of the window at least one source was recording */
+    struct wall_ranges recorded; /* when */
+    struct map blind_buckets;    /* a set: those of which some CPU has lost all samples */
+    struct gaps gaps;
+    uint64_t lost;
+    uint64_t samples, period, weight; /* the sums of the rows */
+    uint64_t truncated;               /* samples with a truncated stack */
+    uint64_t frames, unnamed_frames;  /* over all samples */
+    uint32_t damaged;                 /* parts of the input left out, each with a warning */
+};
+
+struct profile {
+    struct coverage coverage;
+    ARRAY(struct profile_event) events; /* every event of the source */
+    const struct profile_event *event;  /* the one that the rows count */
+    int64_t bucket_origin_ns;           /* a multiple of the step */
+    uint64_t step_ns;                   /* 0: one bucket */
+    uint32_t bucket_count;
+
+    ARRAY(struct profile_host) hosts; /* of all sources, whatever the dimensions */
+    ARRAY(struct profile_binary) binaries;
+    ARRAY(struct profile_function) functions;
+    ARRAY(struct profile_frame) frames;
+    ARRAY(struct profile_stack) stacks;
+    ARRAY(struct profile_context) contexts;
+    ARRAY(struct profile_row) rows; /* distinct, sorted by bucket, context and stack */
+
+    /* What the tables point into. */
+    struct intern texts, event_names;
+    uint32_t *stack_frames;
+};
+
+/* How much of RANGE they cover. */
+uint64_t wall_ranges_within(const struct wall_ranges *ranges, struct wall_range range);
+struct wall_range cut_to_window(const struct coverage *coverage, int64_t start, int64_t end);
+
+/* Cut to the window. */
+struct wall_range bucket_range(const struct profile *profile, uint32_t bucket);
+
+void profile_free(struct profile *profile);
+DEFINE_CLEANUP(struct profile *, profile_free)

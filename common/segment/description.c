@@ -1,0 +1,142 @@
+#include "segment/description.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "segment/description_json.h"
+
+#define JSON_DEPTH_MAX 8
+
+static const struct text_field {
+    const char *key;
+    size_t offset;
+} text_fields[] = {
+#define FIELD(name)                               \
+    {                                             \
+#name, offsetof(struct description, name) \
+    }
+    FIELD(hostname),  FIELD(machine_id), FIELD(kernel_release),   FIELD(arch),
+    FIELD(cpu_model), FIELD(cpu_id),     FIELD(recorder_version), FIELD(session),
+    FIELD(settings),  FIELD(filter),     FIELD(reason),
+#undef FIELD
+};
+
+static char **text_slot(struct description *description, size_t field)
+{
+    return (char **)((char *)description + text_fields[field].offset);
+}
+
+static const char *text_value(const struct description *description, size_t field)
+{
+    return *(char *const *)((const char *)description + text_fields[field].offset);
+}
+
+static char *copy_optional(const char *text)
+{
+    return text ? xstrdup(text) : NULL;
+}
+
+void description_done(struct description *description)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(text_fields); i++)
+        free(*text_slot(description, i));
+    array_for_each (event, &description->events) {
+        free(event->name);
+        array_free(&event->ids);
+    }
+    array_free(&description->events);
+    labels_done(&description->labels);
+    buffer_done(&description->preamble);
+    *description = (struct description){0};
+}
+
+void description_copy(struct description *ret, const struct description *from)
+{
+    *ret = *from;
+    for (size_t i = 0; i < ARRAY_SIZE(text_fields); i++)
+        *text_slot(ret, i) = copy_optional(text_value(from, i));
+    ret->labels = (struct labels){0};
+    labels_set_all(&ret->labels, &from->labels);
+    ret->preamble = (struct buffer){0};
+    buffer_append(&ret->preamble, from->preamble.data, from->preamble.size);
+    memset(&ret->events, 0, sizeof(ret->events));
+    array_for_each (event, &from->events) {
+        description_add_event(ret, event->name, &event->attr, event->ids.items, event->ids.count);
+        memcpy(array_last(&ret->events)->attr_bytes, event->attr_bytes, DESCRIPTION_ATTR_MAX);
+    }
+}
+
+void description_add_event(struct description *description, const char *name,
+                           const struct perf_event_attr *attr, const uint64_t *ids, size_t n_ids)
+{
+    struct described_event event = {.attr_bytes = {0}, .name = copy_optional(name)};
+
+    memcpy(event.attr_bytes, attr, sizeof(*attr));
+    for (size_t i = 0; i < n_ids; i++)
+        array_push(&event.ids, ids[i]);
+    array_push(&description->events, event);
+}
+
+bool description_has_stored_form(const struct description *description)
+{
+    const struct described_event *event = description->events.items;
+
+    return description->events.count == 1 && event->attr.sample_id_all &&
+           (event->attr.sample_type & ~(uint64_t)PERF_SAMPLE_CALLCHAIN) == STORED_SAMPLE_TYPE;
+}
+
+void description_append_json(const struct description *description, struct buffer *out)
+{
+    _cleanup_json_ json_object *root = json_new_object();
+    json_object *labels = json_set(root, "labels", json_new_object());
+    json_object *names = json_set(root, "events", json_new_array());
+
+    for (size_t i = 0; i < ARRAY_SIZE(text_fields); i++)
+        if (text_value(description, i))
+            json_set_text(root, text_fields[i].key, text_value(description, i));
+    json_set_uint(root, "cpus_available", description->cpus_available);
+    json_set_uint(root, "cpus_online", description->cpus_online);
+    json_set_uint(root, "memory_bytes", description->memory_bytes);
+    json_set_int(root, "level", description->level);
+    array_for_each (label, &description->labels.list)
+        json_set_text(labels, label->name, label->value);
+    array_for_each (event, &description->events)
+        json_append(names, json_new_text(event->name));
+    buffer_append_text(out, json_format(root));
+}
+
+static void read_labels(json_object *object, struct labels *labels)
+{
+    if (!object)
+        return;
+    json_object_object_foreach (object, name, value)
+        if (json_object_is_type(value, json_type_string))
+            labels_set(labels, name, json_object_get_string(value));
+}
+
+static void read_event_names(json_object *names, struct description *description)
+{
+    for (size_t i = 0; i < MIN(json_count(names), description->events.count); i++) {
+        json_object *name = json_object_array_get_idx(names, i);
+
+        if (json_object_is_type(name, json_type_string))
+            description->events.items[i].name = xstrdup(json_object_get_string(name));
+    }
+}
+
+int description_parse_json(struct description *description, const char *text, size_t size)
+{
+    _cleanup_json_ json_object *root = NULL;
+    int r = json_parse_object(text, size, JSON_DEPTH_MAX, &root);
+
+    if (r < 0)
+        return r;
+    for (size_t i = 0; i < ARRAY_SIZE(text_fields); i++)
+        *text_slot(description, i) = copy_optional(json_get_text(root, text_fields[i].key));
+    description->cpus_available = (uint32_t)json_get_uint(root, "cpus_available");
+    description->cpus_online = (uint32_t)json_get_uint(root, "cpus_online");
+    description->memory_bytes = json_get_uint(root, "memory_bytes");
+    description->level = (int)MIN(json_get_uint(root, "level"), CHUNK_LEVEL_MAX);
+    read_labels(json_get(root, "labels", json_type_object), &description->labels);
+    read_event_names(json_get(root, "events", json_type_array), description);
+    return 0;
+}

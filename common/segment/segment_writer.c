@@ -1,0 +1,410 @@
+#include "segment/segment_writer.h"
+
+#include "base/file.h"
+#include "segment/layout.h"
+
+#include <unistd.h>
+
+/* Output is gathered up to this size, so that a round of small chunks is one write. */
+#define PENDING_MAX (64 * KiB)
+
+/* The features of features_summarize() and BUILD_ID, with their table entries; a span; a round. */
+#define TAIL_EXTRAS_BOUND 256
+
+struct segment_writer {
+    int fd;
+    bool bare;
+    struct description description;
+    struct segment_head head;
+    struct segment_index index;
+    struct feature_set features; /* passed through */
+    size_t described_size;       /* of the features that follow from the description */
+    struct mapped_binaries binaries;
+
+    uint64_t written;      /* bytes given to the kernel */
+    struct buffer pending; /* those that follow */
+    uint64_t rounds_end;   /* the offset after the last whole round */
+    uint64_t end_ns;
+    uint32_t round;
+    bool is_in_order;
+
+    struct chunk_decoder decoder;
+    struct chunk_encoder *encoder; /* made when first needed */
+    struct buffer encoded;
+};
+
+static struct segment_writer *writer_new(int fd, const struct description *description)
+{
+    _cleanup_(feature_set_done) struct feature_set described = {0};
+    struct segment_writer *writer = xnew(struct segment_writer);
+
+    writer->fd = fd;
+    writer->end_ns = description->start_ns;
+    description_copy(&writer->description, description);
+    if (description->events.count)
+        features_describe(&described, description);
+    writer->described_size = feature_set_size(&described);
+    return writer;
+}
+
+void segment_writer_free(struct segment_writer *writer)
+{
+    if (!writer)
+        return;
+    description_done(&writer->description);
+    index_done(&writer->index);
+    feature_set_done(&writer->features);
+    mapped_binaries_done(&writer->binaries);
+    buffer_done(&writer->pending);
+    chunk_decoder_done(&writer->decoder);
+    chunk_encoder_free(writer->encoder);
+    buffer_done(&writer->encoded);
+    free(writer);
+}
+
+static int flush(struct segment_writer *writer)
+{
+    int r = pwrite_all(writer->fd, writer->pending.data, writer->pending.size, writer->written);
+
+    if (r < 0)
+        return r;
+    writer->written += writer->pending.size;
+    writer->pending.size = 0;
+    return 0;
+}
+
+int segment_writer_open(int fd, const struct description *description, bool bare,
+                        struct segment_writer **ret)
+{
+    _cleanup_(segment_writer_freep) struct segment_writer *writer = writer_new(fd, description);
+    int r = head_encode(description, &writer->pending);
+
+    if (r < 0)
+        return r;
+    writer->bare = bare;
+    writer->rounds_end = writer->pending.size;
+    memcpy(&writer->head, writer->pending.data, sizeof(writer->head));
+    mapped_binaries_add(&writer->binaries,
+                        cursor_over(description->preamble.data, description->preamble.size));
+    r = flush(writer);
+    if (r < 0)
+        return r;
+    *ret = take_ptr(&writer);
+    return 0;
+}
+
+/* The stored header has no checksum yet, so it is worked out again. */
+static int restore_head(struct segment_writer *writer, const struct segment *segment)
+{
+    _cleanup_(buffer_done) struct buffer fresh = {0};
+    int r = head_encode(&segment->description, &fresh);
+
+    if (r < 0)
+        return r;
+    memcpy(&writer->head, fresh.data, sizeof(writer->head));
+    writer->head.perf.data.offset = segment->data_start;
+    return 0;
+}
+
+int segment_writer_resume(int fd, const struct segment *segment, struct segment_writer **ret)
+{
+    _cleanup_(segment_writer_freep) struct segment_writer *writer =
+        writer_new(fd, &segment->description);
+    int r = restore_head(writer, segment);
+
+    if (r < 0)
+        return r;
+    array_for_each (chunk, &segment->index.chunks) {
+        array_push(&writer->index.chunks, *chunk);
+        writer->round = chunk->round + 1;
+    }
+    array_for_each (gap, &segment->index.gaps.list)
+        segment_writer_add_gap(writer, gap);
+    segment_collect_binaries(segment, &writer->binaries);
+    writer->written = writer->rounds_end = segment->data_end;
+    writer->end_ns = segment->summary.span.end_ns;
+    if (ftruncate(fd, (off_t)segment->data_end) < 0)
+        return fail_errno("cannot cut the file back");
+    *ret = take_ptr(&writer);
+    return 0;
+}
+
+static int put(struct segment_writer *writer, const struct chunk_info *info, const void *bytes,
+               size_t size, bool is_bare)
+{
+    struct segment_chunk entry = {
+        .info = *info,
+        .offset = segment_writer_size(writer),
+        .size = (uint32_t)size,
+        .round = writer->round,
+        .is_bare = is_bare,
+        .checksum = is_bare ? bare_checksum(bytes, size) : 0,
+    };
+
+    array_push(&writer->index.chunks, entry);
+    buffer_append(&writer->pending, bytes, size);
+    return writer->pending.size >= PENDING_MAX ? flush(writer) : 0;
+}
+
+static int append_chunk(struct segment_writer *writer, const struct chunk *chunk)
+{
+    struct cursor records = {0};
+
+    if (writer->bare || chunk->info.kind == CHUNK_CONTEXT) {
+        int r = chunk_decode(&writer->decoder, chunk, &records);
+
+        if (r < 0)
+            return fail_context(r, "cannot store a chunk");
+    }
+    if (chunk->info.kind == CHUNK_CONTEXT)
+        mapped_binaries_add(&writer->binaries, records);
+    return writer->bare ? put(writer, &chunk->info, records.at, records.left, true)
+                        : put(writer, &chunk->info, chunk->bytes, chunk->size, false);
+}
+
+int segment_writer_append(struct segment_writer *writer, const void *chunks, size_t size)
+{
+    struct cursor cursor = cursor_over(chunks, size);
+    struct chunk chunk;
+
+    while (chunk_next(&cursor, &chunk)) {
+        int r = append_chunk(writer, &chunk);
+
+        if (r < 0)
+            return r;
+    }
+    return cursor.overrun ? fail(-EBADMSG, "cannot store a chunk: its header is unreadable") : 0;
+}
+
+static struct chunk_encoder *encoder_of(struct segment_writer *writer)
+{
+    if (!writer->encoder)
+        writer->encoder = chunk_encoder_new(writer->bare ? 0 : writer->description.level);
+    return writer->encoder;
+}
+
+static bool fits_a_chunk(const struct record_view *record)
+{
+    return record->header.type < RECORD_USER_FIRST && record->header.size <= CHUNK_RECORD_MAX;
+}
+
+/* Takes records while they are alike in fitting a chunk, up to as many as one may hold. */
+static size_t take_run(struct cursor *records, bool *ret_fits)
+{
+    struct cursor ahead = *records;
+    struct record_view record;
+    size_t size = 0;
+
+    while (record_view_next(&ahead, &record) && size + record.header.size <= CHUNK_RAW_MAX &&
+           (size == 0 || fits_a_chunk(&record) == *ret_fits)) {
+        *ret_fits = fits_a_chunk(&record);
+        size += record.header.size;
+    }
+    cursor_take(records, size);
+    return size;
+}
+
+static int add_run(struct segment_writer *writer, enum chunk_kind kind, uint32_t cpu,
+                   struct cursor run, bool is_bare)
+{
+    struct chunk_info info;
+
+    if (!is_bare) {
+        writer->encoded.size = 0;
+        chunk_encode(encoder_of(writer), kind, cpu, run.at, run.left, &writer->encoded);
+        return segment_writer_append(writer, writer->encoded.data, writer->encoded.size);
+    }
+    if (kind == CHUNK_CONTEXT)
+        mapped_binaries_add(&writer->binaries, run);
+    info = chunk_describe(encoder_of(writer), kind, cpu, run.at, run.left);
+    return put(writer, &info, run.at, run.left, true);
+}
+
+int segment_writer_add_records(struct segment_writer *writer, enum chunk_kind kind, uint32_t cpu,
+                               const void *records, size_t size)
+{
+    struct cursor rest = cursor_over(records, size);
+
+    while (rest.left) {
+        struct cursor run = rest;
+        bool fits = false;
+        int r;
+
+        run.left = take_run(&rest, &fits);
+        if (!run.left)
+            return fail(-EBADMSG, "cannot store a record that is cut short");
+        r = add_run(writer, kind, cpu, run, writer->bare || !fits);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+int segment_writer_add_opaque(struct segment_writer *writer, const void *bytes, size_t size)
+{
+    struct chunk_info info = {.kind = CHUNK_OPAQUE, .cpu = CPU_ANY, .raw_size = (uint32_t)size};
+
+    if (size > SEGMENT_PART_MAX)
+        return fail(-EFBIG, "cannot store a record of %s", format_size(size).text);
+    return size ? put(writer, &info, bytes, size, true) : 0;
+}
+
+void segment_writer_set_clock(struct segment_writer *writer, record_clock *clock, void *context)
+{
+    chunk_encoder_set_clock(encoder_of(writer), clock, context);
+}
+
+static void mark_round(struct segment_writer *writer)
+{
+    buffer_append(&writer->pending, &finished_round, sizeof(finished_round));
+    writer->rounds_end = segment_writer_size(writer);
+    writer->round++;
+}
+
+int segment_writer_end_round(struct segment_writer *writer)
+{
+    if (segment_writer_size(writer) > writer->rounds_end)
+        mark_round(writer);
+    return writer->pending.size >= PENDING_MAX ? flush(writer) : 0;
+}
+
+static int write_progress(int fd, struct segment_progress progress)
+{
+    return pwrite_all(fd, &progress, sizeof(progress), offsetof(struct segment_head, progress));
+}
+
+int segment_writer_mark_progress(struct segment_writer *writer, uint64_t end_ns)
+{
+    int r = flush(writer);
+
+    if (r < 0)
+        return r;
+    writer->end_ns = MAX(writer->end_ns, end_ns);
+    return write_progress(writer->fd,
+                          progress_make(writer->rounds_end, writer->end_ns, SEGMENT_UNFINISHED));
+}
+
+int segment_cut_back(int fd, uint64_t size, uint64_t end_ns, enum segment_end end)
+{
+    if (ftruncate(fd, (off_t)size) < 0)
+        return fail_errno("cannot cut the file back");
+    return write_progress(fd, progress_make(size, end_ns, end));
+}
+
+void segment_writer_add_span(struct segment_writer *writer, const struct span *span)
+{
+    struct span *last = writer->index.spans.count ? array_last(&writer->index.spans) : NULL;
+
+    if (last && last->end_ns == span->start_ns &&
+        memcmp(last, span, offsetof(struct span, start_ns)) == 0)
+        last->end_ns = span->end_ns;
+    else
+        array_push(&writer->index.spans, *span);
+    writer->end_ns = MAX(writer->end_ns, span->end_ns);
+}
+
+void segment_writer_add_gap(struct segment_writer *writer, const struct gap *gap)
+{
+    array_push(&writer->index.gaps.list, *gap);
+}
+
+void segment_writer_set_feature(struct segment_writer *writer, unsigned feature, const void *body,
+                                size_t size)
+{
+    if (feature >= FEATURE_WRITABLE_END || feature == FEATURE_DIR_FORMAT)
+        return;
+    writer->features.bodies[feature].size = 0;
+    buffer_append(&writer->features.bodies[feature], body, size);
+}
+
+static struct span whole_span(const struct segment_writer *writer)
+{
+    const struct description *description = &writer->description;
+
+    return (struct span){description->boot, description->anchor, description->start_ns,
+                         writer->end_ns};
+}
+
+void segment_writer_follow(struct segment_writer *writer, int64_t earlier_end_wall_ns)
+{
+    struct span span = whole_span(writer);
+
+    writer->is_in_order =
+        (__int128)earlier_end_wall_ns - span_wall_start(&span) <= SEGMENT_ORDER_SLACK_NS;
+}
+
+/* Appends the features to the empty `pending`, and completes the head in memory. */
+static void encode_features(struct segment_writer *writer, enum segment_end end)
+{
+    struct buffer *build_ids = &writer->features.bodies[FEATURE_BUILD_ID];
+    struct segment_head *head = &writer->head;
+
+    if (!build_ids->size)
+        mapped_binaries_append_feature(&writer->binaries, build_ids);
+    features_describe(&writer->features, &writer->description);
+    features_summarize(&writer->features, &writer->description, &writer->index);
+    head->perf.features[0] =
+        feature_set_encode(&writer->features, writer->written, &writer->pending);
+    head->perf.data.size = writer->written - head->perf.data.offset;
+    head->progress = progress_make(writer->written, writer->end_ns, end);
+}
+
+static void encode_index(struct segment_writer *writer, enum segment_end end)
+{
+    struct segment_footer footer = {
+        .data_end = writer->written,
+        .index_offset = segment_writer_size(writer),
+        .seal_checksum = seal_checksum(&writer->head, writer->pending.data, writer->pending.size),
+    };
+
+    if (!writer->index.spans.count)
+        array_push(&writer->index.spans, whole_span(writer));
+    build_ids_add_mapped(&writer->index.ids, &writer->binaries);
+    footer.summary = index_summarize(&writer->index, &writer->description, end);
+    footer.summary.is_in_order = writer->is_in_order;
+    index_encode(&writer->index, &footer, &writer->pending);
+}
+
+int segment_writer_finish(struct segment_writer *writer, enum segment_end end)
+{
+    uint64_t size = segment_writer_size(writer);
+    int r;
+
+    /* perf refuses a file whose data is empty. */
+    if (size > writer->rounds_end || size == writer->head.perf.data.offset)
+        mark_round(writer);
+    r = flush(writer);
+    if (r < 0)
+        return r;
+    encode_features(writer, end);
+    encode_index(writer, end);
+    r = flush(writer);
+    return r < 0 ? r
+                 : pwrite_all(writer->fd, &writer->head, offsetof(struct segment_head, opening), 0);
+}
+
+struct segment_summary segment_writer_summary(const struct segment_writer *writer)
+{
+    struct segment_index index = writer->index;
+    struct span whole = whole_span(writer);
+
+    if (!index.spans.count) {
+        index.spans.items = &whole;
+        index.spans.count = 1;
+    }
+    return index_summarize(&index, &writer->description,
+                           (enum segment_end)writer->head.progress.end);
+}
+
+uint64_t segment_writer_size(const struct segment_writer *writer)
+{
+    return writer->written + writer->pending.size;
+}
+
+uint64_t segment_writer_tail_bound(const struct segment_writer *writer)
+{
+    return writer->described_size + feature_set_size(&writer->features) +
+           writer->binaries.entry_bytes +
+           intern_count(&writer->binaries.ids) * sizeof(struct build_id) +
+           index_size(&writer->index) + sizeof(struct segment_footer) + TAIL_EXTRAS_BOUND;
+}

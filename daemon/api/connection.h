@@ -1,0 +1,67 @@
+/*
+ * One client. It has one call in hand at a time, and the next is not looked at until the reply has
+ * been written, so a client holds at most one call's and one reply's worth of memory. Control
+ * thread only.
+ */
+#pragma once
+
+#include "api/access.h"
+#include "manager/loop.h"
+#include "ipc/varlink.h"
+
+struct connection;
+
+/* The call in hand. It lives in its connection until it is answered or the client has gone. */
+struct request {
+    struct varlink_call call;
+    const struct peer *peer;
+
+    /* Set while somebody keeps a pointer to the request: it then outlives a client that goes. */
+    bool is_held;
+
+    /* The handler's own, all zeros at first. */
+    unsigned phase;
+    bool changed;
+    uint64_t run, ticket;
+    int64_t cut_wall_ns;
+};
+
+struct connection_host {
+    struct event_base *base;
+    void *context;
+    /* Called for a new request, and again at each connection_poke() until it is answered. */
+    void (*serve)(void *context, struct request *request);
+    /* The connection has ended; this must free it. */
+    void (*ended)(void *context, struct connection *connection);
+};
+
+/* Takes over FD and PEER. HOST is borrowed. */
+struct connection *connection_new(const struct connection_host *host, int fd, struct peer *peer);
+void connection_free(struct connection *connection);
+
+/* Serves the request in hand again, if there is one. It never ends the connection. */
+void connection_poke(struct connection *connection);
+
+const struct peer *connection_peer(const struct connection *connection);
+size_t connection_unsent_bytes(const struct connection *connection);
+
+/* Since when it has had nothing in hand or attached; UINT64_MAX if it has. */
+uint64_t connection_idle_since(const struct connection *connection);
+
+/* Sends the failure CODE if the socket will take it at once, and ends the connection. */
+void connection_dismiss(struct connection *connection, int code);
+
+/* Hangs up on a client that has unsent bytes. The connection ends at the loop's next turn. */
+void connection_drop_replies(struct connection *connection);
+
+/* As connection_dismiss(), for a socket that never became a connection. It stays the caller's. */
+void connection_refuse(int fd, int code);
+
+/* Takes over MESSAGE. The request must not be used afterwards. */
+void request_answer(struct request *request, json_object *message);
+
+/* Has the request served again after DELAY_NS, whatever else happens. */
+void request_poke_after(struct request *request, uint64_t delay_ns);
+
+/* RELEASE(RESOURCE) is called when the connection ends, or something else is attached. */
+void request_attach(struct request *request, void *resource, void (*release)(void *));

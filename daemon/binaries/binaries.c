@@ -1,0 +1,567 @@
+#include "binaries/binaries.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "perfdata/format.h"
+#include "binaries/job_thread.h"
+#include "binaries/symbol_demand.h"
+#include "disk/disk_manager.h"
+
+#include <malloc.h>
+
+#define NEVER UINT64_MAX
+
+/* How long to leave a file alone after a failure that may pass. */
+#define RETRY_FIND_NS (200 * NS_PER_MS)
+#define RETRY_QUEUE_NS NS_PER_SEC
+#define RETRY_LOAD_NS (30 * NS_PER_SEC)
+#define RETRY_DOUBLINGS_MAX 12
+
+#define WARNING_INTERVAL_NS (10 * NS_PER_MIN)
+
+/* A process that runs this long may outlive its file, so it gets all its symbols saved. */
+#define LASTING_NS (10 * NS_PER_SEC)
+#define WATCHED_MAX 4096
+
+/* At a session's end: for one job, and for all. perfctl waits 60 s, and systemd 90. */
+#define FINISH_STEP_NS (10 * NS_PER_SEC)
+#define FINISH_MAX_NS (45 * NS_PER_SEC)
+
+/* The table of a larger file takes over 20 ms: the whole, or even a part. */
+#define QUICK_WHOLE_MAX_BYTES (4 * MiB)
+#define QUICK_PART_MAX_BYTES (64 * MiB)
+
+/* Each has a thread and a child of its own, so that quick work never queues behind slow. */
+enum lane {
+    LANE_IDENTIFY,
+    LANE_SMALL_TABLES,
+    LANE_LARGE_TABLES,
+    LANE_SYMBOLS,
+    LANES
+};
+
+/* A process whose binary has only some of its symbols saved. */
+struct watched {
+    struct mapped_file *file; /* a reference */
+    struct file_site site;
+    uint64_t due_ns;
+};
+
+struct binaries {
+    struct keeper *keeper;
+    struct binary_cache cache;
+    struct holds holds;
+    struct job_thread *lanes[LANES];
+    atomic_bool loader_fails;
+
+    /* The symbols lane's. */
+    uint64_t quiet_until_ns;
+    ARRAY(struct watched) watched; /* the oldest first */
+};
+DEFINE_CLEANUP(struct binaries *, binaries_free)
+
+struct build *mapped_file_build(const struct mapped_file *file)
+{
+    const struct binary *binary = file->settled ? file->binary : NULL;
+
+    return binary && binary->state == BINARY_IDENTIFIED ? binary->build : NULL;
+}
+
+bool mapped_file_is_anonymous(const struct mapped_file *file)
+{
+    if (!file->settled)
+        return false;
+    if (file->binary)
+        return file->binary->state == BINARY_NOT_ELF;
+    return text_after_prefix(file->path, "/memfd:");
+}
+
+static bool lacks_table(const struct binary *binary, uint64_t now_ns)
+{
+    const struct build *build = binary->build;
+
+    return binary->wants_table && !build->table_ordered &&
+           (!build->table || (build->is_partial && binary->wants_more_rules)) &&
+           binary->table_due_ns <= now_ns;
+}
+
+static bool lacks_symbols(const struct binary *binary, uint64_t now_ns)
+{
+    const struct build *build = binary->build;
+
+    return (!build->symbols_checked || (!build->has_all_symbols && binary->wants_more_symbols)) &&
+           !binary->symbols_ordered && binary->symbols_due_ns <= now_ns;
+}
+
+static bool needs_reading(const struct binary *binary, uint64_t now_ns)
+{
+    enum binary_state state = binary->state;
+
+    if (state != BINARY_IDENTIFIED)
+        return state == BINARY_UNREAD;
+    return lacks_table(binary, now_ns) || lacks_symbols(binary, now_ns);
+}
+
+static bool may_be_read_again(const struct binary *binary)
+{
+    return binary->state == BINARY_IDENTIFIED &&
+           (binary->build->is_partial || !binary->build->has_all_symbols);
+}
+
+static bool is_fault_of_file(int error)
+{
+    return error == -ENOEXEC || error == -EFBIG;
+}
+
+/* A child may die or stall by the file's fault or the host's, so the waits grow. */
+static uint64_t next_attempt(int error, atomic_uint *failures)
+{
+    unsigned doublings = error == -ECHILD || error == -ETIMEDOUT ? 2 * (*failures)++ : 0;
+
+    if (is_fault_of_file(error))
+        return NEVER;
+    return monotonic_ns() + (RETRY_LOAD_NS << MIN(doublings, RETRY_DOUBLINGS_MAX));
+}
+
+static void warn_of_lost_symbols(struct binaries *binaries, const char *path, int error)
+{
+    if (error == -ECANCELED || monotonic_ns() < binaries->quiet_until_ns)
+        return;
+    binaries->quiet_until_ns = monotonic_ns() + WARNING_INTERVAL_NS;
+    log_warning("cannot save the symbols of %s, so its names last only as long as the file: %s",
+                path, error_text(error));
+}
+
+/* -ESRCH if no process shows the file any more. */
+static int open_binary(struct binaries *binaries, struct job *job)
+{
+    if (!job->file->binary->is_vdso)
+        return holds_open(&binaries->holds, job->file, &job->site, &job->fd);
+    job->fd = LOADER_VDSO;
+    return 0;
+}
+
+static void watch(struct binaries *binaries, const struct job *job)
+{
+    if (job->file->binary->is_watched || binaries->watched.count == WATCHED_MAX)
+        return;
+    job->file->binary->is_watched = true;
+    array_push(&binaries->watched, (struct watched){mapped_file_ref(job->file), job->site,
+                                                    monotonic_ns() + LASTING_NS});
+}
+
+static void save_all_if_it_runs(struct binaries *binaries, const struct watched *watched)
+{
+    struct binary *binary = watched->file->binary;
+    _cleanup_close_ int root_fd = file_open_root(watched->site.pid);
+    int fd;
+
+    binary->is_watched = false;
+    if (root_fd < 0 || binary->build->has_all_symbols)
+        return;
+    binary->wants_all_symbols = true;
+    binary->wants_more_symbols = true;
+    if (holds_open(&binaries->holds, watched->file, &watched->site, &fd) >= 0)
+        job_thread_add(binaries->lanes[LANE_SYMBOLS],
+                       (struct job){mapped_file_ref(watched->file), watched->site, fd});
+}
+
+static void review_watched(void *context)
+{
+    struct binaries *binaries = context;
+    struct watched *list = binaries->watched.items;
+    size_t done = 0;
+
+    for (; done < binaries->watched.count && list[done].due_ns <= monotonic_ns(); done++) {
+        save_all_if_it_runs(binaries, &list[done]);
+        mapped_file_unref(list[done].file);
+    }
+    binaries->watched.count -= done;
+    if (done)
+        memmove(list, list + done, binaries->watched.count * sizeof(*list));
+}
+
+static void save_wanted_symbols(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    struct build *build = binary->build;
+    _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+    struct loader_origin origin = {root_fd, job->file->path, build->id};
+    struct sampled_offsets offsets;
+    bool is_in_part = symbol_demand_take(binary, &offsets);
+    struct symbols_saved saved;
+    int r;
+
+    build->symbols_checked = true;
+    loader_set_symbol_room(loader, keeper_symbol_room(binaries->keeper));
+    r = loader_save_symbols(loader, job->fd, &origin, is_in_part ? &offsets : NULL, &saved);
+    /* It was only to check them, but they are gone or damaged. */
+    if (r == -EBADF && job->fd == -1) {
+        if (open_binary(binaries, job) < 0) {
+            binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+            build->symbols_checked = false;
+            return;
+        }
+        r = loader_save_symbols(loader, job->fd, &origin, NULL, &saved);
+    }
+    if (r < 0) {
+        warn_of_lost_symbols(binaries, job->file->path, r);
+        binary->symbols_due_ns = next_attempt(r, &binary->failures);
+        binary->wants_more_symbols = true;
+        build->symbols_checked = false;
+        return;
+    }
+    symbol_demand_settle(binary, &saved);
+    keeper_symbols_grew(binaries->keeper, saved.bytes);
+    if (saved.is_partial && root_fd >= 0)
+        watch(binaries, job);
+}
+
+static void save_symbols(void *context, struct loader *loader, struct job *job)
+{
+    struct binaries *binaries = context;
+    struct binary *binary = job->file->binary;
+
+    /* Samples that came meanwhile have ordered nothing, and may be the last. */
+    do {
+        save_wanted_symbols(binaries, loader, job);
+        binary->symbols_ordered = false;
+    } while (lacks_symbols(binary, monotonic_ns()) &&
+             !atomic_exchange(&binary->symbols_ordered, true));
+    if (!may_be_read_again(binary) && !binary->queued)
+        holds_release(&binaries->holds, binary);
+    review_watched(binaries);
+}
+
+/* Gives another thread a copy of the job. */
+static bool pass_on(struct job_thread *thread, const struct job *job)
+{
+    int fd = job->fd < 0 ? job->fd : fcntl(job->fd, F_DUPFD_CLOEXEC, 0);
+
+    return (fd >= 0 || job->fd < 0) &&
+           job_thread_add(thread, (struct job){mapped_file_ref(job->file), job->site, fd});
+}
+
+static void order_symbols(struct binaries *binaries, const struct job *job)
+{
+    struct binary *binary = job->file->binary;
+
+    binary->symbols_ordered = true;
+    if (pass_on(binaries->lanes[LANE_SYMBOLS], job))
+        return;
+    binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    binary->symbols_ordered = false;
+}
+
+static int identify(struct binaries *binaries, struct loader *loader, const struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    struct build_id id;
+    int r = loader_identify(loader, job->fd, &id);
+
+    if (!atomic_exchange(&binaries->loader_fails, r == -EAGAIN) && r == -EAGAIN)
+        log_warning("stacks and names will be missing: %s", error_text(r));
+    if (r >= 0)
+        binary_cache_identify(&binaries->cache, binary, &id);
+    else if (is_fault_of_file(r))
+        binary->state = r == -ENOEXEC ? BINARY_NOT_ELF : BINARY_UNREADABLE;
+    return is_fault_of_file(r) ? 0 : r;
+}
+
+static void build_table(void *context, struct loader *loader, struct job *job)
+{
+    struct binaries *binaries = context;
+    struct binary *binary = job->file->binary;
+    struct unwind_table *table;
+    struct unwind_pages pages;
+
+    /* More may be wanted than when it was ordered. */
+    if (binary_cache_plan_table(&binaries->cache, binary, &pages)) {
+        _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+        struct loader_origin origin = {root_fd, job->file->path, binary->build->id};
+        int r = loader_build_table(loader, job->fd, &origin, &pages, &table);
+        bool is_added = r >= 0 && binary_cache_add_table(&binaries->cache, binary, table);
+
+        /* Only a partial table is ever built again. */
+        binary->build->is_partial = is_added ? pages.count > 0 : binary->build->table != NULL;
+        if (!is_added)
+            binary->table_due_ns = next_attempt(r, &binary->failures);
+    }
+    binary->build->table_ordered = false;
+}
+
+static void order_table(struct binaries *binaries, const struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    struct unwind_pages pages;
+    bool is_small;
+
+    binary->wants_more_rules = false;
+    if (!binary_cache_plan_table(&binaries->cache, binary, &pages))
+        return;
+    is_small = binary->version.size <= (pages.count ? QUICK_PART_MAX_BYTES : QUICK_WHOLE_MAX_BYTES);
+    binary->build->is_partial = pages.count;
+    binary->build->table_ordered = true;
+    if (pass_on(binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
+        return;
+    binary->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    binary->build->table_ordered = false;
+}
+
+static int read_binary(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    /* Opening may mean copying, which a check of saved symbols is not worth. */
+    bool is_check = binary->state == BINARY_IDENTIFIED && binary->build->has_all_symbols &&
+                    !lacks_table(binary, monotonic_ns());
+    int r = is_check ? 0 : open_binary(binaries, job);
+
+    if (r >= 0 && binary->state == BINARY_UNREAD)
+        r = identify(binaries, loader, job);
+    if (r < 0 || binary->state != BINARY_IDENTIFIED)
+        return r;
+    if (!is_check && lacks_table(binary, monotonic_ns()))
+        order_table(binaries, job);
+    if (lacks_symbols(binary, monotonic_ns()))
+        order_symbols(binaries, job);
+    return 0;
+}
+
+static int load_once(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
+
+    if (r < 0 || (!may_be_read_again(binary) && !binary->symbols_ordered))
+        holds_release(&binaries->holds, binary);
+    if (r < 0)
+        binary->retry_ns =
+            r == -ESRCH ? monotonic_ns() + RETRY_FIND_NS : next_attempt(r, &binary->failures);
+    close_fd(&job->fd);
+    binary->queued = false;
+    return r;
+}
+
+static void load(void *context, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+
+    /* A sample that waits for rules asks again, but one that has been stored does not. */
+    while (load_once(context, loader, job) >= 0 && binary->state == BINARY_IDENTIFIED &&
+           lacks_symbols(binary, monotonic_ns()) && !atomic_exchange(&binary->queued, true))
+        ;
+}
+
+static void rest(void *context)
+{
+    struct binaries *binaries = context;
+
+    binary_cache_drop_idle_tables(&binaries->cache);
+    (void)malloc_trim(0);
+}
+
+int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binaries **ret)
+{
+    _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
+    const struct job_handler handlers[LANES] = {
+        [LANE_IDENTIFY] = {"identify", load, rest, binaries},
+        [LANE_SMALL_TABLES] = {"small-tables", build_table, NULL, binaries},
+        [LANE_LARGE_TABLES] = {"large-tables", build_table, NULL, binaries},
+        [LANE_SYMBOLS] = {"symbols", save_symbols, review_watched, binaries},
+    };
+
+    binaries->keeper = keeper;
+    binary_cache_init(&binaries->cache, readers);
+    holds_init(&binaries->holds);
+    for (size_t i = 0; i < LANES; i++) {
+        int r = job_thread_start(&handlers[i], keeper_store(keeper), &binaries->lanes[i]);
+
+        if (r < 0)
+            return r;
+    }
+    *ret = take_ptr(&binaries);
+    return 0;
+}
+
+void binaries_free(struct binaries *binaries)
+{
+    if (!binaries)
+        return;
+    /* The first feeds the others, so it ends first. */
+    for (size_t i = 0; i < LANES; i++)
+        job_thread_free(binaries->lanes[i]);
+    array_for_each (watched, &binaries->watched)
+        mapped_file_unref(watched->file);
+    array_free(&binaries->watched);
+    holds_done(&binaries->holds);
+    binary_cache_done(&binaries->cache);
+    free(binaries);
+}
+
+struct binary_cache *binaries_cache(struct binaries *binaries)
+{
+    return &binaries->cache;
+}
+
+bool binaries_loader_fails(const struct binaries *binaries)
+{
+    return binaries->loader_fails;
+}
+
+struct holds *binaries_holds(struct binaries *binaries)
+{
+    return &binaries->holds;
+}
+
+static struct binary *find_binary(struct binaries *binaries, const struct sighting *sighting)
+{
+    const struct mapped_file *file = sighting->file;
+    uint64_t now_ns = monotonic_ns();
+    struct file_search search = {&file->key, file->path, &sighting->site,
+                                 wall_ns() - (int64_t)(now_ns - sighting->first_ns)};
+    struct file_version version;
+    _cleanup_close_ int fd = file_find(&search, &version);
+    struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
+
+    if (binary && (needs_reading(binary, now_ns) || may_be_read_again(binary)))
+        holds_put(&binaries->holds, binary, take_fd(&fd), &sighting->site, now_ns);
+    return binary;
+}
+
+void binaries_settle(struct binaries *binaries, const struct sighting *sighting)
+{
+    struct binary *binary = NULL;
+
+    if (!streq(sighting->file->path, VDSO_MAP_NAME)) {
+        binary = find_binary(binaries, sighting);
+    } else if (sighting->site.end > UINT32_MAX) {
+        binary = &binaries->cache.vdso;
+        binary->users++;
+    }
+    mapped_file_settle(sighting->file, binary);
+}
+
+/* Whether the binary is being read. */
+static bool order_reading(struct binaries *binaries, const struct binary_query *query)
+{
+    struct binary *binary = query->file->binary;
+
+    if (query->time_ns < binary->retry_ns)
+        return false;
+    if (query->needs_table && !binary->wants_table)
+        binary->wants_table = true;
+    if (binary->queued || atomic_exchange(&binary->queued, true))
+        return true;
+    /* With a full queue, the held sample will order it again. */
+    if (!job_thread_add(binaries->lanes[LANE_IDENTIFY],
+                        (struct job){mapped_file_ref(query->file), query->site, -1}))
+        binary->queued = false;
+    return true;
+}
+
+static void want_rules(struct binaries *binaries, const struct binary_query *query)
+{
+    if (query->needs_table)
+        binary_cache_want_rules(&binaries->cache, query->file->binary, &query->rules);
+}
+
+static enum unwind_code order_rules(struct binaries *binaries, const struct binary_query *query)
+{
+    const struct binary *binary = query->file->binary;
+    bool is_ordered = binary->build->table_ordered;
+
+    if (!is_ordered && query->time_ns < binary->table_due_ns)
+        return UNWIND_CODE_UNREADABLE;
+    want_rules(binaries, query);
+    return is_ordered || order_reading(binaries, query) ? UNWIND_CODE_LOADING
+                                                        : UNWIND_CODE_UNREADABLE;
+}
+
+static void note_use(struct binaries *binaries, const struct binary_query *query,
+                     const struct unwind_table *table)
+{
+    struct binary *binary = query->file->binary;
+
+    binary->build->last_used_ns = query->time_ns;
+    if (unwind_table_pages(table) && build_note_use(binary->build)) {
+        binary->wants_more_rules = true;
+        order_reading(binaries, query);
+    }
+}
+
+static enum unwind_code consult_build(struct binaries *binaries, const struct binary_query *query,
+                                      struct build *build, const struct unwind_table **ret)
+{
+    const struct rules_request *rules = &query->rules;
+
+    *ret = build->table;
+    if (query->needs_table &&
+        (!*ret || !unwind_table_covers(*ret, rules->address - rules->start + rules->file_offset)))
+        return order_rules(binaries, query);
+    if (lacks_symbols(query->file->binary, query->time_ns))
+        order_reading(binaries, query);
+    /* Seldom written, because every worker reads this cache line. */
+    if (query->needs_table && query->time_ns > build->last_used_ns + NS_PER_SEC)
+        note_use(binaries, query, *ret);
+    return UNWIND_CODE_TABLE;
+}
+
+enum unwind_code binaries_consult(struct binaries *binaries, const struct binary_query *query,
+                                  const struct unwind_table **ret)
+{
+    const struct mapped_file *file = query->file;
+
+    if (!file->settled)
+        return UNWIND_CODE_LOADING;
+    switch (file->binary ? file->binary->state : BINARY_UNREADABLE) {
+    case BINARY_IDENTIFIED:
+        return consult_build(binaries, query, file->binary->build, ret);
+    case BINARY_UNREAD:
+        want_rules(binaries, query);
+        return order_reading(binaries, query) ? UNWIND_CODE_LOADING : UNWIND_CODE_UNREADABLE;
+    default:
+        return mapped_file_is_anonymous(file) ? UNWIND_CODE_ANONYMOUS : UNWIND_CODE_UNREADABLE;
+    }
+}
+
+bool mapped_file_needs_frames(const struct mapped_file *file)
+{
+    const struct binary *binary = file->settled ? file->binary : NULL;
+    enum binary_state state = binary ? binary->state : BINARY_UNREADABLE;
+
+    if (state == BINARY_IDENTIFIED)
+        return !binary->build->has_all_symbols && !binary->wants_all_symbols;
+    return state == BINARY_UNREAD;
+}
+
+void binaries_note_frames(struct binaries *binaries, const struct binary_query *query,
+                          const uint64_t *offsets, size_t count)
+{
+    struct binary *binary = query->file->binary;
+
+    if (symbol_demand_add(binary, offsets, count) && needs_reading(binary, query->time_ns))
+        order_reading(binaries, query);
+}
+
+void binaries_await_identity(struct binaries *binaries, const struct mapped_file *file,
+                             uint64_t deadline_ns)
+{
+    if (file->settled && file->binary && file->binary->state == BINARY_UNREAD)
+        job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns);
+}
+
+bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
+{
+    return job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns) &&
+           job_thread_wait(binaries->lanes[LANE_SYMBOLS], deadline_ns);
+}
+
+void binaries_finish_symbols(struct binaries *binaries)
+{
+    uint64_t deadline_ns = monotonic_ns() + FINISH_MAX_NS;
+
+    job_thread_drain(binaries->lanes[LANE_IDENTIFY], FINISH_STEP_NS, deadline_ns);
+    job_thread_drain(binaries->lanes[LANE_SYMBOLS], FINISH_STEP_NS, deadline_ns);
+}

@@ -1,0 +1,128 @@
+#include "binaries/mapped_file.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "perfdata/format.h"
+#include "binaries/binary.h"
+
+#include <xxhash.h>
+
+#define DELETED_SUFFIX " (deleted)"
+
+/* Once all paths together take this much, further files go by their last component. */
+#define PATHS_MAX_BYTES (32 * MiB)
+
+static atomic_size_t path_bytes;
+
+static size_t path_length(const char *name)
+{
+    return strlen(name) - (text_has_suffix(name, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0);
+}
+
+struct mapped_file *mapped_file_new(const struct file_key *key, const char *name)
+{
+    const char *last = strrchr(name, '/');
+    const char *path = last && path_bytes > PATHS_MAX_BYTES ? last : name;
+    size_t length = path_length(path);
+    struct mapped_file *file = xcalloc(1, sizeof(*file) + length + 1);
+
+    path_bytes += length;
+    atomic_init(&file->references, 1);
+    file->key = *key;
+    text_copy(file->path, length + 1, path);
+    return file;
+}
+
+struct mapped_file *mapped_file_ref(struct mapped_file *file)
+{
+    if (file)
+        atomic_fetch_add_explicit(&file->references, 1, memory_order_relaxed);
+    return file;
+}
+
+void mapped_file_unref(struct mapped_file *file)
+{
+    if (!file || --file->references)
+        return;
+    if (file->binary)
+        file->binary->users--;
+    path_bytes -= strlen(file->path);
+    free(file);
+}
+
+void mapped_file_settle(struct mapped_file *file, struct binary *binary)
+{
+    file->binary = binary;
+    file->settled = true;
+}
+
+bool mapping_name_is_anonymous(const char *name)
+{
+    static const char *const prefixes[] = {ANON_MAP_NAME, "/dev/zero", "/anon_hugepage", "/SYSV"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        if (text_after_prefix(name, prefixes[i]))
+            return true;
+    /* libhugetlbfs gets its memory from deleted files. */
+    return name[0] == '/' ? strstr(name, "/libhugetlbfs.tmp.") != NULL
+                          : !streq(name, VDSO_MAP_NAME);
+}
+
+void sightings_done(struct sightings *sightings)
+{
+    array_for_each (sighting, &sightings->list) {
+        mapped_file_unref((*sighting)->file);
+        free(*sighting);
+    }
+    array_free(&sightings->list);
+    map_done(&sightings->by_file);
+}
+
+static bool can_share(const struct mapped_file *file, const struct file_key *key, const char *name)
+{
+    size_t length = path_length(name);
+
+    /* What was out of reach through one process may be within reach through another. */
+    if (file->settled && !file->binary)
+        return false;
+    return memcmp(&file->key, key, sizeof(*key)) == 0 && strlen(file->path) == length &&
+           memcmp(file->path, name, length) == 0;
+}
+
+struct mapped_file *sightings_add(struct sightings *sightings, const struct file_key *key,
+                                  const char *name, const struct file_site *site, uint64_t time_ns)
+{
+    /* The vdso of 32-bit processes has the name of the other one, and lies below 4 GiB. */
+    uint64_t seed = XXH3_64bits(key, sizeof(*key)) + (site->end <= UINT32_MAX);
+    uint64_t hash = XXH3_64bits_withSeed(name, path_length(name), seed);
+    struct sighting *sighting = map_get(&sightings->by_file, hash);
+    struct mapped_file *file;
+
+    if (sighting && can_share(sighting->file, key, name)) {
+        sighting->site = *site;
+        return mapped_file_ref(sighting->file);
+    }
+    file = mapped_file_new(key, name);
+    if (sightings->list.count >= SIGHTINGS_MAX) {
+        mapped_file_settle(file, NULL);
+        return file;
+    }
+    sighting = xmemdup(&(struct sighting){file, *site, time_ns, 0}, sizeof(*sighting));
+    array_push(&sightings->list, sighting);
+    map_put(&sightings->by_file, hash, sighting);
+    return mapped_file_ref(file);
+}
+
+struct mapped_file *sightings_add_moved(struct sightings *sightings,
+                                        const struct mapped_file *original, uint64_t offset,
+                                        const struct file_site *site)
+{
+    struct sighting sighting = {.site = *site, .first_ns = monotonic_ns(), .offset = offset};
+
+    if (sightings->list.count >= SIGHTINGS_MAX)
+        return NULL;
+    sighting.file = mapped_file_new(&original->key, original->path);
+    sighting.file->moves = (uint8_t)(original->moves + 1);
+    array_push(&sightings->list, xmemdup(&sighting, sizeof(sighting)));
+    return mapped_file_ref(sighting.file);
+}

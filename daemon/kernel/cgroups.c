@@ -1,0 +1,229 @@
+#include "kernel/cgroups.h"
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <limits.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <xxhash.h>
+
+#define MEMBERSHIP_MAX_BYTES (64 * KiB)
+#define WALK_DEPTH_MAX 32
+#define ROOT_CGROUP_ID 1
+
+struct cgroup {
+    uint64_t seen_ns;
+    uint64_t missed_ns; /* when it was first found gone, or 0 */
+    char path[];
+};
+
+static int open_unified_root(void)
+{
+    static const char *const mounts[] = {"/sys/fs/cgroup", "/sys/fs/cgroup/unified"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(mounts); i++) {
+        _cleanup_close_ int fd = open(mounts[i], O_PATH | O_DIRECTORY | O_CLOEXEC);
+        struct statfs status;
+
+        if (fd >= 0 && fstatfs(fd, &status) == 0 && status.f_type == CGROUP2_SUPER_MAGIC)
+            return take_fd(&fd);
+    }
+    return -1;
+}
+
+static bool perf_controller_is_v1(void)
+{
+    _cleanup_(buffer_done) struct buffer text = {0};
+
+    return read_file_at(AT_FDCWD, "/proc/self/cgroup", MEMBERSHIP_MAX_BYTES, &text) >= 0 &&
+           (strstr(buffer_text(&text), "perf_event:") || strstr(buffer_text(&text), "perf_event,"));
+}
+
+/* A cgroup's id is the inode of its folder; 0 if there is none. */
+static uint64_t id_at(const struct cgroups *cgroups, const char *path)
+{
+    struct stat status;
+
+    if (fstatat(cgroups->root_fd, path + (*path == '/'), &status, AT_EMPTY_PATH) < 0)
+        return 0;
+    return S_ISDIR(status.st_mode) ? status.st_ino : 0;
+}
+
+void cgroups_init(struct cgroups *cgroups, bool kernel_tags_samples)
+{
+    *cgroups = (struct cgroups){.root_fd = open_unified_root()};
+    cgroups->from_proc = !kernel_tags_samples || cgroups->root_fd < 0 || perf_controller_is_v1();
+    cgroups->in_namespace = id_at(cgroups, "/") != ROOT_CGROUP_ID;
+}
+
+void cgroups_done(struct cgroups *cgroups)
+{
+    map_for_each (slot, &cgroups->by_id)
+        free(slot->value);
+    map_done(&cgroups->by_id);
+    free(cgroups->namespace_prefix);
+    close_fd(&cgroups->root_fd);
+}
+
+const char *cgroups_path(const struct cgroups *cgroups, uint64_t id)
+{
+    const struct cgroup *cgroup = map_get(&cgroups->by_id, id);
+
+    return cgroup ? cgroup->path : NULL;
+}
+
+bool cgroups_any(const struct cgroups *cgroups, cgroup_test *test, const void *context)
+{
+    map_for_each (slot, &cgroups->by_id)
+        if (test(context, ((const struct cgroup *)slot->value)->path))
+            return true;
+    return false;
+}
+
+bool cgroups_may_exist(const struct cgroups *cgroups, const char *path)
+{
+    return cgroups->from_proc || id_at(cgroups, path);
+}
+
+void cgroups_confirm(struct cgroups *cgroups, uint64_t id, uint64_t time_ns)
+{
+    struct cgroup *cgroup = map_get(&cgroups->by_id, id);
+
+    if (cgroup)
+        *cgroup = (struct cgroup){.seen_ns = MAX(cgroup->seen_ns, time_ns)};
+}
+
+static void add(struct cgroups *cgroups, uint64_t id, const char *path, uint64_t time_ns)
+{
+    size_t size = strlen(path) + 1;
+
+    if (!map_get(&cgroups->by_id, id) && cgroups->by_id.count < CGROUPS_MAX) {
+        struct cgroup *cgroup = xcalloc(1, sizeof(*cgroup) + size);
+
+        memcpy(cgroup->path, path, size);
+        map_put(&cgroups->by_id, id, cgroup);
+    }
+    cgroups_confirm(cgroups, id, time_ns);
+}
+
+/* The tail of the kernel's path that leads to the same cgroup from our root gives the prefix away.
+ */
+static void learn_prefix(struct cgroups *cgroups, uint64_t id, const char *path)
+{
+    for (const char *tail = path; tail && !cgroups->namespace_prefix; tail = strchr(tail + 1, '/'))
+        if (id_at(cgroups, tail) == id)
+            cgroups->namespace_prefix = xstrndup(path, (size_t)(tail - path));
+}
+
+void cgroups_announce(struct cgroups *cgroups, uint64_t id, const char *path, uint64_t time_ns)
+{
+    const char *tail;
+
+    if (cgroups->from_proc || *path != '/')
+        return;
+    if (cgroups->in_namespace)
+        learn_prefix(cgroups, id, path);
+    tail = cgroups->namespace_prefix ? text_after_prefix(path, cgroups->namespace_prefix) : NULL;
+    add(cgroups, id, tail && *tail == '/' ? tail : path, time_ns);
+}
+
+uint64_t cgroups_adopt(struct cgroups *cgroups, const char *path, uint64_t time_ns)
+{
+    uint64_t id = XXH3_64bits(path, strlen(path)) | 1;
+
+    add(cgroups, id, path, time_ns);
+    return id;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by WALK_DEPTH_MAX */
+static void walk_folder(DIR *folder, struct buffer *path, unsigned depth, struct map *found)
+{
+    size_t length = path->size;
+    struct dirent *entry;
+
+    while (folder && length < PATH_MAX && found->count < CGROUPS_MAX &&
+           (entry = directory_next(folder))) {
+        _cleanup_(closedirp) DIR *child = NULL;
+
+        if (entry->d_type != DT_DIR)
+            continue;
+        buffer_printf(path, "/%s", entry->d_name);
+        free(map_put(found, entry->d_ino, xstrdup(buffer_text(path))));
+        if (depth < WALK_DEPTH_MAX)
+            child = open_directory_at(dirfd(folder), entry->d_name);
+        walk_folder(child, path, depth + 1, found);
+        path->size = length;
+    }
+}
+
+void cgroups_walk(const struct cgroups *cgroups, struct map *found)
+{
+    _cleanup_(buffer_done) struct buffer path = {0};
+    _cleanup_(closedirp) DIR *root = NULL;
+
+    if (cgroups->from_proc)
+        return;
+    root = open_directory_at(cgroups->root_fd, ".");
+    free(map_put(found, id_at(cgroups, "/"), xstrdup("/")));
+    walk_folder(root, &path, 0, found);
+}
+
+void cgroups_merge(struct cgroups *cgroups, struct map *found, uint64_t time_ns)
+{
+    map_for_each (slot, found) {
+        add(cgroups, slot->key, slot->value, time_ns);
+        free(slot->value);
+    }
+    map_done(found);
+}
+
+void cgroups_sweep(struct cgroups *cgroups, uint64_t now_ns, uint64_t horizon_ns)
+{
+    struct map kept = {0};
+
+    map_for_each (slot, &cgroups->by_id) {
+        struct cgroup *cgroup = slot->value;
+
+        if (cgroup->missed_ns && cgroup->missed_ns < horizon_ns) {
+            free(cgroup);
+            continue;
+        }
+        if (!cgroup->missed_ns && cgroup->seen_ns < now_ns)
+            cgroup->missed_ns = now_ns;
+        map_put(&kept, slot->key, cgroup);
+    }
+    map_done(&cgroups->by_id);
+    cgroups->by_id = kept;
+}
+
+const char *cgroups_parse_membership(char *lines)
+{
+    const char *best = NULL;
+    char *line;
+
+    /* Docker's cgroupfs driver fills the v1 hierarchies alone, so those come first. */
+    while ((line = strsep(&lines, "\n"))) {
+        const char *controllers = line + strspn(line, "0123456789");
+        const char *named = text_after_prefix(controllers, ":name=systemd:");
+        const char *unified = text_after_prefix(controllers, "::");
+
+        if (named && !streq(named, "/"))
+            return named;
+        if (unified || (named && !best))
+            best = unified ? unified : named;
+    }
+    return best;
+}
+
+const char *cgroups_read_process(uint32_t pid, struct buffer *text)
+{
+    char path[32];
+
+    text_format(path, sizeof(path), "/proc/%u/cgroup", pid);
+    if (read_file_at(AT_FDCWD, path, MEMBERSHIP_MAX_BYTES, text) < 0)
+        return NULL;
+    return cgroups_parse_membership(buffer_text(text));
+}

@@ -1,0 +1,72 @@
+#include "kernel/kernel_text.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "symbols/kallsyms.h"
+
+/* A range begins at one symbol, and ends at another or, if none is named, at the next. */
+static const struct landmark {
+    const char *start, *end;
+    size_t offset;
+} landmarks[] = {
+    {"_text", "_etext", offsetof(struct kernel_text, core)},
+    {"_stext", "_etext", offsetof(struct kernel_text, core)},
+    {"__cpuidle_text_start", "__cpuidle_text_end", offsetof(struct kernel_text, halt)},
+    /* A CPU that sleeps with interrupts off takes the timer's here, on waking. */
+    {"cpuidle_enter_state", NULL, offsetof(struct kernel_text, halt_governor)},
+    {"__irqentry_text_start", "__irqentry_text_end", offsetof(struct kernel_text, interrupt)},
+    {"__softirqentry_text_start", "__softirqentry_text_end", offsetof(struct kernel_text, softirq)},
+    {"do_idle", NULL, offsetof(struct kernel_text, idle_loop)},
+};
+
+static void note_symbol(struct kernel_text *text, const char *name, uint64_t address)
+{
+    for (const struct landmark *mark = landmarks; mark < landmarks + ARRAY_SIZE(landmarks);
+         mark++) {
+        struct address_range *range = (struct address_range *)((char *)text + mark->offset);
+
+        if (!range->start && streq(name, mark->start))
+            range->start = address;
+        else if (mark->end ? streq(name, mark->end) : range->start && address > range->start)
+            range->end = range->end ? range->end : address;
+    }
+}
+
+struct kernel_text kernel_text_parse(int kallsyms_fd)
+{
+    struct line_reader reader = {.fd = kallsyms_fd, .limit = KALLSYMS_MAX_BYTES};
+    struct kernel_text text = {0};
+    struct kernel_symbol symbol;
+
+    /* The list is in address order, and making it is what costs, so stop soon after the code. */
+    while (kallsyms_next(&reader, &symbol) && (!text.core.end || symbol.address <= text.core.end))
+        note_symbol(&text, symbol.name, symbol.address);
+    return text;
+}
+
+struct kernel_text kernel_text_read(void)
+{
+    _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
+
+    return fd >= 0 ? kernel_text_parse(fd) : (struct kernel_text){0};
+}
+
+bool kernel_text_is_halted(const struct kernel_text *text, const uint64_t *frames, size_t count)
+{
+    /* The leaf may be a helper outside the halt code, so every frame is tried. */
+    for (size_t i = 0; i < count; i++) {
+        if (range_holds(text->interrupt, frames[i]) || range_holds(text->softirq, frames[i]))
+            return false;
+        if (range_holds(text->halt, frames[i]) || range_holds(text->halt_governor, frames[i]))
+            return true;
+    }
+    return false;
+}
+
+bool kernel_text_is_idle_task(const struct kernel_text *text, const uint64_t *frames, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (range_holds(text->idle_loop, frames[i]) || range_holds(text->halt, frames[i]))
+            return true;
+    return false;
+}

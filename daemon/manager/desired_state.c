@@ -1,0 +1,188 @@
+#include "manager/desired_state.h"
+
+#include "base/build_id.h"
+#include "base/error.h"
+#include "base/output.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#define STATE_FOLDER "state"
+#define STATE_SUFFIX ".json"
+#define STATE_FORMAT 1
+#define STATE_FILE_MAX (64 * KiB)
+#define STATE_DEPTH_MAX 8
+#define STAT_FIELDS_BEFORE_START_TIME 20 /* counted from the end of the name */
+
+/* 0 if there is no such process. */
+static uint64_t process_start_ticks(uint64_t pid)
+{
+    _cleanup_(buffer_done) struct buffer stat = {0};
+    const char *at;
+    char path[48];
+
+    text_format(path, sizeof(path), "/proc/%" PRIu64 "/stat", pid);
+    if (pid == 0 || read_file_at(AT_FDCWD, path, 4 * KiB, &stat) < 0)
+        return 0;
+    at = strrchr(buffer_text(&stat), ')');
+    for (int i = 0; at && i < STAT_FIELDS_BEFORE_START_TIME; i++)
+        at = strchr(at + 1, ' ');
+    return at ? strtoull(at, NULL, 10) : 0;
+}
+
+struct intent intent_to_record(const struct settings *settings, bool is_configured)
+{
+    return (struct intent){
+        .settings = *settings,
+        .should_record = true,
+        .is_configured = is_configured,
+        .began = instant_now(),
+        .process_ticks = process_start_ticks(settings->pid),
+    };
+}
+
+static int64_t time_left_ns(const struct intent *intent, const struct instant *now)
+{
+    struct instant deadline = instant_add(intent->began, (int64_t)intent->settings.duration_ns);
+
+    /* A clock that was set back between two boots must not lengthen the session. */
+    return MIN(instant_distance(now, &deadline), (int64_t)intent->settings.duration_ns);
+}
+
+int64_t intent_deadline_wall_ns(const struct intent *intent)
+{
+    struct instant now = instant_now();
+
+    return intent->settings.duration_ns ? instant_add(now, time_left_ns(intent, &now)).wall_ns : 0;
+}
+
+uint64_t intent_time_left_ns(const struct intent *intent)
+{
+    struct instant now = instant_now();
+    int64_t left_ns = time_left_ns(intent, &now);
+
+    return intent->settings.duration_ns ? (uint64_t)MAX(left_ns, 1) : 0;
+}
+
+const char *intent_why_over(const struct intent *intent)
+{
+    struct instant now = instant_now();
+
+    if (intent->settings.duration_ns && time_left_ns(intent, &now) <= 0)
+        return "its duration has ended";
+    if (intent->settings.pid &&
+        (!boot_id_equal(&now.boot, &intent->began.boot) ||
+         process_start_ticks(intent->settings.pid) != intent->process_ticks))
+        return "its process has ended";
+    return NULL;
+}
+
+static json_object *intent_to_json(const struct intent *intent)
+{
+    struct build_id boot =
+        build_id_from(intent->began.boot.bytes, sizeof(intent->began.boot.bytes));
+    json_object *object = json_new_object();
+
+    json_set_int(object, "format", STATE_FORMAT);
+    json_set_bool(object, "record", intent->should_record);
+    json_set_bool(object, "configured", intent->is_configured);
+    json_set_text(object, "boot_id", build_id_hex(&boot).text);
+    json_set_int(object, "began_wall_ns", intent->began.wall_ns);
+    json_set_int(object, "began_boot_ns", intent->began.boot_ns);
+    json_set_uint(object, "process_ticks", intent->process_ticks);
+    json_set(object, "settings", settings_to_json(&intent->settings));
+    return object;
+}
+
+static int intent_from_json(const json_object *object, struct intent *ret)
+{
+    const char *boot_text = json_get_text(object, "boot_id");
+    struct build_id boot;
+
+    if (json_get_int(object, "format") > STATE_FORMAT)
+        return fail(-EPROTO, "a newer perfcomp wrote it");
+    if (!boot_text || !build_id_from_hex(boot_text, &boot))
+        return fail(-EBADMSG, "it is incomplete");
+    *ret = (struct intent){
+        .should_record = json_get_bool(object, "record"),
+        .is_configured = json_get_bool(object, "configured"),
+        .began = {.wall_ns = json_get_int(object, "began_wall_ns"),
+                  .is_elapsed = true,
+                  .boot_ns = json_get_int(object, "began_boot_ns")},
+        .process_ticks = json_get_uint(object, "process_ticks"),
+    };
+    memcpy(ret->began.boot.bytes, boot.bytes, sizeof(ret->began.boot.bytes));
+    return settings_from_json(json_get(object, "settings", json_type_object), &ret->settings);
+}
+
+static char *state_folder(const char *store)
+{
+    return xasprintf("%s/" STATE_FOLDER, store);
+}
+
+static char *state_path(const char *store, const char *name)
+{
+    return xasprintf("%s/" STATE_FOLDER "/%s" STATE_SUFFIX, store, name);
+}
+
+int intent_save(const char *store, const char *name, const struct intent *intent)
+{
+    _cleanup_json_ json_object *object = intent_to_json(intent);
+    _cleanup_free_ char *text = xasprintf("%s\n", json_format(object));
+    _cleanup_free_ char *folder = state_folder(store);
+    _cleanup_free_ char *path = state_path(store, name);
+    int r = make_directories_at(AT_FDCWD, folder, STORE_DIRECTORY_MODE);
+
+    if (r >= 0)
+        r = write_file_at(AT_FDCWD, path, STORE_FILE_MODE, text, strlen(text));
+    if (r >= 0)
+        r = sync_parent_at(AT_FDCWD, folder);
+    /* A full disk must not bring a stopped session back, and deleting takes no room. */
+    if (r < 0 && !intent->should_record && unlink(path) == 0)
+        (void)sync_parent_at(AT_FDCWD, path);
+    return r;
+}
+
+int intent_load(const char *store, const char *name, struct intent *ret)
+{
+    _cleanup_(buffer_done) struct buffer text = {0};
+    _cleanup_json_ json_object *object = NULL;
+    _cleanup_free_ char *path = state_path(store, name);
+    int r = read_file_at(AT_FDCWD, path, STATE_FILE_MAX, &text);
+
+    if (r < 0)
+        return r;
+    while (text.size > 0 && text.data[text.size - 1] == '\n')
+        text.size--;
+    r = json_parse_object(buffer_text(&text), text.size, STATE_DEPTH_MAX, &object);
+    if (r >= 0)
+        r = intent_from_json(object, ret);
+    return r < 0 ? fail_context(r, "cannot use %s", path) : 0;
+}
+
+int intent_delete(const char *store, const char *name)
+{
+    _cleanup_free_ char *path = state_path(store, name);
+
+    if (unlink(path) < 0)
+        return errno == ENOENT ? 0 : fail_errno("cannot delete %s", path);
+    return sync_parent_at(AT_FDCWD, path);
+}
+
+void intent_list(const char *store, struct session_names *ret)
+{
+    _cleanup_free_ char *folder = state_folder(store);
+    _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
+
+    for (struct dirent *entry; directory && (entry = directory_next(directory));) {
+        _cleanup_free_ char *name = NULL;
+
+        if (!text_has_suffix(entry->d_name, STATE_SUFFIX))
+            continue;
+        name = xstrndup(entry->d_name, strlen(entry->d_name) - strlen(STATE_SUFFIX));
+        if (session_name_check(name) >= 0)
+            array_push(&ret->list, take_ptr(&name));
+    }
+}

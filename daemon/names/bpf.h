@@ -1,0 +1,40 @@
+/*
+ * Knows where BPF programs and the kernel's trampolines lie, and how long they are. The names
+ * thread only, apart from bpf_programs_init().
+ */
+#pragma once
+
+#include "kernel/ring.h"
+#include "names/name_request.h"
+
+struct bpf_program {
+    uint64_t start;
+    uint32_t size;
+    uint16_t ksymbol_type;
+    char *name;           /* NULL until kallsyms has been read */
+    int loads;            /* less unloads; events of different CPUs come in no order */
+    uint64_t unloaded_ns; /* 0 unless it was seen to go */
+    bool is_listed;
+};
+
+struct bpf_programs {
+    ARRAY(struct bpf_program) list;
+    ARRAY(struct ring) rings;
+    int epoll_fd;
+    uint64_t checked_ns; /* against kallsyms; 0 if that is due */
+};
+
+/* Takes over what names_list_bpf_programs() found. */
+void bpf_programs_init(struct bpf_programs *programs);
+void bpf_programs_done(struct bpf_programs *programs);
+
+/* Readable when there is something for bpf_programs_update(). */
+int bpf_programs_fd(const struct bpf_programs *programs);
+void bpf_programs_update(struct bpf_programs *programs);
+
+/* Before a round's lookups. Now and then it reads kallsyms, which takes tens of milliseconds. */
+void bpf_programs_check(struct bpf_programs *programs);
+
+/* NULL unless exactly one program has held ADDRESS since that time. */
+const struct bpf_program *bpf_programs_find(const struct bpf_programs *programs, uint64_t address,
+                                            uint64_t since_ns);

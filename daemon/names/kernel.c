@@ -1,0 +1,231 @@
+#include "names/kernel.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "disk/disk_manager.h"
+#include "symbols/claim.h"
+#include "symbols/kallsyms.h"
+#include "symbols/store.h"
+
+void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper, int doorbell)
+{
+    *kernel = (struct kernel_names){.keeper = keeper};
+    if (!kernel_build_id(KERNEL_NOTES_PATH, &kernel->id)) {
+        struct boot_id boot = boot_id_current();
+
+        kernel->id = build_id_from(boot.bytes, sizeof(boot.bytes));
+        kernel->id.is_content_key = true;
+    }
+    bpf_programs_init(&kernel->programs);
+    kernel_places_init(&kernel->places, doorbell);
+}
+
+void kernel_names_done(struct kernel_names *kernel)
+{
+    modules_done(&kernel->modules);
+    bpf_programs_done(&kernel->programs);
+    kernel_places_done(&kernel->places);
+}
+
+static int write_kallsyms(struct kernel_names *kernel, int store_fd)
+{
+    _cleanup_(output_done) struct output output = {0};
+    _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
+    uint64_t room = keeper_symbol_room(kernel->keeper), size;
+    int r;
+
+    if (kernel->needed_bytes <= room) {
+        r = symbol_store_begin_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS, &output);
+        if (r < 0)
+            return r;
+        size = kallsyms_copy_rebased(fd, output.stream, room);
+        kernel->is_hidden = size == 0;
+        kernel->needed_bytes = size + SYMBOL_ENTRY_OVERHEAD_BYTES;
+    }
+    if (kernel->is_hidden)
+        return fail(-EPERM, KALLSYMS_PATH " shows no addresses; grant CAP_SYSLOG, and set "
+                                          "kernel.kptr_restrict below 2");
+    if (kernel->needed_bytes > room)
+        return fail(-EDQUOT, "they need %s, which the store cannot spare; raise max-size",
+                    format_size(kernel->needed_bytes).text);
+    r = symbol_store_commit_file(&output, false);
+    if (r >= 0)
+        keeper_symbols_grew(kernel->keeper, kernel->needed_bytes);
+    return r;
+}
+
+/* The first release stored the real addresses. Readers count from _text, so its segments keep their
+ * names. */
+static int rebase_stored_kallsyms(struct kernel_names *kernel, int store_fd)
+{
+    _cleanup_(output_done) struct output output = {0};
+    _cleanup_close_ int fd = openat(
+        store_fd, symbol_store_file(&kernel->id, SYMBOL_FILE_KALLSYMS).text, O_RDONLY | O_CLOEXEC);
+    int r;
+
+    if (!kallsyms_needs_rebasing(fd))
+        return 0;
+    r = symbol_store_begin_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS, &output);
+    if (r < 0)
+        return r;
+    kallsyms_copy_rebased(fd, output.stream, UINT64_MAX);
+    return symbol_store_commit_file(&output, false);
+}
+
+static int save_kernel(struct kernel_names *kernel)
+{
+    _cleanup_close_ int store_fd = -1;
+    int r = symbol_store_create(keeper_store(kernel->keeper), &store_fd);
+
+    if (r < 0)
+        return r;
+    modules_check_store(&kernel->modules, store_fd);
+    /* perf would take a program that has the kernel's build id for the kernel. */
+    if (!kernel->id.is_content_key)
+        (void)symbol_claim_kernel_code(store_fd, &kernel->id, 0);
+    if (symbol_store_touch_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS))
+        return rebase_stored_kallsyms(kernel, store_fd);
+    return write_kallsyms(kernel, store_fd);
+}
+
+static uint64_t place_of_program(const struct bpf_program *program)
+{
+    return kernel_place_of(program->name, program->size);
+}
+
+static uint64_t place_of_module(const struct module *module)
+{
+    return kernel_place_of(module->name, module->total_size);
+}
+
+static void publish(struct kernel_names *kernel, const struct kernel_questions *questions)
+{
+    struct kernel_layout layout = {.checked_ns = kernel->modules_listed_ns};
+
+    array_for_each (program, &kernel->programs.list)
+        if (program->name)
+            array_push(
+                &layout.programs,
+                (struct kernel_place){program->start, program->size, place_of_program(program),
+                                      program->loads > 0 ? UINT64_MAX : program->unloaded_ns});
+    array_for_each (module, &kernel->modules.list) {
+        struct kernel_place place = {module->start, module->total_size, place_of_module(module),
+                                     layout.checked_ns};
+
+        if (module->was_read) {
+            place.size = module->code_size;
+            place.until_ns = kernel_places_expiry(layout.checked_ns);
+        }
+        array_push(&layout.modules, place);
+    }
+    kernel_places_publish(&kernel->places, &layout, questions);
+}
+
+static void list_code(struct kernel_names *kernel)
+{
+    kernel->modules_listed_ns = monotonic_ns();
+    modules_refresh(&kernel->modules);
+    bpf_programs_check(&kernel->programs);
+}
+
+void kernel_names_survey(struct kernel_names *kernel)
+{
+    list_code(kernel);
+    publish(kernel, NULL);
+}
+
+void kernel_names_notice_programs(struct kernel_names *kernel)
+{
+    bpf_programs_update(&kernel->programs);
+    publish(kernel, NULL);
+}
+
+void kernel_names_place(struct kernel_names *kernel)
+{
+    struct kernel_questions questions = kernel_places_take_questions(&kernel->places);
+
+    if (!questions.addresses.count)
+        return;
+    /* Reading a module's symbols is slow, and the samples need not wait for that. */
+    kernel_names_survey(kernel);
+    array_for_each (address, &questions.addresses)
+        if (!bpf_programs_find(&kernel->programs, *address, 0))
+            modules_want(&kernel->modules, *address);
+    modules_read_wanted(&kernel->modules, kernel->keeper);
+    publish(kernel, &questions);
+    array_free(&questions.addresses);
+}
+
+/* What has been at the address since that time. *RET_START is where that really begins. */
+static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uint64_t since_ns,
+                              uint64_t *ret_start)
+{
+    const struct bpf_program *program = bpf_programs_find(&kernel->programs, address, since_ns);
+    const struct module *module = program ? NULL : modules_find(&kernel->modules, address);
+
+    *ret_start = program ? program->start : module ? module->start : address;
+    if (program)
+        return (struct fact){.kind = FACT_KERNEL_SYMBOL,
+                             .start = place_of_program(program),
+                             .size = program->size,
+                             .name = xstrdup(program->name),
+                             .ksymbol_type = program->ksymbol_type};
+    if (module)
+        return (struct fact){.kind = FACT_MODULE,
+                             .start = place_of_module(module),
+                             .size = module->code_size,
+                             .name = module_path(module, kernel->keeper),
+                             .module_id = module->id};
+    return (struct fact){.kind = FACT_UNKNOWN, .start = UNKNOWN_KERNEL_FRAME, .size = 1};
+}
+
+static int compare_addresses(const void *left, const void *right)
+{
+    const struct kernel_address *a = left, *b = right;
+
+    return COMPARE(a->real, b->real) ?: COMPARE(a->stored, b->stored);
+}
+
+/* A worker may have stored a frame in the place of code that was gone, which then loses its name.
+ */
+static void name_addresses(struct kernel_names *kernel, struct inquiry *inquiry)
+{
+    _cleanup_(array_done) ARRAY(uint64_t) misplaced = {0};
+    uint64_t start = 0, size = 0, stored_start = 0;
+
+    list_code(kernel);
+    array_for_each (address, &inquiry->kernel_addresses)
+        modules_want(&kernel->modules, address->real);
+    modules_read_wanted(&kernel->modules, kernel->keeper);
+    array_sort(&inquiry->kernel_addresses, compare_addresses);
+    array_for_each (address, &inquiry->kernel_addresses) {
+        if (address->real - start >= size) {
+            struct fact fact = fact_about(kernel, address->real, inquiry->start_ns, &start);
+
+            size = fact.size;
+            stored_start = fact.start;
+            if (fact.kind != FACT_UNKNOWN)
+                array_push(&inquiry->answers.list, fact);
+        }
+        if (address->stored != UNKNOWN_KERNEL_FRAME &&
+            address->stored - stored_start != address->real - start)
+            array_push(&misplaced, address->stored);
+    }
+    array_for_each (stored, &misplaced)
+        array_push(&inquiry->answers.list,
+                   (struct fact){.kind = FACT_UNKNOWN, .start = *stored, .size = 1});
+    publish(kernel, NULL);
+}
+
+void kernel_names_answer(struct kernel_names *kernel, struct inquiry *inquiry)
+{
+    if (inquiry->wants_kernel_saved) {
+        int r = save_kernel(kernel);
+
+        if (r < 0 && r != kernel->last_error)
+            log_warning("cannot save the kernel's symbols: %s", error_text(r));
+        kernel->last_error = r;
+    }
+    if (inquiry->kernel_addresses.count)
+        name_addresses(kernel, inquiry);
+}

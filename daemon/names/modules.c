@@ -1,0 +1,255 @@
+#include "names/modules.h"
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "disk/disk_manager.h"
+#include "symbols/claim.h"
+#include "symbols/kallsyms.h"
+#include "symbols/sorted.h"
+#include "symbols/stored.h"
+
+#include <unistd.h>
+#include <xxhash.h>
+
+#define MODULE_LIST_MAX_BYTES MiB
+
+#if defined(__x86_64__)
+#define OWN_MACHINE EM_X86_64
+#elif defined(__aarch64__)
+#define OWN_MACHINE EM_AARCH64
+#else
+#define OWN_MACHINE EM_NONE
+#endif
+
+void modules_done(struct modules *modules)
+{
+    array_free(&modules->list);
+}
+
+/* "NAME SIZE USERS DEPENDENTS STATE ADDRESS". One that is still loading has code that will go. */
+static bool parse_module(char *line, struct module *ret)
+{
+    char *fields[6];
+
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+        if (!(fields[i] = strtok_r(NULL, " ", &line)))
+            return false;
+    *ret = (struct module){.start = strtoull(fields[5], NULL, 16),
+                           .total_size = strtoull(fields[1], NULL, 10)};
+    text_copy(ret->name, sizeof(ret->name), fields[0]);
+    return ret->start && streq(fields[4], "Live");
+}
+
+static struct module *module_at(const struct modules *modules, uint64_t address)
+{
+    size_t after = sorted_count_up_to(&modules->list, start, address);
+    struct module *module = after ? &modules->list.items[after - 1] : NULL;
+
+    return module && address - module->start < module->total_size ? module : NULL;
+}
+
+static struct build_id read_build_id(const struct module *module)
+{
+    _cleanup_free_ char *path = xasprintf("/sys/module/%s/notes/.note.gnu.build-id", module->name);
+    struct build_id id;
+
+    return kernel_build_id(path, &id) ? id : (struct build_id){0};
+}
+
+/* A module that is rebuilt and loaded again tends to get the same address and size. */
+static bool is_unchanged(const struct module *old, const struct module *now)
+{
+    struct build_id id;
+
+    if (!old->was_read || old->start != now->start || old->total_size != now->total_size ||
+        !streq(old->name, now->name))
+        return false;
+    id = read_build_id(now);
+    return build_id_equal(&id, &old->build_id);
+}
+
+static int compare_modules(const void *a, const void *b)
+{
+    return COMPARE(((const struct module *)a)->start, ((const struct module *)b)->start);
+}
+
+void modules_refresh(struct modules *modules)
+{
+    _cleanup_close_ int fd = open("/proc/modules", O_RDONLY | O_CLOEXEC);
+    struct line_reader reader = {.fd = fd, .limit = MODULE_LIST_MAX_BYTES};
+    struct modules fresh = {0};
+    struct module module;
+
+    for (char *line; fd >= 0 && (line = line_reader_next(&reader));) {
+        const struct module *old;
+
+        if (!parse_module(line, &module))
+            continue;
+        old = module_at(modules, module.start);
+        array_push(&fresh.list, old && is_unchanged(old, &module) ? *old : module);
+    }
+    array_sort(&fresh.list, compare_modules);
+    modules_done(modules);
+    *modules = fresh;
+}
+
+void modules_check_store(struct modules *modules, int store_fd)
+{
+    array_for_each (module, &modules->list)
+        if (module->was_read && !symbol_store_touch(store_fd, &module->id))
+            module->was_read = false;
+}
+
+/* Each function reaches to the next. Of the last, only the rest of its page is sure to be its. */
+static void settle_sizes(struct symtab *table)
+{
+    uint64_t end;
+
+    array_for_each (symbol, &table->symbols)
+        symbol->size = 1;
+    symtab_finish(table);
+    if (!table->symbols.count)
+        return;
+    end = ALIGN_UP(array_last(&table->symbols)->start + 1, (uint64_t)sysconf(_SC_PAGESIZE));
+    table->code.items[0].size = end;
+    for (size_t i = table->symbols.count; i-- > 0; end = table->symbols.items[i].start)
+        table->symbols.items[i].size = (uint32_t)(end - table->symbols.items[i].start);
+}
+
+static const struct module *module_named(const struct modules *modules, const char *name)
+{
+    array_for_each (module, &modules->list)
+        if (streq(module->name, name))
+            return module;
+    return NULL;
+}
+
+/* TABLES has one for each module. A module's lines come together. */
+static void read_symbols(const struct modules *modules, struct symtab *tables)
+{
+    _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
+    struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
+    const struct module *module = NULL;
+    struct kernel_symbol symbol;
+
+    for (size_t i = 0; i < modules->list.count; i++)
+        if (modules->list.items[i].is_wanted)
+            array_push(&tables[i].code,
+                       (struct elf_segment){.size = modules->list.items[i].total_size,
+                                            .executable = true});
+    while (kallsyms_next(&reader, &symbol)) {
+        if (!symbol.module || (symbol.type | 0x20) != 't')
+            continue;
+        if (!module || !streq(symbol.module, module->name))
+            module = module_named(modules, symbol.module);
+        if (module && module->is_wanted)
+            symtab_add_named(&tables[module - modules->list.items], symbol.address - module->start,
+                             0, symbol.name, SYMBOL_GLOBAL);
+    }
+}
+
+static XXH128_hash_t hash_symbols(struct symtab *table)
+{
+    XXH128_hash_t hash = {0};
+
+    array_for_each (symbol, &table->symbols) {
+        const char *name = symtab_name(table, symbol->name);
+
+        hash = XXH3_128bits_withSeed(name, strlen(name), hash.low64 + hash.high64 + symbol->start);
+    }
+    return hash;
+}
+
+static int save_symbols(struct module *module, struct symtab *table, struct keeper *keeper)
+{
+    XXH128_hash_t hash = hash_symbols(table);
+    _cleanup_close_ int store_fd = -1;
+    uint64_t bytes;
+    int r = symbol_store_create(keeper_store(keeper), &store_fd);
+
+    module->id = build_id_from(&hash, CONTENT_KEY_SIZE);
+    module->id.is_content_key = true;
+    if (r < 0)
+        return r;
+    if (module->build_id.size &&
+        symbol_claim_kernel_code(store_fd, &module->build_id, hash.low64) > 0)
+        module->id = module->build_id;
+    if (symbol_store_touch(store_fd, &module->id))
+        return 0;
+    r = stored_write(table,
+                     &(struct stored_target){.store_fd = store_fd,
+                                             .id = module->id,
+                                             .machine = OWN_MACHINE,
+                                             .max_bytes = keeper_symbol_room(keeper)},
+                     &bytes);
+    if (r >= 0)
+        keeper_symbols_grew(keeper, bytes);
+    return r;
+}
+
+char *module_path(const struct module *module, const struct keeper *keeper)
+{
+    return xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s/%s.ko", keeper_store(keeper),
+                     symbol_store_entry(&module->id, SYMBOL_FILE_ELF).text, module->name);
+}
+
+/*
+ * The live kallsyms cannot name a module that is stored elsewhere than it was loaded. So perf
+ * without --buildid-dir reads the recorded path, from which it also takes the module's name.
+ */
+static void link_symbols(const struct module *module, const struct keeper *keeper)
+{
+    _cleanup_free_ char *path = module_path(module, keeper);
+
+    if (symlink("elf", path) < 0 && errno != EEXIST)
+        log_warning("cannot make %s: %s", path, strerror(errno));
+}
+
+static void keep_symbols(struct module *module, struct symtab *table, struct keeper *keeper)
+{
+    int r;
+
+    module->is_wanted = false;
+    module->was_read = true;
+    module->build_id = read_build_id(module);
+    settle_sizes(table);
+    module->code_size = table->symbols.count ? (uint32_t)table->code.items[0].size : 0;
+    r = module->code_size ? save_symbols(module, table, keeper) : 0;
+    if (r < 0)
+        log_warning("cannot save the symbols of module %s: %s", module->name, error_text(r));
+    else if (module->code_size)
+        link_symbols(module, keeper);
+}
+
+void modules_want(struct modules *modules, uint64_t address)
+{
+    struct module *module = module_at(modules, address);
+
+    if (module && !module->was_read)
+        module->is_wanted = true;
+}
+
+void modules_read_wanted(struct modules *modules, struct keeper *keeper)
+{
+    _cleanup_free_ struct symtab *tables = NULL;
+
+    for (size_t i = 0; i < modules->list.count; i++) {
+        if (!modules->list.items[i].is_wanted)
+            continue;
+        if (!tables) {
+            tables = xcalloc(modules->list.count, sizeof(*tables));
+            read_symbols(modules, tables);
+        }
+        keep_symbols(&modules->list.items[i], &tables[i], keeper);
+        symtab_done(&tables[i]);
+    }
+}
+
+const struct module *modules_find(const struct modules *modules, uint64_t address)
+{
+    const struct module *module = module_at(modules, address);
+
+    return module && module->was_read && address - module->start < module->code_size ? module
+                                                                                     : NULL;
+}

@@ -1,0 +1,359 @@
+#include "processes/table.h"
+
+#include "base/text.h"
+#include "perfdata/format.h"
+
+/* An exiting task is sampled after its EXIT record, while it frees its memory. */
+#define EXIT_GRACE_NS (2 * NS_PER_SEC)
+
+/* Mapping the vdso ends an exec; this is for processes that get none. */
+#define EXEC_MAX_NS (500 * NS_PER_MS)
+
+typedef void lifetime_free(struct process_table *table, struct lifetime *life);
+
+static void image_free(struct process_table *table, struct lifetime *life)
+{
+    struct image *image = (struct image *)life;
+
+    mappings_unref(image->mappings);
+    array_free(&image->threads);
+    free(image);
+    table->image_count--;
+}
+
+static void task_free(struct process_table *table, struct lifetime *life)
+{
+    free(life);
+    table->task_count--;
+}
+
+static void free_history(struct process_table *table, struct lifetime *life,
+                         lifetime_free *free_one)
+{
+    while (life) {
+        struct lifetime *earlier = life->earlier;
+
+        free_one(table, life);
+        life = earlier;
+    }
+}
+
+void table_init(struct process_table *table, uint64_t now_ns)
+{
+    *table = (struct process_table){.complete_ns = now_ns};
+}
+
+void table_done(struct process_table *table)
+{
+    map_for_each (slot, &table->images)
+        free_history(table, slot->value, image_free);
+    map_for_each (slot, &table->tasks)
+        free_history(table, slot->value, task_free);
+    map_done(&table->images);
+    map_done(&table->tasks);
+    array_free(&table->unread);
+}
+
+static const struct lifetime *lifetime_at(const struct map *map, uint32_t id, uint64_t time_ns)
+{
+    const struct lifetime *life = map_get(map, id);
+
+    while (life && life->since_ns > time_ns)
+        life = life->earlier;
+    return life && time_ns < life->until_ns ? life : NULL;
+}
+
+const struct image *table_find_image(const struct process_table *table, uint32_t pid,
+                                     uint64_t time_ns, bool *ret_in_doubt)
+{
+    const struct image *image = (const struct image *)lifetime_at(&table->images, pid, time_ns);
+
+    *ret_in_doubt = time_ns >= (image ? image->doubt_ns : table->doubt_ns);
+    return *ret_in_doubt ? NULL : image;
+}
+
+const struct task *table_find_task(const struct process_table *table, struct task_ids ids,
+                                   uint64_t time_ns)
+{
+    const struct task *task = (const struct task *)lifetime_at(&table->tasks, ids.tid, time_ns);
+
+    return task && task->pid == ids.pid && task->named ? task : NULL;
+}
+
+struct image *table_current_image(const struct process_table *table, uint32_t pid)
+{
+    struct image *image = map_get(&table->images, pid);
+
+    return image && image->life.until_ns == TIME_NEVER ? image : NULL;
+}
+
+static void end_lifetime(struct process_table *table, struct lifetime *life, uint64_t until_ns)
+{
+    if (!life || life->until_ns <= until_ns)
+        return;
+    life->until_ns = until_ns;
+    table->garbage++;
+}
+
+static void begin_lifetime(struct process_table *table, struct map *map, uint32_t id,
+                           struct lifetime *life, uint64_t since_ns)
+{
+    *life = (struct lifetime){++table->last_serial, since_ns, TIME_NEVER, TIME_NEVER, NULL};
+    life->earlier = map_put(map, id, life);
+}
+
+static void mark_exited(struct process_table *table, struct lifetime *life, uint64_t time_ns)
+{
+    if (life->exited_ns != TIME_NEVER)
+        return;
+    life->exited_ns = time_ns;
+    table->garbage++;
+}
+
+/* After an exec by a thread other than the first, that thread never reports its exit. */
+static void end_image(struct process_table *table, struct image *image, uint64_t time_ns)
+{
+    array_for_each (tid, &image->threads) {
+        struct task *task = map_get(&table->tasks, *tid);
+
+        if (task && task->pid == image->pid)
+            mark_exited(table, &task->life, time_ns);
+    }
+    array_free(&image->threads);
+    end_lifetime(table, &image->life, MIN(time_ns, image->doubt_ns));
+}
+
+static bool has_room(struct process_table *table, size_t entries)
+{
+    table->pool.refusals += entries >= TABLE_ENTRIES_MAX;
+    return entries < TABLE_ENTRIES_MAX;
+}
+
+struct image *table_begin_image(struct process_table *table, uint32_t pid, uint64_t since_ns)
+{
+    struct image *image = table_current_image(table, pid);
+
+    if (image)
+        end_image(table, image, since_ns);
+    if (!has_room(table, table->image_count))
+        return NULL;
+    table->image_count++;
+    image = xnew(struct image);
+    begin_lifetime(table, &table->images, pid, &image->life, since_ns);
+    image->pid = pid;
+    image->doubt_ns = TIME_NEVER;
+    image->mappings = mappings_new(&table->pool);
+    return image;
+}
+
+struct task *table_begin_task(struct process_table *table, struct task_ids ids, const char *comm,
+                              uint64_t since_ns)
+{
+    struct task *task;
+
+    end_lifetime(table, map_get(&table->tasks, ids.tid), since_ns);
+    if (!has_room(table, table->task_count))
+        return NULL;
+    table->task_count++;
+    task = xnew(struct task);
+    begin_lifetime(table, &table->tasks, ids.tid, &task->life, since_ns);
+    task->pid = ids.pid;
+    task->named = comm;
+    text_copy(task->comm, sizeof(task->comm), comm ? comm : "");
+    return task;
+}
+
+static struct image *begin_unread_image(struct process_table *table, uint32_t pid,
+                                        uint64_t since_ns)
+{
+    struct image *image = table_begin_image(table, pid, since_ns);
+
+    if (image) {
+        image->doubt_ns = since_ns;
+        array_push(&table->unread, pid);
+    }
+    return image;
+}
+
+/* What happens to a process that /proc has yet to show is kept, and will outrank /proc. */
+static struct image *image_to_change(struct process_table *table, uint32_t pid)
+{
+    struct image *image = table_current_image(table, pid);
+
+    if (image || table->doubt_ns == TIME_NEVER)
+        return image;
+    return begin_unread_image(table, pid, table->complete_ns);
+}
+
+static struct image *fork_image(struct process_table *table, uint32_t pid, uint32_t parent_pid,
+                                uint64_t time_ns)
+{
+    const struct image *parent = table_current_image(table, parent_pid);
+    bool known = parent && parent->doubt_ns == TIME_NEVER;
+    struct image *image = (known ? table_begin_image : begin_unread_image)(table, pid, time_ns);
+
+    if (!image)
+        return NULL;
+    image->parent_pid = parent_pid;
+    if (known) {
+        mappings_unref(image->mappings);
+        image->mappings = mappings_ref(parent->mappings);
+        image->cgroup = parent->cgroup;
+    }
+    return image;
+}
+
+void table_fork(struct process_table *table, struct task_ids child, struct task_ids parent,
+                uint64_t time_ns)
+{
+    const struct task *creator = table_find_task(table, parent, time_ns);
+    struct image *image = child.pid == child.tid ? fork_image(table, child.pid, parent.pid, time_ns)
+                                                 : image_to_change(table, child.pid);
+
+    if (table_begin_task(table, child, creator ? creator->comm : NULL, time_ns) && image)
+        array_push(&image->threads, child.tid);
+}
+
+void table_exec(struct process_table *table, uint32_t pid, const char *comm, uint64_t time_ns)
+{
+    const struct image *before = table_current_image(table, pid);
+    struct image *image = table_begin_image(table, pid, time_ns);
+
+    table_begin_task(table, (struct task_ids){pid, pid}, comm, time_ns);
+    if (!image)
+        return;
+    image->parent_pid = before ? before->parent_pid : 0;
+    image->cgroup = before ? before->cgroup : 0;
+    image->exec_until_ns = time_ns + EXEC_MAX_NS;
+    array_push(&image->threads, pid);
+}
+
+void table_rename(struct process_table *table, struct task_ids ids, const char *comm,
+                  uint64_t time_ns)
+{
+    const struct task *task = table_find_task(table, ids, time_ns);
+
+    if (!(task && streq(task->comm, comm)) && image_to_change(table, ids.pid))
+        table_begin_task(table, ids, comm, time_ns);
+}
+
+static void forget_thread(struct image *image, uint32_t tid)
+{
+    for (size_t i = image->threads.count; i-- > 0;) {
+        if (image->threads.items[i] == tid) {
+            image->threads.items[i] = image->threads.items[--image->threads.count];
+            return;
+        }
+    }
+}
+
+void table_exit(struct process_table *table, struct task_ids ids, uint64_t time_ns)
+{
+    struct image *image = image_to_change(table, ids.pid);
+    struct task *task = map_get(&table->tasks, ids.tid);
+
+    if (!image)
+        return;
+    if (!task || task->life.until_ns != TIME_NEVER)
+        task = table_begin_task(table, ids, NULL, time_ns);
+    if (task)
+        mark_exited(table, &task->life, time_ns);
+    forget_thread(image, ids.tid);
+    if (!image->threads.count && image->doubt_ns == TIME_NEVER)
+        mark_exited(table, &image->life, time_ns);
+}
+
+void table_map(struct process_table *table, uint32_t pid, const struct mapping *mapping)
+{
+    struct image *image = image_to_change(table, pid);
+
+    if (!image)
+        return;
+    table->garbage += mappings_overlap(image->mappings, mapping->start, mapping->end);
+    mappings_add(&image->mappings, mapping);
+    if (mapping->file && streq(mapping->file->path, VDSO_MAP_NAME))
+        image->exec_until_ns = MIN(image->exec_until_ns, mapping->since_ns);
+}
+
+void table_lose(struct process_table *table, uint64_t since_ns, uint64_t until_ns)
+{
+    table->doubt_ns = MIN(table->doubt_ns, since_ns);
+    table->complete_ns = until_ns;
+    map_for_each (slot, &table->tasks)
+        end_lifetime(table, slot->value, since_ns);
+    map_for_each (slot, &table->images) {
+        struct image *image = slot->value;
+
+        image->threads.count = 0;
+        if (image->life.exited_ns == TIME_NEVER)
+            image->doubt_ns = MIN(image->doubt_ns, since_ns);
+        else
+            end_lifetime(table, &image->life, since_ns);
+    }
+}
+
+static bool is_past(const struct lifetime *life, uint64_t horizon_ns)
+{
+    return life->until_ns <= horizon_ns ||
+           (life->exited_ns != TIME_NEVER && life->exited_ns + EXIT_GRACE_NS <= horizon_ns);
+}
+
+/* Frees the stretches before LIFE that are past, and counts the ended ones that remain. */
+static void sweep_earlier(struct process_table *table, struct lifetime *life, uint64_t horizon_ns,
+                          lifetime_free *free_one)
+{
+    table->garbage += life->until_ns != TIME_NEVER || life->exited_ns != TIME_NEVER;
+    for (; life->earlier && !is_past(life->earlier, horizon_ns); life = life->earlier)
+        table->garbage++;
+    free_history(table, take_ptr(&life->earlier), free_one);
+}
+
+static void sweep_images(struct process_table *table, uint64_t horizon_ns)
+{
+    _cleanup_(array_done) ARRAY(uint64_t) past = {0};
+
+    map_for_each (slot, &table->images) {
+        struct image *image = slot->value;
+
+        if (is_past(&image->life, horizon_ns)) {
+            array_push(&past, slot->key);
+            continue;
+        }
+        sweep_earlier(table, &image->life, horizon_ns, image_free);
+        mappings_prune(image->mappings, horizon_ns);
+        table->garbage += image->mappings->replaced.count > 0;
+    }
+    array_for_each (pid, &past)
+        free_history(table, map_remove(&table->images, *pid), image_free);
+}
+
+/* A first thread that has exited still gives its process a name. */
+static bool names_a_process(const struct process_table *table, uint64_t tid,
+                            const struct task *task)
+{
+    return tid == task->pid && task->life.until_ns == TIME_NEVER && map_get(&table->images, tid);
+}
+
+static void sweep_tasks(struct process_table *table, uint64_t horizon_ns)
+{
+    _cleanup_(array_done) ARRAY(uint64_t) past = {0};
+
+    map_for_each (slot, &table->tasks) {
+        struct task *task = slot->value;
+
+        if ((is_past(&task->life, horizon_ns) && !names_a_process(table, slot->key, task)) ||
+            (!map_get(&table->images, task->pid) && task->life.since_ns < horizon_ns))
+            array_push(&past, slot->key);
+        else
+            sweep_earlier(table, &task->life, horizon_ns, task_free);
+    }
+    array_for_each (tid, &past)
+        free_history(table, map_remove(&table->tasks, *tid), task_free);
+}
+
+void table_sweep(struct process_table *table, uint64_t horizon_ns)
+{
+    table->garbage = 0;
+    sweep_images(table, horizon_ns);
+    sweep_tasks(table, horizon_ns);
+}

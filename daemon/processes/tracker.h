@@ -1,0 +1,48 @@
+/*
+ * Keeps the process table true. Its thread, "tracker", wakes on the first side-band record, at most
+ * every 10 ms, and does all that may have to wait: reaching files and reading /proc. Workers never
+ * wait for that thread: they bring the table up to date themselves. Any thread may call.
+ */
+#pragma once
+
+#include "binaries/binaries.h"
+#include "processes/world.h"
+
+struct tracker;
+
+/* A thread that uses the table, or wants to hear when the host changes. */
+struct tracker_reader {
+    int doorbell;               /* rung when it should catch up, or look at CPUs and the clock */
+    _Atomic uint64_t passed_ns; /* it will not ask about earlier times */
+};
+
+/* Both are borrowed. */
+int tracker_start(struct keeper *keeper, struct names *names, struct tracker **ret);
+
+/* After every reader has left, and every mapped_file from the table has been released. */
+void tracker_free(struct tracker *tracker);
+
+void tracker_join(struct tracker *tracker, struct tracker_reader *reader);
+void tracker_leave(struct tracker *tracker, struct tracker_reader *reader);
+
+/* Applies all records from before TIME_NS, which is not in the future. Hold no lock. */
+void tracker_catch_up(struct tracker *tracker, uint64_t time_ns);
+
+/* The read lock: once for a batch of samples, and never across a wait. */
+const struct world *tracker_lock(struct tracker *tracker);
+void tracker_unlock(struct tracker *tracker);
+
+struct binaries *tracker_binaries(struct tracker *tracker);
+
+/* Grows whenever CPUs have come or gone. */
+uint64_t tracker_cpu_changes(const struct tracker *tracker);
+
+/* For a reader that found a CPU's event dead. */
+void tracker_check_cpus(struct tracker *tracker);
+
+struct tracker_status {
+    uint64_t processes, mappings, ring_bytes, lost, scans;
+    uint64_t due_ns; /* since when its thread has had work that it has not finished */
+};
+
+struct tracker_status tracker_status(struct tracker *tracker);

@@ -1,0 +1,25 @@
+/*
+ * Copies of the samples that cannot be stored yet, because a file is still being read or a process
+ * is in doubt. The memory is fixed, and is given back whenever the room is empty. One thread.
+ */
+#pragma once
+
+#include "kernel/sample.h"
+
+struct waiting_room {
+    uint8_t *memory;
+    size_t capacity, used, touched;
+    uint64_t oldest_ns; /* UINT64_MAX if it is empty */
+};
+
+void waiting_room_init(struct waiting_room *room, size_t capacity);
+void waiting_room_done(struct waiting_room *room);
+
+/* False if there is no room. */
+bool waiting_room_add(struct waiting_room *room, const struct ring_sample *sample);
+
+/* Returns whether it is done with the sample. It must not add to the room. */
+typedef bool waiting_sample_handler(void *context, const struct ring_sample *sample);
+
+/* Offers every sample, in order of arrival. */
+void waiting_room_review(struct waiting_room *room, waiting_sample_handler *handler, void *context);

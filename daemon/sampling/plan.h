@@ -1,0 +1,25 @@
+/* How a session samples, worked out from its settings and this machine. Constant once made. */
+#pragma once
+
+#include "kernel/cpu_event.h"
+#include "kernel/sample.h"
+#include "config/settings.h"
+#include "kernel/kernel_text.h"
+
+struct capture_plan {
+    struct settings settings;
+    enum stacks stacks; /* frame pointers where there is no unwinder */
+    struct cpu_event_request event;
+    uint64_t period;   /* 0 if the kernel varies it */
+    size_t batch_size; /* of records, before compression */
+    size_t waiting_room_size;
+    uint64_t memory_bytes; /* of the session, with every buffer full */
+    struct kernel_text kernel;
+    bool in_pid_namespace;
+};
+
+/* Fills all but the last two fields. What this machine cannot do is -EUSAGE. */
+int capture_plan_make(const struct settings *settings, struct capture_plan *plan);
+
+/* The CPUs to sample, of those that are online now. */
+int capture_plan_cpus(const struct capture_plan *plan, struct cpuset *ret);

@@ -1,0 +1,58 @@
+/*
+ * Stores a session's rounds in segments. When the disk takes nothing it pauses: the rounds are
+ * counted as lost, and each is a new attempt. It belongs to the session's writer thread, except as
+ * marked.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/labels.h"
+#include "sampling/plan.h"
+#include "session/context.h"
+#include "segment/segment.h"
+
+/* All is borrowed. */
+struct writer_setup {
+    const char *session;
+    const struct capture_plan *plan;
+    struct keeper *keeper;
+    struct context_sources sources;
+};
+
+struct writer_status {
+    bool paused;
+    char reason[ERROR_TEXT_MAX];
+    struct sample_counts stored;
+    uint64_t bytes_compressed, segments;
+    uint64_t lost_by_cause[GAP_CAUSES];
+    int64_t last_sync_wall_ns;
+};
+
+struct writer;
+
+/* Touches no file. */
+int writer_new(const struct writer_setup *setup, struct writer **ret);
+void writer_free(struct writer *writer);
+
+/* Begins a segment, so that there is one to see before the first round. */
+void writer_prepare(struct writer *writer, uint64_t start_ns);
+void writer_store(struct writer *writer, const struct round *round);
+
+/* Whether a round's deadline came before its names. The next round brings them, even if empty. */
+bool writer_expects_names(const struct writer *writer);
+
+/* After a clock step or a suspend, later segments get the new time. */
+void writer_seal(struct writer *writer, enum segment_end end);
+
+/* SEGMENT_SUSPEND or SEGMENT_CLOCK_STEP if the segment's wall time no longer holds. */
+enum segment_end writer_check_clock(const struct writer *writer);
+
+/* When the segment will be old enough to rotate; TIME_NEVER if there is none. */
+uint64_t writer_rotation_time(const struct writer *writer);
+
+/* How much more the segment may take; 0 if it should be rotated. */
+uint64_t writer_segment_room(const struct writer *writer);
+
+/* Any thread. */
+void writer_set_labels(struct writer *writer, const struct labels *labels);
+void writer_get_status(struct writer *writer, struct writer_status *ret);

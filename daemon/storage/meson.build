@@ -1,3 +1,0 @@
-daemon_sources += files(
-  'batch.c', 'blame.c', 'context.c', 'queue.c', 'writer.c',
-)

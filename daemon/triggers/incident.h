@@ -1,0 +1,36 @@
+/*
+ * An incident that has been decided on, and the form in which it outlives the daemon. Any thread.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "segment/window.h"
+#include "triggers/rule.h"
+
+#define TRIGGER_REASON_MAX 1024
+
+/* A plain value. */
+struct incident {
+    char stem[TRIGGER_NAME_SIZE + 32]; /* its file's name, without the suffix */
+    char trigger[TRIGGER_NAME_SIZE], session[TRIGGER_NAME_SIZE];
+    char reason[TRIGGER_REASON_MAX + 1];
+    struct instant fired; /* an elapsed instant */
+    uint64_t before_ns, after_ns;
+    bool is_pending; /* false: it is only remembered, for the cool-down */
+};
+
+/* One that fires now. */
+struct incident incident_make(const struct trigger_rule *rule, const char *reason);
+
+struct window incident_window(const struct incident *incident);
+
+/* The caller frees it. PART is 0 but for the further files of a window over a reboot. */
+char *incident_path(const struct incident *incident, const char *store, size_t part);
+
+/* Whether incident_path() could have made this file name. */
+bool incident_name_is_ours(const char *name);
+
+json_object *incident_to_json(const struct incident *incident);
+
+/* False for anything that incident_to_json() does not make. */
+bool incident_from_json(const json_object *object, struct incident *ret);

@@ -1,0 +1,219 @@
+/* perfcomp-ship: each destination has a courier and a thread, so one that hangs delays no other. */
+#include "base/file.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "commands/command.h"
+#include "ipc/shipping.h"
+#include "uploader.h"
+#include "query_context.h"
+
+#include <curl/curl.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+
+struct command_line {
+    const char *config, *state, *store, *socket;
+    bool once, check_config;
+};
+
+struct route {
+    const struct shipment *shipment;
+    struct courier *courier;
+    pthread_t thread;
+    bool is_started, is_behind;
+};
+
+struct routes {
+    struct route each[SHIPPING_DESTINATIONS];
+};
+
+#define FIELD(name) offsetof(struct command_line, name)
+
+static const struct flag flags[] = {
+    {"config", 0, "FILE", "the configuration (" DEFAULT_SHIP_CONFIG ")", flag_text, FIELD(config)},
+    {"once", 0, NULL, "catch up and exit; status 1 if anything is left", flag_switch, FIELD(once)},
+    {"check-config", 0, NULL, "check the configuration and exit", flag_switch, FIELD(check_config)},
+    {"state", 0, "DIR", "where to keep progress (" DEFAULT_SHIP_STATE ")", flag_text, FIELD(state)},
+    {"store", 0, "DIR", "the store (the running daemon's, or " DEFAULT_STORE ")", flag_text,
+     FIELD(store)},
+    {"socket", 0, "PATH", "the daemon's socket (" DEFAULT_SOCKET ")", flag_text, FIELD(socket)},
+    {0},
+};
+
+static const struct usage usage = {
+    .program = "perfcomp-ship",
+    .synopsis = "[--config FILE] [--once]",
+    .summary = "send perfcomp's recordings to S3 and Pyroscope",
+    .details = "Keys come from systemd credentials, or from AWS_ACCESS_KEY_ID,\n"
+               "AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, PYROSCOPE_USER and PYROSCOPE_PASSWORD.\n",
+};
+
+/* Static for the signal handler. */
+static struct pace pace;
+
+static void on_signal(__attribute__((unused)) int number)
+{
+    int saved = errno;
+
+    pace_stop(&pace);
+    errno = saved;
+}
+
+static void *run_route(void *argument)
+{
+    struct route *route = argument;
+
+    if (route->shipment->once)
+        route->is_behind = !courier_catch_up(route->courier);
+    else
+        courier_follow(route->courier);
+    return NULL;
+}
+
+static void routes_done(struct routes *routes)
+{
+    for (size_t i = 0; i < SHIPPING_DESTINATIONS; i++)
+        courier_free(routes->each[i].courier);
+}
+
+static int make_routes(const struct shipment *shipment, struct routes *routes)
+{
+    /* In the order of shipping_destinations. */
+    int (*const makers[])(const struct shipment *, struct destination **) = {bucket_new, feed_new};
+    const char *addresses[] = {shipment->options->s3.endpoint, shipment->options->pyroscope.url};
+    int r = 0;
+
+    for (size_t i = 0; i < SHIPPING_DESTINATIONS && r >= 0; i++) {
+        struct destination *destination = NULL;
+
+        routes->each[i].shipment = shipment;
+        if (!addresses[i]) {
+            shipping_status_remove(shipment->state_fd, shipping_destinations[i]);
+            continue;
+        }
+        r = makers[i](shipment, &destination);
+        if (r >= 0)
+            r = courier_new(shipment, destination, &routes->each[i].courier);
+    }
+    return r;
+}
+
+/* 1 if something was left behind. */
+static int run_routes(const struct shipment *shipment)
+{
+    _cleanup_(routes_done) struct routes routes = {0};
+    int r = make_routes(shipment, &routes);
+
+    for (size_t i = 0; i < SHIPPING_DESTINATIONS && r >= 0; i++) {
+        struct route *route = &routes.each[i];
+
+        if (route->courier)
+            r = thread_start(&route->thread, shipping_destinations[i], run_route, route);
+        route->is_started = route->courier && r >= 0;
+    }
+    if (r < 0)
+        pace_stop(&pace);
+    for (size_t i = 0; i < SHIPPING_DESTINATIONS; i++) {
+        if (routes.each[i].is_started)
+            pthread_join(routes.each[i].thread, NULL);
+        if (r == 0 && routes.each[i].is_behind)
+            r = 1;
+    }
+    return r;
+}
+
+static int open_state(const char *path, int *ret_fd)
+{
+    int r = make_directories_at(AT_FDCWD, path, 0750);
+
+    if (r < 0)
+        return fail_context(r, "no place for progress (name one with --state)");
+    *ret_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*ret_fd < 0)
+        return fail_errno("cannot open %s", path);
+    if (flock(*ret_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return fail(-EBUSY, "another perfcomp-ship is using %s; stop it, or give another --state",
+                    path);
+    return 0;
+}
+
+static int find_store(const struct command_line *line, struct store_access *ret)
+{
+    const struct invocation call = {.socket = flags_socket(line->socket)};
+
+    if (!flags_store(line->store))
+        return command_find_store(&call, ret);
+    ret->path = xstrdup(flags_store(line->store));
+    return 0;
+}
+
+static int prepare_process(const struct ship_options *options)
+{
+    const struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    struct rlimit files;
+    int r = pace_init(&pace, options->bytes_per_second);
+
+    if (r < 0)
+        return r;
+    sigaction(SIGTERM, &stop, NULL);
+    sigaction(SIGINT, &stop, NULL);
+    (void)signal(SIGPIPE, SIG_IGN);
+    /* A core file would hold the keys. */
+    (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    /* The resolver holds a descriptor for each binary. */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    /* The threads take turns at the work that needs memory, so they can share it. */
+    mallopt(M_ARENA_MAX, 1);
+    return 0;
+}
+
+static int ship(const struct command_line *line, const struct ship_options *options)
+{
+    _cleanup_(store_access_done) struct store_access store = {0};
+    _cleanup_(extractor_freep) struct extractor *extractor = NULL;
+    const char *state = shipping_state_folder(line->state);
+    _cleanup_close_ int state_fd = -1;
+    int r = find_store(line, &store);
+
+    if (r >= 0)
+        r = open_state(state, &state_fd);
+    if (r >= 0)
+        r = prepare_process(options);
+    if (r < 0)
+        return r;
+    extractor = extractor_new(store.path);
+    return run_routes(
+        &(struct shipment){options, &pace, extractor, store.path, state, state_fd, line->once});
+}
+
+static int run(int argc, char **argv)
+{
+    _cleanup_(ship_options_done) struct ship_options options = {0};
+    struct command_line line = {0};
+    const struct flag_group groups[] = {{.flags = flags, .target = &line}, {0}};
+    int r = flags_parse(&usage, groups, argc, argv, NULL);
+
+    if (r != FLAGS_PARSED)
+        return r;
+    r = ship_options_read(&options, line.config);
+    if (r < 0 || line.check_config)
+        return r;
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        return fail(-EIO, "libcurl cannot start; check OpenSSL's configuration");
+    r = ship(&line, &options);
+    curl_global_cleanup();
+    return r;
+}
+
+int main(int argc, char **argv)
+{
+    int r = run(argc, argv);
+
+    if (r >= 0)
+        return r;
+    log_error("%s", error_text(r));
+    return error_exit_status(r);
+}

@@ -1,0 +1,24 @@
+# Earlier versions sign an empty body, whatever x-amz-content-sha256 says.
+curl_dep = dependency('libcurl', version: '>= 7.87', required: get_option('ship'))
+crypto_dep = dependency('libcrypto', required: get_option('ship'))
+isal_dep = dependency('libisal', required: get_option('ship'))
+have_ship = curl_dep.found() and crypto_dep.found() and isal_dep.found()
+if not have_ship
+  subdir_done()
+endif
+
+shipper_deps = [client_dep, curl_dep, crypto_dep, isal_dep]
+shipper_sources = files(
+  'credentials.c', 'gzip.c', 'http.c', 'inventory.c', 'options.c', 'query_context.c',
+  'rate_limit.c', 'upload_log.c', 'uploader.c',
+)
+subdir('s3')
+subdir('pyroscope')
+
+shipper_dep = declare_dependency(
+  link_with: static_library('shipper', shipper_sources, dependencies: shipper_deps),
+  include_directories: '.',
+  dependencies: shipper_deps,
+)
+
+executable('perfcomp-ship', 'main.c', dependencies: shipper_dep, install: true)

@@ -1,0 +1,119 @@
+#include "query_context.h"
+
+#include "base/thread.h"
+#include "store/catalog.h"
+#include "symbols/resolver.h"
+
+#include <malloc.h>
+
+/* Of records. If every stack in them differs, the profile takes about twice as much. */
+#define SLICE_MAX_BYTES (6 * MiB)
+#define SLICE_MIN_NS (100 * (int64_t)NS_PER_MS)
+
+/* Symbols are forgotten when they fill this much, or now and then, to find new debug files. */
+#define RESOLVER_MAX_BYTES (24 * MiB)
+#define RESOLVER_MAX_AGE_NS (15 * NS_PER_MIN)
+
+/* Up to this size, the heap stays for the next query: faulting it in again takes a fifth of one. */
+#define HEAP_KEPT_BYTES (36 * MiB)
+#define HEAP_BLOCK_MAX_BYTES (4 * MiB)
+
+struct extractor {
+    const char *store;
+    pthread_mutex_t lock;
+    struct resolver *resolver;
+    uint64_t resolver_born_ns;
+};
+
+struct extractor *extractor_new(const char *store)
+{
+    struct extractor *extractor = xnew(struct extractor);
+
+    *extractor = (struct extractor){.store = store, .lock = PTHREAD_MUTEX_INITIALIZER};
+    mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_BYTES);
+    mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX_BYTES);
+    return extractor;
+}
+
+void extractor_free(struct extractor *extractor)
+{
+    if (extractor)
+        resolver_free(extractor->resolver);
+    free(extractor);
+}
+
+/* Takes a chunk's samples to be spread evenly over its time. */
+static double bytes_within(const struct segment *segment, struct slice slice)
+{
+    double bytes = 0;
+
+    array_for_each (chunk, &segment->index.chunks) {
+        int64_t first_ns = span_wall_ns(&segment->summary.span, chunk->info.first_ns);
+        int64_t end_ns = span_wall_ns(&segment->summary.span, chunk->info.last_ns);
+        double inside = (double)MIN(end_ns, slice.end_ns) - (double)MAX(first_ns, slice.start_ns);
+
+        if (chunk->info.kind == CHUNK_SAMPLES && inside > 0)
+            bytes += chunk->info.raw_size * inside / ((double)end_ns - (double)first_ns);
+    }
+    return bytes;
+}
+
+struct slice extractor_fit(const struct segment *segment, struct slice wanted)
+{
+    while (wanted.end_ns - wanted.start_ns >= 2 * SLICE_MIN_NS &&
+           bytes_within(segment, wanted) > SLICE_MAX_BYTES)
+        wanted.end_ns -= (wanted.end_ns - wanted.start_ns) / 8;
+    return wanted;
+}
+
+static void renew_resolver(struct extractor *extractor)
+{
+    struct mallinfo2 heap = mallinfo2();
+
+    if (extractor->resolver && heap.uordblks + heap.hblkhd < RESOLVER_MAX_BYTES &&
+        monotonic_ns() - extractor->resolver_born_ns < RESOLVER_MAX_AGE_NS)
+        return;
+    resolver_free(extractor->resolver);
+    extractor->resolver = resolver_new(false);
+    resolver_spare_memory(extractor->resolver);
+    extractor->resolver_born_ns = monotonic_ns();
+}
+
+/* The daemon may have saved its very first symbols since the last query. */
+static void look_for_late_symbols(struct extractor *extractor)
+{
+    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, extractor->store);
+
+    /* A store without symbols still gives profiles. */
+    (void)resolver_add_directory(extractor->resolver, symbols);
+}
+
+static int run_query(const struct selection *selection, const struct query_request *request,
+                     struct profile **ret)
+{
+    _cleanup_(query_freep) struct query *query = NULL;
+    int r = query_open(selection, &query);
+
+    return r < 0 ? r : query_run(query, request, ret);
+}
+
+int extractor_run(struct extractor *extractor, const struct segment *segment, struct slice slice,
+                  const struct query_request *request, struct profile **ret)
+{
+    SCOPED_LOCK(&extractor->lock);
+    _cleanup_(selection_done) struct selection selection = {
+        .jobs = 1,
+        .window = {.exact = true, .start_ns = slice.start_ns, .end_ns = slice.end_ns},
+        .quiet = true,
+    };
+    int r;
+
+    renew_resolver(extractor);
+    look_for_late_symbols(extractor);
+    selection.resolver = extractor->resolver;
+    array_push(&selection.inputs.list, segment->path);
+    r = run_query(&selection, request, ret);
+    if (mallinfo2().arena > HEAP_KEPT_BYTES)
+        malloc_trim(0);
+    return r;
+}

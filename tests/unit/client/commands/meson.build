@@ -1,0 +1,3 @@
+unit_tests += {
+  'diagnosis': {'source': files('diagnosis.c'), 'deps': [client_dep]},
+}

@@ -1,0 +1,5 @@
+unit_tests += {
+  'containers': {'source': files('containers.c'), 'deps': [common_dep]},
+  'files': {'source': files('files.c'), 'deps': [common_dep]},
+  'text': {'source': files('text.c'), 'deps': [common_dep]},
+}

@@ -1,0 +1,4 @@
+unit_tests += {
+  'chunk': {'source': files('chunk.c'),
+    'deps': [common_dep], 'link_args': ['-Wl,--wrap=ZSTD_compress2']},
+}

@@ -1,0 +1,3 @@
+unit_tests += {
+  'segment': {'source': files('segment.c'), 'deps': [synthetic_dep]},
+}

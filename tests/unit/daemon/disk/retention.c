@@ -1,0 +1,266 @@
+#include "disk/retention.h"
+
+#include "check.h"
+
+#define FILE_SIZE (100 * KiB)
+#define DAY ((int64_t)NS_PER_DAY)
+#define COUNT 10
+
+/* Ten segments of a minute each, the first of which begins at FIRST_MINUTE. */
+static struct retention_shelf fill(struct kept_segment *segments, uint64_t first_minute)
+{
+    for (uint64_t i = 0; i < COUNT; i++)
+        segments[i] = (struct kept_segment){
+            .name.sequence = i + 1,
+            .span = {{{1}},
+                     {1000 * DAY, 0},
+                     (first_minute + i) * NS_PER_MIN,
+                     (first_minute + i + 1) * NS_PER_MIN},
+            .bytes = FILE_SIZE,
+        };
+    return (struct retention_shelf){
+        .segments = segments, .count = COUNT, .pinned_from = UINT64_MAX};
+}
+
+static struct boots boots;
+
+/* As a daemon that has never run before sees it. */
+static struct retention_facts at_end_of(const struct kept_segment *segments)
+{
+    const struct span *last = &segments[COUNT - 1].span;
+
+    array_free(&boots.list);
+    return (struct retention_facts){
+        .now = instant_in_span(last, last->end_ns), .boots = &boots, .max_size = UINT64_MAX};
+}
+
+static size_t expired(const struct retention_facts *facts, struct retention_shelf *shelf)
+{
+    retention_decide(facts, shelf, 1);
+    return shelf->n_expired;
+}
+
+static void test_a_segment_expires_once_its_end_is_older_than_keep_time(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    shelf.retention.keep_time_ns = 200 * NS_PER_SEC;
+    assert_int_equal(retention_decide(&facts, &shelf, 1).next_expiry_ns, 20 * NS_PER_SEC);
+    assert_int_equal(shelf.n_expired, 6);
+    assert_int_equal(shelf.expired_by.by_time, 6);
+}
+
+static void test_no_step_of_the_wall_clock_ages_a_segment(void **state)
+{
+    (void)state;
+    for (int64_t step = -30 * DAY; step <= 30 * DAY; step += 60 * DAY) {
+        struct kept_segment segments[COUNT];
+        struct retention_shelf shelf = fill(segments, 0);
+        struct retention_facts facts;
+
+        /* The first three are of the boot before, and the clock steps after the sixth. */
+        for (size_t i = 0; i < COUNT; i++) {
+            segments[i].span.boot.bytes[0] = i < 3 ? 2 : 1;
+            segments[i].span.anchor.wall_offset_ns += i < 6 ? 0 : step;
+        }
+        facts = at_end_of(segments);
+        shelf.retention.keep_time_ns = 9 * NS_PER_MIN;
+        assert_int_equal(expired(&facts, &shelf), 1);
+    }
+}
+
+static void test_a_boot_with_its_clock_in_the_past_wipes_nothing(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    segments[0].span.boot.bytes[0] = 3;
+    segments[1].span.boot.bytes[0] = 2;
+    segments[1].span.anchor.wall_offset_ns = 0;
+    segments[5].span = (struct span){0};
+    shelf.retention.keep_time_ns = NS_PER_HOUR;
+    assert_int_equal(expired(&facts, &shelf), 0);
+}
+
+/* The daemon stops, and starts a minute into boot ID, with the wall clock STEP_NS further. */
+static void reboot(struct retention_facts *facts, uint8_t id, int64_t step_ns)
+{
+    _cleanup_json_ json_object *saved = boots_to_json(&boots, &facts->now);
+
+    facts->now = (struct instant){facts->now.wall_ns + step_ns, true, {{id}}, NS_PER_MIN};
+    array_free(&boots.list);
+    boots_from_json(&boots, saved, &facts->now);
+}
+
+static void test_only_time_with_the_host_up_counts_whatever_its_clock_says(void **state)
+{
+    static const int64_t steps[] = {3650 * DAY, 30 * DAY, DAY / 3, 0, -DAY, -999 * DAY};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+        struct kept_segment segments[COUNT];
+        struct retention_shelf shelf = fill(segments, 0);
+        struct retention_facts facts = at_end_of(segments);
+
+        shelf.retention.keep_time_ns = NS_PER_HOUR;
+        /* Boots that record nothing add up all the same. */
+        for (uint8_t id = 2; id < 7; id++) {
+            reboot(&facts, id, id % 2 ? -steps[i] : steps[i]);
+            assert_int_equal(expired(&facts, &shelf), 0);
+            facts.now = instant_add(facts.now, 10 * NS_PER_MIN);
+        }
+        assert_int_equal(retention_decide(&facts, &shelf, 1).next_expiry_ns, NS_PER_MIN);
+        facts.now = instant_add(facts.now, 4 * NS_PER_MIN);
+        assert_int_equal(expired(&facts, &shelf), 4);
+    }
+}
+
+static void test_time_without_a_daemon_counts_within_a_boot(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+    _cleanup_json_ json_object *saved = NULL;
+
+    (void)state;
+    shelf.retention.keep_time_ns = NS_PER_HOUR;
+    reboot(&facts, 2, 0);
+    saved = boots_to_json(&boots, &facts.now);
+    array_free(&boots.list);
+    facts.now = instant_add(facts.now, 55 * NS_PER_MIN);
+    boots_from_json(&boots, saved, &facts.now);
+    assert_int_equal(expired(&facts, &shelf), 5);
+}
+
+static void test_a_boot_never_seen_expires_nothing_at_once_but_sizes_hold(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    shelf.retention.keep_time_ns = NS_PER_HOUR;
+    facts.now = (struct instant){facts.now.wall_ns + 3650 * DAY, true, {{2}}, 100 * DAY};
+    assert_int_equal(expired(&facts, &shelf), 0);
+    facts.max_size = 7 * FILE_SIZE;
+    assert_int_equal(expired(&facts, &shelf), 3);
+    facts.now = instant_add(facts.now, NS_PER_HOUR);
+    assert_int_equal(expired(&facts, &shelf), COUNT);
+}
+
+static void test_keep_size_counts_the_open_segment(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    shelf.retention.keep_size = COUNT * FILE_SIZE;
+    assert_int_equal(expired(&facts, &shelf), 0);
+    shelf.open_footprint = FILE_SIZE + 1;
+    assert_int_equal(expired(&facts, &shelf), 2);
+    assert_int_equal(shelf.expired_by.by_size[LIMIT_KEEP_SIZE], 2);
+}
+
+static void test_max_size_takes_the_oldest_of_any_session(void **state)
+{
+    struct kept_segment older[COUNT], newer[COUNT];
+    struct retention_shelf shelves[] = {fill(newer, 6), fill(older, 0)};
+    struct retention_facts facts = at_end_of(newer);
+
+    (void)state;
+    facts.other_bytes = 3 * FILE_SIZE;
+    facts.max_size = 13 * FILE_SIZE;
+    assert_false(retention_decide(&facts, shelves, 2).exceeds_max_size);
+    assert_int_equal(shelves[0].n_expired, 2);
+    assert_int_equal(shelves[1].n_expired, 8);
+    shelves[0].open_footprint = 11 * FILE_SIZE;
+    assert_true(retention_decide(&facts, shelves, 2).exceeds_max_size);
+}
+
+static void test_a_pin_holds_up_to_twice_the_limit(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    shelf.pinned_from = 3;
+    shelf.retention = (struct retention){.keep_time_ns = 1, .keep_size = 5 * FILE_SIZE};
+    assert_int_equal(expired(&facts, &shelf), 2);
+    shelf.retention.keep_size = 2 * FILE_SIZE;
+    assert_int_equal(expired(&facts, &shelf), 6);
+}
+
+static void test_keep_free_overrides_pins_but_spares_what_led_up_to_it(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    shelf.pinned_from = 1;
+    shelf.is_recording = true;
+    facts.missing_bytes = 2 * FILE_SIZE + 1;
+    assert_false(retention_decide(&facts, &shelf, 1).lacks_free_space);
+    assert_int_equal(shelf.n_expired, 3);
+    facts.missing_bytes = (COUNT - 1) * FILE_SIZE + 1;
+    assert_true(retention_decide(&facts, &shelf, 1).lacks_free_space);
+    assert_int_equal(shelf.n_expired, 0);
+}
+
+static void test_a_disk_that_another_fills_costs_only_the_room_for_new_data(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    facts.held_bytes = COUNT * FILE_SIZE;
+    facts.missing_bytes = GiB;
+    assert_int_equal(expired(&facts, &shelf), 0);
+    shelf.open_footprint = FILE_SIZE + 1;
+    assert_false(retention_decide(&facts, &shelf, 1).lacks_free_space);
+    assert_int_equal(shelf.n_expired, 2);
+    assert_int_equal(shelf.expired_by.by_size[LIMIT_KEEP_FREE], 2);
+}
+
+static void test_nothing_goes_for_a_file_that_cannot_fit(void **state)
+{
+    struct kept_segment segments[COUNT];
+    struct retention_shelf shelf = fill(segments, 0);
+    struct retention_facts facts = at_end_of(segments);
+
+    (void)state;
+    facts.max_size = COUNT * FILE_SIZE;
+    facts.extra_bytes = FILE_SIZE;
+    assert_int_equal(expired(&facts, &shelf), 1);
+    facts.extra_bytes = facts.max_size + 1;
+    assert_true(retention_decide(&facts, &shelf, 1).exceeds_max_size);
+    assert_int_equal(shelf.n_expired, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_segment_expires_once_its_end_is_older_than_keep_time),
+        cmocka_unit_test(test_no_step_of_the_wall_clock_ages_a_segment),
+        cmocka_unit_test(test_a_boot_with_its_clock_in_the_past_wipes_nothing),
+        cmocka_unit_test(test_only_time_with_the_host_up_counts_whatever_its_clock_says),
+        cmocka_unit_test(test_time_without_a_daemon_counts_within_a_boot),
+        cmocka_unit_test(test_a_boot_never_seen_expires_nothing_at_once_but_sizes_hold),
+        cmocka_unit_test(test_keep_size_counts_the_open_segment),
+        cmocka_unit_test(test_max_size_takes_the_oldest_of_any_session),
+        cmocka_unit_test(test_a_pin_holds_up_to_twice_the_limit),
+        cmocka_unit_test(test_keep_free_overrides_pins_but_spares_what_led_up_to_it),
+        cmocka_unit_test(test_a_disk_that_another_fills_costs_only_the_room_for_new_data),
+        cmocka_unit_test(test_nothing_goes_for_a_file_that_cannot_fit),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,3 @@
+unit_tests += {
+  'process-table': {'source': files('table.c'), 'deps': [daemon_dep]},
+}

@@ -1,0 +1,3 @@
+unit_tests += {
+  'trigger': {'source': files('trigger.c'), 'deps': [daemon_dep]},
+}

@@ -1,8 +1,0 @@
-unit_tests += {
-  'render-table': {'source': files('table.c'), 'deps': [client_dep]},
-  'render-views': {'source': files('views.c', 'made_profile.c'), 'deps': [client_dep]},
-}
-
-test_programs += {
-  'render-made': {'source': files('render_made.c', 'made_profile.c'), 'deps': [client_dep]},
-}

@@ -1,0 +1,130 @@
+#include "base/map.h"
+#include "base/text.h"
+#include "query_context.h"
+#include "gzip.h"
+#include "pyroscope/pyroscope.h"
+#include "pyroscope/service.h"
+
+#include <zlib.h>
+
+#include "check.h"
+
+static void delays_double_with_jitter_up_to_a_limit(__attribute__((unused)) void **state)
+{
+    for (unsigned failures = 1; failures < 100; failures++) {
+        uint64_t ceiling = failures < 10 ? NS_PER_SEC << (failures - 1) : BACKOFF_MAX_NS;
+        uint64_t least = UINT64_MAX, most = 0;
+
+        for (int i = 0; i < 200; i++) {
+            uint64_t delay = backoff_ns(NS_PER_SEC, failures);
+
+            least = MIN(least, delay);
+            most = MAX(most, delay);
+        }
+        assert_in_range(least, ceiling / 2, ceiling / 8 * 5);
+        assert_in_range(most, ceiling / 8 * 7, ceiling);
+    }
+}
+
+static void labels_take_a_form_that_every_server_accepts(__attribute__((unused)) void **state)
+{
+    _cleanup_(labels_done) struct labels series = {0};
+    _cleanup_(buffer_done) struct buffer long_value = {0};
+
+    for (int i = 0; i < 1000; i++)
+        buffer_append_text(&long_value, "€");
+    pyroscope_add_label(&series, "9 a.b", "x\xff");
+    pyroscope_add_label(&series, "_9_a_b", "the name is taken");
+    pyroscope_add_label(&series, "__tenant__", "reserved");
+    pyroscope_add_label(&series, "empty", "");
+    pyroscope_add_label(&series, "long", buffer_text(&long_value));
+    assert_int_equal(series.list.count, 2);
+    assert_string_equal(labels_get(&series, "_9_a_b"), "x\\xff");
+    assert_int_equal(strlen(labels_get(&series, "long")), 2046);
+}
+
+static void a_busy_stretch_is_cut_finer_than_a_quiet_one(__attribute__((unused)) void **state)
+{
+    const struct slice quiet = {0, NS_PER_MIN}, busy = {NS_PER_MIN, 2 * NS_PER_MIN};
+    struct segment segment = {0};
+    struct slice fitted;
+
+    for (uint64_t second = 0; second < 120; second++)
+        array_push(&segment.index.chunks,
+                   (struct segment_chunk){.info = {.kind = CHUNK_SAMPLES,
+                                                   .raw_size = second < 60 ? KiB : MiB,
+                                                   .first_ns = second * NS_PER_SEC,
+                                                   .last_ns = (second + 1) * NS_PER_SEC}});
+    assert_int_equal(extractor_fit(&segment, quiet).end_ns, quiet.end_ns);
+    fitted = extractor_fit(&segment, busy);
+    assert_int_equal(fitted.start_ns, busy.start_ns);
+    assert_in_range(fitted.end_ns - fitted.start_ns, NS_PER_SEC, 6 * NS_PER_SEC);
+    array_free(&segment.index.chunks);
+}
+
+static void check_gzip(const struct buffer *in, size_t step)
+{
+    _cleanup_(gzip_freep) struct gzip *gzip = gzip_new();
+    _cleanup_(buffer_done) struct buffer out = {0};
+    _cleanup_free_ uint8_t *back = xmalloc(in->size + 1);
+    z_stream stream = {.next_out = back, .avail_out = (uInt)in->size + 1};
+
+    for (size_t at = 0; at < in->size; at += step)
+        assert_int_equal(gzip_add(gzip, in->data + at, MIN(step, in->size - at), &out), 0);
+    assert_int_equal(gzip_finish(gzip, &out), 0);
+    stream.next_in = out.data;
+    stream.avail_in = (uInt)out.size;
+    assert_int_equal(inflateInit2(&stream, MAX_WBITS + 16), Z_OK);
+    assert_int_equal(inflate(&stream, Z_FINISH), Z_STREAM_END);
+    assert_int_equal(stream.avail_in, 0);
+    assert_int_equal(stream.total_out, in->size);
+    assert_memory_equal(back, in->data, in->size);
+    inflateEnd(&stream);
+}
+
+static void zlib_reads_one_gzip_member_however_it_was_fed(__attribute__((unused)) void **state)
+{
+    _cleanup_(buffer_done) struct buffer in = {0};
+
+    buffer_text(&in);
+    check_gzip(&in, 1);
+    /* Noise, which grows, and then text, which shrinks. */
+    for (uint64_t i = 0; i < 100000; i++)
+        buffer_u64(&in, hash_u64(hash_u64(i)));
+    for (int i = 0; i < 100000; i++)
+        buffer_printf(&in, "row %d\n", i);
+    for (size_t step = 7; step < 10 * in.size; step *= 10)
+        check_gzip(&in, step);
+}
+
+static void a_service_keeps_its_name_when_its_pods_change(__attribute__((unused)) void **state)
+{
+    static const char *const cases[][2] = {
+        {"shop/web-7d9f8b6c54-x2x4z", "shop/web"},
+        {"shop/web-api-5bc66df9-qqjr7", "shop/web-api"},
+        {"kube-system/kube-proxy-8kzlm", "kube-system/kube-proxy"},
+        {"shop/backup-29012340-b7mvt", "shop/backup"},
+        {"shop/db-0", "shop/db-0"},
+        {"shop/my-redis", "shop/my-redis"},
+        {"my-bcdfg/web", "my-bcdfg/web"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        _cleanup_free_ char *name = service_name(&(struct profile_context){.pod = cases[i][0]});
+
+        assert_string_equal(name, cases[i][1]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(zlib_reads_one_gzip_member_however_it_was_fed),
+        cmocka_unit_test(delays_double_with_jitter_up_to_a_limit),
+        cmocka_unit_test(labels_take_a_form_that_every_server_accepts),
+        cmocka_unit_test(a_service_keeps_its_name_when_its_pods_change),
+        cmocka_unit_test(a_busy_stretch_is_cut_finer_than_a_quiet_one),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
