@@ -1,8 +1,8 @@
 /* perfcompd: reads the command line, then checks the configuration or runs the daemon. */
-#include "base/error.h"
-#include "base/log.h"
 #include "api/daemon.h"
+#include "base/error.h"
 #include "base/kernel_support.h"
+#include "base/log.h"
 
 #include <signal.h>
 #include <stdio.h>

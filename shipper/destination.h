@@ -1,14 +1,14 @@
 /*
- * A place that data is sent to. It knows what there is to send and how; a courier decides when,
+ * A place that data is sent to. It knows what there is to send and how; a uploader decides when,
  * and makes every call, from one thread.
  */
 #pragma once
 
-#include "upload_log.h"
 #include "options.h"
 #include "rate_limit.h"
+#include "upload_log.h"
 
-/* Notes in every ledger. The destination adds to the first three. */
+/* Notes in every upload log. The destination adds to the first three. */
 #define TOTAL_SENT "total/sent"
 #define TOTAL_BYTES "total/bytes"
 #define TOTAL_EXPIRED "total/expired"
@@ -20,8 +20,8 @@
 /* What all destinations share. It outlives them. */
 struct shipment {
     const struct ship_options *options;
-    struct pace *pace;
-    struct extractor *extractor;
+    struct rate_limit *rate_limit;
+    struct query_context *query_context;
     const char *store, *state;
     int state_fd;
     bool once;
@@ -44,10 +44,11 @@ struct destination {
     const struct entry_kind *kinds; /* DESTINATION_KINDS_MAX of them */
     uint64_t retry_after_ns;        /* what the server asked for when `send` last failed */
 
-    /* Brings the ledger up to date with the store. */
-    int (*scan)(struct destination *destination, struct ledger *ledger);
+    /* Brings the upload log up to date with the store. */
+    int (*scan)(struct destination *destination, struct upload_log *upload_log);
     /* Returns SEND_DONE, SEND_EXPIRED or a failure (see failure.h). It drops no entry. */
-    int (*send)(struct destination *destination, struct ledger *ledger, const struct entry *entry);
+    int (*send)(struct destination *destination, struct upload_log *upload_log,
+                const struct entry *entry);
     void (*free)(struct destination *destination);
 };
 

@@ -1,5 +1,5 @@
 /*
- * The failures that the courier tells apart. Any other code, a server's "not now" or a local
+ * The failures that the uploader tells apart. Any other code, a server's "not now" or a local
  * fault, is worth another try soon.
  */
 #pragma once

@@ -65,7 +65,7 @@ static size_t give_body(char *out, size_t size, size_t count, void *argument)
 
     if (!length)
         return 0;
-    length = pace_allow(transfer->options->pace, length);
+    length = rate_limit_allow(transfer->options->rate_limit, length);
     if (!length)
         transfer->failure = -ECANCELED;
     else if (request->data)
@@ -107,7 +107,7 @@ static int check_progress(void *argument, __attribute__((unused)) curl_off_t to_
 {
     struct transfer *transfer = argument;
 
-    if (pace_stopped(transfer->options->pace))
+    if (rate_limit_stopped(transfer->options->rate_limit))
         transfer->failure = -ECANCELED;
     else if (monotonic_ns() - transfer->progress_ns > transfer->options->timeout_ns)
         transfer->failure = -ETIMEDOUT;

@@ -18,7 +18,7 @@ struct http_options {
     const char *base_url;
     const char *ca_file; /* NULL: the system's authorities */
     uint64_t timeout_ns; /* for connecting, and for each silence */
-    struct pace *pace;
+    struct rate_limit *rate_limit;
 };
 
 enum http_method {
@@ -57,7 +57,7 @@ struct http;
 struct http *http_new(const struct http_options *options);
 void http_free(struct http *http);
 
-/* Succeeds when there is an answer, whatever its status. -ECANCELED after pace_stop(). */
+/* Succeeds when there is an answer, whatever its status. -ECANCELED after rate_limit_stop(). */
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply);
 
 /* How far apart the two clocks are, and the failure for an answer that is put down to that. */

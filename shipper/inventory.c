@@ -102,7 +102,7 @@ int inventory_refresh(struct inventory *inventory, const char *store)
     if (other.stamp && other.stamp == inventory->stamp)
         return 0;
     array_for_each (session, &other.sessions.list) {
-        r = ledger_key_is_valid(*session) ? list_session(&other, store, *session) : 0;
+        r = upload_log_key_is_valid(*session) ? list_session(&other, store, *session) : 0;
         if (r < 0)
             return r;
     }
@@ -111,11 +111,11 @@ int inventory_refresh(struct inventory *inventory, const char *store)
     return 1;
 }
 
-static uint64_t count_missed(const struct inventory *inventory, struct ledger *ledger,
+static uint64_t count_missed(const struct inventory *inventory, struct upload_log *upload_log,
                              const char *session)
 {
     _cleanup_free_ char *key = xasprintf(NEWEST_PREFIX "%s", session);
-    uint64_t known = (uint64_t)ledger_value(ledger, key), newest = 0, present = 0;
+    uint64_t known = (uint64_t)upload_log_value(upload_log, key), newest = 0, present = 0;
 
     array_for_each (segment, &inventory->segments) {
         if (segment->session != session || segment->name.is_open)
@@ -125,18 +125,18 @@ static uint64_t count_missed(const struct inventory *inventory, struct ledger *l
     }
     /* With nothing sealed in sight, the numbers may still go on from where they were. */
     newest = newest ? MIN(newest, (uint64_t)INT64_MAX) : known;
-    ledger_set(ledger, key, ENTRY_NOTE, (int64_t)newest)->seen = true;
-    return ledger->is_new || newest < known + present ? 0 : newest - known - present;
+    upload_log_set(upload_log, key, ENTRY_NOTE, (int64_t)newest)->seen = true;
+    return upload_log->is_new || newest < known + present ? 0 : newest - known - present;
 }
 
-uint64_t inventory_count_missed(const struct inventory *inventory, struct ledger *ledger)
+uint64_t inventory_count_missed(const struct inventory *inventory, struct upload_log *upload_log)
 {
     uint64_t missed = 0;
 
     array_for_each (session, &inventory->sessions.list)
-        if (ledger_key_is_valid(*session))
-            missed += count_missed(inventory, ledger, *session);
-    ledger_sweep(ledger, NEWEST_PREFIX);
+        if (upload_log_key_is_valid(*session))
+            missed += count_missed(inventory, upload_log, *session);
+    upload_log_sweep(upload_log, NEWEST_PREFIX);
     return missed;
 }
 

@@ -1,9 +1,9 @@
 /* The segments of all sessions, by name alone, listed again only when a folder has changed. */
 #pragma once
 
-#include "upload_log.h"
 #include "store/catalog.h"
 #include "store/segment_name.h"
+#include "upload_log.h"
 
 struct stored_segment {
     const char *session;
@@ -27,7 +27,7 @@ uint64_t inventory_stamp(const char *folder);
 int inventory_refresh(struct inventory *inventory, const char *store);
 
 /* How many segments came and went unseen, going by the sequence numbers noted in LEDGER. */
-uint64_t inventory_count_missed(const struct inventory *inventory, struct ledger *ledger);
+uint64_t inventory_count_missed(const struct inventory *inventory, struct upload_log *upload_log);
 
 /* "PREFIX" "SESSION/STEM", the same before and after sealing. The caller frees it. */
 char *inventory_key(const char *prefix, const struct stored_segment *segment);

@@ -1,11 +1,12 @@
-/* perfcomp-ship: each destination has a courier and a thread, so one that hangs delays no other. */
+/* perfcomp-ship: each destination has a uploader and a thread, so one that hangs delays no other.
+ */
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "commands/command.h"
 #include "ipc/shipping.h"
-#include "uploader.h"
 #include "query_context.h"
+#include "uploader.h"
 
 #include <curl/curl.h>
 #include <malloc.h>
@@ -20,7 +21,7 @@ struct command_line {
 
 struct route {
     const struct shipment *shipment;
-    struct courier *courier;
+    struct uploader *uploader;
     pthread_t thread;
     bool is_started, is_behind;
 };
@@ -51,13 +52,13 @@ static const struct usage usage = {
 };
 
 /* Static for the signal handler. */
-static struct pace pace;
+static struct rate_limit rate_limit;
 
 static void on_signal(__attribute__((unused)) int number)
 {
     int saved = errno;
 
-    pace_stop(&pace);
+    rate_limit_stop(&rate_limit);
     errno = saved;
 }
 
@@ -66,16 +67,16 @@ static void *run_route(void *argument)
     struct route *route = argument;
 
     if (route->shipment->once)
-        route->is_behind = !courier_catch_up(route->courier);
+        route->is_behind = !uploader_catch_up(route->uploader);
     else
-        courier_follow(route->courier);
+        uploader_follow(route->uploader);
     return NULL;
 }
 
 static void routes_done(struct routes *routes)
 {
     for (size_t i = 0; i < SHIPPING_DESTINATIONS; i++)
-        courier_free(routes->each[i].courier);
+        uploader_free(routes->each[i].uploader);
 }
 
 static int make_routes(const struct shipment *shipment, struct routes *routes)
@@ -95,7 +96,7 @@ static int make_routes(const struct shipment *shipment, struct routes *routes)
         }
         r = makers[i](shipment, &destination);
         if (r >= 0)
-            r = courier_new(shipment, destination, &routes->each[i].courier);
+            r = uploader_new(shipment, destination, &routes->each[i].uploader);
     }
     return r;
 }
@@ -109,12 +110,12 @@ static int run_routes(const struct shipment *shipment)
     for (size_t i = 0; i < SHIPPING_DESTINATIONS && r >= 0; i++) {
         struct route *route = &routes.each[i];
 
-        if (route->courier)
+        if (route->uploader)
             r = thread_start(&route->thread, shipping_destinations[i], run_route, route);
-        route->is_started = route->courier && r >= 0;
+        route->is_started = route->uploader && r >= 0;
     }
     if (r < 0)
-        pace_stop(&pace);
+        rate_limit_stop(&rate_limit);
     for (size_t i = 0; i < SHIPPING_DESTINATIONS; i++) {
         if (routes.each[i].is_started)
             pthread_join(routes.each[i].thread, NULL);
@@ -153,7 +154,7 @@ static int prepare_process(const struct ship_options *options)
 {
     const struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     struct rlimit files;
-    int r = pace_init(&pace, options->bytes_per_second);
+    int r = rate_limit_init(&rate_limit, options->bytes_per_second);
 
     if (r < 0)
         return r;
@@ -173,7 +174,7 @@ static int prepare_process(const struct ship_options *options)
 static int ship(const struct command_line *line, const struct ship_options *options)
 {
     _cleanup_(store_access_done) struct store_access store = {0};
-    _cleanup_(extractor_freep) struct extractor *extractor = NULL;
+    _cleanup_(query_context_freep) struct query_context *query_context = NULL;
     const char *state = shipping_state_folder(line->state);
     _cleanup_close_ int state_fd = -1;
     int r = find_store(line, &store);
@@ -184,9 +185,9 @@ static int ship(const struct command_line *line, const struct ship_options *opti
         r = prepare_process(options);
     if (r < 0)
         return r;
-    extractor = extractor_new(store.path);
-    return run_routes(
-        &(struct shipment){options, &pace, extractor, store.path, state, state_fd, line->once});
+    query_context = query_context_new(store.path);
+    return run_routes(&(struct shipment){options, &rate_limit, query_context, store.path, state,
+                                         state_fd, line->once});
 }
 
 static int run(int argc, char **argv)

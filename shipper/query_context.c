@@ -18,28 +18,28 @@
 #define HEAP_KEPT_BYTES (36 * MiB)
 #define HEAP_BLOCK_MAX_BYTES (4 * MiB)
 
-struct extractor {
+struct query_context {
     const char *store;
     pthread_mutex_t lock;
     struct resolver *resolver;
     uint64_t resolver_born_ns;
 };
 
-struct extractor *extractor_new(const char *store)
+struct query_context *query_context_new(const char *store)
 {
-    struct extractor *extractor = xnew(struct extractor);
+    struct query_context *query_context = xnew(struct query_context);
 
-    *extractor = (struct extractor){.store = store, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *query_context = (struct query_context){.store = store, .lock = PTHREAD_MUTEX_INITIALIZER};
     mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_BYTES);
     mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX_BYTES);
-    return extractor;
+    return query_context;
 }
 
-void extractor_free(struct extractor *extractor)
+void query_context_free(struct query_context *query_context)
 {
-    if (extractor)
-        resolver_free(extractor->resolver);
-    free(extractor);
+    if (query_context)
+        resolver_free(query_context->resolver);
+    free(query_context);
 }
 
 /* Takes a chunk's samples to be spread evenly over its time. */
@@ -58,7 +58,7 @@ static double bytes_within(const struct segment *segment, struct slice slice)
     return bytes;
 }
 
-struct slice extractor_fit(const struct segment *segment, struct slice wanted)
+struct slice query_context_fit(const struct segment *segment, struct slice wanted)
 {
     while (wanted.end_ns - wanted.start_ns >= 2 * SLICE_MIN_NS &&
            bytes_within(segment, wanted) > SLICE_MAX_BYTES)
@@ -66,26 +66,26 @@ struct slice extractor_fit(const struct segment *segment, struct slice wanted)
     return wanted;
 }
 
-static void renew_resolver(struct extractor *extractor)
+static void renew_resolver(struct query_context *query_context)
 {
     struct mallinfo2 heap = mallinfo2();
 
-    if (extractor->resolver && heap.uordblks + heap.hblkhd < RESOLVER_MAX_BYTES &&
-        monotonic_ns() - extractor->resolver_born_ns < RESOLVER_MAX_AGE_NS)
+    if (query_context->resolver && heap.uordblks + heap.hblkhd < RESOLVER_MAX_BYTES &&
+        monotonic_ns() - query_context->resolver_born_ns < RESOLVER_MAX_AGE_NS)
         return;
-    resolver_free(extractor->resolver);
-    extractor->resolver = resolver_new(false);
-    resolver_spare_memory(extractor->resolver);
-    extractor->resolver_born_ns = monotonic_ns();
+    resolver_free(query_context->resolver);
+    query_context->resolver = resolver_new(false);
+    resolver_spare_memory(query_context->resolver);
+    query_context->resolver_born_ns = monotonic_ns();
 }
 
 /* The daemon may have saved its very first symbols since the last query. */
-static void look_for_late_symbols(struct extractor *extractor)
+static void look_for_late_symbols(struct query_context *query_context)
 {
-    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, extractor->store);
+    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, query_context->store);
 
     /* A store without symbols still gives profiles. */
-    (void)resolver_add_directory(extractor->resolver, symbols);
+    (void)resolver_add_directory(query_context->resolver, symbols);
 }
 
 static int run_query(const struct selection *selection, const struct query_request *request,
@@ -97,10 +97,10 @@ static int run_query(const struct selection *selection, const struct query_reque
     return r < 0 ? r : query_run(query, request, ret);
 }
 
-int extractor_run(struct extractor *extractor, const struct segment *segment, struct slice slice,
-                  const struct query_request *request, struct profile **ret)
+int query_context_run(struct query_context *query_context, const struct segment *segment,
+                      struct slice slice, const struct query_request *request, struct profile **ret)
 {
-    SCOPED_LOCK(&extractor->lock);
+    SCOPED_LOCK(&query_context->lock);
     _cleanup_(selection_done) struct selection selection = {
         .jobs = 1,
         .window = {.exact = true, .start_ns = slice.start_ns, .end_ns = slice.end_ns},
@@ -108,9 +108,9 @@ int extractor_run(struct extractor *extractor, const struct segment *segment, st
     };
     int r;
 
-    renew_resolver(extractor);
-    look_for_late_symbols(extractor);
-    selection.resolver = extractor->resolver;
+    renew_resolver(query_context);
+    look_for_late_symbols(query_context);
+    selection.resolver = query_context->resolver;
     array_push(&selection.inputs.list, segment->path);
     r = run_query(&selection, request, ret);
     if (mallinfo2().arena > HEAP_KEPT_BYTES)

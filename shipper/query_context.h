@@ -7,12 +7,12 @@
 #include "query/query.h"
 #include "segment/segment.h"
 
-struct extractor;
+struct query_context;
 
 /* STORE must outlive it. */
-struct extractor *extractor_new(const char *store);
-void extractor_free(struct extractor *extractor);
-DEFINE_CLEANUP(struct extractor *, extractor_free)
+struct query_context *query_context_new(const char *store);
+void query_context_free(struct query_context *query_context);
+DEFINE_CLEANUP(struct query_context *, query_context_free)
 
 /* Wall time, without the end. */
 struct slice {
@@ -20,8 +20,9 @@ struct slice {
 };
 
 /* The beginning of WANTED: all of it, unless that holds too many samples for one query. */
-struct slice extractor_fit(const struct segment *segment, struct slice wanted);
+struct slice query_context_fit(const struct segment *segment, struct slice wanted);
 
 /* -ENOENT if the file no longer has the name under which it was opened. */
-int extractor_run(struct extractor *extractor, const struct segment *segment, struct slice slice,
-                  const struct query_request *request, struct profile **ret);
+int query_context_run(struct query_context *query_context, const struct segment *segment,
+                      struct slice slice, const struct query_request *request,
+                      struct profile **ret);

@@ -10,52 +10,56 @@
 /* Bytes leave in pieces of this much time, which is the longest burst. */
 #define PIECES_PER_SECOND 10
 
-int pace_init(struct pace *pace, uint64_t bytes_per_second)
+int rate_limit_init(struct rate_limit *rate_limit, uint64_t bytes_per_second)
 {
-    *pace = (struct pace){.bytes_per_second = bytes_per_second, .lock = PTHREAD_MUTEX_INITIALIZER};
-    return doorbell_open(&pace->stop_fd);
+    *rate_limit = (struct rate_limit){.bytes_per_second = bytes_per_second,
+                                      .lock = PTHREAD_MUTEX_INITIALIZER};
+    return doorbell_open(&rate_limit->stop_fd);
 }
 
-void pace_done(struct pace *pace)
+void rate_limit_done(struct rate_limit *rate_limit)
 {
-    close_fd(&pace->stop_fd);
+    close_fd(&rate_limit->stop_fd);
 }
 
-void pace_stop(const struct pace *pace)
+void rate_limit_stop(const struct rate_limit *rate_limit)
 {
-    doorbell_ring(pace->stop_fd);
+    doorbell_ring(rate_limit->stop_fd);
 }
 
-bool pace_stopped(const struct pace *pace)
+bool rate_limit_stopped(const struct rate_limit *rate_limit)
 {
-    return !pace_sleep(pace, 0);
+    return !rate_limit_sleep(rate_limit, 0);
 }
 
-bool pace_sleep(const struct pace *pace, uint64_t ns)
+bool rate_limit_sleep(const struct rate_limit *rate_limit, uint64_t ns)
 {
-    struct pollfd stop = {.fd = pace->stop_fd, .events = POLLIN};
+    struct pollfd stop = {.fd = rate_limit->stop_fd, .events = POLLIN};
     struct timespec timeout = timespec_from_ns(ns);
 
     return ppoll(&stop, 1, &timeout, NULL) <= 0;
 }
 
 /* Books the next free stretch of the line, and returns how far away its end is. */
-static uint64_t book(struct pace *pace, size_t bytes)
+static uint64_t book(struct rate_limit *rate_limit, size_t bytes)
 {
-    SCOPED_LOCK(&pace->lock);
+    SCOPED_LOCK(&rate_limit->lock);
     uint64_t now = monotonic_ns();
 
-    pace->paid_until_ns =
-        MAX(pace->paid_until_ns, now) + bytes * NS_PER_SEC / pace->bytes_per_second;
-    return pace->paid_until_ns - now;
+    rate_limit->paid_until_ns =
+        MAX(rate_limit->paid_until_ns, now) + bytes * NS_PER_SEC / rate_limit->bytes_per_second;
+    return rate_limit->paid_until_ns - now;
 }
 
-size_t pace_allow(struct pace *pace, size_t wanted)
+size_t rate_limit_allow(struct rate_limit *rate_limit, size_t wanted)
 {
-    uint64_t piece = CLAMP(pace->bytes_per_second / PIECES_PER_SECOND, 1, MiB);
-    size_t allowed = pace->bytes_per_second ? MIN(wanted, (size_t)piece) : wanted;
+    uint64_t piece = CLAMP(rate_limit->bytes_per_second / PIECES_PER_SECOND, 1, MiB);
+    size_t allowed = rate_limit->bytes_per_second ? MIN(wanted, (size_t)piece) : wanted;
 
-    return pace_sleep(pace, pace->bytes_per_second ? book(pace, allowed) : 0) ? allowed : 0;
+    return rate_limit_sleep(rate_limit,
+                            rate_limit->bytes_per_second ? book(rate_limit, allowed) : 0)
+               ? allowed
+               : 0;
 }
 
 uint64_t backoff_ns(uint64_t first_ns, unsigned failures)

@@ -7,25 +7,25 @@
 
 #define BACKOFF_MAX_NS (5 * NS_PER_MIN)
 
-struct pace {
+struct rate_limit {
     int stop_fd;
     uint64_t bytes_per_second; /* of all threads together; 0 is no limit */
     pthread_mutex_t lock;
     uint64_t paid_until_ns;
 };
 
-int pace_init(struct pace *pace, uint64_t bytes_per_second);
-void pace_done(struct pace *pace);
+int rate_limit_init(struct rate_limit *rate_limit, uint64_t bytes_per_second);
+void rate_limit_done(struct rate_limit *rate_limit);
 
 /* Ends every wait, now and later. Safe in a signal handler. */
-void pace_stop(const struct pace *pace);
-bool pace_stopped(const struct pace *pace);
+void rate_limit_stop(const struct rate_limit *rate_limit);
+bool rate_limit_stopped(const struct rate_limit *rate_limit);
 
-/* False if the wait was ended by pace_stop(). */
-bool pace_sleep(const struct pace *pace, uint64_t ns);
+/* False if the wait was ended by rate_limit_stop(). */
+bool rate_limit_sleep(const struct rate_limit *rate_limit, uint64_t ns);
 
-/* Waits until some of WANTED bytes may be sent, and returns how many; 0 after pace_stop(). */
-size_t pace_allow(struct pace *pace, size_t wanted);
+/* Waits until some of WANTED bytes may be sent, and returns how many; 0 after rate_limit_stop(). */
+size_t rate_limit_allow(struct rate_limit *rate_limit, size_t wanted);
 
 /*
  * The delay after FAILURES (1 or more) failures in a row. Its ceiling doubles from FIRST_NS to

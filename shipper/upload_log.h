@@ -29,7 +29,7 @@ struct entry {
     char key[]; /* KIND/NAME, printable ASCII without spaces */
 };
 
-struct ledger {
+struct upload_log {
     int dir_fd; /* borrowed */
     char *name;
     int fd;
@@ -40,27 +40,27 @@ struct ledger {
     size_t lines;
 };
 
-int ledger_open(struct ledger *ledger, int dir_fd, const char *name);
-void ledger_done(struct ledger *ledger);
+int upload_log_open(struct upload_log *upload_log, int dir_fd, const char *name);
+void upload_log_done(struct upload_log *upload_log);
 
-bool ledger_key_is_valid(const char *key);
+bool upload_log_key_is_valid(const char *key);
 
-struct entry *ledger_find(const struct ledger *ledger, const char *key);
+struct entry *upload_log_find(const struct upload_log *upload_log, const char *key);
 
 /* Adds or changes an entry. Entries do not move. */
-struct entry *ledger_set(struct ledger *ledger, const char *key, enum entry_state state,
-                         int64_t value);
+struct entry *upload_log_set(struct upload_log *upload_log, const char *key, enum entry_state state,
+                             int64_t value);
 
 /* The value of a note, or 0. */
-int64_t ledger_value(const struct ledger *ledger, const char *key);
+int64_t upload_log_value(const struct upload_log *upload_log, const char *key);
 
 /* Adds to the value of a note. */
-void ledger_add(struct ledger *ledger, const char *key, uint64_t count);
+void upload_log_add(struct upload_log *upload_log, const char *key, uint64_t count);
 
-void ledger_drop(struct ledger *ledger, struct entry *entry);
+void upload_log_drop(struct upload_log *upload_log, struct entry *entry);
 
 /* Drops the entries under PREFIX that were not seen. Returns how many of them were never sent. */
-uint64_t ledger_sweep(struct ledger *ledger, const char *prefix);
+uint64_t upload_log_sweep(struct upload_log *upload_log, const char *prefix);
 
 /* Makes the changes durable. After a failure they are kept, and the next call tries again. */
-int ledger_sync(struct ledger *ledger);
+int upload_log_sync(struct upload_log *upload_log);

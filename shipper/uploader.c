@@ -2,15 +2,15 @@
  * A failure does not tell whether the server or the object is at fault, so each one ends the pass,
  * and puts the object and its kind at the back of the queue. An outage then costs one request for
  * each delay, and the delays grow. But when the server takes other objects, one that fails again
- * waits by itself, and the rest go on at full pace.
+ * waits by itself, and the rest go on at full rate limit.
  */
 #include "uploader.h"
 
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "ipc/shipping.h"
 #include "failure.h"
+#include "ipc/shipping.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -21,10 +21,10 @@
 #define CATCH_UP_TRIES 3
 #define STATUS_REFRESH_NS NS_PER_MIN
 
-struct courier {
+struct uploader {
     const struct shipment *shipment;
     struct destination *destination;
-    struct ledger ledger;
+    struct upload_log upload_log;
 
     unsigned failures;  /* in a row, that were blamed on the server */
     unsigned refusals;  /* first ones, since a success */
@@ -51,36 +51,36 @@ struct queue {
     ARRAY(struct candidate) list;
 };
 
-int courier_new(const struct shipment *shipment, struct destination *destination,
-                struct courier **ret)
+int uploader_new(const struct shipment *shipment, struct destination *destination,
+                 struct uploader **ret)
 {
-    _cleanup_(courier_freep) struct courier *courier = xnew(struct courier);
+    _cleanup_(uploader_freep) struct uploader *uploader = xnew(struct uploader);
     uint64_t address = XXH3_64bits(destination->address, strlen(destination->address));
     _cleanup_free_ char *name = xasprintf("%s-%016" PRIx64 ".progress", destination->name, address);
     int r;
 
-    courier->shipment = shipment;
-    courier->destination = destination;
-    courier->scanned_wall_ns = wall_ns();
-    r = ledger_open(&courier->ledger, shipment->state_fd, name);
+    uploader->shipment = shipment;
+    uploader->destination = destination;
+    uploader->scanned_wall_ns = wall_ns();
+    r = upload_log_open(&uploader->upload_log, shipment->state_fd, name);
     if (r < 0)
         return fail_context(r, "%s", shipment->state);
-    *ret = take_ptr(&courier);
+    *ret = take_ptr(&uploader);
     return 0;
 }
 
-void courier_free(struct courier *courier)
+void uploader_free(struct uploader *uploader)
 {
-    if (!courier)
+    if (!uploader)
         return;
-    ledger_done(&courier->ledger);
-    destination_free(courier->destination);
-    free(courier);
+    upload_log_done(&uploader->upload_log);
+    destination_free(uploader->destination);
+    free(uploader);
 }
 
-static uint64_t total(const struct courier *courier, const char *key)
+static uint64_t total(const struct uploader *uploader, const char *key)
 {
-    return (uint64_t)ledger_value(&courier->ledger, key);
+    return (uint64_t)upload_log_value(&uploader->upload_log, key);
 }
 
 /* True if CAUSE is not the one in LAST, which it then replaces. */
@@ -92,20 +92,20 @@ static bool is_news(char last[static ERROR_TEXT_MAX], const char *cause)
     return true;
 }
 
-static bool check_local(struct courier *courier, int r)
+static bool check_local(struct uploader *uploader, int r)
 {
-    if (r < 0 && is_news(courier->local_error, error_text(r)))
-        log_error("%s: %s", courier->destination->name, courier->local_error);
+    if (r < 0 && is_news(uploader->local_error, error_text(r)))
+        log_error("%s: %s", uploader->destination->name, uploader->local_error);
     return r >= 0;
 }
 
-static int64_t caught_up_ns(const struct courier *courier)
+static int64_t caught_up_ns(const struct uploader *uploader)
 {
-    int64_t oldest_ns = courier->scanned_wall_ns;
+    int64_t oldest_ns = uploader->scanned_wall_ns;
 
-    if (!courier->ledger.waiting)
+    if (!uploader->upload_log.waiting)
         return oldest_ns;
-    map_for_each (slot, &courier->ledger.entries) {
+    map_for_each (slot, &uploader->upload_log.entries) {
         const struct entry *entry = slot->value;
 
         if (entry->state == ENTRY_WAITING)
@@ -114,54 +114,54 @@ static int64_t caught_up_ns(const struct courier *courier)
     return oldest_ns;
 }
 
-static struct shipping_status current_status(const struct courier *courier)
+static struct shipping_status current_status(const struct uploader *uploader)
 {
-    struct shipping_status status = {.caught_up_ns = caught_up_ns(courier)};
+    struct shipping_status status = {.caught_up_ns = caught_up_ns(uploader)};
 
-    status.counts[SHIPPING_WAITING] = courier->ledger.waiting;
-    status.counts[SHIPPING_SET_ASIDE] = courier->ledger.refused;
-    status.counts[SHIPPING_SENT] = total(courier, TOTAL_SENT);
-    status.counts[SHIPPING_BYTES] = total(courier, TOTAL_BYTES);
-    status.counts[SHIPPING_EXPIRED] = total(courier, TOTAL_EXPIRED);
-    status.counts[SHIPPING_REFUSED] = total(courier, TOTAL_REFUSED);
-    status.counts[SHIPPING_FAILURES] = total(courier, TOTAL_FAILURES);
+    status.counts[SHIPPING_WAITING] = uploader->upload_log.waiting;
+    status.counts[SHIPPING_SET_ASIDE] = uploader->upload_log.refused;
+    status.counts[SHIPPING_SENT] = total(uploader, TOTAL_SENT);
+    status.counts[SHIPPING_BYTES] = total(uploader, TOTAL_BYTES);
+    status.counts[SHIPPING_EXPIRED] = total(uploader, TOTAL_EXPIRED);
+    status.counts[SHIPPING_REFUSED] = total(uploader, TOTAL_REFUSED);
+    status.counts[SHIPPING_FAILURES] = total(uploader, TOTAL_FAILURES);
     text_copy(status.error, sizeof(status.error),
-              *courier->local_error ? courier->local_error : courier->send_error);
+              *uploader->local_error ? uploader->local_error : uploader->send_error);
     return status;
 }
 
 /* Makes the progress durable, and shows it to `perfctl status` and `perfctl metrics`. */
-static bool publish(struct courier *courier)
+static bool publish(struct uploader *uploader)
 {
-    bool synced = check_local(courier, ledger_sync(&courier->ledger));
-    struct shipping_status status = current_status(courier);
+    bool synced = check_local(uploader, upload_log_sync(&uploader->upload_log));
+    struct shipping_status status = current_status(uploader);
 
-    if (*courier->send_error && !courier->last_failure && !status.counts[SHIPPING_WAITING] &&
+    if (*uploader->send_error && !uploader->last_failure && !status.counts[SHIPPING_WAITING] &&
         !status.counts[SHIPPING_SET_ASIDE]) {
-        log_notice("%s: caught up", courier->destination->name);
-        *courier->send_error = '\0';
-        status = current_status(courier);
+        log_notice("%s: caught up", uploader->destination->name);
+        *uploader->send_error = '\0';
+        status = current_status(uploader);
     }
-    if (courier->published_ns && monotonic_ns() - courier->published_ns < STATUS_REFRESH_NS &&
-        memcmp(status.counts, courier->published.counts, sizeof(status.counts)) == 0 &&
-        streq(status.error, courier->published.error))
+    if (uploader->published_ns && monotonic_ns() - uploader->published_ns < STATUS_REFRESH_NS &&
+        memcmp(status.counts, uploader->published.counts, sizeof(status.counts)) == 0 &&
+        streq(status.error, uploader->published.error))
         return synced;
-    courier->published = status;
-    courier->published_ns = monotonic_ns();
-    return check_local(courier, shipping_status_write(courier->shipment->state_fd,
-                                                      courier->destination->name, &status)) &&
+    uploader->published = status;
+    uploader->published_ns = monotonic_ns();
+    return check_local(uploader, shipping_status_write(uploader->shipment->state_fd,
+                                                       uploader->destination->name, &status)) &&
            synced;
 }
 
-static bool scan(struct courier *courier)
+static bool scan(struct uploader *uploader)
 {
     int64_t now_ns = wall_ns();
-    int r = courier->destination->scan(courier->destination, &courier->ledger);
+    int r = uploader->destination->scan(uploader->destination, &uploader->upload_log);
 
     if (r < 0)
-        return check_local(courier, r);
-    courier->ledger.is_new = false;
-    courier->scanned_wall_ns = now_ns;
+        return check_local(uploader, r);
+    uploader->upload_log.is_new = false;
+    uploader->scanned_wall_ns = now_ns;
     return true;
 }
 
@@ -176,172 +176,176 @@ static int compare_candidates(const void *left, const void *right)
     return order ? order : strcmp(a->entry->key, b->entry->key);
 }
 
-static bool is_due(const struct courier *courier, const struct entry *entry, uint64_t now_ns)
+static bool is_due(const struct uploader *uploader, const struct entry *entry, uint64_t now_ns)
 {
     if (entry->state == ENTRY_WAITING)
-        return courier->shipment->once || entry->retry_ns <= now_ns;
+        return uploader->shipment->once || entry->retry_ns <= now_ns;
     return entry->state == ENTRY_REFUSED && entry->retry_ns <= now_ns;
 }
 
-static void fill_queue(const struct courier *courier, struct queue *queue)
+static void fill_queue(const struct uploader *uploader, struct queue *queue)
 {
-    const struct entry_kind *kinds = courier->destination->kinds;
+    const struct entry_kind *kinds = uploader->destination->kinds;
     uint64_t now_ns = monotonic_ns();
 
-    if (!courier->ledger.waiting && !courier->ledger.refused)
+    if (!uploader->upload_log.waiting && !uploader->upload_log.refused)
         return;
-    map_for_each (slot, &courier->ledger.entries) {
+    map_for_each (slot, &uploader->upload_log.entries) {
         struct entry *entry = slot->value;
 
-        if (!is_due(courier, entry, now_ns))
+        if (!is_due(uploader, entry, now_ns))
             continue;
         for (size_t i = 0; i < DESTINATION_KINDS_MAX && kinds[i].prefix; i++)
             if (text_after_prefix(entry->key, kinds[i].prefix))
-                array_push(&queue->list, (struct candidate){entry, i, courier->kind_failed_ns[i],
+                array_push(&queue->list, (struct candidate){entry, i, uploader->kind_failed_ns[i],
                                                             kinds[i].is_urgent});
     }
     array_sort(&queue->list, compare_candidates);
 }
 
-static void record_success(struct courier *courier, const struct candidate *candidate)
+static void record_success(struct uploader *uploader, const struct candidate *candidate)
 {
-    ledger_set(&courier->ledger, candidate->entry->key, ENTRY_SENT, candidate->entry->value);
-    courier->failures = courier->refusals = 0;
-    courier->last_failure = 0;
-    courier->server_works = true;
-    courier->kind_failed_ns[candidate->kind] = 0;
+    upload_log_set(&uploader->upload_log, candidate->entry->key, ENTRY_SENT,
+                   candidate->entry->value);
+    uploader->failures = uploader->refusals = 0;
+    uploader->last_failure = 0;
+    uploader->server_works = true;
+    uploader->kind_failed_ns[candidate->kind] = 0;
 }
 
-static void record_expiry(struct courier *courier, const struct candidate *candidate)
+static void record_expiry(struct uploader *uploader, const struct candidate *candidate)
 {
-    if (courier->destination->kinds[candidate->kind].counts_expiry)
-        ledger_add(&courier->ledger, TOTAL_EXPIRED, 1);
-    ledger_drop(&courier->ledger, candidate->entry);
+    if (uploader->destination->kinds[candidate->kind].counts_expiry)
+        upload_log_add(&uploader->upload_log, TOTAL_EXPIRED, 1);
+    upload_log_drop(&uploader->upload_log, candidate->entry);
 }
 
-static void record_refusal(struct courier *courier, struct entry *entry)
+static void record_refusal(struct uploader *uploader, struct entry *entry)
 {
-    if (is_news(courier->send_error, error_text(-EOBJECT_REFUSED)))
-        log_error("%s: %s is set aside: %s", courier->destination->name, entry->key,
-                  courier->send_error);
-    ledger_add(&courier->ledger, TOTAL_REFUSED, entry->state != ENTRY_REFUSED);
-    ledger_set(&courier->ledger, entry->key, ENTRY_REFUSED, entry->value);
+    if (is_news(uploader->send_error, error_text(-EOBJECT_REFUSED)))
+        log_error("%s: %s is set aside: %s", uploader->destination->name, entry->key,
+                  uploader->send_error);
+    upload_log_add(&uploader->upload_log, TOTAL_REFUSED, entry->state != ENTRY_REFUSED);
+    upload_log_set(&uploader->upload_log, entry->key, ENTRY_REFUSED, entry->value);
     entry->retry_ns = monotonic_ns() + REFUSED_RETRY_NS;
-    courier->last_failure = -EOBJECT_REFUSED;
+    uploader->last_failure = -EOBJECT_REFUSED;
 }
 
-static void record_failure(struct courier *courier, const struct candidate *candidate, int failure)
+static void record_failure(struct uploader *uploader, const struct candidate *candidate,
+                           int failure)
 {
-    uint64_t first_ns = courier->shipment->options->retry_delay_ns, now_ns = monotonic_ns();
+    uint64_t first_ns = uploader->shipment->options->retry_delay_ns, now_ns = monotonic_ns();
     struct entry *entry = candidate->entry;
 
-    if (is_news(courier->send_error, error_text(failure)))
-        log_error("%s: cannot send %s: %s", courier->destination->name, entry->key,
-                  courier->send_error);
-    ledger_add(&courier->ledger, TOTAL_FAILURES, 1);
-    courier->last_failure = failure;
-    courier->kind_failed_ns[candidate->kind] = now_ns;
-    if (++entry->failures == 1 || failure == -ENEEDS_OPERATOR || courier->shipment->once)
-        courier->server_works = false;
-    if (courier->server_works)
+    if (is_news(uploader->send_error, error_text(failure)))
+        log_error("%s: cannot send %s: %s", uploader->destination->name, entry->key,
+                  uploader->send_error);
+    upload_log_add(&uploader->upload_log, TOTAL_FAILURES, 1);
+    uploader->last_failure = failure;
+    uploader->kind_failed_ns[candidate->kind] = now_ns;
+    if (++entry->failures == 1 || failure == -ENEEDS_OPERATOR || uploader->shipment->once)
+        uploader->server_works = false;
+    if (uploader->server_works)
         entry->retry_ns = now_ns + backoff_ns(first_ns, entry->failures);
     else
-        courier->failures++;
+        uploader->failures++;
     if (failure == -ENEEDS_OPERATOR)
         first_ns = MIN(first_ns, BACKOFF_MAX_NS) * OPERATOR_DELAY_FACTOR;
-    courier->resume_ns =
-        now_ns + MAX(backoff_ns(first_ns, courier->failures), courier->destination->retry_after_ns);
+    uploader->resume_ns = now_ns + MAX(backoff_ns(first_ns, uploader->failures),
+                                       uploader->destination->retry_after_ns);
 }
 
 /* False if the pass must end. */
-static bool send_one(struct courier *courier, const struct candidate *candidate)
+static bool send_one(struct uploader *uploader, const struct candidate *candidate)
 {
-    int r = courier->destination->send(courier->destination, &courier->ledger, candidate->entry);
+    int r =
+        uploader->destination->send(uploader->destination, &uploader->upload_log, candidate->entry);
 
     if (r == -EOBJECT_REFUSED && candidate->entry->state == ENTRY_WAITING &&
-        ++courier->refusals >= REFUSALS_IN_A_ROW_MAX)
+        ++uploader->refusals >= REFUSALS_IN_A_ROW_MAX)
         r = fail_all_refused();
     if (r == SEND_DONE)
-        record_success(courier, candidate);
+        record_success(uploader, candidate);
     else if (r == SEND_EXPIRED)
-        record_expiry(courier, candidate);
+        record_expiry(uploader, candidate);
     else if (r == -EOBJECT_REFUSED)
-        record_refusal(courier, candidate->entry);
+        record_refusal(uploader, candidate->entry);
     else if (r != -ECANCELED)
-        record_failure(courier, candidate, r);
-    check_local(courier, ledger_sync(&courier->ledger));
-    return (r >= 0 || r == -EOBJECT_REFUSED) && !pace_stopped(courier->shipment->pace);
+        record_failure(uploader, candidate, r);
+    check_local(uploader, upload_log_sync(&uploader->upload_log));
+    return (r >= 0 || r == -EOBJECT_REFUSED) && !rate_limit_stopped(uploader->shipment->rate_limit);
 }
 
 /* Sends what is due, until a failure or the deadline. True if it came to the end. */
-static bool send_due(struct courier *courier, uint64_t deadline_ns)
+static bool send_due(struct uploader *uploader, uint64_t deadline_ns)
 {
     _cleanup_(array_done) struct queue queue = {0};
 
-    fill_queue(courier, &queue);
+    fill_queue(uploader, &queue);
     array_for_each (candidate, &queue.list)
-        if (!send_one(courier, candidate) || monotonic_ns() >= deadline_ns)
+        if (!send_one(uploader, candidate) || monotonic_ns() >= deadline_ns)
             return false;
     return true;
 }
 
-static void report_expiry(const struct courier *courier, uint64_t *reported)
+static void report_expiry(const struct uploader *uploader, uint64_t *reported)
 {
-    uint64_t expired = total(courier, TOTAL_EXPIRED);
+    uint64_t expired = total(uploader, TOTAL_EXPIRED);
 
     if (expired > *reported)
-        log_warning("%s: %" PRIu64 " expired before they could be sent", courier->destination->name,
-                    expired - *reported);
+        log_warning("%s: %" PRIu64 " expired before they could be sent",
+                    uploader->destination->name, expired - *reported);
     *reported = expired;
 }
 
-static bool sleep_until(const struct courier *courier, uint64_t deadline_ns)
+static bool sleep_until(const struct uploader *uploader, uint64_t deadline_ns)
 {
     uint64_t now_ns = monotonic_ns();
 
-    return pace_sleep(courier->shipment->pace, deadline_ns > now_ns ? deadline_ns - now_ns : 0);
+    return rate_limit_sleep(uploader->shipment->rate_limit,
+                            deadline_ns > now_ns ? deadline_ns - now_ns : 0);
 }
 
-void courier_follow(struct courier *courier)
+void uploader_follow(struct uploader *uploader)
 {
-    uint64_t next_scan_ns = 0, wake_ns, expired = total(courier, TOTAL_EXPIRED);
+    uint64_t next_scan_ns = 0, wake_ns, expired = total(uploader, TOTAL_EXPIRED);
 
     do {
         bool is_idle = false, is_sound = true;
 
         if (monotonic_ns() >= next_scan_ns) {
-            next_scan_ns = monotonic_ns() + courier->shipment->options->interval_ns;
-            is_sound = scan(courier);
-            if (publish(courier) && is_sound)
-                *courier->local_error = '\0';
+            next_scan_ns = monotonic_ns() + uploader->shipment->options->interval_ns;
+            is_sound = scan(uploader);
+            if (publish(uploader) && is_sound)
+                *uploader->local_error = '\0';
         }
-        if (monotonic_ns() >= courier->resume_ns)
-            is_idle = send_due(courier, next_scan_ns);
+        if (monotonic_ns() >= uploader->resume_ns)
+            is_idle = send_due(uploader, next_scan_ns);
         /* During an outage something expires at every rotation; one line sums that up. */
-        if (!courier->failures)
-            report_expiry(courier, &expired);
-        publish(courier);
-        wake_ns = is_idle ? next_scan_ns : MIN(next_scan_ns, courier->resume_ns);
-    } while (sleep_until(courier, wake_ns));
+        if (!uploader->failures)
+            report_expiry(uploader, &expired);
+        publish(uploader);
+        wake_ns = is_idle ? next_scan_ns : MIN(next_scan_ns, uploader->resume_ns);
+    } while (sleep_until(uploader, wake_ns));
 }
 
-bool courier_catch_up(struct courier *courier)
+bool uploader_catch_up(struct uploader *uploader)
 {
-    uint64_t expired = total(courier, TOTAL_EXPIRED), refused = total(courier, TOTAL_REFUSED);
-    uint64_t sent = total(courier, TOTAL_SENT), bytes = total(courier, TOTAL_BYTES);
-    const uint64_t *counts = courier->published.counts;
+    uint64_t expired = total(uploader, TOTAL_EXPIRED), refused = total(uploader, TOTAL_REFUSED);
+    uint64_t sent = total(uploader, TOTAL_SENT), bytes = total(uploader, TOTAL_BYTES);
+    const uint64_t *counts = uploader->published.counts;
 
-    if (!scan(courier) || !publish(courier))
+    if (!scan(uploader) || !publish(uploader))
         return false;
-    while (!send_due(courier, UINT64_MAX))
-        if (courier->last_failure == -ENEEDS_OPERATOR || courier->failures >= CATCH_UP_TRIES ||
-            !sleep_until(courier, courier->resume_ns))
+    while (!send_due(uploader, UINT64_MAX))
+        if (uploader->last_failure == -ENEEDS_OPERATOR || uploader->failures >= CATCH_UP_TRIES ||
+            !sleep_until(uploader, uploader->resume_ns))
             break;
-    report_expiry(courier, &expired);
-    publish(courier);
-    (void)printf("%s: %" PRIu64 " sent (%s), %" PRIu64 " waiting\n", courier->destination->name,
+    report_expiry(uploader, &expired);
+    publish(uploader);
+    (void)printf("%s: %" PRIu64 " sent (%s), %" PRIu64 " waiting\n", uploader->destination->name,
                  counts[SHIPPING_SENT] - sent, format_size(counts[SHIPPING_BYTES] - bytes).text,
                  counts[SHIPPING_WAITING]);
     return !counts[SHIPPING_WAITING] && !counts[SHIPPING_SET_ASIDE] &&
-           counts[SHIPPING_REFUSED] == refused && !*courier->local_error;
+           counts[SHIPPING_REFUSED] == refused && !*uploader->local_error;
 }

@@ -6,16 +6,16 @@
 
 #include "destination.h"
 
-struct courier;
+struct uploader;
 
 /* It takes over DESTINATION, also when it fails. */
-int courier_new(const struct shipment *shipment, struct destination *destination,
-                struct courier **ret);
-void courier_free(struct courier *courier);
-DEFINE_CLEANUP(struct courier *, courier_free)
+int uploader_new(const struct shipment *shipment, struct destination *destination,
+                 struct uploader **ret);
+void uploader_free(struct uploader *uploader);
+DEFINE_CLEANUP(struct uploader *, uploader_free)
 
-/* Follows the store until pace_stop(). */
-void courier_follow(struct courier *courier);
+/* Follows the store until rate_limit_stop(). */
+void uploader_follow(struct uploader *uploader);
 
 /* Sends what the store holds now. False, with the reason logged, if anything was left behind. */
-bool courier_catch_up(struct courier *courier);
+bool uploader_catch_up(struct uploader *uploader);

@@ -11,8 +11,8 @@
 #pragma once
 
 #include "base/output.h"
-#include "ipc/client.h"
 #include "config/flags.h"
+#include "ipc/client.h"
 
 struct invocation;
 

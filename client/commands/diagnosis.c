@@ -1,9 +1,9 @@
 #include "commands/diagnosis.h"
 
 #include "base/error.h"
+#include "base/kernel_support.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/kernel_support.h"
 
 #include <inttypes.h>
 

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "store/catalog.h"
 #include "views/diff.h"
 #include "web/flame.h"
-#include "store/catalog.h"
 
 #include <sys/stat.h>
 

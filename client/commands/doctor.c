@@ -3,10 +3,10 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/kernel_support.h"
 #include "base/text.h"
 #include "commands/diagnosis.h"
 #include "perfdata/event_names.h"
-#include "base/kernel_support.h"
 
 #include <mntent.h>
 #include <sys/statvfs.h>

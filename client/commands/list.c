@@ -1,9 +1,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "commands/store.h"
-#include "views/table.h"
 #include "store/catalog.h"
 #include "store/trims.h"
+#include "views/table.h"
 
 #include <stdio.h>
 

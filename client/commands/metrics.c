@@ -1,10 +1,10 @@
 #include "base/output.h"
 #include "base/text.h"
-#include "commands/fleet.h"
 #include "commands/exposition.h"
-#include "ipc/shipping.h"
+#include "commands/fleet.h"
 #include "commands/store_usage.h"
 #include "config.h"
+#include "ipc/shipping.h"
 
 #include <ctype.h>
 

@@ -1,9 +1,9 @@
 #include "base/text.h"
-#include "input/bundle.h"
-#include "commands/store.h"
 #include "commands/cut.h"
-#include "rewrite/scratch.h"
+#include "commands/store.h"
+#include "input/bundle.h"
 #include "query/selection.h"
+#include "rewrite/scratch.h"
 #include "segment/pipe.h"
 
 #include <ctype.h>

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "commands/screen.h"
-#include "views/report.h"
 #include "symbols/resolver.h"
+#include "views/report.h"
 
 #define DEFAULT_INTERVAL_NS (2 * NS_PER_SEC)
 #define DEFAULT_LAST_NS (10 * NS_PER_SEC)

@@ -2,8 +2,8 @@
 #include "web/flame.h"
 
 #include "base/text.h"
-#include "views/buckets.h"
 #include "export/paths.h"
+#include "views/buckets.h"
 
 #include <inttypes.h>
 

@@ -7,8 +7,8 @@
 
 #include "base/cpuset.h"
 #include "base/json.h"
-#include "perfdata/event_names.h"
 #include "config/flags.h"
+#include "perfdata/event_names.h"
 
 #define SESSION_DEFAULT "default"
 #define SESSION_NAME_MAX 32 /* without the NUL */

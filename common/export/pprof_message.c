@@ -2,8 +2,8 @@
 
 #include "base/map.h"
 #include "base/text.h"
-#include "export/pprof.pb-c.h"
 #include "export/marks.h"
+#include "export/pprof.pb-c.h"
 
 #include <ctype.h>
 

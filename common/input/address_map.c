@@ -10,7 +10,7 @@
 
 #define COVERING_NODES_MAX (2 * 64)
 
-void layers_done(struct layers *layers)
+void address_map_done(struct address_map *layers)
 {
     array_free(&layers->list);
     array_free(&layers->cuts);
@@ -18,7 +18,7 @@ void layers_done(struct layers *layers)
     free(take_ptr(&layers->members));
 }
 
-void layers_add(struct layers *layers, struct layer layer)
+void address_map_add(struct address_map *layers, struct layer layer)
 {
     array_push(&layers->list, layer);
 }
@@ -30,7 +30,7 @@ static int compare_cuts(const void *a, const void *b)
     return COMPARE(left->address, right->address);
 }
 
-static void make_cuts(struct layers *layers)
+static void make_cuts(struct address_map *layers)
 {
     size_t distinct = 1;
 
@@ -47,14 +47,14 @@ static void make_cuts(struct layers *layers)
 }
 
 /* 0, which is no node, below the first cut. */
-static size_t leaf_of(const struct layers *layers, uint64_t address)
+static size_t leaf_of(const struct address_map *layers, uint64_t address)
 {
     size_t passed = sorted_count_up_to(&layers->cuts, address, address);
 
     return passed ? layers->cuts.count + passed - 1 : 0;
 }
 
-static size_t find_covering_nodes(const struct layers *layers, const struct layer *layer,
+static size_t find_covering_nodes(const struct address_map *layers, const struct layer *layer,
                                   size_t nodes[static COVERING_NODES_MAX])
 {
     size_t low = leaf_of(layers, layer->start), high = leaf_of(layers, layer->end), count = 0;
@@ -69,7 +69,7 @@ static size_t find_covering_nodes(const struct layers *layers, const struct laye
 }
 
 /* A counting sort by node. It is filled from the back, which turns each end into a start. */
-static void fill_nodes(struct layers *layers)
+static void fill_nodes(struct address_map *layers)
 {
     size_t node_count = 2 * layers->cuts.count, nodes[COVERING_NODES_MAX];
     size_t *ends = xcalloc(node_count + 1, sizeof(*ends));
@@ -87,7 +87,7 @@ static void fill_nodes(struct layers *layers)
     layers->node_starts = ends;
 }
 
-void layers_seal(struct layers *layers)
+void address_map_seal(struct address_map *layers)
 {
     if (layers->list.count == 0)
         return;
@@ -95,7 +95,7 @@ void layers_seal(struct layers *layers)
     fill_nodes(layers);
 }
 
-static void match_node(const struct layers *layers, size_t node, uint64_t time,
+static void match_node(const struct address_map *layers, size_t node, uint64_t time,
                        struct layer_match *match)
 {
     size_t start = layers->node_starts[node], end = layers->node_starts[node + 1];
@@ -117,7 +117,8 @@ static void match_node(const struct layers *layers, size_t node, uint64_t time,
         match->next = &list[members[later]];
 }
 
-struct layer_match layers_find(const struct layers *layers, uint64_t address, uint64_t time)
+struct layer_match address_map_find(const struct address_map *layers, uint64_t address,
+                                    uint64_t time)
 {
     struct layer_match match = {0};
 

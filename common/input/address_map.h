@@ -18,18 +18,18 @@ struct layer_cut {
     uint64_t address;
 };
 
-struct layers {
+struct address_map {
     ARRAY(struct layer) list;     /* in order of time */
     ARRAY(struct layer_cut) cuts; /* every start and end, once, ascending */
     size_t *node_starts;          /* where each node's part of `members` begins */
     uint32_t *members;            /* places in `list`, ascending within a node */
 };
 
-void layers_done(struct layers *layers);
+void address_map_done(struct address_map *layers);
 
 /* In order of time. */
-void layers_add(struct layers *layers, struct layer layer);
-void layers_seal(struct layers *layers);
+void address_map_add(struct address_map *layers, struct layer layer);
+void address_map_seal(struct address_map *layers);
 
 /* Either may be NULL. */
 struct layer_match {
@@ -37,4 +37,5 @@ struct layer_match {
     const struct layer *next;    /* the first to cover it afterwards */
 };
 
-struct layer_match layers_find(const struct layers *layers, uint64_t address, uint64_t time);
+struct layer_match address_map_find(const struct address_map *layers, uint64_t address,
+                                    uint64_t time);

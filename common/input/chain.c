@@ -8,7 +8,7 @@
 
 struct code_search {
     struct tracer *tracer;
-    const struct history *history;
+    const struct process_history *history;
     const struct image *image;
     uint64_t time;
 };
@@ -78,7 +78,7 @@ static size_t chain_max(struct tracer *tracer, const struct source *source,
 
     if (attr->sample_max_stack)
         return attr->sample_max_stack;
-    if (!history_is_from_this_host(source->history))
+    if (!process_history_is_from_this_host(source->history))
         return PERF_MAX_STACK_DEPTH;
     if (!tracer->host_chain_max) {
         (void)read_number_file("/proc/sys/kernel/perf_event_max_stack", &limit);
@@ -104,8 +104,8 @@ static void push_recorded(struct tracer *tracer, const struct source *source,
         struct words deferred = {0};
 
         if (end + 1 < words.count)
-            deferred =
-                history_deferred_chain(source->history, sample->tid, words_at(words, end + 1));
+            deferred = process_history_deferred_chain(source->history, sample->tid,
+                                                      words_at(words, end + 1));
         push_words(chain, deferred);
         chain->truncated |= deferred.count == 0;
     }
@@ -145,7 +145,7 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
     const struct code_search *search = context;
     struct validity validity = VALIDITY_ALWAYS;
     struct place place =
-        history_find_user(search->history, search->image, address, search->time, &validity);
+        process_history_find_user(search->history, search->image, address, search->time, &validity);
     uint64_t in_page = MIN(address % PAGE_BYTES, place.offset);
 
     if (place.code->kind == CODE_UNKNOWN)

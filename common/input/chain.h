@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "input/unwind_tables.h"
 #include "input/source.h"
+#include "input/unwind_tables.h"
 
 /* More than a record can hold, with room for an unwound stack. */
 #define CHAIN_FRAMES_MAX (8192 + USER_FRAMES_MAX)

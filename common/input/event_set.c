@@ -2,17 +2,17 @@
 
 #include "base/text.h"
 
-void census_init(struct census *census, const char *wanted, bool newest_first)
+void event_set_init(struct event_set *event_set, const char *wanted, bool newest_first)
 {
-    *census = (struct census){
+    *event_set = (struct event_set){
         .lock = PTHREAD_MUTEX_INITIALIZER, .wanted = wanted, .newest_first = newest_first};
 }
 
-void census_done(struct census *census)
+void event_set_done(struct event_set *event_set)
 {
-    intern_done(&census->names);
-    array_free(&census->events);
-    map_done(&census->uses);
+    intern_done(&event_set->names);
+    array_free(&event_set->events);
+    map_done(&event_set->uses);
 }
 
 bool event_is_called(const char *name, const char *typed)
@@ -38,9 +38,9 @@ uint64_t clock_period_ns(const struct perf_event_attr *attr)
     return attr->freq && attr->sample_freq ? NS_PER_SEC / attr->sample_freq : attr->sample_period;
 }
 
-static struct census_event describe(const struct perf_event_attr *attr, uint64_t rank)
+static struct event_set_event describe(const struct perf_event_attr *attr, uint64_t rank)
 {
-    return (struct census_event){
+    return (struct event_set_event){
         .event =
             {
                 .has_cpu_time = is_clock(attr),
@@ -52,26 +52,28 @@ static struct census_event describe(const struct perf_event_attr *attr, uint64_t
     };
 }
 
-static void note_event(struct census *census, uint32_t number, struct census_event described)
+static void note_event(struct event_set *event_set, uint32_t number,
+                       struct event_set_event described)
 {
-    struct census_event *known;
+    struct event_set_event *known;
 
-    if (number == census->events.count) {
-        array_push(&census->events, described);
+    if (number == event_set->events.count) {
+        array_push(&event_set->events, described);
         return;
     }
-    known = &census->events.items[number];
+    known = &event_set->events.items[number];
     described.event.samples = known->event.samples;
     if (described.rank < known->rank)
         *known = described;
 }
 
-struct event_use *census_add(struct census *census, const struct source *source, uint32_t file)
+struct event_use *event_set_add(struct event_set *event_set, const struct source *source,
+                                uint32_t file)
 {
-    uint64_t file_rank = census->newest_first ? UINT32_MAX - file : file;
+    uint64_t file_rank = event_set->newest_first ? UINT32_MAX - file : file;
     struct event_use *uses = xcalloc(source->events->list.count, sizeof(*uses));
     _cleanup_(intern_done) struct intern in_file = {0};
-    SCOPED_LOCK(&census->lock);
+    SCOPED_LOCK(&event_set->lock);
 
     array_for_each (item, &source->events->list) {
         const struct event *event = *item;
@@ -84,81 +86,82 @@ struct event_use *census_add(struct census *census, const struct source *source,
 
         if (!(event->attr.sample_type & PERF_SAMPLE_PERIOD))
             use->ns_per_sample = clock_period_ns(&event->attr);
-        use->number = intern_add_text(&census->names, name);
-        use->is_wanted = !census->wanted || event_is_called(name, census->wanted);
-        note_event(census, use->number, describe(&event->attr, file_rank << 32 | event->index));
-        map_add_key(&census->uses, (uint64_t)file << 32 | use->number);
-        census->has_cgroups |= (event->attr.sample_type & PERF_SAMPLE_CGROUP) != 0;
-        census->has_cpus |= (event->attr.sample_type & PERF_SAMPLE_CPU) != 0;
+        use->number = intern_add_text(&event_set->names, name);
+        use->is_wanted = !event_set->wanted || event_is_called(name, event_set->wanted);
+        note_event(event_set, use->number, describe(&event->attr, file_rank << 32 | event->index));
+        map_add_key(&event_set->uses, (uint64_t)file << 32 | use->number);
+        event_set->has_cgroups |= (event->attr.sample_type & PERF_SAMPLE_CGROUP) != 0;
+        event_set->has_cpus |= (event->attr.sample_type & PERF_SAMPLE_CPU) != 0;
     }
     return uses;
 }
 
-void census_count(struct census *census, uint32_t number, uint64_t samples)
+void event_set_count(struct event_set *event_set, uint32_t number, uint64_t samples)
 {
-    SCOPED_LOCK(&census->lock);
-    census->events.items[number].event.samples += samples;
+    SCOPED_LOCK(&event_set->lock);
+    event_set->events.items[number].event.samples += samples;
 }
 
-uint64_t census_samples(const struct census *census)
+uint64_t event_set_samples(const struct event_set *event_set)
 {
     uint64_t samples = 0;
 
-    array_for_each (known, &census->events)
+    array_for_each (known, &event_set->events)
         samples += known->event.samples;
     return samples;
 }
 
-bool census_file_has(const struct census *census, uint32_t file, uint32_t number)
+bool event_set_file_has(const struct event_set *event_set, uint32_t file, uint32_t number)
 {
-    return map_get(&census->uses, (uint64_t)file << 32 | number);
+    return map_get(&event_set->uses, (uint64_t)file << 32 | number);
 }
 
 static int compare_ranks(const void *a, const void *b)
 {
-    return COMPARE((*(const struct census_event *const *)a)->rank,
-                   (*(const struct census_event *const *)b)->rank);
+    return COMPARE((*(const struct event_set_event *const *)a)->rank,
+                   (*(const struct event_set_event *const *)b)->rank);
 }
 
 /* The higher the better; 0 is not to be shown. */
-static int merit(const struct census *census, const struct profile_event *event)
+static int merit(const struct event_set *event_set, const struct profile_event *event)
 {
-    if (census->wanted && streq(event->name, census->wanted))
+    if (event_set->wanted && streq(event->name, event_set->wanted))
         return 3;
-    if (census->wanted && !event_is_called(event->name, census->wanted))
+    if (event_set->wanted && !event_is_called(event->name, event_set->wanted))
         return 0;
     return event->samples > 0 ? 2 : 1;
 }
 
-static int refuse_event(const struct census *census, const struct profile *profile)
+static int refuse_event(const struct event_set *event_set, const struct profile *profile)
 {
     _cleanup_(buffer_done) struct buffer names = {0};
 
     array_for_each (event, &profile->events)
         buffer_printf(&names, "%s%s", names.size ? ", " : "", event->name);
-    return fail(-ENOENT, "there is no event '%s' in the recording; name one of: %s", census->wanted,
-                buffer_text(&names));
+    return fail(-ENOENT, "there is no event '%s' in the recording; name one of: %s",
+                event_set->wanted, buffer_text(&names));
 }
 
-int census_choose(const struct census *census, struct profile *profile)
+int event_set_choose(const struct event_set *event_set, struct profile *profile)
 {
-    _cleanup_(array_done) ARRAY(const struct census_event *) sorted = {0};
-    const struct census_event *chosen = NULL;
+    _cleanup_(array_done) ARRAY(const struct event_set_event *) sorted = {0};
+    const struct event_set_event *chosen = NULL;
     int best = 0;
 
-    array_for_each (known, &census->events)
+    array_for_each (known, &event_set->events)
         array_push(&sorted, known);
     array_sort(&sorted, compare_ranks);
     array_reserve(&profile->events, sorted.count + 1);
     array_for_each (known, &sorted) {
         struct profile_event event = (*known)->event;
-        const char *name = intern_data(&census->names, (uint32_t)(*known - census->events.items));
+        const char *name =
+            intern_data(&event_set->names, (uint32_t)(*known - event_set->events.items));
 
         event.name =
             intern_data(&profile->event_names, intern_add_text(&profile->event_names, name));
         array_push(&profile->events, event);
-        if (merit(census, &event) > best) {
-            best = merit(census, &event);
+        if (merit(event_set, &event) > best) {
+            best = merit(event_set, &event);
             chosen = *known;
             profile->event = array_last(&profile->events);
         }
@@ -170,11 +173,11 @@ int census_choose(const struct census *census, struct profile *profile)
         return 0;
     }
     if (!chosen)
-        return refuse_event(census, profile);
-    if (census->wanted && chosen->is_group_member && chosen->event.samples == 0)
+        return refuse_event(event_set, profile);
+    if (event_set->wanted && chosen->is_group_member && chosen->event.samples == 0)
         return fail(-EOPNOTSUPP,
                     "%s was only counted in the samples of its group's leader (:S), which is "
                     "not supported; use `perf report`",
                     profile->event->name);
-    return (int)(chosen - census->events.items);
+    return (int)(chosen - event_set->events.items);
 }

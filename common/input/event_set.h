@@ -2,21 +2,21 @@
 #pragma once
 
 #include "base/thread.h"
-#include "query/profile.h"
 #include "input/source.h"
+#include "query/profile.h"
 
-struct census_event {
+struct event_set_event {
     struct profile_event event;
     uint64_t rank;        /* the lowest is listed first */
     bool is_group_member; /* its counts are in the samples of another */
 };
 
-struct census {
+struct event_set {
     pthread_mutex_t lock;
     const char *wanted; /* as typed, or NULL */
     struct intern names;
-    ARRAY(struct census_event) events; /* by number in `names` */
-    struct map uses;                   /* which file has which event */
+    ARRAY(struct event_set_event) events; /* by number in `names` */
+    struct map uses;                      /* which file has which event */
     bool newest_first;
     bool has_cgroups, has_cpus; /* in the samples of any event */
 };
@@ -39,16 +39,17 @@ uint64_t clock_period_ns(const struct perf_event_attr *attr);
 
 /* NEWEST_FIRST lists the events of later files first: after a change, a session shows its new one.
  */
-void census_init(struct census *census, const char *wanted, bool newest_first);
-void census_done(struct census *census);
+void event_set_init(struct event_set *event_set, const char *wanted, bool newest_first);
+void event_set_done(struct event_set *event_set);
 
 /* Any thread. The result, which the caller frees, has an item for each event of the source. */
-struct event_use *census_add(struct census *census, const struct source *source, uint32_t file);
-void census_count(struct census *census, uint32_t number, uint64_t samples);
+struct event_use *event_set_add(struct event_set *event_set, const struct source *source,
+                                uint32_t file);
+void event_set_count(struct event_set *event_set, uint32_t number, uint64_t samples);
 
 /* Afterwards, from one thread. */
-uint64_t census_samples(const struct census *census);
-bool census_file_has(const struct census *census, uint32_t file, uint32_t number);
+uint64_t event_set_samples(const struct event_set *event_set);
+bool event_set_file_has(const struct event_set *event_set, uint32_t file, uint32_t number);
 
 /* Fills in the profile's `events` and `event`, and returns that event's number. */
-int census_choose(const struct census *census, struct profile *profile);
+int event_set_choose(const struct event_set *event_set, struct profile *profile);

@@ -1,7 +1,7 @@
 #include "input/first_pass.h"
 
-#include "perfdata/stream.h"
 #include "input/event_set.h"
+#include "perfdata/stream.h"
 #include "store/late_names.h"
 
 #include <inttypes.h>
@@ -83,7 +83,7 @@ static int survey_context(struct survey *survey, const struct raw_record *record
     }
     if (!source->is_timed)
         context.time = survey->samples + 1;
-    return history_add(source->history, record, &context);
+    return process_history_add(source->history, record, &context);
 }
 
 static int survey_sample(struct survey *survey, const struct raw_record *record)
@@ -180,7 +180,7 @@ static int survey_chunk(struct survey *survey, const struct segment_chunk *chunk
         r = fail_context(r, "at offset %" PRIu64, chunk->offset);
     if (r >= 0)
         return 0;
-    history_note_loss(source->history, chunk->info.first_ns, chunk->info.last_ns);
+    process_history_note_loss(source->history, chunk->info.first_ns, chunk->info.last_ns);
     return note_failure(survey, r);
 }
 
@@ -280,7 +280,7 @@ int survey_source(struct source *source, const struct source_environment *enviro
 
     if (r < 0)
         return r;
-    history_seal(source->history);
+    process_history_seal(source->history);
     if (source->recording)
         settle_times(&survey);
     return 0;

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/text.h"
 #include "base/line_reader.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -21,7 +21,7 @@ static bool is_believable(int fd, int64_t recorded_ns)
            status.stx_btime.tv_sec <= recorded_ns / (int64_t)NS_PER_SEC;
 }
 
-void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct layers *symbols)
+void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct address_map *symbols)
 {
     _cleanup_free_ char *path = xasprintf("/tmp/perf-%d.map", pid);
     _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
@@ -41,9 +41,9 @@ void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct la
             size > UINT64_MAX - start)
             continue;
         code.symbol = line;
-        layers_add(symbols, (struct layer){.start = start,
-                                           .end = start + size,
-                                           .offset = start,
-                                           .code = pool_code(pool, code)});
+        address_map_add(symbols, (struct layer){.start = start,
+                                                .end = start + size,
+                                                .offset = start,
+                                                .code = pool_code(pool, code)});
     }
 }

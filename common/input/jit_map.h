@@ -9,4 +9,4 @@
 #define JIT_MAP_MAX_BYTES (256 * MiB)
 
 /* Adds nothing unless the file is root's or ours, and already existed at RECORDED_NS. */
-void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct layers *symbols);
+void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct address_map *symbols);

@@ -14,7 +14,7 @@ static void narrow(struct validity *validity, uint64_t time, uint64_t boundary)
 }
 
 /* Whether, at TIME, something from SINCE may have been replaced by a record that is lost. */
-static bool is_doubtful(const struct history *history, uint64_t since, uint64_t time,
+static bool is_doubtful(const struct process_history *history, uint64_t since, uint64_t time,
                         struct validity *validity)
 {
     if (history->loss_first > history->loss_last || since > history->loss_last)
@@ -40,8 +40,8 @@ static const struct version *find_version(const struct map *map, int32_t key, ui
     return &versions->list.items[past - 1];
 }
 
-const struct image *history_image(const struct history *history, int32_t pid, uint64_t time,
-                                  struct validity *validity)
+const struct image *process_history_image(const struct process_history *history, int32_t pid,
+                                          uint64_t time, struct validity *validity)
 {
     const struct version *version = find_version(&history->images, pid, time, validity);
 
@@ -53,8 +53,8 @@ uint32_t image_number(const struct image *image)
     return image->number;
 }
 
-const char *history_thread_name(const struct history *history, int32_t pid, int32_t tid,
-                                uint64_t time, struct validity *validity)
+const char *process_history_thread_name(const struct process_history *history, int32_t pid,
+                                        int32_t tid, uint64_t time, struct validity *validity)
 {
     const struct version *version = find_version(&history->names, tid, time, validity);
 
@@ -63,15 +63,15 @@ const char *history_thread_name(const struct history *history, int32_t pid, int3
     return version->name;
 }
 
-struct cgroup_names history_cgroup(const struct history *history, uint64_t id)
+struct cgroup_names process_history_cgroup(const struct process_history *history, uint64_t id)
 {
     return (struct cgroup_names){map_get(&history->cgroups, id), map_get(&history->pods, id)};
 }
 
-static struct layer_match find_layer(const struct layers *layers, uint64_t address, uint64_t time,
-                                     struct validity *validity)
+static struct layer_match find_layer(const struct address_map *layers, uint64_t address,
+                                     uint64_t time, struct validity *validity)
 {
-    struct layer_match match = layers_find(layers, address, time);
+    struct layer_match match = address_map_find(layers, address, time);
 
     if (match.current)
         narrow(validity, time, match.current->time);
@@ -85,8 +85,8 @@ static struct place place_in(const struct layer *layer, uint64_t address)
     return (struct place){layer->code, address - layer->start + layer->offset};
 }
 
-struct place history_find_kernel(const struct history *history, uint64_t address, uint64_t time,
-                                 struct validity *validity)
+struct place process_history_find_kernel(const struct process_history *history, uint64_t address,
+                                         uint64_t time, struct validity *validity)
 {
     const struct layer *layer =
         find_layer(&history->kernel_extras, address, time, validity).current;
@@ -104,7 +104,7 @@ static const struct layer *find_map(const struct image *image, uint64_t address,
     const struct layer *layer = find_layer(&image->maps, address, time, validity).current;
 
     for (int i = 0; !layer && image->parent && i < ANCESTORS_MAX; i++, image = image->parent)
-        layer = layers_find(&image->parent->maps, address, image->fork_time).current;
+        layer = address_map_find(&image->parent->maps, address, image->fork_time).current;
     return layer;
 }
 
@@ -117,8 +117,9 @@ static const struct layer *find_jit_symbol(const struct image *image, uint64_t a
     return match.current ? match.current : match.next;
 }
 
-struct place history_find_user(const struct history *history, const struct image *image,
-                               uint64_t address, uint64_t time, struct validity *validity)
+struct place process_history_find_user(const struct process_history *history,
+                                       const struct image *image, uint64_t address, uint64_t time,
+                                       struct validity *validity)
 {
     const struct layer *map = image ? find_map(image, address, time, validity) : NULL, *symbol;
 
@@ -132,12 +133,13 @@ struct place history_find_user(const struct history *history, const struct image
     return place_in(map, address);
 }
 
-bool history_is_from_this_host(const struct history *history)
+bool process_history_is_from_this_host(const struct process_history *history)
 {
     return history->is_from_this_host;
 }
 
-struct words history_deferred_chain(const struct history *history, int32_t tid, uint64_t cookie)
+struct words process_history_deferred_chain(const struct process_history *history, int32_t tid,
+                                            uint64_t cookie)
 {
     const uint64_t *chain = map_get(&history->deferred, deferred_key(tid, cookie));
 

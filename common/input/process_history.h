@@ -5,15 +5,15 @@
  */
 #pragma once
 
+#include "input/address_map.h"
 #include "perfdata/parse.h"
 #include "perfdata/recording.h"
-#include "input/address_map.h"
 
 /* Against bombs: the memory that context may take, given the size of its file. */
-#define HISTORY_ALLOWANCE_BYTES (64 * MiB)
-#define HISTORY_BYTES_PER_FILE_BYTE 64
+#define PROCESS_HISTORY_ALLOWANCE_BYTES (64 * MiB)
+#define PROCESS_HISTORY_BYTES_PER_FILE_BYTE 64
 
-struct history;
+struct process_history;
 
 /* One program in one process, from its fork to the next use of its pid. */
 struct image;
@@ -30,35 +30,35 @@ static inline bool validity_has(struct validity validity, uint64_t time)
 }
 
 /* Both must outlive it. RECORDING has the build ids that maps lack; it is NULL for a segment. */
-struct history *history_new(struct pool *pool, const struct recording *recording,
-                            uint64_t file_size);
-void history_free(struct history *history);
+struct process_history *process_history_new(struct pool *pool, const struct recording *recording,
+                                            uint64_t file_size);
+void process_history_free(struct process_history *history);
 
 /* Ignores the types that it has no use for. Too much context is -EFBIG. */
-int history_add(struct history *history, const struct raw_record *record,
-                const struct parsed_context *context);
+int process_history_add(struct process_history *history, const struct raw_record *record,
+                        const struct parsed_context *context);
 
 /* Context from these times is lost, so from then on nothing older is believed. */
-void history_note_loss(struct history *history, uint64_t first, uint64_t last);
-void history_seal(struct history *history);
+void process_history_note_loss(struct process_history *history, uint64_t first, uint64_t last);
+void process_history_seal(struct process_history *history);
 
-bool history_is_from_this_host(const struct history *history);
+bool process_history_is_from_this_host(const struct process_history *history);
 
 /* NULL if the pid is unknown. */
-const struct image *history_image(const struct history *history, int32_t pid, uint64_t time,
-                                  struct validity *validity);
+const struct image *process_history_image(const struct process_history *history, int32_t pid,
+                                          uint64_t time, struct validity *validity);
 
 /* Counts from 0 in each history. */
 uint32_t image_number(const struct image *image);
 
 /* Pooled, or NULL. */
-const char *history_thread_name(const struct history *history, int32_t pid, int32_t tid,
-                                uint64_t time, struct validity *validity);
+const char *process_history_thread_name(const struct process_history *history, int32_t pid,
+                                        int32_t tid, uint64_t time, struct validity *validity);
 
 struct cgroup_names {
     const char *path, *pod; /* pooled, or NULL */
 };
-struct cgroup_names history_cgroup(const struct history *history, uint64_t id);
+struct cgroup_names process_history_cgroup(const struct process_history *history, uint64_t id);
 
 /* Its offset is as resolver_lookup() takes it; in code that is no file, it is the address. */
 struct place {
@@ -66,12 +66,14 @@ struct place {
     uint64_t offset;
 };
 
-struct place history_find_kernel(const struct history *history, uint64_t address, uint64_t time,
-                                 struct validity *validity);
+struct place process_history_find_kernel(const struct process_history *history, uint64_t address,
+                                         uint64_t time, struct validity *validity);
 
 /* IMAGE may be NULL. */
-struct place history_find_user(const struct history *history, const struct image *image,
-                               uint64_t address, uint64_t time, struct validity *validity);
+struct place process_history_find_user(const struct process_history *history,
+                                       const struct image *image, uint64_t address, uint64_t time,
+                                       struct validity *validity);
 
 /* The user part of a call chain that the kernel sent in a record of its own; or none. */
-struct words history_deferred_chain(const struct history *history, int32_t tid, uint64_t cookie);
+struct words process_history_deferred_chain(const struct process_history *history, int32_t tid,
+                                            uint64_t cookie);

@@ -19,7 +19,7 @@ static bool was_recorded_here(const struct recording *recording)
            streq(host.release, recording->kernel_release);
 }
 
-static void index_build_ids(struct history *history)
+static void index_build_ids(struct process_history *history)
 {
     array_for_each (entry, &history->recording->build_ids) {
         uint64_t key = (uintptr_t)pool_text(history->pool, entry->path);
@@ -31,15 +31,16 @@ static void index_build_ids(struct history *history)
     }
 }
 
-struct history *history_new(struct pool *pool, const struct recording *recording,
-                            uint64_t file_size)
+struct process_history *process_history_new(struct pool *pool, const struct recording *recording,
+                                            uint64_t file_size)
 {
-    struct history *history = xnew(struct history);
+    struct process_history *history = xnew(struct process_history);
     struct code unknown = {.path = UNKNOWN_NAME, .kind = CODE_UNKNOWN};
 
     history->pool = pool;
     history->recording = recording;
-    history->bytes_left = HISTORY_ALLOWANCE_BYTES + HISTORY_BYTES_PER_FILE_BYTE * file_size;
+    history->bytes_left =
+        PROCESS_HISTORY_ALLOWANCE_BYTES + PROCESS_HISTORY_BYTES_PER_FILE_BYTE * file_size;
     history->loss_first = UINT64_MAX;
     history->unknown_user = pool_code(pool, unknown);
     unknown.is_kernel = true;
@@ -57,8 +58,8 @@ static void free_versions(struct map *map, bool are_images)
         struct versions *versions = slot->value;
 
         for (size_t i = 0; are_images && i < versions->list.count; i++) {
-            layers_done(&versions->list.items[i].image->maps);
-            layers_done(&versions->list.items[i].image->jit_symbols);
+            address_map_done(&versions->list.items[i].image->maps);
+            address_map_done(&versions->list.items[i].image->jit_symbols);
             free(versions->list.items[i].image);
         }
         array_free(&versions->list);
@@ -67,7 +68,7 @@ static void free_versions(struct map *map, bool are_images)
     map_done(map);
 }
 
-void history_free(struct history *history)
+void process_history_free(struct process_history *history)
 {
     if (!history)
         return;
@@ -79,7 +80,7 @@ void history_free(struct history *history)
     map_done(&history->pods);
     map_done(&history->deferred);
     intern_done(&history->chains);
-    layers_done(&history->kernel_extras);
+    address_map_done(&history->kernel_extras);
     free(history);
 }
 
@@ -99,7 +100,7 @@ static uint64_t end_of(uint64_t start, uint64_t length)
     return length > UINT64_MAX - start ? UINT64_MAX : start + length;
 }
 
-static void add_change(struct history *history, const struct parsed_context *context,
+static void add_change(struct process_history *history, const struct parsed_context *context,
                        struct change change)
 {
     change.pid = context->pid;
@@ -109,8 +110,8 @@ static void add_change(struct history *history, const struct parsed_context *con
     array_push(&history->changes, change);
 }
 
-static const struct code *file_code(struct history *history, const struct parsed_context *context,
-                                    bool is_kernel)
+static const struct code *file_code(struct process_history *history,
+                                    const struct parsed_context *context, bool is_kernel)
 {
     struct code code = {.path = context->name, .id = context->mmap.id, .is_kernel = is_kernel};
 
@@ -128,7 +129,7 @@ static const struct code *file_code(struct history *history, const struct parsed
     return pool_code(history->pool, code);
 }
 
-static void add_kernel_map(struct history *history, const struct parsed_context *context,
+static void add_kernel_map(struct process_history *history, const struct parsed_context *context,
                            struct layer layer)
 {
     layer.code = file_code(history, context, true);
@@ -141,7 +142,8 @@ static void add_kernel_map(struct history *history, const struct parsed_context 
     }
 }
 
-static void add_map(struct history *history, uint16_t mode, const struct parsed_context *context)
+static void add_map(struct process_history *history, uint16_t mode,
+                    const struct parsed_context *context)
 {
     const struct parsed_mmap *mmap = &context->mmap;
     struct layer layer = {.start = mmap->start, .end = end_of(mmap->start, mmap->length)};
@@ -164,7 +166,7 @@ static void add_map(struct history *history, uint16_t mode, const struct parsed_
     add_change(history, context, (struct change){.kind = CHANGE_MAP, .layer = layer});
 }
 
-static void add_ksymbol(struct history *history, const struct parsed_context *context)
+static void add_ksymbol(struct process_history *history, const struct parsed_context *context)
 {
     uint64_t address = context->ksymbol.address;
     struct code code = {.path = JIT_NAME, .symbol = context->name, .kind = CODE_SYMBOL};
@@ -193,7 +195,8 @@ static void add_ksymbol(struct history *history, const struct parsed_context *co
     add_change(history, context, change);
 }
 
-static void add_deferred_chain(struct history *history, const struct parsed_context *context)
+static void add_deferred_chain(struct process_history *history,
+                               const struct parsed_context *context)
 {
     struct words chain = context->deferred.chain;
     /* In the record, the count stands just before the words. */
@@ -204,7 +207,8 @@ static void add_deferred_chain(struct history *history, const struct parsed_cont
             (void *)intern_data(&history->chains, number));
 }
 
-static void add_fork(struct history *history, uint16_t misc, const struct parsed_context *context)
+static void add_fork(struct process_history *history, uint16_t misc,
+                     const struct parsed_context *context)
 {
     add_change(
         history, context,
@@ -216,7 +220,7 @@ static void add_fork(struct history *history, uint16_t misc, const struct parsed
 }
 
 /* False for a record that says nothing of use. */
-static bool add_record(struct history *history, const struct raw_record *record,
+static bool add_record(struct process_history *history, const struct raw_record *record,
                        const struct parsed_context *context)
 {
     switch (record->type) {
@@ -247,8 +251,8 @@ static bool add_record(struct history *history, const struct raw_record *record,
     }
 }
 
-int history_add(struct history *history, const struct raw_record *record,
-                const struct parsed_context *context)
+int process_history_add(struct process_history *history, const struct raw_record *record,
+                        const struct parsed_context *context)
 {
     uint64_t cost = BYTES_PER_RECORD + record->size;
 
@@ -261,7 +265,7 @@ int history_add(struct history *history, const struct raw_record *record,
     return 0;
 }
 
-void history_note_loss(struct history *history, uint64_t first, uint64_t last)
+void process_history_note_loss(struct process_history *history, uint64_t first, uint64_t last)
 {
     history->loss_first = MIN(history->loss_first, first);
     history->loss_last = MAX(history->loss_last, MAX(first, last));
@@ -285,7 +289,7 @@ static void add_version(struct map *map, int32_t key, struct version version)
     array_push(&versions->list, version);
 }
 
-static struct image *begin_image(struct history *history, const struct change *change)
+static struct image *begin_image(struct process_history *history, const struct change *change)
 {
     struct version version = {.time = change->layer.time, .image = xnew(struct image)};
 
@@ -294,20 +298,20 @@ static struct image *begin_image(struct history *history, const struct change *c
     return version.image;
 }
 
-static struct image *current_image(struct history *history, const struct change *change)
+static struct image *current_image(struct process_history *history, const struct change *change)
 {
     const struct version *version = latest(&history->images, change->pid);
 
     return version ? version->image : begin_image(history, change);
 }
 
-static void set_name(struct history *history, const struct change *change, const char *name)
+static void set_name(struct process_history *history, const struct change *change, const char *name)
 {
     add_version(&history->names, change->tid,
                 (struct version){.time = change->layer.time, .pid = change->pid, .name = name});
 }
 
-static void replay_fork(struct history *history, const struct change *change)
+static void replay_fork(struct process_history *history, const struct change *change)
 {
     const struct version *named = latest(&history->names, change->parent_tid);
     const struct version *mapped = latest(&history->images, change->parent_pid);
@@ -324,7 +328,7 @@ static void replay_fork(struct history *history, const struct change *change)
     image->fork_time = parent->maps.list.count > 0 ? change->layer.time : parent->fork_time;
 }
 
-static void replay(struct history *history, const struct change *change)
+static void replay(struct process_history *history, const struct change *change)
 {
     switch (change->kind) {
     case CHANGE_FORK:
@@ -335,13 +339,13 @@ static void replay(struct history *history, const struct change *change)
         set_name(history, change, change->name);
         break;
     case CHANGE_MAP:
-        layers_add(&current_image(history, change)->maps, change->layer);
+        address_map_add(&current_image(history, change)->maps, change->layer);
         break;
     case CHANGE_JIT_SYMBOL:
-        layers_add(&current_image(history, change)->jit_symbols, change->layer);
+        address_map_add(&current_image(history, change)->jit_symbols, change->layer);
         break;
     case CHANGE_KERNEL_MAP:
-        layers_add(&history->kernel_extras, change->layer);
+        address_map_add(&history->kernel_extras, change->layer);
         break;
     }
 }
@@ -361,7 +365,8 @@ static bool runs_anonymous_code(const struct image *image)
     return false;
 }
 
-static void seal_images(struct history *history, int32_t pid, const struct versions *versions)
+static void seal_images(struct process_history *history, int32_t pid,
+                        const struct versions *versions)
 {
     struct image *last = array_last(&versions->list)->image;
 
@@ -370,12 +375,12 @@ static void seal_images(struct history *history, int32_t pid, const struct versi
         runs_anonymous_code(last))
         jit_map_load(history->pool, pid, history->recording->modified_ns, &last->jit_symbols);
     array_for_each (version, &versions->list) {
-        layers_seal(&version->image->maps);
-        layers_seal(&version->image->jit_symbols);
+        address_map_seal(&version->image->maps);
+        address_map_seal(&version->image->jit_symbols);
     }
 }
 
-void history_seal(struct history *history)
+void process_history_seal(struct process_history *history)
 {
     array_sort(&history->changes, compare_changes);
     array_for_each (change, &history->changes)
@@ -383,5 +388,5 @@ void history_seal(struct history *history)
     array_free(&history->changes);
     map_for_each (slot, &history->images)
         seal_images(history, (int32_t)slot->key, slot->value);
-    layers_seal(&history->kernel_extras);
+    address_map_seal(&history->kernel_extras);
 }

@@ -1,4 +1,4 @@
-/* Shared by history.c, which answers, and history_build.c, which replays the records. */
+/* Shared by history.c, which answers, and process_history_build.c, which replays the records. */
 #pragma once
 
 #include "input/process_history.h"
@@ -7,7 +7,7 @@ struct image {
     uint32_t number;
     const struct image *parent; /* whose maps it inherited, or NULL */
     uint64_t fork_time;         /* as of which it did */
-    struct layers maps, jit_symbols;
+    struct address_map maps, jit_symbols;
 };
 
 struct version {
@@ -43,7 +43,7 @@ struct change {
     struct layer layer; /* has the time of every kind */
 };
 
-struct history {
+struct process_history {
     struct pool *pool;
     const struct recording *recording;
     bool is_from_this_host;
@@ -57,7 +57,7 @@ struct history {
     struct map deferred;      /* deferred_key() -> a count and that many words, in `chains` */
     struct intern chains;
     struct layer kernel;
-    struct layers kernel_extras; /* modules and BPF programs */
+    struct address_map kernel_extras; /* modules and BPF programs */
     uint64_t loss_first, loss_last;
     const struct code *unknown_user, *unknown_kernel;
 };

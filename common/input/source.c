@@ -10,7 +10,7 @@ void source_free(struct source *source)
 {
     if (!source)
         return;
-    history_free(source->history);
+    process_history_free(source->history);
     segment_free(source->segment);
     recording_free(source->recording);
     events_done(&source->stored_events);
@@ -103,7 +103,7 @@ static int load(struct source *source, int fd, const struct source_environment *
     source->is_indexed = segment && source->is_timed && (segment->has_footer || !source->recording);
     if (segment && !(source->recording && source->recording->damage))
         check_footer(source, environment->problems);
-    source->history = history_new(environment->pool, source->recording, source->size);
+    source->history = process_history_new(environment->pool, source->recording, source->size);
     return survey_source(source, environment);
 }
 

@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "input/process_history.h"
-#include "input/problems.h"
 #include "base/progress.h"
+#include "input/problems.h"
+#include "input/process_history.h"
 #include "segment/segment.h"
 
 /* All are borrowed, and outlive the source. */
@@ -28,7 +28,7 @@ struct source {
     struct events stored_events;
     /* If not, the history's times count samples: the first sample is at 1. */
     bool is_timed;
-    struct history *history;
+    struct process_history *history;
     struct labels labels; /* with "host" */
 
     struct span span;

@@ -148,23 +148,24 @@ static void name_place(struct builder *builder, struct place place)
     runs_close(&builder->frames);
 }
 
-bool builder_name_places(struct builder *builder, struct tally *tally, bool must_wait)
+bool builder_name_places(struct builder *builder, struct partial_profile *partial_profile,
+                         bool must_wait)
 {
-    if (tally->unnamed.count == 0)
+    if (partial_profile->unnamed.count == 0)
         return true;
     if ((must_wait ? pthread_mutex_lock(&builder->lock) : pthread_mutex_trylock(&builder->lock)) !=
         0)
         return false;
-    array_for_each (place, &tally->unnamed) {
+    array_for_each (place, &partial_profile->unnamed) {
         uint32_t number =
             pair_table_add(&builder->places, (struct pair){(uintptr_t)place->code, place->offset});
 
         if (number == builder->frames.ends.count)
             name_place(builder, *place);
-        runs_add(&tally->frames, runs_at(&builder->frames, number));
+        runs_add(&partial_profile->frames, runs_at(&builder->frames, number));
     }
     pthread_mutex_unlock(&builder->lock);
-    tally->unnamed.count = 0;
+    partial_profile->unnamed.count = 0;
     return true;
 }
 
@@ -200,7 +201,7 @@ void builder_add_host(struct builder *builder, const struct host_labels *host)
     add_host(builder, host);
 }
 
-static uint32_t add_context(struct builder *builder, const struct tally_context *context)
+static uint32_t add_context(struct builder *builder, const struct partial_profile_context *context)
 {
     struct cgroup_owner owner;
     struct context_item item;
@@ -222,21 +223,23 @@ static uint32_t add_context(struct builder *builder, const struct tally_context 
     return add_item(builder, TABLE_CONTEXTS, &item, sizeof(item));
 }
 
-int builder_absorb(struct builder *builder, struct tally *tally)
+int builder_absorb(struct builder *builder, struct partial_profile *partial_profile)
 {
-    _cleanup_free_ uint32_t *contexts = xcalloc(intern_count(&tally->contexts), sizeof(*contexts));
+    _cleanup_free_ uint32_t *contexts =
+        xcalloc(intern_count(&partial_profile->contexts), sizeof(*contexts));
     _cleanup_free_ uint32_t *stacks = NULL;
     SCOPED_LOCK(&builder->lock);
 
-    stacks = stacks_absorb(&builder->tables.stacks, &tally->stacks);
+    stacks = stacks_absorb(&builder->tables.stacks, &partial_profile->stacks);
     if (stacks_bytes(&builder->tables.stacks) > builder->stack_bytes_max)
         return fail(
             -EFBIG,
             "the input has more distinct stacks than a real recording of its size can hold");
-    for (uint32_t i = 0; i < intern_count(&tally->contexts); i++)
-        contexts[i] = add_context(builder, intern_data(&tally->contexts, i));
-    row_table_reserve(&builder->tables.rows, MAX(builder->tables.rows.count, tally->rows.count));
-    for (const struct row *row = NULL; (row = row_table_next(&tally->rows, row));) {
+    for (uint32_t i = 0; i < intern_count(&partial_profile->contexts); i++)
+        contexts[i] = add_context(builder, intern_data(&partial_profile->contexts, i));
+    row_table_reserve(&builder->tables.rows,
+                      MAX(builder->tables.rows.count, partial_profile->rows.count));
+    for (const struct row *row = NULL; (row = row_table_next(&partial_profile->rows, row));) {
         struct row merged = *row;
 
         merged.key.stack = stacks[row->key.stack];

@@ -1,11 +1,12 @@
 /*
- * Merges the workers' tallies into one profile. Each distinct address is given its name once, here,
- * and from then on stacks are told apart by their frames. Any thread: a lock admits one at a time.
+ * Merges the workers' partial profiles into one profile. Each distinct address is given its name
+ * once, here, and from then on stacks are told apart by their frames. Any thread: a lock admits one
+ * at a time.
  */
 #pragma once
 
-#include "query/profile.h"
 #include "query/partial_profile.h"
+#include "query/profile.h"
 #include "symbols/resolver.h"
 
 /* Against bombs: the memory that distinct stacks may take, given the size of the input. */
@@ -19,12 +20,15 @@ struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder *, builder_free)
 
-/* Gives the tally's new places their frames. False, unless MUST_WAIT, if another thread is at it.
+/* Gives the partial profile's new places their frames. False, unless MUST_WAIT, if another thread
+ * is at it.
  */
-bool builder_name_places(struct builder *builder, struct tally *tally, bool must_wait);
+bool builder_name_places(struct builder *builder, struct partial_profile *partial_profile,
+                         bool must_wait);
 
-/* The tally is settled, and the caller clears it afterwards. Too many distinct stacks is -EFBIG. */
-int builder_absorb(struct builder *builder, struct tally *tally);
+/* The partial profile is settled, and the caller clears it afterwards. Too many distinct stacks is
+ * -EFBIG. */
+int builder_absorb(struct builder *builder, struct partial_profile *partial_profile);
 
 const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels);
 

@@ -39,7 +39,7 @@ struct counter {
     const struct counting *counting;
     const struct counted_file *file;
     ARRAY(uint64_t) event_samples;
-    struct tally tally;
+    struct partial_profile partial_profile;
     struct tracer tracer;
     struct cached_scale scale;
     struct cached_task task_cache[TASK_CACHE_SIZE];
@@ -60,7 +60,7 @@ void counter_free(struct counter *counter)
     if (!counter)
         return;
     array_free(&counter->event_samples);
-    tally_done(&counter->tally);
+    partial_profile_done(&counter->partial_profile);
     tracer_done(&counter->tracer);
     free(counter);
 }
@@ -71,14 +71,14 @@ static void clear_caches(struct counter *counter)
     memset(counter->place_cache, 0, sizeof(counter->place_cache));
 }
 
-struct tally *counter_tally(struct counter *counter)
+struct partial_profile *counter_partial_profile(struct counter *counter)
 {
-    return &counter->tally;
+    return &counter->partial_profile;
 }
 
-void counter_clear_tally(struct counter *counter)
+void counter_clear_partial_profile(struct counter *counter)
 {
-    tally_done(&counter->tally);
+    partial_profile_done(&counter->partial_profile);
     clear_caches(counter);
 }
 
@@ -95,8 +95,8 @@ void counter_enter(struct counter *counter, const struct counted_file *file)
 void counter_leave(struct counter *counter)
 {
     for (size_t i = 0; i < counter->event_samples.count; i++)
-        census_count(counter->counting->census, counter->file->events[i].number,
-                     counter->event_samples.items[i]);
+        event_set_count(counter->counting->event_set, counter->file->events[i].number,
+                        counter->event_samples.items[i]);
     counter->file = NULL;
 }
 
@@ -104,7 +104,7 @@ static uint32_t number_context(struct counter *counter, const struct cached_task
                                const struct task *task)
 {
     unsigned wanted = counter->counting->dimensions;
-    struct tally_context context = {
+    struct partial_profile_context context = {
         .pid = wanted & PROFILE_BY_PID ? key->pid : TASK_UNKNOWN,
         .tid = wanted & PROFILE_BY_TID ? key->tid : TASK_UNKNOWN,
         .cpu = key->cpu,
@@ -116,7 +116,7 @@ static uint32_t number_context(struct counter *counter, const struct cached_task
         .host = wanted & PROFILE_BY_HOST ? counter->file->host : NULL,
     };
 
-    return intern_add(&counter->tally.contexts, &context, sizeof(context));
+    return intern_add(&counter->partial_profile.contexts, &context, sizeof(context));
 }
 
 static const struct cached_task *find_task(struct counter *counter,
@@ -150,16 +150,16 @@ static const struct cached_task *find_task(struct counter *counter,
 static void look_up_place(struct counter *counter, const struct image *image, uint64_t time,
                           struct cached_place *cached)
 {
-    const struct history *history = counter->file->source->history;
+    const struct process_history *history = counter->file->source->history;
     struct place place =
         cached->space == SPACE_KERNEL
-            ? history_find_kernel(history, cached->address, time, &cached->validity)
-            : history_find_user(history, image, cached->address, time, &cached->validity);
+            ? process_history_find_kernel(history, cached->address, time, &cached->validity)
+            : process_history_find_user(history, image, cached->address, time, &cached->validity);
 
     /* Bad frame pointers lead to any number of addresses, and all of them are "[unknown]". */
     if (place.code->kind == CODE_UNKNOWN && !(counter->counting->dimensions & PROFILE_ADDRESSES))
         place.offset = 0;
-    cached->place = tally_number_place(&counter->tally, place);
+    cached->place = partial_profile_number_place(&counter->partial_profile, place);
 }
 
 static inline uint32_t find_place(struct counter *counter, const struct image *image,
@@ -188,7 +188,7 @@ static void put_aside_with_stack(struct counter *counter, const struct parsed_sa
 
     waiting->depth = (uint32_t)chain->count;
     waiting->truncated = chain->truncated;
-    places = tally_put_aside(&counter->tally, waiting);
+    places = partial_profile_put_aside(&counter->partial_profile, waiting);
     for (size_t i = 0; i < chain->count; i++)
         places[i] = find_place(counter, image, i < chain->kernel_count ? SPACE_KERNEL : space,
                                chain->addresses[i], time);
@@ -283,7 +283,7 @@ static void count_sample(struct counter *counter, const struct parsed_sample *sa
     };
     if (counting->dimensions & PROFILE_NO_FRAMES) {
         waiting.truncated = chain_is_marked_truncated(sample);
-        tally_put_aside(&counter->tally, &waiting);
+        partial_profile_put_aside(&counter->partial_profile, &waiting);
     } else {
         put_aside_with_stack(counter, sample, task->image, time, &waiting);
     }

@@ -1,11 +1,11 @@
 /*
  * The inner loop of a query: takes samples apart, filters them, finds their frames and adds them to
- * a tally. Each worker has one counter.
+ * a partial profile. Each worker has one counter.
  */
 #pragma once
 
-#include "input/event_set.h"
 #include "input/chain.h"
+#include "input/event_set.h"
 #include "query/duplicates.h"
 #include "query/exposure.h"
 #include "query/partial_profile.h"
@@ -18,7 +18,7 @@ struct counting {
     uint64_t step_ns;
     uint32_t bucket_count;
     struct pool *pool;
-    struct census *census;
+    struct event_set *event_set;
     struct exposure *exposure;
     struct duplicates *duplicates;
     struct binaries *binaries;
@@ -49,5 +49,5 @@ void counter_leave(struct counter *counter);
  */
 int counter_count(struct counter *counter, struct cursor records, uint64_t samples_before);
 
-struct tally *counter_tally(struct counter *counter);
-void counter_clear_tally(struct counter *counter);
+struct partial_profile *counter_partial_profile(struct counter *counter);
+void counter_clear_partial_profile(struct counter *counter);

@@ -102,13 +102,14 @@ void coverage_begin(struct coverage *coverage, const struct plan *plan)
 }
 
 void coverage_finish(struct coverage *coverage, const struct plan *plan,
-                     const struct census *census, const struct exposure *exposure, uint32_t event)
+                     const struct event_set *event_set, const struct exposure *exposure,
+                     uint32_t event)
 {
     _cleanup_(map_done) struct map streams = {0};
     struct recorded_time time = {0};
 
     array_for_each (file, &plan->files) {
-        if (!census_file_has(census, (uint32_t)(file - plan->files.items), event))
+        if (!event_set_file_has(event_set, (uint32_t)(file - plan->files.items), event))
             continue;
         recorded_time_add(&time, file);
         if (map_add_key(&streams, hash_pair(file->sampling.host, file->sampling.event)))

@@ -24,4 +24,5 @@ void coverage_begin(struct coverage *coverage, const struct plan *plan);
 
 /* After it: only files that were read, and have the event that is shown, count as recorded. */
 void coverage_finish(struct coverage *coverage, const struct plan *plan,
-                     const struct census *census, const struct exposure *exposure, uint32_t event);
+                     const struct event_set *event_set, const struct exposure *exposure,
+                     uint32_t event);

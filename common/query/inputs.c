@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "perfdata/recording.h"
 #include "input/source.h"
+#include "perfdata/recording.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

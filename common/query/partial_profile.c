@@ -6,46 +6,48 @@
 /* So many samples are hashed before the first is looked up, and their cache misses overlap. */
 #define GROUP_SIZE 16
 
-void tally_done(struct tally *tally)
+void partial_profile_done(struct partial_profile *partial_profile)
 {
-    pair_table_done(&tally->place_numbers);
-    array_free(&tally->unnamed);
-    runs_done(&tally->frames);
-    intern_done(&tally->contexts);
-    array_free(&tally->waiting);
-    array_free(&tally->waiting_places);
-    stacks_done(&tally->stacks);
-    row_table_done(&tally->rows);
+    pair_table_done(&partial_profile->place_numbers);
+    array_free(&partial_profile->unnamed);
+    runs_done(&partial_profile->frames);
+    intern_done(&partial_profile->contexts);
+    array_free(&partial_profile->waiting);
+    array_free(&partial_profile->waiting_places);
+    stacks_done(&partial_profile->stacks);
+    row_table_done(&partial_profile->rows);
 }
 
-uint32_t tally_number_place(struct tally *tally, struct place place)
+uint32_t partial_profile_number_place(struct partial_profile *partial_profile, struct place place)
 {
-    uint32_t known = tally->place_numbers.count;
-    uint32_t number =
-        pair_table_add(&tally->place_numbers, (struct pair){(uintptr_t)place.code, place.offset});
+    uint32_t known = partial_profile->place_numbers.count;
+    uint32_t number = pair_table_add(&partial_profile->place_numbers,
+                                     (struct pair){(uintptr_t)place.code, place.offset});
 
     if (number == known)
-        array_push(&tally->unnamed, place);
+        array_push(&partial_profile->unnamed, place);
     return number;
 }
 
-uint32_t *tally_put_aside(struct tally *tally, const struct waiting_sample *sample)
+uint32_t *partial_profile_put_aside(struct partial_profile *partial_profile,
+                                    const struct waiting_sample *sample)
 {
-    size_t first = tally->waiting_places.count;
+    size_t first = partial_profile->waiting_places.count;
 
-    array_push(&tally->waiting, *sample);
-    if (first + sample->depth >= tally->waiting_places.capacity)
-        array_reserve(&tally->waiting_places, first + sample->depth + 1);
-    tally->waiting_places.count += sample->depth;
-    return tally->waiting_places.items + first;
+    array_push(&partial_profile->waiting, *sample);
+    if (first + sample->depth >= partial_profile->waiting_places.capacity)
+        array_reserve(&partial_profile->waiting_places, first + sample->depth + 1);
+    partial_profile->waiting_places.count += sample->depth;
+    return partial_profile->waiting_places.items + first;
 }
 
-static void add_stack(const struct tally *tally, const struct waiting_sample *sample,
-                      size_t first_place, struct runs *to)
+static void add_stack(const struct partial_profile *partial_profile,
+                      const struct waiting_sample *sample, size_t first_place, struct runs *to)
 {
     array_push(&to->words, sample->truncated);
     for (uint32_t i = 0; i < sample->depth; i++) {
-        struct run frames = runs_at(&tally->frames, tally->waiting_places.items[first_place + i]);
+        struct run frames = runs_at(&partial_profile->frames,
+                                    partial_profile->waiting_places.items[first_place + i]);
 
         for (size_t j = 0; j < frames.count; j++)
             array_push(&to->words, frames.words[j]);
@@ -53,7 +55,7 @@ static void add_stack(const struct tally *tally, const struct waiting_sample *sa
     runs_close(to);
 }
 
-static void count_group(struct tally *tally, struct waiting_sample *samples,
+static void count_group(struct partial_profile *partial_profile, struct waiting_sample *samples,
                         const struct runs *stacks)
 {
     size_t count = MIN(stacks->ends.count, GROUP_SIZE);
@@ -61,43 +63,45 @@ static void count_group(struct tally *tally, struct waiting_sample *samples,
 
     for (size_t i = 0; i < count; i++) {
         hashes[i] = stack_hash(runs_at(stacks, i));
-        pair_table_prefetch(&tally->stacks.numbers, hashes[i]);
+        pair_table_prefetch(&partial_profile->stacks.numbers, hashes[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        samples[i].row.key.stack = stacks_add(&tally->stacks, runs_at(stacks, i), hashes[i]);
-        row_table_prefetch(&tally->rows, &samples[i].row.key);
+        samples[i].row.key.stack =
+            stacks_add(&partial_profile->stacks, runs_at(stacks, i), hashes[i]);
+        row_table_prefetch(&partial_profile->rows, &samples[i].row.key);
     }
     for (size_t i = 0; i < count; i++)
-        row_table_add(&tally->rows, &samples[i].row);
+        row_table_add(&partial_profile->rows, &samples[i].row);
 }
 
-void tally_settle(struct tally *tally)
+void partial_profile_settle(struct partial_profile *partial_profile)
 {
     _cleanup_(runs_done) struct runs stacks = {0};
     size_t place = 0;
 
-    for (size_t first = 0; first < tally->waiting.count; first += GROUP_SIZE) {
-        struct waiting_sample *samples = &tally->waiting.items[first];
+    for (size_t first = 0; first < partial_profile->waiting.count; first += GROUP_SIZE) {
+        struct waiting_sample *samples = &partial_profile->waiting.items[first];
 
         stacks.words.count = stacks.ends.count = 0;
-        for (size_t i = 0; i < MIN(GROUP_SIZE, tally->waiting.count - first); i++) {
-            add_stack(tally, &samples[i], place, &stacks);
+        for (size_t i = 0; i < MIN(GROUP_SIZE, partial_profile->waiting.count - first); i++) {
+            add_stack(partial_profile, &samples[i], place, &stacks);
             place += samples[i].depth;
         }
-        count_group(tally, samples, &stacks);
+        count_group(partial_profile, samples, &stacks);
     }
-    tally->waiting.count = tally->waiting_places.count = 0;
+    partial_profile->waiting.count = partial_profile->waiting_places.count = 0;
 }
 
-size_t tally_waiting_bytes(const struct tally *tally)
+size_t partial_profile_waiting_bytes(const struct partial_profile *partial_profile)
 {
-    return tally->waiting.count * sizeof(struct waiting_sample) +
-           tally->waiting_places.count * sizeof(uint32_t);
+    return partial_profile->waiting.count * sizeof(struct waiting_sample) +
+           partial_profile->waiting_places.count * sizeof(uint32_t);
 }
 
-size_t tally_counted_bytes(const struct tally *tally)
+size_t partial_profile_counted_bytes(const struct partial_profile *partial_profile)
 {
-    size_t items = tally->rows.count + tally->place_numbers.count + intern_count(&tally->contexts);
+    size_t items = partial_profile->rows.count + partial_profile->place_numbers.count +
+                   intern_count(&partial_profile->contexts);
 
-    return stacks_bytes(&tally->stacks) + BYTES_PER_ITEM * items;
+    return stacks_bytes(&partial_profile->stacks) + BYTES_PER_ITEM * items;
 }

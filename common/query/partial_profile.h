@@ -13,7 +13,7 @@
 struct host_labels;
 
 /* Without padding, since it is hashed whole. The texts are pooled, or NULL. */
-struct tally_context {
+struct partial_profile_context {
     int32_t pid, tid;
     uint32_t cpu, zero;
     const char *process, *thread, *cgroup, *pod, *session;
@@ -26,12 +26,12 @@ struct waiting_sample {
     bool truncated;
 };
 
-struct tally {
+struct partial_profile {
     struct pair_table place_numbers;
     ARRAY(struct place) unnamed; /* the newest places */
     /* By place, for the others: a frame, or more with inlining. They are the builder's numbers. */
     struct runs frames;
-    struct intern contexts; /* struct tally_context */
+    struct intern contexts; /* struct partial_profile_context */
 
     ARRAY(struct waiting_sample) waiting;
     ARRAY(uint32_t) waiting_places;
@@ -40,16 +40,17 @@ struct tally {
     struct row_table rows;
 };
 
-void tally_done(struct tally *tally);
+void partial_profile_done(struct partial_profile *partial_profile);
 
-uint32_t tally_number_place(struct tally *tally, struct place place);
+uint32_t partial_profile_number_place(struct partial_profile *partial_profile, struct place place);
 
 /* Returns where the caller puts the sample's places, innermost first. */
-uint32_t *tally_put_aside(struct tally *tally, const struct waiting_sample *sample);
+uint32_t *partial_profile_put_aside(struct partial_profile *partial_profile,
+                                    const struct waiting_sample *sample);
 
 /* Counts the samples that wait. All places must have been named. */
-void tally_settle(struct tally *tally);
+void partial_profile_settle(struct partial_profile *partial_profile);
 
 /* About how much memory each part holds. */
-size_t tally_waiting_bytes(const struct tally *tally);
-size_t tally_counted_bytes(const struct tally *tally);
+size_t partial_profile_waiting_bytes(const struct partial_profile *partial_profile);
+size_t partial_profile_counted_bytes(const struct partial_profile *partial_profile);

@@ -1,8 +1,8 @@
 /* Which files a query reads, and which times of each. Once made, any thread may read it. */
 #pragma once
 
-#include "query/inputs.h"
 #include "input/source.h"
+#include "query/inputs.h"
 
 /* The part of one span that lies in the window. */
 struct stretch {

@@ -102,20 +102,20 @@ static int lay_out_buckets(struct profile *profile, uint64_t step_ns)
 
 /* One scan of the samples. All zeros is empty. */
 struct pass {
-    struct census census;
+    struct event_set event_set;
     struct builder *builder;
 };
 
 static void pass_done(struct pass *pass)
 {
-    census_done(&pass->census);
+    event_set_done(&pass->event_set);
     builder_free(take_ptr(&pass->builder));
 }
 
 static int count(struct query *query, unsigned dimensions, struct exposure *exposure,
                  struct pass *pass, struct profile *profile)
 {
-    struct census *census = &pass->census;
+    struct event_set *event_set = &pass->event_set;
     _cleanup_(duplicates_done) struct duplicates duplicates;
     const struct counting counting = {
         .filter = &query->selection->filter,
@@ -124,7 +124,7 @@ static int count(struct query *query, unsigned dimensions, struct exposure *expo
         .step_ns = profile->step_ns,
         .bucket_count = profile->bucket_count,
         .pool = &query->pool,
-        .census = census,
+        .event_set = event_set,
         .exposure = exposure,
         .duplicates = &duplicates,
         .binaries = query->binaries,
@@ -132,7 +132,7 @@ static int count(struct query *query, unsigned dimensions, struct exposure *expo
     int r;
 
     pass_done(pass);
-    census_init(census, query->selection->event, query->plan.inputs.catalog.is_store);
+    event_set_init(event_set, query->selection->event, query->plan.inputs.catalog.is_store);
     pass->builder = builder_new(query->resolver, dimensions, query->plan.bytes);
     coverage_begin(&profile->coverage, &query->plan);
     duplicates_init(&duplicates);
@@ -146,20 +146,20 @@ static int count(struct query *query, unsigned dimensions, struct exposure *expo
         .quiet = query->selection->quiet,
     });
     /* Without this, damage would look like an idle machine. */
-    return r >= 0 && census_samples(census) == 0 ? problems_fail(&query->problems) : r;
+    return r >= 0 && event_set_samples(event_set) == 0 ? problems_fail(&query->problems) : r;
 }
 
-static int refuse_filter(const struct filter *filter, const struct census *census,
+static int refuse_filter(const struct filter *filter, const struct event_set *event_set,
                          const struct profile *profile)
 {
     _cleanup_free_ char *flags = filter_describe(filter);
 
-    if (filter_needs_cgroups(filter) && !census->has_cgroups)
+    if (filter_needs_cgroups(filter) && !event_set->has_cgroups)
         return fail(-ENOMATCH,
                     "no sample matches %s: the recording has no cgroups; record with "
                     "`perf record --all-cgroups`",
                     flags);
-    if (filter->by_cpu && !census->has_cpus)
+    if (filter->by_cpu && !event_set->has_cpus)
         return fail(-ENOMATCH,
                     "no sample matches %s: the recording has no CPU numbers; record with "
                     "`perf record --sample-cpu`",
@@ -199,17 +199,17 @@ int query_run(struct query *query, const struct query_request *request, struct p
         query->problems.damaged = coverage->damaged;
     }
     if (r >= 0)
-        r = census_choose(&pass.census, profile);
+        r = event_set_choose(&pass.event_set, profile);
     if (r < 0)
         return r;
     builder_finish(pass.builder, (uint32_t)r, request->any_order, profile);
-    coverage_finish(coverage, &query->plan, &pass.census, exposure, (uint32_t)r);
+    coverage_finish(coverage, &query->plan, &pass.event_set, exposure, (uint32_t)r);
     if (!selection->quiet) {
         problems_warn(&query->problems);
         resolver_warn_of_missing_lines(query->resolver);
     }
     if (coverage->samples == 0 && !filter_is_empty(&selection->filter) && !request->allow_no_match)
-        return refuse_filter(&selection->filter, &pass.census, profile);
+        return refuse_filter(&selection->filter, &pass.event_set, profile);
     *ret = take_ptr(&profile);
     return 0;
 }

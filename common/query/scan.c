@@ -7,17 +7,17 @@
 #include <sched.h>
 
 /*
- * The workers share this much memory for their tallies, and each hands its own over when its part
- * is full. That takes the builder's lock, so the part is never very small.
+ * The workers share this much memory for their partial profiles, and each hands its own over when
+ * its part is full. That takes the builder's lock, so the part is never very small.
  */
-#define TALLIES_BYTES (128 * MiB)
-#define TALLY_MIN_BYTES (4 * MiB)
+#define PARTIAL_PROFILES_BYTES (128 * MiB)
+#define PARTIAL_PROFILE_MIN_BYTES (4 * MiB)
 
 /* A thread with less input than this costs more than it saves, unless the user asked for it. */
 #define INPUT_BYTES_PER_THREAD (128 * KiB)
 
 /* One file, from when the first worker comes to it until the last has left. */
-struct station {
+struct open_file {
     pthread_mutex_t lock;
     unsigned workers;
     bool is_finished;
@@ -29,10 +29,10 @@ struct station {
 
 struct scan {
     const struct scan_task *task;
-    struct station *stations;
-    atomic_size_t next_station;
+    struct open_file *open_files;
+    atomic_size_t next_open_file;
     struct progress progress;
-    size_t tally_max_bytes;
+    size_t partial_profile_max_bytes;
 
     pthread_mutex_t lock; /* for the task's gaps, and the message */
     atomic_int failure;
@@ -95,74 +95,74 @@ static void note_limits(const struct scan_task *task, const struct source *sourc
                 "unwinding is supported only for x86-64, so its user stacks are truncated");
 }
 
-static bool open_station(struct scan *scan, size_t index)
+static bool open_open_file(struct scan *scan, size_t index)
 {
     const struct scan_task *task = scan->task;
     const struct planned_file *planned = &task->plan->files.items[index];
-    struct station *station = &scan->stations[index];
+    struct open_file *open_file = &scan->open_files[index];
     struct source_environment environment = {task->counting->pool, task->problems, NULL};
-    int r = planned->source ? 1 : plan_open_file(planned, &environment, &station->opened);
-    const struct source *source = planned->source ? planned->source : station->opened;
+    int r = planned->source ? 1 : plan_open_file(planned, &environment, &open_file->opened);
+    const struct source *source = planned->source ? planned->source : open_file->opened;
 
     if (r <= 0) {
         note_lost_file(scan, planned, r);
         return false;
     }
     note_limits(task, source);
-    station->events = census_add(task->counting->census, source, (uint32_t)index);
-    station->file = (struct counted_file){
-        planned, source, station->events, host_labels_pool(environment.pool, &source->labels),
+    open_file->events = event_set_add(task->counting->event_set, source, (uint32_t)index);
+    open_file->file = (struct counted_file){
+        planned, source, open_file->events, host_labels_pool(environment.pool, &source->labels),
         pool_text(environment.pool, source->segment ? source->segment->summary.session : "")};
-    station->feed = (struct feed){.planned = planned,
-                                  .source = source,
-                                  .progress = &scan->progress,
-                                  .lock = PTHREAD_MUTEX_INITIALIZER};
+    open_file->feed = (struct feed){.planned = planned,
+                                    .source = source,
+                                    .progress = &scan->progress,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
     return true;
 }
 
-static bool enter_station(struct scan *scan, size_t index)
+static bool enter_open_file(struct scan *scan, size_t index)
 {
-    struct station *station = &scan->stations[index];
-    SCOPED_LOCK(&station->lock);
+    struct open_file *open_file = &scan->open_files[index];
+    SCOPED_LOCK(&open_file->lock);
 
-    if (!station->is_finished && station->workers == 0 && !open_station(scan, index))
-        station->is_finished = true;
-    station->workers += !station->is_finished;
-    return !station->is_finished;
+    if (!open_file->is_finished && open_file->workers == 0 && !open_open_file(scan, index))
+        open_file->is_finished = true;
+    open_file->workers += !open_file->is_finished;
+    return !open_file->is_finished;
 }
 
 /* A worker leaves only when nothing is left to take. */
-static void leave_station(struct station *station)
+static void leave_open_file(struct open_file *open_file)
 {
-    SCOPED_LOCK(&station->lock);
+    SCOPED_LOCK(&open_file->lock);
 
-    station->is_finished = true;
-    if (--station->workers > 0)
+    open_file->is_finished = true;
+    if (--open_file->workers > 0)
         return;
-    feed_done(&station->feed);
-    free(take_ptr(&station->events));
-    source_free(take_ptr(&station->opened));
+    feed_done(&open_file->feed);
+    free(take_ptr(&open_file->events));
+    source_free(take_ptr(&open_file->opened));
 }
 
 static void hand_over(struct worker *worker)
 {
     struct builder *builder = worker->scan->task->builder;
-    struct tally *tally = counter_tally(worker->counter);
+    struct partial_profile *partial_profile = counter_partial_profile(worker->counter);
     int r;
 
-    builder_name_places(builder, tally, true);
-    tally_settle(tally);
-    r = builder_absorb(builder, tally);
+    builder_name_places(builder, partial_profile, true);
+    partial_profile_settle(partial_profile);
+    r = builder_absorb(builder, partial_profile);
     if (r < 0)
         note_failure(worker->scan, r);
-    counter_clear_tally(worker->counter);
+    counter_clear_partial_profile(worker->counter);
 }
 
 static void count_batch(struct worker *worker, const struct source *source)
 {
     const struct scan_task *task = worker->scan->task;
     const struct batch *batch = &worker->batch;
-    struct tally *tally = counter_tally(worker->counter);
+    struct partial_profile *partial_profile = counter_partial_profile(worker->counter);
     int r = counter_count(worker->counter, batch->records, batch->samples_before);
 
     /* In a stream, the survey has told of it. */
@@ -170,25 +170,26 @@ static void count_batch(struct worker *worker, const struct source *source)
         r = fail_context(r, "at offset %" PRIu64, batch->chunk->offset);
         problems_add_damage(task->problems, source->name, error_text(r));
     }
-    if (builder_name_places(task->builder, tally,
-                            tally_waiting_bytes(tally) >= worker->scan->tally_max_bytes / 2))
-        tally_settle(tally);
-    if (tally_counted_bytes(tally) >= worker->scan->tally_max_bytes)
+    if (builder_name_places(task->builder, partial_profile,
+                            partial_profile_waiting_bytes(partial_profile) >=
+                                worker->scan->partial_profile_max_bytes / 2))
+        partial_profile_settle(partial_profile);
+    if (partial_profile_counted_bytes(partial_profile) >= worker->scan->partial_profile_max_bytes)
         hand_over(worker);
 }
 
-static void visit_station(struct worker *worker, size_t index)
+static void visit_open_file(struct worker *worker, size_t index)
 {
     struct scan *scan = worker->scan;
-    struct station *station = &scan->stations[index];
+    struct open_file *open_file = &scan->open_files[index];
     const struct source *source;
     int r;
 
-    if (scan->failure || !enter_station(scan, index))
+    if (scan->failure || !enter_open_file(scan, index))
         return;
-    source = station->file.source;
-    counter_enter(worker->counter, &station->file);
-    while (!scan->failure && (r = feed_next(&station->feed, &worker->batch)) != 0) {
+    source = open_file->file.source;
+    counter_enter(worker->counter, &open_file->file);
+    while (!scan->failure && (r = feed_next(&open_file->feed, &worker->batch)) != 0) {
         if (r > 0) {
             count_batch(worker, source);
         } else {
@@ -196,13 +197,13 @@ static void visit_station(struct worker *worker, size_t index)
 
             problems_add_damage(scan->task->problems, source->name, error_text(r));
             note_gap(scan, gap);
-            note_damage(scan, station->file.planned, &gap);
+            note_damage(scan, open_file->file.planned, &gap);
         }
         if (worker->is_first)
             progress_show(&scan->progress);
     }
     counter_leave(worker->counter);
-    leave_station(station);
+    leave_open_file(open_file);
 }
 
 static void *work(void *argument)
@@ -212,10 +213,10 @@ static void *work(void *argument)
     size_t count = scan->task->plan->files.count, index;
 
     worker->counter = counter_new(scan->task->counting);
-    while ((index = scan->next_station++) < count)
-        visit_station(worker, index);
+    while ((index = scan->next_open_file++) < count)
+        visit_open_file(worker, index);
     for (index = 0; index < count; index++)
-        visit_station(worker, index);
+        visit_open_file(worker, index);
     if (!scan->failure)
         hand_over(worker);
     counter_free(worker->counter);
@@ -243,7 +244,8 @@ static void run_workers(struct scan *scan, size_t count)
     _cleanup_free_ struct worker *workers = xcalloc(count, sizeof(*workers));
     size_t started = 1;
 
-    scan->tally_max_bytes = MAX(TALLIES_BYTES / count, TALLY_MIN_BYTES);
+    scan->partial_profile_max_bytes =
+        MAX(PARTIAL_PROFILES_BYTES / count, PARTIAL_PROFILE_MIN_BYTES);
     for (size_t i = 0; i < count; i++)
         workers[i] = (struct worker){.scan = scan, .is_first = i == 0};
     while (started < count &&
@@ -257,18 +259,18 @@ static void run_workers(struct scan *scan, size_t count)
 int scan_run(const struct scan_task *task)
 {
     size_t count = task->plan->files.count;
-    _cleanup_free_ struct station *stations = xcalloc(count, sizeof(*stations));
-    struct scan scan = {.task = task, .stations = stations, .lock = PTHREAD_MUTEX_INITIALIZER};
+    _cleanup_free_ struct open_file *open_files = xcalloc(count, sizeof(*open_files));
+    struct scan scan = {.task = task, .open_files = open_files, .lock = PTHREAD_MUTEX_INITIALIZER};
 
     for (size_t i = 0; i < count; i++)
-        pthread_mutex_init(&stations[i].lock, NULL);
+        pthread_mutex_init(&open_files[i].lock, NULL);
     progress_start(&scan.progress, "reading samples", task->plan->bytes, task->quiet);
     run_workers(&scan, choose_threads(task, task->plan->bytes));
     progress_done(&scan.progress);
     if (scan.failure)
         return fail(scan.failure, "%s", scan.message);
     for (size_t i = 0; i < count; i++)
-        if (stations[i].file.host)
-            builder_add_host(task->builder, stations[i].file.host);
+        if (open_files[i].file.host)
+            builder_add_host(task->builder, open_files[i].file.host);
     return 0;
 }

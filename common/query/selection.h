@@ -10,8 +10,8 @@
 #pragma once
 
 #include "config/flags.h"
-#include "query/filter.h"
 #include "config/moment.h"
+#include "query/filter.h"
 #include "segment/window.h"
 
 struct window_options {

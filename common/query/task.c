@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 
-static const char *name_of(const struct history *history, struct pool *pool, int32_t pid,
+static const char *name_of(const struct process_history *history, struct pool *pool, int32_t pid,
                            int32_t tid, uint64_t time, struct validity *validity)
 {
-    const char *name = history_thread_name(history, pid, tid, time, validity);
+    const char *name = process_history_thread_name(history, pid, tid, time, validity);
     char number[16];
 
     if (name)
@@ -13,13 +13,13 @@ static const char *name_of(const struct history *history, struct pool *pool, int
     return pool_text(pool, tid == 0 ? "swapper" : text_format(number, sizeof(number), ":%d", tid));
 }
 
-struct task task_of(const struct history *history, struct pool *pool,
+struct task task_of(const struct process_history *history, struct pool *pool,
                     const struct parsed_sample *sample, uint64_t time)
 {
-    struct task task = {.cgroup = history_cgroup(history, sample->cgroup),
+    struct task task = {.cgroup = process_history_cgroup(history, sample->cgroup),
                         .validity = VALIDITY_ALWAYS};
 
-    task.image = history_image(history, sample->pid, time, &task.validity);
+    task.image = process_history_image(history, sample->pid, time, &task.validity);
     task.process = name_of(history, pool, sample->pid, sample->pid, time, &task.validity);
     task.thread = name_of(history, pool, sample->pid, sample->tid, time, &task.validity);
     return task;

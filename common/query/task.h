@@ -1,8 +1,8 @@
 /* Whose a sample is, and whether a filter wants it. Any thread. */
 #pragma once
 
-#include "query/filter.h"
 #include "input/process_history.h"
+#include "query/filter.h"
 
 struct task {
     const struct image *image;    /* or NULL */
@@ -11,7 +11,7 @@ struct task {
     struct validity validity;
 };
 
-struct task task_of(const struct history *history, struct pool *pool,
+struct task task_of(const struct process_history *history, struct pool *pool,
                     const struct parsed_sample *sample, uint64_t time);
 
 /* All but the filter's CPUs. */

@@ -14,7 +14,7 @@
 /* A hardware trace is copied in pieces of this size. */
 #define PAYLOAD_PIECE_BYTES MiB
 
-struct transcode {
+struct convert {
     const struct rewrite *rewrite;
     const struct source *source;
     struct segment_writer *writer;
@@ -26,18 +26,18 @@ struct transcode {
     uint64_t sample_count, reported_bytes;
 };
 
-static void transcode_done(struct transcode *transcode)
+static void convert_done(struct convert *convert)
 {
-    segment_writer_freep(&transcode->writer);
-    stream_free(transcode->stream);
-    if (transcode->tracer) {
-        binaries_free(transcode->tracer->binaries);
-        tracer_done(transcode->tracer);
-        free(transcode->tracer);
+    segment_writer_freep(&convert->writer);
+    stream_free(convert->stream);
+    if (convert->tracer) {
+        binaries_free(convert->tracer->binaries);
+        tracer_done(convert->tracer);
+        free(convert->tracer);
     }
-    buffer_done(&transcode->context);
-    buffer_done(&transcode->samples);
-    map_done(&transcode->sample_times);
+    buffer_done(&convert->context);
+    buffer_done(&convert->samples);
+    map_done(&convert->sample_times);
 }
 
 static uint64_t time_of(const struct record_view *view, void *events)
@@ -54,143 +54,144 @@ static uint64_t time_of(const struct record_view *view, void *events)
                : context.time;
 }
 
-static int write_waiting(struct transcode *transcode, enum chunk_kind kind, struct buffer *records)
+static int write_waiting(struct convert *convert, enum chunk_kind kind, struct buffer *records)
 {
     int r =
-        segment_writer_add_records(transcode->writer, kind, CPU_ANY, records->data, records->size);
+        segment_writer_add_records(convert->writer, kind, CPU_ANY, records->data, records->size);
 
     records->size = 0;
     return r;
 }
 
-static int flush(struct transcode *transcode)
+static int flush(struct convert *convert)
 {
-    struct progress *progress = transcode->rewrite->environment->progress;
-    int r = write_waiting(transcode, CHUNK_CONTEXT, &transcode->context);
+    struct progress *progress = convert->rewrite->environment->progress;
+    int r = write_waiting(convert, CHUNK_CONTEXT, &convert->context);
 
-    map_done(&transcode->sample_times);
-    progress_advance(progress, stream_progress(transcode->stream) - transcode->reported_bytes);
-    transcode->reported_bytes = stream_progress(transcode->stream);
+    map_done(&convert->sample_times);
+    progress_advance(progress, stream_progress(convert->stream) - convert->reported_bytes);
+    convert->reported_bytes = stream_progress(convert->stream);
     progress_show(progress);
-    return r < 0 ? r : write_waiting(transcode, CHUNK_SAMPLES, &transcode->samples);
+    return r < 0 ? r : write_waiting(convert, CHUNK_SAMPLES, &convert->samples);
 }
 
-static void append_unwound(struct transcode *transcode, const struct raw_record *record,
+static void append_unwound(struct convert *convert, const struct raw_record *record,
                            const struct parsed_sample *sample)
 {
-    const struct source *source = transcode->source;
-    struct rewrite_result *result = transcode->rewrite->result;
-    uint64_t time = source->is_timed ? sample->time : transcode->sample_count;
+    const struct source *source = convert->source;
+    struct rewrite_result *result = convert->rewrite->result;
+    uint64_t time = source->is_timed ? sample->time : convert->sample_count;
     struct validity validity = VALIDITY_ALWAYS;
-    const struct image *image = history_image(source->history, sample->pid, time, &validity);
-    const struct chain *chain = tracer_trace(transcode->tracer, source, sample, image, time);
+    const struct image *image =
+        process_history_image(source->history, sample->pid, time, &validity);
+    const struct chain *chain = tracer_trace(convert->tracer, source, sample, image, time);
 
-    result->truncated += restack_sample(&transcode->samples, record, sample, chain);
+    result->truncated += unwind_samples_sample(&convert->samples, record, sample, chain);
     result->unwound += chain->unwound;
 }
 
 /* A malformed record is left out: the survey has told of it, and perf would stop at it. */
-static int add_sample(struct transcode *transcode, const struct raw_record *record)
+static int add_sample(struct convert *convert, const struct raw_record *record)
 {
     struct parsed_sample sample;
     int r = 0;
 
-    transcode->sample_count++;
-    if (parse_sample(transcode->source->events, record, &sample) < 0)
+    convert->sample_count++;
+    if (parse_sample(convert->source->events, record, &sample) < 0)
         return 0;
-    if (transcode->samples.size + record->size > CHUNK_RAW_MAX)
-        r = flush(transcode);
-    if (transcode->tracer && event_copies_stacks(sample.event))
-        append_unwound(transcode, record, &sample);
+    if (convert->samples.size + record->size > CHUNK_RAW_MAX)
+        r = flush(convert);
+    if (convert->tracer && event_copies_stacks(sample.event))
+        append_unwound(convert, record, &sample);
     else
-        buffer_append(&transcode->samples, record->data, record->size);
-    map_add_key(&transcode->sample_times, sample.time);
-    transcode->rewrite->result->samples_read++;
+        buffer_append(&convert->samples, record->data, record->size);
+    map_add_key(&convert->sample_times, sample.time);
+    convert->rewrite->result->samples_read++;
     return r;
 }
 
-static bool may_go_ahead(const struct transcode *transcode, uint64_t time)
+static bool may_go_ahead(const struct convert *convert, uint64_t time)
 {
-    return transcode->samples.size == 0 ||
-           (transcode->source->is_timed && time != 0 && !map_get(&transcode->sample_times, time) &&
-            !map_get(&transcode->sample_times, 0));
+    return convert->samples.size == 0 ||
+           (convert->source->is_timed && time != 0 && !map_get(&convert->sample_times, time) &&
+            !map_get(&convert->sample_times, 0));
 }
 
-static int add_context(struct transcode *transcode, const struct raw_record *record)
+static int add_context(struct convert *convert, const struct raw_record *record)
 {
     struct parsed_context context;
     int r = 0;
 
-    if (parse_context(transcode->source->events, record, &context) < 0)
+    if (parse_context(convert->source->events, record, &context) < 0)
         return 0;
-    if (!may_go_ahead(transcode, context.time) ||
-        transcode->context.size + record->size > CHUNK_RAW_MAX)
-        r = flush(transcode);
-    buffer_append(&transcode->context, record->data, record->size);
-    if (transcode->tracer && record->type == PERF_RECORD_COMM && context.pid == context.tid)
-        restack_append_mark_map(&transcode->context, record, &context);
+    if (!may_go_ahead(convert, context.time) ||
+        convert->context.size + record->size > CHUNK_RAW_MAX)
+        r = flush(convert);
+    buffer_append(&convert->context, record->data, record->size);
+    if (convert->tracer && record->type == PERF_RECORD_COMM && context.pid == context.tid)
+        unwind_samples_append_mark_map(&convert->context, record, &context);
     return r;
 }
 
-static int copy_trace(struct transcode *transcode, const struct raw_record *record)
+static int copy_trace(struct convert *convert, const struct raw_record *record)
 {
-    struct stream_payload payload = stream_payload(transcode->stream);
+    struct stream_payload payload = stream_payload(convert->stream);
     _cleanup_free_ uint8_t *piece = xmalloc(PAYLOAD_PIECE_BYTES);
-    int r = segment_writer_add_opaque(transcode->writer, record->data, record->size);
+    int r = segment_writer_add_opaque(convert->writer, record->data, record->size);
 
     for (uint64_t done = 0, size; r >= 0 && done < payload.size; done += size) {
         size = MIN(payload.size - done, PAYLOAD_PIECE_BYTES);
         r = pread_all(payload.fd, piece, (size_t)size, payload.offset + done);
         if (r >= 0)
-            r = segment_writer_add_opaque(transcode->writer, piece, (size_t)size);
+            r = segment_writer_add_opaque(convert->writer, piece, (size_t)size);
     }
     return r;
 }
 
-static int add_record(struct transcode *transcode, const struct raw_record *record)
+static int add_record(struct convert *convert, const struct raw_record *record)
 {
     int r;
 
     if (record->type == PERF_RECORD_SAMPLE)
-        return add_sample(transcode, record);
+        return add_sample(convert, record);
     if (record->type < RECORD_USER_FIRST)
-        return add_context(transcode, record);
+        return add_context(convert, record);
     /* It says nothing, and an older perf would refuse the file for it. */
     if (record->type == RECORD_FINISHED_INIT)
         return 0;
-    r = flush(transcode);
+    r = flush(convert);
     if (r < 0)
         return r;
     if (record->type == RECORD_FINISHED_ROUND)
-        return segment_writer_end_round(transcode->writer);
+        return segment_writer_end_round(convert->writer);
     if (record->type == RECORD_AUXTRACE)
-        return copy_trace(transcode, record);
-    return segment_writer_add_records(transcode->writer, CHUNK_CONTEXT, CPU_ANY, record->data,
+        return copy_trace(convert, record);
+    return segment_writer_add_records(convert->writer, CHUNK_CONTEXT, CPU_ANY, record->data,
                                       record->size);
 }
 
-static int copy_records(struct transcode *transcode)
+static int copy_records(struct convert *convert)
 {
     struct raw_record record;
     int r;
 
-    while ((r = stream_next(transcode->stream, &record)) != 0) {
+    while ((r = stream_next(convert->stream, &record)) != 0) {
         if (r < 0 && r != -EFBIG) {
             /* The survey of an indexed file has not looked at its samples. */
-            if (transcode->source->is_indexed)
-                problems_add_damage(transcode->rewrite->environment->problems,
-                                    transcode->source->name, error_text(r));
+            if (convert->source->is_indexed)
+                problems_add_damage(convert->rewrite->environment->problems, convert->source->name,
+                                    error_text(r));
             continue;
         }
-        if (r < 0 || (r = add_record(transcode, &record)) < 0)
+        if (r < 0 || (r = add_record(convert, &record)) < 0)
             return r;
     }
-    return flush(transcode);
+    return flush(convert);
 }
 
-static void copy_features(struct transcode *transcode)
+static void copy_features(struct convert *convert)
 {
-    const struct recording *recording = transcode->source->recording;
+    const struct recording *recording = convert->source->recording;
     _cleanup_(buffer_done) struct buffer body = {0};
 
     for (unsigned bit = 0; bit < FEATURE_WRITABLE_END; bit++) {
@@ -200,14 +201,14 @@ static void copy_features(struct transcode *transcode)
         body.size = 0;
         buffer_append(&body, recording->features[bit].data, recording->features[bit].size);
         if (!recording->swapped || swap_feature(bit, body.data, body.size))
-            segment_writer_set_feature(transcode->writer, bit, body.data, body.size);
+            segment_writer_set_feature(convert->writer, bit, body.data, body.size);
     }
 }
 
-static int describe(struct transcode *transcode, struct description *description)
+static int describe(struct convert *convert, struct description *description)
 {
-    const struct rewrite_options *options = transcode->rewrite->options;
-    const struct source *source = transcode->source;
+    const struct rewrite_options *options = convert->rewrite->options;
+    const struct source *source = convert->source;
     bool unwinds = false;
 
     if (source->events->list.count > DESCRIPTION_EVENTS_MAX)
@@ -217,7 +218,7 @@ static int describe(struct transcode *transcode, struct description *description
         struct perf_event_attr attr = event->attr;
 
         if (options->unwind && event_copies_stacks(event)) {
-            restack_attr(&attr);
+            unwind_samples_attr(&attr);
             unwinds = true;
         }
         description_add_event(description, event->name, &attr, event->ids.items, event->ids.count);
@@ -232,28 +233,28 @@ static int describe(struct transcode *transcode, struct description *description
             -EOPNOTSUPP,
             "cannot unwind %s: it is from %s, and only x86-64 is supported; leave out --unwind",
             source->name, source->recording->arch);
-    transcode->tracer = xnew(struct tracer);
-    transcode->tracer->binaries = binaries_new(options->symbol_dirs);
+    convert->tracer = xnew(struct tracer);
+    convert->tracer->binaries = binaries_new(options->symbol_dirs);
     return 0;
 }
 
-int rewrite_transcode(const struct rewrite *rewrite)
+int rewrite_convert(const struct rewrite *rewrite)
 {
     const struct source *source = rewrite->source;
-    _cleanup_(transcode_done) struct transcode transcode = {
+    _cleanup_(convert_done) struct convert convert = {
         .rewrite = rewrite, .source = source, .stream = stream_new(source->recording)};
     _cleanup_(description_done) struct description description = {0};
     struct span span = source->span;
-    int r = describe(&transcode, &description);
+    int r = describe(&convert, &description);
 
     if (r >= 0)
-        r = rewrite_open_writer(rewrite, &description, &transcode.writer);
+        r = rewrite_open_writer(rewrite, &description, &convert.writer);
     if (r < 0)
         return r;
     span.anchor = description.anchor;
-    segment_writer_set_clock(transcode.writer, time_of, (void *)source->events);
-    segment_writer_add_span(transcode.writer, &span);
-    copy_features(&transcode);
-    r = copy_records(&transcode);
-    return r < 0 ? r : rewrite_finish(rewrite, transcode.writer);
+    segment_writer_set_clock(convert.writer, time_of, (void *)source->events);
+    segment_writer_add_span(convert.writer, &span);
+    copy_features(&convert);
+    r = copy_records(&convert);
+    return r < 0 ? r : rewrite_finish(rewrite, convert.writer);
 }

@@ -73,7 +73,7 @@ static int write_anew(const struct rewrite *rewrite)
         return fail(-EOPNOTSUPP, "cannot filter %s: perfcomp did not record it", source->name);
     progress_done(rewrite->environment->progress);
     progress_start(rewrite->environment->progress, "writing", source->size, false);
-    r = source->recording ? rewrite_transcode(rewrite) : rewrite_recut(rewrite);
+    r = source->recording ? rewrite_convert(rewrite) : rewrite_filter_segment(rewrite);
     if (r < 0)
         return r;
     if (source->clock_estimated)

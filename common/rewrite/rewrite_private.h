@@ -1,8 +1,8 @@
 /* The two ways of rewriting: recut.c for what the daemon recorded, transcode.c for all else. */
 #pragma once
 
-#include "rewrite/rewrite.h"
 #include "input/source.h"
+#include "rewrite/rewrite.h"
 #include "segment/segment_writer.h"
 
 /* All is borrowed. */
@@ -14,8 +14,8 @@ struct rewrite {
     struct rewrite_result *result;
 };
 
-int rewrite_recut(const struct rewrite *rewrite);
-int rewrite_transcode(const struct rewrite *rewrite);
+int rewrite_filter_segment(const struct rewrite *rewrite);
+int rewrite_convert(const struct rewrite *rewrite);
 
 int rewrite_open_writer(const struct rewrite *rewrite, struct description *description,
                         struct segment_writer **ret);

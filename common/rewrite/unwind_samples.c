@@ -5,7 +5,7 @@
 /* The count, two markers and the mark. */
 #define CHAIN_EXTRA_WORDS 4
 
-void restack_attr(struct perf_event_attr *attr)
+void unwind_samples_attr(struct perf_event_attr *attr)
 {
     attr->sample_type &= ~(uint64_t)(PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER);
     attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
@@ -38,8 +38,8 @@ static bool append_chain(struct buffer *out, const struct chain *chain, size_t r
     return truncated;
 }
 
-bool restack_sample(struct buffer *out, const struct raw_record *record,
-                    const struct parsed_sample *sample, const struct chain *chain)
+bool unwind_samples_sample(struct buffer *out, const struct raw_record *record,
+                           const struct parsed_sample *sample, const struct chain *chain)
 {
     size_t between = (size_t)(sample->user_at - sample->chain_end);
     size_t after = (size_t)(record->size - sample->user_end);
@@ -59,8 +59,8 @@ bool restack_sample(struct buffer *out, const struct raw_record *record,
     return truncated;
 }
 
-void restack_append_mark_map(struct buffer *out, const struct raw_record *comm,
-                             const struct parsed_context *context)
+void unwind_samples_append_mark_map(struct buffer *out, const struct raw_record *comm,
+                                    const struct parsed_context *context)
 {
     static const char name[ALIGN_UP(sizeof(TRUNCATED_MAP_NAME), 8)] = TRUNCATED_MAP_NAME;
     const struct perf_event_header header = {.type = PERF_RECORD_MMAP,

@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "store/catalog.h"
 #include "segment/layout.h"
+#include "store/catalog.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

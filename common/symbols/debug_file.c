@@ -1,9 +1,9 @@
 #include "symbols/debug_file.h"
 
 #include "base/file.h"
+#include "base/safe_open.h"
 #include "base/text.h"
 #include "symbols/entries.h"
-#include "base/safe_open.h"
 
 #include <limits.h>
 #include <zlib.h>

@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "base/intern.h"
 #include "base/log.h"
+#include "base/safe_open.h"
 #include "base/text.h"
 #include "symbols/debug_server.h"
 #include "symbols/extract.h"
 #include "symbols/kallsyms.h"
-#include "base/safe_open.h"
 #include "symbols/stored.h"
 
 #include <fts.h>

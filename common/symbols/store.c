@@ -3,9 +3,9 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/safe_open.h"
 #include "base/text.h"
 #include "symbols/kallsyms.h"
-#include "base/safe_open.h"
 #include "symbols/unpack.h"
 
 #include <inttypes.h>

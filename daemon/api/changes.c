@@ -4,7 +4,8 @@
 #include "base/log.h"
 #include "manager/status.h"
 
-/* A slow disk delays the saving of a session's intent, but not the reply for longer than this. */
+/* A slow disk delays the saving of a session's desired state, but not the reply for longer than
+ * this. */
 #define SAVE_WAIT_NS (3 * NS_PER_SEC)
 
 enum phase {
@@ -18,17 +19,18 @@ static void log_action(const struct request *request, const char *action, const 
     log_notice("uid %u (pid %d) %s%s", request->peer->uid, request->peer->pid, action, name);
 }
 
-static int reply_when_saved(struct request *request, const struct slot *slot, json_object *reply)
+static int reply_when_saved(struct request *request, const struct managed_session *managed_session,
+                            json_object *reply)
 {
-    uint64_t waited_ns = slot ? monotonic_ns() - slot->save_began_ns : 0;
+    uint64_t waited_ns = managed_session ? monotonic_ns() - managed_session->save_began_ns : 0;
 
-    if (slot && slot->is_saving && waited_ns < SAVE_WAIT_NS) {
+    if (managed_session && managed_session->is_saving && waited_ns < SAVE_WAIT_NS) {
         request_poke_after(request, SAVE_WAIT_NS - waited_ns + 10 * NS_PER_MS);
         return METHOD_WAITS;
     }
     json_set_bool(reply, "changed", request->changed);
-    if (slot)
-        json_set(reply, "session", status_of_session(slot));
+    if (managed_session)
+        json_set(reply, "session", status_of_session(managed_session));
     return METHOD_DONE;
 }
 
@@ -38,8 +40,8 @@ static int fail_configured(const char *name, const char *remedy)
                 remedy);
 }
 
-static int choose_settings(const struct request *request, const struct slot *slot,
-                           struct settings *ret)
+static int choose_settings(const struct request *request,
+                           const struct managed_session *managed_session, struct settings *ret)
 {
     json_object *given = json_get(request->call.parameters, "settings", json_type_object);
 
@@ -48,10 +50,10 @@ static int choose_settings(const struct request *request, const struct slot *slo
 
         if (r < 0)
             return r;
-        if (slot)
-            settings_spare_history(ret, &slot->intent.settings);
-    } else if (slot) {
-        *ret = slot->intent.settings;
+        if (managed_session)
+            settings_spare_history(ret, &managed_session->desired_state.settings);
+    } else if (managed_session) {
+        *ret = managed_session->desired_state.settings;
     } else {
         settings_init(ret);
     }
@@ -60,31 +62,33 @@ static int choose_settings(const struct request *request, const struct slot *slo
     return 0;
 }
 
-static int replace_session(struct request *request, struct slot *slot,
+static int replace_session(struct request *request, struct managed_session *managed_session,
                            const struct settings *settings)
 {
-    _cleanup_free_ char *difference = settings_difference(&slot->intent.settings, settings);
+    _cleanup_free_ char *difference =
+        settings_difference(&managed_session->desired_state.settings, settings);
     int r;
 
     if (!json_get_bool(request->call.parameters, "replace"))
         return fail(-EBUSY,
                     "session '%s' is running with other settings (%s); start a second session "
                     "with 'perfctl start NAME', or add --replace",
-                    slot->name, difference);
-    r = slot_check(slot->host, settings);
+                    managed_session->name, difference);
+    r = managed_session_check(managed_session->host, settings);
     if (r < 0)
-        return fail_context(r, "session '%s' stays as it is", slot->name);
-    slot_interrupt(slot, SESSION_STOP);
+        return fail_context(r, "session '%s' stays as it is", managed_session->name);
+    managed_session_interrupt(managed_session, SESSION_STOP);
     request->phase = PHASE_REPLACING;
     return METHOD_WAITS;
 }
 
 static int start_session(struct daemon *daemon, const char *name, const struct settings *settings)
 {
-    struct slot *slot = registry_find(&daemon->registry, name);
-    struct intent intent = intent_to_record(settings, slot && slot->intent.is_configured);
-    int r =
-        slot ? slot_start(slot, &intent) : registry_start_new(&daemon->registry, name, settings);
+    struct managed_session *managed_session = registry_find(&daemon->registry, name);
+    struct desired_state desired_state = desired_state_to_record(
+        settings, managed_session && managed_session->desired_state.is_configured);
+    int r = managed_session ? managed_session_start(managed_session, &desired_state)
+                            : registry_start_new(&daemon->registry, name, settings);
 
     return r < 0 ? fail_context(r, "cannot start session '%s'", name) : 0;
 }
@@ -92,21 +96,23 @@ static int start_session(struct daemon *daemon, const char *name, const struct s
 /* METHOD_DONE once the session runs with the settings that were asked for. */
 static int begin_start(struct daemon *daemon, struct request *request, const char *name)
 {
-    struct slot *slot = registry_find(&daemon->registry, name);
+    struct managed_session *managed_session = registry_find(&daemon->registry, name);
     struct settings settings;
     bool is_same;
     int r;
 
-    if (slot && (slot->is_stopping || slot->removal != REMOVAL_NONE))
+    if (managed_session &&
+        (managed_session->is_stopping || managed_session->removal != REMOVAL_NONE))
         return METHOD_WAITS;
-    r = choose_settings(request, slot, &settings);
+    r = choose_settings(request, managed_session, &settings);
     if (r < 0)
         return r;
-    is_same = slot && settings_equal(&slot->intent.settings, &settings);
-    if (slot && slot->intent.is_configured && !is_same)
+    is_same =
+        managed_session && settings_equal(&managed_session->desired_state.settings, &settings);
+    if (managed_session && managed_session->desired_state.is_configured && !is_same)
         return fail_configured(name, "start a second session, or change its section");
-    if (slot && slot->session)
-        return is_same ? METHOD_DONE : replace_session(request, slot, &settings);
+    if (managed_session && managed_session->session)
+        return is_same ? METHOD_DONE : replace_session(request, managed_session, &settings);
 
     r = start_session(daemon, name, &settings);
     if (r < 0)
@@ -121,7 +127,7 @@ int method_start(struct daemon *daemon, struct request *request, const char *nam
                  json_object *reply)
 {
     bool waits_for_end = json_get_bool(request->call.parameters, "wait");
-    const struct slot *slot;
+    const struct managed_session *managed_session;
 
     if (request->phase != PHASE_BEGUN) {
         int r = begin_start(daemon, request, name);
@@ -129,42 +135,44 @@ int method_start(struct daemon *daemon, struct request *request, const char *nam
         if (r != METHOD_DONE)
             return r;
     }
-    slot = registry_find(&daemon->registry, name);
-    if (slot && request->phase != PHASE_BEGUN)
-        request->run = slot->run;
+    managed_session = registry_find(&daemon->registry, name);
+    if (managed_session && request->phase != PHASE_BEGUN)
+        request->run = managed_session->run;
     request->phase = PHASE_BEGUN;
-    if (waits_for_end && slot && slot->session && slot->run == request->run)
+    if (waits_for_end && managed_session && managed_session->session &&
+        managed_session->run == request->run)
         return METHOD_WAITS;
-    return reply_when_saved(request, slot, reply);
+    return reply_when_saved(request, managed_session, reply);
 }
 
 int method_stop(struct daemon *daemon, struct request *request, const char *name,
                 json_object *reply)
 {
-    struct slot *slot = registry_find(&daemon->registry, name);
+    struct managed_session *managed_session = registry_find(&daemon->registry, name);
 
-    if (request->phase == PHASE_NEW && slot && slot->intent.should_record) {
+    if (request->phase == PHASE_NEW && managed_session &&
+        managed_session->desired_state.should_record) {
         log_action(request, "stopped session ", name);
-        slot_stop(slot, NULL);
+        managed_session_stop(managed_session, NULL);
         request->changed = true;
     }
     request->phase = PHASE_BEGUN;
-    if (slot && slot->is_stopping)
+    if (managed_session && managed_session->is_stopping)
         return METHOD_WAITS;
-    return reply_when_saved(request, slot, reply);
+    return reply_when_saved(request, managed_session, reply);
 }
 
 int method_rotate(struct daemon *daemon, struct request *request, const char *name,
                   json_object *reply)
 {
     struct session_status status;
-    struct slot *slot;
-    int r = registry_get(&daemon->registry, name, &slot);
+    struct managed_session *managed_session;
+    int r = registry_get(&daemon->registry, name, &managed_session);
 
     if (r < 0)
         return r;
     if (request->phase == PHASE_NEW) {
-        if (!slot->session)
+        if (!managed_session->session)
             return fail(
                 -EBUSY,
                 "session '%s' is not running, so it has no open segment; see 'perfctl status'",
@@ -172,26 +180,26 @@ int method_rotate(struct daemon *daemon, struct request *request, const char *na
         log_action(request, "rotated session ", name);
         request->phase = PHASE_BEGUN;
         request->changed = true;
-        request->run = slot->run;
-        request->ticket = session_request(slot->session, SESSION_ROTATE);
+        request->run = managed_session->run;
+        request->ticket = session_request(managed_session->session, SESSION_ROTATE);
     }
     if (!registry_has_reached(&daemon->registry, name, request->run, request->ticket))
         return METHOD_WAITS;
-    slot_get_status(slot, &status);
+    managed_session_get_status(managed_session, &status);
     if (status.state == SESSION_PAUSED)
         return fail(-EIO, "cannot rotate session '%s', which is paused: %s", name, status.reason);
-    return reply_when_saved(request, slot, reply);
+    return reply_when_saved(request, managed_session, reply);
 }
 
-static int begin_removal(struct request *request, struct slot *slot)
+static int begin_removal(struct request *request, struct managed_session *managed_session)
 {
-    if (slot->intent.is_configured)
-        return fail_configured(slot->name, "delete its section first");
-    if (slot->session)
-        return fail(-EBUSY, "session '%s' is running; run 'perfctl stop %s' first", slot->name,
-                    slot->name);
-    log_action(request, "removed session ", slot->name);
-    slot_remove(slot);
+    if (managed_session->desired_state.is_configured)
+        return fail_configured(managed_session->name, "delete its section first");
+    if (managed_session->session)
+        return fail(-EBUSY, "session '%s' is running; run 'perfctl stop %s' first",
+                    managed_session->name, managed_session->name);
+    log_action(request, "removed session ", managed_session->name);
+    managed_session_remove(managed_session);
     request->phase = PHASE_BEGUN;
     request->changed = true;
     return METHOD_WAITS;
@@ -200,22 +208,23 @@ static int begin_removal(struct request *request, struct slot *slot)
 int method_remove(struct daemon *daemon, struct request *request, const char *name,
                   json_object *reply)
 {
-    struct slot *slot = registry_find(&daemon->registry, name);
+    struct managed_session *managed_session = registry_find(&daemon->registry, name);
 
-    if (slot && (slot->is_stopping || slot->removal != REMOVAL_NONE))
+    if (managed_session &&
+        (managed_session->is_stopping || managed_session->removal != REMOVAL_NONE))
         return METHOD_WAITS;
-    if (slot && request->phase == PHASE_NEW)
-        return begin_removal(request, slot);
-    if (slot && slot->removal_failure)
-        return fail(-EIO, "cannot remove session '%s': %s", name, slot->removal_failure);
+    if (managed_session && request->phase == PHASE_NEW)
+        return begin_removal(request, managed_session);
+    if (managed_session && managed_session->removal_failure)
+        return fail(-EIO, "cannot remove session '%s': %s", name, managed_session->removal_failure);
     json_set_bool(reply, "changed", request->changed);
     return METHOD_DONE;
 }
 
 static bool is_settling(const struct registry *registry)
 {
-    array_for_each (slot, &registry->slots)
-        if (slot_is_settling(*slot))
+    array_for_each (managed_session, &registry->managed_sessions)
+        if (managed_session_is_settling(*managed_session))
             return true;
     return false;
 }
@@ -226,14 +235,15 @@ static void report_reload(const struct daemon *daemon, json_object *reply)
 
     json_object_object_foreach (daemon->reloads.changes, key, value)
         json_set(reply, key, json_object_get(value));
-    array_for_each (slot, &daemon->registry.slots) {
+    array_for_each (managed_session, &daemon->registry.managed_sessions) {
         json_object *failure;
 
-        if (!(*slot)->intent.is_configured || !slot_has_failed(*slot))
+        if (!(*managed_session)->desired_state.is_configured ||
+            !managed_session_has_failed(*managed_session))
             continue;
         failure = json_append(failed, json_new_object());
-        json_set_text(failure, "name", (*slot)->name);
-        json_set_text(failure, "reason", (*slot)->reason);
+        json_set_text(failure, "name", (*managed_session)->name);
+        json_set_text(failure, "reason", (*managed_session)->reason);
     }
 }
 

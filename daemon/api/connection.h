@@ -6,8 +6,8 @@
 #pragma once
 
 #include "api/access.h"
-#include "manager/loop.h"
 #include "ipc/varlink.h"
+#include "manager/loop.h"
 
 struct connection;
 

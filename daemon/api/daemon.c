@@ -1,10 +1,10 @@
 #include "api/daemon.h"
 
+#include "api/dispatch.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "config.h"
-#include "api/dispatch.h"
 #include "kernel/privileges.h"
 #include "names/names.h"
 
@@ -26,24 +26,24 @@ static void daemon_wake(struct daemon *daemon)
 static bool is_recording(void *context, const char *name)
 {
     const struct daemon *daemon = context;
-    const struct slot *slot = registry_find(&daemon->registry, name);
+    const struct managed_session *managed_session = registry_find(&daemon->registry, name);
 
-    return slot && slot->session;
+    return managed_session && managed_session->session;
 }
 
 static void sync_for_trigger(void *context, const char *name, void (*done)(void *), void *argument)
 {
     struct daemon *daemon = context;
-    const struct slot *slot = registry_find(&daemon->registry, name);
+    const struct managed_session *managed_session = registry_find(&daemon->registry, name);
     struct pending_sync sync = {.done = done, .argument = argument};
 
-    if (!slot || !slot->session) {
+    if (!managed_session || !managed_session->session) {
         done(argument);
         return;
     }
     text_copy(sync.name, sizeof(sync.name), name);
-    sync.run = slot->run;
-    sync.ticket = session_request(slot->session, SESSION_FLUSH);
+    sync.run = managed_session->run;
+    sync.ticket = session_request(managed_session->session, SESSION_FLUSH);
     array_push(&daemon->syncs, sync);
     daemon_wake(daemon);
 }
@@ -93,7 +93,7 @@ static void apply_configuration(struct daemon *daemon)
 
     daemon->policy.admin_group = configuration->admin_group;
     listener_admit(daemon->listener, &daemon->policy);
-    keeper_set_limits(daemon->registry.host.keeper, &configuration->limits);
+    disk_manager_set_limits(daemon->registry.host.disk_manager, &configuration->limits);
     triggers_configure(daemon->triggers, &configuration->triggers, configuration->incidents);
 }
 
@@ -194,11 +194,12 @@ static int open_loop(struct daemon *daemon)
 
 static int open_store(struct daemon *daemon)
 {
-    struct slot_host *host = &daemon->registry.host;
-    int r = keeper_open(daemon->paths.store, &daemon->configuration.limits, &host->keeper);
+    struct managed_session_host *host = &daemon->registry.host;
+    int r =
+        disk_manager_open(daemon->paths.store, &daemon->configuration.limits, &host->disk_manager);
 
     if (r >= 0)
-        r = recorder_new(host->keeper, &host->recorder);
+        r = recorder_new(host->disk_manager, &host->recorder);
     if (r >= 0)
         r = chores_new(daemon->base, &host->chores);
     if (r < 0)
@@ -210,7 +211,7 @@ static int open_store(struct daemon *daemon)
         loop_on_readable(daemon->base, recorder_doorbell(host->recorder), take_turn, daemon);
     daemon->trigger_host = (struct trigger_host){
         .base = daemon->base,
-        .keeper = host->keeper,
+        .disk_manager = host->disk_manager,
         .context = daemon,
         .is_recording = is_recording,
         .sync = sync_for_trigger,
@@ -249,7 +250,7 @@ static int daemon_open(struct daemon *daemon)
 
 static void daemon_done(struct daemon *daemon)
 {
-    struct slot_host *host = &daemon->registry.host;
+    struct managed_session_host *host = &daemon->registry.host;
 
     daemon->is_stopping = true;
     service_free(daemon->service);
@@ -259,7 +260,7 @@ static void daemon_done(struct daemon *daemon)
     chores_free(host->chores);
     loop_event_free(daemon->doorbell);
     recorder_freep(&host->recorder);
-    keeper_freep(&host->keeper);
+    disk_manager_freep(&host->disk_manager);
     /* Last: whoever sees the socket gone may start the next daemon. */
     listener_free(daemon->listener);
 
@@ -282,7 +283,7 @@ int daemon_run(const struct daemon_paths *paths)
     if (r < 0)
         return r;
     log_info("version %s is listening at %s, with the store %s", PERFCOMP_VERSION, paths->socket,
-             keeper_store(daemon.registry.host.keeper));
+             disk_manager_store(daemon.registry.host.disk_manager));
     if (!daemon.may_sample)
         log_warning("the kernel does not let this process sample; 'perfctl doctor' says why");
     registry_load(&daemon.registry);

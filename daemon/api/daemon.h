@@ -46,7 +46,7 @@ struct daemon {
     struct event *signals[3], *doorbell, *retry;
     struct listener *listener;
     struct server *server;
-    struct registry registry; /* its host has the keeper, the recorder and the chores */
+    struct registry registry; /* its host has the disk manager, the recorder and the chores */
     struct trigger_host trigger_host;
     struct triggers *triggers;
     ARRAY(struct pending_sync) syncs;

@@ -1,9 +1,9 @@
 #include "api/dispatch.h"
 
-#include "base/text.h"
-#include "config.h"
 #include "api/built_in.h"
 #include "api/methods.h"
+#include "base/text.h"
+#include "config.h"
 
 #define PARAMETERS_MAX 4
 

@@ -10,7 +10,7 @@
 int method_status(struct daemon *daemon, struct request *request, const char *name,
                   json_object *reply)
 {
-    struct slot *only = NULL;
+    struct managed_session *only = NULL;
 
     if (json_get_text(request->call.parameters, "name")) {
         int r = registry_get(&daemon->registry, name, &only);
@@ -53,41 +53,44 @@ static void add_segments(json_object *reply, const struct catalog *covering)
 
 static void release_pin(void *pin)
 {
-    keeper_unpin(pin);
+    disk_manager_unpin(pin);
 }
 
-static void pin_window(struct request *request, const struct slot *slot,
+static void pin_window(struct request *request, const struct managed_session *managed_session,
                        const struct window *window, json_object *reply)
 {
     _cleanup_(catalog_done) struct catalog covering = {0};
     bool is_brief = json_get_bool(request->call.parameters, "brief");
-    struct keeper *keeper = slot->host->keeper;
+    struct disk_manager *disk_manager = managed_session->host->disk_manager;
     struct session_status status;
 
-    request_attach(request, keeper_pin(keeper, slot->name, window, is_brief ? NULL : &covering),
-                   release_pin);
-    json_set_text(reply, "store", keeper_store(keeper));
-    slot_get_status(slot, &status);
+    request_attach(
+        request,
+        disk_manager_pin(disk_manager, managed_session->name, window, is_brief ? NULL : &covering),
+        release_pin);
+    json_set_text(reply, "store", disk_manager_store(disk_manager));
+    managed_session_get_status(managed_session, &status);
     if (request->cut_wall_ns && status.state == SESSION_RUNNING)
         json_set_int(reply, "cut_us", request->cut_wall_ns / (int64_t)NS_PER_US);
     add_segments(reply, &covering);
 }
 
 /* False if it is too soon; the request is then served again when it is not. */
-static bool begin_cut(const struct daemon *daemon, struct request *request, struct slot *slot)
+static bool begin_cut(const struct daemon *daemon, struct request *request,
+                      struct managed_session *managed_session)
 {
     uint64_t now_ns = monotonic_ns();
 
     if (access_role(&daemon->policy, request->peer) == ROLE_READER) {
-        if (now_ns < slot->next_reader_flush_ns) {
-            request_poke_after(request, slot->next_reader_flush_ns - now_ns + NS_PER_MS);
+        if (now_ns < managed_session->next_reader_flush_ns) {
+            request_poke_after(request, managed_session->next_reader_flush_ns - now_ns + NS_PER_MS);
             return false;
         }
-        slot->next_reader_flush_ns = now_ns + READER_FLUSH_SPACING_NS;
+        managed_session->next_reader_flush_ns = now_ns + READER_FLUSH_SPACING_NS;
     }
     request->cut_wall_ns = wall_ns();
-    request->run = slot->run;
-    request->ticket = session_request(slot->session, SESSION_FLUSH);
+    request->run = managed_session->run;
+    request->ticket = session_request(managed_session->session, SESSION_FLUSH);
     return true;
 }
 
@@ -96,17 +99,17 @@ int method_snapshot(struct daemon *daemon, struct request *request, const char *
 {
     const struct window window = {instant_of(request->call.parameters, "since_us", INT64_MIN),
                                   instant_of(request->call.parameters, "until_us", INT64_MAX)};
-    struct slot *slot;
-    int r = registry_get(&daemon->registry, name, &slot);
+    struct managed_session *managed_session;
+    int r = registry_get(&daemon->registry, name, &managed_session);
 
     if (r < 0)
         return r;
     if (window.since.wall_ns >= window.until.wall_ns)
         return fail(-EUSAGE, "the window is empty; since_us must be before until_us");
-    if (slot->session && !request->run && !begin_cut(daemon, request, slot))
+    if (managed_session->session && !request->run && !begin_cut(daemon, request, managed_session))
         return METHOD_WAITS;
     if (!registry_has_reached(&daemon->registry, name, request->run, request->ticket))
         return METHOD_WAITS;
-    pin_window(request, slot, &window, reply);
+    pin_window(request, managed_session, &window, reply);
     return METHOD_DONE;
 }

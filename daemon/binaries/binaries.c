@@ -4,10 +4,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "perfdata/format.h"
 #include "binaries/job_thread.h"
 #include "binaries/symbol_demand.h"
 #include "disk/disk_manager.h"
+#include "perfdata/format.h"
 
 #include <malloc.h>
 
@@ -50,9 +50,9 @@ struct watched {
 };
 
 struct binaries {
-    struct keeper *keeper;
+    struct disk_manager *disk_manager;
     struct binary_cache cache;
-    struct holds holds;
+    struct open_files holds;
     struct job_thread *lanes[LANES];
     atomic_bool loader_fails;
 
@@ -138,7 +138,7 @@ static void warn_of_lost_symbols(struct binaries *binaries, const char *path, in
 static int open_binary(struct binaries *binaries, struct job *job)
 {
     if (!job->file->binary->is_vdso)
-        return holds_open(&binaries->holds, job->file, &job->site, &job->fd);
+        return open_files_open(&binaries->holds, job->file, &job->site, &job->fd);
     job->fd = LOADER_VDSO;
     return 0;
 }
@@ -163,7 +163,7 @@ static void save_all_if_it_runs(struct binaries *binaries, const struct watched 
         return;
     binary->wants_all_symbols = true;
     binary->wants_more_symbols = true;
-    if (holds_open(&binaries->holds, watched->file, &watched->site, &fd) >= 0)
+    if (open_files_open(&binaries->holds, watched->file, &watched->site, &fd) >= 0)
         job_thread_add(binaries->lanes[LANE_SYMBOLS],
                        (struct job){mapped_file_ref(watched->file), watched->site, fd});
 }
@@ -195,7 +195,7 @@ static void save_wanted_symbols(struct binaries *binaries, struct loader *loader
     int r;
 
     build->symbols_checked = true;
-    loader_set_symbol_room(loader, keeper_symbol_room(binaries->keeper));
+    loader_set_symbol_room(loader, disk_manager_symbol_room(binaries->disk_manager));
     r = loader_save_symbols(loader, job->fd, &origin, is_in_part ? &offsets : NULL, &saved);
     /* It was only to check them, but they are gone or damaged. */
     if (r == -EBADF && job->fd == -1) {
@@ -214,7 +214,7 @@ static void save_wanted_symbols(struct binaries *binaries, struct loader *loader
         return;
     }
     symbol_demand_settle(binary, &saved);
-    keeper_symbols_grew(binaries->keeper, saved.bytes);
+    disk_manager_symbols_grew(binaries->disk_manager, saved.bytes);
     if (saved.is_partial && root_fd >= 0)
         watch(binaries, job);
 }
@@ -231,7 +231,7 @@ static void save_symbols(void *context, struct loader *loader, struct job *job)
     } while (lacks_symbols(binary, monotonic_ns()) &&
              !atomic_exchange(&binary->symbols_ordered, true));
     if (!may_be_read_again(binary) && !binary->queued)
-        holds_release(&binaries->holds, binary);
+        open_files_release(&binaries->holds, binary);
     review_watched(binaries);
 }
 
@@ -335,7 +335,7 @@ static int load_once(struct binaries *binaries, struct loader *loader, struct jo
     int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
 
     if (r < 0 || (!may_be_read_again(binary) && !binary->symbols_ordered))
-        holds_release(&binaries->holds, binary);
+        open_files_release(&binaries->holds, binary);
     if (r < 0)
         binary->retry_ns =
             r == -ESRCH ? monotonic_ns() + RETRY_FIND_NS : next_attempt(r, &binary->failures);
@@ -362,7 +362,8 @@ static void rest(void *context)
     (void)malloc_trim(0);
 }
 
-int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binaries **ret)
+int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
+                 struct binaries **ret)
 {
     _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
     const struct job_handler handlers[LANES] = {
@@ -372,11 +373,12 @@ int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binari
         [LANE_SYMBOLS] = {"symbols", save_symbols, review_watched, binaries},
     };
 
-    binaries->keeper = keeper;
+    binaries->disk_manager = disk_manager;
     binary_cache_init(&binaries->cache, readers);
-    holds_init(&binaries->holds);
+    open_files_init(&binaries->holds);
     for (size_t i = 0; i < LANES; i++) {
-        int r = job_thread_start(&handlers[i], keeper_store(keeper), &binaries->lanes[i]);
+        int r =
+            job_thread_start(&handlers[i], disk_manager_store(disk_manager), &binaries->lanes[i]);
 
         if (r < 0)
             return r;
@@ -395,7 +397,7 @@ void binaries_free(struct binaries *binaries)
     array_for_each (watched, &binaries->watched)
         mapped_file_unref(watched->file);
     array_free(&binaries->watched);
-    holds_done(&binaries->holds);
+    open_files_done(&binaries->holds);
     binary_cache_done(&binaries->cache);
     free(binaries);
 }
@@ -410,37 +412,37 @@ bool binaries_loader_fails(const struct binaries *binaries)
     return binaries->loader_fails;
 }
 
-struct holds *binaries_holds(struct binaries *binaries)
+struct open_files *binaries_holds(struct binaries *binaries)
 {
     return &binaries->holds;
 }
 
-static struct binary *find_binary(struct binaries *binaries, const struct sighting *sighting)
+static struct binary *find_binary(struct binaries *binaries, const struct new_mapping *new_mapping)
 {
-    const struct mapped_file *file = sighting->file;
+    const struct mapped_file *file = new_mapping->file;
     uint64_t now_ns = monotonic_ns();
-    struct file_search search = {&file->key, file->path, &sighting->site,
-                                 wall_ns() - (int64_t)(now_ns - sighting->first_ns)};
+    struct file_search search = {&file->key, file->path, &new_mapping->site,
+                                 wall_ns() - (int64_t)(now_ns - new_mapping->first_ns)};
     struct file_version version;
     _cleanup_close_ int fd = file_find(&search, &version);
     struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
 
     if (binary && (needs_reading(binary, now_ns) || may_be_read_again(binary)))
-        holds_put(&binaries->holds, binary, take_fd(&fd), &sighting->site, now_ns);
+        open_files_put(&binaries->holds, binary, take_fd(&fd), &new_mapping->site, now_ns);
     return binary;
 }
 
-void binaries_settle(struct binaries *binaries, const struct sighting *sighting)
+void binaries_settle(struct binaries *binaries, const struct new_mapping *new_mapping)
 {
     struct binary *binary = NULL;
 
-    if (!streq(sighting->file->path, VDSO_MAP_NAME)) {
-        binary = find_binary(binaries, sighting);
-    } else if (sighting->site.end > UINT32_MAX) {
+    if (!streq(new_mapping->file->path, VDSO_MAP_NAME)) {
+        binary = find_binary(binaries, new_mapping);
+    } else if (new_mapping->site.end > UINT32_MAX) {
         binary = &binaries->cache.vdso;
         binary->users++;
     }
-    mapped_file_settle(sighting->file, binary);
+    mapped_file_settle(new_mapping->file, binary);
 }
 
 /* Whether the binary is being read. */

@@ -5,27 +5,28 @@
 #pragma once
 
 #include "binaries/binary_cache.h"
-#include "binaries/open_files.h"
 #include "binaries/mapped_file.h"
+#include "binaries/open_files.h"
 #include "unwind/unwind.h"
 
-struct keeper;
+struct disk_manager;
 struct binaries;
 
-/* READERS is the lock under which tables are used. It and the keeper are borrowed. */
-int binaries_new(struct keeper *keeper, pthread_rwlock_t *readers, struct binaries **ret);
+/* READERS is the lock under which tables are used. It and the disk manager are borrowed. */
+int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
+                 struct binaries **ret);
 
 /* After the last mapped_file is gone. */
 void binaries_free(struct binaries *binaries);
 
 struct binary_cache *binaries_cache(struct binaries *binaries);
-struct holds *binaries_holds(struct binaries *binaries);
+struct open_files *binaries_holds(struct binaries *binaries);
 
 /* Whether the last attempt to start the loader's child failed. */
 bool binaries_loader_fails(const struct binaries *binaries);
 
 /* Finds out which binary the file is, and takes hold of it if it has yet to be read. */
-void binaries_settle(struct binaries *binaries, const struct sighting *sighting);
+void binaries_settle(struct binaries *binaries, const struct new_mapping *new_mapping);
 
 struct binary_query {
     struct mapped_file *file;

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "kernel/timed_call.h"
 #include "binaries/mounts.h"
+#include "kernel/timed_call.h"
 
 #include <inttypes.h>
 #include <linux/magic.h>
@@ -211,7 +211,8 @@ int file_open_for_reading(int path_fd, uint64_t device, int *ret_fd)
     int r;
 
     *opening = (struct opening){.path_fd = fcntl(path_fd, F_DUPFD_CLOEXEC, 0), .fd = -1};
-    r = errand_run(&(struct errand){device, OPEN_PATIENCE_NS, reopen, opening_free, opening});
+    r = timed_call_run(
+        &(struct timed_call){device, OPEN_PATIENCE_NS, reopen, opening_free, opening});
     if (r < 0)
         return r;
     *ret_fd = take_fd(&opening->fd);

@@ -5,8 +5,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "config.h"
 #include "binaries/loader_child.h"
+#include "config.h"
 #include "symbols/store.h"
 
 #include <libgen.h>

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "perfdata/format.h"
 #include "binaries/binary.h"
+#include "perfdata/format.h"
 
 #include <xxhash.h>
 
@@ -68,14 +68,14 @@ bool mapping_name_is_anonymous(const char *name)
                           : !streq(name, VDSO_MAP_NAME);
 }
 
-void sightings_done(struct sightings *sightings)
+void new_mappings_done(struct new_mappings *new_mappings)
 {
-    array_for_each (sighting, &sightings->list) {
-        mapped_file_unref((*sighting)->file);
-        free(*sighting);
+    array_for_each (new_mapping, &new_mappings->list) {
+        mapped_file_unref((*new_mapping)->file);
+        free(*new_mapping);
     }
-    array_free(&sightings->list);
-    map_done(&sightings->by_file);
+    array_free(&new_mappings->list);
+    map_done(&new_mappings->by_file);
 }
 
 static bool can_share(const struct mapped_file *file, const struct file_key *key, const char *name)
@@ -89,40 +89,41 @@ static bool can_share(const struct mapped_file *file, const struct file_key *key
            memcmp(file->path, name, length) == 0;
 }
 
-struct mapped_file *sightings_add(struct sightings *sightings, const struct file_key *key,
-                                  const char *name, const struct file_site *site, uint64_t time_ns)
+struct mapped_file *new_mappings_add(struct new_mappings *new_mappings, const struct file_key *key,
+                                     const char *name, const struct file_site *site,
+                                     uint64_t time_ns)
 {
     /* The vdso of 32-bit processes has the name of the other one, and lies below 4 GiB. */
     uint64_t seed = XXH3_64bits(key, sizeof(*key)) + (site->end <= UINT32_MAX);
     uint64_t hash = XXH3_64bits_withSeed(name, path_length(name), seed);
-    struct sighting *sighting = map_get(&sightings->by_file, hash);
+    struct new_mapping *new_mapping = map_get(&new_mappings->by_file, hash);
     struct mapped_file *file;
 
-    if (sighting && can_share(sighting->file, key, name)) {
-        sighting->site = *site;
-        return mapped_file_ref(sighting->file);
+    if (new_mapping && can_share(new_mapping->file, key, name)) {
+        new_mapping->site = *site;
+        return mapped_file_ref(new_mapping->file);
     }
     file = mapped_file_new(key, name);
-    if (sightings->list.count >= SIGHTINGS_MAX) {
+    if (new_mappings->list.count >= NEW_MAPPINGS_MAX) {
         mapped_file_settle(file, NULL);
         return file;
     }
-    sighting = xmemdup(&(struct sighting){file, *site, time_ns, 0}, sizeof(*sighting));
-    array_push(&sightings->list, sighting);
-    map_put(&sightings->by_file, hash, sighting);
+    new_mapping = xmemdup(&(struct new_mapping){file, *site, time_ns, 0}, sizeof(*new_mapping));
+    array_push(&new_mappings->list, new_mapping);
+    map_put(&new_mappings->by_file, hash, new_mapping);
     return mapped_file_ref(file);
 }
 
-struct mapped_file *sightings_add_moved(struct sightings *sightings,
-                                        const struct mapped_file *original, uint64_t offset,
-                                        const struct file_site *site)
+struct mapped_file *new_mappings_add_moved(struct new_mappings *new_mappings,
+                                           const struct mapped_file *original, uint64_t offset,
+                                           const struct file_site *site)
 {
-    struct sighting sighting = {.site = *site, .first_ns = monotonic_ns(), .offset = offset};
+    struct new_mapping new_mapping = {.site = *site, .first_ns = monotonic_ns(), .offset = offset};
 
-    if (sightings->list.count >= SIGHTINGS_MAX)
+    if (new_mappings->list.count >= NEW_MAPPINGS_MAX)
         return NULL;
-    sighting.file = mapped_file_new(&original->key, original->path);
-    sighting.file->moves = (uint8_t)(original->moves + 1);
-    array_push(&sightings->list, xmemdup(&sighting, sizeof(sighting)));
-    return mapped_file_ref(sighting.file);
+    new_mapping.file = mapped_file_new(&original->key, original->path);
+    new_mapping.file->moves = (uint8_t)(original->moves + 1);
+    array_push(&new_mappings->list, xmemdup(&new_mapping, sizeof(new_mapping)));
+    return mapped_file_ref(new_mapping.file);
 }

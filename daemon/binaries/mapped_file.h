@@ -34,9 +34,9 @@ void mapped_file_settle(struct mapped_file *file, struct binary *binary);
 bool mapping_name_is_anonymous(const char *name);
 
 /* More files than this at one time go unidentified. */
-#define SIGHTINGS_MAX 8192
+#define NEW_MAPPINGS_MAX 8192
 
-struct sighting {
+struct new_mapping {
     struct mapped_file *file;
     struct file_site site; /* the latest, whose process is likeliest to live */
     uint64_t first_ns;
@@ -44,19 +44,20 @@ struct sighting {
 };
 
 /* Files that wait to be settled. All zeros is empty. One thread at a time. */
-struct sightings {
-    ARRAY(struct sighting *) list;
+struct new_mappings {
+    ARRAY(struct new_mapping *) list;
     struct map by_file;
 };
 
-void sightings_done(struct sightings *sightings);
+void new_mappings_done(struct new_mappings *new_mappings);
 
 /* Returns a reference to the file, new or seen already. */
-struct mapped_file *sightings_add(struct sightings *sightings, const struct file_key *key,
-                                  const char *name, const struct file_site *site, uint64_t time_ns);
+struct mapped_file *new_mappings_add(struct new_mappings *new_mappings, const struct file_key *key,
+                                     const char *name, const struct file_site *site,
+                                     uint64_t time_ns);
 
 /* Returns a new file, for anonymous memory at SITE that may hold ORIGINAL from OFFSET on; or NULL.
  */
-struct mapped_file *sightings_add_moved(struct sightings *sightings,
-                                        const struct mapped_file *original, uint64_t offset,
-                                        const struct file_site *site);
+struct mapped_file *new_mappings_add_moved(struct new_mappings *new_mappings,
+                                           const struct mapped_file *original, uint64_t offset,
+                                           const struct file_site *site);

@@ -3,10 +3,10 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/file.h"
-#include "base/thread.h"
-#include "kernel/timed_call.h"
-#include "binaries/mounts.h"
 #include "base/safe_open.h"
+#include "base/thread.h"
+#include "binaries/mounts.h"
+#include "kernel/timed_call.h"
 
 #include <errno.h>
 #include <sys/file.h>
@@ -17,7 +17,7 @@
 #define HOLD_MAX_NS (30 * NS_PER_SEC)
 
 /* From here on every hold is costly: it may soon push out one that an unread sample needs. */
-#define CROWDED_HOLDS (HOLDS_MAX / 4)
+#define CROWDED_HOLDS (OPEN_FILES_MAX / 4)
 
 /* Copying stops within one step of the process's end: about 0.1 ms. */
 #define COPY_STEP_BYTES (128 * KiB)
@@ -30,9 +30,10 @@ struct copy_limits {
     uint64_t file_bytes, total_bytes, patience_ns;
 };
 
-static const struct copy_limits early_limits = {32 * MiB, HOLDS_COPIES_MAX_BYTES / 2, NS_PER_SEC};
-static const struct copy_limits sampled_limits = {HOLDS_COPIES_MAX_BYTES / 2,
-                                                  HOLDS_COPIES_MAX_BYTES, 5 * NS_PER_SEC};
+static const struct copy_limits early_limits = {32 * MiB, OPEN_FILES_COPIES_MAX_BYTES / 2,
+                                                NS_PER_SEC};
+static const struct copy_limits sampled_limits = {OPEN_FILES_COPIES_MAX_BYTES / 2,
+                                                  OPEN_FILES_COPIES_MAX_BYTES, 5 * NS_PER_SEC};
 
 struct hold {
     struct binary *binary;
@@ -43,12 +44,12 @@ struct hold {
     uint64_t taken_ns;
 };
 
-void holds_init(struct holds *holds)
+void open_files_init(struct open_files *holds)
 {
-    *holds = (struct holds){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *holds = (struct open_files){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static void hold_free(struct holds *holds, struct hold *hold)
+static void hold_free(struct open_files *holds, struct hold *hold)
 {
     if (hold->copy_fd >= 0)
         holds->copy_bytes -= hold->binary->version.size;
@@ -58,7 +59,7 @@ static void hold_free(struct holds *holds, struct hold *hold)
     free(hold);
 }
 
-void holds_done(struct holds *holds)
+void open_files_done(struct open_files *holds)
 {
     map_for_each (slot, &holds->by_binary)
         hold_free(holds, slot->value);
@@ -81,7 +82,7 @@ static bool is_lent(const struct hold *hold)
            (flock(hold->copy_fd, LOCK_EX | LOCK_NB) < 0 || flock(hold->copy_fd, LOCK_UN) < 0);
 }
 
-static void release_oldest(struct holds *holds)
+static void release_oldest(struct open_files *holds)
 {
     uint64_t oldest_ns = UINT64_MAX, key = 0;
 
@@ -97,12 +98,13 @@ static void release_oldest(struct holds *holds)
         hold_free(holds, map_remove(&holds->by_binary, key));
 }
 
-static struct hold *renew(struct holds *holds, struct binary *binary, uint32_t pid, uint64_t now_ns)
+static struct hold *renew(struct open_files *holds, struct binary *binary, uint32_t pid,
+                          uint64_t now_ns)
 {
     struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
 
     if (!hold) {
-        if (holds->by_binary.count >= HOLDS_MAX)
+        if (holds->by_binary.count >= OPEN_FILES_MAX)
             release_oldest(holds);
         hold = xnew(struct hold);
         *hold = (struct hold){.binary = binary, .path_fd = -1, .copy_fd = -1};
@@ -115,14 +117,14 @@ static struct hold *renew(struct holds *holds, struct binary *binary, uint32_t p
     return hold;
 }
 
-static bool is_costly(const struct holds *holds, const struct hold *hold)
+static bool is_costly(const struct open_files *holds, const struct hold *hold)
 {
     return holds->by_binary.count >= CROWDED_HOLDS || hold->copy_fd >= 0 ||
            (hold->path_fd >= 0 && !mount_device_is_permanent(hold->binary->version.device));
 }
 
-void holds_put(struct holds *holds, struct binary *binary, int fd, const struct file_site *site,
-               uint64_t now_ns)
+void open_files_put(struct open_files *holds, struct binary *binary, int fd,
+                    const struct file_site *site, uint64_t now_ns)
 {
     struct hold *hold;
 
@@ -191,7 +193,7 @@ static void continue_copy(void *data)
 }
 
 /* Lends the copy that is to be filled; -1 if there is no room for it. */
-static int begin_copy(struct holds *holds, struct binary *binary, uint32_t pid,
+static int begin_copy(struct open_files *holds, struct binary *binary, uint32_t pid,
                       const struct copy_limits *limits)
 {
     uint64_t size = binary->version.size;
@@ -207,7 +209,7 @@ static int begin_copy(struct holds *holds, struct binary *binary, uint32_t pid,
     return hold->copy_fd < 0 ? -1 : lend_copy(hold);
 }
 
-static int fill_copy(struct holds *holds, const struct mapped_file *file,
+static int fill_copy(struct open_files *holds, const struct mapped_file *file,
                      const struct file_site *site, int copy_fd, const struct copy_limits *limits)
 {
     struct copying *copying = xnew(struct copying);
@@ -217,8 +219,8 @@ static int fill_copy(struct holds *holds, const struct mapped_file *file,
 
     *copying = (struct copying){mapped_file_new(&file->key, file->path), *site,
                                 file->binary->version, reach_copy_reopen(copy_fd), false};
-    r = errand_run(&(struct errand){file->binary->version.device, limits->patience_ns,
-                                    continue_copy, copying_free, copying});
+    r = timed_call_run(&(struct timed_call){file->binary->version.device, limits->patience_ns,
+                                            continue_copy, copying_free, copying});
     if (r < 0)
         return r;
     is_whole = copying->is_whole;
@@ -237,32 +239,32 @@ static bool is_wanting(const struct hold *hold)
     return hold && hold->path_fd < 0 && !hold->is_whole;
 }
 
-static bool lacks_copy(struct holds *holds, const struct binary *binary)
+static bool lacks_copy(struct open_files *holds, const struct binary *binary)
 {
     SCOPED_LOCK(&holds->lock);
 
     return is_wanting(map_get(&holds->by_binary, (uintptr_t)binary));
 }
 
-void holds_copy_early(struct holds *holds, const struct sighting *sighting)
+void open_files_copy_early(struct open_files *holds, const struct new_mapping *new_mapping)
 {
-    struct binary *binary = sighting->file->binary;
+    struct binary *binary = new_mapping->file->binary;
     uint64_t began_ns = monotonic_ns();
     _cleanup_close_ int copy_fd = -1;
 
     if (!binary || !lacks_copy(holds, binary) ||
         holds->paid_off_ns > began_ns + EARLY_BURST_NS * EARLY_REST_FACTOR ||
-        !mount_is_in_use(binary->version.device, &sighting->site))
+        !mount_is_in_use(binary->version.device, &new_mapping->site))
         return;
-    copy_fd = begin_copy(holds, binary, sighting->site.pid, &early_limits);
+    copy_fd = begin_copy(holds, binary, new_mapping->site.pid, &early_limits);
     if (copy_fd >= 0)
-        (void)fill_copy(holds, sighting->file, &sighting->site, copy_fd, &early_limits);
+        (void)fill_copy(holds, new_mapping->file, &new_mapping->site, copy_fd, &early_limits);
     holds->paid_off_ns =
         MAX(holds->paid_off_ns, began_ns) + (monotonic_ns() - began_ns) * EARLY_REST_FACTOR;
 }
 
 /* Lends the whole copy. Failing that, it returns -1 and gives the O_PATH descriptor, if any. */
-static int lend(struct holds *holds, const struct binary *binary, int *ret_path_fd)
+static int lend(struct open_files *holds, const struct binary *binary, int *ret_path_fd)
 {
     SCOPED_LOCK(&holds->lock);
     const struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
@@ -275,7 +277,7 @@ static int lend(struct holds *holds, const struct binary *binary, int *ret_path_
 }
 
 /* For a file that must not be held. One that is too large to copy is read in place. */
-static int open_removable(struct holds *holds, const struct mapped_file *file,
+static int open_removable(struct open_files *holds, const struct mapped_file *file,
                           const struct file_site *site, int *ret_fd)
 {
     const struct file_version *version = &file->binary->version;
@@ -296,8 +298,8 @@ static int open_removable(struct holds *holds, const struct mapped_file *file,
     return r;
 }
 
-int holds_open(struct holds *holds, const struct mapped_file *file, const struct file_site *site,
-               int *ret_fd)
+int open_files_open(struct open_files *holds, const struct mapped_file *file,
+                    const struct file_site *site, int *ret_fd)
 {
     const struct file_version *version = &file->binary->version;
     _cleanup_close_ int path_fd = -1;
@@ -321,7 +323,7 @@ int holds_open(struct holds *holds, const struct mapped_file *file, const struct
     return file_open_for_reading(path_fd, version->device, ret_fd);
 }
 
-void holds_release(struct holds *holds, const struct binary *binary)
+void open_files_release(struct open_files *holds, const struct binary *binary)
 {
     SCOPED_LOCK(&holds->lock);
     struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
@@ -335,8 +337,8 @@ void holds_release(struct holds *holds, const struct binary *binary)
         hold_free(holds, map_remove(&holds->by_binary, (uintptr_t)binary));
 }
 
-bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *ended,
-                  void *context)
+bool open_files_expire(struct open_files *holds, uint64_t horizon_ns, process_end_lookup *ended,
+                       void *context)
 {
     _cleanup_(array_done) ARRAY(uint64_t) expired = {0};
     bool awaits_workers = false, has_costly = false;

@@ -12,38 +12,38 @@
 #include <pthread.h>
 
 /* Beyond this, the oldest hold is given up. */
-#define HOLDS_MAX 256
+#define OPEN_FILES_MAX 256
 
 /* Of all copies. One may take half, and those that no sample has asked for take half together. */
-#define HOLDS_COPIES_MAX_BYTES (256 * MiB)
+#define OPEN_FILES_COPIES_MAX_BYTES (256 * MiB)
 
-struct holds {
+struct open_files {
     pthread_mutex_t lock;
     struct map by_binary;
     uint64_t copy_bytes;
-    atomic_bool has_costly; /* perhaps; holds_expire() finds out */
-    uint64_t paid_off_ns;   /* when the time spent in holds_copy_early() will have been earned */
+    atomic_bool has_costly; /* perhaps; open_files_expire() finds out */
+    uint64_t paid_off_ns; /* when the time spent in open_files_copy_early() will have been earned */
 };
 
-void holds_init(struct holds *holds);
-void holds_done(struct holds *holds);
+void open_files_init(struct open_files *holds);
+void open_files_done(struct open_files *holds);
 
 /* Takes over FD, an O_PATH descriptor of the file that is mapped at SITE. */
-void holds_put(struct holds *holds, struct binary *binary, int fd, const struct file_site *site,
-               uint64_t now_ns);
+void open_files_put(struct open_files *holds, struct binary *binary, int fd,
+                    const struct file_site *site, uint64_t now_ns);
 
 /*
  * For a file that was just mapped and settled: copies it if it could not be held, since its process
  * may end before a sample is seen. It may wait for the disk. The tracker's thread only.
  */
-void holds_copy_early(struct holds *holds, const struct sighting *sighting);
+void open_files_copy_early(struct open_files *holds, const struct new_mapping *new_mapping);
 
 /* Opens the file, or its copy, for reading. -ESRCH if neither is within reach. */
-int holds_open(struct holds *holds, const struct mapped_file *file, const struct file_site *site,
-               int *ret_fd);
+int open_files_open(struct open_files *holds, const struct mapped_file *file,
+                    const struct file_site *site, int *ret_fd);
 
 /* For a file that will not be read again. */
-void holds_release(struct holds *holds, const struct binary *binary);
+void open_files_release(struct open_files *holds, const struct binary *binary);
 
 /* When PID ended, or UINT64_MAX while it runs. */
 typedef uint64_t process_end_lookup(void *context, uint32_t pid);
@@ -53,5 +53,5 @@ typedef uint64_t process_end_lookup(void *context, uint32_t pid);
  * system or one of a crowd of files is kept only because the workers have yet to pass a process's
  * end.
  */
-bool holds_expire(struct holds *holds, uint64_t horizon_ns, process_end_lookup *ended,
-                  void *context);
+bool open_files_expire(struct open_files *holds, uint64_t horizon_ns, process_end_lookup *ended,
+                       void *context);

@@ -4,150 +4,155 @@
 #include "base/text.h"
 #include "disk/state.h"
 
-struct shelf *keeper_find_shelf(struct keeper *keeper, const char *session)
+struct session_dir *disk_manager_find_session_dir(struct disk_manager *disk_manager,
+                                                  const char *session)
 {
-    array_for_each (shelf, &keeper->shelves)
-        if (streq((*shelf)->session, session))
-            return *shelf;
+    array_for_each (session_dir, &disk_manager->session_dirs)
+        if (streq((*session_dir)->session, session))
+            return *session_dir;
     return NULL;
 }
 
-struct shelf *keeper_get_shelf(struct keeper *keeper, const char *session)
+struct session_dir *disk_manager_get_session_dir(struct disk_manager *disk_manager,
+                                                 const char *session)
 {
-    struct shelf *shelf = keeper_find_shelf(keeper, session);
+    struct session_dir *session_dir = disk_manager_find_session_dir(disk_manager, session);
 
-    if (!shelf) {
-        shelf = shelf_new(keeper->store, session);
-        array_push(&keeper->shelves, shelf);
+    if (!session_dir) {
+        session_dir = session_dir_new(disk_manager->store, session);
+        array_push(&disk_manager->session_dirs, session_dir);
     }
-    return shelf;
+    return session_dir;
 }
 
-void keeper_ring(struct keeper *keeper)
+void disk_manager_ring(struct disk_manager *disk_manager)
 {
-    keeper->is_woken = true;
-    pthread_cond_signal(&keeper->wake);
+    disk_manager->is_woken = true;
+    pthread_cond_signal(&disk_manager->wake);
 }
 
-uint64_t keeper_footprint(const struct keeper *keeper)
+uint64_t disk_manager_footprint(const struct disk_manager *disk_manager)
 {
-    uint64_t total = keeper_counted_symbol_bytes(keeper) + keeper->incident_bytes;
+    uint64_t total = disk_manager_counted_symbol_bytes(disk_manager) + disk_manager->incident_bytes;
 
-    array_for_each (shelf, &keeper->shelves)
-        total += (*shelf)->footprint + (*shelf)->open_footprint;
+    array_for_each (session_dir, &disk_manager->session_dirs)
+        total += (*session_dir)->footprint + (*session_dir)->open_footprint;
     return total;
 }
 
-static struct keeper *keeper_new(const struct keeper_limits *limits)
+static struct disk_manager *disk_manager_new(const struct disk_manager_limits *limits)
 {
-    struct keeper *keeper = xnew(struct keeper);
+    struct disk_manager *disk_manager = xnew(struct disk_manager);
 
-    pthread_mutex_init(&keeper->disk, NULL);
-    pthread_mutex_init(&keeper->state, NULL);
-    pthread_cond_init(&keeper->wake, NULL);
-    keeper->lock_fd = -1;
-    keeper->configured = keeper->limits = *limits;
-    keeper->has_garbage = true;
-    return keeper;
+    pthread_mutex_init(&disk_manager->disk, NULL);
+    pthread_mutex_init(&disk_manager->state, NULL);
+    pthread_cond_init(&disk_manager->wake, NULL);
+    disk_manager->lock_fd = -1;
+    disk_manager->configured = disk_manager->limits = *limits;
+    disk_manager->has_garbage = true;
+    return disk_manager;
 }
 
-int keeper_open(const char *store, const struct keeper_limits *limits, struct keeper **ret)
+int disk_manager_open(const char *store, const struct disk_manager_limits *limits,
+                      struct disk_manager **ret)
 {
-    _cleanup_(keeper_freep) struct keeper *keeper = keeper_new(limits);
+    _cleanup_(disk_manager_freep) struct disk_manager *disk_manager = disk_manager_new(limits);
     int r = make_directories_at(AT_FDCWD, store, STORE_DIRECTORY_MODE);
 
     if (r < 0)
         return fail_context(r, "cannot use the store (name another with --store)");
-    keeper->store = realpath(store, NULL);
-    if (!keeper->store)
+    disk_manager->store = realpath(store, NULL);
+    if (!disk_manager->store)
         return fail_errno("cannot use the store %s", store);
-    r = keeper_take_stock(keeper);
+    r = disk_manager_take_stock(disk_manager);
     if (r >= 0)
-        r = thread_start(&keeper->thread, "keeper", keeper_run_chores, keeper);
+        r = thread_start(&disk_manager->thread, "keeper", disk_manager_run_chores, disk_manager);
     if (r < 0)
         return r;
-    keeper->has_thread = true;
-    *ret = take_ptr(&keeper);
+    disk_manager->has_thread = true;
+    *ret = take_ptr(&disk_manager);
     return 0;
 }
 
-static void ask_to_close(struct keeper *keeper)
+static void ask_to_close(struct disk_manager *disk_manager)
 {
-    SCOPED_LOCK(&keeper->state);
-    keeper->is_closing = true;
-    keeper_ring(keeper);
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->is_closing = true;
+    disk_manager_ring(disk_manager);
 }
 
-void keeper_free(struct keeper *keeper)
+void disk_manager_free(struct disk_manager *disk_manager)
 {
-    if (!keeper)
+    if (!disk_manager)
         return;
-    if (keeper->has_thread) {
-        ask_to_close(keeper);
-        pthread_join(keeper->thread, NULL);
+    if (disk_manager->has_thread) {
+        ask_to_close(disk_manager);
+        pthread_join(disk_manager->thread, NULL);
     }
-    array_for_each (shelf, &keeper->shelves)
-        shelf_free(*shelf);
-    array_free(&keeper->shelves);
-    array_free(&keeper->pins);
-    array_free(&keeper->boots.list);
-    array_free(&keeper->trims.list);
-    array_free(&keeper->unlogged_trims.list);
-    array_free(&keeper->removals);
-    close_fd(&keeper->lock_fd);
-    pthread_cond_destroy(&keeper->wake);
-    pthread_mutex_destroy(&keeper->state);
-    pthread_mutex_destroy(&keeper->disk);
-    free(keeper->store);
-    free(keeper);
+    array_for_each (session_dir, &disk_manager->session_dirs)
+        session_dir_free(*session_dir);
+    array_free(&disk_manager->session_dirs);
+    array_free(&disk_manager->pins);
+    array_free(&disk_manager->boots.list);
+    array_free(&disk_manager->trims.list);
+    array_free(&disk_manager->unlogged_trims.list);
+    array_free(&disk_manager->removals);
+    close_fd(&disk_manager->lock_fd);
+    pthread_cond_destroy(&disk_manager->wake);
+    pthread_mutex_destroy(&disk_manager->state);
+    pthread_mutex_destroy(&disk_manager->disk);
+    free(disk_manager->store);
+    free(disk_manager);
 }
 
-const char *keeper_store(const struct keeper *keeper)
+const char *disk_manager_store(const struct disk_manager *disk_manager)
 {
-    return keeper->store;
+    return disk_manager->store;
 }
 
-void keeper_set_limits(struct keeper *keeper, const struct keeper_limits *limits)
+void disk_manager_set_limits(struct disk_manager *disk_manager,
+                             const struct disk_manager_limits *limits)
 {
-    SCOPED_LOCK(&keeper->state);
-    keeper->configured = *limits;
-    keeper->has_garbage = true;
-    keeper_apply_limits(keeper);
-    keeper_ring(keeper);
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->configured = *limits;
+    disk_manager->has_garbage = true;
+    disk_manager_apply_limits(disk_manager);
+    disk_manager_ring(disk_manager);
 }
 
-void keeper_wake(struct keeper *keeper)
+void disk_manager_wake(struct disk_manager *disk_manager)
 {
-    SCOPED_LOCK(&keeper->state);
-    keeper->must_list = true;
-    keeper_ring(keeper);
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->must_list = true;
+    disk_manager_ring(disk_manager);
 }
 
-void keeper_remove(struct keeper *keeper, const char *session, keeper_removed *done, void *context)
+void disk_manager_remove(struct disk_manager *disk_manager, const char *session,
+                         disk_manager_removed *done, void *context)
 {
-    SCOPED_LOCK(&keeper->state);
-    array_push(&keeper->removals, (struct removal){xstrdup(session), done, context});
-    keeper_ring(keeper);
+    SCOPED_LOCK(&disk_manager->state);
+    array_push(&disk_manager->removals, (struct removal){xstrdup(session), done, context});
+    disk_manager_ring(disk_manager);
 }
 
-void keeper_list_sessions(struct keeper *keeper, struct session_names *ret)
+void disk_manager_list_sessions(struct disk_manager *disk_manager, struct session_names *ret)
 {
-    SCOPED_LOCK(&keeper->state);
+    SCOPED_LOCK(&disk_manager->state);
     *ret = (struct session_names){0};
-    array_for_each (shelf, &keeper->shelves)
-        if ((*shelf)->has_series || (*shelf)->segments.list.count)
-            array_push(&ret->list, xstrdup((*shelf)->session));
+    array_for_each (session_dir, &disk_manager->session_dirs)
+        if ((*session_dir)->has_segment_sink || (*session_dir)->segments.list.count)
+            array_push(&ret->list, xstrdup((*session_dir)->session));
     session_names_sort(ret);
 }
 
-static void pin_if_covering(struct keeper_pin *pin, const struct shelf *shelf,
+static void pin_if_covering(struct disk_manager_pin *pin, const struct session_dir *session_dir,
                             const struct kept_segment *segment, const struct window *window,
                             struct catalog *covering)
 {
     struct catalog_entry entry = {
         .bytes = segment->bytes,
         .is_open = segment->name.is_open,
-        .is_live = segment == &shelf->open,
+        .is_live = segment == &session_dir->open,
         .summary = {.span = segment->span,
                     .end_anchor = segment->span.anchor,
                     .sequence = segment->name.sequence,
@@ -158,42 +163,44 @@ static void pin_if_covering(struct keeper_pin *pin, const struct shelf *shelf,
         return;
     pin->from_sequence = MIN(pin->from_sequence, segment->name.sequence);
     if (covering && segment->span.end_ns) {
-        entry.path = segment_name_path(shelf->folder, &segment->name);
+        entry.path = segment_name_path(session_dir->folder, &segment->name);
         array_push(&covering->entries, entry);
     }
 }
 
-struct keeper_pin *keeper_pin(struct keeper *keeper, const char *session,
-                              const struct window *window, struct catalog *covering)
+struct disk_manager_pin *disk_manager_pin(struct disk_manager *disk_manager, const char *session,
+                                          const struct window *window, struct catalog *covering)
 {
-    struct keeper_pin *pin = xnew(struct keeper_pin);
-    SCOPED_LOCK(&keeper->state);
-    const struct shelf *shelf = keeper_find_shelf(keeper, session);
+    struct disk_manager_pin *pin = xnew(struct disk_manager_pin);
+    SCOPED_LOCK(&disk_manager->state);
+    const struct session_dir *session_dir = disk_manager_find_session_dir(disk_manager, session);
 
-    *pin = (struct keeper_pin){keeper, xstrdup(session), 1, monotonic_ns() + KEEPER_PIN_MAX_NS};
-    array_push(&keeper->pins, pin);
-    if (!shelf)
+    *pin = (struct disk_manager_pin){disk_manager, xstrdup(session), 1,
+                                     monotonic_ns() + DISK_MANAGER_PIN_MAX_NS};
+    array_push(&disk_manager->pins, pin);
+    if (!session_dir)
         return pin;
-    pin->from_sequence = shelf->has_open ? shelf->open.name.sequence : shelf->next_sequence;
-    for (size_t i = shelf->n_doomed; i < shelf->segments.list.count; i++)
-        pin_if_covering(pin, shelf, &shelf->segments.list.items[i], window, covering);
-    if (shelf->has_open)
-        pin_if_covering(pin, shelf, &shelf->open, window, covering);
+    pin->from_sequence =
+        session_dir->has_open ? session_dir->open.name.sequence : session_dir->next_sequence;
+    for (size_t i = session_dir->n_expiring; i < session_dir->segments.list.count; i++)
+        pin_if_covering(pin, session_dir, &session_dir->segments.list.items[i], window, covering);
+    if (session_dir->has_open)
+        pin_if_covering(pin, session_dir, &session_dir->open, window, covering);
     return pin;
 }
 
-void keeper_unpin(struct keeper_pin *pin)
+void disk_manager_unpin(struct disk_manager_pin *pin)
 {
-    struct keeper *keeper = pin->keeper;
-    SCOPED_LOCK(&keeper->state);
+    struct disk_manager *disk_manager = pin->disk_manager;
+    SCOPED_LOCK(&disk_manager->state);
 
-    array_for_each (slot, &keeper->pins) {
+    array_for_each (slot, &disk_manager->pins) {
         if (*slot == pin) {
-            *slot = keeper->pins.items[--keeper->pins.count];
+            *slot = disk_manager->pins.items[--disk_manager->pins.count];
             break;
         }
     }
-    keeper_ring(keeper);
+    disk_manager_ring(disk_manager);
     free(pin->session);
     free(pin);
 }

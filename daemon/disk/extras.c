@@ -30,9 +30,9 @@ static void paths_done(struct paths *paths)
 }
 
 /* Returns their footprint. */
-static uint64_t list_incidents(const struct keeper *keeper, struct paths *paths)
+static uint64_t list_incidents(const struct disk_manager *disk_manager, struct paths *paths)
 {
-    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, keeper->store);
+    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, disk_manager->store);
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
     uint64_t footprint = 0;
     struct stat status;
@@ -47,44 +47,45 @@ static uint64_t list_incidents(const struct keeper *keeper, struct paths *paths)
     return footprint;
 }
 
-void keeper_measure_incidents(struct keeper *keeper)
+void disk_manager_measure_incidents(struct disk_manager *disk_manager)
 {
     _cleanup_(paths_done) struct paths paths = {0};
-    uint64_t footprint = list_incidents(keeper, &paths);
+    uint64_t footprint = list_incidents(disk_manager, &paths);
 
-    SCOPED_LOCK(&keeper->state);
-    keeper->has_garbage |= footprint < keeper->incident_bytes;
-    keeper->incident_bytes = footprint;
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->has_garbage |= footprint < disk_manager->incident_bytes;
+    disk_manager->incident_bytes = footprint;
 }
 
-static int open_symbols(const struct keeper *keeper)
+static int open_symbols(const struct disk_manager *disk_manager)
 {
-    _cleanup_free_ char *folder = xasprintf("%s/" STORE_SYMBOLS, keeper->store);
+    _cleanup_free_ char *folder = xasprintf("%s/" STORE_SYMBOLS, disk_manager->store);
 
     return open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static uint64_t symbol_bytes(struct keeper *keeper)
+static uint64_t symbol_bytes(struct disk_manager *disk_manager)
 {
-    SCOPED_LOCK(&keeper->state);
-    return keeper->symbol_bytes;
+    SCOPED_LOCK(&disk_manager->state);
+    return disk_manager->symbol_bytes;
 }
 
 /* What was saved during the walk may have been missed by it, so it is counted on top. */
-static void settle_symbol_bytes(struct keeper *keeper, uint64_t before_walk, uint64_t found)
+static void settle_symbol_bytes(struct disk_manager *disk_manager, uint64_t before_walk,
+                                uint64_t found)
 {
-    SCOPED_LOCK(&keeper->state);
-    keeper->symbol_bytes = found + (keeper->symbol_bytes - before_walk);
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->symbol_bytes = found + (disk_manager->symbol_bytes - before_walk);
 }
 
-void keeper_measure_symbols(struct keeper *keeper)
+void disk_manager_measure_symbols(struct disk_manager *disk_manager)
 {
-    _cleanup_close_ int fd = open_symbols(keeper);
-    uint64_t before = symbol_bytes(keeper);
+    _cleanup_close_ int fd = open_symbols(disk_manager);
+    uint64_t before = symbol_bytes(disk_manager);
     struct symbol_usage usage = {0};
 
     if (fd < 0 || symbol_store_measure(fd, &usage) >= 0)
-        settle_symbol_bytes(keeper, before, usage.bytes);
+        settle_symbol_bytes(disk_manager, before, usage.bytes);
 }
 
 static uint64_t less(uint64_t a, uint64_t b)
@@ -92,19 +93,19 @@ static uint64_t less(uint64_t a, uint64_t b)
     return a - MIN(a, b);
 }
 
-static uint64_t most_symbol_bytes(const struct keeper *keeper)
+static uint64_t most_symbol_bytes(const struct disk_manager *disk_manager)
 {
-    return keeper->limits.max_size - keeper->limits.max_size / SYMBOLS_LEAVE_DIVISOR;
+    return disk_manager->limits.max_size - disk_manager->limits.max_size / SYMBOLS_LEAVE_DIVISOR;
 }
 
-uint64_t keeper_counted_symbol_bytes(const struct keeper *keeper)
+uint64_t disk_manager_counted_symbol_bytes(const struct disk_manager *disk_manager)
 {
-    return MIN(keeper->symbol_bytes, most_symbol_bytes(keeper));
+    return MIN(disk_manager->symbol_bytes, most_symbol_bytes(disk_manager));
 }
 
-static uint64_t unused_bytes(const struct keeper *keeper)
+static uint64_t unused_bytes(const struct disk_manager *disk_manager)
 {
-    return less(keeper->limits.max_size, keeper_footprint(keeper));
+    return less(disk_manager->limits.max_size, disk_manager_footprint(disk_manager));
 }
 
 /*
@@ -112,46 +113,46 @@ static uint64_t unused_bytes(const struct keeper *keeper)
  * what is unused: a segment may be tiny beside its symbols, which go only when they are collected,
  * so making room on the spot could cost all of them.
  */
-static uint64_t room_by_max_size(const struct keeper *keeper)
+static uint64_t room_by_max_size(const struct disk_manager *disk_manager)
 {
-    uint64_t max_size = keeper->limits.max_size;
-    uint64_t room = MAX(less(symbol_store_quota(max_size), keeper->symbol_bytes),
-                        less(unused_bytes(keeper), max_size / FREE_DIVISOR));
+    uint64_t max_size = disk_manager->limits.max_size;
+    uint64_t room = MAX(less(symbol_store_quota(max_size), disk_manager->symbol_bytes),
+                        less(unused_bytes(disk_manager), max_size / FREE_DIVISOR));
 
-    return MIN(room, less(most_symbol_bytes(keeper), keeper->symbol_bytes));
+    return MIN(room, less(most_symbol_bytes(disk_manager), disk_manager->symbol_bytes));
 }
 
-uint64_t keeper_missing_symbol_room(const struct keeper *keeper)
+uint64_t disk_manager_missing_symbol_room(const struct disk_manager *disk_manager)
 {
-    return less(keeper->limits.max_size / HEADROOM_DIVISOR, room_by_max_size(keeper)) +
-           less(keeper->symbol_bytes, most_symbol_bytes(keeper));
+    return less(disk_manager->limits.max_size / HEADROOM_DIVISOR, room_by_max_size(disk_manager)) +
+           less(disk_manager->symbol_bytes, most_symbol_bytes(disk_manager));
 }
 
-uint64_t keeper_symbol_room(struct keeper *keeper)
+uint64_t disk_manager_symbol_room(struct disk_manager *disk_manager)
 {
-    SCOPED_LOCK(&keeper->state);
-    return MIN(room_by_max_size(keeper), keeper_budgets(keeper).by_keep_free / 2);
+    SCOPED_LOCK(&disk_manager->state);
+    return MIN(room_by_max_size(disk_manager), disk_manager_budgets(disk_manager).by_keep_free / 2);
 }
 
-void keeper_symbols_grew(struct keeper *keeper, uint64_t bytes)
+void disk_manager_symbols_grew(struct disk_manager *disk_manager, uint64_t bytes)
 {
-    SCOPED_LOCK(&keeper->state);
-    keeper->symbol_bytes += bytes;
-    keeper->has_garbage |= bytes > 0;
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->symbol_bytes += bytes;
+    disk_manager->has_garbage |= bytes > 0;
     if (bytes)
-        keeper_ring(keeper);
+        disk_manager_ring(disk_manager);
 }
 
 /* The start of the oldest open segment, or INT64_MAX. */
-static int64_t begin_collecting(struct keeper *keeper)
+static int64_t begin_collecting(struct disk_manager *disk_manager)
 {
-    SCOPED_LOCK(&keeper->state);
+    SCOPED_LOCK(&disk_manager->state);
     int64_t since_wall_ns = INT64_MAX;
 
-    array_for_each (shelf, &keeper->shelves)
-        if ((*shelf)->has_series)
-            since_wall_ns = MIN(since_wall_ns, (*shelf)->in_use_since_wall_ns);
-    keeper->has_garbage = false;
+    array_for_each (session_dir, &disk_manager->session_dirs)
+        if ((*session_dir)->has_segment_sink)
+            since_wall_ns = MIN(since_wall_ns, (*session_dir)->in_use_since_wall_ns);
+    disk_manager->has_garbage = false;
     return since_wall_ns;
 }
 
@@ -181,8 +182,9 @@ static int add_needs(struct symbol_collector *collector, char *path, bool expire
     return 0;
 }
 
-/* The folder is read and not its shelf, which lacks the files that the keeper leaves alone. */
-static int add_folder_needs(struct keeper *keeper, struct symbol_collector *collector,
+/* The folder is read and not its session dir, which lacks the files that the disk manager leaves
+ * alone. */
+static int add_folder_needs(struct disk_manager *disk_manager, struct symbol_collector *collector,
                             const char *folder, bool are_segments)
 {
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
@@ -194,7 +196,7 @@ static int add_folder_needs(struct keeper *keeper, struct symbol_collector *coll
     for (struct dirent *entry; r >= 0 && directory && (entry = directory_next(directory));) {
         _cleanup_free_ char *path = xasprintf("%s/%s", folder, entry->d_name);
 
-        if (keeper_is_closing(keeper))
+        if (disk_manager_is_closing(disk_manager))
             return -ECANCELED;
         if (are_segments ? segment_name_parse(entry->d_name, &name)
                          : text_has_suffix(entry->d_name, SEALED_SUFFIX))
@@ -203,39 +205,39 @@ static int add_folder_needs(struct keeper *keeper, struct symbol_collector *coll
     return r;
 }
 
-static int add_all_needs(struct keeper *keeper, struct symbol_collector *collector)
+static int add_all_needs(struct disk_manager *disk_manager, struct symbol_collector *collector)
 {
     _cleanup_(session_names_done) struct session_names names = {0};
-    _cleanup_free_ char *incidents = xasprintf("%s/" STORE_INCIDENTS, keeper->store);
-    int r = catalog_list_sessions(keeper->store, &names);
+    _cleanup_free_ char *incidents = xasprintf("%s/" STORE_INCIDENTS, disk_manager->store);
+    int r = catalog_list_sessions(disk_manager->store, &names);
 
     if (r < 0 && r != -ENOENT)
         return r;
     array_for_each (name, &names.list) {
-        _cleanup_free_ char *folder = session_folder(keeper->store, *name);
+        _cleanup_free_ char *folder = session_folder(disk_manager->store, *name);
 
-        r = add_folder_needs(keeper, collector, folder, true);
+        r = add_folder_needs(disk_manager, collector, folder, true);
         if (r < 0)
             return r;
     }
-    return add_folder_needs(keeper, collector, incidents, false);
+    return add_folder_needs(disk_manager, collector, incidents, false);
 }
 
 /* 1 if another pass would remove more. */
-static int collect_once(struct keeper *keeper, struct symbol_usage *ret)
+static int collect_once(struct disk_manager *disk_manager, struct symbol_usage *ret)
 {
     _cleanup_(symbol_collector_done) struct symbol_collector collector = {0};
-    _cleanup_close_ int fd = open_symbols(keeper);
-    int64_t now_ns = wall_ns(), open_since_ns = begin_collecting(keeper);
-    uint64_t before = symbol_bytes(keeper);
-    int r = fd < 0 ? 0 : add_all_needs(keeper, &collector);
+    _cleanup_close_ int fd = open_symbols(disk_manager);
+    int64_t now_ns = wall_ns(), open_since_ns = begin_collecting(disk_manager);
+    uint64_t before = symbol_bytes(disk_manager);
+    int r = fd < 0 ? 0 : add_all_needs(disk_manager, &collector);
 
     *ret = (struct symbol_usage){0};
     if (fd >= 0 && r >= 0)
         r = symbol_collector_run(&collector, fd, MIN(now_ns, open_since_ns), ret);
     if (r < 0)
         return r;
-    settle_symbol_bytes(keeper, before, ret->bytes);
+    settle_symbol_bytes(disk_manager, before, ret->bytes);
     /* They were used in the last moments of a session that has since been removed. */
     if (open_since_ns == INT64_MAX && ret->only_in_use) {
         (void)usleep(FILE_TIME_SLACK_US);
@@ -248,48 +250,48 @@ static int collect_once(struct keeper *keeper, struct symbol_usage *ret)
  * The room to ask for so that some of the oldest segments go, and their symbols after them: half of
  * what that should take, as they differ. 0 if new symbols have room, or this would not make it.
  */
-static uint64_t room_to_make(struct keeper *keeper, const struct symbol_usage *usage)
+static uint64_t room_to_make(struct disk_manager *disk_manager, const struct symbol_usage *usage)
 {
-    SCOPED_LOCK(&keeper->state);
-    uint64_t missing = keeper_missing_symbol_room(keeper);
+    SCOPED_LOCK(&disk_manager->state);
+    uint64_t missing = disk_manager_missing_symbol_room(disk_manager);
     uint64_t segments = 0;
 
-    array_for_each (shelf, &keeper->shelves)
-        segments += (*shelf)->footprint;
+    array_for_each (session_dir, &disk_manager->session_dirs)
+        segments += (*session_dir)->footprint;
     if (!missing || !segments || missing > segments + usage->expiring_bytes)
         return 0;
-    return unused_bytes(keeper) + 1 +
+    return unused_bytes(disk_manager) + 1 +
            (uint64_t)((double)missing / (double)(segments + usage->expiring_bytes) *
                       (double)segments / 2);
 }
 
-static bool has_garbage(struct keeper *keeper)
+static bool has_garbage(struct disk_manager *disk_manager)
 {
-    SCOPED_LOCK(&keeper->state);
-    return keeper->has_garbage;
+    SCOPED_LOCK(&disk_manager->state);
+    return disk_manager->has_garbage;
 }
 
 /* Whether any went. */
-static bool expire_for_symbols(struct keeper *keeper, const struct symbol_usage *usage)
+static bool expire_for_symbols(struct disk_manager *disk_manager, const struct symbol_usage *usage)
 {
-    SCOPED_LOCK(&keeper->disk);
-    uint64_t room = room_to_make(keeper, usage);
+    SCOPED_LOCK(&disk_manager->disk);
+    uint64_t room = room_to_make(disk_manager, usage);
 
     if (room)
-        (void)keeper_enforce(keeper, room, NULL);
-    return room && has_garbage(keeper);
+        (void)disk_manager_enforce(disk_manager, room, NULL);
+    return room && has_garbage(disk_manager);
 }
 
-int keeper_collect_symbols(struct keeper *keeper)
+int disk_manager_collect_symbols(struct disk_manager *disk_manager)
 {
     struct symbol_usage usage;
     int r;
 
-    for (int pass = 1; (r = collect_once(keeper, &usage)) >= 0; pass++)
-        if ((!r && !expire_for_symbols(keeper, &usage)) || pass == COLLECTING_PASSES_MAX)
+    for (int pass = 1; (r = collect_once(disk_manager, &usage)) >= 0; pass++)
+        if ((!r && !expire_for_symbols(disk_manager, &usage)) || pass == COLLECTING_PASSES_MAX)
             return 0;
 
-    SCOPED_LOCK(&keeper->state);
-    keeper->has_garbage = true;
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->has_garbage = true;
     return r == -ECANCELED ? 0 : fail_context(r, "cannot remove unused symbols");
 }

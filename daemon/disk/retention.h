@@ -17,7 +17,7 @@ struct expiry {
 };
 
 /* One session. */
-struct retention_shelf {
+struct retention_session_dir {
     const struct kept_segment *segments; /* those not being written, oldest first */
     size_t count;
     uint64_t open_footprint;
@@ -54,4 +54,5 @@ uint64_t retention_ages(const struct kept_segment *segments, size_t count, struc
                         const struct instant *now, uint64_t *ages);
 
 struct retention_outcome retention_decide(const struct retention_facts *facts,
-                                          struct retention_shelf *shelves, size_t n_shelves);
+                                          struct retention_session_dir *session_dirs,
+                                          size_t n_session_dirs);

@@ -22,15 +22,15 @@ static bool is_file_at(int fd, const char *path)
            held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
-int keeper_claim_store(struct keeper *keeper)
+int disk_manager_claim_store(struct disk_manager *disk_manager)
 {
-    _cleanup_free_ char *path = xasprintf("%s/" LOCK_NAME, keeper->store);
+    _cleanup_free_ char *path = xasprintf("%s/" LOCK_NAME, disk_manager->store);
     _cleanup_close_ int fd = -1;
     int r;
 
-    if (is_file_at(keeper->lock_fd, path))
+    if (is_file_at(disk_manager->lock_fd, path))
         return 0;
-    r = make_directories_at(AT_FDCWD, keeper->store, STORE_DIRECTORY_MODE);
+    r = make_directories_at(AT_FDCWD, disk_manager->store, STORE_DIRECTORY_MODE);
     if (r < 0)
         return r;
     fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, LOCK_MODE);
@@ -38,7 +38,7 @@ int keeper_claim_store(struct keeper *keeper)
         r = -errno;
         return fail(
             r, "cannot write to the store %s: %s; run as its owner, or name another with --store",
-            keeper->store, strerror(-r));
+            disk_manager->store, strerror(-r));
     }
     /* A POSIX lock ends with us; any other would live on in a child that has not exec'd yet. */
     r = fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK});
@@ -46,217 +46,226 @@ int keeper_claim_store(struct keeper *keeper)
         return fail(
             -EBUSY,
             "another perfcompd is using the store %s; stop it, or name another with --store",
-            keeper->store);
+            disk_manager->store);
     if (r < 0)
         return fail_errno("cannot lock %s", path);
-    close_fd(&keeper->lock_fd);
-    keeper->lock_fd = take_fd(&fd);
+    close_fd(&disk_manager->lock_fd);
+    disk_manager->lock_fd = take_fd(&fd);
     return 0;
 }
 
-void keeper_apply_limits(struct keeper *keeper)
+void disk_manager_apply_limits(struct disk_manager *disk_manager)
 {
-    uint64_t percent = keeper->disk_bytes / 100;
+    uint64_t percent = disk_manager->disk_bytes / 100;
 
-    keeper->limits = keeper->configured;
-    if (keeper->limits.max_size == KEEPER_LIMIT_DEFAULT && keeper->disk_bytes)
-        keeper->limits.max_size = percent * DEFAULT_MAX_SIZE_PERCENT;
-    if (keeper->limits.keep_free == KEEPER_LIMIT_DEFAULT)
-        keeper->limits.keep_free = MIN(percent * DEFAULT_KEEP_FREE_PERCENT, DEFAULT_KEEP_FREE_MAX);
+    disk_manager->limits = disk_manager->configured;
+    if (disk_manager->limits.max_size == DISK_MANAGER_LIMIT_DEFAULT && disk_manager->disk_bytes)
+        disk_manager->limits.max_size = percent * DEFAULT_MAX_SIZE_PERCENT;
+    if (disk_manager->limits.keep_free == DISK_MANAGER_LIMIT_DEFAULT)
+        disk_manager->limits.keep_free =
+            MIN(percent * DEFAULT_KEEP_FREE_PERCENT, DEFAULT_KEEP_FREE_MAX);
 }
 
-void keeper_measure_disk(struct keeper *keeper)
+void disk_manager_measure_disk(struct disk_manager *disk_manager)
 {
     struct statvfs disk;
 
-    if (statvfs(keeper->store, &disk) < 0)
+    if (statvfs(disk_manager->store, &disk) < 0)
         return;
-    SCOPED_LOCK(&keeper->state);
-    keeper->disk_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
+    SCOPED_LOCK(&disk_manager->state);
+    disk_manager->disk_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
     /* Some file systems, such as ramfs, have no size. */
-    keeper->free_bytes = disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize : INT64_MAX;
-    keeper_apply_limits(keeper);
+    disk_manager->free_bytes = disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize : INT64_MAX;
+    disk_manager_apply_limits(disk_manager);
 }
 
-void keeper_release_room(struct keeper *keeper)
+void disk_manager_release_room(struct disk_manager *disk_manager)
 {
-    keeper->held_bytes = MIN(keeper->held_bytes, keeper_footprint(keeper));
+    disk_manager->held_bytes = MIN(disk_manager->held_bytes, disk_manager_footprint(disk_manager));
 }
 
-int keeper_list_shelf(struct keeper *keeper, struct shelf *shelf)
+int disk_manager_list_session_dir(struct disk_manager *disk_manager,
+                                  struct session_dir *session_dir)
 {
-    struct shelf_listing listing;
-    int r = shelf_list(shelf, &listing);
+    struct session_dir_listing listing;
+    int r = session_dir_list(session_dir, &listing);
 
     if (r < 0)
         return r;
-    SCOPED_LOCK(&keeper->state);
-    bool has_fewer = listing.segments.list.count < shelf->segments.list.count;
+    SCOPED_LOCK(&disk_manager->state);
+    bool has_fewer = listing.segments.list.count < session_dir->segments.list.count;
 
-    keeper->has_garbage |= has_fewer;
-    shelf_adopt(shelf, &listing);
+    disk_manager->has_garbage |= has_fewer;
+    session_dir_adopt(session_dir, &listing);
     if (has_fewer)
-        keeper_release_room(keeper);
+        disk_manager_release_room(disk_manager);
     return 0;
 }
 
 /* By how much free space falls short of keep-free, once open segments have what they set aside. */
-static uint64_t missing_bytes(const struct keeper *keeper, uint64_t extra)
+static uint64_t missing_bytes(const struct disk_manager *disk_manager, uint64_t extra)
 {
-    uint64_t wanted = MIN(keeper->limits.keep_free, INT64_MAX) + extra;
+    uint64_t wanted = MIN(disk_manager->limits.keep_free, INT64_MAX) + extra;
 
-    array_for_each (shelf, &keeper->shelves) {
-        uint64_t used = (*shelf)->has_open ? retention_footprint((*shelf)->open.bytes) : 0;
+    array_for_each (session_dir, &disk_manager->session_dirs) {
+        uint64_t used =
+            (*session_dir)->has_open ? retention_footprint((*session_dir)->open.bytes) : 0;
 
-        wanted += (*shelf)->open_footprint - MIN(used, (*shelf)->open_footprint);
+        wanted += (*session_dir)->open_footprint - MIN(used, (*session_dir)->open_footprint);
     }
-    return wanted - MIN(wanted, keeper->free_bytes);
+    return wanted - MIN(wanted, disk_manager->free_bytes);
 }
 
-bool keeper_has_room(struct keeper *keeper, const struct shelf *shelf)
+bool disk_manager_has_room(struct disk_manager *disk_manager, const struct session_dir *session_dir)
 {
-    uint64_t keep_size = shelf->retention.keep_size, footprint = keeper_footprint(keeper);
+    uint64_t keep_size = session_dir->retention.keep_size,
+             footprint = disk_manager_footprint(disk_manager);
 
-    if ((keep_size && shelf->footprint + shelf->open_footprint > keep_size) ||
-        footprint > keeper->limits.max_size)
+    if ((keep_size && session_dir->footprint + session_dir->open_footprint > keep_size) ||
+        footprint > disk_manager->limits.max_size)
         return false;
-    if (!missing_bytes(keeper, 0))
-        keeper->held_bytes = MAX(keeper->held_bytes, footprint);
-    return footprint <= keeper->held_bytes;
+    if (!missing_bytes(disk_manager, 0))
+        disk_manager->held_bytes = MAX(disk_manager->held_bytes, footprint);
+    return footprint <= disk_manager->held_bytes;
 }
 
-static uint64_t pinned_from(const struct keeper *keeper, const struct shelf *shelf)
+static uint64_t pinned_from(const struct disk_manager *disk_manager,
+                            const struct session_dir *session_dir)
 {
     uint64_t sequence = UINT64_MAX, now_ns = monotonic_ns();
 
-    array_for_each (pin, &keeper->pins)
-        if (now_ns < (*pin)->deadline_ns && streq((*pin)->session, shelf->session))
+    array_for_each (pin, &disk_manager->pins)
+        if (now_ns < (*pin)->deadline_ns && streq((*pin)->session, session_dir->session))
             sequence = MIN(sequence, (*pin)->from_sequence);
     return sequence;
 }
 
-struct doomed_shelves {
-    ARRAY(struct shelf *) list;
+struct expiring_session_dirs {
+    ARRAY(struct session_dir *) list;
 };
 
 /* In one step under `state`, so that no pin comes between deciding and marking. */
-static struct retention_outcome doom(struct keeper *keeper, uint64_t extra,
-                                     struct doomed_shelves *doomed)
+static struct retention_outcome doom(struct disk_manager *disk_manager, uint64_t extra,
+                                     struct expiring_session_dirs *expiring)
 {
-    struct retention_facts facts = {.now = instant_now(), .boots = &keeper->boots};
-    SCOPED_LOCK(&keeper->state);
-    _cleanup_free_ struct retention_shelf *views = xcalloc(keeper->shelves.count, sizeof(*views));
+    struct retention_facts facts = {.now = instant_now(), .boots = &disk_manager->boots};
+    SCOPED_LOCK(&disk_manager->state);
+    _cleanup_free_ struct retention_session_dir *views =
+        xcalloc(disk_manager->session_dirs.count, sizeof(*views));
     struct retention_outcome outcome;
 
-    facts.max_size = keeper->limits.max_size;
-    facts.other_bytes = keeper_counted_symbol_bytes(keeper) + keeper->incident_bytes;
+    facts.max_size = disk_manager->limits.max_size;
+    facts.other_bytes =
+        disk_manager_counted_symbol_bytes(disk_manager) + disk_manager->incident_bytes;
     facts.extra_bytes = extra;
-    facts.held_bytes = keeper->held_bytes;
-    facts.missing_bytes = missing_bytes(keeper, extra);
-    for (size_t i = 0; i < keeper->shelves.count; i++) {
-        const struct shelf *shelf = keeper->shelves.items[i];
+    facts.held_bytes = disk_manager->held_bytes;
+    facts.missing_bytes = missing_bytes(disk_manager, extra);
+    for (size_t i = 0; i < disk_manager->session_dirs.count; i++) {
+        const struct session_dir *session_dir = disk_manager->session_dirs.items[i];
 
-        views[i] = (struct retention_shelf){
-            .segments = shelf->segments.list.items,
-            .count = shelf->segments.list.count,
-            .open_footprint = shelf->open_footprint,
-            .retention = shelf->retention,
-            .pinned_from = pinned_from(keeper, shelf),
-            .is_recording = shelf->has_series,
+        views[i] = (struct retention_session_dir){
+            .segments = session_dir->segments.list.items,
+            .count = session_dir->segments.list.count,
+            .open_footprint = session_dir->open_footprint,
+            .retention = session_dir->retention,
+            .pinned_from = pinned_from(disk_manager, session_dir),
+            .is_recording = session_dir->has_segment_sink,
         };
     }
-    outcome = retention_decide(&facts, views, keeper->shelves.count);
+    outcome = retention_decide(&facts, views, disk_manager->session_dirs.count);
     /* Room that is freed on a short disk stays ours; on any other it goes back to the host. */
     if (!facts.missing_bytes)
-        keeper->held_bytes =
-            MAX(keeper->held_bytes, keeper_footprint(keeper)) - outcome.freed_bytes;
-    for (size_t i = 0; i < keeper->shelves.count; i++) {
-        struct shelf *shelf = keeper->shelves.items[i];
+        disk_manager->held_bytes =
+            MAX(disk_manager->held_bytes, disk_manager_footprint(disk_manager)) -
+            outcome.freed_bytes;
+    for (size_t i = 0; i < disk_manager->session_dirs.count; i++) {
+        struct session_dir *session_dir = disk_manager->session_dirs.items[i];
 
-        shelf->n_doomed = views[i].n_expired;
-        shelf->doomed_by = views[i].expired_by;
-        if (shelf->n_doomed)
-            array_push(&doomed->list, shelf);
+        session_dir->n_expiring = views[i].n_expired;
+        session_dir->expiring_by = views[i].expired_by;
+        if (session_dir->n_expiring)
+            array_push(&expiring->list, session_dir);
     }
     return outcome;
 }
 
-static void note_doomed(struct keeper *keeper, const struct shelf *shelf)
+static void note_expiring(struct disk_manager *disk_manager, const struct session_dir *session_dir)
 {
-    size_t at = shelf->doomed_by.by_time;
+    size_t at = session_dir->expiring_by.by_time;
 
     /* All that went early before these would have expired by now. */
     if (at)
-        keeper_forget_trims(keeper, shelf->session, false);
+        disk_manager_forget_trims(disk_manager, session_dir->session, false);
     for (enum size_limit limit = LIMIT_KEEP_SIZE; limit < N_SIZE_LIMITS; limit++) {
         struct trim trim = {.limit = limit, .deleted_wall_ns = wall_ns()};
 
-        for (; trim.files < shelf->doomed_by.by_size[limit]; trim.files++) {
-            const struct kept_segment *segment = &shelf->segments.list.items[at++];
+        for (; trim.files < session_dir->expiring_by.by_size[limit]; trim.files++) {
+            const struct kept_segment *segment = &session_dir->segments.list.items[at++];
 
             trim.bytes += segment->bytes;
             trim.end_wall_ns = span_wall_end(&segment->span) ?: trim.end_wall_ns;
         }
-        text_copy(trim.session, sizeof(trim.session), shelf->session);
+        text_copy(trim.session, sizeof(trim.session), session_dir->session);
         if (trim.files)
-            keeper_add_trim(keeper, &trim);
+            disk_manager_add_trim(disk_manager, &trim);
     }
 }
 
-int keeper_delete_doomed(struct keeper *keeper, struct shelf *shelf)
+int disk_manager_delete_expiring(struct disk_manager *disk_manager, struct session_dir *session_dir)
 {
-    int r = shelf_unlink_doomed(shelf);
+    int r = session_dir_unlink_expiring(session_dir);
 
-    SCOPED_LOCK(&keeper->state);
+    SCOPED_LOCK(&disk_manager->state);
     if (r >= 0)
-        note_doomed(keeper, shelf);
-    shelf_drop_doomed(shelf);
-    keeper->has_garbage = true;
-    keeper->must_list |= r < 0;
+        note_expiring(disk_manager, session_dir);
+    session_dir_drop_expiring(session_dir);
+    disk_manager->has_garbage = true;
+    disk_manager->must_list |= r < 0;
     return r;
 }
 
-static int explain(struct keeper *keeper, const struct retention_outcome *outcome)
+static int explain(struct disk_manager *disk_manager, const struct retention_outcome *outcome)
 {
-    SCOPED_LOCK(&keeper->state);
+    SCOPED_LOCK(&disk_manager->state);
 
     if (outcome->lacks_free_space)
         return fail(-ENOSPC,
                     "the disk is full: %s has %s free, and keep-free is %s; free some space, or "
                     "lower keep-free",
-                    keeper->store, format_size(keeper->free_bytes).text,
-                    format_size(keeper->limits.keep_free).text);
+                    disk_manager->store, format_size(disk_manager->free_bytes).text,
+                    format_size(disk_manager->limits.keep_free).text);
     if (outcome->exceeds_max_size)
         return fail(
             -ENOSPC,
             "the store is full: max-size is %s, and symbols and incidents take %s; raise max-size",
-            format_size(keeper->limits.max_size).text,
-            format_size(keeper->symbol_bytes + keeper->incident_bytes).text);
+            format_size(disk_manager->limits.max_size).text,
+            format_size(disk_manager->symbol_bytes + disk_manager->incident_bytes).text);
     return 0;
 }
 
-int keeper_enforce(struct keeper *keeper, uint64_t extra, uint64_t *ret_next_expiry_ns)
+int disk_manager_enforce(struct disk_manager *disk_manager, uint64_t extra,
+                         uint64_t *ret_next_expiry_ns)
 {
-    _cleanup_(array_done) struct doomed_shelves doomed = {0};
+    _cleanup_(array_done) struct expiring_session_dirs expiring = {0};
     struct retention_outcome outcome;
     int r = 0;
 
-    keeper_measure_disk(keeper);
-    outcome = doom(keeper, extra, &doomed);
-    array_for_each (shelf, &doomed.list)
-        r = keeper_delete_doomed(keeper, *shelf) ?: r;
-    if (doomed.list.count) {
+    disk_manager_measure_disk(disk_manager);
+    outcome = doom(disk_manager, extra, &expiring);
+    array_for_each (session_dir, &expiring.list)
+        r = disk_manager_delete_expiring(disk_manager, *session_dir) ?: r;
+    if (expiring.list.count) {
         /* A file that will not go is tried again later, and is no reason to stop recording. */
-        keeper_report(&keeper->deletion_result, r);
-        keeper_measure_disk(keeper);
+        disk_manager_report(&disk_manager->deletion_result, r);
+        disk_manager_measure_disk(disk_manager);
     }
     if (ret_next_expiry_ns)
         *ret_next_expiry_ns = outcome.next_expiry_ns;
-    return explain(keeper, &outcome);
+    return explain(disk_manager, &outcome);
 }
 
-int keeper_make_room(struct keeper *keeper, uint64_t bytes)
+int disk_manager_make_room(struct disk_manager *disk_manager, uint64_t bytes)
 {
-    SCOPED_LOCK(&keeper->disk);
-    return keeper_enforce(keeper, retention_footprint(bytes), NULL);
+    SCOPED_LOCK(&disk_manager->disk);
+    return disk_manager_enforce(disk_manager, retention_footprint(bytes), NULL);
 }

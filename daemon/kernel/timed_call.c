@@ -7,7 +7,7 @@
 #include "base/thread.h"
 
 struct trip {
-    struct errand errand;
+    struct timed_call timed_call;
     bool finished, abandoned;
 };
 
@@ -23,7 +23,7 @@ static bool finish(struct trip *trip)
     trip->finished = true;
     pthread_cond_broadcast(&some_finished);
     if (trip->abandoned)
-        map_remove(&stranded, trip->errand.target);
+        map_remove(&stranded, trip->timed_call.target);
     return trip->abandoned;
 }
 
@@ -31,9 +31,9 @@ static void *run(void *argument)
 {
     struct trip *trip = argument;
 
-    trip->errand.run(trip->errand.data);
+    trip->timed_call.run(trip->timed_call.data);
     if (finish(trip)) {
-        trip->errand.discard(trip->errand.data);
+        trip->timed_call.discard(trip->timed_call.data);
         free(trip);
     }
     return NULL;
@@ -43,34 +43,34 @@ static bool is_hopeless(uint64_t target)
 {
     SCOPED_LOCK(&lock);
 
-    return map_get(&stranded, target) || stranded.count >= ERRANDS_STRANDED_MAX;
+    return map_get(&stranded, target) || stranded.count >= TIMED_CALLS_STRANDED_MAX;
 }
 
 /* False if the trip is now its thread's to free. */
 static bool await_trip(struct trip *trip)
 {
-    uint64_t deadline_ns = monotonic_ns() + trip->errand.patience_ns;
+    uint64_t deadline_ns = monotonic_ns() + trip->timed_call.patience_ns;
     SCOPED_LOCK(&lock);
 
     while (!trip->finished && cond_wait_until(&some_finished, &lock, deadline_ns))
         ;
     trip->abandoned = !trip->finished;
     if (trip->abandoned)
-        map_put(&stranded, trip->errand.target, trip);
+        map_put(&stranded, trip->timed_call.target, trip);
     return trip->finished;
 }
 
-int errand_run(const struct errand *errand)
+int timed_call_run(const struct timed_call *timed_call)
 {
     _cleanup_free_ struct trip *trip = xnew(struct trip);
     pthread_t thread;
     int r;
 
-    trip->errand = *errand;
-    r = is_hopeless(errand->target) ? fail(-ETIMEDOUT, "it still does not answer")
-                                    : thread_start(&thread, "errand", run, trip);
+    trip->timed_call = *timed_call;
+    r = is_hopeless(timed_call->target) ? fail(-ETIMEDOUT, "it still does not answer")
+                                        : thread_start(&thread, "errand", run, trip);
     if (r < 0) {
-        errand->discard(errand->data);
+        timed_call->discard(timed_call->data);
         return r;
     }
     if (await_trip(trip)) {

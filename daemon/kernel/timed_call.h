@@ -1,16 +1,16 @@
 /*
  * Some calls cannot be interrupted: open() on a hung mount, or reading the maps of a process that
- * is stuck on one. An errand makes such a call on a thread that can be left behind. Any thread.
+ * is stuck on one. An timed call makes such a call on a thread that can be left behind. Any thread.
  */
 #pragma once
 
 #include "base/macros.h"
 
-/* With this many threads left behind, errands fail at once. */
-#define ERRANDS_STRANDED_MAX 32
+/* With this many threads left behind, timed calls fail at once. */
+#define TIMED_CALLS_STRANDED_MAX 32
 
-struct errand {
-    uint64_t target; /* while an errand for it is stranded, another fails at once */
+struct timed_call {
+    uint64_t target; /* while an timed call for it is stranded, another fails at once */
     uint64_t patience_ns;
     void (*run)(void *data);
     void (*discard)(void *data);
@@ -21,4 +21,4 @@ struct errand {
  * On success `run` has returned. On failure the data is no longer the caller's: `discard` is called
  * on it, perhaps much later.
  */
-int errand_run(const struct errand *errand);
+int timed_call_run(const struct timed_call *timed_call);

@@ -177,7 +177,7 @@ static int add_section(struct configuration *configuration, const struct conf_se
 int configuration_from_conf(const struct conf *conf, struct configuration *ret)
 {
     *ret = (struct configuration){
-        .limits = {KEEPER_LIMIT_DEFAULT, KEEPER_LIMIT_DEFAULT},
+        .limits = {DISK_MANAGER_LIMIT_DEFAULT, DISK_MANAGER_LIMIT_DEFAULT},
         .incidents = {INCIDENT_KEEP_TIME_DEFAULT_NS, INCIDENT_KEEP_SIZE_DEFAULT},
         .admin_group = NO_GROUP,
     };
@@ -235,12 +235,12 @@ const struct settings *configuration_session(const struct configuration *configu
 
 static void print_daemon(const struct configuration *configuration)
 {
-    const struct keeper_limits *limits = &configuration->limits;
+    const struct disk_manager_limits *limits = &configuration->limits;
 
     printf("[daemon]\n");
-    if (limits->max_size != KEEPER_LIMIT_DEFAULT)
+    if (limits->max_size != DISK_MANAGER_LIMIT_DEFAULT)
         printf("max-size = %s\n", format_size_limit(limits->max_size).text);
-    if (limits->keep_free != KEEPER_LIMIT_DEFAULT)
+    if (limits->keep_free != DISK_MANAGER_LIMIT_DEFAULT)
         printf("keep-free = %s\n", format_size_limit(limits->keep_free).text);
     if (configuration->max_frequency)
         printf("max-frequency = %" PRIu64 "\n", configuration->max_frequency);

@@ -18,7 +18,7 @@ struct configured_session {
 };
 
 struct configuration {
-    struct keeper_limits limits;
+    struct disk_manager_limits limits;
     struct incident_quota incidents;
     uint64_t max_frequency; /* 0: only the kernel's limit */
     gid_t admin_group;      /* or NO_GROUP */

@@ -32,9 +32,9 @@ static uint64_t process_start_ticks(uint64_t pid)
     return at ? strtoull(at, NULL, 10) : 0;
 }
 
-struct intent intent_to_record(const struct settings *settings, bool is_configured)
+struct desired_state desired_state_to_record(const struct settings *settings, bool is_configured)
 {
-    return (struct intent){
+    return (struct desired_state){
         .settings = *settings,
         .should_record = true,
         .is_configured = is_configured,
@@ -43,60 +43,63 @@ struct intent intent_to_record(const struct settings *settings, bool is_configur
     };
 }
 
-static int64_t time_left_ns(const struct intent *intent, const struct instant *now)
+static int64_t time_left_ns(const struct desired_state *desired_state, const struct instant *now)
 {
-    struct instant deadline = instant_add(intent->began, (int64_t)intent->settings.duration_ns);
+    struct instant deadline =
+        instant_add(desired_state->began, (int64_t)desired_state->settings.duration_ns);
 
     /* A clock that was set back between two boots must not lengthen the session. */
-    return MIN(instant_distance(now, &deadline), (int64_t)intent->settings.duration_ns);
+    return MIN(instant_distance(now, &deadline), (int64_t)desired_state->settings.duration_ns);
 }
 
-int64_t intent_deadline_wall_ns(const struct intent *intent)
+int64_t desired_state_deadline_wall_ns(const struct desired_state *desired_state)
 {
     struct instant now = instant_now();
 
-    return intent->settings.duration_ns ? instant_add(now, time_left_ns(intent, &now)).wall_ns : 0;
+    return desired_state->settings.duration_ns
+               ? instant_add(now, time_left_ns(desired_state, &now)).wall_ns
+               : 0;
 }
 
-uint64_t intent_time_left_ns(const struct intent *intent)
+uint64_t desired_state_time_left_ns(const struct desired_state *desired_state)
 {
     struct instant now = instant_now();
-    int64_t left_ns = time_left_ns(intent, &now);
+    int64_t left_ns = time_left_ns(desired_state, &now);
 
-    return intent->settings.duration_ns ? (uint64_t)MAX(left_ns, 1) : 0;
+    return desired_state->settings.duration_ns ? (uint64_t)MAX(left_ns, 1) : 0;
 }
 
-const char *intent_why_over(const struct intent *intent)
+const char *desired_state_why_over(const struct desired_state *desired_state)
 {
     struct instant now = instant_now();
 
-    if (intent->settings.duration_ns && time_left_ns(intent, &now) <= 0)
+    if (desired_state->settings.duration_ns && time_left_ns(desired_state, &now) <= 0)
         return "its duration has ended";
-    if (intent->settings.pid &&
-        (!boot_id_equal(&now.boot, &intent->began.boot) ||
-         process_start_ticks(intent->settings.pid) != intent->process_ticks))
+    if (desired_state->settings.pid &&
+        (!boot_id_equal(&now.boot, &desired_state->began.boot) ||
+         process_start_ticks(desired_state->settings.pid) != desired_state->process_ticks))
         return "its process has ended";
     return NULL;
 }
 
-static json_object *intent_to_json(const struct intent *intent)
+static json_object *desired_state_to_json(const struct desired_state *desired_state)
 {
     struct build_id boot =
-        build_id_from(intent->began.boot.bytes, sizeof(intent->began.boot.bytes));
+        build_id_from(desired_state->began.boot.bytes, sizeof(desired_state->began.boot.bytes));
     json_object *object = json_new_object();
 
     json_set_int(object, "format", STATE_FORMAT);
-    json_set_bool(object, "record", intent->should_record);
-    json_set_bool(object, "configured", intent->is_configured);
+    json_set_bool(object, "record", desired_state->should_record);
+    json_set_bool(object, "configured", desired_state->is_configured);
     json_set_text(object, "boot_id", build_id_hex(&boot).text);
-    json_set_int(object, "began_wall_ns", intent->began.wall_ns);
-    json_set_int(object, "began_boot_ns", intent->began.boot_ns);
-    json_set_uint(object, "process_ticks", intent->process_ticks);
-    json_set(object, "settings", settings_to_json(&intent->settings));
+    json_set_int(object, "began_wall_ns", desired_state->began.wall_ns);
+    json_set_int(object, "began_boot_ns", desired_state->began.boot_ns);
+    json_set_uint(object, "process_ticks", desired_state->process_ticks);
+    json_set(object, "settings", settings_to_json(&desired_state->settings));
     return object;
 }
 
-static int intent_from_json(const json_object *object, struct intent *ret)
+static int desired_state_from_json(const json_object *object, struct desired_state *ret)
 {
     const char *boot_text = json_get_text(object, "boot_id");
     struct build_id boot;
@@ -105,7 +108,7 @@ static int intent_from_json(const json_object *object, struct intent *ret)
         return fail(-EPROTO, "a newer perfcomp wrote it");
     if (!boot_text || !build_id_from_hex(boot_text, &boot))
         return fail(-EBADMSG, "it is incomplete");
-    *ret = (struct intent){
+    *ret = (struct desired_state){
         .should_record = json_get_bool(object, "record"),
         .is_configured = json_get_bool(object, "configured"),
         .began = {.wall_ns = json_get_int(object, "began_wall_ns"),
@@ -127,9 +130,10 @@ static char *state_path(const char *store, const char *name)
     return xasprintf("%s/" STATE_FOLDER "/%s" STATE_SUFFIX, store, name);
 }
 
-int intent_save(const char *store, const char *name, const struct intent *intent)
+int desired_state_save(const char *store, const char *name,
+                       const struct desired_state *desired_state)
 {
-    _cleanup_json_ json_object *object = intent_to_json(intent);
+    _cleanup_json_ json_object *object = desired_state_to_json(desired_state);
     _cleanup_free_ char *text = xasprintf("%s\n", json_format(object));
     _cleanup_free_ char *folder = state_folder(store);
     _cleanup_free_ char *path = state_path(store, name);
@@ -140,12 +144,12 @@ int intent_save(const char *store, const char *name, const struct intent *intent
     if (r >= 0)
         r = sync_parent_at(AT_FDCWD, folder);
     /* A full disk must not bring a stopped session back, and deleting takes no room. */
-    if (r < 0 && !intent->should_record && unlink(path) == 0)
+    if (r < 0 && !desired_state->should_record && unlink(path) == 0)
         (void)sync_parent_at(AT_FDCWD, path);
     return r;
 }
 
-int intent_load(const char *store, const char *name, struct intent *ret)
+int desired_state_load(const char *store, const char *name, struct desired_state *ret)
 {
     _cleanup_(buffer_done) struct buffer text = {0};
     _cleanup_json_ json_object *object = NULL;
@@ -158,11 +162,11 @@ int intent_load(const char *store, const char *name, struct intent *ret)
         text.size--;
     r = json_parse_object(buffer_text(&text), text.size, STATE_DEPTH_MAX, &object);
     if (r >= 0)
-        r = intent_from_json(object, ret);
+        r = desired_state_from_json(object, ret);
     return r < 0 ? fail_context(r, "cannot use %s", path) : 0;
 }
 
-int intent_delete(const char *store, const char *name)
+int desired_state_delete(const char *store, const char *name)
 {
     _cleanup_free_ char *path = state_path(store, name);
 
@@ -171,7 +175,7 @@ int intent_delete(const char *store, const char *name)
     return sync_parent_at(AT_FDCWD, path);
 }
 
-void intent_list(const char *store, struct session_names *ret)
+void desired_state_list(const char *store, struct session_names *ret)
 {
     _cleanup_free_ char *folder = state_folder(store);
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);

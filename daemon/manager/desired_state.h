@@ -7,7 +7,7 @@
 #include "config/settings.h"
 #include "store/catalog.h"
 
-struct intent {
+struct desired_state {
     struct settings settings;
     bool should_record;
     bool is_configured;     /* a [session] section owns it */
@@ -16,19 +16,20 @@ struct intent {
 };
 
 /* To record with SETTINGS from now on. */
-struct intent intent_to_record(const struct settings *settings, bool is_configured);
+struct desired_state desired_state_to_record(const struct settings *settings, bool is_configured);
 
 /* 0 without a duration. */
-int64_t intent_deadline_wall_ns(const struct intent *intent);
+int64_t desired_state_deadline_wall_ns(const struct desired_state *desired_state);
 
 /* What is left of the duration: 0 without one, and at least 1 with one. */
-uint64_t intent_time_left_ns(const struct intent *intent);
+uint64_t desired_state_time_left_ns(const struct desired_state *desired_state);
 
 /* Why there is nothing left to record, as static text; or NULL. */
-const char *intent_why_over(const struct intent *intent);
+const char *desired_state_why_over(const struct desired_state *desired_state);
 
 /* The rest block on the disk. */
-int intent_save(const char *store, const char *name, const struct intent *intent);
-int intent_load(const char *store, const char *name, struct intent *ret);
-int intent_delete(const char *store, const char *name);
-void intent_list(const char *store, struct session_names *ret);
+int desired_state_save(const char *store, const char *name,
+                       const struct desired_state *desired_state);
+int desired_state_load(const char *store, const char *name, struct desired_state *ret);
+int desired_state_delete(const char *store, const char *name);
+void desired_state_list(const char *store, struct session_names *ret);

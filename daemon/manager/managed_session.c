@@ -10,167 +10,178 @@
 #define RETRY_DOUBLINGS_MAX 5
 #define SAVE_RETRY_NS (10 * NS_PER_SEC)
 
-struct slot_chore {
+struct managed_session_chore {
     struct chore chore;
-    struct slot *slot; /* only `name` and `host->keeper` are for the other thread */
-    struct intent intent;
+    struct managed_session
+        *managed_session; /* only `name` and `host->disk manager` are for the other thread */
+    struct desired_state desired_state;
 };
 
-struct slot *slot_new(struct slot_host *host, const char *name)
+struct managed_session *managed_session_new(struct managed_session_host *host, const char *name)
 {
-    struct slot *slot = xnew(struct slot);
+    struct managed_session *managed_session = xnew(struct managed_session);
 
-    slot->host = host;
-    text_copy(slot->name, sizeof(slot->name), name);
-    settings_init(&slot->intent.settings);
-    slot->last.state = SESSION_STOPPED;
-    return slot;
+    managed_session->host = host;
+    text_copy(managed_session->name, sizeof(managed_session->name), name);
+    settings_init(&managed_session->desired_state.settings);
+    managed_session->last.state = SESSION_STOPPED;
+    return managed_session;
 }
 
-void slot_free(struct slot *slot)
+void managed_session_free(struct managed_session *managed_session)
 {
-    if (slot->session)
-        session_free(slot->session);
-    free(slot->reason);
-    free(slot->removal_failure);
-    free(slot);
+    if (managed_session->session)
+        session_free(managed_session->session);
+    free(managed_session->reason);
+    free(managed_session->removal_failure);
+    free(managed_session);
 }
 
-static void set_reason(struct slot *slot, const char *reason)
+static void set_reason(struct managed_session *managed_session, const char *reason)
 {
-    free(slot->reason);
-    slot->reason = reason && reason[0] ? xstrdup(reason) : NULL;
+    free(managed_session->reason);
+    managed_session->reason = reason && reason[0] ? xstrdup(reason) : NULL;
 }
 
-void slot_load(struct slot *slot)
+void managed_session_load(struct managed_session *managed_session)
 {
-    struct intent intent;
-    int r = intent_load(keeper_store(slot->host->keeper), slot->name, &intent);
+    struct desired_state desired_state;
+    int r = desired_state_load(disk_manager_store(managed_session->host->disk_manager),
+                               managed_session->name, &desired_state);
 
     if (r >= 0) {
-        slot->intent = intent;
-        slot->has_settings = true;
+        managed_session->desired_state = desired_state;
+        managed_session->has_settings = true;
         return;
     }
-    slot->reason = xasprintf("%s; start the session again, with its settings", error_text(r));
-    slot->intent.should_record = true;
-    slot->tries = 1;
-    slot->next_try_ns = UINT64_MAX;
-    log_error("session %s cannot resume: %s", slot->name, slot->reason);
+    managed_session->reason =
+        xasprintf("%s; start the session again, with its settings", error_text(r));
+    managed_session->desired_state.should_record = true;
+    managed_session->tries = 1;
+    managed_session->next_try_ns = UINT64_MAX;
+    log_error("session %s cannot resume: %s", managed_session->name, managed_session->reason);
 }
 
-static void add_chore(struct slot *slot, struct chore steps)
+static void add_chore(struct managed_session *managed_session, struct chore steps)
 {
-    struct slot_chore *chore = xnew(struct slot_chore);
+    struct managed_session_chore *chore = xnew(struct managed_session_chore);
 
-    *chore = (struct slot_chore){steps, slot, slot->intent};
-    chores_add(slot->host->chores, &chore->chore);
+    *chore = (struct managed_session_chore){steps, managed_session, managed_session->desired_state};
+    chores_add(managed_session->host->chores, &chore->chore);
 }
 
 static int run_save(struct chore *chore)
 {
-    const struct slot_chore *save = (struct slot_chore *)chore;
+    const struct managed_session_chore *save = (struct managed_session_chore *)chore;
 
-    return intent_save(keeper_store(save->slot->host->keeper), save->slot->name, &save->intent);
+    return desired_state_save(disk_manager_store(save->managed_session->host->disk_manager),
+                              save->managed_session->name, &save->desired_state);
 }
 
-static void save_if_due(struct slot *slot);
+static void save_if_due(struct managed_session *managed_session);
 
 static void finish_save(struct chore *chore, int result)
 {
-    struct slot *slot = ((struct slot_chore *)chore)->slot;
-    bool changed_meanwhile = slot->is_unsaved;
+    struct managed_session *managed_session =
+        ((struct managed_session_chore *)chore)->managed_session;
+    bool changed_meanwhile = managed_session->is_unsaved;
 
     free(chore);
-    if (result < 0 && slot->next_save_ns == 0)
+    if (result < 0 && managed_session->next_save_ns == 0)
         log_warning("a restart would forget the last change to session %s: %s; trying again",
-                    slot->name, error_text(result));
-    slot->is_saving = false;
-    slot->is_unsaved = changed_meanwhile || result < 0;
-    slot->next_save_ns = result >= 0 ? 0 : monotonic_ns() + (changed_meanwhile ? 0 : SAVE_RETRY_NS);
-    save_if_due(slot);
-    slot->host->progressed(slot->host->context);
+                    managed_session->name, error_text(result));
+    managed_session->is_saving = false;
+    managed_session->is_unsaved = changed_meanwhile || result < 0;
+    managed_session->next_save_ns =
+        result >= 0 ? 0 : monotonic_ns() + (changed_meanwhile ? 0 : SAVE_RETRY_NS);
+    save_if_due(managed_session);
+    managed_session->host->progressed(managed_session->host->context);
 }
 
-static void save_if_due(struct slot *slot)
+static void save_if_due(struct managed_session *managed_session)
 {
-    if (!slot->is_unsaved || slot->is_saving || slot->removal != REMOVAL_NONE ||
-        slot->next_save_ns > monotonic_ns())
+    if (!managed_session->is_unsaved || managed_session->is_saving ||
+        managed_session->removal != REMOVAL_NONE || managed_session->next_save_ns > monotonic_ns())
         return;
-    slot->is_unsaved = false;
-    slot->is_saving = true;
-    slot->save_began_ns = monotonic_ns();
-    add_chore(slot, (struct chore){.run = run_save, .finish = finish_save});
+    managed_session->is_unsaved = false;
+    managed_session->is_saving = true;
+    managed_session->save_began_ns = monotonic_ns();
+    add_chore(managed_session, (struct chore){.run = run_save, .finish = finish_save});
 }
 
-void slot_save(struct slot *slot)
+void managed_session_save(struct managed_session *managed_session)
 {
-    slot->is_unsaved = true;
-    if (slot->next_save_ns)
-        slot->next_save_ns = monotonic_ns();
-    save_if_due(slot);
+    managed_session->is_unsaved = true;
+    if (managed_session->next_save_ns)
+        managed_session->next_save_ns = monotonic_ns();
+    save_if_due(managed_session);
 }
 
-static void adopt_intent(struct slot *slot, const struct intent *intent)
+static void adopt_desired_state(struct managed_session *managed_session,
+                                const struct desired_state *desired_state)
 {
-    slot->intent = *intent;
-    slot->has_settings = true;
-    slot->tries = 0;
-    slot->next_try_ns = 0;
-    set_reason(slot, NULL);
-    slot_save(slot);
+    managed_session->desired_state = *desired_state;
+    managed_session->has_settings = true;
+    managed_session->tries = 0;
+    managed_session->next_try_ns = 0;
+    set_reason(managed_session, NULL);
+    managed_session_save(managed_session);
 }
 
-int slot_check(const struct slot_host *host, const struct settings *settings)
+int managed_session_check(const struct managed_session_host *host, const struct settings *settings)
 {
     int r = configuration_allows(host->configuration, settings);
 
     return r < 0 ? r : session_check(settings);
 }
 
-int slot_start(struct slot *slot, const struct intent *intent)
+int managed_session_start(struct managed_session *managed_session,
+                          const struct desired_state *desired_state)
 {
-    struct slot_host *host = slot->host;
-    const struct session_plan plan = {slot->name, &intent->settings, &host->configuration->labels,
-                                      intent_time_left_ns(intent)};
-    int r = configuration_allows(host->configuration, &intent->settings);
+    struct managed_session_host *host = managed_session->host;
+    const struct session_plan plan = {managed_session->name, &desired_state->settings,
+                                      &host->configuration->labels,
+                                      desired_state_time_left_ns(desired_state)};
+    int r = configuration_allows(host->configuration, &desired_state->settings);
 
     if (r < 0)
         return r;
     if (host->running == SESSIONS_RUNNING_MAX)
         return fail(-ENOBUFS, "%d sessions are running, which is the limit; stop one",
                     SESSIONS_RUNNING_MAX);
-    r = session_start(host->recorder, &plan, &slot->session);
+    r = session_start(host->recorder, &plan, &managed_session->session);
     if (r < 0)
         return r;
     host->running++;
-    slot->run = ++host->runs;
-    adopt_intent(slot, intent);
+    managed_session->run = ++host->runs;
+    adopt_desired_state(managed_session, desired_state);
     return 0;
 }
 
-void slot_interrupt(struct slot *slot, enum session_request how)
+void managed_session_interrupt(struct managed_session *managed_session, enum session_request how)
 {
-    if (!slot->session || slot->is_stopping)
+    if (!managed_session->session || managed_session->is_stopping)
         return;
-    slot->is_stopping = true;
-    (void)session_request(slot->session, how);
+    managed_session->is_stopping = true;
+    (void)session_request(managed_session->session, how);
 }
 
-void slot_set_intent(struct slot *slot, const struct intent *intent)
+void managed_session_set_desired_state(struct managed_session *managed_session,
+                                       const struct desired_state *desired_state)
 {
-    if (!intent->should_record || !settings_equal(&slot->intent.settings, &intent->settings))
-        slot_interrupt(slot, SESSION_STOP);
-    adopt_intent(slot, intent);
+    if (!desired_state->should_record ||
+        !settings_equal(&managed_session->desired_state.settings, &desired_state->settings))
+        managed_session_interrupt(managed_session, SESSION_STOP);
+    adopt_desired_state(managed_session, desired_state);
 }
 
-void slot_stop(struct slot *slot, const char *reason)
+void managed_session_stop(struct managed_session *managed_session, const char *reason)
 {
-    struct intent intent = slot->intent;
+    struct desired_state desired_state = managed_session->desired_state;
 
-    intent.should_record = false;
-    slot_set_intent(slot, &intent);
-    set_reason(slot, reason);
+    desired_state.should_record = false;
+    managed_session_set_desired_state(managed_session, &desired_state);
+    set_reason(managed_session, reason);
 }
 
 struct removal_outcome {
@@ -179,7 +190,7 @@ struct removal_outcome {
     char message[ERROR_TEXT_MAX];
 };
 
-/* On the keeper's thread. */
+/* On the disk manager's thread. */
 static void note_removal(int result, void *context)
 {
     struct removal_outcome *outcome = context;
@@ -191,14 +202,17 @@ static void note_removal(int result, void *context)
 
 static int run_removal(struct chore *chore)
 {
-    const struct slot *slot = ((struct slot_chore *)chore)->slot;
+    const struct managed_session *managed_session =
+        ((struct managed_session_chore *)chore)->managed_session;
     struct removal_outcome outcome;
-    int r = intent_delete(keeper_store(slot->host->keeper), slot->name);
+    int r = desired_state_delete(disk_manager_store(managed_session->host->disk_manager),
+                                 managed_session->name);
 
     if (r < 0)
         return r;
     sem_init(&outcome.known, 0, 0);
-    keeper_remove(slot->host->keeper, slot->name, note_removal, &outcome);
+    disk_manager_remove(managed_session->host->disk_manager, managed_session->name, note_removal,
+                        &outcome);
     while (sem_wait(&outcome.known) < 0 && errno == EINTR)
         continue;
     sem_destroy(&outcome.known);
@@ -207,102 +221,108 @@ static int run_removal(struct chore *chore)
 
 static void finish_removal(struct chore *chore, int result)
 {
-    struct slot *slot = ((struct slot_chore *)chore)->slot;
+    struct managed_session *managed_session =
+        ((struct managed_session_chore *)chore)->managed_session;
 
     free(chore);
-    slot->removal_failure = result < 0 ? xstrdup(error_text(result)) : NULL;
-    slot->removal = result < 0 ? REMOVAL_NONE : REMOVAL_DONE;
-    slot->host->progressed(slot->host->context);
+    managed_session->removal_failure = result < 0 ? xstrdup(error_text(result)) : NULL;
+    managed_session->removal = result < 0 ? REMOVAL_NONE : REMOVAL_DONE;
+    managed_session->host->progressed(managed_session->host->context);
 }
 
-void slot_remove(struct slot *slot)
+void managed_session_remove(struct managed_session *managed_session)
 {
-    free(take_ptr(&slot->removal_failure));
-    slot->intent.should_record = false;
-    slot->removal = REMOVAL_BEGUN;
-    add_chore(slot, (struct chore){.run = run_removal, .finish = finish_removal});
+    free(take_ptr(&managed_session->removal_failure));
+    managed_session->desired_state.should_record = false;
+    managed_session->removal = REMOVAL_BEGUN;
+    add_chore(managed_session, (struct chore){.run = run_removal, .finish = finish_removal});
 }
 
-static void end_by_itself(struct slot *slot, const char *reason)
+static void end_by_itself(struct managed_session *managed_session, const char *reason)
 {
-    log_notice("session %s has stopped: %s", slot->name, reason);
-    slot_stop(slot, reason);
+    log_notice("session %s has stopped: %s", managed_session->name, reason);
+    managed_session_stop(managed_session, reason);
 }
 
-void slot_reap(struct slot *slot)
+void managed_session_reap(struct managed_session *managed_session)
 {
-    bool was_asked = slot->is_stopping;
+    bool was_asked = managed_session->is_stopping;
 
     /* A reload has claimed the name in the meantime. */
-    if (slot->removal == REMOVAL_DONE && slot->intent.is_configured)
-        slot->removal = REMOVAL_NONE;
-    if (!slot->session)
+    if (managed_session->removal == REMOVAL_DONE && managed_session->desired_state.is_configured)
+        managed_session->removal = REMOVAL_NONE;
+    if (!managed_session->session)
         return;
-    session_get_status(slot->session, &slot->last);
-    if (slot->last.state != SESSION_STOPPED)
+    session_get_status(managed_session->session, &managed_session->last);
+    if (managed_session->last.state != SESSION_STOPPED)
         return;
-    session_free(take_ptr(&slot->session));
-    slot->host->running--;
-    slot->is_stopping = false;
+    session_free(take_ptr(&managed_session->session));
+    managed_session->host->running--;
+    managed_session->is_stopping = false;
     if (!was_asked)
-        end_by_itself(slot, slot->last.reason);
+        end_by_itself(managed_session, managed_session->last.reason);
 }
 
-static void try_to_start(struct slot *slot)
+static void try_to_start(struct managed_session *managed_session)
 {
-    const char *why_over = intent_why_over(&slot->intent);
+    const char *why_over = desired_state_why_over(&managed_session->desired_state);
     int r;
 
     if (why_over) {
-        end_by_itself(slot, why_over);
+        end_by_itself(managed_session, why_over);
         return;
     }
-    r = slot_start(slot, &slot->intent);
+    r = managed_session_start(managed_session, &managed_session->desired_state);
     if (r >= 0) {
-        log_info("session %s is recording", slot->name);
+        log_info("session %s is recording", managed_session->name);
         return;
     }
-    if (!slot->reason || !streq(slot->reason, error_text(r)))
-        log_error("cannot start session %s: %s", slot->name, error_text(r));
-    set_reason(slot, error_text(r));
-    slot->next_try_ns = monotonic_ns() + (RETRY_FIRST_NS << MIN(slot->tries, RETRY_DOUBLINGS_MAX));
-    slot->tries++;
+    if (!managed_session->reason || !streq(managed_session->reason, error_text(r)))
+        log_error("cannot start session %s: %s", managed_session->name, error_text(r));
+    set_reason(managed_session, error_text(r));
+    managed_session->next_try_ns =
+        monotonic_ns() + (RETRY_FIRST_NS << MIN(managed_session->tries, RETRY_DOUBLINGS_MAX));
+    managed_session->tries++;
 }
 
-static bool awaits_start(const struct slot *slot)
+static bool awaits_start(const struct managed_session *managed_session)
 {
-    return slot->intent.should_record && !slot->session && slot->removal == REMOVAL_NONE;
+    return managed_session->desired_state.should_record && !managed_session->session &&
+           managed_session->removal == REMOVAL_NONE;
 }
 
-uint64_t slot_resume(struct slot *slot)
+uint64_t managed_session_resume(struct managed_session *managed_session)
 {
     uint64_t next_ns = UINT64_MAX;
 
-    if (awaits_start(slot) && slot->next_try_ns <= monotonic_ns())
-        try_to_start(slot);
-    save_if_due(slot);
+    if (awaits_start(managed_session) && managed_session->next_try_ns <= monotonic_ns())
+        try_to_start(managed_session);
+    save_if_due(managed_session);
 
-    if (awaits_start(slot))
-        next_ns = slot->next_try_ns;
-    if (slot->is_unsaved && !slot->is_saving && slot->removal == REMOVAL_NONE)
-        next_ns = MIN(next_ns, slot->next_save_ns);
+    if (awaits_start(managed_session))
+        next_ns = managed_session->next_try_ns;
+    if (managed_session->is_unsaved && !managed_session->is_saving &&
+        managed_session->removal == REMOVAL_NONE)
+        next_ns = MIN(next_ns, managed_session->next_save_ns);
     return next_ns;
 }
 
-bool slot_is_settling(const struct slot *slot)
+bool managed_session_is_settling(const struct managed_session *managed_session)
 {
-    return slot->is_stopping || (awaits_start(slot) && slot->next_try_ns == 0);
+    return managed_session->is_stopping ||
+           (awaits_start(managed_session) && managed_session->next_try_ns == 0);
 }
 
-bool slot_has_failed(const struct slot *slot)
+bool managed_session_has_failed(const struct managed_session *managed_session)
 {
-    return awaits_start(slot) && slot->tries > 0;
+    return awaits_start(managed_session) && managed_session->tries > 0;
 }
 
-void slot_get_status(const struct slot *slot, struct session_status *ret)
+void managed_session_get_status(const struct managed_session *managed_session,
+                                struct session_status *ret)
 {
-    if (slot->session)
-        session_get_status(slot->session, ret);
+    if (managed_session->session)
+        session_get_status(managed_session->session, ret);
     else
-        *ret = slot->last;
+        *ret = managed_session->last;
 }

@@ -1,6 +1,6 @@
 /*
- * One named session, recording or not. A change is made to its intent at once; the session and the
- * saved copy follow when they can, and the host hears of each step. Control thread only.
+ * One named session, recording or not. A change is made to its desired state at once; the session
+ * and the saved copy follow when they can, and the host hears of each step. Control thread only.
  */
 #pragma once
 
@@ -9,9 +9,9 @@
 #include "manager/desired_state.h"
 #include "session/session.h"
 
-/* What all slots share. It outlives them. */
-struct slot_host {
-    struct keeper *keeper;
+/* What all managed sessions share. It outlives them. */
+struct managed_session_host {
+    struct disk_manager *disk_manager;
     struct recorder *recorder;
     struct chores *chores;
     const struct configuration *configuration;
@@ -28,10 +28,10 @@ enum removal {
 };
 
 /* Others may read the fields. */
-struct slot {
-    struct slot_host *host;
+struct managed_session {
+    struct managed_session_host *host;
     char name[SESSION_NAME_MAX + 1];
-    struct intent intent;
+    struct desired_state desired_state;
     bool has_settings; /* false if all that is known of it is its data, or an unreadable file */
 
     struct session *session; /* NULL unless it is recording or stopping */
@@ -51,42 +51,47 @@ struct slot {
     char *removal_failure;
 };
 
-struct slot *slot_new(struct slot_host *host, const char *name);
+struct managed_session *managed_session_new(struct managed_session_host *host, const char *name);
 
 /* Waits for its session to end. No chore of it may be left. */
-void slot_free(struct slot *slot);
+void managed_session_free(struct managed_session *managed_session);
 
-/* Blocks. Takes up the saved intent; if that cannot be read, the slot has failed. */
-void slot_load(struct slot *slot);
+/* Blocks. Takes up the saved desired state; if that cannot be read, the managed session has failed.
+ */
+void managed_session_load(struct managed_session *managed_session);
 
 /* Whether SETTINGS could be started here. It changes nothing. */
-int slot_check(const struct slot_host *host, const struct settings *settings);
+int managed_session_check(const struct managed_session_host *host, const struct settings *settings);
 
 /* There must be no session. On failure nothing has changed. */
-int slot_start(struct slot *slot, const struct intent *intent);
+int managed_session_start(struct managed_session *managed_session,
+                          const struct desired_state *desired_state);
 
-/* Takes INTENT, and ends a session that no longer fits it. slot_resume() starts the next. */
-void slot_set_intent(struct slot *slot, const struct intent *intent);
+/* Takes INTENT, and ends a session that no longer fits it. managed_session_resume() starts the
+ * next. */
+void managed_session_set_desired_state(struct managed_session *managed_session,
+                                       const struct desired_state *desired_state);
 
-/* Ends the session, and leaves the intent: it comes back unless another takes its place. */
-void slot_interrupt(struct slot *slot, enum session_request how);
+/* Ends the session, and leaves the desired state: it comes back unless another takes its place. */
+void managed_session_interrupt(struct managed_session *managed_session, enum session_request how);
 
 /* Stops it until further notice. REASON may be NULL. */
-void slot_stop(struct slot *slot, const char *reason);
+void managed_session_stop(struct managed_session *managed_session, const char *reason);
 
-/* Begins to delete its data and its saved intent. There must be no session. */
-void slot_remove(struct slot *slot);
+/* Begins to delete its data and its saved desired state. There must be no session. */
+void managed_session_remove(struct managed_session *managed_session);
 
 /* Frees a session that has ended. */
-void slot_reap(struct slot *slot);
+void managed_session_reap(struct managed_session *managed_session);
 
 /* Starts and saves whatever is due. Returns when to call again, or UINT64_MAX. */
-uint64_t slot_resume(struct slot *slot);
+uint64_t managed_session_resume(struct managed_session *managed_session);
 
-/* Saves the intent even if it has not changed. */
-void slot_save(struct slot *slot);
+/* Saves the desired state even if it has not changed. */
+void managed_session_save(struct managed_session *managed_session);
 
 /* Whether a session of it is on its way out, or about to be started. */
-bool slot_is_settling(const struct slot *slot);
-bool slot_has_failed(const struct slot *slot);
-void slot_get_status(const struct slot *slot, struct session_status *ret);
+bool managed_session_is_settling(const struct managed_session *managed_session);
+bool managed_session_has_failed(const struct managed_session *managed_session);
+void managed_session_get_status(const struct managed_session *managed_session,
+                                struct session_status *ret);

@@ -4,23 +4,23 @@
 
 #define SECTION_GONE "its section is no longer in the configuration"
 
-struct slot *registry_find(const struct registry *registry, const char *name)
+struct managed_session *registry_find(const struct registry *registry, const char *name)
 {
-    array_for_each (slot, &registry->slots)
-        if (streq((*slot)->name, name))
-            return *slot;
+    array_for_each (managed_session, &registry->managed_sessions)
+        if (streq((*managed_session)->name, name))
+            return *managed_session;
     return NULL;
 }
 
-int registry_get(const struct registry *registry, const char *name, struct slot **ret)
+int registry_get(const struct registry *registry, const char *name, struct managed_session **ret)
 {
     struct suggestion suggestion = {.typed = name};
 
     *ret = registry_find(registry, name);
     if (*ret)
         return 0;
-    array_for_each (slot, &registry->slots)
-        suggestion_offer(&suggestion, (*slot)->name);
+    array_for_each (managed_session, &registry->managed_sessions)
+        suggestion_offer(&suggestion, (*managed_session)->name);
     if (suggestion.nearest)
         return fail(-ESRCH, "there is no session '%s'; did you mean '%s'?", name,
                     suggestion.nearest);
@@ -30,51 +30,56 @@ int registry_get(const struct registry *registry, const char *name, struct slot 
         name);
 }
 
-static int compare_slots(const void *a, const void *b)
+static int compare_managed_sessions(const void *a, const void *b)
 {
-    return strcmp((*(struct slot *const *)a)->name, (*(struct slot *const *)b)->name);
+    return strcmp((*(struct managed_session *const *)a)->name,
+                  (*(struct managed_session *const *)b)->name);
 }
 
-static struct slot *add_slot(struct registry *registry, struct slot *slot)
+static struct managed_session *add_managed_session(struct registry *registry,
+                                                   struct managed_session *managed_session)
 {
-    array_push(&registry->slots, slot);
-    array_sort(&registry->slots, compare_slots);
-    return slot;
+    array_push(&registry->managed_sessions, managed_session);
+    array_sort(&registry->managed_sessions, compare_managed_sessions);
+    return managed_session;
 }
 
-static struct slot *find_or_add(struct registry *registry, const char *name)
+static struct managed_session *find_or_add(struct registry *registry, const char *name)
 {
-    struct slot *slot = registry_find(registry, name);
+    struct managed_session *managed_session = registry_find(registry, name);
 
-    return slot ? slot : add_slot(registry, slot_new(&registry->host, name));
+    return managed_session
+               ? managed_session
+               : add_managed_session(registry, managed_session_new(&registry->host, name));
 }
 
 int registry_start_new(struct registry *registry, const char *name, const struct settings *settings)
 {
-    struct intent intent = intent_to_record(settings, false);
-    struct slot *slot;
+    struct desired_state desired_state = desired_state_to_record(settings, false);
+    struct managed_session *managed_session;
     int r;
 
-    if (registry->slots.count >= SLOTS_MAX)
+    if (registry->managed_sessions.count >= MANAGED_SESSIONS_MAX)
         return fail(-ENOBUFS, "there are %d sessions, which is the limit; use 'perfctl remove'",
-                    SLOTS_MAX);
-    slot = slot_new(&registry->host, name);
-    r = slot_start(slot, &intent);
+                    MANAGED_SESSIONS_MAX);
+    managed_session = managed_session_new(&registry->host, name);
+    r = managed_session_start(managed_session, &desired_state);
     if (r < 0)
-        slot_free(slot);
+        managed_session_free(managed_session);
     else
-        add_slot(registry, slot);
+        add_managed_session(registry, managed_session);
     return r;
 }
 
 int registry_check_configuration(const struct registry *registry, const struct configuration *next)
 {
     array_for_each (session, &next->sessions) {
-        const struct slot *slot = registry_find(registry, session->name);
+        const struct managed_session *managed_session = registry_find(registry, session->name);
         _cleanup_free_ char *why = NULL;
         int r;
 
-        if (!slot || !slot->session || settings_equal(&slot->intent.settings, &session->settings))
+        if (!managed_session || !managed_session->session ||
+            settings_equal(&managed_session->desired_state.settings, &session->settings))
             continue;
         r = session_check(&session->settings);
         if (r >= 0)
@@ -86,30 +91,32 @@ int registry_check_configuration(const struct registry *registry, const struct c
 }
 
 /* Returns the kind of change, or NULL if no recording begins or ends. */
-static const char *release_slot(struct slot *slot)
+static const char *release_managed_session(struct managed_session *managed_session)
 {
-    bool was_recording = slot->intent.should_record;
+    bool was_recording = managed_session->desired_state.should_record;
 
-    slot->intent.is_configured = false;
-    slot_stop(slot, SECTION_GONE);
+    managed_session->desired_state.is_configured = false;
+    managed_session_stop(managed_session, SECTION_GONE);
     return was_recording ? "stopped" : NULL;
 }
 
-static const char *configure_slot(struct slot *slot, const struct settings *settings)
+static const char *configure_managed_session(struct managed_session *managed_session,
+                                             const struct settings *settings)
 {
-    struct intent intent = intent_to_record(settings, true);
-    bool is_same = slot->has_settings && settings_equal(&slot->intent.settings, settings);
-    bool had_session = slot->session && !slot->is_stopping;
+    struct desired_state desired_state = desired_state_to_record(settings, true);
+    bool is_same = managed_session->has_settings &&
+                   settings_equal(&managed_session->desired_state.settings, settings);
+    bool had_session = managed_session->session && !managed_session->is_stopping;
 
-    if (is_same && slot->intent.is_configured)
+    if (is_same && managed_session->desired_state.is_configured)
         return NULL;
     if (is_same && had_session)
-        intent.began = slot->intent.began;
+        desired_state.began = managed_session->desired_state.began;
     /* A stop lasts until a start, or the daemon's next. */
-    if (slot->intent.is_configured)
-        intent.should_record = slot->intent.should_record;
-    slot_set_intent(slot, &intent);
-    if (!intent.should_record || (is_same && had_session))
+    if (managed_session->desired_state.is_configured)
+        desired_state.should_record = managed_session->desired_state.should_record;
+    managed_session_set_desired_state(managed_session, &desired_state);
+    if (!desired_state.should_record || (is_same && had_session))
         return NULL;
     return had_session ? "restarted" : "started";
 }
@@ -124,34 +131,37 @@ void registry_configure(struct registry *registry, json_object *changes)
     array_for_each (session, &configuration->sessions)
         find_or_add(registry, session->name);
 
-    array_for_each (item, &registry->slots) {
-        struct slot *slot = *item;
-        const struct settings *settings = configuration_session(configuration, slot->name);
+    array_for_each (item, &registry->managed_sessions) {
+        struct managed_session *managed_session = *item;
+        const struct settings *settings =
+            configuration_session(configuration, managed_session->name);
         const char *change = NULL;
 
         if (settings)
-            change = configure_slot(slot, settings);
-        else if (slot->intent.is_configured)
-            change = release_slot(slot);
+            change = configure_managed_session(managed_session, settings);
+        else if (managed_session->desired_state.is_configured)
+            change = release_managed_session(managed_session);
         if (change)
-            json_append(json_get(changes, change, json_type_array), json_new_text(slot->name));
+            json_append(json_get(changes, change, json_type_array),
+                        json_new_text(managed_session->name));
         /* What kept it from starting may just have been mended. */
-        if (slot->has_settings)
-            slot->next_try_ns = 0;
-        if (slot->session && !slot->is_stopping)
-            session_set_labels(slot->session, &configuration->labels);
+        if (managed_session->has_settings)
+            managed_session->next_try_ns = 0;
+        if (managed_session->session && !managed_session->is_stopping)
+            session_set_labels(managed_session->session, &configuration->labels);
     }
 }
 
 /* A configured session starts afresh with the daemon, unless a duration of it is still running. */
-static void load_slot(struct registry *registry, const char *name)
+static void load_managed_session(struct registry *registry, const char *name)
 {
-    struct slot *slot = find_or_add(registry, name);
+    struct managed_session *managed_session = find_or_add(registry, name);
 
-    slot_load(slot);
+    managed_session_load(managed_session);
     if (configuration_session(registry->host.configuration, name) &&
-        (!slot->intent.should_record || intent_why_over(&slot->intent)))
-        slot->intent.is_configured = false;
+        (!managed_session->desired_state.should_record ||
+         desired_state_why_over(&managed_session->desired_state)))
+        managed_session->desired_state.is_configured = false;
 }
 
 void registry_load(struct registry *registry)
@@ -160,53 +170,54 @@ void registry_load(struct registry *registry)
     _cleanup_(session_names_done) struct session_names stored = {0};
     _cleanup_json_ json_object *changes = json_new_object();
 
-    intent_list(keeper_store(registry->host.keeper), &saved);
+    desired_state_list(disk_manager_store(registry->host.disk_manager), &saved);
     array_for_each (name, &saved.list)
-        if (registry->slots.count < SLOTS_MAX)
-            load_slot(registry, *name);
-    keeper_list_sessions(registry->host.keeper, &stored);
+        if (registry->managed_sessions.count < MANAGED_SESSIONS_MAX)
+            load_managed_session(registry, *name);
+    disk_manager_list_sessions(registry->host.disk_manager, &stored);
     array_for_each (name, &stored.list)
-        if (registry->slots.count < SLOTS_MAX && session_name_check(*name) >= 0)
+        if (registry->managed_sessions.count < MANAGED_SESSIONS_MAX &&
+            session_name_check(*name) >= 0)
             find_or_add(registry, *name);
     registry_configure(registry, changes);
 }
 
 void registry_done(struct registry *registry)
 {
-    array_for_each (slot, &registry->slots) {
-        slot_reap(*slot);
+    array_for_each (managed_session, &registry->managed_sessions) {
+        managed_session_reap(*managed_session);
         /* Somebody may have emptied the store since it was saved. */
-        if ((*slot)->session || (*slot)->is_unsaved)
-            slot_save(*slot);
-        slot_interrupt(*slot, SESSION_SHUTDOWN);
+        if ((*managed_session)->session || (*managed_session)->is_unsaved)
+            managed_session_save(*managed_session);
+        managed_session_interrupt(*managed_session, SESSION_SHUTDOWN);
     }
     if (registry->host.chores)
         chores_drain(registry->host.chores);
-    array_for_each (slot, &registry->slots)
-        slot_free(*slot);
-    array_free(&registry->slots);
+    array_for_each (managed_session, &registry->managed_sessions)
+        managed_session_free(*managed_session);
+    array_free(&registry->managed_sessions);
 }
 
 void registry_reap(struct registry *registry)
 {
     size_t kept = 0;
 
-    array_for_each (slot, &registry->slots) {
-        slot_reap(*slot);
-        if ((*slot)->removal == REMOVAL_DONE)
-            slot_free(*slot);
+    array_for_each (managed_session, &registry->managed_sessions) {
+        managed_session_reap(*managed_session);
+        if ((*managed_session)->removal == REMOVAL_DONE)
+            managed_session_free(*managed_session);
         else
-            registry->slots.items[kept++] = *slot;
+            registry->managed_sessions.items[kept++] = *managed_session;
     }
-    registry->slots.count = kept;
+    registry->managed_sessions.count = kept;
 }
 
 uint64_t registry_resume(struct registry *registry)
 {
     uint64_t next_ns = UINT64_MAX;
 
-    array_for_each (slot, &registry->slots) {
-        uint64_t due_ns = slot_resume(*slot);
+    array_for_each (managed_session, &registry->managed_sessions) {
+        uint64_t due_ns = managed_session_resume(*managed_session);
 
         next_ns = MIN(next_ns, due_ns);
     }
@@ -216,16 +227,17 @@ uint64_t registry_resume(struct registry *registry)
 bool registry_has_reached(const struct registry *registry, const char *name, uint64_t run,
                           uint64_t ticket)
 {
-    const struct slot *slot = registry_find(registry, name);
+    const struct managed_session *managed_session = registry_find(registry, name);
 
-    return !slot || !slot->session || slot->run != run ||
-           session_has_reached(slot->session, ticket);
+    return !managed_session || !managed_session->session || managed_session->run != run ||
+           session_has_reached(managed_session->session, ticket);
 }
 
 const char *registry_find_stuck(const struct registry *registry, uint64_t patience_ns)
 {
-    array_for_each (slot, &registry->slots)
-        if ((*slot)->session && !session_is_healthy((*slot)->session, patience_ns))
-            return (*slot)->name;
+    array_for_each (managed_session, &registry->managed_sessions)
+        if ((*managed_session)->session &&
+            !session_is_healthy((*managed_session)->session, patience_ns))
+            return (*managed_session)->name;
     return NULL;
 }

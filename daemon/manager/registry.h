@@ -1,14 +1,15 @@
-/* Every session that the daemon knows of, in name order. It owns the slots. Control thread only. */
+/* Every session that the daemon knows of, in name order. It owns the managed sessions. Control
+ * thread only. */
 #pragma once
 
 #include "manager/managed_session.h"
 
-#define SLOTS_MAX 1024 /* stopped sessions included */
+#define MANAGED_SESSIONS_MAX 1024 /* stopped sessions included */
 
 /* Fill in `host`; the rest begins as zeros. */
 struct registry {
-    struct slot_host host;
-    ARRAY(struct slot *) slots;
+    struct managed_session_host host;
+    ARRAY(struct managed_session *) managed_sessions;
 };
 
 /* Blocks. Takes up the sessions in the store, and then those of the host's configuration. */
@@ -17,13 +18,13 @@ void registry_load(struct registry *registry);
 /* Blocks. Seals and ends every session, and saves what is wanted of each for the next start. */
 void registry_done(struct registry *registry);
 
-/* NULL if there is none. A slot may be freed whenever the loop turns. */
-struct slot *registry_find(const struct registry *registry, const char *name);
+/* NULL if there is none. A managed session may be freed whenever the loop turns. */
+struct managed_session *registry_find(const struct registry *registry, const char *name);
 
 /* The same, but -ESRCH with a message if there is none. */
-int registry_get(const struct registry *registry, const char *name, struct slot **ret);
+int registry_get(const struct registry *registry, const char *name, struct managed_session **ret);
 
-/* Starts a session under a name that has no slot. On failure it still has none. */
+/* Starts a session under a name that has no managed session. On failure it still has none. */
 int registry_start_new(struct registry *registry, const char *name,
                        const struct settings *settings);
 
@@ -36,7 +37,7 @@ int registry_check_configuration(const struct registry *registry, const struct c
  */
 void registry_configure(struct registry *registry, json_object *changes);
 
-/* Frees the sessions that have ended, and the slots that were removed. */
+/* Frees the sessions that have ended, and the managed sessions that were removed. */
 void registry_reap(struct registry *registry);
 
 /* Starts and saves whatever is due. Returns when to call again, or UINT64_MAX. */

@@ -44,13 +44,14 @@ static char *describe_sessions(const struct registry *registry)
 {
     struct buffer line = {0};
 
-    array_for_each (slot, &registry->slots) {
+    array_for_each (managed_session, &registry->managed_sessions) {
         struct session_status status;
 
-        slot_get_status(*slot, &status);
-        if ((*slot)->session || slot_has_failed(*slot))
-            buffer_printf(&line, "%s%s %s", line.size ? ", " : "Sessions: ", (*slot)->name,
-                          status_state_name(*slot, &status));
+        managed_session_get_status(*managed_session, &status);
+        if ((*managed_session)->session || managed_session_has_failed(*managed_session))
+            buffer_printf(&line, "%s%s %s",
+                          line.size ? ", " : "Sessions: ", (*managed_session)->name,
+                          status_state_name(*managed_session, &status));
     }
     if (line.size == 0)
         buffer_append_text(&line, "Not recording; 'perfctl start' begins");

@@ -7,9 +7,10 @@
 
 #include <unistd.h>
 
-const char *status_state_name(const struct slot *slot, const struct session_status *status)
+const char *status_state_name(const struct managed_session *managed_session,
+                              const struct session_status *status)
 {
-    if (slot_has_failed(slot))
+    if (managed_session_has_failed(managed_session))
         return "failed";
     if (status->state == SESSION_PAUSED)
         return "paused";
@@ -46,9 +47,10 @@ static void add_recording(json_object *object, const struct session_status *stat
     set_counts(object, "truncated_by_reason", &status->truncated_by_reason);
 }
 
-static void add_history(json_object *object, const struct slot *slot)
+static void add_history(json_object *object, const struct managed_session *managed_session)
 {
-    struct session_usage usage = keeper_session_usage(slot->host->keeper, slot->name);
+    struct session_usage usage =
+        disk_manager_session_usage(managed_session->host->disk_manager, managed_session->name);
 
     json_set_uint(object, "bytes_stored", usage.bytes);
     json_set_uint(object, "segments_stored", usage.segments);
@@ -56,28 +58,32 @@ static void add_history(json_object *object, const struct slot *slot)
     json_set_uint(object, "history_us", usage.history_ns / NS_PER_US);
     json_set_uint(object, "reach_us", usage.reach_ns / NS_PER_US);
     json_set_text(object, "reach_limit", usage.reach_limit);
-    json_set_bool(object, "falls_short", slot->session && usage.falls_short);
+    json_set_bool(object, "falls_short", managed_session->session && usage.falls_short);
 }
 
-json_object *status_of_session(const struct slot *slot)
+json_object *status_of_session(const struct managed_session *managed_session)
 {
     json_object *object = json_new_object();
     struct session_status status;
     const char *reason;
 
-    slot_get_status(slot, &status);
-    reason = slot->session ? status.reason : slot->reason;
-    json_set_text(object, "name", slot->name);
-    json_set_text(object, "state", status_state_name(slot, &status));
+    managed_session_get_status(managed_session, &status);
+    reason = managed_session->session ? status.reason : managed_session->reason;
+    json_set_text(object, "name", managed_session->name);
+    json_set_text(object, "state", status_state_name(managed_session, &status));
     json_set_text(object, "reason", reason ? reason : "");
-    json_set_bool(object, "configured", slot->intent.is_configured);
+    json_set_bool(object, "configured", managed_session->desired_state.is_configured);
     json_set(object, "settings",
-             slot->has_settings ? settings_to_json(&slot->intent.settings) : json_new_object());
-    if (slot->intent.should_record && slot->intent.settings.duration_ns)
+             managed_session->has_settings
+                 ? settings_to_json(&managed_session->desired_state.settings)
+                 : json_new_object());
+    if (managed_session->desired_state.should_record &&
+        managed_session->desired_state.settings.duration_ns)
         json_set_int(object, "deadline_us",
-                     intent_deadline_wall_ns(&slot->intent) / (int64_t)NS_PER_US);
+                     desired_state_deadline_wall_ns(&managed_session->desired_state) /
+                         (int64_t)NS_PER_US);
     add_recording(object, &status);
-    add_history(object, slot);
+    add_history(object, managed_session);
     return object;
 }
 
@@ -85,11 +91,11 @@ static void add_cost(json_object *reply, const struct registry *registry, uint64
 {
     struct cost cost = cost_measure();
 
-    array_for_each (slot, &registry->slots) {
+    array_for_each (managed_session, &registry->managed_sessions) {
         struct session_status status;
 
-        slot_get_status(*slot, &status);
-        if ((*slot)->session)
+        managed_session_get_status(*managed_session, &status);
+        if ((*managed_session)->session)
             ring_bytes += status.cpus * status.ring_size;
     }
     json_set_uint(reply, "cpu_us", cost.cpu_us);
@@ -97,9 +103,9 @@ static void add_cost(json_object *reply, const struct registry *registry, uint64
     json_set_uint(reply, "ring_bytes", ring_bytes);
 }
 
-static void add_disk(json_object *reply, struct keeper *keeper)
+static void add_disk(json_object *reply, struct disk_manager *disk_manager)
 {
-    struct store_usage usage = keeper_store_usage(keeper);
+    struct store_usage usage = disk_manager_store_usage(disk_manager);
     json_object *disk = json_set(reply, "disk", json_new_object());
 
     json_set_uint(disk, "bytes", usage.bytes);
@@ -133,32 +139,33 @@ static void add_tracker(json_object *reply, const struct recorder_status *status
     }
 }
 
-static void warn_of_session(json_object *warnings, const struct slot *slot)
+static void warn_of_session(json_object *warnings, const struct managed_session *managed_session)
 {
-    struct session_usage usage = keeper_session_usage(slot->host->keeper, slot->name);
+    struct session_usage usage =
+        disk_manager_session_usage(managed_session->host->disk_manager, managed_session->name);
     char line[256];
 
-    if (slot->session && usage.falls_short)
+    if (managed_session->session && usage.falls_short)
         json_append(
             warnings,
             json_new_text(text_format(
                 line, sizeof(line),
                 "the history of session %s will reach back %s, short of keep-time, %s; "
                 "%s %s, or sample less often",
-                slot->name, format_duration(usage.reach_ns).text,
-                format_duration_exact(slot->intent.settings.keep_time_ns).text,
+                managed_session->name, format_duration(usage.reach_ns).text,
+                format_duration_exact(managed_session->desired_state.settings.keep_time_ns).text,
                 streq(usage.reach_limit, "keep-free") ? "free some disk space for" : "raise",
                 usage.reach_limit)));
-    if (slot->next_save_ns)
+    if (managed_session->next_save_ns)
         json_append(warnings, json_new_text(text_format(
                                   line, sizeof(line),
                                   "a restart would forget the last change to session %s; make "
                                   "room in the store, and check that it can be written",
-                                  slot->name)));
+                                  managed_session->name)));
 }
 
-void status_of_daemon(const struct registry *registry, const struct slot *only, uint64_t started_ns,
-                      json_object *reply)
+void status_of_daemon(const struct registry *registry, const struct managed_session *only,
+                      uint64_t started_ns, json_object *reply)
 {
     struct recorder_status recorder;
     json_object *warnings, *sessions;
@@ -166,20 +173,20 @@ void status_of_daemon(const struct registry *registry, const struct slot *only, 
     recorder_get_status(registry->host.recorder, &recorder);
     json_set_text(reply, "version", PERFCOMP_VERSION);
     json_set_int(reply, "pid", getpid());
-    json_set_text(reply, "store", keeper_store(registry->host.keeper));
+    json_set_text(reply, "store", disk_manager_store(registry->host.disk_manager));
     json_set_uint(reply, "uptime_us", (monotonic_ns() - started_ns) / NS_PER_US);
     add_cost(reply, registry, recorder.ring_bytes);
-    add_disk(reply, registry->host.keeper);
+    add_disk(reply, registry->host.disk_manager);
     add_tracker(reply, &recorder);
 
     warnings = json_set(reply, "warnings", json_new_array());
     sessions = json_set(reply, "sessions", json_new_array());
     for (size_t i = 0; i < recorder.warning_count; i++)
         json_append(warnings, json_new_text(recorder.warnings[i]));
-    array_for_each (slot, &registry->slots) {
-        if (only && *slot != only)
+    array_for_each (managed_session, &registry->managed_sessions) {
+        if (only && *managed_session != only)
             continue;
-        json_append(sessions, status_of_session(*slot));
-        warn_of_session(warnings, *slot);
+        json_append(sessions, status_of_session(*managed_session));
+        warn_of_session(warnings, *managed_session);
     }
 }

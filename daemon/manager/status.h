@@ -4,12 +4,13 @@
 
 #include "manager/registry.h"
 
-/* "running", "paused", "failed" or "stopped". STATUS is from slot_get_status(). */
-const char *status_state_name(const struct slot *slot, const struct session_status *status);
+/* "running", "paused", "failed" or "stopped". STATUS is from managed_session_get_status(). */
+const char *status_state_name(const struct managed_session *managed_session,
+                              const struct session_status *status);
 
 /* A Session, as the interface describes it. */
-json_object *status_of_session(const struct slot *slot);
+json_object *status_of_session(const struct managed_session *managed_session);
 
 /* Fills in the reply to Status: for ONLY, or if that is NULL for every session. */
-void status_of_daemon(const struct registry *registry, const struct slot *only, uint64_t started_ns,
-                      json_object *reply);
+void status_of_daemon(const struct registry *registry, const struct managed_session *only,
+                      uint64_t started_ns, json_object *reply);

@@ -1,8 +1,8 @@
 /* Follows the perf maps of the processes that run anonymous code. The names thread only. */
 #pragma once
 
-#include "names/name_request.h"
 #include "names/jit_process.h"
+#include "names/name_request.h"
 
 #include <poll.h>
 

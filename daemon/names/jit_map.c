@@ -1,8 +1,8 @@
 #include "names/jit_map.h"
 
 #include "base/file.h"
-#include "base/text.h"
 #include "base/line_reader.h"
+#include "base/text.h"
 #include "symbols/sorted.h"
 
 #include <string.h>

@@ -1,9 +1,9 @@
 #include "names/jit_process.h"
 
 #include "base/file.h"
+#include "base/safe_open.h"
 #include "base/text.h"
 #include "binaries/mounts.h"
-#include "base/safe_open.h"
 
 #include <poll.h>
 #include <stdatomic.h>

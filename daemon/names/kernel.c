@@ -7,9 +7,9 @@
 #include "symbols/kallsyms.h"
 #include "symbols/store.h"
 
-void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper, int doorbell)
+void kernel_names_init(struct kernel_names *kernel, struct disk_manager *disk_manager, int doorbell)
 {
-    *kernel = (struct kernel_names){.keeper = keeper};
+    *kernel = (struct kernel_names){.disk_manager = disk_manager};
     if (!kernel_build_id(KERNEL_NOTES_PATH, &kernel->id)) {
         struct boot_id boot = boot_id_current();
 
@@ -31,7 +31,7 @@ static int write_kallsyms(struct kernel_names *kernel, int store_fd)
 {
     _cleanup_(output_done) struct output output = {0};
     _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
-    uint64_t room = keeper_symbol_room(kernel->keeper), size;
+    uint64_t room = disk_manager_symbol_room(kernel->disk_manager), size;
     int r;
 
     if (kernel->needed_bytes <= room) {
@@ -50,7 +50,7 @@ static int write_kallsyms(struct kernel_names *kernel, int store_fd)
                     format_size(kernel->needed_bytes).text);
     r = symbol_store_commit_file(&output, false);
     if (r >= 0)
-        keeper_symbols_grew(kernel->keeper, kernel->needed_bytes);
+        disk_manager_symbols_grew(kernel->disk_manager, kernel->needed_bytes);
     return r;
 }
 
@@ -75,7 +75,7 @@ static int rebase_stored_kallsyms(struct kernel_names *kernel, int store_fd)
 static int save_kernel(struct kernel_names *kernel)
 {
     _cleanup_close_ int store_fd = -1;
-    int r = symbol_store_create(keeper_store(kernel->keeper), &store_fd);
+    int r = symbol_store_create(disk_manager_store(kernel->disk_manager), &store_fd);
 
     if (r < 0)
         return r;
@@ -151,7 +151,7 @@ void kernel_names_place(struct kernel_names *kernel)
     array_for_each (address, &questions.addresses)
         if (!bpf_programs_find(&kernel->programs, *address, 0))
             modules_want(&kernel->modules, *address);
-    modules_read_wanted(&kernel->modules, kernel->keeper);
+    modules_read_wanted(&kernel->modules, kernel->disk_manager);
     publish(kernel, &questions);
     array_free(&questions.addresses);
 }
@@ -174,7 +174,7 @@ static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uin
         return (struct fact){.kind = FACT_MODULE,
                              .start = place_of_module(module),
                              .size = module->code_size,
-                             .name = module_path(module, kernel->keeper),
+                             .name = module_path(module, kernel->disk_manager),
                              .module_id = module->id};
     return (struct fact){.kind = FACT_UNKNOWN, .start = UNKNOWN_KERNEL_FRAME, .size = 1};
 }
@@ -188,44 +188,44 @@ static int compare_addresses(const void *left, const void *right)
 
 /* A worker may have stored a frame in the place of code that was gone, which then loses its name.
  */
-static void name_addresses(struct kernel_names *kernel, struct inquiry *inquiry)
+static void name_addresses(struct kernel_names *kernel, struct name_request *name_request)
 {
     _cleanup_(array_done) ARRAY(uint64_t) misplaced = {0};
     uint64_t start = 0, size = 0, stored_start = 0;
 
     list_code(kernel);
-    array_for_each (address, &inquiry->kernel_addresses)
+    array_for_each (address, &name_request->kernel_addresses)
         modules_want(&kernel->modules, address->real);
-    modules_read_wanted(&kernel->modules, kernel->keeper);
-    array_sort(&inquiry->kernel_addresses, compare_addresses);
-    array_for_each (address, &inquiry->kernel_addresses) {
+    modules_read_wanted(&kernel->modules, kernel->disk_manager);
+    array_sort(&name_request->kernel_addresses, compare_addresses);
+    array_for_each (address, &name_request->kernel_addresses) {
         if (address->real - start >= size) {
-            struct fact fact = fact_about(kernel, address->real, inquiry->start_ns, &start);
+            struct fact fact = fact_about(kernel, address->real, name_request->start_ns, &start);
 
             size = fact.size;
             stored_start = fact.start;
             if (fact.kind != FACT_UNKNOWN)
-                array_push(&inquiry->answers.list, fact);
+                array_push(&name_request->answers.list, fact);
         }
         if (address->stored != UNKNOWN_KERNEL_FRAME &&
             address->stored - stored_start != address->real - start)
             array_push(&misplaced, address->stored);
     }
     array_for_each (stored, &misplaced)
-        array_push(&inquiry->answers.list,
+        array_push(&name_request->answers.list,
                    (struct fact){.kind = FACT_UNKNOWN, .start = *stored, .size = 1});
     publish(kernel, NULL);
 }
 
-void kernel_names_answer(struct kernel_names *kernel, struct inquiry *inquiry)
+void kernel_names_answer(struct kernel_names *kernel, struct name_request *name_request)
 {
-    if (inquiry->wants_kernel_saved) {
+    if (name_request->wants_kernel_saved) {
         int r = save_kernel(kernel);
 
         if (r < 0 && r != kernel->last_error)
             log_warning("cannot save the kernel's symbols: %s", error_text(r));
         kernel->last_error = r;
     }
-    if (inquiry->kernel_addresses.count)
-        name_addresses(kernel, inquiry);
+    if (name_request->kernel_addresses.count)
+        name_addresses(kernel, name_request);
 }

@@ -9,7 +9,7 @@
 #include "names/modules.h"
 
 struct kernel_names {
-    struct keeper *keeper;
+    struct disk_manager *disk_manager;
     struct build_id id; /* never changes; any thread */
     bool is_hidden;
     uint64_t needed_bytes; /* by the kernel's symbols, once known */
@@ -21,7 +21,8 @@ struct kernel_names {
 };
 
 /* Workers ring DOORBELL for kernel_names_place(). */
-void kernel_names_init(struct kernel_names *kernel, struct keeper *keeper, int doorbell);
+void kernel_names_init(struct kernel_names *kernel, struct disk_manager *disk_manager,
+                       int doorbell);
 void kernel_names_done(struct kernel_names *kernel);
 
 /* Tells the workers what is loaded: at first, when BPF programs change, and when they ask. */
@@ -29,4 +30,4 @@ void kernel_names_survey(struct kernel_names *kernel);
 void kernel_names_notice_programs(struct kernel_names *kernel);
 void kernel_names_place(struct kernel_names *kernel);
 
-void kernel_names_answer(struct kernel_names *kernel, struct inquiry *inquiry);
+void kernel_names_answer(struct kernel_names *kernel, struct name_request *name_request);

@@ -161,12 +161,13 @@ static XXH128_hash_t hash_symbols(struct symtab *table)
     return hash;
 }
 
-static int save_symbols(struct module *module, struct symtab *table, struct keeper *keeper)
+static int save_symbols(struct module *module, struct symtab *table,
+                        struct disk_manager *disk_manager)
 {
     XXH128_hash_t hash = hash_symbols(table);
     _cleanup_close_ int store_fd = -1;
     uint64_t bytes;
-    int r = symbol_store_create(keeper_store(keeper), &store_fd);
+    int r = symbol_store_create(disk_manager_store(disk_manager), &store_fd);
 
     module->id = build_id_from(&hash, CONTENT_KEY_SIZE);
     module->id.is_content_key = true;
@@ -181,16 +182,16 @@ static int save_symbols(struct module *module, struct symtab *table, struct keep
                      &(struct stored_target){.store_fd = store_fd,
                                              .id = module->id,
                                              .machine = OWN_MACHINE,
-                                             .max_bytes = keeper_symbol_room(keeper)},
+                                             .max_bytes = disk_manager_symbol_room(disk_manager)},
                      &bytes);
     if (r >= 0)
-        keeper_symbols_grew(keeper, bytes);
+        disk_manager_symbols_grew(disk_manager, bytes);
     return r;
 }
 
-char *module_path(const struct module *module, const struct keeper *keeper)
+char *module_path(const struct module *module, const struct disk_manager *disk_manager)
 {
-    return xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s/%s.ko", keeper_store(keeper),
+    return xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s/%s.ko", disk_manager_store(disk_manager),
                      symbol_store_entry(&module->id, SYMBOL_FILE_ELF).text, module->name);
 }
 
@@ -198,15 +199,16 @@ char *module_path(const struct module *module, const struct keeper *keeper)
  * The live kallsyms cannot name a module that is stored elsewhere than it was loaded. So perf
  * without --buildid-dir reads the recorded path, from which it also takes the module's name.
  */
-static void link_symbols(const struct module *module, const struct keeper *keeper)
+static void link_symbols(const struct module *module, const struct disk_manager *disk_manager)
 {
-    _cleanup_free_ char *path = module_path(module, keeper);
+    _cleanup_free_ char *path = module_path(module, disk_manager);
 
     if (symlink("elf", path) < 0 && errno != EEXIST)
         log_warning("cannot make %s: %s", path, strerror(errno));
 }
 
-static void keep_symbols(struct module *module, struct symtab *table, struct keeper *keeper)
+static void keep_symbols(struct module *module, struct symtab *table,
+                         struct disk_manager *disk_manager)
 {
     int r;
 
@@ -215,11 +217,11 @@ static void keep_symbols(struct module *module, struct symtab *table, struct kee
     module->build_id = read_build_id(module);
     settle_sizes(table);
     module->code_size = table->symbols.count ? (uint32_t)table->code.items[0].size : 0;
-    r = module->code_size ? save_symbols(module, table, keeper) : 0;
+    r = module->code_size ? save_symbols(module, table, disk_manager) : 0;
     if (r < 0)
         log_warning("cannot save the symbols of module %s: %s", module->name, error_text(r));
     else if (module->code_size)
-        link_symbols(module, keeper);
+        link_symbols(module, disk_manager);
 }
 
 void modules_want(struct modules *modules, uint64_t address)
@@ -230,7 +232,7 @@ void modules_want(struct modules *modules, uint64_t address)
         module->is_wanted = true;
 }
 
-void modules_read_wanted(struct modules *modules, struct keeper *keeper)
+void modules_read_wanted(struct modules *modules, struct disk_manager *disk_manager)
 {
     _cleanup_free_ struct symtab *tables = NULL;
 
@@ -241,7 +243,7 @@ void modules_read_wanted(struct modules *modules, struct keeper *keeper)
             tables = xcalloc(modules->list.count, sizeof(*tables));
             read_symbols(modules, tables);
         }
-        keep_symbols(&modules->list.items[i], &tables[i], keeper);
+        keep_symbols(&modules->list.items[i], &tables[i], disk_manager);
         symtab_done(&tables[i]);
     }
 }

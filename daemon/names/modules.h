@@ -10,7 +10,7 @@
 
 #define MODULE_NAME_SIZE 64
 
-struct keeper;
+struct disk_manager;
 
 struct module {
     char name[MODULE_NAME_SIZE];
@@ -39,11 +39,11 @@ void modules_refresh(struct modules *modules);
 void modules_check_store(struct modules *modules, int store_fd);
 
 /* For its MMAP2: a link to its stored symbols. The caller frees it. */
-char *module_path(const struct module *module, const struct keeper *keeper);
+char *module_path(const struct module *module, const struct disk_manager *disk_manager);
 
 /* Reading kallsyms is slow, so one pass saves the symbols of all modules that were wanted. */
 void modules_want(struct modules *modules, uint64_t address);
-void modules_read_wanted(struct modules *modules, struct keeper *keeper);
+void modules_read_wanted(struct modules *modules, struct disk_manager *disk_manager);
 
 /* The module that has been read and whose code holds ADDRESS, or NULL. */
 const struct module *modules_find(const struct modules *modules, uint64_t address);

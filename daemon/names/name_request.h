@@ -1,6 +1,6 @@
 /*
- * What a writer asks the names thread, and the answers. An inquiry belongs to the names thread from
- * names_submit() until names_await() says that it is done, and otherwise to its writer.
+ * What a writer asks the names thread, and the answers. An name request belongs to the names thread
+ * from names_submit() until names_await() says that it is done, and otherwise to its writer.
  */
 #pragma once
 
@@ -55,7 +55,7 @@ struct jit_questions {
     ARRAY(struct jit_address) list;
 };
 
-struct inquiry {
+struct name_request {
     uint64_t start_ns; /* of the round */
     bool wants_kernel_saved;
     ARRAY(struct kernel_address) kernel_addresses;
@@ -64,14 +64,14 @@ struct inquiry {
     struct facts answers;
 
     /* Under the names' lock. */
-    struct inquiry *next;
+    struct name_request *next;
     bool is_open, is_abandoned;
 };
 
-void names_submit(struct names *names, struct inquiry *inquiry);
+void names_submit(struct names *names, struct name_request *name_request);
 
-/* Whether the inquiry is back with its writer by the deadline. */
-bool names_await(struct names *names, struct inquiry *inquiry, uint64_t deadline_ns);
+/* Whether the name request is back with its writer by the deadline. */
+bool names_await(struct names *names, struct name_request *name_request, uint64_t deadline_ns);
 
 /* Frees it, now or once the names thread is done with it. */
-void names_abandon(struct names *names, struct inquiry *inquiry);
+void names_abandon(struct names *names, struct name_request *name_request);

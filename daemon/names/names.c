@@ -3,16 +3,16 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/thread.h"
-#include "names/name_request.h"
 #include "names/jit.h"
 #include "names/jit_verdicts.h"
 #include "names/kernel.h"
+#include "names/name_request.h"
 #include "names/pods.h"
 
 /* More than this at once are taken up when their samples are written. */
-#define SIGHTINGS_MAX 256
+#define NEW_MAPPINGS_MAX 256
 
-struct jit_sighting {
+struct jit_new_mapping {
     int32_t pid;
     uint64_t image, time_ns;
 };
@@ -32,60 +32,60 @@ struct names {
     pthread_mutex_t lock; /* for the rest; never held while reading a file */
     pthread_cond_t answered;
     bool stopping;
-    struct inquiry *inquiries;
-    ARRAY(struct jit_sighting) sightings;
+    struct name_request *name_requests;
+    ARRAY(struct jit_new_mapping) new_mappings;
     struct names_stats stats;
 };
 
-static void inquiry_free(struct inquiry *inquiry)
+static void name_request_free(struct name_request *name_request)
 {
-    array_free(&inquiry->kernel_addresses);
-    array_free(&inquiry->pods);
-    array_free(&inquiry->jit.list);
-    facts_clear(&inquiry->answers);
-    free(inquiry);
+    array_free(&name_request->kernel_addresses);
+    array_free(&name_request->pods);
+    array_free(&name_request->jit.list);
+    facts_clear(&name_request->answers);
+    free(name_request);
 }
 
-void names_submit(struct names *names, struct inquiry *inquiry)
+void names_submit(struct names *names, struct name_request *name_request)
 {
     SCOPED_LOCK(&names->lock);
 
-    inquiry->is_open = true;
-    inquiry->next = names->inquiries;
-    names->inquiries = inquiry;
+    name_request->is_open = true;
+    name_request->next = names->name_requests;
+    names->name_requests = name_request;
     doorbell_ring(names->doorbell);
 }
 
-bool names_await(struct names *names, struct inquiry *inquiry, uint64_t deadline_ns)
+bool names_await(struct names *names, struct name_request *name_request, uint64_t deadline_ns)
 {
     SCOPED_LOCK(&names->lock);
 
-    while (inquiry->is_open && cond_wait_until(&names->answered, &names->lock, deadline_ns))
+    while (name_request->is_open && cond_wait_until(&names->answered, &names->lock, deadline_ns))
         continue;
-    return !inquiry->is_open;
+    return !name_request->is_open;
 }
 
-void names_abandon(struct names *names, struct inquiry *inquiry)
+void names_abandon(struct names *names, struct name_request *name_request)
 {
     SCOPED_LOCK(&names->lock);
 
-    if (inquiry->is_open)
-        inquiry->is_abandoned = true;
+    if (name_request->is_open)
+        name_request->is_abandoned = true;
     else
-        inquiry_free(inquiry);
+        name_request_free(name_request);
 }
 
 void names_follow_jit(struct names *names, int32_t pid, uint64_t image)
 {
     SCOPED_LOCK(&names->lock);
 
-    array_for_each (sighting, &names->sightings)
-        if (sighting->pid == pid && sighting->image == image)
+    array_for_each (new_mapping, &names->new_mappings)
+        if (new_mapping->pid == pid && new_mapping->image == image)
             return;
-    if (pid <= 0 || names->sightings.count == SIGHTINGS_MAX)
+    if (pid <= 0 || names->new_mappings.count == NEW_MAPPINGS_MAX)
         return;
-    array_push(&names->sightings, (struct jit_sighting){pid, image, monotonic_ns()});
-    if (names->sightings.count == 1)
+    array_push(&names->new_mappings, (struct jit_new_mapping){pid, image, monotonic_ns()});
+    if (names->new_mappings.count == 1)
         doorbell_ring(names->doorbell);
 }
 
@@ -106,13 +106,13 @@ struct build_id names_kernel_id(const struct names *names)
     return names->kernel.id;
 }
 
-static bool take_sighting(struct names *names, struct jit_sighting *ret)
+static bool take_new_mapping(struct names *names, struct jit_new_mapping *ret)
 {
     SCOPED_LOCK(&names->lock);
 
-    if (!names->sightings.count)
+    if (!names->new_mappings.count)
         return false;
-    *ret = names->sightings.items[--names->sightings.count];
+    *ret = names->new_mappings.items[--names->new_mappings.count];
     return true;
 }
 
@@ -129,32 +129,32 @@ static void publish_verdicts(struct names *names)
         jit_verdicts_set(&names->verdicts, jit_process_verdict(*process));
 }
 
-static void follow(struct names *names, const struct jit_sighting *sighting)
+static void follow(struct names *names, const struct jit_new_mapping *new_mapping)
 {
     const struct jit_process *process =
-        jit_follow(&names->jit, sighting->pid, sighting->image, sighting->time_ns);
-    struct jit_verdict out_of_reach = {.image = sighting->image, .until_ns = UINT64_MAX};
+        jit_follow(&names->jit, new_mapping->pid, new_mapping->image, new_mapping->time_ns);
+    struct jit_verdict out_of_reach = {.image = new_mapping->image, .until_ns = UINT64_MAX};
 
     jit_verdicts_set(&names->verdicts, process ? jit_process_verdict(process) : out_of_reach);
 }
 
-static void hand_back(struct names *names, struct inquiry *inquiry)
+static void hand_back(struct names *names, struct name_request *name_request)
 {
     SCOPED_LOCK(&names->lock);
 
-    inquiry->is_open = false;
-    if (inquiry->is_abandoned)
-        inquiry_free(inquiry);
+    name_request->is_open = false;
+    if (name_request->is_abandoned)
+        name_request_free(name_request);
     pthread_cond_broadcast(&names->answered);
 }
 
-static void answer(struct names *names, struct inquiry *inquiry)
+static void answer(struct names *names, struct name_request *name_request)
 {
-    kernel_names_answer(&names->kernel, inquiry);
-    pods_answer(&names->pods, inquiry);
-    jit_answer(&names->jit, &inquiry->jit, &inquiry->answers);
+    kernel_names_answer(&names->kernel, name_request);
+    pods_answer(&names->pods, name_request);
+    jit_answer(&names->jit, &name_request->jit, &name_request->answers);
     publish_stats(names);
-    hand_back(names, inquiry);
+    hand_back(names, name_request);
 }
 
 struct kernel_places *names_kernel_places(struct names *names)
@@ -163,11 +163,11 @@ struct kernel_places *names_kernel_places(struct names *names)
 }
 
 /* False once it is time to stop. */
-static bool take_inquiries(struct names *names, struct inquiry **ret)
+static bool take_name_requests(struct names *names, struct name_request **ret)
 {
     SCOPED_LOCK(&names->lock);
 
-    *ret = take_ptr(&names->inquiries);
+    *ret = take_ptr(&names->name_requests);
     return *ret || !names->stopping;
 }
 
@@ -198,21 +198,21 @@ static void wait_for_work(struct names *names)
 static void *run(void *argument)
 {
     struct names *names = argument;
-    struct jit_sighting sighting;
-    struct inquiry *inquiry;
+    struct jit_new_mapping new_mapping;
+    struct name_request *name_request;
 
     kernel_names_survey(&names->kernel);
-    while (take_inquiries(names, &inquiry)) {
-        bool was_busy = inquiry;
+    while (take_name_requests(names, &name_request)) {
+        bool was_busy = name_request;
 
         kernel_names_place(&names->kernel);
-        for (size_t i = 0; i < SIGHTINGS_MAX && take_sighting(names, &sighting); i++) {
-            follow(names, &sighting);
+        for (size_t i = 0; i < NEW_MAPPINGS_MAX && take_new_mapping(names, &new_mapping); i++) {
+            follow(names, &new_mapping);
             was_busy = true;
         }
-        for (struct inquiry *next; inquiry; inquiry = next) {
-            next = inquiry->next;
-            answer(names, inquiry);
+        for (struct name_request *next; name_request; name_request = next) {
+            next = name_request->next;
+            answer(names, name_request);
         }
         publish_verdicts(names); /* before the tick forgets any */
         jit_tick(&names->jit);
@@ -224,7 +224,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-int names_new(struct keeper *keeper, struct names **ret)
+int names_new(struct disk_manager *disk_manager, struct names **ret)
 {
     _cleanup_(names_freep) struct names *names = xnew(struct names);
     int r;
@@ -235,7 +235,7 @@ int names_new(struct keeper *keeper, struct names **ret)
     names->pods.folder = PODS_FOLDER;
     names->doorbell = -1;
     r = doorbell_open(&names->doorbell);
-    kernel_names_init(&names->kernel, keeper, names->doorbell);
+    kernel_names_init(&names->kernel, disk_manager, names->doorbell);
     if (r >= 0)
         r = thread_start(&names->thread, "names", run, names);
     if (r < 0)
@@ -265,7 +265,7 @@ void names_free(struct names *names)
     jit_done(&names->jit);
     jit_verdicts_done(&names->verdicts);
     pods_done(&names->pods);
-    array_free(&names->sightings);
+    array_free(&names->new_mappings);
     close_fd(&names->doorbell);
     pthread_cond_destroy(&names->answered);
     pthread_mutex_destroy(&names->lock);

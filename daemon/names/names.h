@@ -9,11 +9,11 @@
 #include "base/build_id.h"
 #include "base/clock.h"
 
-/* The longest that a writer waits for the answer to one inquiry, as on a hung file system. */
+/* The longest that a writer waits for the answer to one name request, as on a hung file system. */
 #define NAMES_WAIT_NS (2 * NS_PER_SEC)
 
 struct jit_verdicts;
-struct keeper;
+struct disk_manager;
 struct kernel_places;
 struct names;
 struct names_writer;
@@ -25,7 +25,7 @@ struct names_writer;
 void names_list_bpf_programs(void);
 
 /* KEEPER must outlive the result. */
-int names_new(struct keeper *keeper, struct names **ret);
+int names_new(struct disk_manager *disk_manager, struct names **ret);
 
 /* After every names_writer_free(). */
 void names_free(struct names *names);

@@ -47,11 +47,11 @@ static void list_folder(struct pods *pods)
         learn(pods, item->d_name);
 }
 
-void pods_answer(struct pods *pods, struct inquiry *inquiry)
+void pods_answer(struct pods *pods, struct name_request *name_request)
 {
     bool listed = false;
 
-    array_for_each (question, &inquiry->pods) {
+    array_for_each (question, &name_request->pods) {
         const char *name = find(pods, question->uid);
 
         if (!name && !listed) {
@@ -60,8 +60,8 @@ void pods_answer(struct pods *pods, struct inquiry *inquiry)
             name = find(pods, question->uid);
         }
         if (name)
-            array_push(&inquiry->answers.list, (struct fact){.kind = FACT_POD,
-                                                             .start = question->cgroup_id,
-                                                             .name = xstrdup(name)});
+            array_push(&name_request->answers.list, (struct fact){.kind = FACT_POD,
+                                                                  .start = question->cgroup_id,
+                                                                  .name = xstrdup(name)});
     }
 }

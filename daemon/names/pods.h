@@ -17,4 +17,4 @@ struct pods {
 };
 
 void pods_done(struct pods *pods);
-void pods_answer(struct pods *pods, struct inquiry *inquiry);
+void pods_answer(struct pods *pods, struct name_request *name_request);

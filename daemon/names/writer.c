@@ -1,8 +1,8 @@
 /* A session's side of names.h. It never touches a file, so a hung one costs it one bounded wait. */
 #include "names/names.h"
 
-#include "names/name_request.h"
 #include "names/jit.h"
+#include "names/name_request.h"
 #include "names/written.h"
 
 #include <string.h>
@@ -12,9 +12,9 @@
 
 struct names_writer {
     struct names *names;
-    struct inquiry *inquiry;
+    struct name_request *name_request;
     uint64_t patience_ns; /* until when its answers are worth waiting for; 0 once they are in */
-    /* What comes up while the inquiry is away. */
+    /* What comes up while the name request is away. */
     struct jit_questions backlog;
     ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct pod_question) pods;
@@ -27,7 +27,7 @@ struct names_writer *names_writer_new(struct names *names)
     struct names_writer *writer = xnew(struct names_writer);
 
     writer->names = names;
-    writer->inquiry = xnew(struct inquiry);
+    writer->name_request = xnew(struct name_request);
     writer->is_new_segment = true;
     return writer;
 }
@@ -36,7 +36,7 @@ void names_writer_free(struct names_writer *writer)
 {
     if (!writer)
         return;
-    names_abandon(writer->names, writer->inquiry);
+    names_abandon(writer->names, writer->name_request);
     array_free(&writer->backlog.list);
     array_free(&writer->kernel_addresses);
     array_free(&writer->pods);
@@ -83,36 +83,37 @@ static void bound_questions(struct names_writer *writer)
 }
 
 /* False if there is nothing to ask. */
-static bool prepare_inquiry(struct names_writer *writer, const struct names_round *round)
+static bool prepare_name_request(struct names_writer *writer, const struct names_round *round)
 {
-    struct inquiry *inquiry = writer->inquiry;
+    struct name_request *name_request = writer->name_request;
 
-    inquiry->start_ns = round->start_ns;
-    inquiry->wants_kernel_saved = writer->is_new_segment;
+    name_request->start_ns = round->start_ns;
+    name_request->wants_kernel_saved = writer->is_new_segment;
     writer->is_new_segment = false;
-    inquiry->kernel_addresses.count = inquiry->pods.count = 0;
+    name_request->kernel_addresses.count = name_request->pods.count = 0;
     array_for_each (address, &writer->kernel_addresses)
-        array_push(&inquiry->kernel_addresses, *address);
+        array_push(&name_request->kernel_addresses, *address);
     array_for_each (question, &writer->pods)
-        array_push(&inquiry->pods, *question);
+        array_push(&name_request->pods, *question);
     array_for_each (question, &writer->backlog.list)
-        array_push(&inquiry->jit.list, *question);
+        array_push(&name_request->jit.list, *question);
     array_free(&writer->backlog.list);
     array_free(&writer->kernel_addresses);
     array_free(&writer->pods);
-    return inquiry->wants_kernel_saved || inquiry->kernel_addresses.count ||
-           inquiry->jit.list.count || inquiry->pods.count;
+    return name_request->wants_kernel_saved || name_request->kernel_addresses.count ||
+           name_request->jit.list.count || name_request->pods.count;
 }
 
-/* False if the inquiry is still away. */
+/* False if the name request is still away. */
 static bool write_answers(struct names_writer *writer, const struct names_round *round,
                           struct buffer *records)
 {
-    if (!names_await(writer->names, writer->inquiry, MIN(writer->patience_ns, round->deadline_ns)))
+    if (!names_await(writer->names, writer->name_request,
+                     MIN(writer->patience_ns, round->deadline_ns)))
         return false;
-    array_for_each (fact, &writer->inquiry->answers.list)
+    array_for_each (fact, &writer->name_request->answers.list)
         written_append(&writer->written, fact, round, records);
-    facts_clear(&writer->inquiry->answers);
+    facts_clear(&writer->name_request->answers);
     writer->patience_ns = 0;
     return true;
 }
@@ -126,9 +127,9 @@ void names_writer_round(struct names_writer *writer, const struct names_round *r
         bound_questions(writer);
         return;
     }
-    if (!prepare_inquiry(writer, round))
+    if (!prepare_name_request(writer, round))
         return;
-    names_submit(writer->names, writer->inquiry);
+    names_submit(writer->names, writer->name_request);
     writer->patience_ns = monotonic_ns() + NAMES_WAIT_NS;
     write_answers(writer, round, records);
 }

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/safe_open.h"
 #include "base/text.h"
 #include "binaries/binary.h"
 #include "kernel/timed_call.h"
-#include "base/safe_open.h"
 
 #include <unistd.h>
 
@@ -13,7 +13,7 @@
 #define PATIENCE_NS (5 * NS_PER_SEC)
 
 /* One for all, and like no device or pid: either the process or the disk may be what hangs. */
-#define ERRAND_TARGET (1ULL << 63)
+#define TIMED_CALL_TARGET (1ULL << 63)
 
 struct comparison {
     struct mapped_file *file; /* its own */
@@ -67,13 +67,14 @@ bool moved_text_matches(const struct file_key *key, const char *path, const stru
                         uint64_t offset)
 {
     struct comparison *comparison = xnew(struct comparison);
-    struct errand errand = {ERRAND_TARGET, PATIENCE_NS, compare, comparison_free, comparison};
+    struct timed_call timed_call = {TIMED_CALL_TARGET, PATIENCE_NS, compare, comparison_free,
+                                    comparison};
     bool matches;
 
     comparison->file = mapped_file_new(key, path);
     comparison->site = *site;
     comparison->offset = offset;
-    if (errand_run(&errand) < 0)
+    if (timed_call_run(&timed_call) < 0)
         return false;
     matches = comparison->matches;
     comparison_free(comparison);

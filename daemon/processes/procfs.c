@@ -242,7 +242,7 @@ static void look_for_original(struct maps_lines *lines, size_t index, const stru
         adopt_file(line, above, site);
 }
 
-static void parse_mappings(char *text, uint32_t tid, struct sightings *sightings,
+static void parse_mappings(char *text, uint32_t tid, struct new_mappings *new_mappings,
                            struct process_reading *reading)
 {
     struct maps_lines lines = {0};
@@ -260,13 +260,13 @@ static void parse_mappings(char *text, uint32_t tid, struct sightings *sightings
         struct file_site site = {reading->pid, tid, reading->parent_pid, mapping->start,
                                  mapping->end};
 
-        if (!line->is_executable || (!sightings && !line->is_anonymous))
+        if (!line->is_executable || (!new_mappings && !line->is_anonymous))
             continue;
-        if (sightings && line->is_anonymous)
+        if (new_mappings && line->is_anonymous)
             look_for_original(&lines, i, &site);
         if (!line->is_anonymous)
             mapping->file =
-                sightings_add(sightings, &line->key, line->name, &site, reading->began_ns);
+                new_mappings_add(new_mappings, &line->key, line->name, &site, reading->began_ns);
         array_push(&reading->mappings, *mapping);
     }
     array_free(&lines.list);
@@ -312,28 +312,28 @@ static bool may_be_stuck(const struct process_reading *reading)
     return false;
 }
 
-static void read_mappings(int process_fd, uint32_t tid, struct sightings *sightings,
+static void read_mappings(int process_fd, uint32_t tid, struct new_mappings *new_mappings,
                           struct process_reading *reading)
 {
     struct maps_file *maps = xnew(struct maps_file);
     /* Device numbers are the other targets, and never look like this. */
-    struct errand errand = {~(uint64_t)reading->pid, MAPS_PATIENCE_NS, read_maps_file,
-                            maps_file_free, maps};
+    struct timed_call timed_call = {~(uint64_t)reading->pid, MAPS_PATIENCE_NS, read_maps_file,
+                                    maps_file_free, maps};
     char path[32];
 
     maps->fd = openat(process_fd, text_format(path, sizeof(path), "task/%u/maps", tid),
                       O_RDONLY | O_CLOEXEC);
     if (!may_be_stuck(reading))
         read_maps_file(maps);
-    else if (errand_run(&errand) < 0)
+    else if (timed_call_run(&timed_call) < 0)
         reading->is_stuck = true;
     if (reading->is_stuck)
         return;
-    parse_mappings(buffer_text(&maps->text), tid, sightings, reading);
+    parse_mappings(buffer_text(&maps->text), tid, new_mappings, reading);
     maps_file_free(maps);
 }
 
-void procfs_read(uint32_t pid, struct sightings *sightings, struct process_reading *reading)
+void procfs_read(uint32_t pid, struct new_mappings *new_mappings, struct process_reading *reading)
 {
     _cleanup_close_ int process_fd = -1;
     char path[32];
@@ -350,7 +350,7 @@ void procfs_read(uint32_t pid, struct sightings *sightings, struct process_readi
         read_threads(process_fd, reading);
     tid = living_thread(reading);
     if (tid)
-        read_mappings(process_fd, tid, sightings, reading);
+        read_mappings(process_fd, tid, new_mappings, reading);
     else
         reading->threads.count = 0;
 }

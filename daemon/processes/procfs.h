@@ -24,7 +24,7 @@ struct process_reading {
 void process_reading_done(struct process_reading *reading);
 
 /* The files that it maps are added to SIGHTINGS. With NULL, it reads only anonymous mappings. */
-void procfs_read(uint32_t pid, struct sightings *sightings, struct process_reading *reading);
+void procfs_read(uint32_t pid, struct new_mappings *new_mappings, struct process_reading *reading);
 
 struct pid_list {
     ARRAY(uint32_t) pids;

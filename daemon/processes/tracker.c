@@ -47,7 +47,7 @@ static int open_sources(struct tracker *tracker)
     return r < 0 ? r : side_band_open(&tracker->band, tracker->epoll_fd);
 }
 
-int tracker_start(struct keeper *keeper, struct names *names, struct tracker **ret)
+int tracker_start(struct disk_manager *disk_manager, struct names *names, struct tracker **ret)
 {
     _cleanup_(tracker_freep) struct tracker *tracker = xnew(struct tracker);
     int r;
@@ -63,7 +63,7 @@ int tracker_start(struct keeper *keeper, struct names *names, struct tracker **r
     table_init(&tracker->world.table, tracker->caught_up_ns);
     cgroups_init(&tracker->world.cgroups, tracker->band.has_cgroups);
     tracker->world.names = names;
-    r = binaries_new(keeper, &tracker->world_lock, &tracker->binaries);
+    r = binaries_new(disk_manager, &tracker->world_lock, &tracker->binaries);
     if (r >= 0)
         r = thread_start(&tracker->thread, "tracker", upkeep_run, tracker);
     if (r < 0)

@@ -17,7 +17,7 @@ struct tracker_reader {
 };
 
 /* Both are borrowed. */
-int tracker_start(struct keeper *keeper, struct names *names, struct tracker **ret);
+int tracker_start(struct disk_manager *disk_manager, struct names *names, struct tracker **ret);
 
 /* After every reader has left, and every mapped_file from the table has been released. */
 void tracker_free(struct tracker *tracker);

@@ -44,9 +44,9 @@ struct upkeep {
 };
 
 /* If not, what was compared may have come later than what was sampled. */
-static bool is_still_in_place(struct tracker *tracker, const struct sighting *sighting)
+static bool is_still_in_place(struct tracker *tracker, const struct new_mapping *new_mapping)
 {
-    const struct file_site *site = &sighting->site;
+    const struct file_site *site = &new_mapping->site;
     const struct mapping *mapping = NULL;
     const struct image *image;
     bool is_in_place;
@@ -55,29 +55,30 @@ static bool is_still_in_place(struct tracker *tracker, const struct sighting *si
     image = table_current_image(&tracker_lock(tracker)->table, site->pid);
     if (image)
         mapping = mappings_find(image->mappings, site->start, TIME_NEVER - 1);
-    is_in_place = mapping && mapping->file == sighting->file && mapping->end == site->end;
+    is_in_place = mapping && mapping->file == new_mapping->file && mapping->end == site->end;
     tracker_unlock(tracker);
     return is_in_place;
 }
 
-static void settle(struct tracker *tracker, const struct sighting *sighting)
+static void settle(struct tracker *tracker, const struct new_mapping *new_mapping)
 {
-    struct mapped_file *file = sighting->file;
+    struct mapped_file *file = new_mapping->file;
 
     if (file->settled)
         return;
     if (!file->moves ||
-        (moved_text_matches(&file->key, file->path, &sighting->site, sighting->offset) &&
-         is_still_in_place(tracker, sighting)))
-        binaries_settle(tracker->binaries, sighting);
+        (moved_text_matches(&file->key, file->path, &new_mapping->site, new_mapping->offset) &&
+         is_still_in_place(tracker, new_mapping)))
+        binaries_settle(tracker->binaries, new_mapping);
     else
         moved_text_reject(file);
 }
 
-static void settle_from(struct tracker *tracker, const struct sightings *sightings, size_t first)
+static void settle_from(struct tracker *tracker, const struct new_mappings *new_mappings,
+                        size_t first)
 {
-    for (size_t i = first; i < sightings->list.count; i++)
-        settle(tracker, sightings->list.items[i]);
+    for (size_t i = first; i < new_mappings->list.count; i++)
+        settle(tracker, new_mappings->list.items[i]);
 }
 
 static void read_cgroup(struct upkeep *upkeep, uint32_t pid)
@@ -94,7 +95,7 @@ static void read_cgroup(struct upkeep *upkeep, uint32_t pid)
 static bool has_new_work(struct tracker *tracker)
 {
     const struct world *world = tracker_lock(tracker);
-    bool has_work = world->sightings.list.count || world->without_cgroup.pids.count;
+    bool has_work = world->new_mappings.list.count || world->without_cgroup.pids.count;
 
     tracker_unlock(tracker);
     return has_work;
@@ -104,7 +105,7 @@ static bool has_new_work(struct tracker *tracker)
 static void follow_records(struct upkeep *upkeep)
 {
     struct tracker *tracker = upkeep->tracker;
-    _cleanup_(sightings_done) struct sightings sightings = {0};
+    _cleanup_(new_mappings_done) struct new_mappings new_mappings = {0};
     _cleanup_(array_done) struct pid_list started = {0};
 
     tracker->due_ns = monotonic_ns();
@@ -112,29 +113,29 @@ static void follow_records(struct upkeep *upkeep)
     if (has_new_work(tracker)) {
         SCOPED_WORLD_WRITE(tracker);
 
-        sightings = tracker->world.sightings;
+        new_mappings = tracker->world.new_mappings;
         started = tracker->world.without_cgroup;
-        tracker->world.sightings = (struct sightings){0};
+        tracker->world.new_mappings = (struct new_mappings){0};
         tracker->world.without_cgroup = (struct pid_list){0};
     }
     array_for_each (pid, &started.pids)
         read_cgroup(upkeep, *pid);
-    settle_from(tracker, &sightings, 0);
-    array_for_each (sighting, &sightings.list)
-        holds_copy_early(binaries_holds(tracker->binaries), *sighting);
+    settle_from(tracker, &new_mappings, 0);
+    array_for_each (new_mapping, &new_mappings.list)
+        open_files_copy_early(binaries_holds(tracker->binaries), *new_mapping);
 }
 
-static void read_process(struct upkeep *upkeep, uint32_t pid, struct sightings *sightings)
+static void read_process(struct upkeep *upkeep, uint32_t pid, struct new_mappings *new_mappings)
 {
     struct tracker *tracker = upkeep->tracker;
     bool needed = reconcile_is_needed(&tracker_lock(tracker)->table, pid);
-    size_t settled = sightings->list.count;
+    size_t settled = new_mappings->list.count;
 
     tracker_unlock(tracker);
     if (!needed)
         return;
-    procfs_read(pid, sightings, &upkeep->reading);
-    settle_from(tracker, sightings, settled);
+    procfs_read(pid, new_mappings, &upkeep->reading);
+    settle_from(tracker, new_mappings, settled);
     follow_records(upkeep);
     {
         SCOPED_WORLD_WRITE(tracker);
@@ -147,14 +148,14 @@ static void read_process(struct upkeep *upkeep, uint32_t pid, struct sightings *
 
 static void read_processes(struct upkeep *upkeep, const struct pid_list *list)
 {
-    _cleanup_(sightings_done) struct sightings sightings = {0};
+    _cleanup_(new_mappings_done) struct new_mappings new_mappings = {0};
 
     array_for_each (pid, &list->pids) {
         if (upkeep->tracker->stopping)
             return;
-        if (sightings.list.count > SIGHTINGS_MAX / 2)
-            sightings_done(&sightings);
-        read_process(upkeep, *pid, &sightings);
+        if (new_mappings.list.count > NEW_MAPPINGS_MAX / 2)
+            new_mappings_done(&new_mappings);
+        read_process(upkeep, *pid, &new_mappings);
     }
 }
 
@@ -329,7 +330,7 @@ static void tidy(struct upkeep *upkeep, uint64_t now_ns)
     struct tracker *tracker = upkeep->tracker;
     uint64_t horizon_ns = tracker_horizon(tracker);
     bool awaits_workers =
-        holds_expire(binaries_holds(tracker->binaries), horizon_ns, process_end, tracker);
+        open_files_expire(binaries_holds(tracker->binaries), horizon_ns, process_end, tracker);
     bool clock_changed = host_watch_clock_changed(&tracker->host);
 
     /* Sleeping takes all CPUs but one offline, and tells nobody. */

@@ -2,8 +2,8 @@
 
 #include "base/cursor.h"
 #include "base/text.h"
-#include "processes/moved_text.h"
 #include "names/names.h"
+#include "processes/moved_text.h"
 
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
@@ -20,7 +20,7 @@ void world_done(struct world *world)
 {
     table_done(&world->table);
     cgroups_done(&world->cgroups);
-    sightings_done(&world->sightings);
+    new_mappings_done(&world->new_mappings);
     array_free(&world->without_cgroup.pids);
     array_free(&world->suspects);
 }
@@ -63,7 +63,7 @@ static void apply_comm(struct world *world, bool is_exec, struct cursor *body, u
         return;
     }
     table_exec(&world->table, ids.pid, comm, time_ns);
-    if (world->cgroups.from_proc && world->without_cgroup.pids.count < SIGHTINGS_MAX)
+    if (world->cgroups.from_proc && world->without_cgroup.pids.count < NEW_MAPPINGS_MAX)
         array_push(&world->without_cgroup.pids, ids.pid);
 }
 
@@ -96,7 +96,7 @@ static struct mapping moved_part(struct world *world, const struct image *image,
         .since_ns = MAX(anonymous->since_ns, old->since_ns),
     };
 
-    part.file = sightings_add_moved(&world->sightings, old->file, part.offset, &site);
+    part.file = new_mappings_add_moved(&world->new_mappings, old->file, part.offset, &site);
     /* It could change with no record. It keeps its file for the mprotect() that may follow. */
     if (part.file && anonymous->is_writable)
         moved_text_reject(part.file);
@@ -191,7 +191,7 @@ static void apply_mapping(struct world *world, struct cursor *body, uint64_t tim
         struct file_site site = {ids.pid, ids.tid, image ? image->parent_pid : 0, mapping.start,
                                  mapping.end};
 
-        mapping.file = sightings_add(&world->sightings, &key, name, &site, time_ns);
+        mapping.file = new_mappings_add(&world->new_mappings, &key, name, &site, time_ns);
     } else if (image) {
         map_anonymous(world, image, ids.tid, &mapping);
         return;

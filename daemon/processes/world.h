@@ -25,7 +25,7 @@ struct world {
     struct names *names; /* borrowed */
 
     /* Work that the records leave for the tracker's thread, because it may have to wait. */
-    struct sightings sightings;
+    struct new_mappings new_mappings;
     struct pid_list without_cgroup;
     ARRAY(struct suspect) suspects;
 };

@@ -8,7 +8,7 @@
 /* A few samples wait after every exec; their pages are not worth giving back each time. */
 #define KEPT_BYTES (64 * KiB)
 
-void waiting_room_init(struct waiting_room *room, size_t capacity)
+void deferred_samples_init(struct deferred_samples *room, size_t capacity)
 {
     void *memory = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -18,10 +18,11 @@ void waiting_room_init(struct waiting_room *room, size_t capacity)
     /* Stack bytes must not reach the disk by way of a core dump. */
     (void)madvise(memory, capacity, MADV_DONTDUMP);
     (void)madvise(memory, capacity, MADV_NOHUGEPAGE);
-    *room = (struct waiting_room){.memory = memory, .capacity = capacity, .oldest_ns = UINT64_MAX};
+    *room =
+        (struct deferred_samples){.memory = memory, .capacity = capacity, .oldest_ns = UINT64_MAX};
 }
 
-void waiting_room_done(struct waiting_room *room)
+void deferred_samples_done(struct deferred_samples *room)
 {
     if (room->memory)
         (void)munmap(room->memory, room->capacity);
@@ -35,7 +36,7 @@ static size_t size_of(const struct ring_sample *sample)
     return sizeof(*sample) + words * sizeof(uint64_t) + ALIGN_UP(sample->user.stack_size, 8);
 }
 
-static const void *append(struct waiting_room *room, const void *data, size_t size)
+static const void *append(struct deferred_samples *room, const void *data, size_t size)
 {
     uint8_t *copy = room->memory + room->used;
 
@@ -46,7 +47,7 @@ static const void *append(struct waiting_room *room, const void *data, size_t si
 }
 
 /* SAMPLE may be in the room itself, further on. */
-static void put(struct waiting_room *room, struct ring_sample sample)
+static void put(struct deferred_samples *room, struct ring_sample sample)
 {
     struct ring_sample *copy = (struct ring_sample *)(room->memory + room->used);
     struct unwind_sample *user = &sample.user;
@@ -62,7 +63,7 @@ static void put(struct waiting_room *room, struct ring_sample sample)
     room->touched = MAX(room->touched, room->used);
 }
 
-bool waiting_room_add(struct waiting_room *room, const struct ring_sample *sample)
+bool deferred_samples_add(struct deferred_samples *room, const struct ring_sample *sample)
 {
     if (size_of(sample) > room->capacity - room->used)
         return false;
@@ -70,7 +71,8 @@ bool waiting_room_add(struct waiting_room *room, const struct ring_sample *sampl
     return true;
 }
 
-void waiting_room_review(struct waiting_room *room, waiting_sample_handler *handler, void *context)
+void deferred_samples_review(struct deferred_samples *room, waiting_sample_handler *handler,
+                             void *context)
 {
     size_t end = room->used;
 

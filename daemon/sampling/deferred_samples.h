@@ -6,20 +6,21 @@
 
 #include "kernel/sample.h"
 
-struct waiting_room {
+struct deferred_samples {
     uint8_t *memory;
     size_t capacity, used, touched;
     uint64_t oldest_ns; /* UINT64_MAX if it is empty */
 };
 
-void waiting_room_init(struct waiting_room *room, size_t capacity);
-void waiting_room_done(struct waiting_room *room);
+void deferred_samples_init(struct deferred_samples *room, size_t capacity);
+void deferred_samples_done(struct deferred_samples *room);
 
 /* False if there is no room. */
-bool waiting_room_add(struct waiting_room *room, const struct ring_sample *sample);
+bool deferred_samples_add(struct deferred_samples *room, const struct ring_sample *sample);
 
 /* Returns whether it is done with the sample. It must not add to the room. */
 typedef bool waiting_sample_handler(void *context, const struct ring_sample *sample);
 
 /* Offers every sample, in order of arrival. */
-void waiting_room_review(struct waiting_room *room, waiting_sample_handler *handler, void *context);
+void deferred_samples_review(struct deferred_samples *room, waiting_sample_handler *handler,
+                             void *context);

@@ -29,8 +29,8 @@
 #define TYPICAL_COMPRESSION 8
 
 #define WAITING_ROOMS_TOTAL_BYTES (64 * MiB)
-#define WAITING_ROOM_MIN MiB
-#define WAITING_ROOM_MAX (16 * MiB)
+#define DEFERRED_SAMPLES_MIN MiB
+#define DEFERRED_SAMPLES_MAX (16 * MiB)
 
 /* A worker's buffers, compressor and stack. Higher levels of zstd have larger tables. */
 #define WORKER_BYTES (1536 * KiB)
@@ -160,7 +160,8 @@ static uint64_t most_memory(const struct capture_plan *plan, uint32_t cpus)
 {
     uint64_t worker = plan->settings.level > LOW_LEVEL_MAX ? WORKER_HIGH_LEVEL_BYTES : WORKER_BYTES;
 
-    return queue_capacity(cpus) + cpus * (plan->event.ring_size + plan->waiting_room_size + worker);
+    return queue_capacity(cpus) +
+           cpus * (plan->event.ring_size + plan->deferred_samples_size + worker);
 }
 
 int capture_plan_make(const struct settings *settings, struct capture_plan *plan)
@@ -190,8 +191,8 @@ int capture_plan_make(const struct settings *settings, struct capture_plan *plan
     event->ring_size = MAX(event->ring_size, (uint64_t)getpagesize());
     plan->batch_size = choose_batch_size(settings, cpuset_count(&cpus));
     event->flush_size = settings->flush_size ? settings->flush_size : choose_flush_size(plan);
-    plan->waiting_room_size = (size_t)CLAMP(WAITING_ROOMS_TOTAL_BYTES / cpuset_count(&cpus),
-                                            WAITING_ROOM_MIN, WAITING_ROOM_MAX);
+    plan->deferred_samples_size = (size_t)CLAMP(WAITING_ROOMS_TOTAL_BYTES / cpuset_count(&cpus),
+                                                DEFERRED_SAMPLES_MIN, DEFERRED_SAMPLES_MAX);
     plan->memory_bytes = most_memory(plan, cpuset_count(&cpus));
     return 0;
 }

@@ -1,10 +1,10 @@
 /* How a session samples, worked out from its settings and this machine. Constant once made. */
 #pragma once
 
-#include "kernel/cpu_event.h"
-#include "kernel/sample.h"
 #include "config/settings.h"
+#include "kernel/cpu_event.h"
 #include "kernel/kernel_text.h"
+#include "kernel/sample.h"
 
 struct capture_plan {
     struct settings settings;
@@ -12,7 +12,7 @@ struct capture_plan {
     struct cpu_event_request event;
     uint64_t period;   /* 0 if the kernel varies it */
     size_t batch_size; /* of records, before compression */
-    size_t waiting_room_size;
+    size_t deferred_samples_size;
     uint64_t memory_bytes; /* of the session, with every buffer full */
     struct kernel_text kernel;
     bool in_pid_namespace;

@@ -12,7 +12,7 @@
 
 /* One sample on its way into the builder. */
 struct translation {
-    struct translator *translator;
+    struct sample_encoder *sample_encoder;
     const struct ring_sample *sample;
     const struct image *image;
     uint64_t time_ns, cgroup;
@@ -40,10 +40,10 @@ static bool is_halted(const struct capture_plan *plan, const struct ring_sample 
     return kernel_text_is_halted(&plan->kernel, sample->kernel_frames, sample->kernel_count);
 }
 
-enum sample_kind translator_classify(const struct translator *translator,
-                                     struct ring_sample *sample)
+enum sample_kind sample_encoder_classify(const struct sample_encoder *sample_encoder,
+                                         struct ring_sample *sample)
 {
-    const struct capture_plan *plan = translator->plan;
+    const struct capture_plan *plan = sample_encoder->plan;
 
     if (sample->pid == PID_NONE || (sample->pid == 0 && !is_idle_task(plan, sample)))
         sample->pid = sample->tid = PID_NONE;
@@ -71,21 +71,21 @@ static bool has_user_stack(const struct translation *work)
 
 static uint64_t rebase_kernel_frame(struct translation *work, uint64_t address)
 {
-    struct translator *translator = work->translator;
-    struct address_range core = translator->plan->kernel.core;
+    struct sample_encoder *sample_encoder = work->sample_encoder;
+    struct address_range core = sample_encoder->plan->kernel.core;
 
     if (range_holds(core, address))
         return address - core.start + STORED_KERNEL_START;
     if (!core.end)
         return UNKNOWN_KERNEL_FRAME;
-    return kernel_places_rebase(names_kernel_places(translator->world->names),
-                                &translator->kernel_places, address, work->sample->time_ns,
+    return kernel_places_rebase(names_kernel_places(sample_encoder->world->names),
+                                &sample_encoder->kernel_places, address, work->sample->time_ns,
                                 &work->is_premature);
 }
 
 static size_t stored_kernel_count(const struct translation *work)
 {
-    return work->translator->plan->stacks == STACKS_NONE
+    return work->sample_encoder->plan->stacks == STACKS_NONE
                ? 0
                : MIN(work->sample->kernel_count, KERNEL_FRAMES_MAX);
 }
@@ -108,11 +108,11 @@ static uint64_t *append_kernel_frames(struct translation *work, uint64_t *chain)
 
 static void judge_anonymous_code(struct translation *work)
 {
-    struct translator *translator = work->translator;
-    struct names *names = translator->world->names;
+    struct sample_encoder *sample_encoder = work->sample_encoder;
+    struct names *names = sample_encoder->world->names;
     uint64_t image = work->image->life.serial, time_ns = work->sample->time_ns;
     struct jit_verdict verdict =
-        jit_verdicts_get(names_jit_verdicts(names), &translator->verdicts, image, time_ns);
+        jit_verdicts_get(names_jit_verdicts(names), &sample_encoder->verdicts, image, time_ns);
 
     work->has_perf_map = verdict.has_perf_map;
     if (time_ns < verdict.until_ns)
@@ -134,7 +134,7 @@ static uint64_t *rebase_user_frames(const struct translation *work, const uint64
     for (size_t i = 0; i < count; i++) {
         if (frames[i] - start >= size) {
             const struct stack_mapping *used =
-                user_stack_mapping_at(&work->translator->stack, frames[i]);
+                user_stack_mapping_at(&work->sample_encoder->stack, frames[i]);
 
             if (!used) {
                 *out++ = UNKNOWN_USER_FRAME;
@@ -151,8 +151,8 @@ static uint64_t *rebase_user_frames(const struct translation *work, const uint64
 
 static uint64_t *append_user_frames(struct translation *work, uint64_t *chain)
 {
-    struct user_stack *stack = &work->translator->stack;
-    uint64_t *frames = work->translator->user_frames;
+    struct user_stack *stack = &work->sample_encoder->stack;
+    uint64_t *frames = work->sample_encoder->user_frames;
 
     if (!has_user_stack(work))
         return chain;
@@ -182,14 +182,14 @@ static uint64_t rebase_ip(struct translation *work)
 /* Writes the record without committing it. */
 static void write_record(struct translation *work)
 {
-    const struct translator *translator = work->translator;
+    const struct sample_encoder *sample_encoder = work->sample_encoder;
     const struct ring_sample *sample = work->sample;
-    struct stored_sample *record = builder_room(translator->builder);
+    struct stored_sample *record = builder_room(sample_encoder->builder);
     uint64_t *count = (uint64_t *)(record + 1);
     uint64_t *end = append_user_frames(work, append_kernel_frames(work, count + 1));
 
     *count = (uint64_t)(end - (count + 1));
-    if (translator->plan->stacks == STACKS_NONE)
+    if (sample_encoder->plan->stacks == STACKS_NONE)
         end = count;
     *end++ = work->cgroup;
     work->record = record;
@@ -201,7 +201,7 @@ static void write_record(struct translation *work)
         .pid = sample->pid,
         .tid = sample->tid,
         .time_ns = work->time_ns,
-        .cpu = translator->cpu,
+        .cpu = sample_encoder->cpu,
         .period = sample->period,
     };
 }
@@ -211,7 +211,7 @@ static struct touch *touch_in_image(const struct translation *work, enum touch_k
                                     uint64_t identity, bool *ret_new)
 {
     uint64_t image = work->image ? work->image->life.serial : 0;
-    struct touch *touch = builder_touch(work->translator->builder, kind, image,
+    struct touch *touch = builder_touch(work->sample_encoder->builder, kind, image,
                                         image ? identity : hash_pair(work->sample->pid, identity),
                                         work->time_ns, ret_new);
 
@@ -223,7 +223,8 @@ static void touch_value(const struct translation *work, enum touch_kind kind, ui
 {
     bool is_new;
 
-    builder_touch(work->translator->builder, kind, 0, value, work->time_ns, &is_new)->value = value;
+    builder_touch(work->sample_encoder->builder, kind, 0, value, work->time_ns, &is_new)->value =
+        value;
 }
 
 static const struct task *find_task(const struct translation *work, uint32_t tid)
@@ -231,7 +232,7 @@ static const struct task *find_task(const struct translation *work, uint32_t tid
     struct task_ids ids = {work->sample->pid, tid};
 
     return work->image
-               ? table_find_task(&work->translator->world->table, ids, work->sample->time_ns)
+               ? table_find_task(&work->sample_encoder->world->table, ids, work->sample->time_ns)
                : NULL;
 }
 
@@ -266,7 +267,7 @@ static void touch_mapping(const struct translation *work, const struct stack_map
             mapping->serial, mapping->start + bias,          mapping->end + bias,
             mapping->offset, mapped_file_ref(mapping->file), 0};
         if (used->code == UNWIND_CODE_ANONYMOUS)
-            names_follow_jit(work->translator->world->names, (int32_t)touch->pid, touch->image);
+            names_follow_jit(work->sample_encoder->world->names, (int32_t)touch->pid, touch->image);
     }
     touch->mapping.stacks_cut += cut_the_stack;
 }
@@ -275,7 +276,7 @@ static void touch_jit_frames(const struct translation *work, const uint64_t *fra
 {
     for (size_t i = 0; i < count; i++) {
         const struct stack_mapping *used =
-            user_stack_mapping_at(&work->translator->stack, frames[i]);
+            user_stack_mapping_at(&work->sample_encoder->stack, frames[i]);
         struct touch *touch;
         uint64_t stored;
         bool is_new;
@@ -309,15 +310,15 @@ static void note_frames(const struct translation *work, const struct mapping *ma
         if (address >= mapping->start && address < mapping->end)
             offsets[count++] = address - mapping->start + mapping->offset;
     }
-    binaries_note_frames(work->translator->stack.binaries, &query, offsets, count);
+    binaries_note_frames(work->sample_encoder->stack.binaries, &query, offsets, count);
 }
 
 static void touch_user_stack(const struct translation *work)
 {
-    const struct user_stack *stack = &work->translator->stack;
+    const struct user_stack *stack = &work->sample_encoder->stack;
     /* Without stacks the frames were not kept. */
     const uint64_t *frames =
-        stack->method == STACKS_NONE ? &work->sample->ip : work->translator->user_frames;
+        stack->method == STACKS_NONE ? &work->sample->ip : work->sample_encoder->user_frames;
     const struct stack_mapping *culprit = NULL;
     bool is_new;
 
@@ -335,7 +336,7 @@ static void touch_user_stack(const struct translation *work)
     if (stack->runs_jit)
         touch_jit_frames(work, frames, work->user_count);
     if (stack->method == STACKS_UNWIND)
-        builder_counts(work->translator->builder)->stacks_by_end[stack->end]++;
+        builder_counts(work->sample_encoder->builder)->stacks_by_end[stack->end]++;
 }
 
 static void touch_kernel_address(const struct translation *work, uint64_t real, uint64_t stored)
@@ -343,9 +344,9 @@ static void touch_kernel_address(const struct translation *work, uint64_t real, 
     struct touch *touch;
     bool is_new;
 
-    if (range_holds(work->translator->plan->kernel.core, real))
+    if (range_holds(work->sample_encoder->plan->kernel.core, real))
         return;
-    touch = builder_touch(work->translator->builder, TOUCH_KERNEL_ADDRESS, 0,
+    touch = builder_touch(work->sample_encoder->builder, TOUCH_KERNEL_ADDRESS, 0,
                           hash_pair(real, stored), work->time_ns, &is_new);
     touch->address.real = real;
     touch->address.stored = stored;
@@ -354,7 +355,7 @@ static void touch_kernel_address(const struct translation *work, uint64_t real, 
 /* Modules and BPF programs. */
 static void touch_kernel_code(const struct translation *work)
 {
-    const struct capture_plan *plan = work->translator->plan;
+    const struct capture_plan *plan = work->sample_encoder->plan;
     const struct ring_sample *sample = work->sample;
     size_t count = stored_kernel_count(work);
 
@@ -376,12 +377,12 @@ static void touch_all(const struct translation *work)
         touch_value(work, TOUCH_CGROUP, work->cgroup);
 }
 
-bool translator_store(struct translator *translator, const struct ring_sample *sample,
-                      bool may_wait)
+bool sample_encoder_store(struct sample_encoder *sample_encoder, const struct ring_sample *sample,
+                          bool may_wait)
 {
-    const struct world *world = translator->world;
+    const struct world *world = sample_encoder->world;
     struct translation work = {
-        .translator = translator, .sample = sample, .cgroup = sample->cgroup};
+        .sample_encoder = sample_encoder, .sample = sample, .cgroup = sample->cgroup};
     bool in_doubt = false;
 
     if (has_process(sample))
@@ -394,16 +395,16 @@ bool translator_store(struct translator *translator, const struct ring_sample *s
     if (may_wait && sample->time_ns >= world->table.doubt_ns && work.cgroup &&
         !cgroups_path(&world->cgroups, work.cgroup))
         return false;
-    if (selector_uses_cgroups(&translator->selector) &&
-        !selector_wants_cgroup(&translator->selector, &world->cgroups, work.cgroup))
+    if (selector_uses_cgroups(&sample_encoder->selector) &&
+        !selector_wants_cgroup(&sample_encoder->selector, &world->cgroups, work.cgroup))
         return true;
     /* A sample that was being taken during the cut shows up a moment too late for its round. */
     work.time_ns = MAX(sample->time_ns / STORED_TIME_STEP_NS * STORED_TIME_STEP_NS,
-                       translator->round_start_ns);
+                       sample_encoder->round_start_ns);
     write_record(&work);
     if (work.is_premature && may_wait)
         return false;
-    builder_commit(translator->builder);
+    builder_commit(sample_encoder->builder);
     touch_all(&work);
     return true;
 }

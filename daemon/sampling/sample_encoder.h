@@ -6,15 +6,15 @@
  */
 #pragma once
 
+#include "names/jit_verdicts.h"
+#include "names/kernel_places.h"
+#include "processes/world.h"
 #include "sampling/batch_builder.h"
 #include "sampling/plan.h"
 #include "sampling/selector.h"
 #include "sampling/user_stack.h"
-#include "names/jit_verdicts.h"
-#include "names/kernel_places.h"
-#include "processes/world.h"
 
-struct translator {
+struct sample_encoder {
     const struct capture_plan *plan; /* borrowed, as are the next two */
     const struct world *world;
     struct builder *builder;
@@ -34,12 +34,12 @@ enum sample_kind {
 };
 
 /* Needs no table. It gives tasks that we cannot see PID_NONE. */
-enum sample_kind translator_classify(const struct translator *translator,
-                                     struct ring_sample *sample);
+enum sample_kind sample_encoder_classify(const struct sample_encoder *sample_encoder,
+                                         struct ring_sample *sample);
 
 /*
  * Adds a wanted sample to the builder, which is not full, or drops it for its cgroup. False, with
  * nothing done, if it MAY_WAIT and would come out better later.
  */
-bool translator_store(struct translator *translator, const struct ring_sample *sample,
-                      bool may_wait);
+bool sample_encoder_store(struct sample_encoder *sample_encoder, const struct ring_sample *sample,
+                          bool may_wait);

@@ -1,10 +1,10 @@
 /* Finds the user frames of one sample. One for each worker, which holds the tracker's read lock. */
 #pragma once
 
-#include "kernel/sample.h"
-#include "config/settings.h"
-#include "perfdata/format.h"
 #include "binaries/binaries.h"
+#include "config/settings.h"
+#include "kernel/sample.h"
+#include "perfdata/format.h"
 #include "processes/table.h"
 
 /* More distinct mappings than this in one stack end it. */

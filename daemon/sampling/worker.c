@@ -5,9 +5,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "sampling/deferred_samples.h"
 #include "sampling/losses.h"
 #include "sampling/sample_encoder.h"
-#include "sampling/deferred_samples.h"
 
 #include <poll.h>
 
@@ -34,10 +34,10 @@ struct worker {
     struct orders orders;
     bool finished;
     struct losses losses;
-    struct waiting_room waiting;
+    struct deferred_samples waiting;
     uint64_t retry_ns;
     uint64_t patience_ns; /* samples from before then wait no longer */
-    struct translator translator;
+    struct sample_encoder sample_encoder;
 };
 DEFINE_CLEANUP(struct worker *, worker_free)
 
@@ -62,7 +62,7 @@ static void hand_in(struct worker *worker)
     struct batch *batch;
 
     tracker_unlock(worker->setup.tracker);
-    batch = builder_finish(worker->translator.builder);
+    batch = builder_finish(worker->sample_encoder.builder);
     if (batch)
         queue_push(worker->setup.queue, &worker->position, batch);
     tracker_lock(worker->setup.tracker);
@@ -70,9 +70,9 @@ static void hand_in(struct worker *worker)
 
 static bool store(struct worker *worker, const struct ring_sample *sample, bool may_wait)
 {
-    if (builder_is_full(worker->translator.builder))
+    if (builder_is_full(worker->sample_encoder.builder))
         hand_in(worker);
-    return translator_store(&worker->translator, sample, may_wait);
+    return sample_encoder_store(&worker->sample_encoder, sample, may_wait);
 }
 
 static bool retry_sample(void *context, const struct ring_sample *sample)
@@ -86,7 +86,7 @@ static bool retry_sample(void *context, const struct ring_sample *sample)
 static void retry_waiting(struct worker *worker, uint64_t patience_ns)
 {
     worker->patience_ns = patience_ns;
-    waiting_room_review(&worker->waiting, retry_sample, worker);
+    deferred_samples_review(&worker->waiting, retry_sample, worker);
 }
 
 static bool is_overdue(const struct worker *worker)
@@ -114,7 +114,7 @@ static bool try_finish_round(struct worker *worker)
     hand_in(worker);
     losses_end_round(&worker->losses, worker->orders.cut_ns);
     queue_finish_round(worker->setup.queue, &worker->position);
-    worker->translator.round_start_ns = worker->position.start_ns;
+    worker->sample_encoder.round_start_ns = worker->position.start_ns;
     worker->finished = worker->orders.is_last;
     worker->orders.cut_ns = worker->orders.deadline_ns = TIME_NEVER;
     return true;
@@ -123,10 +123,10 @@ static bool try_finish_round(struct worker *worker)
 /* In a full room the older half gives up: it waits for something slow, and a newcomer may not. */
 static bool let_wait(struct worker *worker, const struct ring_sample *sample)
 {
-    if (waiting_room_add(&worker->waiting, sample))
+    if (deferred_samples_add(&worker->waiting, sample))
         return true;
     retry_waiting(worker, worker->waiting.oldest_ns / 2 + sample->time_ns / 2 + 2);
-    return waiting_room_add(&worker->waiting, sample);
+    return deferred_samples_add(&worker->waiting, sample);
 }
 
 /* False if the sample must stay in the ring, because the last round has ended. */
@@ -134,7 +134,7 @@ static bool take_sample(struct worker *worker, const struct ring_sample *sample)
 {
     /* The builder holds one round at a time, so the next one's samples wait for this one's. */
     if (sample->time_ns >= worker->orders.cut_ns && !try_finish_round(worker)) {
-        if (worker->orders.is_last || waiting_room_add(&worker->waiting, sample))
+        if (worker->orders.is_last || deferred_samples_add(&worker->waiting, sample))
             return true;
         retry_waiting(worker, worker->orders.cut_ns);
         try_finish_round(worker);
@@ -165,7 +165,7 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
     }
     if (sample.time_ns >= worker->orders.limit_ns)
         return false;
-    kind = translator_classify(&worker->translator, &sample);
+    kind = sample_encoder_classify(&worker->sample_encoder, &sample);
     worker->losses.last_sample_ns = sample.time_ns;
     worker->losses.last_was_halted = kind == SAMPLE_HALTED;
     worker->losses.samples += kind == SAMPLE_WANTED;
@@ -179,7 +179,7 @@ static void drain_ring(struct worker *worker)
     uint64_t first = batch.tail, halted_samples = 0;
     const struct perf_event_header *record;
 
-    user_stack_warm_up(&worker->translator.stack);
+    user_stack_warm_up(&worker->sample_encoder.stack);
     while ((record = ring_peek(&batch)) && take_record(worker, record, &halted_samples))
         ring_advance(&batch);
     if (batch.corrupt)
@@ -236,7 +236,7 @@ static void work(struct worker *worker)
     checks_event = event_check_is_due(worker);
     if (checks_event)
         reading = cpu_event_read(&worker->event);
-    worker->translator.world = tracker_lock(tracker);
+    worker->sample_encoder.world = tracker_lock(tracker);
     retry_waiting_if_due(worker);
     drain_ring(worker);
     if (checks_event) {
@@ -301,8 +301,8 @@ static struct worker *worker_new(const struct worker_setup *setup, uint32_t cpu)
     worker->reader.passed_ns = worker->position.start_ns;
     worker->losses = (struct losses){
         .plan = plan, .queue = setup->queue, .position = &worker->position, .cpu = cpu};
-    waiting_room_init(&worker->waiting, plan->waiting_room_size);
-    worker->translator = (struct translator){
+    deferred_samples_init(&worker->waiting, plan->deferred_samples_size);
+    worker->sample_encoder = (struct sample_encoder){
         .plan = plan,
         .builder = builder_new(cpu, (int)plan->settings.level, plan->batch_size),
         .cpu = cpu,
@@ -348,8 +348,8 @@ void worker_free(struct worker *worker)
     tracker_leave(worker->setup.tracker, &worker->reader);
     queue_remove_worker(worker->setup.queue);
     cpu_event_close(&worker->event);
-    builder_free(worker->translator.builder);
-    waiting_room_done(&worker->waiting);
+    builder_free(worker->sample_encoder.builder);
+    deferred_samples_done(&worker->waiting);
     close_fd(&worker->reader.doorbell);
     free(worker);
 }

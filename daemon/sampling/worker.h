@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "sampling/plan.h"
 #include "processes/tracker.h"
+#include "sampling/plan.h"
 #include "sampling/queue.h"
 
 /* A sample waits for its binaries this long, or until its round is due; then it is stored cut. */

@@ -4,75 +4,76 @@
 #include "base/log.h"
 #include "base/thread.h"
 
-static int add_worker(struct crew *crew, uint32_t cpu, bool is_late)
+static int add_worker(struct workers *workers, uint32_t cpu, bool is_late)
 {
     struct worker *worker;
-    int r = worker_start(&crew->setup, cpu, is_late, &worker);
+    int r = worker_start(&workers->setup, cpu, is_late, &worker);
 
     if (r < 0)
         return r;
-    cpuset_add(&crew->cpus, cpu);
+    cpuset_add(&workers->cpus, cpu);
 
-    SCOPED_LOCK(&crew->lock);
-    array_push(&crew->workers, worker);
+    SCOPED_LOCK(&workers->lock);
+    array_push(&workers->workers, worker);
     return 0;
 }
 
-static int add_missing_workers(struct crew *crew, bool is_late)
+static int add_missing_workers(struct workers *workers, bool is_late)
 {
     struct cpuset online;
     int r;
 
-    crew->cpu_changes = tracker_cpu_changes(crew->setup.tracker);
-    r = capture_plan_cpus(crew->setup.plan, &online);
+    workers->cpu_changes = tracker_cpu_changes(workers->setup.tracker);
+    r = capture_plan_cpus(workers->setup.plan, &online);
     if (r < 0)
         return r;
     cpuset_for_each (cpu, &online) {
-        r = cpuset_has(&crew->cpus, cpu) ? 0 : add_worker(crew, cpu, is_late);
+        r = cpuset_has(&workers->cpus, cpu) ? 0 : add_worker(workers, cpu, is_late);
         /* The CPU may have gone offline just now. */
         if (r < 0 && r != -ENODEV)
             return r;
     }
-    return crew->workers.count ? 0 : r;
+    return workers->workers.count ? 0 : r;
 }
 
-int crew_start(struct crew *crew, const struct worker_setup *setup)
+int workers_start(struct workers *workers, const struct worker_setup *setup)
 {
-    *crew = (struct crew){.setup = *setup, .lock = PTHREAD_MUTEX_INITIALIZER};
-    return add_missing_workers(crew, false);
+    *workers = (struct workers){.setup = *setup, .lock = PTHREAD_MUTEX_INITIALIZER};
+    return add_missing_workers(workers, false);
 }
 
-void crew_done(struct crew *crew)
+void workers_done(struct workers *workers)
 {
-    array_for_each (worker, &crew->workers)
+    array_for_each (worker, &workers->workers)
         worker_free(*worker);
-    array_free(&crew->workers);
+    array_free(&workers->workers);
 }
 
-void crew_follow_cpus(struct crew *crew)
+void workers_follow_cpus(struct workers *workers)
 {
     int r;
 
-    if (!crew->lacks_worker && crew->cpu_changes == tracker_cpu_changes(crew->setup.tracker))
+    if (!workers->lacks_worker &&
+        workers->cpu_changes == tracker_cpu_changes(workers->setup.tracker))
         return;
-    r = add_missing_workers(crew, true);
-    if (r < 0 && !crew->lacks_worker)
+    r = add_missing_workers(workers, true);
+    if (r < 0 && !workers->lacks_worker)
         log_warning("cannot sample a CPU that came online: %s", error_text(r));
-    crew->lacks_worker = r < 0;
+    workers->lacks_worker = r < 0;
 }
 
-void crew_wake(struct crew *crew)
+void workers_wake(struct workers *workers)
 {
-    array_for_each (worker, &crew->workers)
+    array_for_each (worker, &workers->workers)
         worker_wake(*worker);
 }
 
-struct crew_status crew_status(struct crew *crew)
+struct workers_status workers_status(struct workers *workers)
 {
-    struct crew_status sum = {.ring_size = crew->setup.plan->event.ring_size};
-    SCOPED_LOCK(&crew->lock);
+    struct workers_status sum = {.ring_size = workers->setup.plan->event.ring_size};
+    SCOPED_LOCK(&workers->lock);
 
-    array_for_each (worker, &crew->workers) {
+    array_for_each (worker, &workers->workers) {
         struct worker_status status = worker_status(*worker);
 
         sum.cpus += status.ring_size > 0;

@@ -3,7 +3,7 @@
 
 #include "sampling/worker.h"
 
-struct crew {
+struct workers {
     struct worker_setup setup;
     struct cpuset cpus; /* that have a worker */
     uint64_t cpu_changes;
@@ -13,17 +13,17 @@ struct crew {
 };
 
 /* These are for the session's writer, between rounds, or for its owner while there is no writer. */
-int crew_start(struct crew *crew, const struct worker_setup *setup);
-void crew_done(struct crew *crew);
-void crew_follow_cpus(struct crew *crew);
+int workers_start(struct workers *workers, const struct worker_setup *setup);
+void workers_done(struct workers *workers);
+void workers_follow_cpus(struct workers *workers);
 
-void crew_wake(struct crew *crew);
+void workers_wake(struct workers *workers);
 
-struct crew_status {
+struct workers_status {
     uint32_t cpus;      /* being sampled */
     uint64_t ring_size; /* the smallest */
     uint64_t bytes_transferred, halted_samples, throttles;
 };
 
 /* Any thread. */
-struct crew_status crew_status(struct crew *crew);
+struct workers_status workers_status(struct workers *workers);

@@ -7,8 +7,8 @@
 
 #include "names/names.h"
 #include "processes/tracker.h"
-#include "session/blame.h"
 #include "sampling/queue.h"
+#include "session/blame.h"
 
 /* All is borrowed. */
 struct context_sources {

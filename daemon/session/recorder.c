@@ -18,20 +18,20 @@
 /* Sessions leave a quarter of the memory to the process table, binaries and the loaders. */
 #define SESSIONS_MEMORY_PERCENT 75
 
-int recorder_new(struct keeper *keeper, struct recorder **ret)
+int recorder_new(struct disk_manager *disk_manager, struct recorder **ret)
 {
     _cleanup_(recorder_freep) struct recorder *recorder = xnew(struct recorder);
     int r;
 
     (void)mallopt(M_ARENA_MAX, MALLOC_ARENAS);
     (void)mallopt(M_MMAP_THRESHOLD, MALLOC_MMAP_THRESHOLD);
-    recorder->keeper = keeper;
+    recorder->disk_manager = disk_manager;
     recorder->in_pid_namespace = procfs_in_pid_namespace();
     pthread_mutex_init(&recorder->blame.lock, NULL);
     r = doorbell_open(&recorder->doorbell);
     if (r < 0)
         return r;
-    r = names_new(keeper, &recorder->names);
+    r = names_new(disk_manager, &recorder->names);
     if (r < 0)
         return r;
     *ret = take_ptr(&recorder);
@@ -105,7 +105,7 @@ bool recorder_is_healthy(struct recorder *recorder, uint64_t patience_ns)
 static int start_tracker(struct recorder *recorder)
 {
     struct recorder_status status = {0};
-    int r = tracker_start(recorder->keeper, recorder->names, &recorder->tracker);
+    int r = tracker_start(recorder->disk_manager, recorder->names, &recorder->tracker);
 
     if (r < 0 || recorder->kernel.core.end)
         return r;

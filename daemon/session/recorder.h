@@ -7,11 +7,11 @@
 
 #include "names/names.h"
 
-struct keeper;
+struct disk_manager;
 struct recorder;
 
-/* The keeper is borrowed, and outlives the recorder. */
-int recorder_new(struct keeper *keeper, struct recorder **ret);
+/* The disk manager is borrowed, and outlives the recorder. */
+int recorder_new(struct disk_manager *disk_manager, struct recorder **ret);
 
 /* After every session has been freed. */
 void recorder_free(struct recorder *recorder);

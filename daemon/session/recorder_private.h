@@ -2,11 +2,11 @@
 #pragma once
 
 #include "kernel/kernel_text.h"
-#include "session/recorder.h"
 #include "session/context.h"
+#include "session/recorder.h"
 
 struct recorder {
-    struct keeper *keeper;
+    struct disk_manager *disk_manager;
     int doorbell;
     struct names *names;
     struct blame blame;

@@ -118,7 +118,7 @@ static struct turn await_turn(struct rounds *rounds)
         uint64_t now_ns = monotonic_ns();
         struct turn turn = decide_turn(rounds, now_ns);
 
-        crew_follow_cpus(&session->crew);
+        workers_follow_cpus(&session->workers);
         session->due_ns = now_ns;
         if (turn.ticket || turn.end != SEGMENT_UNFINISHED || now_ns >= due_ns ||
             queue_round_is_large(session->queue))
@@ -137,7 +137,7 @@ static struct round gather_round(struct rounds *rounds, bool is_last_round)
 
     /* Of the reserve's last quarter, half is for names and half for the disk. */
     queue_cut(session->queue, is_last_round, stored_ns - reserve_ns(session) / 4);
-    crew_wake(&session->crew);
+    workers_wake(&session->workers);
     while (!queue_take_round(session->queue, &round))
         sleep_until(rounds, TIME_NEVER);
     round.deadline_ns = stored_ns - reserve_ns(session) / 8;

@@ -70,7 +70,7 @@ static int create_writer(struct session *session, const struct labels *labels)
     struct writer_setup setup = {
         .session = session->name,
         .plan = &session->plan,
-        .keeper = recorder->keeper,
+        .disk_manager = recorder->disk_manager,
         .sources = {recorder->tracker, recorder->names, &recorder->blame},
     };
     int r = writer_new(&setup, &session->writer);
@@ -93,10 +93,11 @@ static int start_workers(struct session *session)
         return r;
     tracker_join(tracker, &session->reader);
     session->queue = queue_new(cpuset_count(&cpus), session->reader.doorbell);
-    r = crew_start(&session->crew, &(struct worker_setup){&session->plan, tracker, session->queue});
+    r = workers_start(&session->workers,
+                      &(struct worker_setup){&session->plan, tracker, session->queue});
     if (r < 0)
         return r;
-    ring_size = crew_status(&session->crew).ring_size;
+    ring_size = workers_status(&session->workers).ring_size;
     if (ring_size < session->plan.event.ring_size)
         log_warning("session %s has rings of only %s, and may lose samples; grant CAP_IPC_LOCK, or "
                     "raise LimitMEMLOCK",
@@ -160,7 +161,7 @@ void session_free(struct session *session)
         session_request(session, SESSION_SHUTDOWN);
         pthread_join(session->thread, NULL);
     }
-    crew_done(&session->crew);
+    workers_done(&session->workers);
     queue_free(session->queue);
     if (session->writer)
         writer_free(session->writer);
@@ -258,12 +259,12 @@ static void explain_silence(struct session *session, struct session_status *stat
 void session_get_status(struct session *session, struct session_status *ret)
 {
     struct writer_status writer;
-    struct crew_status crew;
+    struct workers_status workers;
 
     /* The state is read first, so that the counts of a stopped session are final. */
     *ret = (struct session_status){0};
     report_state(session, ret);
-    crew = crew_status(&session->crew);
+    workers = workers_status(&session->workers);
     writer_get_status(session->writer, &writer);
     if (writer.paused && ret->state == SESSION_RUNNING) {
         ret->state = SESSION_PAUSED;
@@ -272,14 +273,14 @@ void session_get_status(struct session *session, struct session_status *ret)
     if (ret->state == SESSION_RUNNING && session->plan.settings.unit[0] && !writer.stored.samples)
         explain_silence(session, ret);
     ret->last_sync_wall_ns = writer.last_sync_wall_ns;
-    ret->cpus = crew.cpus;
-    ret->ring_size = crew.ring_size;
-    ret->flush_size = MIN(session->plan.event.flush_size, crew.ring_size / 2);
+    ret->cpus = workers.cpus;
+    ret->ring_size = workers.ring_size;
+    ret->flush_size = MIN(session->plan.event.flush_size, workers.ring_size / 2);
     ret->samples = writer.stored.samples;
-    ret->idle_samples = crew.halted_samples;
-    ret->throttles = crew.throttles;
+    ret->idle_samples = workers.halted_samples;
+    ret->throttles = workers.throttles;
     ret->segments = writer.segments;
-    ret->bytes_transferred = crew.bytes_transferred;
+    ret->bytes_transferred = workers.bytes_transferred;
     ret->bytes_compressed = writer.bytes_compressed;
     ret->bytes_uncompressed = writer.stored.raw_bytes;
     ret->compression_failures = writer.stored.compression_failures;

@@ -15,7 +15,7 @@ struct session {
     struct tracker_reader reader; /* its doorbell wakes the writer, for any reason */
     struct queue *queue;
     struct writer *writer;
-    struct crew crew;
+    struct workers workers;
     pthread_t thread;
     bool started;
     _Atomic uint64_t due_ns; /* since when the writer has had work that it has not finished */

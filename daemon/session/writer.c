@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "kernel/host_watch.h"
 #include "disk/segment_sink.h"
+#include "kernel/host_watch.h"
 #include "symbols/kallsyms.h"
 #include "symbols/store.h"
 
@@ -15,7 +15,7 @@
 
 struct writer {
     struct writer_setup setup;
-    struct series *series;
+    struct segment_sink *segment_sink;
     struct context *context;
     struct chunk_encoder *encoder; /* for context */
     int symbols_fd;
@@ -63,7 +63,7 @@ int writer_new(const struct writer_setup *setup, struct writer **ret)
     writer->encoder = chunk_encoder_new((int)settings->level);
     pthread_mutex_init(&writer->lock, NULL);
     describe_session(&writer->description, setup);
-    r = series_open(setup->keeper, setup->session, &retention, &writer->series);
+    r = segment_sink_open(setup->disk_manager, setup->session, &retention, &writer->segment_sink);
     if (r < 0)
         return r;
     *ret = take_ptr(&writer);
@@ -72,7 +72,7 @@ int writer_new(const struct writer_setup *setup, struct writer **ret)
 
 void writer_free(struct writer *writer)
 {
-    series_freep(&writer->series);
+    segment_sink_freep(&writer->segment_sink);
     context_free(writer->context);
     chunk_encoder_free(writer->encoder);
     close_fd(&writer->symbols_fd);
@@ -119,7 +119,7 @@ static void pause_for(struct writer *writer, int error)
 static void reopen_symbols(struct writer *writer)
 {
     close_fd(&writer->symbols_fd);
-    (void)symbol_store_create(keeper_store(writer->setup.keeper), &writer->symbols_fd);
+    (void)symbol_store_create(disk_manager_store(writer->setup.disk_manager), &writer->symbols_fd);
 }
 
 static void refresh_description(struct writer *writer, uint64_t start_ns)
@@ -138,10 +138,10 @@ static int ensure_segment(struct writer *writer, uint64_t start_ns)
 {
     int r;
 
-    if (series_has_segment(writer->series))
+    if (segment_sink_has_segment(writer->segment_sink))
         return 0;
     refresh_description(writer, start_ns);
-    r = series_begin(writer->series, &writer->description);
+    r = segment_sink_begin(writer->segment_sink, &writer->description);
     if (r < 0)
         return r;
     writer->is_open = true;
@@ -187,10 +187,10 @@ static int append_round(struct writer *writer, const struct round *round,
     counts->raw_bytes += records.size;
     counts->compression_failures += chunk_encoder_failures(writer->encoder) - failures;
     *bytes += chunks.size + round->chunks_bytes;
-    r = chunks.size ? series_append(writer->series, chunks.data, chunks.size) : 0;
+    r = chunks.size ? segment_sink_append(writer->segment_sink, chunks.data, chunks.size) : 0;
     for (const struct batch *batch = round->batches; batch && r >= 0; batch = batch->next)
-        r = series_append(writer->series, batch->chunks, batch->chunks_size);
-    return r < 0 ? r : series_end_round(writer->series, round->end_ns);
+        r = segment_sink_append(writer->segment_sink, batch->chunks, batch->chunks_size);
+    return r < 0 ? r : segment_sink_end_round(writer->segment_sink, round->end_ns);
 }
 
 static void note_lost_round(struct writer *writer, const struct round *round, uint64_t samples)
@@ -245,7 +245,7 @@ bool writer_expects_names(const struct writer *writer)
 
 void writer_seal(struct writer *writer, enum segment_end end)
 {
-    int r = series_seal(writer->series, end);
+    int r = segment_sink_seal(writer->segment_sink, end);
 
     writer->is_open = false;
     if (r < 0)
@@ -273,10 +273,11 @@ uint64_t writer_rotation_time(const struct writer *writer)
 
 uint64_t writer_segment_room(const struct writer *writer)
 {
-    uint64_t limit = writer->setup.plan->settings.rotate_size, size = series_size(writer->series);
+    uint64_t limit = writer->setup.plan->settings.rotate_size,
+             size = segment_sink_size(writer->segment_sink);
 
-    if (writer->is_open && (series_wants_rotation(writer->series) ||
-                            series_raw_size(writer->series) > SEGMENT_RAW_MAX ||
+    if (writer->is_open && (segment_sink_wants_rotation(writer->segment_sink) ||
+                            segment_sink_raw_size(writer->segment_sink) > SEGMENT_RAW_MAX ||
                             context_entries(writer->context) > SEGMENT_CONTEXT_MAX))
         return 0;
     return limit - MIN(size, limit);

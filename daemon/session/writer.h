@@ -8,14 +8,14 @@
 #include "base/error.h"
 #include "base/labels.h"
 #include "sampling/plan.h"
-#include "session/context.h"
 #include "segment/segment.h"
+#include "session/context.h"
 
 /* All is borrowed. */
 struct writer_setup {
     const char *session;
     const struct capture_plan *plan;
-    struct keeper *keeper;
+    struct disk_manager *disk_manager;
     struct context_sources sources;
 };
 

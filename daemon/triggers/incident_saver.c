@@ -18,8 +18,8 @@ enum save_state {
     SAVE_ENDED,
 };
 
-struct clerk {
-    struct keeper *keeper;
+struct incident_saver {
+    struct disk_manager *disk_manager;
     char *record_path;
     int doorbell;
     pthread_t thread;
@@ -41,68 +41,71 @@ struct clerk {
 
 /* These three are called with the lock, and let go of it for their work. */
 
-static void write_record(struct clerk *clerk)
+static void write_record(struct incident_saver *incident_saver)
 {
-    _cleanup_free_ char *record = take_ptr(&clerk->record);
-    uint64_t ticket = clerk->tickets;
+    _cleanup_free_ char *record = take_ptr(&incident_saver->record);
+    uint64_t ticket = incident_saver->tickets;
     int r;
 
-    clerk->record_ns = UINT64_MAX;
-    pthread_mutex_unlock(&clerk->lock);
-    r = write_file_at(AT_FDCWD, clerk->record_path, STORE_FILE_MODE, record, strlen(record));
+    incident_saver->record_ns = UINT64_MAX;
+    pthread_mutex_unlock(&incident_saver->lock);
+    r = write_file_at(AT_FDCWD, incident_saver->record_path, STORE_FILE_MODE, record,
+                      strlen(record));
     /* Only this thread changes the result. */
-    if (r < 0 && clerk->record_result >= 0)
+    if (r < 0 && incident_saver->record_result >= 0)
         log_warning("pending incidents would not survive a restart: %s", error_text(r));
-    pthread_mutex_lock(&clerk->lock);
-    clerk->tried = ticket;
-    clerk->record_result = r;
-    if (!clerk->record && r < 0 && !clerk->is_stopping) {
-        clerk->record = take_ptr(&record);
-        clerk->record_ns = monotonic_ns() + RECORD_RETRY_NS;
+    pthread_mutex_lock(&incident_saver->lock);
+    incident_saver->tried = ticket;
+    incident_saver->record_result = r;
+    if (!incident_saver->record && r < 0 && !incident_saver->is_stopping) {
+        incident_saver->record = take_ptr(&record);
+        incident_saver->record_ns = monotonic_ns() + RECORD_RETRY_NS;
     }
-    doorbell_ring(clerk->doorbell);
+    doorbell_ring(incident_saver->doorbell);
 }
 
-static void save_incident(struct clerk *clerk)
+static void save_incident(struct incident_saver *incident_saver)
 {
-    struct incident_quota quota = clerk->quota;
+    struct incident_quota quota = incident_saver->quota;
     int r;
 
-    pthread_mutex_unlock(&clerk->lock);
-    r = archive_save(clerk->keeper, &clerk->incident, quota);
+    pthread_mutex_unlock(&incident_saver->lock);
+    r = archive_save(incident_saver->disk_manager, &incident_saver->incident, quota);
     if (r < 0)
-        log_error("cannot save the incident %s: %s", clerk->incident.stem, error_text(r));
-    pthread_mutex_lock(&clerk->lock);
-    clerk->result = r;
-    clerk->save = SAVE_ENDED;
-    doorbell_ring(clerk->doorbell);
+        log_error("cannot save the incident %s: %s", incident_saver->incident.stem, error_text(r));
+    pthread_mutex_lock(&incident_saver->lock);
+    incident_saver->result = r;
+    incident_saver->save = SAVE_ENDED;
+    doorbell_ring(incident_saver->doorbell);
 }
 
-static void prune(struct clerk *clerk)
+static void prune(struct incident_saver *incident_saver)
 {
-    struct incident_quota quota = clerk->quota;
+    struct incident_quota quota = incident_saver->quota;
 
-    clerk->prune_ns =
+    incident_saver->prune_ns =
         monotonic_ns() + CLAMP(quota.keep_ns / 10, PRUNE_INTERVAL_MIN_NS, PRUNE_INTERVAL_MAX_NS);
-    pthread_mutex_unlock(&clerk->lock);
-    archive_prune(clerk->keeper, quota, 0);
-    pthread_mutex_lock(&clerk->lock);
+    pthread_mutex_unlock(&incident_saver->lock);
+    archive_prune(incident_saver->disk_manager, quota, 0);
+    pthread_mutex_lock(&incident_saver->lock);
 }
 
-static void *run_clerk(void *argument)
+static void *run_incident_saver(void *argument)
 {
-    struct clerk *clerk = argument;
-    SCOPED_LOCK(&clerk->lock);
+    struct incident_saver *incident_saver = argument;
+    SCOPED_LOCK(&incident_saver->lock);
 
-    while (clerk->record || !clerk->is_stopping) {
-        if (clerk->record && (clerk->is_stopping || monotonic_ns() >= clerk->record_ns))
-            write_record(clerk);
-        else if (clerk->save == SAVE_WANTED)
-            save_incident(clerk);
-        else if (monotonic_ns() >= clerk->prune_ns)
-            prune(clerk);
+    while (incident_saver->record || !incident_saver->is_stopping) {
+        if (incident_saver->record &&
+            (incident_saver->is_stopping || monotonic_ns() >= incident_saver->record_ns))
+            write_record(incident_saver);
+        else if (incident_saver->save == SAVE_WANTED)
+            save_incident(incident_saver);
+        else if (monotonic_ns() >= incident_saver->prune_ns)
+            prune(incident_saver);
         else
-            cond_wait_until(&clerk->wake, &clerk->lock, MIN(clerk->prune_ns, clerk->record_ns));
+            cond_wait_until(&incident_saver->wake, &incident_saver->lock,
+                            MIN(incident_saver->prune_ns, incident_saver->record_ns));
     }
     return NULL;
 }
@@ -121,16 +124,18 @@ static json_object *read_record(const char *path)
     return record;
 }
 
-DEFINE_CLEANUP(struct clerk *, clerk_free)
+DEFINE_CLEANUP(struct incident_saver *, incident_saver_free)
 
-int clerk_new(struct keeper *keeper, struct clerk **ret, json_object **ret_record)
+int incident_saver_new(struct disk_manager *disk_manager, struct incident_saver **ret,
+                       json_object **ret_record)
 {
-    _cleanup_(clerk_freep) struct clerk *clerk = xnew(struct clerk);
+    _cleanup_(incident_saver_freep) struct incident_saver *incident_saver =
+        xnew(struct incident_saver);
     int r;
 
-    *clerk = (struct clerk){
-        .keeper = keeper,
-        .record_path = xasprintf("%s/" RECORD_NAME, keeper_store(keeper)),
+    *incident_saver = (struct incident_saver){
+        .disk_manager = disk_manager,
+        .record_path = xasprintf("%s/" RECORD_NAME, disk_manager_store(disk_manager)),
         .doorbell = -1,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .wake = PTHREAD_COND_INITIALIZER,
@@ -138,89 +143,90 @@ int clerk_new(struct keeper *keeper, struct clerk **ret, json_object **ret_recor
         .prune_ns = UINT64_MAX,
         .record_ns = UINT64_MAX,
     };
-    r = doorbell_open(&clerk->doorbell);
+    r = doorbell_open(&incident_saver->doorbell);
     if (r >= 0)
-        r = thread_start(&clerk->thread, "incidents", run_clerk, clerk);
+        r = thread_start(&incident_saver->thread, "incidents", run_incident_saver, incident_saver);
     if (r < 0)
         return r;
-    clerk->is_started = true;
-    *ret_record = read_record(clerk->record_path);
-    *ret = take_ptr(&clerk);
+    incident_saver->is_started = true;
+    *ret_record = read_record(incident_saver->record_path);
+    *ret = take_ptr(&incident_saver);
     return 0;
 }
 
-static void ask_to_stop(struct clerk *clerk)
+static void ask_to_stop(struct incident_saver *incident_saver)
 {
-    SCOPED_LOCK(&clerk->lock);
+    SCOPED_LOCK(&incident_saver->lock);
 
-    clerk->is_stopping = true;
-    pthread_cond_signal(&clerk->wake);
+    incident_saver->is_stopping = true;
+    pthread_cond_signal(&incident_saver->wake);
 }
 
-void clerk_free(struct clerk *clerk)
+void incident_saver_free(struct incident_saver *incident_saver)
 {
-    if (!clerk)
+    if (!incident_saver)
         return;
-    ask_to_stop(clerk);
-    if (clerk->is_started)
-        pthread_join(clerk->thread, NULL);
-    close_fd(&clerk->doorbell);
-    free(clerk->record_path);
-    free(clerk);
+    ask_to_stop(incident_saver);
+    if (incident_saver->is_started)
+        pthread_join(incident_saver->thread, NULL);
+    close_fd(&incident_saver->doorbell);
+    free(incident_saver->record_path);
+    free(incident_saver);
 }
 
-int clerk_doorbell(const struct clerk *clerk)
+int incident_saver_doorbell(const struct incident_saver *incident_saver)
 {
-    return clerk->doorbell;
+    return incident_saver->doorbell;
 }
 
-void clerk_set_quota(struct clerk *clerk, struct incident_quota quota)
+void incident_saver_set_quota(struct incident_saver *incident_saver, struct incident_quota quota)
 {
-    SCOPED_LOCK(&clerk->lock);
+    SCOPED_LOCK(&incident_saver->lock);
 
-    clerk->quota = quota;
-    clerk->prune_ns = 0;
-    pthread_cond_signal(&clerk->wake);
+    incident_saver->quota = quota;
+    incident_saver->prune_ns = 0;
+    pthread_cond_signal(&incident_saver->wake);
 }
 
-uint64_t clerk_record(struct clerk *clerk, json_object *record)
+uint64_t incident_saver_record(struct incident_saver *incident_saver, json_object *record)
 {
-    SCOPED_LOCK(&clerk->lock);
+    SCOPED_LOCK(&incident_saver->lock);
 
-    free(clerk->record);
-    clerk->record = xasprintf("%s\n", json_format(record));
-    clerk->record_ns = 0;
-    pthread_cond_signal(&clerk->wake);
-    return ++clerk->tickets;
+    free(incident_saver->record);
+    incident_saver->record = xasprintf("%s\n", json_format(record));
+    incident_saver->record_ns = 0;
+    pthread_cond_signal(&incident_saver->wake);
+    return ++incident_saver->tickets;
 }
 
-bool clerk_has_tried(struct clerk *clerk, uint64_t ticket, int *ret_result)
+bool incident_saver_has_tried(struct incident_saver *incident_saver, uint64_t ticket,
+                              int *ret_result)
 {
-    SCOPED_LOCK(&clerk->lock);
+    SCOPED_LOCK(&incident_saver->lock);
 
-    *ret_result = clerk->record_result;
-    return clerk->tried >= ticket;
+    *ret_result = incident_saver->record_result;
+    return incident_saver->tried >= ticket;
 }
 
-bool clerk_save(struct clerk *clerk, const struct incident *incident)
+bool incident_saver_save(struct incident_saver *incident_saver, const struct incident *incident)
 {
-    SCOPED_LOCK(&clerk->lock);
+    SCOPED_LOCK(&incident_saver->lock);
 
-    if (clerk->save != SAVE_NONE)
+    if (incident_saver->save != SAVE_NONE)
         return false;
-    clerk->incident = *incident;
-    clerk->save = SAVE_WANTED;
-    pthread_cond_signal(&clerk->wake);
+    incident_saver->incident = *incident;
+    incident_saver->save = SAVE_WANTED;
+    pthread_cond_signal(&incident_saver->wake);
     return true;
 }
 
-bool clerk_take_result(struct clerk *clerk, int *ret_result)
+bool incident_saver_take_result(struct incident_saver *incident_saver, int *ret_result)
 {
-    SCOPED_LOCK(&clerk->lock);
+    SCOPED_LOCK(&incident_saver->lock);
 
-    if (clerk->save != SAVE_ENDED)
+    if (incident_saver->save != SAVE_ENDED)
         return false;
-    clerk->save = SAVE_NONE;
-    *ret_result = clerk->result;
+    incident_saver->save = SAVE_NONE;
+    *ret_result = incident_saver->result;
     return true;
 }

@@ -12,21 +12,21 @@
 #define REMEMBERED_MAX 256
 #define RETRY_NS (30 * NS_PER_SEC)
 #define TRIES_MAX 20
-#define PIN_RENEWAL_NS (KEEPER_PIN_MAX_NS / 2)
+#define PIN_RENEWAL_NS (DISK_MANAGER_PIN_MAX_NS / 2)
 
 enum stage {
     STAGE_WAITING, /* for its window to end, or to be tried again */
-    STAGE_ENDED,   /* to be saved, once no sync is under way and the clerk is free */
+    STAGE_ENDED,   /* to be saved, once no sync is under way and the incident saver is free */
     STAGE_SAVING,
     STAGE_OVER,
 };
 
 struct item {
-    struct docket *docket;
+    struct pending_incidents *pending_incidents;
     struct incident incident;
     enum stage stage;
     unsigned syncs, tries;
-    struct keeper_pin *pin;
+    struct disk_manager_pin *pin;
     struct event *timer;
     /* Whoever fired it, until it is synced and on record. */
     trigger_done *done;
@@ -34,16 +34,16 @@ struct item {
     uint64_t ticket;
 };
 
-struct docket {
+struct pending_incidents {
     const struct trigger_host *host;
-    struct clerk *clerk;
-    struct event *progress;     /* the clerk's doorbell, which a finished sync rings too */
+    struct incident_saver *incident_saver;
+    struct event *progress;     /* the incident saver's doorbell, which a finished sync rings too */
     ARRAY(struct item *) items; /* oldest first */
 };
 
 static void item_free(struct item *item)
 {
-    keeper_unpinp(&item->pin);
+    disk_manager_unpinp(&item->pin);
     event_free(item->timer);
     free(item);
 }
@@ -53,12 +53,12 @@ static void on_synced(void *argument)
     struct item *item = argument;
 
     item->syncs--;
-    doorbell_ring(clerk_doorbell(item->docket->clerk));
+    doorbell_ring(incident_saver_doorbell(item->pending_incidents->incident_saver));
 }
 
 static void sync_session(struct item *item)
 {
-    const struct trigger_host *host = item->docket->host;
+    const struct trigger_host *host = item->pending_incidents->host;
 
     item->syncs++;
     host->sync(host->context, item->incident.session, on_synced, item);
@@ -67,13 +67,14 @@ static void sync_session(struct item *item)
 /* Pins the segments anew, and sets the timer to at most DELAY_NS. */
 static void hold(struct item *item, uint64_t delay_ns)
 {
-    struct keeper_pin *old = item->pin;
+    struct disk_manager_pin *old = item->pin;
     struct window window = incident_window(&item->incident);
     uint64_t delay_us = MIN(delay_ns, PIN_RENEWAL_NS) / NS_PER_US;
     struct timeval delay = {(time_t)(delay_us / 1000000), (suseconds_t)(delay_us % 1000000)};
 
-    item->pin = keeper_pin(item->docket->host->keeper, item->incident.session, &window, NULL);
-    keeper_unpinp(&old);
+    item->pin = disk_manager_pin(item->pending_incidents->host->disk_manager,
+                                 item->incident.session, &window, NULL);
+    disk_manager_unpinp(&old);
     item->stage = STAGE_WAITING;
     evtimer_add(item->timer, &delay);
 }
@@ -101,35 +102,35 @@ static void on_timer(__attribute__((unused)) evutil_socket_t fd,
     sync_session(item);
 }
 
-static bool is_superseded(const struct docket *docket, size_t index)
+static bool is_superseded(const struct pending_incidents *pending_incidents, size_t index)
 {
-    const struct incident *incident = &docket->items.items[index]->incident;
+    const struct incident *incident = &pending_incidents->items.items[index]->incident;
 
-    for (size_t i = index + 1; i < docket->items.count; i++)
-        if (streq(docket->items.items[i]->incident.trigger, incident->trigger))
+    for (size_t i = index + 1; i < pending_incidents->items.count; i++)
+        if (streq(pending_incidents->items.items[i]->incident.trigger, incident->trigger))
             return true;
-    return docket->items.count - index > REMEMBERED_MAX;
+    return pending_incidents->items.count - index > REMEMBERED_MAX;
 }
 
 /* Forgets what no cool-down depends on, and has the rest written down. */
-static uint64_t record(struct docket *docket)
+static uint64_t record(struct pending_incidents *pending_incidents)
 {
     _cleanup_json_ json_object *root = json_new_object();
     json_object *incidents = json_set(root, "incidents", json_new_array());
     size_t kept = 0;
 
-    for (size_t i = 0; i < docket->items.count; i++) {
-        struct item *item = docket->items.items[i];
+    for (size_t i = 0; i < pending_incidents->items.count; i++) {
+        struct item *item = pending_incidents->items.items[i];
 
-        if (item->stage == STAGE_OVER && !item->done && is_superseded(docket, i)) {
+        if (item->stage == STAGE_OVER && !item->done && is_superseded(pending_incidents, i)) {
             item_free(item);
             continue;
         }
         json_append(incidents, incident_to_json(&item->incident));
-        docket->items.items[kept++] = item;
+        pending_incidents->items.items[kept++] = item;
     }
-    docket->items.count = kept;
-    return clerk_record(docket->clerk, root);
+    pending_incidents->items.count = kept;
+    return incident_saver_record(pending_incidents->incident_saver, root);
 }
 
 static void end_saving(struct item *item, int result)
@@ -140,14 +141,16 @@ static void end_saving(struct item *item, int result)
     }
     item->stage = STAGE_OVER;
     item->incident.is_pending = false;
-    keeper_unpin(take_ptr(&item->pin));
+    disk_manager_unpin(take_ptr(&item->pin));
 }
 
-static struct item *find_caller_to_answer(const struct docket *docket, int *ret_result)
+static struct item *find_caller_to_answer(const struct pending_incidents *pending_incidents,
+                                          int *ret_result)
 {
-    array_for_each (item, &docket->items)
+    array_for_each (item, &pending_incidents->items)
         if ((*item)->done && !(*item)->syncs &&
-            clerk_has_tried(docket->clerk, (*item)->ticket, ret_result))
+            incident_saver_has_tried(pending_incidents->incident_saver, (*item)->ticket,
+                                     ret_result))
             return *item;
     return NULL;
 }
@@ -158,7 +161,8 @@ static void answer(struct item *item, int result)
 
     item->done = NULL;
     if (result >= 0) {
-        done(item->argument, 0, docket_reply(item->docket, &item->incident, true));
+        done(item->argument, 0,
+             pending_incidents_reply(item->pending_incidents, &item->incident, true));
         return;
     }
     done(item->argument,
@@ -171,89 +175,93 @@ static void answer(struct item *item, int result)
 
 static void on_progress(evutil_socket_t fd, __attribute__((unused)) short events, void *argument)
 {
-    struct docket *docket = argument;
+    struct pending_incidents *pending_incidents = argument;
     int result;
 
     doorbell_clear(fd);
-    if (clerk_take_result(docket->clerk, &result)) {
-        array_for_each (item, &docket->items)
+    if (incident_saver_take_result(pending_incidents->incident_saver, &result)) {
+        array_for_each (item, &pending_incidents->items)
             if ((*item)->stage == STAGE_SAVING)
                 end_saving(*item, result);
-        record(docket);
+        record(pending_incidents);
     }
-    array_for_each (item, &docket->items)
+    array_for_each (item, &pending_incidents->items)
         if ((*item)->stage == STAGE_ENDED && !(*item)->syncs &&
-            clerk_save(docket->clerk, &(*item)->incident))
+            incident_saver_save(pending_incidents->incident_saver, &(*item)->incident))
             (*item)->stage = STAGE_SAVING;
     /* An answer may lead straight to the caller's next request, which changes the list. */
-    for (struct item *item; (item = find_caller_to_answer(docket, &result));)
+    for (struct item *item; (item = find_caller_to_answer(pending_incidents, &result));)
         answer(item, result);
 }
 
-static struct item *add_item(struct docket *docket, const struct incident *incident)
+static struct item *add_item(struct pending_incidents *pending_incidents,
+                             const struct incident *incident)
 {
     struct item *item = xnew(struct item);
 
-    *item = (struct item){.docket = docket, .incident = *incident, .stage = STAGE_OVER};
-    item->timer = evtimer_new(docket->host->base, on_timer, item);
+    *item = (struct item){
+        .pending_incidents = pending_incidents, .incident = *incident, .stage = STAGE_OVER};
+    item->timer = evtimer_new(pending_incidents->host->base, on_timer, item);
     if (!item->timer)
         out_of_memory();
     if (incident->is_pending)
         hold(item, time_left_ns(incident));
-    array_push(&docket->items, item);
+    array_push(&pending_incidents->items, item);
     return item;
 }
 
-int docket_new(const struct trigger_host *host, struct docket **ret)
+int pending_incidents_new(const struct trigger_host *host, struct pending_incidents **ret)
 {
     _cleanup_json_ json_object *root = NULL;
-    struct docket *docket;
+    struct pending_incidents *pending_incidents;
     json_object *incidents;
-    struct clerk *clerk;
-    int r = clerk_new(host->keeper, &clerk, &root);
+    struct incident_saver *incident_saver;
+    int r = incident_saver_new(host->disk_manager, &incident_saver, &root);
 
     if (r < 0)
         return r;
-    docket = xnew(struct docket);
-    *docket = (struct docket){.host = host, .clerk = clerk};
-    docket->progress =
-        event_new(host->base, clerk_doorbell(clerk), EV_READ | EV_PERSIST, on_progress, docket);
-    if (!docket->progress || event_add(docket->progress, NULL) < 0)
+    pending_incidents = xnew(struct pending_incidents);
+    *pending_incidents = (struct pending_incidents){.host = host, .incident_saver = incident_saver};
+    pending_incidents->progress = event_new(host->base, incident_saver_doorbell(incident_saver),
+                                            EV_READ | EV_PERSIST, on_progress, pending_incidents);
+    if (!pending_incidents->progress || event_add(pending_incidents->progress, NULL) < 0)
         out_of_memory();
     incidents = json_get(root, "incidents", json_type_array);
     for (size_t i = 0; i < json_count(incidents); i++) {
         struct incident incident;
 
         if (incident_from_json(json_object_array_get_idx(incidents, i), &incident))
-            add_item(docket, &incident);
+            add_item(pending_incidents, &incident);
     }
-    *ret = docket;
+    *ret = pending_incidents;
     return 0;
 }
 
-void docket_free(struct docket *docket)
+void pending_incidents_free(struct pending_incidents *pending_incidents)
 {
-    if (!docket)
+    if (!pending_incidents)
         return;
-    event_free(docket->progress);
-    clerk_free(docket->clerk);
-    array_for_each (item, &docket->items)
+    event_free(pending_incidents->progress);
+    incident_saver_free(pending_incidents->incident_saver);
+    array_for_each (item, &pending_incidents->items)
         item_free(*item);
-    array_free(&docket->items);
-    free(docket);
+    array_free(&pending_incidents->items);
+    free(pending_incidents);
 }
 
-void docket_set_quota(struct docket *docket, struct incident_quota quota)
+void pending_incidents_set_quota(struct pending_incidents *pending_incidents,
+                                 struct incident_quota quota)
 {
-    clerk_set_quota(docket->clerk, quota);
+    incident_saver_set_quota(pending_incidents->incident_saver, quota);
 }
 
-const struct incident *docket_cooling(const struct docket *docket, const struct trigger_rule *rule)
+const struct incident *pending_incidents_cooling(const struct pending_incidents *pending_incidents,
+                                                 const struct trigger_rule *rule)
 {
     struct instant now = instant_now();
 
-    for (size_t i = docket->items.count; i-- > 0;) {
-        const struct incident *incident = &docket->items.items[i]->incident;
+    for (size_t i = pending_incidents->items.count; i-- > 0;) {
+        const struct incident *incident = &pending_incidents->items.items[i]->incident;
         int64_t age_ns = instant_distance(&incident->fired, &now);
 
         if (streq(incident->trigger, rule->name))
@@ -262,30 +270,31 @@ const struct incident *docket_cooling(const struct docket *docket, const struct 
     return NULL;
 }
 
-int docket_add(struct docket *docket, const struct incident *incident, trigger_done *done,
-               void *argument)
+int pending_incidents_add(struct pending_incidents *pending_incidents,
+                          const struct incident *incident, trigger_done *done, void *argument)
 {
     struct item *added;
     size_t pending = 0;
 
-    array_for_each (item, &docket->items)
+    array_for_each (item, &pending_incidents->items)
         pending += (*item)->incident.is_pending;
-    if (pending >= DOCKET_PENDING_MAX)
+    if (pending >= PENDING_INCIDENTS_PENDING_MAX)
         return fail(-EBUSY, "%d incidents are waiting to be saved; try again when they are",
-                    DOCKET_PENDING_MAX);
+                    PENDING_INCIDENTS_PENDING_MAX);
     log_notice("trigger %s fired: %s", incident->trigger, incident->reason);
-    added = add_item(docket, incident);
+    added = add_item(pending_incidents, incident);
     added->done = done;
     added->argument = argument;
-    added->ticket = record(docket);
+    added->ticket = record(pending_incidents);
     sync_session(added);
     return 0;
 }
 
-json_object *docket_reply(const struct docket *docket, const struct incident *incident,
-                          bool changed)
+json_object *pending_incidents_reply(const struct pending_incidents *pending_incidents,
+                                     const struct incident *incident, bool changed)
 {
-    _cleanup_free_ char *path = incident_path(incident, keeper_store(docket->host->keeper), 0);
+    _cleanup_free_ char *path =
+        incident_path(incident, disk_manager_store(pending_incidents->host->disk_manager), 0);
     struct window window = incident_window(incident);
     json_object *reply = json_new_object();
 

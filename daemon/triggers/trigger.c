@@ -24,7 +24,7 @@ struct trigger_list {
 
 struct triggers {
     struct trigger_host host;
-    struct docket *docket;
+    struct pending_incidents *pending_incidents;
     struct trigger_list configured;
 };
 
@@ -36,7 +36,7 @@ static int fire(struct triggers *triggers, const struct trigger_rule *rule, cons
     if (!triggers->host.is_recording(triggers->host.context, rule->session))
         return fail(-ESRCH, "session %s is not recording; start it with 'perfctl start %s'",
                     rule->session, rule->session);
-    return docket_add(triggers->docket, &incident, done, argument);
+    return pending_incidents_add(triggers->pending_incidents, &incident, done, argument);
 }
 
 static void fire_on_threshold(struct trigger *trigger)
@@ -66,7 +66,7 @@ static void take_reading(__attribute__((unused)) evutil_socket_t fd,
         log_error("trigger %s cannot fire: %s", trigger->rule.name, error_text(r));
     trigger->is_blind = r < 0;
     if (r >= 0 && watch_update(&trigger->watch, &trigger->rule, reading, monotonic_ns()) &&
-        !docket_cooling(trigger->triggers->docket, &trigger->rule))
+        !pending_incidents_cooling(trigger->triggers->pending_incidents, &trigger->rule))
         fire_on_threshold(trigger);
 }
 
@@ -113,7 +113,7 @@ int triggers_new(const struct trigger_host *host, struct triggers **ret)
     int r;
 
     triggers->host = *host;
-    r = docket_new(&triggers->host, &triggers->docket);
+    r = pending_incidents_new(&triggers->host, &triggers->pending_incidents);
     if (r < 0)
         return r;
     *ret = take_ptr(&triggers);
@@ -125,7 +125,7 @@ void triggers_free(struct triggers *triggers)
     if (!triggers)
         return;
     trigger_list_done(&triggers->configured);
-    docket_free(triggers->docket);
+    pending_incidents_free(triggers->pending_incidents);
     free(triggers);
 }
 
@@ -138,7 +138,7 @@ void triggers_configure(struct triggers *triggers, const struct trigger_rules *r
         array_push(&fresh.list, trigger_new(triggers, rule));
     trigger_list_done(&triggers->configured);
     triggers->configured = fresh;
-    docket_set_quota(triggers->docket, quota);
+    pending_incidents_set_quota(triggers->pending_incidents, quota);
 }
 
 /* Leaves *RET alone if the parameter is absent or null. */
@@ -201,9 +201,9 @@ int triggers_fire(struct triggers *triggers, const json_object *parameters, trig
         return r;
     if (strlen(reason) > TRIGGER_REASON_MAX)
         return fail(-EUSAGE, "the reason is longer than %d bytes; shorten it", TRIGGER_REASON_MAX);
-    earlier = docket_cooling(triggers->docket, &rule);
+    earlier = pending_incidents_cooling(triggers->pending_incidents, &rule);
     if (!earlier)
         return fire(triggers, &rule, reason, done, argument);
-    done(argument, 0, docket_reply(triggers->docket, earlier, false));
+    done(argument, 0, pending_incidents_reply(triggers->pending_incidents, earlier, false));
     return 0;
 }

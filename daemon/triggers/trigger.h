@@ -11,13 +11,13 @@
 #define INCIDENT_KEEP_SIZE_DEFAULT (256 * MiB)
 
 struct event_base;
-struct keeper;
+struct disk_manager;
 struct triggers;
 
 /* What triggers need of the daemon. All of it outlives them. */
 struct trigger_host {
     struct event_base *base;
-    struct keeper *keeper;
+    struct disk_manager *disk_manager;
     void *context;
     bool (*is_recording)(void *context, const char *session);
     /*
@@ -35,7 +35,8 @@ struct incident_quota {
 /* Takes up the incidents that were pending when the daemon last ran. Call it after the repair. */
 int triggers_new(const struct trigger_host *host, struct triggers **ret);
 
-/* Pending incidents stay on record. Call it before the keeper closes. No trigger_done follows. */
+/* Pending incidents stay on record. Call it before the disk manager closes. No trigger_done
+ * follows. */
 void triggers_free(struct triggers *triggers);
 DEFINE_CLEANUP(struct triggers *, triggers_free)
 

@@ -1,6 +1,7 @@
 /*
  * The Pyroscope destination. A push that is repeated counts twice, so each part of a slice is
- * noted in the ledger as soon as the server has it. A part that has failed is a note of how often.
+ * noted in the upload log as soon as the server has it. A part that has failed is a note of how
+ * often.
  */
 #include "base/log.h"
 #include "base/text.h"
@@ -39,11 +40,11 @@ static int make_parts(const struct feed *feed, const char *name, struct slice sl
 
     if (r <= 0 || !segment->summary.samples)
         return r == 0 ? -ENOENT : MIN(r, 0);
-    r = extractor_run(feed->shipment->extractor, segment, slice, &query, &profile);
+    r = query_context_run(feed->shipment->query_context, segment, slice, &query, &profile);
     return r < 0 ? r : service_parts_make(profile, &request, ret);
 }
 
-static void set_aside(struct feed *feed, struct ledger *ledger, const char *key,
+static void set_aside(struct feed *feed, struct upload_log *upload_log, const char *key,
                       const struct service_part *part, int failure)
 {
     if (!feed->refusal_logged_ns || monotonic_ns() - feed->refusal_logged_ns > 10 * NS_PER_MIN) {
@@ -51,20 +52,21 @@ static void set_aside(struct feed *feed, struct ledger *ledger, const char *key,
                   labels_get(&part->series, "service_name"), error_text(failure));
         feed->refusal_logged_ns = monotonic_ns();
     }
-    ledger_add(ledger, TOTAL_REFUSED, 1);
-    ledger_set(ledger, key, ENTRY_SENT, 0);
+    upload_log_add(upload_log, TOTAL_REFUSED, 1);
+    upload_log_set(upload_log, key, ENTRY_SENT, 0);
 }
 
 /* Tries count against a part only while the server takes others. */
-static bool is_hopeless(struct feed *feed, struct ledger *ledger, const char *key, int failure)
+static bool is_hopeless(struct feed *feed, struct upload_log *upload_log, const char *key,
+                        int failure)
 {
-    if (!ledger_find(ledger, key))
+    if (!upload_log_find(upload_log, key))
         feed->server_works = false;
-    ledger_add(ledger, key, failure == -ERATE_LIMITED && feed->server_works);
-    return failure == -EOBJECT_REFUSED || ledger_value(ledger, key) >= RATE_LIMITED_TRIES;
+    upload_log_add(upload_log, key, failure == -ERATE_LIMITED && feed->server_works);
+    return failure == -EOBJECT_REFUSED || upload_log_value(upload_log, key) >= RATE_LIMITED_TRIES;
 }
 
-static int push_part(struct feed *feed, struct ledger *ledger, const char *key,
+static int push_part(struct feed *feed, struct upload_log *upload_log, const char *key,
                      const struct service_part *part)
 {
     int r = pyroscope_push(&feed->server, &part->series, &part->pprof);
@@ -75,21 +77,21 @@ static int push_part(struct feed *feed, struct ledger *ledger, const char *key,
     if (r >= 0) {
         feed->refusals = 0;
         feed->server_works = true;
-        ledger_add(ledger, TOTAL_SENT, 1);
-        ledger_add(ledger, TOTAL_BYTES, part->pprof.size);
-        ledger_set(ledger, key, ENTRY_SENT, 0);
-    } else if (r != -ECANCELED && is_hopeless(feed, ledger, key, r)) {
-        set_aside(feed, ledger, key, part, r);
+        upload_log_add(upload_log, TOTAL_SENT, 1);
+        upload_log_add(upload_log, TOTAL_BYTES, part->pprof.size);
+        upload_log_set(upload_log, key, ENTRY_SENT, 0);
+    } else if (r != -ECANCELED && is_hopeless(feed, upload_log, key, r)) {
+        set_aside(feed, upload_log, key, part, r);
     } else {
         return r;
     }
-    /* If this fails, so does the courier's next sync, which reports it. */
-    (void)ledger_sync(ledger);
+    /* If this fails, so does the uploader's next sync, which reports it. */
+    (void)upload_log_sync(upload_log);
     return 0;
 }
 
 /* Pushes the parts that have failed before, or else those that were never tried. */
-static int push_parts(struct feed *feed, struct ledger *ledger, const struct entry *slice,
+static int push_parts(struct feed *feed, struct upload_log *upload_log, const struct entry *slice,
                       const struct service_parts *parts, bool failed_before)
 {
     /* Each try begins one further on, so that a part that keeps failing hides no other. */
@@ -97,9 +99,9 @@ static int push_parts(struct feed *feed, struct ledger *ledger, const struct ent
         const struct service_part *part =
             &parts->list.items[(i + slice->failures) % parts->list.count];
         _cleanup_free_ char *key = xasprintf(KEY_PART "%s/%" PRIx64, slice->key, part->id);
-        const struct entry *entry = ledger_find(ledger, key);
+        const struct entry *entry = upload_log_find(upload_log, key);
         bool is_due = entry ? failed_before && entry->state == ENTRY_NOTE : !failed_before;
-        int r = is_due ? push_part(feed, ledger, key, part) : 0;
+        int r = is_due ? push_part(feed, upload_log, key, part) : 0;
 
         if (r < 0)
             return r;
@@ -107,7 +109,7 @@ static int push_parts(struct feed *feed, struct ledger *ledger, const struct ent
     return 0;
 }
 
-static int send_slice(struct destination *destination, struct ledger *ledger,
+static int send_slice(struct destination *destination, struct upload_log *upload_log,
                       const struct entry *entry)
 {
     struct feed *feed = (struct feed *)destination;
@@ -125,15 +127,15 @@ static int send_slice(struct destination *destination, struct ledger *ledger,
         r = make_parts(feed, name, slice, &parts);
     if (r < 0)
         return inventory_judge_reading(r);
-    r = push_parts(feed, ledger, entry, &parts, false);
-    return r < 0 ? r : push_parts(feed, ledger, entry, &parts, true);
+    r = push_parts(feed, upload_log, entry, &parts, false);
+    return r < 0 ? r : push_parts(feed, upload_log, entry, &parts, true);
 }
 
-static int scan_store(struct destination *destination, struct ledger *ledger)
+static int scan_store(struct destination *destination, struct upload_log *upload_log)
 {
     struct feed *feed = (struct feed *)destination;
 
-    return feed_scan(&feed->inventory, feed->shipment, ledger);
+    return feed_scan(&feed->inventory, feed->shipment, upload_log);
 }
 
 static void free_feed(struct destination *destination)
@@ -162,7 +164,7 @@ int feed_new(const struct shipment *shipment, struct destination **ret)
         .send = send_slice,
         .free = free_feed,
     };
-    r = pyroscope_init(&feed->server, shipment->options, shipment->pace);
+    r = pyroscope_init(&feed->server, shipment->options, shipment->rate_limit);
     if (r < 0)
         return fail_context(r, "pyroscope");
     *ret = take_ptr(&destination);

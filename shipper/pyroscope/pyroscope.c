@@ -16,10 +16,11 @@
 #define SKEW_MAX_NS (10 * NS_PER_MIN) /* the server takes nothing from further ahead */
 #define UUID_SIZE 37
 
-int pyroscope_init(struct pyroscope *server, const struct ship_options *options, struct pace *pace)
+int pyroscope_init(struct pyroscope *server, const struct ship_options *options,
+                   struct rate_limit *rate_limit)
 {
     struct http_options http = {options->pyroscope.url, options->pyroscope.ca_file,
-                                options->timeout_ns, pace};
+                                options->timeout_ns, rate_limit};
 
     *server = (struct pyroscope){.options = &options->pyroscope, .http = http_new(&http)};
     return credentials_load_pyroscope(&server->credentials);

@@ -18,8 +18,9 @@ struct pyroscope {
     uint64_t retry_after_ns; /* what the last answer asked for, or 0 */
 };
 
-/* The options and the pace must outlive it. */
-int pyroscope_init(struct pyroscope *server, const struct ship_options *options, struct pace *pace);
+/* The options and the rate limit must outlive it. */
+int pyroscope_init(struct pyroscope *server, const struct ship_options *options,
+                   struct rate_limit *rate_limit);
 void pyroscope_done(struct pyroscope *server);
 
 /*

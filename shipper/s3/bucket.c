@@ -1,9 +1,9 @@
 /* The S3 destination. */
 #include "base/file.h"
 #include "base/text.h"
+#include "failure.h"
 #include "s3/bucket_key.h"
 #include "s3/bucket_scan.h"
-#include "failure.h"
 #include "s3/s3.h"
 #include "s3/spool.h"
 #include "segment/redact.h"
@@ -23,19 +23,19 @@ static const struct entry_kind kinds[DESTINATION_KINDS_MAX] = {
     {KEY_TABLE, .is_urgent = false},
 };
 
-static int put(struct bucket *bucket, struct ledger *ledger, const struct s3_object *object)
+static int put(struct bucket *bucket, struct upload_log *upload_log, const struct s3_object *object)
 {
     int r = s3_put(&bucket->s3, object);
 
     if (r < 0)
         return r;
-    ledger_add(ledger, TOTAL_SENT, 1);
-    ledger_add(ledger, TOTAL_BYTES, object->checksums.size);
+    upload_log_add(upload_log, TOTAL_SENT, 1);
+    upload_log_add(upload_log, TOTAL_BYTES, object->checksums.size);
     return SEND_DONE;
 }
 
 /* Asking first spares the compression and the upload: another host has usually been quicker. */
-static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char *version)
+static int send_symbols(struct bucket *bucket, struct upload_log *upload_log, const char *version)
 {
     /* A partial file may have grown since the scan, and goes under the name that it has now. */
     _cleanup_free_ char *name =
@@ -66,7 +66,7 @@ static int send_symbols(struct bucket *bucket, struct ledger *ledger, const char
     if (r >= 0)
         r = checksums_of_file(fd, &object.checksums);
     object.fd = fd;
-    return r < 0 ? r : put(bucket, ledger, &object);
+    return r < 0 ? r : put(bucket, upload_log, &object);
 }
 
 static const char *host_of(const struct description *description)
@@ -76,7 +76,7 @@ static const char *host_of(const struct description *description)
     return label ? label : description->hostname;
 }
 
-static int send_file(struct bucket *bucket, struct ledger *ledger, enum bucket_tree tree,
+static int send_file(struct bucket *bucket, struct upload_log *upload_log, enum bucket_tree tree,
                      const char *name, const struct segment *segment)
 {
     struct s3_object object = {.content_type = "application/octet-stream", .fd = segment->fd};
@@ -101,11 +101,11 @@ static int send_file(struct bucket *bucket, struct ledger *ledger, enum bucket_t
         object.fd = made_fd;
         r = checksums_of_file(made_fd, &object.checksums);
     }
-    return r < 0 ? r : put(bucket, ledger, &object);
+    return r < 0 ? r : put(bucket, upload_log, &object);
 }
 
-static int send_recording(struct bucket *bucket, struct ledger *ledger, enum bucket_tree tree,
-                          const char *name)
+static int send_recording(struct bucket *bucket, struct upload_log *upload_log,
+                          enum bucket_tree tree, const char *name)
 {
     _cleanup_free_ char *path =
         xasprintf("%s/%s/%s" SEALED_SUFFIX, bucket->shipment->store,
@@ -114,11 +114,11 @@ static int send_recording(struct bucket *bucket, struct ledger *ledger, enum buc
     int r = segment_open(path, &segment);
 
     if (r >= 0)
-        r = send_file(bucket, ledger, tree, name, segment);
+        r = send_file(bucket, upload_log, tree, name, segment);
     return inventory_judge_reading(r);
 }
 
-static int send_entry(struct destination *destination, struct ledger *ledger,
+static int send_entry(struct destination *destination, struct upload_log *upload_log,
                       const struct entry *entry)
 {
     struct bucket *bucket = (struct bucket *)destination;
@@ -127,22 +127,22 @@ static int send_entry(struct destination *destination, struct ledger *ledger,
 
     bucket->s3.retry_after_ns = 0;
     if (text_after_prefix(entry->key, KEY_SYMBOLS))
-        r = send_symbols(bucket, ledger, name);
+        r = send_symbols(bucket, upload_log, name);
     else if (text_after_prefix(entry->key, KEY_INCIDENT))
-        r = send_recording(bucket, ledger, TREE_INCIDENTS, name);
+        r = send_recording(bucket, upload_log, TREE_INCIDENTS, name);
     else if (text_after_prefix(entry->key, KEY_TABLE))
-        r = send_recording(bucket, ledger, TREE_TABLES, name);
+        r = send_recording(bucket, upload_log, TREE_TABLES, name);
     else
-        r = send_recording(bucket, ledger, TREE_SEGMENTS, name);
+        r = send_recording(bucket, upload_log, TREE_SEGMENTS, name);
     destination->retry_after_ns = bucket->s3.retry_after_ns;
     return r;
 }
 
-static int scan_store(struct destination *destination, struct ledger *ledger)
+static int scan_store(struct destination *destination, struct upload_log *upload_log)
 {
     struct bucket *bucket = (struct bucket *)destination;
 
-    return bucket_scan(&bucket->scan, bucket->shipment, ledger);
+    return bucket_scan(&bucket->scan, bucket->shipment, upload_log);
 }
 
 static void free_bucket(struct destination *destination)
@@ -171,7 +171,7 @@ int bucket_new(const struct shipment *shipment, struct destination **ret)
         .send = send_entry,
         .free = free_bucket,
     };
-    r = s3_init(&bucket->s3, shipment->options, shipment->pace);
+    r = s3_init(&bucket->s3, shipment->options, shipment->rate_limit);
     if (r < 0)
         return fail_context(r, "s3");
     *ret = take_ptr(&destination);

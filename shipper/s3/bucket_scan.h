@@ -1,4 +1,4 @@
-/* Finds what the bucket should hold, and lists it in the ledger. One thread. */
+/* Finds what the bucket should hold, and lists it in the upload log. One thread. */
 #pragma once
 
 #include "destination.h"
@@ -16,4 +16,5 @@ struct bucket_scan {
     uint64_t symbols_due_ns; /* monotonic */
 };
 
-int bucket_scan(struct bucket_scan *scan, const struct shipment *shipment, struct ledger *ledger);
+int bucket_scan(struct bucket_scan *scan, const struct shipment *shipment,
+                struct upload_log *upload_log);

@@ -34,10 +34,10 @@ static const struct verdict verdicts[] = {
     {"IncompleteBody", -EAGAIN, TRY_LATER},
 };
 
-int s3_init(struct s3 *s3, const struct ship_options *options, struct pace *pace)
+int s3_init(struct s3 *s3, const struct ship_options *options, struct rate_limit *rate_limit)
 {
     struct http_options http = {options->s3.endpoint, options->s3.ca_file, options->timeout_ns,
-                                pace};
+                                rate_limit};
 
     *s3 = (struct s3){.options = &options->s3, .http = http_new(&http)};
     return credentials_load_s3(&s3->credentials);

@@ -1,9 +1,9 @@
 /* The part of the S3 protocol that the shipper speaks. Failures are those of failure.h. */
 #pragma once
 
-#include "s3/checksum.h"
 #include "http.h"
 #include "options.h"
+#include "s3/checksum.h"
 
 /* One thread. */
 struct s3 {
@@ -21,8 +21,8 @@ struct s3_object {
     bool keep_existing; /* an object that is already there counts as success, and stays */
 };
 
-/* The options and the pace must outlive it. Fails with -EUSAGE if there are no keys. */
-int s3_init(struct s3 *s3, const struct ship_options *options, struct pace *pace);
+/* The options and the rate limit must outlive it. Fails with -EUSAGE if there are no keys. */
+int s3_init(struct s3 *s3, const struct ship_options *options, struct rate_limit *rate_limit);
 void s3_done(struct s3 *s3);
 
 int s3_put(struct s3 *s3, const struct s3_object *object);

@@ -69,10 +69,10 @@ static int write_rows(const struct shipment *shipment, const struct segment *seg
         _cleanup_(profile_freep) struct profile *profile = NULL;
         int r;
 
-        if (pace_stopped(shipment->pace))
+        if (rate_limit_stopped(shipment->rate_limit))
             return -ECANCELED;
-        slice = extractor_fit(segment, (struct slice){slice.end_ns, end_ns});
-        r = extractor_run(shipment->extractor, segment, slice, &request, &profile);
+        slice = query_context_fit(segment, (struct slice){slice.end_ns, end_ns});
+        r = query_context_run(shipment->query_context, segment, slice, &request, &profile);
         if (r < 0)
             return r;
         jsonl_write(profile, out);

@@ -1,8 +1,8 @@
 /* A segment file, through opening, verifying, listing gaps and copying into a snapshot. */
 #include "base/file.h"
 #include "perfdata/chunk_header.h"
-#include "store/join.h"
 #include "segment/layout.h"
+#include "store/join.h"
 #include "store/verify.h"
 
 #include <sys/mman.h>

@@ -1,10 +1,10 @@
 /* Any bytes as each of the files that the shipper reads: its progress, its keys and its status. */
 #include "base/file.h"
 #include "base/text.h"
-#include "ipc/shipping.h"
-#include "s3/bucket_scan.h"
 #include "credentials.h"
+#include "ipc/shipping.h"
 #include "pyroscope/feed_scan.h"
+#include "s3/bucket_scan.h"
 
 #include <ctype.h>
 #include <unistd.h>
@@ -13,7 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static const char *const names[] = {"progress", "s3.json", "aws-access-key-id",
                                     "aws-secret-access-key", "aws-session-token"};
-/* In memory, because the ledger syncs. It stands for the store, the state and the credentials. */
+/* In memory, because the upload log syncs. It stands for the store, the state and the credentials.
+ */
 static char folder[] = "/dev/shm/perfcomp-fuzz-XXXXXX";
 static int folder_fd = -1;
 
@@ -41,41 +42,42 @@ static void put(const char *name, const uint8_t *data, size_t size)
 }
 
 /* What is synced must come back the same. */
-static void check_round_trip(struct ledger *ledger)
+static void check_round_trip(struct upload_log *upload_log)
 {
-    _cleanup_(ledger_done) struct ledger again = {0};
+    _cleanup_(upload_log_done) struct upload_log again = {0};
     size_t waiting = 0, refused = 0;
 
-    if (ledger_sync(ledger) < 0 || ledger_open(&again, folder_fd, ledger->name) < 0)
+    if (upload_log_sync(upload_log) < 0 || upload_log_open(&again, folder_fd, upload_log->name) < 0)
         abort();
-    map_for_each (slot, &ledger->entries) {
-        const struct entry *entry = slot->value, *other = ledger_find(&again, entry->key);
+    map_for_each (slot, &upload_log->entries) {
+        const struct entry *entry = slot->value, *other = upload_log_find(&again, entry->key);
 
         if (!other || other->state != entry->state || other->value != entry->value)
             abort();
         waiting += entry->state == ENTRY_WAITING;
         refused += entry->state == ENTRY_REFUSED;
     }
-    if (again.entries.count != ledger->entries.count || waiting != ledger->waiting ||
-        refused != ledger->refused)
+    if (again.entries.count != upload_log->entries.count || waiting != upload_log->waiting ||
+        refused != upload_log->refused)
         abort();
 }
 
-static void try_ledger(const uint8_t *data, size_t size)
+static void try_upload_log(const uint8_t *data, size_t size)
 {
     const struct ship_options options = {.pyroscope.max_age_ns = NS_PER_HOUR};
     const struct shipment shipment = {.options = &options, .store = folder};
     _cleanup_(inventory_done) struct inventory inventory = {0};
-    _cleanup_(ledger_done) struct ledger ledger = {0};
+    _cleanup_(upload_log_done) struct upload_log upload_log = {0};
     struct bucket_scan scan = {0};
 
     put("progress", data, size);
-    if (ledger_open(&ledger, folder_fd, "progress") < 0)
+    if (upload_log_open(&upload_log, folder_fd, "progress") < 0)
         return;
-    if (feed_scan(&inventory, &shipment, &ledger) < 0 || bucket_scan(&scan, &shipment, &ledger) < 0)
+    if (feed_scan(&inventory, &shipment, &upload_log) < 0 ||
+        bucket_scan(&scan, &shipment, &upload_log) < 0)
         abort();
     inventory_done(&scan.inventory);
-    check_round_trip(&ledger);
+    check_round_trip(&upload_log);
 }
 
 /* A key goes into a header, which a control character could end. */
@@ -116,7 +118,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (folder_fd < 0)
         make_folder();
-    try_ledger(data, size);
+    try_upload_log(data, size);
     try_credentials(data, size);
     try_status(data, size);
     return 0;

@@ -25,7 +25,7 @@ static struct {
 } server = {.listener = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static struct ship_options options;
-static struct pace pace;
+static struct rate_limit rate_limit;
 
 static bool is_whole(struct buffer *request)
 {
@@ -69,7 +69,7 @@ static void start_server(void)
     if (bind(server.listener, (struct sockaddr *)&address, size) < 0 ||
         listen(server.listener, SOMAXCONN) < 0 ||
         getsockname(server.listener, (struct sockaddr *)&address, &size) < 0 ||
-        thread_start(&thread, "server", serve, NULL) < 0 || pace_init(&pace, 0) < 0)
+        thread_start(&thread, "server", serve, NULL) < 0 || rate_limit_init(&rate_limit, 0) < 0)
         abort();
     text_format(url, sizeof(url), "http://127.0.0.1:%u", ntohs(address.sin_port));
     options = (struct ship_options){
@@ -122,7 +122,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         start_server();
     }
     set_answer(data, size);
-    if (s3_init(&s3, &options, &pace) < 0 || pyroscope_init(&pyroscope, &options, &pace) < 0)
+    if (s3_init(&s3, &options, &rate_limit) < 0 ||
+        pyroscope_init(&pyroscope, &options, &rate_limit) < 0)
         abort();
     r = s3_put(&s3, &object);
     check(r, s3.retry_after_ns);

@@ -2,8 +2,8 @@
  * Any bytes from a client, through a real connection and all the checks that come before a method
  * acts. The connection must end once the client has finished, and send nothing but JSON objects.
  */
-#include "base/file.h"
 #include "api/dispatch.h"
+#include "base/file.h"
 #include "config/settings.h"
 
 #include <signal.h>

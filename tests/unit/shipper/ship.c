@@ -1,9 +1,9 @@
 #include "base/map.h"
 #include "base/text.h"
-#include "query_context.h"
 #include "gzip.h"
 #include "pyroscope/pyroscope.h"
 #include "pyroscope/service.h"
+#include "query_context.h"
 
 #include <zlib.h>
 
@@ -55,8 +55,8 @@ static void a_busy_stretch_is_cut_finer_than_a_quiet_one(__attribute__((unused))
                                                    .raw_size = second < 60 ? KiB : MiB,
                                                    .first_ns = second * NS_PER_SEC,
                                                    .last_ns = (second + 1) * NS_PER_SEC}});
-    assert_int_equal(extractor_fit(&segment, quiet).end_ns, quiet.end_ns);
-    fitted = extractor_fit(&segment, busy);
+    assert_int_equal(query_context_fit(&segment, quiet).end_ns, quiet.end_ns);
+    fitted = query_context_fit(&segment, busy);
     assert_int_equal(fitted.start_ns, busy.start_ns);
     assert_in_range(fitted.end_ns - fitted.start_ns, NS_PER_SEC, 6 * NS_PER_SEC);
     array_free(&segment.index.chunks);

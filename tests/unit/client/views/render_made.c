@@ -10,8 +10,8 @@
 
 #include "base/output.h"
 #include "base/text.h"
-#include "web/flame.h"
 #include "export/pprof.h"
+#include "web/flame.h"
 
 #include <fcntl.h>
 

@@ -3,10 +3,10 @@
 #include "made_profile.h"
 
 #include "base/error.h"
-#include "views/buckets.h"
-#include "views/diff.h"
 #include "export/folded.h"
 #include "export/jsonl.h"
+#include "views/buckets.h"
+#include "views/diff.h"
 #include "views/report.h"
 #include "views/summary.h"
 #include "views/timeline.h"

@@ -5,13 +5,13 @@
 #include "check.h"
 
 #define ADDRESSES 64
-#define LAYERS_MAX 200
+#define ADDRESS_MAP_MAX 200
 #define NONE SIZE_MAX
 
-static void check(const struct layers *layers, const struct layer *added, size_t count,
+static void check(const struct address_map *layers, const struct layer *added, size_t count,
                   uint64_t address, uint64_t time)
 {
-    struct layer_match match = layers_find(layers, address, time);
+    struct layer_match match = address_map_find(layers, address, time);
     size_t current = NONE, next = NONE;
 
     for (size_t i = 0; i < count; i++) {
@@ -31,9 +31,9 @@ static void test_the_tree_agrees_with_a_plain_search(void **state)
     uint64_t seed = 0;
 
     (void)state;
-    for (size_t count = 0; count <= LAYERS_MAX; count += 1 + count / 8) {
-        _cleanup_(layers_done) struct layers layers = {0};
-        struct layer added[LAYERS_MAX];
+    for (size_t count = 0; count <= ADDRESS_MAP_MAX; count += 1 + count / 8) {
+        _cleanup_(address_map_done) struct address_map layers = {0};
+        struct layer added[ADDRESS_MAP_MAX];
         uint64_t time = 1;
 
         for (size_t i = 0; i < count; i++) {
@@ -42,9 +42,9 @@ static void test_the_tree_agrees_with_a_plain_search(void **state)
             time += draw(&seed, 2);
             added[i] =
                 (struct layer){.start = start, .end = start + length, .offset = i, .time = time};
-            layers_add(&layers, added[i]);
+            address_map_add(&layers, added[i]);
         }
-        layers_seal(&layers);
+        address_map_seal(&layers);
         for (uint64_t address = 0; address < 2ULL * ADDRESSES; address++)
             for (uint64_t when = 0; when <= time; when++)
                 check(&layers, added, count, address, when);

@@ -1,9 +1,9 @@
 /* The engine on made-up stores, where the right answer follows from how they were made. */
 #include "query/query.h"
 
-#include "common/store/synthetic.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "common/store/synthetic.h"
 #include "rewrite/rewrite.h"
 #include "store/snapshot.h"
 
@@ -255,8 +255,8 @@ static void test_a_damaged_chunk_does_not_lower_the_rate(void **state)
     assert_in_range(profile->coverage.weight, PER_SEGMENT - 20, PER_SEGMENT + 20);
 }
 
-/* With many threads a tally is small, and is handed over in mid-run. */
-static void test_large_tallies_merge_alike_for_any_number_of_threads(void **state)
+/* With many threads a partial profile is small, and is handed over in mid-run. */
+static void test_large_partial_profiles_merge_alike_for_any_number_of_threads(void **state)
 {
     _cleanup_(scratch_removep) char *store = scratch_make();
     const struct query_request request = {.dimensions = PROFILE_BY_CPU, .step_ns = NS_PER_MS};
@@ -349,7 +349,7 @@ int main(void)
         cmocka_unit_test(test_snapshots_beside_their_segments_add_nothing),
         cmocka_unit_test(test_a_segment_that_expires_meanwhile_is_a_gap),
         cmocka_unit_test(test_a_damaged_chunk_does_not_lower_the_rate),
-        cmocka_unit_test(test_large_tallies_merge_alike_for_any_number_of_threads),
+        cmocka_unit_test(test_large_partial_profiles_merge_alike_for_any_number_of_threads),
         cmocka_unit_test(test_a_filter_leaves_nothing_of_other_programs_with_the_same_pid),
         cmocka_unit_test(test_converting_damaged_context_gives_no_wrong_name),
     };

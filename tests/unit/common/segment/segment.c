@@ -1,11 +1,11 @@
 #include "base/file.h"
+#include "common/store/synthetic.h"
 #include "perfdata/recording.h"
 #include "segment/layout.h"
+#include "segment/segment_writer.h"
 #include "store/repair.h"
 #include "store/segment_name.h"
-#include "segment/segment_writer.h"
 #include "store/verify.h"
-#include "common/store/synthetic.h"
 
 #include "check.h"
 

@@ -3,8 +3,8 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "store/segment_name.h"
 #include "segment/segment_writer.h"
+#include "store/segment_name.h"
 
 #include <ftw.h>
 #include <unistd.h>

@@ -2,8 +2,8 @@
 
 #include "base/thread.h"
 #include "binaries/binary_cache.h"
-#include "binaries/loader_child.h"
 #include "binaries/loader.h"
+#include "binaries/loader_child.h"
 #include "sandbox.h"
 #include "symbols/store.h"
 

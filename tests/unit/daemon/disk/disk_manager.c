@@ -1,10 +1,10 @@
 #include "base/file.h"
 #include "base/thread.h"
+#include "common/store/synthetic.h"
 #include "disk/segment_sink.h"
 #include "disk/state.h"
 #include "store/repair.h"
 #include "store/segment_name.h"
-#include "common/store/synthetic.h"
 
 #include "check.h"
 
@@ -18,58 +18,61 @@
     for (uint64_t deadline_ns = monotonic_ns() + PATIENCE_NS; !(condition); (void)usleep(1000)) \
     assert_true(monotonic_ns() < deadline_ns)
 
-static const struct keeper_limits no_limits = {.max_size = 1024 * GiB, .keep_free = 0};
+static const struct disk_manager_limits no_limits = {.max_size = 1024 * GiB, .keep_free = 0};
 
 struct fixture {
     char *store;
-    struct keeper *keeper;
-    struct series *series;
+    struct disk_manager *disk_manager;
+    struct segment_sink *segment_sink;
     struct synthetic_segment shape; /* of the open segment; `rounds` counts up */
 };
 
 static void fixture_done(struct fixture *fixture)
 {
-    series_free(fixture->series);
-    keeper_free(fixture->keeper);
+    segment_sink_free(fixture->segment_sink);
+    disk_manager_free(fixture->disk_manager);
     scratch_remove(fixture->store);
 }
 
-static struct fixture fixture_start(const struct keeper_limits *limits, struct retention retention)
+static struct fixture fixture_start(const struct disk_manager_limits *limits,
+                                    struct retention retention)
 {
     struct fixture fixture = {scratch_make(),
                               .shape = {.start_ns = SYNTHETIC_START_NS, .samples = 100}};
 
-    must(keeper_open(fixture.store, limits, &fixture.keeper));
-    must(series_open(fixture.keeper, "default", &retention, &fixture.series));
+    must(disk_manager_open(fixture.store, limits, &fixture.disk_manager));
+    must(segment_sink_open(fixture.disk_manager, "default", &retention, &fixture.segment_sink));
     return fixture;
 }
 
 /* Does what a session's writer does. */
-static int record_round(struct series *series, struct synthetic_segment *shape)
+static int record_round(struct segment_sink *segment_sink, struct synthetic_segment *shape)
 {
     _cleanup_(description_done) struct description description = {0};
     _cleanup_(buffer_done) struct buffer chunks = {0};
     int r = 0;
 
-    if (!series_has_segment(series)) {
+    if (!segment_sink_has_segment(segment_sink)) {
         shape->start_ns += shape->rounds * SYNTHETIC_ROUND_NS;
         shape->rounds = 0;
         synthetic_describe(shape, &description);
-        r = series_begin(series, &description);
+        r = segment_sink_begin(segment_sink, &description);
     }
     synthetic_round(shape, shape->rounds, &chunks);
     if (r >= 0)
-        r = series_append(series, chunks.data, chunks.size);
+        r = segment_sink_append(segment_sink, chunks.data, chunks.size);
     if (r >= 0)
-        r = series_end_round(series, synthetic_round_end(shape, shape->rounds++));
-    return r >= 0 && series_wants_rotation(series) ? series_seal(series, SEGMENT_ROTATED) : r;
+        r = segment_sink_end_round(segment_sink, synthetic_round_end(shape, shape->rounds++));
+    return r >= 0 && segment_sink_wants_rotation(segment_sink)
+               ? segment_sink_seal(segment_sink, SEGMENT_ROTATED)
+               : r;
 }
 
 static void record_segments(struct fixture *fixture, int count)
 {
     while (count--) {
-        must(record_round(fixture->series, &fixture->shape));
-        must(series_seal(fixture->series, SEGMENT_ROTATED));
+        must(record_round(fixture->segment_sink, &fixture->shape));
+        must(segment_sink_seal(fixture->segment_sink, SEGMENT_ROTATED));
     }
 }
 
@@ -100,44 +103,45 @@ static void test_keep_size_holds_after_every_round(void **state)
 
     (void)state;
     for (int i = 0; i < 100; i++) {
-        must(record_round(fixture.series, &fixture.shape));
+        must(record_round(fixture.segment_sink, &fixture.shape));
         assert_true(look(fixture.store, "default").bytes <= 200 * KiB);
     }
     found = look(fixture.store, "default");
     assert_true(found.first > 1 && found.bytes > 100 * KiB);
     assert_int_equal(found.count, found.last - found.first + 1);
-    assert_string_equal(keeper_session_usage(fixture.keeper, "default").reach_limit, "keep-size");
+    assert_string_equal(disk_manager_session_usage(fixture.disk_manager, "default").reach_limit,
+                        "keep-size");
 }
 
 static void *record_second_session(void *argument)
 {
     struct synthetic_segment shape = {.start_ns = SYNTHETIC_START_NS, .samples = 100};
-    _cleanup_(series_freep) struct series *series = NULL;
+    _cleanup_(segment_sink_freep) struct segment_sink *segment_sink = NULL;
 
-    must(series_open(argument, "second", &(struct retention){0}, &series));
+    must(segment_sink_open(argument, "second", &(struct retention){0}, &segment_sink));
     for (int i = 0; i < 100; i++)
-        must(record_round(series, &shape));
-    must(series_seal(series, SEGMENT_STOPPED));
+        must(record_round(segment_sink, &shape));
+    must(segment_sink_seal(segment_sink, SEGMENT_STOPPED));
     return NULL;
 }
 
 static void test_max_size_holds_for_two_writers_at_once(void **state)
 {
     _cleanup_(fixture_done) struct fixture fixture =
-        fixture_start(&(struct keeper_limits){400 * KiB, 0}, (struct retention){0});
+        fixture_start(&(struct disk_manager_limits){400 * KiB, 0}, (struct retention){0});
     uint64_t bytes;
     pthread_t second;
 
     (void)state;
-    must(thread_start(&second, "second", record_second_session, fixture.keeper));
+    must(thread_start(&second, "second", record_second_session, fixture.disk_manager));
     for (int i = 0; i < 100; i++) {
-        must(record_round(fixture.series, &fixture.shape));
-        assert_true(keeper_store_usage(fixture.keeper).bytes <= 400 * KiB);
+        must(record_round(fixture.segment_sink, &fixture.shape));
+        assert_true(disk_manager_store_usage(fixture.disk_manager).bytes <= 400 * KiB);
     }
     pthread_join(second, NULL);
     bytes = look(fixture.store, "default").bytes + look(fixture.store, "second").bytes;
     assert_in_range(bytes, 200 * KiB, 400 * KiB);
-    assert_int_equal(keeper_store_usage(fixture.keeper).bytes, bytes);
+    assert_int_equal(disk_manager_store_usage(fixture.disk_manager).bytes, bytes);
 }
 
 static void test_a_pin_delays_expiry_until_it_is_released(void **state)
@@ -148,18 +152,19 @@ static void test_a_pin_delays_expiry_until_it_is_released(void **state)
     int64_t third_ns =
         SYNTHETIC_WALL_OFFSET_NS + (int64_t)(SYNTHETIC_START_NS + 2 * SYNTHETIC_ROUND_NS);
     struct window window = {instant_at_wall(third_ns), instant_at_wall(third_ns + 1)};
-    struct keeper_pin *pin;
+    struct disk_manager_pin *pin;
 
     (void)state;
     record_segments(&fixture, 8);
-    pin = keeper_pin(fixture.keeper, "default", &window, &covering);
+    pin = disk_manager_pin(fixture.disk_manager, "default", &window, &covering);
     assert_int_equal(covering.entries.count, 1);
     assert_int_equal(covering.entries.items[0].summary.sequence, 3);
-    keeper_set_limits(fixture.keeper,
-                      &(struct keeper_limits){look(fixture.store, "default").bytes * 5 / 8, 0});
-    must(keeper_make_room(fixture.keeper, 0));
+    disk_manager_set_limits(
+        fixture.disk_manager,
+        &(struct disk_manager_limits){look(fixture.store, "default").bytes * 5 / 8, 0});
+    must(disk_manager_make_room(fixture.disk_manager, 0));
     assert_int_equal(look(fixture.store, "default").first, 3);
-    keeper_unpin(pin);
+    disk_manager_unpin(pin);
     wait_until(look(fixture.store, "default").first > 3);
 }
 
@@ -170,13 +175,13 @@ static void test_no_room_pauses_and_room_resumes(void **state)
     _cleanup_(catalog_done) struct catalog catalog = {0};
 
     (void)state;
-    must(record_round(fixture.series, &fixture.shape));
-    keeper_set_limits(fixture.keeper, &(struct keeper_limits){GiB, INT64_MAX});
+    must(record_round(fixture.segment_sink, &fixture.shape));
+    disk_manager_set_limits(fixture.disk_manager, &(struct disk_manager_limits){GiB, INT64_MAX});
     for (int i = 0; i < 3; i++) {
-        assert_int_equal(record_round(fixture.series, &fixture.shape), -ENOSPC);
+        assert_int_equal(record_round(fixture.segment_sink, &fixture.shape), -ENOSPC);
         assert_non_null(strstr(error_text(-ENOSPC), "keep-free"));
     }
-    keeper_set_limits(fixture.keeper, &no_limits);
+    disk_manager_set_limits(fixture.disk_manager, &no_limits);
     record_segments(&fixture, 1);
     must(catalog_load_session(&catalog, fixture.store, "default"));
     assert_int_equal(catalog.entries.count, 2);
@@ -195,15 +200,15 @@ static void test_below_keep_free_the_store_neither_grows_nor_shrinks(void **stat
     (void)state;
     fixture.shape.samples = 130; /* so that every segment takes as many blocks */
     record_segments(&fixture, 23);
-    keeper_set_limits(fixture.keeper, &(struct keeper_limits){GiB, INT64_MAX});
-    must(keeper_make_room(fixture.keeper, 0));
+    disk_manager_set_limits(fixture.disk_manager, &(struct disk_manager_limits){GiB, INT64_MAX});
+    must(disk_manager_make_room(fixture.disk_manager, 0));
     assert_int_equal(look(fixture.store, "default").count, 23);
     for (int i = 0; i < 50; i++) {
         record_segments(&fixture, 1);
         assert_in_range(look(fixture.store, "default").count, 22, 23);
     }
-    series_free(take_ptr(&fixture.series));
-    keeper_free(take_ptr(&fixture.keeper));
+    segment_sink_free(take_ptr(&fixture.segment_sink));
+    disk_manager_free(take_ptr(&fixture.disk_manager));
     found = look(fixture.store, "default");
     must(trims_load(fixture.store, &trims));
     assert_int_equal(trims.list.count, 1);
@@ -214,7 +219,7 @@ static void test_below_keep_free_the_store_neither_grows_nor_shrinks(void **stat
 /* Of the session's limits, 7 days and 64 MiB. */
 static void assert_reach_is_true(struct fixture *fixture, uint64_t bytes, uint64_t rounds)
 {
-    struct session_usage usage = keeper_session_usage(fixture->keeper, "default");
+    struct session_usage usage = disk_manager_session_usage(fixture->disk_manager, "default");
     uint64_t true_ns = 64 * MiB * SYNTHETIC_ROUND_NS / (bytes / rounds);
 
     assert_true(usage.falls_short);
@@ -230,35 +235,35 @@ static void test_the_reach_goes_by_the_present_rate_from_the_second_round(void *
     (void)state;
     fixture.shape.samples = 1;
     for (int i = 0; i < 20; i++)
-        must(record_round(fixture.series, &fixture.shape));
-    must(series_seal(fixture.series, SEGMENT_STOPPED));
-    series_free(take_ptr(&fixture.series));
+        must(record_round(fixture.segment_sink, &fixture.shape));
+    must(segment_sink_seal(fixture.segment_sink, SEGMENT_STOPPED));
+    segment_sink_free(take_ptr(&fixture.segment_sink));
 
-    must(series_open(fixture.keeper, "default", &retention, &fixture.series));
+    must(segment_sink_open(fixture.disk_manager, "default", &retention, &fixture.segment_sink));
     fixture.shape.samples = 2000;
-    must(record_round(fixture.series, &fixture.shape));
-    assert_int_equal(keeper_session_usage(fixture.keeper, "default").reach_ns, 0);
-    before = series_size(fixture.series);
+    must(record_round(fixture.segment_sink, &fixture.shape));
+    assert_int_equal(disk_manager_session_usage(fixture.disk_manager, "default").reach_ns, 0);
+    before = segment_sink_size(fixture.segment_sink);
     for (uint64_t rounds = 1; rounds < 4; rounds++) {
-        must(record_round(fixture.series, &fixture.shape));
-        assert_reach_is_true(&fixture, series_size(fixture.series) - before, rounds);
+        must(record_round(fixture.segment_sink, &fixture.shape));
+        assert_reach_is_true(&fixture, segment_sink_size(fixture.segment_sink) - before, rounds);
     }
-    before = series_size(fixture.series);
-    must(series_seal(fixture.series, SEGMENT_ROTATED));
+    before = segment_sink_size(fixture.segment_sink);
+    must(segment_sink_seal(fixture.segment_sink, SEGMENT_ROTATED));
     assert_reach_is_true(&fixture, before, 4);
 }
 
 static void test_a_segment_that_never_got_a_round_is_not_kept(void **state)
 {
     _cleanup_(fixture_done) struct fixture fixture =
-        fixture_start(&(struct keeper_limits){16 * KiB, 0}, (struct retention){0});
+        fixture_start(&(struct disk_manager_limits){16 * KiB, 0}, (struct retention){0});
 
     (void)state;
     fixture.shape.samples = 2000;
-    assert_int_equal(record_round(fixture.series, &fixture.shape), -ENOSPC);
+    assert_int_equal(record_round(fixture.segment_sink, &fixture.shape), -ENOSPC);
     assert_non_null(strstr(error_text(-ENOSPC), "max-size"));
     assert_int_equal(look(fixture.store, "default").count, 0);
-    keeper_set_limits(fixture.keeper, &no_limits);
+    disk_manager_set_limits(fixture.disk_manager, &no_limits);
     record_segments(&fixture, 1);
     assert_int_equal(look(fixture.store, "default").first, 1);
 }
@@ -272,11 +277,11 @@ static void test_the_store_may_be_deleted_at_any_time(void **state)
 
     (void)state;
     record_segments(&fixture, 2);
-    must(record_round(fixture.series, &fixture.shape));
+    must(record_round(fixture.segment_sink, &fixture.shape));
     scratch_remove(xstrdup(fixture.store));
     record_segments(&fixture, 1);
     assert_int_equal(look(fixture.store, "default").first, 4);
-    wait_until(keeper_session_usage(fixture.keeper, "default").segments == 1);
+    wait_until(disk_manager_session_usage(fixture.disk_manager, "default").segments == 1);
     lock_fd = open(lock_path, O_RDWR | O_CLOEXEC);
     assert_int_equal(fcntl(lock_fd, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}), -1);
     assert_int_equal(errno, EAGAIN);
@@ -287,11 +292,11 @@ static void note_result(int result, void *slot)
     atomic_store((atomic_int *)slot, result);
 }
 
-static int remove_default(struct keeper *keeper)
+static int remove_default(struct disk_manager *disk_manager)
 {
     atomic_int result = INT32_MAX;
 
-    keeper_remove(keeper, "default", note_result, &result);
+    disk_manager_remove(disk_manager, "default", note_result, &result);
     wait_until(atomic_load(&result) != INT32_MAX);
     return result;
 }
@@ -310,10 +315,10 @@ static void test_removal_spares_what_is_not_ours(void **state)
     folder_fd = open(folder, O_RDONLY | O_CLOEXEC);
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         assert_int_equal(mknodat(folder_fd, others[i], S_IFREG | 0600, 0), 0);
-    assert_int_equal(remove_default(fixture.keeper), -EBUSY);
-    series_free(take_ptr(&fixture.series));
-    assert_int_equal(remove_default(fixture.keeper), 1);
-    assert_int_equal(remove_default(fixture.keeper), 0);
+    assert_int_equal(remove_default(fixture.disk_manager), -EBUSY);
+    segment_sink_free(take_ptr(&fixture.segment_sink));
+    assert_int_equal(remove_default(fixture.disk_manager), 1);
+    assert_int_equal(remove_default(fixture.disk_manager), 0);
     assert_int_equal(look(fixture.store, "default").count, 0);
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         assert_int_equal(faccessat(folder_fd, others[i], F_OK, 0), 0);
@@ -324,13 +329,13 @@ static void test_a_stopped_session_still_expires(void **state)
     _cleanup_(fixture_done) struct fixture fixture =
         fixture_start(&no_limits, (struct retention){.keep_time_ns = NS_PER_MS});
     struct window all = window_all();
-    struct keeper_pin *pin = keeper_pin(fixture.keeper, "default", &all, NULL);
+    struct disk_manager_pin *pin = disk_manager_pin(fixture.disk_manager, "default", &all, NULL);
 
     (void)state;
     record_segments(&fixture, 2);
-    series_free(take_ptr(&fixture.series));
+    segment_sink_free(take_ptr(&fixture.segment_sink));
     assert_int_equal(look(fixture.store, "default").count, 2);
-    keeper_unpin(pin);
+    disk_manager_unpin(pin);
     wait_until(look(fixture.store, "default").count == 0);
 }
 
@@ -341,10 +346,11 @@ static void test_a_start_that_fails_costs_no_history(void **state)
 
     (void)state;
     record_segments(&fixture, 3);
-    series_free(take_ptr(&fixture.series));
-    must(series_open(fixture.keeper, "default", &(struct retention){1, 1}, &fixture.series));
-    series_free(take_ptr(&fixture.series));
-    must(keeper_make_room(fixture.keeper, 0));
+    segment_sink_free(take_ptr(&fixture.segment_sink));
+    must(segment_sink_open(fixture.disk_manager, "default", &(struct retention){1, 1},
+                           &fixture.segment_sink));
+    segment_sink_free(take_ptr(&fixture.segment_sink));
+    must(disk_manager_make_room(fixture.disk_manager, 0));
     assert_int_equal(look(fixture.store, "default").count, 3);
 }
 
@@ -358,9 +364,9 @@ static void test_a_link_to_a_session_is_left_alone(void **state)
 
     (void)state;
     record_segments(&fixture, 1);
-    must(record_round(fixture.series, &fixture.shape));
+    must(record_round(fixture.segment_sink, &fixture.shape));
     assert_int_equal(symlink("default", link), 0);
-    keeper_remove(fixture.keeper, "current", note_result, &result);
+    disk_manager_remove(fixture.disk_manager, "current", note_result, &result);
     wait_until(atomic_load(&result) != INT32_MAX);
     assert_int_equal(atomic_load(&result), 0);
     must(catalog_load_session(&catalog, fixture.store, "default"));
@@ -379,7 +385,7 @@ static void test_no_symbols_go_while_a_file_cannot_be_opened(void **state)
     must(make_directories_at(store_fd, STORE_INCIDENTS, 0700));
     /* Unlike a lack of permission, this stops root too. */
     assert_int_equal(symlinkat("a.perf.data", store_fd, STORE_INCIDENTS "/a.perf.data"), 0);
-    assert_int_equal(keeper_collect_symbols(fixture.keeper), -ELOOP);
+    assert_int_equal(disk_manager_collect_symbols(fixture.disk_manager), -ELOOP);
 }
 
 int main(void)

@@ -6,12 +6,12 @@
  */
 #include "base/file.h"
 #include "base/log.h"
-#include "injection.h"
+#include "common/store/synthetic.h"
 #include "disk/segment_sink.h"
+#include "injection.h"
 #include "store/repair.h"
 #include "store/segment_name.h"
 #include "store/verify.h"
-#include "common/store/synthetic.h"
 
 #include <inttypes.h>
 #include <sys/wait.h>
@@ -20,7 +20,7 @@
 
 #define ROUND_SAMPLES (SYNTHETIC_CPUS * 3ULL)
 
-static const struct keeper_limits limits = {.max_size = GiB, .keep_free = 0};
+static const struct disk_manager_limits limits = {.max_size = GiB, .keep_free = 0};
 static const char *out_folder;
 static char situation[64];
 
@@ -66,52 +66,53 @@ static uint64_t check_and_count(const char *store)
 
 static uint64_t restart_and_count(const char *store)
 {
-    struct keeper *keeper = NULL;
+    struct disk_manager *disk_manager = NULL;
 
-    must(keeper_open(store, &limits, &keeper));
-    keeper_free(keeper);
+    must(disk_manager_open(store, &limits, &disk_manager));
+    disk_manager_free(disk_manager);
     return check_and_count(store);
 }
 
-static void record_segment(struct series *series, const struct synthetic_segment *shape)
+static void record_segment(struct segment_sink *segment_sink, const struct synthetic_segment *shape)
 {
     _cleanup_(description_done) struct description description = {0};
 
     synthetic_describe(shape, &description);
-    if (series_begin(series, &description) < 0)
+    if (segment_sink_begin(segment_sink, &description) < 0)
         return;
     for (uint32_t round = 0; round < shape->rounds; round++) {
         _cleanup_(buffer_done) struct buffer chunks = {0};
 
         synthetic_round(shape, round, &chunks);
-        if (series_append(series, chunks.data, chunks.size) < 0 ||
-            series_end_round(series, synthetic_round_end(shape, round)) < 0)
+        if (segment_sink_append(segment_sink, chunks.data, chunks.size) < 0 ||
+            segment_sink_end_round(segment_sink, synthetic_round_end(shape, round)) < 0)
             return;
         injection->synced_samples += ROUND_SAMPLES;
     }
-    (void)series_seal(series, SEGMENT_ROTATED);
+    (void)segment_sink_seal(segment_sink, SEGMENT_ROTATED);
 }
 
 static void record_session(const char *store)
 {
-    _cleanup_(keeper_freep) struct keeper *keeper = NULL;
-    _cleanup_(series_freep) struct series *series = NULL;
+    _cleanup_(disk_manager_freep) struct disk_manager *disk_manager = NULL;
+    _cleanup_(segment_sink_freep) struct segment_sink *segment_sink = NULL;
 
-    if (keeper_open(store, &limits, &keeper) < 0)
+    if (disk_manager_open(store, &limits, &disk_manager) < 0)
         return;
-    must(series_open(keeper, "default", &(struct retention){0}, &series));
+    must(segment_sink_open(disk_manager, "default", &(struct retention){0}, &segment_sink));
     for (uint64_t i = 0; i < 2; i++)
-        record_segment(series, &(struct synthetic_segment){.start_ns = SYNTHETIC_START_NS +
-                                                                       2 * i * SYNTHETIC_ROUND_NS,
-                                                           .rounds = 2,
-                                                           .samples = 3});
+        record_segment(
+            segment_sink,
+            &(struct synthetic_segment){.start_ns = SYNTHETIC_START_NS + 2 * i * SYNTHETIC_ROUND_NS,
+                                        .rounds = 2,
+                                        .samples = 3});
 }
 
 static void start_and_stop(const char *store)
 {
-    _cleanup_(keeper_freep) struct keeper *keeper = NULL;
+    _cleanup_(disk_manager_freep) struct disk_manager *disk_manager = NULL;
 
-    (void)keeper_open(store, &limits, &keeper);
+    (void)disk_manager_open(store, &limits, &disk_manager);
 }
 
 /* Runs WORK in a child with the Nth call at fault. False if it made fewer calls. */

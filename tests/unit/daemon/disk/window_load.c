@@ -1,6 +1,7 @@
-/* Loading only what a window needs, against loading everything, on stores that a keeper wrote. */
-#include "disk/segment_sink.h"
+/* Loading only what a window needs, against loading everything, on stores that a disk manager
+ * wrote. */
 #include "common/store/synthetic.h"
+#include "disk/segment_sink.h"
 
 #include "check.h"
 
@@ -9,38 +10,39 @@
 #define SEGMENTS 40
 #define SECOND ((int64_t)NS_PER_SEC)
 
-static void record(struct series *series, const struct synthetic_segment *shape)
+static void record(struct segment_sink *segment_sink, const struct synthetic_segment *shape)
 {
     _cleanup_(description_done) struct description description = {0};
 
     synthetic_describe(shape, &description);
-    must(series_begin(series, &description));
-    must(series_end_round(series, synthetic_round_end(shape, shape->rounds - 1)));
-    must(series_seal(series, shape->end));
+    must(segment_sink_begin(segment_sink, &description));
+    must(segment_sink_end_round(segment_sink, synthetic_round_end(shape, shape->rounds - 1)));
+    must(segment_sink_seal(segment_sink, shape->end));
 }
 
-/* Rotations and stops; with STEPS, the clock is also set both ways. Each stop ends the keeper. */
+/* Rotations and stops; with STEPS, the clock is also set both ways. Each stop ends the disk
+ * manager. */
 static void fill(const char *store, uint64_t *seed, bool steps)
 {
-    static const struct keeper_limits limits = {.max_size = 1024 * GiB};
+    static const struct disk_manager_limits limits = {.max_size = 1024 * GiB};
     struct synthetic_segment shape = {.start_ns = SYNTHETIC_START_NS};
 
     for (int left = SEGMENTS; left > 0; shape.start_ns += draw(seed, 20 * NS_PER_SEC)) {
-        struct keeper *keeper;
-        struct series *series;
+        struct disk_manager *disk_manager;
+        struct segment_sink *segment_sink;
 
-        must(keeper_open(store, &limits, &keeper));
-        must(series_open(keeper, "default", &(struct retention){0}, &series));
+        must(disk_manager_open(store, &limits, &disk_manager));
+        must(segment_sink_open(disk_manager, "default", &(struct retention){0}, &segment_sink));
         do {
             shape.rounds = draw(seed, 8) ? 3 + (uint32_t)draw(seed, 3) : 60;
             shape.end = --left && draw(seed, 6) ? SEGMENT_ROTATED : SEGMENT_STOPPED;
-            record(series, &shape);
+            record(segment_sink, &shape);
             shape.start_ns += shape.rounds * SYNTHETIC_ROUND_NS;
             if (steps && draw(seed, 8) == 0)
                 shape.wall_step_ns += (int64_t)draw(seed, 100 * NS_PER_SEC) - 60 * SECOND;
         } while (shape.end == SEGMENT_ROTATED);
-        series_free(series);
-        keeper_free(keeper);
+        segment_sink_free(segment_sink);
+        disk_manager_free(disk_manager);
     }
 }
 

@@ -29,21 +29,22 @@ static void discard(void *data)
 static void a_hung_target_strands_one_thread_and_holds_up_no_other(void **state)
 {
     int runs = 0;
-    struct errand same = {1, NS_PER_MIN, count, discard, &runs}, other = same;
+    struct timed_call same = {1, NS_PER_MIN, count, discard, &runs}, other = same;
 
     (void)state;
     other.target = 2;
     sem_init(&may_return, 0, 0);
     sem_init(&discarded, 0, 0);
-    assert_int_equal(errand_run(&(struct errand){1, NS_PER_MS, hang, discard, NULL}), -ETIMEDOUT);
-    assert_int_equal(errand_run(&same), -ETIMEDOUT);
+    assert_int_equal(timed_call_run(&(struct timed_call){1, NS_PER_MS, hang, discard, NULL}),
+                     -ETIMEDOUT);
+    assert_int_equal(timed_call_run(&same), -ETIMEDOUT);
     assert_int_equal(sem_trywait(&discarded), 0);
-    assert_int_equal(errand_run(&other), 0);
+    assert_int_equal(timed_call_run(&other), 0);
     assert_int_equal(runs, 1);
 
     sem_post(&may_return);
     sem_wait(&discarded);
-    assert_int_equal(errand_run(&same), 0);
+    assert_int_equal(timed_call_run(&same), 0);
     assert_int_equal(runs, 2);
 }
 

@@ -1,10 +1,10 @@
 #include "common/symbols/harness.h"
 
+#include "base/line_reader.h"
 #include "base/text.h"
-#include "perfdata/record.h"
 #include "names/jit_map.h"
 #include "names/written.h"
-#include "base/line_reader.h"
+#include "perfdata/record.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>

@@ -1,10 +1,10 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "names/kernel_places.h"
+#include "sampling/deferred_samples.h"
 #include "sampling/losses.h"
 #include "sampling/selector.h"
-#include "sampling/deferred_samples.h"
-#include "names/kernel_places.h"
 
 #include "check.h"
 
@@ -71,7 +71,7 @@ static bool take_even(void *context, const struct ring_sample *sample)
 
 static void waiting_samples_stay_whole_as_others_leave(void **state)
 {
-    _cleanup_(waiting_room_done) struct waiting_room room;
+    _cleanup_(deferred_samples_done) struct deferred_samples room;
     uint64_t time_ns = 2, seed = 1;
     uint8_t stacks[1024];
     size_t full;
@@ -79,8 +79,8 @@ static void waiting_samples_stay_whole_as_others_leave(void **state)
     (void)state;
     for (size_t i = 0; i < sizeof(stacks); i++)
         stacks[i] = (uint8_t)draw(&seed, 256);
-    waiting_room_init(&room, 16 * KiB);
-    while (waiting_room_add(
+    deferred_samples_init(&room, 16 * KiB);
+    while (deferred_samples_add(
         &room, &(struct ring_sample){.time_ns = time_ns,
                                      .kernel_frames = &time_ns,
                                      .kernel_count = 1,
@@ -88,8 +88,8 @@ static void waiting_samples_stay_whole_as_others_leave(void **state)
         time_ns++;
     full = room.used;
     assert_in_range(full, 15 * KiB, 16 * KiB);
-    waiting_room_review(&room, take_even, stacks);
-    waiting_room_review(&room, take_even, stacks);
+    deferred_samples_review(&room, take_even, stacks);
+    deferred_samples_review(&room, take_even, stacks);
     assert_in_range(room.used, full * 2 / 5, full * 3 / 5);
     assert_int_equal(room.oldest_ns, 3);
 }

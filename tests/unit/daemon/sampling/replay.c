@@ -12,8 +12,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "session/session.h"
 #include "disk/disk_manager.h"
+#include "session/session.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -190,18 +190,18 @@ static void report(struct player *player, struct costs before, uint64_t memory_b
 
 static int record_replay(struct player *player, const char *store)
 {
-    struct keeper_limits limits = {KEEPER_LIMIT_DEFAULT, 0};
-    _cleanup_(keeper_freep) struct keeper *keeper = NULL;
+    struct disk_manager_limits limits = {DISK_MANAGER_LIMIT_DEFAULT, 0};
+    _cleanup_(disk_manager_freep) struct disk_manager *disk_manager = NULL;
     _cleanup_(recorder_freep) struct recorder *recorder = NULL;
     _cleanup_(session_freep) struct session *session = NULL;
     uint64_t memory_before = private_memory();
     struct settings settings;
     struct costs warm;
-    int r = keeper_open(store, &limits, &keeper);
+    int r = disk_manager_open(store, &limits, &disk_manager);
 
     settings_init(&settings);
     if (r >= 0)
-        r = recorder_new(keeper, &recorder);
+        r = recorder_new(disk_manager, &recorder);
     machine_pretend((uint32_t)player->cpus);
     if (r >= 0)
         r = session_start(recorder, &(struct session_plan){SESSION_DEFAULT, &settings, NULL, 0},

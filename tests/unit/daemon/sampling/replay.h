@@ -1,8 +1,8 @@
 /* A tape of real samples, and a made-up machine that plays it to the real daemon code. */
 #pragma once
 
-#include "sampling/plan.h"
 #include "processes/procfs.h"
+#include "sampling/plan.h"
 
 struct taped_sample {
     uint32_t source; /* index of the process */
@@ -12,7 +12,7 @@ struct taped_sample {
 
 struct tape {
     ARRAY(struct process_reading) sources;
-    struct sightings files;
+    struct new_mappings files;
     ARRAY(struct taped_sample) samples;
 };
 

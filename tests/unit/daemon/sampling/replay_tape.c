@@ -90,5 +90,5 @@ void tape_done(struct tape *tape)
         process_reading_done(source);
     array_free(&tape->samples);
     array_free(&tape->sources);
-    sightings_done(&tape->files);
+    new_mappings_done(&tape->files);
 }
