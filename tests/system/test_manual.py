@@ -67,7 +67,9 @@ def test_every_flag_of_the_services_is_documented(program):
 
 def test_every_configuration_key_is_documented():
     """A session's keys are flags of perfctl. The others are in tables called SECTION_keys."""
-    sources = "".join(p.read_text() for d in ("daemon", "client") for p in ROOT.glob(f"{d}/**/*.c"))
+    sources = "".join(
+        p.read_text() for d in ("daemon", "shipper") for p in ROOT.glob(f"{d}/**/*.c")
+    )
     tables = re.findall(r"(?s)const struct flag (\w+)_keys\[\] = \{(.*?)\n\};", sources)
     taken = {name: set(re.findall(r'(?m)^    (?:\{|\w+\()"([a-z-]+)"', t)) for name, t in tables}
 
