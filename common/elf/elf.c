@@ -272,7 +272,7 @@ static bool unpack_zstd_section(const struct elf_file *file, Elf_Scn *section, G
     return true;
 }
 
-bool elf_file_unpack_section(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes)
+static bool unpack_section(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes)
 {
     GElf_Shdr header;
     GElf_Chdr packed;
@@ -289,19 +289,9 @@ bool elf_file_unpack_section(const struct elf_file *file, Elf_Scn *section, uint
     return elf_compress(section, 0, 0) >= 0;
 }
 
-Elf_Data *elf_section_data(Elf_Scn *section)
+Elf_Data *elf_file_section_data(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes)
 {
-    GElf_Shdr header;
-    GElf_Chdr compressed;
+    Elf_Data *data = unpack_section(file, section, max_bytes) ? elf_getdata(section, NULL) : NULL;
 
-    if (!section || !gelf_getshdr(section, &header) || header.sh_type == SHT_NOBITS ||
-        header.sh_size > ELF_SECTION_MAX_BYTES)
-        return NULL;
-    if ((header.sh_flags & SHF_COMPRESSED) &&
-        (!gelf_getchdr(section, &compressed) || compressed.ch_size > ELF_SECTION_MAX_BYTES ||
-         elf_compress(section, 0, 0) < 0))
-        return NULL;
-
-    Elf_Data *data = elf_getdata(section, NULL);
     return data && data->d_buf && data->d_size ? data : NULL;
 }

@@ -58,14 +58,11 @@ const char *elf_file_section_name(const struct elf_file *file, const GElf_Shdr *
 /* The first section of that name, or NULL. RET_HEADER may be NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
 
-/* Decompresses SECTION in memory, if need be. False if it is absent, damaged or too large. */
-bool elf_file_unpack_section(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes);
-
 /*
- * The contents, decompressed, owned by FILE. NULL if SECTION is NULL, empty, unreadable or too
- * large.
+ * The contents, owned by FILE. A compressed section is decompressed in place, so libdw sees it so
+ * too. NULL if SECTION is NULL, empty, damaged or larger than MAX_BYTES.
  */
-Elf_Data *elf_section_data(Elf_Scn *section);
+Elf_Data *elf_file_section_data(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes);
 
 /* Link-time addresses; the end is exclusive. */
 struct elf_range {

@@ -145,7 +145,7 @@ static void find_section(struct frame_section *section)
     if (!named && !section->is_eh_frame)
         named = elf_file_section(file, ".zdebug_frame", &header);
     if (named) {
-        section->data = elf_section_data(named);
+        section->data = elf_file_section_data(file, named, ELF_SECTION_MAX_BYTES);
         section->address = header.sh_addr;
     } else if (section->is_eh_frame && (section->address = eh_frame_address(file))) {
         const struct elf_segment *segment = elf_file_segment_at(file, section->address);
@@ -228,7 +228,8 @@ static bool find_index(const struct elf_file *file, struct frame_index *index)
     static const uint8_t form[] = {1, DW_EH_PE_pcrel | DW_EH_PE_sdata4, DW_EH_PE_udata4,
                                    DW_EH_PE_datarel | DW_EH_PE_sdata4};
     GElf_Shdr header;
-    Elf_Data *data = elf_section_data(elf_file_section(file, ".eh_frame_hdr", &header));
+    Elf_Data *data = elf_file_section_data(file, elf_file_section(file, ".eh_frame_hdr", &header),
+                                           ELF_SECTION_MAX_BYTES);
 
     if (!data || data->d_size < sizeof(form) || memcmp(data->d_buf, form, sizeof(form)) != 0)
         return false;

@@ -49,7 +49,8 @@ static uint64_t pointer_at(const struct elf_file *file, uint64_t address)
         value)
         return value;
 
-    Elf_Data *data = elf_section_data(elf_file_section(file, ".rela.dyn", NULL));
+    Elf_Data *data = elf_file_section_data(file, elf_file_section(file, ".rela.dyn", NULL),
+                                           ELF_SECTION_MAX_BYTES);
     GElf_Rela relocation;
 
     for (int i = 0; data && gelf_getrela(data, i, &relocation); i++)
@@ -110,7 +111,8 @@ static bool search_section(const struct elf_file *file, const char *name, bool a
                            struct go_table *ret)
 {
     GElf_Shdr header;
-    Elf_Data *data = elf_section_data(elf_file_section(file, name, &header));
+    Elf_Data *data =
+        elf_file_section_data(file, elf_file_section(file, name, &header), ELF_SECTION_MAX_BYTES);
     size_t limit = !data ? 0 : anywhere ? data->d_size : 1;
 
     for (size_t offset = 0; offset < limit; offset += 8) {

@@ -87,7 +87,8 @@ static void extract_mini_debug_info(struct symtab *table, const struct elf_file 
 {
     _cleanup_close_ int fd = -1;
     _cleanup_(elf_file_freep) struct elf_file *inner = NULL;
-    Elf_Data *packed = elf_section_data(elf_file_section(binary, ".gnu_debugdata", NULL));
+    Elf_Data *packed = elf_file_section_data(
+        binary, elf_file_section(binary, ".gnu_debugdata", NULL), ELF_SECTION_MAX_BYTES);
 
     if (packed && unpack_xz(packed->d_buf, packed->d_size, &fd) >= 0 &&
         elf_file_open(fd, &inner) >= 0)

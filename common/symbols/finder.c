@@ -355,12 +355,14 @@ static bool try_own_vdso(const struct search *search)
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives the address as a number */
     const Elf64_Ehdr *vdso = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+    bool is_believed =
+        !search->file->id.size && search->want == WANT_BINARY && search->file->is_from_this_host;
 
-    return streq(search->file->path, "[vdso]") && search->file->id.size && vdso &&
+    return streq(search->file->path, "[vdso]") && (search->file->id.size || is_believed) && vdso &&
            vdso->e_ident[EI_CLASS] == ELFCLASS64 &&
            elf_file_from_memory(vdso, vdso->e_shoff + (size_t)vdso->e_shnum * vdso->e_shentsize,
                                 &search->found->file) >= 0 &&
-           keep_if_right(search);
+           (is_believed || keep_if_right(search));
 }
 
 static bool try_server(const struct search *search, struct finder *finder)
@@ -382,6 +384,29 @@ bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
 
     return try_directories(&search, finder) || try_recorded_path(&search) ||
            try_own_vdso(&search) || try_server(&search, finder);
+}
+
+/* A given folder may be a copy of a root, which is too large to search, or hold just the binary. */
+static bool try_copies(const struct search *search)
+{
+    const char *path = search->file->path;
+
+    for (size_t i = 0; search->file->id.size && i < search->finder->given_count; i++) {
+        int fd = search->finder->directories.items[i].fd;
+
+        if (try_path(search, fd, path + strspn(path, "/")) || try_path(search, fd, basename(path)))
+            return true;
+    }
+    return false;
+}
+
+bool finder_find_binary(struct finder *finder, const struct mapped_file *file,
+                        struct opened_elf *ret)
+{
+    struct search search = {.finder = finder, .file = file, .want = WANT_BINARY, .found = ret};
+
+    return try_recorded_path(&search) || try_own_vdso(&search) || try_copies(&search) ||
+           try_directories(&search, finder);
 }
 
 /* The binary at the recorded path, or the debug file that it points to. */

@@ -1,6 +1,6 @@
 /*
- * Finds, for the resolver, the files of exactly the build that was mapped: in the folders that it
- * was given, on this host, and on debuginfod servers. One thread at a time.
+ * Finds, for a reader of recordings, the files of exactly the build that was mapped: in the folders
+ * that it was given, on this host, and on debuginfod servers. One thread at a time.
  */
 #pragma once
 
@@ -33,6 +33,10 @@ bool finder_next_stored(struct finder *finder, const struct mapped_file *file,
 
 /* Another file that says where the code lies: the binary, or stored symbols outside a store. */
 bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
+                        struct opened_elf *ret);
+
+/* The binary itself, with its code and unwind rules. No server is asked. */
+bool finder_find_binary(struct finder *finder, const struct mapped_file *file,
                         struct opened_elf *ret);
 
 /*

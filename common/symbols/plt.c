@@ -71,9 +71,9 @@ static void decode_section(struct stubs *stubs, const struct elf_file *binary, c
     Elf_Data *data;
     struct cursor code;
 
-    if (!section || header.sh_size > STUB_SECTION_MAX_BYTES || (header.sh_flags & SHF_COMPRESSED))
+    if (!section || (header.sh_flags & SHF_COMPRESSED))
         return;
-    data = elf_section_data(section);
+    data = elf_file_section_data(binary, section, STUB_SECTION_MAX_BYTES);
     if (!data)
         return;
     code = cursor_over(data->d_buf, data->d_size);

@@ -65,7 +65,7 @@ static Dwarf *open_dwarf(const struct elf_file *file)
 
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
         if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_COMPRESSED))
-            elf_file_unpack_section(file, section, DWARF_SECTION_MAX_BYTES);
+            elf_file_section_data(file, section, DWARF_SECTION_MAX_BYTES);
     return dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
 }
 
@@ -83,8 +83,7 @@ static char *path_beside(const char *neighbour, const char *name)
 static const char *read_supplement_link(const struct elf_file *file, struct build_id *ret_id)
 {
     Elf_Scn *section = elf_file_section(file, ".debug_sup", NULL);
-    Elf_Data *data =
-        elf_file_unpack_section(file, section, 64 * KiB) ? elf_getdata(section, NULL) : NULL;
+    Elf_Data *data = elf_file_section_data(file, section, 64 * KiB);
     struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
     const char *name = cursor_take(&cursor, 3) ? cursor_text(&cursor) : NULL;
     uint8_t size = cursor_u8(&cursor);

@@ -36,9 +36,7 @@ DEFINE_CLEANUP(struct split_unit *, split_unit_free)
 
 static struct cursor contents(const struct elf_file *file, Elf_Scn *section)
 {
-    Elf_Data *data = elf_file_unpack_section(file, section, DWARF_SECTION_MAX_BYTES)
-                         ? elf_getdata(section, NULL)
-                         : NULL;
+    Elf_Data *data = elf_file_section_data(file, section, DWARF_SECTION_MAX_BYTES);
     struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
 
     cursor.swap = file_is_swapped(file);

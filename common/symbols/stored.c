@@ -245,7 +245,8 @@ bool is_stored_header(const Elf64_Ehdr *header)
 
 static void read_unnamed_functions(struct symtab *table, const struct elf_file *file)
 {
-    Elf_Data *data = elf_section_data(elf_file_section(file, FUNCTIONS_SECTION, NULL));
+    Elf_Data *data = elf_file_section_data(file, elf_file_section(file, FUNCTIONS_SECTION, NULL),
+                                           ELF_SECTION_MAX_BYTES);
     struct cursor cursor = data ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);
 
     cursor.swap = file_is_swapped(file);

@@ -254,7 +254,7 @@ int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file
 
     struct elf_file *view = reader->view;
     Elf_Scn *section = elf_file_section(view, ".debug_frame", NULL);
-    if (section && !elf_file_unpack_section(view, section, ELF_SECTION_MAX_BYTES))
+    if (section && !elf_file_section_data(view, section, ELF_SECTION_MAX_BYTES))
         return 0;
     /* Those of a debug file are empty. */
     view->segments.count = 0;

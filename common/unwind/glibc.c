@@ -34,7 +34,8 @@ static struct symbols read_symbols(const struct elf_file *file, const char *sect
                                    struct glibc_entries *entries)
 {
     GElf_Shdr header;
-    Elf_Data *data = elf_section_data(elf_file_section(file, section, &header));
+    Elf_Data *data = elf_file_section_data(file, elf_file_section(file, section, &header),
+                                           ELF_SECTION_MAX_BYTES);
     struct symbols found = {0};
     GElf_Sym symbol;
 
