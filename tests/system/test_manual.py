@@ -107,7 +107,10 @@ def host(daemon):
 
 
 def test_the_examples_of_the_manual_page_work(host):
-    for line in "".join(code_blocks([PAGES["perfctl.1"]])).splitlines():
+    lines = "".join(code_blocks([PAGES["perfctl.1"]])).splitlines()
+    assert any(line.startswith("perfctl ") for line in lines)
+
+    for line in lines:
         program, *arguments = shlex.split(line)
         {"perfctl": host.perfctl, "perf": perf}[program](*arguments, cwd=host.folder)
 
