@@ -1,5 +1,5 @@
 /*
- * A place that data is sent to. It knows what there is to send and how; a uploader decides when,
+ * A place that data is sent to. It knows what there is to send and how; an uploader decides when,
  * and makes every call, from one thread.
  */
 #pragma once
@@ -57,9 +57,3 @@ static inline void destination_free(struct destination *destination)
     destination->free(destination);
 }
 DEFINE_CLEANUP(struct destination *, destination_free)
-
-/* Segments, their tables, incidents and symbols, to S3. */
-int bucket_new(const struct shipment *shipment, struct destination **ret);
-
-/* A profile for each service and minute, to Pyroscope. */
-int feed_new(const struct shipment *shipment, struct destination **ret);

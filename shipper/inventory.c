@@ -171,7 +171,7 @@ int inventory_open(const char *store, const char *name, struct segment **ret)
     return 0;
 }
 
-int inventory_judge_reading(int result)
+int inventory_read_outcome(int result)
 {
     _cleanup_free_ char *why = NULL;
 

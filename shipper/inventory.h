@@ -26,7 +26,7 @@ uint64_t inventory_stamp(const char *folder);
 /* 1 if the segments were listed again, 0 if they are as before. */
 int inventory_refresh(struct inventory *inventory, const char *store);
 
-/* How many segments came and went unseen, going by the sequence numbers noted in LEDGER. */
+/* How many segments came and went unseen, going by the sequence numbers noted in the log. */
 uint64_t inventory_count_missed(const struct inventory *inventory, struct upload_log *upload_log);
 
 /* "PREFIX" "SESSION/STEM", the same before and after sealing. The caller frees it. */
@@ -37,4 +37,4 @@ int inventory_open(const char *store, const char *name, struct segment **ret);
 
 /* What `send` returns when reading a segment gave RESULT: a file that is gone has expired, and a
  * damaged one is refused. */
-int inventory_judge_reading(int result);
+int inventory_read_outcome(int result);

@@ -1,11 +1,13 @@
-/* perfcomp-ship: each destination has a uploader and a thread, so one that hangs delays no other.
+/* perfcomp-ship: each destination has an uploader and a thread, so one that hangs delays no other.
  */
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "commands/command.h"
+#include "ipc/client.h"
 #include "ipc/shipping.h"
+#include "pyroscope/pusher.h"
 #include "query_context.h"
+#include "s3/bucket.h"
 #include "uploader.h"
 
 #include <curl/curl.h>
@@ -82,7 +84,8 @@ static void routes_done(struct routes *routes)
 static int make_routes(const struct shipment *shipment, struct routes *routes)
 {
     /* In the order of shipping_destinations. */
-    int (*const makers[])(const struct shipment *, struct destination **) = {bucket_new, feed_new};
+    int (*const makers[])(const struct shipment *, struct destination **) = {bucket_new,
+                                                                             pusher_new};
     const char *addresses[] = {shipment->options->s3.endpoint, shipment->options->pyroscope.url};
     int r = 0;
 
@@ -140,13 +143,13 @@ static int open_state(const char *path, int *ret_fd)
     return 0;
 }
 
-static int find_store(const struct command_line *line, struct store_access *ret)
+static int find_store(const struct command_line *line, char **ret)
 {
-    const struct invocation call = {.socket = flags_socket(line->socket)};
+    _cleanup_(client_freep) struct client *owner = NULL;
 
     if (!flags_store(line->store))
-        return command_find_store(&call, ret);
-    ret->path = xstrdup(flags_store(line->store));
+        return client_find_store(flags_socket(line->socket), NULL, ret, &owner);
+    *ret = xstrdup(flags_store(line->store));
     return 0;
 }
 
@@ -173,7 +176,7 @@ static int prepare_process(const struct ship_options *options)
 
 static int ship(const struct command_line *line, const struct ship_options *options)
 {
-    _cleanup_(store_access_done) struct store_access store = {0};
+    _cleanup_free_ char *store = NULL;
     _cleanup_(query_context_freep) struct query_context *query_context = NULL;
     const char *state = shipping_state_folder(line->state);
     _cleanup_close_ int state_fd = -1;
@@ -185,8 +188,8 @@ static int ship(const struct command_line *line, const struct ship_options *opti
         r = prepare_process(options);
     if (r < 0)
         return r;
-    query_context = query_context_new(store.path);
-    return run_routes(&(struct shipment){options, &rate_limit, query_context, store.path, state,
+    query_context = query_context_new(store);
+    return run_routes(&(struct shipment){options, &rate_limit, query_context, store, state,
                                          state_fd, line->once});
 }
 

@@ -7,7 +7,7 @@ if not have_ship
   subdir_done()
 endif
 
-shipper_deps = [client_dep, curl_dep, crypto_dep, isal_dep]
+shipper_deps = [common_dep, curl_dep, crypto_dep, isal_dep]
 shipper_sources = files(
   'credentials.c', 'gzip.c', 'http.c', 'inventory.c', 'options.c', 'query_context.c',
   'rate_limit.c', 'upload_log.c', 'uploader.c',

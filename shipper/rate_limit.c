@@ -17,11 +17,6 @@ int rate_limit_init(struct rate_limit *rate_limit, uint64_t bytes_per_second)
     return doorbell_open(&rate_limit->stop_fd);
 }
 
-void rate_limit_done(struct rate_limit *rate_limit)
-{
-    close_fd(&rate_limit->stop_fd);
-}
-
 void rate_limit_stop(const struct rate_limit *rate_limit)
 {
     doorbell_ring(rate_limit->stop_fd);
@@ -40,8 +35,8 @@ bool rate_limit_sleep(const struct rate_limit *rate_limit, uint64_t ns)
     return ppoll(&stop, 1, &timeout, NULL) <= 0;
 }
 
-/* Books the next free stretch of the line, and returns how far away its end is. */
-static uint64_t book(struct rate_limit *rate_limit, size_t bytes)
+/* Reserves the time that BYTES take at the limit, and returns how long until that has passed. */
+static uint64_t reserve(struct rate_limit *rate_limit, size_t bytes)
 {
     SCOPED_LOCK(&rate_limit->lock);
     uint64_t now = monotonic_ns();
@@ -57,7 +52,7 @@ size_t rate_limit_allow(struct rate_limit *rate_limit, size_t wanted)
     size_t allowed = rate_limit->bytes_per_second ? MIN(wanted, (size_t)piece) : wanted;
 
     return rate_limit_sleep(rate_limit,
-                            rate_limit->bytes_per_second ? book(rate_limit, allowed) : 0)
+                            rate_limit->bytes_per_second ? reserve(rate_limit, allowed) : 0)
                ? allowed
                : 0;
 }

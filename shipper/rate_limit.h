@@ -15,7 +15,6 @@ struct rate_limit {
 };
 
 int rate_limit_init(struct rate_limit *rate_limit, uint64_t bytes_per_second);
-void rate_limit_done(struct rate_limit *rate_limit);
 
 /* Ends every wait, now and later. Safe in a signal handler. */
 void rate_limit_stop(const struct rate_limit *rate_limit);

@@ -2,7 +2,7 @@
  * A failure does not tell whether the server or the object is at fault, so each one ends the pass,
  * and puts the object and its kind at the back of the queue. An outage then costs one request for
  * each delay, and the delays grow. But when the server takes other objects, one that fails again
- * waits by itself, and the rest go on at full rate limit.
+ * waits by itself, and the rest go on at full speed.
  */
 #include "uploader.h"
 
@@ -26,7 +26,7 @@ struct uploader {
     struct destination *destination;
     struct upload_log upload_log;
 
-    unsigned failures;  /* in a row, that were blamed on the server */
+    unsigned failures;  /* in a row, that were put down to the server */
     unsigned refusals;  /* first ones, since a success */
     int last_failure;   /* 0 after a success */
     bool server_works;  /* nothing has failed for the first time since a success */
@@ -84,7 +84,7 @@ static uint64_t total(const struct uploader *uploader, const char *key)
 }
 
 /* True if CAUSE is not the one in LAST, which it then replaces. */
-static bool is_news(char last[static ERROR_TEXT_MAX], const char *cause)
+static bool is_new_cause(char last[static ERROR_TEXT_MAX], const char *cause)
 {
     if (strncmp(last, cause, ERROR_TEXT_MAX - 1) == 0)
         return false;
@@ -94,7 +94,7 @@ static bool is_news(char last[static ERROR_TEXT_MAX], const char *cause)
 
 static bool check_local(struct uploader *uploader, int r)
 {
-    if (r < 0 && is_news(uploader->local_error, error_text(r)))
+    if (r < 0 && is_new_cause(uploader->local_error, error_text(r)))
         log_error("%s: %s", uploader->destination->name, uploader->local_error);
     return r >= 0;
 }
@@ -222,7 +222,7 @@ static void record_expiry(struct uploader *uploader, const struct candidate *can
 
 static void record_refusal(struct uploader *uploader, struct entry *entry)
 {
-    if (is_news(uploader->send_error, error_text(-EOBJECT_REFUSED)))
+    if (is_new_cause(uploader->send_error, error_text(-EOBJECT_REFUSED)))
         log_error("%s: %s is set aside: %s", uploader->destination->name, entry->key,
                   uploader->send_error);
     upload_log_add(&uploader->upload_log, TOTAL_REFUSED, entry->state != ENTRY_REFUSED);
@@ -237,7 +237,7 @@ static void record_failure(struct uploader *uploader, const struct candidate *ca
     uint64_t first_ns = uploader->shipment->options->retry_delay_ns, now_ns = monotonic_ns();
     struct entry *entry = candidate->entry;
 
-    if (is_news(uploader->send_error, error_text(failure)))
+    if (is_new_cause(uploader->send_error, error_text(failure)))
         log_error("%s: cannot send %s: %s", uploader->destination->name, entry->key,
                   uploader->send_error);
     upload_log_add(&uploader->upload_log, TOTAL_FAILURES, 1);
@@ -311,12 +311,12 @@ void uploader_follow(struct uploader *uploader)
     uint64_t next_scan_ns = 0, wake_ns, expired = total(uploader, TOTAL_EXPIRED);
 
     do {
-        bool is_idle = false, is_sound = true;
+        bool is_idle = false, scanned = true;
 
         if (monotonic_ns() >= next_scan_ns) {
             next_scan_ns = monotonic_ns() + uploader->shipment->options->interval_ns;
-            is_sound = scan(uploader);
-            if (publish(uploader) && is_sound)
+            scanned = scan(uploader);
+            if (publish(uploader) && scanned)
                 *uploader->local_error = '\0';
         }
         if (monotonic_ns() >= uploader->resume_ns)

@@ -3,17 +3,13 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "config/settings.h"
 #include "store/catalog.h"
 
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-/* The store can be read without the daemon, so a reader does not wait long for it. */
-#define STATUS_TIMEOUT_NS (5 * NS_PER_SEC)
 #define SYNC_TIMEOUT_NS (30 * NS_PER_SEC)
 
 #define SESSIONS_NAMED_MAX 8
@@ -103,65 +99,22 @@ void store_access_done(struct store_access *access)
     *access = (struct store_access){0};
 }
 
-static bool is_same_folder(const char *a, const char *b)
-{
-    struct stat of_a, of_b;
-
-    if (strcmp(a, b) == 0)
-        return true;
-    return stat(a, &of_a) == 0 && stat(b, &of_b) == 0 && of_a.st_dev == of_b.st_dev &&
-           of_a.st_ino == of_b.st_ino;
-}
-
-static int ask_for_store(const struct invocation *call, struct store_access *access)
-{
-    _cleanup_(client_freep) struct client *client = NULL;
-    _cleanup_json_ json_object *status = NULL;
-    const char *store;
-    int r = client_connect(call->socket, &client);
-
-    if (r < 0)
-        return r;
-    client_set_timeout(client, STATUS_TIMEOUT_NS);
-    r = client_call(client, "Status", NULL, &status);
-    if (r < 0)
-        return r;
-
-    store = json_get_text(status, "store");
-    if (store && (!call->store || is_same_folder(call->store, store))) {
-        access->path = xstrdup(call->store ? call->store : store);
-        access->live = true;
-        access->pin = take_ptr(&client);
-    }
-    return 0;
-}
-
-static void warn_reading_without_daemon(int code)
-{
-    log_warning("reading the store as it is, without the newest samples: %s", error_text(code));
-}
-
 /* Leaves the connection in `pin` if the store is live. */
 static int find_store(const struct invocation *call, struct store_access *access)
 {
-    int r = ask_for_store(call, access);
+    int r = client_find_store(call->socket, call->store, &access->path, &access->pin);
 
-    /* Someone with a copy of a store need not be allowed near this machine's daemon. */
-    if (r == -EUSAGE || (r == -EACCES && !call->store))
-        return r;
-    if (r < 0 && r != -EACCES && !client_daemon_is_down(r))
-        warn_reading_without_daemon(r);
-    if (!access->path)
-        access->path = xstrdup(call->store ? call->store : DEFAULT_STORE);
-    return 0;
+    access->live = access->pin != NULL;
+    return r;
 }
 
 int command_check_store(const struct invocation *call)
 {
-    _cleanup_(store_access_done) struct store_access access = {0};
-    int r = call->store ? ask_for_store(call, &access) : 0;
+    _cleanup_(client_freep) struct client *owner = NULL;
+    _cleanup_free_ char *path = NULL;
+    int r = call->store ? client_ask_for_store(call->socket, call->store, &path, &owner) : 0;
 
-    if (r >= 0 && call->store && !access.live)
+    if (r >= 0 && call->store && !owner)
         return fail(-EUSAGE,
                     "the daemon at %s does not own the store %s; leave out --store, or "
                     "give its own daemon's --socket",
@@ -227,7 +180,7 @@ int command_sync_store(const struct invocation *call, struct store_access *ret)
     r = client_call(ret->pin, "Snapshot", parameters, &reply);
     /* A session that the daemon does not know may still have data. */
     if (r < 0 && r != -ESRCH)
-        warn_reading_without_daemon(r);
+        client_warn_reading_alone(r);
     ret->cut_wall_ns = json_get_int(reply, "cut_us") * (int64_t)NS_PER_US;
     return 0;
 }

@@ -4,15 +4,21 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "config/flags.h"
 #include "ipc/varlink.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #define REPLY_MAX (256 * MiB)
 #define READ_SIZE (64 * KiB)
 #define CONNECT_TIMEOUT_NS (5 * NS_PER_SEC)
+
+/* The store can be read without the daemon, so a reader does not wait long for it. */
+#define STATUS_TIMEOUT_NS (5 * NS_PER_SEC)
 
 struct client {
     int fd;
@@ -161,4 +167,61 @@ int client_call_once(const char *socket_path, const char *method, json_object *p
     int r = client_connect(socket_path, &client);
 
     return r < 0 ? r : client_call(client, method, take_ptr(&owned), ret);
+}
+
+static bool is_same_folder(const char *a, const char *b)
+{
+    struct stat of_a, of_b;
+
+    if (strcmp(a, b) == 0)
+        return true;
+    return stat(a, &of_a) == 0 && stat(b, &of_b) == 0 && of_a.st_dev == of_b.st_dev &&
+           of_a.st_ino == of_b.st_ino;
+}
+
+int client_ask_for_store(const char *socket_path, const char *named, char **ret_path,
+                         struct client **ret_owner)
+{
+    _cleanup_(client_freep) struct client *client = NULL;
+    _cleanup_json_ json_object *status = NULL;
+    const char *store;
+    int r = client_connect(socket_path, &client);
+
+    if (r < 0)
+        return r;
+    client_set_timeout(client, STATUS_TIMEOUT_NS);
+    r = client_call(client, "Status", NULL, &status);
+    if (r < 0)
+        return r;
+
+    store = json_get_text(status, "store");
+    if (store && (!named || is_same_folder(named, store))) {
+        *ret_path = xstrdup(named ? named : store);
+        *ret_owner = take_ptr(&client);
+    }
+    return 0;
+}
+
+void client_warn_reading_alone(int code)
+{
+    log_warning("reading the store as it is, without the newest samples: %s", error_text(code));
+}
+
+int client_find_store(const char *socket_path, const char *named, char **ret_path,
+                      struct client **ret_owner)
+{
+    char *path = NULL;
+    int r = client_ask_for_store(socket_path, named, &path, ret_owner);
+
+    if (path) {
+        *ret_path = path;
+        return 0;
+    }
+    /* Someone with a copy of a store need not be allowed near this machine's daemon. */
+    if (r == -EUSAGE || (r == -EACCES && !named))
+        return r;
+    if (r < 0 && r != -EACCES && !client_daemon_is_down(r))
+        client_warn_reading_alone(r);
+    *ret_path = xstrdup(named ? named : DEFAULT_STORE);
+    return 0;
 }

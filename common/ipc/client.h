@@ -27,3 +27,20 @@ void client_set_timeout(struct client *client, uint64_t timeout_ns);
 /* Connects, calls and disconnects. */
 int client_call_once(const char *socket_path, const char *method, json_object *parameters,
                      json_object **ret);
+
+/*
+ * If the daemon records into the store NAMED, or NAMED is NULL, gives the store's path and the
+ * connection, which the caller frees. Otherwise it sets neither.
+ */
+int client_ask_for_store(const char *socket_path, const char *named, char **ret_path,
+                         struct client **ret_owner);
+
+/*
+ * The same for a reader, who can do without the daemon: the path is NAMED, else the daemon's, else
+ * the default. A daemon that is down is no failure, and one that does not answer gives a warning.
+ */
+int client_find_store(const char *socket_path, const char *named, char **ret_path,
+                      struct client **ret_owner);
+
+/* That warning, for a call that failed with CODE. */
+void client_warn_reading_alone(int code);

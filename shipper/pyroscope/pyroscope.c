@@ -115,7 +115,7 @@ static int failure_for(long status, const char **advice)
     return -ENEEDS_OPERATOR;
 }
 
-static int judge(const struct pyroscope *server, struct http_reply *reply)
+static int check_reply(const struct pyroscope *server, struct http_reply *reply)
 {
     _cleanup_json_ json_object *error = NULL;
     _cleanup_free_ char *message = NULL;
@@ -157,5 +157,5 @@ int pyroscope_push(struct pyroscope *server, const struct labels *series,
     request.size = body.size;
     r = http_perform(server->http, &request, &reply);
     server->retry_after_ns = reply.retry_after_ns;
-    return r < 0 ? r : judge(server, &reply);
+    return r < 0 ? r : check_reply(server, &reply);
 }

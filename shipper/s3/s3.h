@@ -3,7 +3,6 @@
 
 #include "http.h"
 #include "options.h"
-#include "s3/checksum.h"
 
 /* One thread. */
 struct s3 {
@@ -12,6 +11,15 @@ struct s3 {
     struct credentials credentials;
     uint64_t retry_after_ns; /* what the last answer asked for, or 0 */
 };
+
+struct checksums {
+    uint64_t size;
+    char sha256_hex[65];
+    char md5_base64[25]; /* "" where policy (FIPS) forbids MD5 */
+};
+
+/* Of the whole file, whatever its position. */
+int checksums_of_file(int fd, struct checksums *ret);
 
 struct s3_object {
     const char *key; /* below the prefix */

@@ -20,20 +20,20 @@ static int fail_to_write(int code)
 }
 
 /* Gzips what is written to a stream, into a file. */
-struct table {
+struct gzip_file {
     int fd;
     struct gzip *gzip;
     struct buffer gzipped;
     int result; /* the first failure */
 };
 
-static void table_done(struct table *table)
+static void gzip_file_done(struct gzip_file *table)
 {
     gzip_free(table->gzip);
     buffer_done(&table->gzipped);
 }
 
-static int drain(struct table *table)
+static int drain(struct gzip_file *table)
 {
     int r = write_all(table->fd, table->gzipped.data, table->gzipped.size);
 
@@ -43,7 +43,7 @@ static int drain(struct table *table)
 
 static ssize_t write_gzipped(void *argument, const char *data, size_t size)
 {
-    struct table *table = argument;
+    struct gzip_file *table = argument;
 
     if (table->result >= 0)
         table->result = gzip_add(table->gzip, data, size, &table->gzipped);
@@ -53,7 +53,7 @@ static ssize_t write_gzipped(void *argument, const char *data, size_t size)
 }
 
 static int write_rows(const struct shipment *shipment, const struct segment *segment,
-                      struct table *table)
+                      struct gzip_file *table)
 {
     const struct query_request request = {
         .dimensions = JSONL_DIMENSIONS, .step_ns = JSONL_STEP_NS, .any_order = true};
@@ -82,7 +82,7 @@ static int write_rows(const struct shipment *shipment, const struct segment *seg
 
 int spool_table(const struct shipment *shipment, const struct segment *segment, int *ret_fd)
 {
-    _cleanup_(table_done) struct table table = {.gzip = gzip_new()};
+    _cleanup_(gzip_file_done) struct gzip_file table = {.gzip = gzip_new()};
     int r = scratch_file_open(ret_fd);
 
     if (r < 0)

@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "credentials.h"
 #include "ipc/shipping.h"
-#include "pyroscope/feed_scan.h"
-#include "s3/bucket_scan.h"
+#include "pyroscope/pusher.h"
+#include "s3/bucket.h"
 
 #include <ctype.h>
 #include <unistd.h>
@@ -64,19 +64,22 @@ static void check_round_trip(struct upload_log *upload_log)
 
 static void try_upload_log(const uint8_t *data, size_t size)
 {
-    const struct ship_options options = {.pyroscope.max_age_ns = NS_PER_HOUR};
+    /* A scan sends nothing, so the servers need no address. */
+    const struct ship_options options = {.s3 = {.endpoint = "", .bucket = "", .prefix = ""},
+                                         .pyroscope = {.url = "", .max_age_ns = NS_PER_HOUR}};
     const struct shipment shipment = {.options = &options, .store = folder};
-    _cleanup_(inventory_done) struct inventory inventory = {0};
+    _cleanup_(destination_freep) struct destination *pusher = NULL;
+    _cleanup_(destination_freep) struct destination *bucket = NULL;
     _cleanup_(upload_log_done) struct upload_log upload_log = {0};
-    struct bucket_scan scan = {0};
 
     put("progress", data, size);
     if (upload_log_open(&upload_log, folder_fd, "progress") < 0)
         return;
-    if (feed_scan(&inventory, &shipment, &upload_log) < 0 ||
-        bucket_scan(&scan, &shipment, &upload_log) < 0)
+    for (size_t i = 0; i < 3; i++)
+        put(names[2 + i], (const uint8_t *)"key", 3);
+    if (pusher_new(&shipment, &pusher) < 0 || bucket_new(&shipment, &bucket) < 0 ||
+        pusher->scan(pusher, &upload_log) < 0 || bucket->scan(bucket, &upload_log) < 0)
         abort();
-    inventory_done(&scan.inventory);
     check_round_trip(&upload_log);
 }
 
