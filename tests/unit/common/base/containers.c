@@ -1,7 +1,9 @@
 #include "base/cursor.h"
 #include "base/intern.h"
 #include "base/labels.h"
+#include "base/log_limit.h"
 #include "base/map.h"
+#include "base/string_list.h"
 #include "base/text.h"
 
 #include "check.h"
@@ -82,6 +84,34 @@ static void a_label_that_is_set_again_keeps_its_place(void **state)
     assert_null(labels_get(&labels, "rack"));
 }
 
+static void a_string_list_owns_and_sorts_its_strings(void **state)
+{
+    struct string_list list = {0};
+    char text[] = "b";
+
+    (void)state;
+    string_list_add(&list, text);
+    text[0] = 'a';
+    assert_false(string_list_contains(&list, "a"));
+    string_list_add(&list, text);
+    string_list_sort(&list);
+    assert_string_equal(list.items[0], "a");
+    assert_true(string_list_contains(&list, "b"));
+    string_list_done(&list);
+    assert_int_equal(list.count, 0);
+}
+
+static void a_log_limit_allows_one_line_in_each_interval(void **state)
+{
+    struct log_limit limit = {0};
+
+    (void)state;
+    assert_true(log_limit_allows(&limit, 0, 10));
+    assert_false(log_limit_allows(&limit, 9, 10));
+    assert_true(log_limit_allows(&limit, 10, 10));
+    assert_false(log_limit_allows(&limit, 19, 10));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -89,6 +119,8 @@ int main(void)
         cmocka_unit_test(interned_bytes_keep_their_number_and_place),
         cmocka_unit_test(a_cursor_never_reads_past_its_end),
         cmocka_unit_test(a_label_that_is_set_again_keeps_its_place),
+        cmocka_unit_test(a_string_list_owns_and_sorts_its_strings),
+        cmocka_unit_test(a_log_limit_allows_one_line_in_each_interval),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
