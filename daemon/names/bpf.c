@@ -27,7 +27,7 @@
 #define CHECK_INTERVAL_NS (5 * NS_PER_MIN)
 
 /* An unloaded program is remembered for the rounds that are still being written. */
-#define AFTERLIFE_NS (2 * NS_PER_MIN)
+#define RETENTION_NS (2 * NS_PER_MIN)
 
 /* Only the main thread, before there are others. */
 static ARRAY(struct bpf_program) loaded_at_start;
@@ -195,7 +195,7 @@ static void forget_unloaded(struct bpf_programs *programs)
     size_t kept = 0;
 
     array_for_each (program, &programs->list) {
-        if (program->loads > 0 || program->unloaded_ns + AFTERLIFE_NS > now_ns)
+        if (program->loads > 0 || program->unloaded_ns + RETENTION_NS > now_ns)
             programs->list.items[kept++] = *program;
         else
             free(program->name);

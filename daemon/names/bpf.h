@@ -24,6 +24,12 @@ struct bpf_programs {
     uint64_t checked_ns; /* against kallsyms; 0 if that is due */
 };
 
+/*
+ * Notes the BPF programs that are loaded, for names_new(). That takes CAP_SYS_ADMIN, so call it
+ * before giving that up, and before starting any thread.
+ */
+void names_list_bpf_programs(void);
+
 /* Takes over what names_list_bpf_programs() found. */
 void bpf_programs_init(struct bpf_programs *programs);
 void bpf_programs_done(struct bpf_programs *programs);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/array.h"
-#include "names/names.h"
+#include "names/name_request.h"
 
 #define JIT_MAP_MAX_BYTES (256 * MiB)
 #define JIT_MAP_LINES_MAX (128U << 10) /* 4 MiB of index */

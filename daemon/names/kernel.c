@@ -1,11 +1,175 @@
 #include "names/kernel.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "disk/disk_manager.h"
 #include "symbols/claim.h"
 #include "symbols/kallsyms.h"
+#include "symbols/sorted.h"
 #include "symbols/store.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+/* No processor has such addresses, so they meet nothing in the reader's kallsyms or kcore. */
+#define PLACES_START 0xa000000000000000ULL
+#define PLACES_MASK ((1ULL << 62) - 64 * KiB)
+
+#define TRUST_NS (30 * NS_PER_SEC)
+#define QUESTIONS_MAX 256
+#define VACANT_PAGES_MAX 16384
+#define PAGE_BYTES 4096
+
+/* What the workers look up */
+
+static void layout_done(struct kernel_layout *layout)
+{
+    array_free(&layout->programs);
+    array_free(&layout->modules);
+}
+
+void kernel_places_init(struct kernel_places *places, int doorbell)
+{
+    *places = (struct kernel_places){.lock = PTHREAD_MUTEX_INITIALIZER, .doorbell = doorbell};
+}
+
+void kernel_places_done(struct kernel_places *places)
+{
+    layout_done(&places->layout);
+    array_free(&places->questions.addresses);
+    map_done(&places->vacant_pages);
+}
+
+uint64_t kernel_place_of(const char *name, uint64_t size)
+{
+    return PLACES_START + (XXH3_64bits_withSeed(name, strlen(name), size) & PLACES_MASK);
+}
+
+uint64_t kernel_places_expiry(uint64_t checked_ns)
+{
+    return checked_ns + TRUST_NS;
+}
+
+struct kernel_questions kernel_places_take_questions(struct kernel_places *places)
+{
+    SCOPED_LOCK(&places->lock);
+    struct kernel_questions questions = places->questions;
+
+    places->questions = (struct kernel_questions){0};
+    return questions;
+}
+
+static bool place_contains(const struct kernel_place *place, uint64_t address)
+{
+    return address - place->start < place->size;
+}
+
+/* Of the programs that have had the address, the first to go after TIME_NS. */
+static const struct kernel_place *find_program(const struct kernel_layout *layout, uint64_t address,
+                                               uint64_t time_ns)
+{
+    const struct kernel_place *found = NULL;
+
+    array_for_each (program, &layout->programs)
+        if (place_contains(program, address) && time_ns < program->until_ns &&
+            (!found || program->until_ns < found->until_ns))
+            found = program;
+    return found;
+}
+
+static const struct kernel_place *find_module(const struct kernel_layout *layout, uint64_t address)
+{
+    size_t after = sorted_count_up_to(&layout->modules, start, address);
+    const struct kernel_place *module = after ? &layout->modules.items[after - 1] : NULL;
+
+    return module && place_contains(module, address) ? module : NULL;
+}
+
+void kernel_places_publish(struct kernel_places *places, struct kernel_layout *layout,
+                           const struct kernel_questions *questions)
+{
+    SCOPED_LOCK(&places->lock);
+
+    layout_done(&places->layout);
+    places->layout = *layout;
+    *layout = (struct kernel_layout){0};
+    places->generation++;
+    if (!questions)
+        return;
+    if (places->vacant_pages.count >= VACANT_PAGES_MAX)
+        map_done(&places->vacant_pages);
+    array_for_each (address, &questions->addresses)
+        if (!find_program(&places->layout, *address, 0) && !find_module(&places->layout, *address))
+            map_add_key(&places->vacant_pages, *address / PAGE_BYTES);
+}
+
+static struct kernel_place find_place(const struct kernel_places *places, uint64_t address,
+                                      uint64_t time_ns)
+{
+    const struct kernel_layout *layout = &places->layout;
+    const struct kernel_place *place = find_program(layout, address, time_ns);
+    struct kernel_place alone = {address, 1, UNKNOWN_KERNEL_FRAME, layout->checked_ns};
+
+    if (place)
+        return *place;
+    place = find_module(layout, address);
+    if (place && place->until_ns > layout->checked_ns)
+        return *place;
+    /* The size of a module that is yet to be read takes in its data, and may cover other code. */
+    if (place)
+        alone.stored_start = place->stored_start + (address - place->start);
+    else if (map_get(&places->vacant_pages, address / PAGE_BYTES))
+        alone.until_ns = kernel_places_expiry(layout->checked_ns);
+    return alone;
+}
+
+static void request_place(struct kernel_places *places, uint64_t address)
+{
+    array_for_each (asked, &places->questions.addresses)
+        if (*asked == address)
+            return;
+    if (places->questions.addresses.count == QUESTIONS_MAX)
+        return;
+    array_push(&places->questions.addresses, address);
+    if (places->questions.addresses.count == 1)
+        doorbell_ring(places->doorbell);
+}
+
+static struct kernel_place look_up_place(struct kernel_places *places, uint64_t address,
+                                         uint64_t time_ns)
+{
+    SCOPED_LOCK(&places->lock);
+    struct kernel_place place = find_place(places, address, time_ns);
+
+    if (time_ns >= place.until_ns)
+        request_place(places, address);
+    return place;
+}
+
+uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_cache *cache,
+                              uint64_t address, uint64_t time_ns, bool *is_premature)
+{
+    uint64_t generation = places->generation;
+    struct kernel_place place;
+
+    if (cache->generation != generation) {
+        cache->generation = generation;
+        cache->added = 0;
+    }
+    for (size_t i = 0; i < MIN(cache->added, ARRAY_SIZE(cache->slots)); i++)
+        if (place_contains(&cache->slots[i], address) && time_ns < cache->slots[i].until_ns)
+            return cache->slots[i].stored_start + (address - cache->slots[i].start);
+    place = look_up_place(places, address, time_ns);
+    if (time_ns < place.until_ns)
+        cache->slots[cache->added++ % ARRAY_SIZE(cache->slots)] = place;
+    else
+        *is_premature = true;
+    return place.stored_start + (address - place.start);
+}
+
+/* The names thread */
 
 void kernel_names_init(struct kernel_names *kernel, struct disk_manager *disk_manager, int doorbell)
 {
@@ -31,21 +195,21 @@ static int write_kallsyms(struct kernel_names *kernel, int store_fd)
 {
     _cleanup_(output_done) struct output output = {0};
     _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
-    uint64_t room = disk_manager_symbol_room(kernel->disk_manager), size;
+    uint64_t space = disk_manager_symbol_room(kernel->disk_manager), size;
     int r;
 
-    if (kernel->needed_bytes <= room) {
+    if (kernel->needed_bytes <= space) {
         r = symbol_store_begin_file(store_fd, &kernel->id, SYMBOL_FILE_KALLSYMS, &output);
         if (r < 0)
             return r;
-        size = kallsyms_copy_rebased(fd, output.stream, room);
+        size = kallsyms_copy_rebased(fd, output.stream, space);
         kernel->is_hidden = size == 0;
         kernel->needed_bytes = size + SYMBOL_ENTRY_OVERHEAD_BYTES;
     }
     if (kernel->is_hidden)
         return fail(-EPERM, KALLSYMS_PATH " shows no addresses; grant CAP_SYSLOG, and set "
                                           "kernel.kptr_restrict below 2");
-    if (kernel->needed_bytes > room)
+    if (kernel->needed_bytes > space)
         return fail(-EDQUOT, "they need %s, which the store cannot spare; raise max-size",
                     format_size(kernel->needed_bytes).text);
     r = symbol_store_commit_file(&output, false);
@@ -128,7 +292,7 @@ static void list_code(struct kernel_names *kernel)
     bpf_programs_check(&kernel->programs);
 }
 
-void kernel_names_survey(struct kernel_names *kernel)
+void kernel_names_refresh(struct kernel_names *kernel)
 {
     list_code(kernel);
     publish(kernel, NULL);
@@ -147,7 +311,7 @@ void kernel_names_place(struct kernel_names *kernel)
     if (!questions.addresses.count)
         return;
     /* Reading a module's symbols is slow, and the samples need not wait for that. */
-    kernel_names_survey(kernel);
+    kernel_names_refresh(kernel);
     array_for_each (address, &questions.addresses)
         if (!bpf_programs_find(&kernel->programs, *address, 0))
             modules_want(&kernel->modules, *address);
@@ -157,26 +321,26 @@ void kernel_names_place(struct kernel_names *kernel)
 }
 
 /* What has been at the address since that time. *RET_START is where that really begins. */
-static struct fact fact_about(struct kernel_names *kernel, uint64_t address, uint64_t since_ns,
-                              uint64_t *ret_start)
+static struct name_result look_up_code(struct kernel_names *kernel, uint64_t address,
+                                       uint64_t since_ns, uint64_t *ret_start)
 {
     const struct bpf_program *program = bpf_programs_find(&kernel->programs, address, since_ns);
     const struct module *module = program ? NULL : modules_find(&kernel->modules, address);
 
     *ret_start = program ? program->start : module ? module->start : address;
     if (program)
-        return (struct fact){.kind = FACT_KERNEL_SYMBOL,
-                             .start = place_of_program(program),
-                             .size = program->size,
-                             .name = xstrdup(program->name),
-                             .ksymbol_type = program->ksymbol_type};
+        return (struct name_result){.kind = NAME_KERNEL_SYMBOL,
+                                    .start = place_of_program(program),
+                                    .size = program->size,
+                                    .name = xstrdup(program->name),
+                                    .ksymbol_type = program->ksymbol_type};
     if (module)
-        return (struct fact){.kind = FACT_MODULE,
-                             .start = place_of_module(module),
-                             .size = module->code_size,
-                             .name = module_path(module, kernel->disk_manager),
-                             .module_id = module->id};
-    return (struct fact){.kind = FACT_UNKNOWN, .start = UNKNOWN_KERNEL_FRAME, .size = 1};
+        return (struct name_result){.kind = NAME_MODULE,
+                                    .start = place_of_module(module),
+                                    .size = module->code_size,
+                                    .name = module_path(module, kernel->disk_manager),
+                                    .module_id = module->id};
+    return (struct name_result){.kind = NAME_UNKNOWN, .start = UNKNOWN_KERNEL_FRAME, .size = 1};
 }
 
 static int compare_addresses(const void *left, const void *right)
@@ -188,44 +352,45 @@ static int compare_addresses(const void *left, const void *right)
 
 /* A worker may have stored a frame in the place of code that was gone, which then loses its name.
  */
-static void name_addresses(struct kernel_names *kernel, struct name_request *name_request)
+static void name_addresses(struct kernel_names *kernel, struct name_request *request)
 {
     _cleanup_(array_done) ARRAY(uint64_t) misplaced = {0};
     uint64_t start = 0, size = 0, stored_start = 0;
 
     list_code(kernel);
-    array_for_each (address, &name_request->kernel_addresses)
+    array_for_each (address, &request->kernel_addresses)
         modules_want(&kernel->modules, address->real);
     modules_read_wanted(&kernel->modules, kernel->disk_manager);
-    array_sort(&name_request->kernel_addresses, compare_addresses);
-    array_for_each (address, &name_request->kernel_addresses) {
+    array_sort(&request->kernel_addresses, compare_addresses);
+    array_for_each (address, &request->kernel_addresses) {
         if (address->real - start >= size) {
-            struct fact fact = fact_about(kernel, address->real, name_request->start_ns, &start);
+            struct name_result result =
+                look_up_code(kernel, address->real, request->start_ns, &start);
 
-            size = fact.size;
-            stored_start = fact.start;
-            if (fact.kind != FACT_UNKNOWN)
-                array_push(&name_request->answers.list, fact);
+            size = result.size;
+            stored_start = result.start;
+            if (result.kind != NAME_UNKNOWN)
+                array_push(&request->answers.list, result);
         }
         if (address->stored != UNKNOWN_KERNEL_FRAME &&
             address->stored - stored_start != address->real - start)
             array_push(&misplaced, address->stored);
     }
     array_for_each (stored, &misplaced)
-        array_push(&name_request->answers.list,
-                   (struct fact){.kind = FACT_UNKNOWN, .start = *stored, .size = 1});
+        array_push(&request->answers.list,
+                   (struct name_result){.kind = NAME_UNKNOWN, .start = *stored, .size = 1});
     publish(kernel, NULL);
 }
 
-void kernel_names_answer(struct kernel_names *kernel, struct name_request *name_request)
+void kernel_names_answer(struct kernel_names *kernel, struct name_request *request)
 {
-    if (name_request->wants_kernel_saved) {
+    if (request->wants_kernel_saved) {
         int r = save_kernel(kernel);
 
         if (r < 0 && r != kernel->last_error)
             log_warning("cannot save the kernel's symbols: %s", error_text(r));
         kernel->last_error = r;
     }
-    if (name_request->kernel_addresses.count)
-        name_addresses(kernel, name_request);
+    if (request->kernel_addresses.count)
+        name_addresses(kernel, request);
 }

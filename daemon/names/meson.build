@@ -1,4 +1,3 @@
 daemon_sources += files(
-  'bpf.c', 'jit.c', 'jit_map.c', 'jit_process.c', 'jit_verdicts.c', 'kernel.c', 'kernel_places.c',
-  'modules.c', 'names.c', 'pods.c', 'writer.c', 'written.c',
+  'bpf.c', 'jit.c', 'jit_map.c', 'kernel.c', 'modules.c', 'name_records.c', 'names.c',
 )

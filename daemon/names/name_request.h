@@ -1,23 +1,62 @@
 /*
- * What a writer asks the names thread, and the answers. An name request belongs to the names thread
+ * What a writer asks the names thread, and the answers. A request belongs to the names thread
  * from names_submit() until names_await() says that it is done, and otherwise to its writer.
  */
 #pragma once
 
 #include "base/array.h"
-#include "names/names.h"
+#include "base/buffer.h"
+#include "base/build_id.h"
+#include "base/clock.h"
 #include "symbols/cgroup.h"
 
-enum fact_kind {
-    FACT_UNKNOWN, /* kernel code at `start` that nothing names */
-    FACT_MODULE,
-    FACT_KERNEL_SYMBOL,
-    FACT_JIT_SYMBOL,
-    FACT_POD, /* `start` is the cgroup's id */
+struct names_stats {
+    uint64_t jit_lines;         /* read from perf maps */
+    uint64_t jit_lines_broken;  /* skipped as malformed */
+    uint64_t jit_lines_dropped; /* forgotten to stay within the memory bound */
+    uint64_t jit_maps_refused;  /* not a plain file of the process's user, or too large */
 };
 
-struct fact {
-    enum fact_kind kind;
+struct jit_address {
+    int32_t pid;
+    uint64_t image;
+    uint64_t address;
+    uint64_t bias;    /* the address plus this is what the sample holds */
+    uint64_t time_ns; /* of a sample; for one address, the round's first and last are enough */
+};
+
+/* Outside the core text. */
+struct kernel_address {
+    uint64_t real, stored;
+};
+
+struct named_cgroup {
+    uint64_t id;
+    const char *path;
+};
+
+/* What the samples of one round refer to, in any order. All is borrowed for the call. */
+struct names_round {
+    uint64_t start_ns, end_ns; /* records are stamped within these */
+    uint64_t deadline_ns;      /* for waiting */
+    const struct kernel_address *kernel_addresses;
+    size_t kernel_address_count;
+    const struct jit_address *jit_addresses;
+    size_t jit_address_count;
+    const struct named_cgroup *cgroups;
+    size_t cgroup_count;
+};
+
+enum name_kind {
+    NAME_UNKNOWN, /* kernel code at `start` that nothing names */
+    NAME_MODULE,
+    NAME_KERNEL_SYMBOL,
+    NAME_JIT_SYMBOL,
+    NAME_POD, /* `start` is the cgroup's id */
+};
+
+struct name_result {
+    enum name_kind kind;
     uint64_t start; /* as stored */
     uint32_t size;
     char *name;
@@ -33,17 +72,17 @@ struct fact {
 };
 
 /* Of two that overlap, the later one is the newer. */
-struct facts {
-    ARRAY(struct fact) list;
+struct name_results {
+    ARRAY(struct name_result) list;
     size_t jit_name_bytes;
 };
 
-static inline void facts_clear(struct facts *facts)
+static inline void name_results_clear(struct name_results *results)
 {
-    array_for_each (fact, &facts->list)
-        free(fact->name);
-    array_free(&facts->list);
-    facts->jit_name_bytes = 0;
+    array_for_each (result, &results->list)
+        free(result->name);
+    array_free(&results->list);
+    results->jit_name_bytes = 0;
 }
 
 struct pod_question {
@@ -61,17 +100,9 @@ struct name_request {
     ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct pod_question) pods;
     struct jit_questions jit; /* those that may yet be answered stay, for the next round */
-    struct facts answers;
+    struct name_results answers;
 
     /* Under the names' lock. */
     struct name_request *next;
     bool is_open, is_abandoned;
 };
-
-void names_submit(struct names *names, struct name_request *name_request);
-
-/* Whether the name request is back with its writer by the deadline. */
-bool names_await(struct names *names, struct name_request *name_request, uint64_t deadline_ns);
-
-/* Frees it, now or once the names thread is done with it. */
-void names_abandon(struct names *names, struct name_request *name_request);

@@ -2,17 +2,38 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "names/jit.h"
-#include "names/jit_verdicts.h"
 #include "names/kernel.h"
-#include "names/name_request.h"
-#include "names/pods.h"
+#include "names/name_records.h"
 
-/* More than this at once are taken up when their samples are written. */
-#define NEW_MAPPINGS_MAX 256
+#include <string.h>
 
-struct jit_new_mapping {
+/* Several times what a node may run at once. */
+#define PODS_MAX 2048
+#define PODS_FOLDER "/var/log/pods"
+
+/* Processes that were reported to run anonymous code. Any more are followed when their samples are
+ * written. */
+#define JIT_NOTICES_MAX 256
+
+/* Of kernel addresses, and of pods, that wait to be asked about. */
+#define BACKLOG_MAX 16384
+
+/* The longest that a writer waits for the answer to one request, as on a hung file system. */
+#define NAMES_WAIT_NS (2 * NS_PER_SEC)
+
+struct pod {
+    char *name;      /* NAMESPACE/POD */
+    const char *uid; /* in the same allocation */
+};
+
+struct pods {
+    ARRAY(struct pod) known; /* oldest first; a pod's last samples may come after its folder went */
+};
+
+struct jit_notice {
     int32_t pid;
     uint64_t image, time_ns;
 };
@@ -27,71 +48,135 @@ struct names {
     struct jit jit;
     struct pods pods;
 
-    struct jit_verdicts verdicts;
-
     pthread_mutex_t lock; /* for the rest; never held while reading a file */
     pthread_cond_t answered;
     bool stopping;
-    struct name_request *name_requests;
-    ARRAY(struct jit_new_mapping) new_mappings;
+    struct name_request *requests;
+    ARRAY(struct jit_notice) notices;
     struct names_stats stats;
 };
 
-static void name_request_free(struct name_request *name_request)
+/* Pods, named after the folders in which the kubelet keeps their logs */
+
+static void pods_done(struct pods *pods)
 {
-    array_free(&name_request->kernel_addresses);
-    array_free(&name_request->pods);
-    array_free(&name_request->jit.list);
-    facts_clear(&name_request->answers);
-    free(name_request);
+    array_for_each (pod, &pods->known)
+        free(pod->name);
+    array_free(&pods->known);
 }
 
-void names_submit(struct names *names, struct name_request *name_request)
+static const char *find_pod(const struct pods *pods, const char *uid)
+{
+    array_for_each (pod, &pods->known)
+        if (streq(pod->uid, uid))
+            return pod->name;
+    return NULL;
+}
+
+/* A folder is called NAMESPACE_POD_UID, and none of the three may hold an underscore. */
+static void add_pod(struct pods *pods, const char *folder_name)
+{
+    _cleanup_free_ char *name = xstrdup(folder_name);
+    char *first = strchr(name, '_'), *last = strrchr(name, '_');
+
+    if (first == last || find_pod(pods, last + 1))
+        return;
+    *first = '/';
+    *last = '\0';
+    if (pods->known.count == PODS_MAX) {
+        free(pods->known.items[0].name);
+        memmove(pods->known.items, pods->known.items + 1, --pods->known.count * sizeof(struct pod));
+    }
+    array_push(&pods->known, (struct pod){.name = take_ptr(&name), .uid = last + 1});
+}
+
+static void list_pods(struct pods *pods)
+{
+    _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, PODS_FOLDER);
+    struct dirent *item;
+
+    for (size_t count = 0; folder && count < PODS_MAX && (item = directory_next(folder)); count++)
+        add_pod(pods, item->d_name);
+}
+
+static void pods_answer(struct pods *pods, struct name_request *request)
+{
+    bool listed = false;
+
+    array_for_each (question, &request->pods) {
+        const char *name = find_pod(pods, question->uid);
+
+        if (!name && !listed) {
+            list_pods(pods);
+            listed = true;
+            name = find_pod(pods, question->uid);
+        }
+        if (name)
+            array_push(&request->answers.list, (struct name_result){.kind = NAME_POD,
+                                                                    .start = question->cgroup_id,
+                                                                    .name = xstrdup(name)});
+    }
+}
+
+/* The names thread */
+
+static void name_request_free(struct name_request *request)
+{
+    array_free(&request->kernel_addresses);
+    array_free(&request->pods);
+    array_free(&request->jit.list);
+    name_results_clear(&request->answers);
+    free(request);
+}
+
+static void names_submit(struct names *names, struct name_request *request)
 {
     SCOPED_LOCK(&names->lock);
 
-    name_request->is_open = true;
-    name_request->next = names->name_requests;
-    names->name_requests = name_request;
+    request->is_open = true;
+    request->next = names->requests;
+    names->requests = request;
     doorbell_ring(names->doorbell);
 }
 
-bool names_await(struct names *names, struct name_request *name_request, uint64_t deadline_ns)
+/* Whether the request is back with its writer by the deadline. */
+static bool names_await(struct names *names, struct name_request *request, uint64_t deadline_ns)
 {
     SCOPED_LOCK(&names->lock);
 
-    while (name_request->is_open && cond_wait_until(&names->answered, &names->lock, deadline_ns))
+    while (request->is_open && cond_wait_until(&names->answered, &names->lock, deadline_ns))
         continue;
-    return !name_request->is_open;
+    return !request->is_open;
 }
 
-void names_abandon(struct names *names, struct name_request *name_request)
+/* Frees the request, now or once the names thread is done with it. */
+static void names_abandon(struct names *names, struct name_request *request)
 {
     SCOPED_LOCK(&names->lock);
 
-    if (name_request->is_open)
-        name_request->is_abandoned = true;
+    if (request->is_open)
+        request->is_abandoned = true;
     else
-        name_request_free(name_request);
+        name_request_free(request);
 }
 
 void names_follow_jit(struct names *names, int32_t pid, uint64_t image)
 {
     SCOPED_LOCK(&names->lock);
 
-    array_for_each (new_mapping, &names->new_mappings)
-        if (new_mapping->pid == pid && new_mapping->image == image)
+    array_for_each (notice, &names->notices)
+        if (notice->pid == pid && notice->image == image)
             return;
-    if (pid <= 0 || names->new_mappings.count == NEW_MAPPINGS_MAX)
+    if (pid <= 0 || names->notices.count == JIT_NOTICES_MAX)
         return;
-    array_push(&names->new_mappings, (struct jit_new_mapping){pid, image, monotonic_ns()});
-    if (names->new_mappings.count == 1)
+    array_push(&names->notices, (struct jit_notice){pid, image, monotonic_ns()});
+    if (names->notices.count == 1)
         doorbell_ring(names->doorbell);
 }
 
-struct jit_verdicts *names_jit_verdicts(struct names *names)
+struct jit_statuses *names_jit_statuses(struct names *names)
 {
-    return &names->verdicts;
+    return &names->jit.statuses;
 }
 
 struct names_stats names_stats(struct names *names)
@@ -106,13 +191,13 @@ struct build_id names_kernel_id(const struct names *names)
     return names->kernel.id;
 }
 
-static bool take_new_mapping(struct names *names, struct jit_new_mapping *ret)
+static bool take_notice(struct names *names, struct jit_notice *ret)
 {
     SCOPED_LOCK(&names->lock);
 
-    if (!names->new_mappings.count)
+    if (!names->notices.count)
         return false;
-    *ret = names->new_mappings.items[--names->new_mappings.count];
+    *ret = names->notices.items[--names->notices.count];
     return true;
 }
 
@@ -123,38 +208,23 @@ static void publish_stats(struct names *names)
     names->stats = names->jit.stats;
 }
 
-static void publish_verdicts(struct names *names)
-{
-    array_for_each (process, &names->jit.processes)
-        jit_verdicts_set(&names->verdicts, jit_process_verdict(*process));
-}
-
-static void follow(struct names *names, const struct jit_new_mapping *new_mapping)
-{
-    const struct jit_process *process =
-        jit_follow(&names->jit, new_mapping->pid, new_mapping->image, new_mapping->time_ns);
-    struct jit_verdict out_of_reach = {.image = new_mapping->image, .until_ns = UINT64_MAX};
-
-    jit_verdicts_set(&names->verdicts, process ? jit_process_verdict(process) : out_of_reach);
-}
-
-static void hand_back(struct names *names, struct name_request *name_request)
+static void hand_back(struct names *names, struct name_request *request)
 {
     SCOPED_LOCK(&names->lock);
 
-    name_request->is_open = false;
-    if (name_request->is_abandoned)
-        name_request_free(name_request);
+    request->is_open = false;
+    if (request->is_abandoned)
+        name_request_free(request);
     pthread_cond_broadcast(&names->answered);
 }
 
-static void answer(struct names *names, struct name_request *name_request)
+static void answer(struct names *names, struct name_request *request)
 {
-    kernel_names_answer(&names->kernel, name_request);
-    pods_answer(&names->pods, name_request);
-    jit_answer(&names->jit, &name_request->jit, &name_request->answers);
+    kernel_names_answer(&names->kernel, request);
+    pods_answer(&names->pods, request);
+    jit_answer(&names->jit, &request->jit, &request->answers);
     publish_stats(names);
-    hand_back(names, name_request);
+    hand_back(names, request);
 }
 
 struct kernel_places *names_kernel_places(struct names *names)
@@ -163,11 +233,11 @@ struct kernel_places *names_kernel_places(struct names *names)
 }
 
 /* False once it is time to stop. */
-static bool take_name_requests(struct names *names, struct name_request **ret)
+static bool take_requests(struct names *names, struct name_request **ret)
 {
     SCOPED_LOCK(&names->lock);
 
-    *ret = take_ptr(&names->name_requests);
+    *ret = take_ptr(&names->requests);
     return *ret || !names->stopping;
 }
 
@@ -198,25 +268,23 @@ static void wait_for_work(struct names *names)
 static void *run(void *argument)
 {
     struct names *names = argument;
-    struct jit_new_mapping new_mapping;
-    struct name_request *name_request;
+    struct jit_notice notice;
+    struct name_request *request;
 
-    kernel_names_survey(&names->kernel);
-    while (take_name_requests(names, &name_request)) {
-        bool was_busy = name_request;
+    kernel_names_refresh(&names->kernel);
+    while (take_requests(names, &request)) {
+        bool was_busy = request;
 
         kernel_names_place(&names->kernel);
-        for (size_t i = 0; i < NEW_MAPPINGS_MAX && take_new_mapping(names, &new_mapping); i++) {
-            follow(names, &new_mapping);
+        for (size_t i = 0; i < JIT_NOTICES_MAX && take_notice(names, &notice); i++) {
+            jit_follow(&names->jit, notice.pid, notice.image, notice.time_ns);
             was_busy = true;
         }
-        for (struct name_request *next; name_request; name_request = next) {
-            next = name_request->next;
-            answer(names, name_request);
+        for (struct name_request *next; request; request = next) {
+            next = request->next;
+            answer(names, request);
         }
-        publish_verdicts(names); /* before the tick forgets any */
         jit_tick(&names->jit);
-        publish_verdicts(names);
         publish_stats(names);
         if (!was_busy)
             wait_for_work(names);
@@ -231,8 +299,7 @@ int names_new(struct disk_manager *disk_manager, struct names **ret)
 
     pthread_mutex_init(&names->lock, NULL);
     pthread_cond_init(&names->answered, NULL);
-    jit_verdicts_init(&names->verdicts);
-    names->pods.folder = PODS_FOLDER;
+    jit_init(&names->jit);
     names->doorbell = -1;
     r = doorbell_open(&names->doorbell);
     kernel_names_init(&names->kernel, disk_manager, names->doorbell);
@@ -263,11 +330,140 @@ void names_free(struct names *names)
     }
     kernel_names_done(&names->kernel);
     jit_done(&names->jit);
-    jit_verdicts_done(&names->verdicts);
     pods_done(&names->pods);
-    array_free(&names->new_mappings);
+    array_free(&names->notices);
     close_fd(&names->doorbell);
     pthread_cond_destroy(&names->answered);
     pthread_mutex_destroy(&names->lock);
     free(names);
+}
+
+/* A session's side. It opens no file, so a hung file system costs it one bounded wait. */
+
+struct names_writer {
+    struct names *names;
+    struct name_request *request;
+    uint64_t deadline_ns; /* until when its answers are worth waiting for; 0 once they are in */
+    /* What comes up while the request is away. */
+    struct jit_questions backlog;
+    ARRAY(struct kernel_address) kernel_addresses;
+    ARRAY(struct pod_question) pods;
+    bool is_new_segment;
+    struct name_records written;
+};
+
+struct names_writer *names_writer_new(struct names *names)
+{
+    struct names_writer *writer = xnew(struct names_writer);
+
+    writer->names = names;
+    writer->request = xnew(struct name_request);
+    writer->is_new_segment = true;
+    return writer;
+}
+
+void names_writer_free(struct names_writer *writer)
+{
+    if (!writer)
+        return;
+    names_abandon(writer->names, writer->request);
+    array_free(&writer->backlog.list);
+    array_free(&writer->kernel_addresses);
+    array_free(&writer->pods);
+    name_records_clear(&writer->written);
+    free(writer);
+}
+
+void names_writer_begin_segment(struct names_writer *writer)
+{
+    name_records_clear(&writer->written);
+    writer->is_new_segment = true;
+}
+
+static void ask_for_pods(struct names_writer *writer, const struct names_round *round)
+{
+    for (size_t i = 0; i < round->cgroup_count; i++) {
+        struct pod_question question = {.cgroup_id = round->cgroups[i].id};
+        struct cgroup_owner owner;
+
+        if (!strstr(round->cgroups[i].path, "pod") ||
+            name_records_has_pod(&writer->written, question.cgroup_id))
+            continue;
+        cgroup_owner_parse(round->cgroups[i].path, &owner);
+        memcpy(question.uid, owner.pod_uid, sizeof(question.uid));
+        if (question.uid[0])
+            array_push(&writer->pods, question);
+    }
+}
+
+static void gather_questions(struct names_writer *writer, const struct names_round *round)
+{
+    for (size_t i = 0; i < round->jit_address_count; i++)
+        array_push(&writer->backlog.list, round->jit_addresses[i]);
+    for (size_t i = 0; i < round->kernel_address_count; i++)
+        array_push(&writer->kernel_addresses, round->kernel_addresses[i]);
+    ask_for_pods(writer, round);
+}
+
+static void bound_questions(struct names_writer *writer)
+{
+    writer->backlog.list.count = MIN(writer->backlog.list.count, JIT_UNANSWERED_MAX);
+    writer->kernel_addresses.count = MIN(writer->kernel_addresses.count, BACKLOG_MAX);
+    writer->pods.count = MIN(writer->pods.count, BACKLOG_MAX);
+}
+
+/* False if there is nothing to ask. */
+static bool prepare_request(struct names_writer *writer, const struct names_round *round)
+{
+    struct name_request *request = writer->request;
+
+    request->start_ns = round->start_ns;
+    request->wants_kernel_saved = writer->is_new_segment;
+    writer->is_new_segment = false;
+    request->kernel_addresses.count = request->pods.count = 0;
+    array_for_each (address, &writer->kernel_addresses)
+        array_push(&request->kernel_addresses, *address);
+    array_for_each (question, &writer->pods)
+        array_push(&request->pods, *question);
+    array_for_each (question, &writer->backlog.list)
+        array_push(&request->jit.list, *question);
+    array_free(&writer->backlog.list);
+    array_free(&writer->kernel_addresses);
+    array_free(&writer->pods);
+    return request->wants_kernel_saved || request->kernel_addresses.count ||
+           request->jit.list.count || request->pods.count;
+}
+
+/* False if the request is still away. */
+static bool write_answers(struct names_writer *writer, const struct names_round *round,
+                          struct buffer *records)
+{
+    if (!names_await(writer->names, writer->request, MIN(writer->deadline_ns, round->deadline_ns)))
+        return false;
+    array_for_each (result, &writer->request->answers.list)
+        name_records_append(&writer->written, result, round, records);
+    name_results_clear(&writer->request->answers);
+    writer->deadline_ns = 0;
+    return true;
+}
+
+void names_writer_round(struct names_writer *writer, const struct names_round *round,
+                        struct buffer *records)
+{
+    gather_questions(writer, round);
+    /* First those that came too late for their own round. */
+    if (!write_answers(writer, round, records)) {
+        bound_questions(writer);
+        return;
+    }
+    if (!prepare_request(writer, round))
+        return;
+    names_submit(writer->names, writer->request);
+    writer->deadline_ns = monotonic_ns() + NAMES_WAIT_NS;
+    write_answers(writer, round, records);
+}
+
+bool names_writer_expects_answers(const struct names_writer *writer)
+{
+    return monotonic_ns() < writer->deadline_ns;
 }

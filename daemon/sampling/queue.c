@@ -24,7 +24,7 @@ struct queue {
     uint64_t deadline_ns; /* of the cut */
     size_t workers, workers_finished;
     size_t bytes; /* with the round that is being written */
-    uint64_t disk_room;
+    uint64_t disk_space;
     uint64_t lost_by_cause[GAP_CAUSES];
 };
 
@@ -49,7 +49,7 @@ struct queue *queue_new(uint32_t cpus, int writer_doorbell)
 
     queue->writer_doorbell = writer_doorbell;
     queue->capacity = queue_capacity(cpus);
-    queue->disk_room = UINT64_MAX;
+    queue->disk_space = UINT64_MAX;
     queue->rounds[0].start_ns = stored_time_now();
     pthread_mutex_init(&queue->lock, NULL);
     return queue;
@@ -90,12 +90,12 @@ void queue_remove_worker(struct queue *queue)
     queue->workers--;
 }
 
-struct orders queue_orders(struct queue *queue, const struct queue_position *position)
+struct queue_orders queue_orders(struct queue *queue, const struct queue_position *position)
 {
     SCOPED_LOCK(&queue->lock);
     bool is_cut = queue->is_cut && position->round == queue->round;
 
-    return (struct orders){
+    return (struct queue_orders){
         .limit_ns = stored_time_now(),
         .cut_ns = is_cut ? round_at(queue, queue->round)->end_ns : TIME_NEVER,
         .deadline_ns = is_cut ? queue->deadline_ns : TIME_NEVER,
@@ -166,7 +166,7 @@ void queue_push_gap(struct queue *queue, const struct queue_position *position,
 static bool is_large(const struct queue *queue, const struct round *round)
 {
     return round->bytes > queue->capacity / LARGE_ROUND_DIVISOR ||
-           round->chunks_bytes > queue->disk_room;
+           round->chunks_bytes > queue->disk_space;
 }
 
 void queue_push(struct queue *queue, const struct queue_position *position, struct batch *batch)
@@ -206,11 +206,11 @@ uint64_t queue_round_start(struct queue *queue)
     return round_at(queue, queue->round)->start_ns;
 }
 
-void queue_set_disk_room(struct queue *queue, uint64_t bytes)
+void queue_set_disk_space(struct queue *queue, uint64_t bytes)
 {
     SCOPED_LOCK(&queue->lock);
 
-    queue->disk_room = bytes;
+    queue->disk_space = bytes;
 }
 
 bool queue_round_is_large(struct queue *queue)

@@ -38,7 +38,7 @@ struct queue_position {
     uint64_t round, start_ns;
 };
 
-struct orders {
+struct queue_orders {
     uint64_t limit_ns;    /* take no sample from this time on */
     uint64_t cut_ns;      /* where the worker's round ends, or TIME_NEVER */
     uint64_t deadline_ns; /* from then on, no sample from before the cut may wait */
@@ -55,7 +55,7 @@ void queue_free(struct queue *queue);
 struct queue_position queue_add_worker(struct queue *queue);
 void queue_remove_worker(struct queue *queue);
 
-struct orders queue_orders(struct queue *queue, const struct queue_position *position);
+struct queue_orders queue_orders(struct queue *queue, const struct queue_position *position);
 
 /* Takes over the batch. If it does not fit, its samples become a gap. */
 void queue_push(struct queue *queue, const struct queue_position *position, struct batch *batch);
@@ -66,7 +66,7 @@ void queue_finish_round(struct queue *queue, struct queue_position *position);
 uint64_t queue_round_start(struct queue *queue);
 
 /* The round counts as large once its chunks take this much disk, or it takes much memory. */
-void queue_set_disk_room(struct queue *queue, uint64_t bytes);
+void queue_set_disk_space(struct queue *queue, uint64_t bytes);
 bool queue_round_is_large(struct queue *queue);
 
 void queue_cut(struct queue *queue, bool is_last, uint64_t deadline_ns);

@@ -11,8 +11,8 @@
 #define UNKNOWN_USER_FRAME 0x400
 
 /* One sample on its way into the builder. */
-struct translation {
-    struct sample_encoder *sample_encoder;
+struct encoding {
+    struct sample_encoder *encoder;
     const struct ring_sample *sample;
     const struct image *image;
     uint64_t time_ns, cgroup;
@@ -40,10 +40,10 @@ static bool is_halted(const struct capture_plan *plan, const struct ring_sample 
     return kernel_text_is_halted(&plan->kernel, sample->kernel_frames, sample->kernel_count);
 }
 
-enum sample_kind sample_encoder_classify(const struct sample_encoder *sample_encoder,
+enum sample_kind sample_encoder_classify(const struct sample_encoder *encoder,
                                          struct ring_sample *sample)
 {
-    const struct capture_plan *plan = sample_encoder->plan;
+    const struct capture_plan *plan = encoder->plan;
 
     if (sample->pid == PID_NONE || (sample->pid == 0 && !is_idle_task(plan, sample)))
         sample->pid = sample->tid = PID_NONE;
@@ -58,7 +58,7 @@ static bool has_process(const struct ring_sample *sample)
     return sample->pid != 0 && sample->pid != PID_NONE;
 }
 
-static bool has_user_stack(const struct translation *work)
+static bool has_user_stack(const struct encoding *work)
 {
     const struct ring_sample *sample = work->sample;
 
@@ -69,28 +69,27 @@ static bool has_user_stack(const struct translation *work)
     return has_process(sample) && ring_sample_has_user_part(sample);
 }
 
-static uint64_t rebase_kernel_frame(struct translation *work, uint64_t address)
+static uint64_t rebase_kernel_frame(struct encoding *work, uint64_t address)
 {
-    struct sample_encoder *sample_encoder = work->sample_encoder;
-    struct address_range core = sample_encoder->plan->kernel.core;
+    struct sample_encoder *encoder = work->encoder;
+    struct address_range core = encoder->plan->kernel.core;
 
     if (range_holds(core, address))
         return address - core.start + STORED_KERNEL_START;
     if (!core.end)
         return UNKNOWN_KERNEL_FRAME;
-    return kernel_places_rebase(names_kernel_places(sample_encoder->world->names),
-                                &sample_encoder->kernel_places, address, work->sample->time_ns,
-                                &work->is_premature);
+    return kernel_places_rebase(names_kernel_places(encoder->world->names), &encoder->kernel_places,
+                                address, work->sample->time_ns, &work->is_premature);
 }
 
-static size_t stored_kernel_count(const struct translation *work)
+static size_t stored_kernel_count(const struct encoding *work)
 {
-    return work->sample_encoder->plan->stacks == STACKS_NONE
+    return work->encoder->plan->stacks == STACKS_NONE
                ? 0
                : MIN(work->sample->kernel_count, KERNEL_FRAMES_MAX);
 }
 
-static uint64_t *append_kernel_frames(struct translation *work, uint64_t *chain)
+static uint64_t *append_kernel_frames(struct encoding *work, uint64_t *chain)
 {
     const struct ring_sample *sample = work->sample;
     size_t count = stored_kernel_count(work);
@@ -106,27 +105,27 @@ static uint64_t *append_kernel_frames(struct translation *work, uint64_t *chain)
     return chain;
 }
 
-static void judge_anonymous_code(struct translation *work)
+static void check_perf_map(struct encoding *work)
 {
-    struct sample_encoder *sample_encoder = work->sample_encoder;
-    struct names *names = sample_encoder->world->names;
+    struct sample_encoder *encoder = work->encoder;
+    struct names *names = encoder->world->names;
     uint64_t image = work->image->life.serial, time_ns = work->sample->time_ns;
-    struct jit_verdict verdict =
-        jit_verdicts_get(names_jit_verdicts(names), &sample_encoder->verdicts, image, time_ns);
+    struct jit_status status =
+        jit_statuses_get(names_jit_statuses(names), &encoder->statuses, image, time_ns);
 
-    work->has_perf_map = verdict.has_perf_map;
-    if (time_ns < verdict.until_ns)
+    work->has_perf_map = status.has_perf_map;
+    if (time_ns < status.until_ns)
         return;
     names_follow_jit(names, (int32_t)work->sample->pid, image);
     work->is_premature = true;
 }
 
-static uint64_t bias_of(const struct translation *work, const struct stack_mapping *used)
+static uint64_t bias_of(const struct encoding *work, const struct stack_mapping *used)
 {
     return used->code == UNWIND_CODE_ANONYMOUS && work->has_perf_map ? 0 : used->mapping->bias;
 }
 
-static uint64_t *rebase_user_frames(const struct translation *work, const uint64_t *frames,
+static uint64_t *rebase_user_frames(const struct encoding *work, const uint64_t *frames,
                                     size_t count, uint64_t *out)
 {
     uint64_t start = 0, size = 0, bias = 0; /* a caller tends to be in its callee's mapping */
@@ -134,7 +133,7 @@ static uint64_t *rebase_user_frames(const struct translation *work, const uint64
     for (size_t i = 0; i < count; i++) {
         if (frames[i] - start >= size) {
             const struct stack_mapping *used =
-                user_stack_mapping_at(&work->sample_encoder->stack, frames[i]);
+                user_stack_mapping_at(&work->encoder->stack, frames[i]);
 
             if (!used) {
                 *out++ = UNKNOWN_USER_FRAME;
@@ -149,10 +148,10 @@ static uint64_t *rebase_user_frames(const struct translation *work, const uint64
     return out;
 }
 
-static uint64_t *append_user_frames(struct translation *work, uint64_t *chain)
+static uint64_t *append_user_frames(struct encoding *work, uint64_t *chain)
 {
-    struct user_stack *stack = &work->sample_encoder->stack;
-    uint64_t *frames = work->sample_encoder->user_frames;
+    struct user_stack *stack = &work->encoder->stack;
+    uint64_t *frames = work->encoder->user_frames;
 
     if (!has_user_stack(work))
         return chain;
@@ -160,7 +159,7 @@ static uint64_t *append_user_frames(struct translation *work, uint64_t *chain)
     work->user_count = user_stack_walk(stack, work->sample, work->image, frames);
     work->is_premature |= stack->incomplete;
     if (stack->runs_jit && work->image)
-        judge_anonymous_code(work);
+        check_perf_map(work);
     chain = rebase_user_frames(work, frames, work->user_count, chain);
     if (stack->cut && has_process(work->sample))
         *chain++ = TRUNCATED_FRAME;
@@ -168,7 +167,7 @@ static uint64_t *append_user_frames(struct translation *work, uint64_t *chain)
 }
 
 /* After the user frames, whose walk finds its mapping. */
-static uint64_t rebase_ip(struct translation *work)
+static uint64_t rebase_ip(struct encoding *work)
 {
     uint64_t ip = UNKNOWN_USER_FRAME;
 
@@ -180,16 +179,16 @@ static uint64_t rebase_ip(struct translation *work)
 }
 
 /* Writes the record without committing it. */
-static void write_record(struct translation *work)
+static void write_record(struct encoding *work)
 {
-    const struct sample_encoder *sample_encoder = work->sample_encoder;
+    const struct sample_encoder *encoder = work->encoder;
     const struct ring_sample *sample = work->sample;
-    struct stored_sample *record = builder_room(sample_encoder->builder);
+    struct stored_sample *record = batch_builder_next_sample(encoder->builder);
     uint64_t *count = (uint64_t *)(record + 1);
     uint64_t *end = append_user_frames(work, append_kernel_frames(work, count + 1));
 
     *count = (uint64_t)(end - (count + 1));
-    if (sample_encoder->plan->stacks == STACKS_NONE)
+    if (encoder->plan->stacks == STACKS_NONE)
         end = count;
     *end++ = work->cgroup;
     work->record = record;
@@ -201,42 +200,41 @@ static void write_record(struct translation *work)
         .pid = sample->pid,
         .tid = sample->tid,
         .time_ns = work->time_ns,
-        .cpu = sample_encoder->cpu,
+        .cpu = encoder->cpu,
         .period = sample->period,
     };
 }
 
 /* For what belongs to the sample's process. */
-static struct touch *touch_in_image(const struct translation *work, enum touch_kind kind,
-                                    uint64_t identity, bool *ret_new)
+static struct context_ref *add_image_ref(const struct encoding *work, enum context_ref_kind kind,
+                                         uint64_t identity, bool *ret_new)
 {
     uint64_t image = work->image ? work->image->life.serial : 0;
-    struct touch *touch = builder_touch(work->sample_encoder->builder, kind, image,
-                                        image ? identity : hash_pair(work->sample->pid, identity),
-                                        work->time_ns, ret_new);
+    struct context_ref *ref = batch_builder_add_ref(
+        work->encoder->builder, kind, image,
+        image ? identity : hash_pair(work->sample->pid, identity), work->time_ns, ret_new);
 
-    touch->pid = work->sample->pid;
-    return touch;
+    ref->pid = work->sample->pid;
+    return ref;
 }
 
-static void touch_value(const struct translation *work, enum touch_kind kind, uint64_t value)
+static void refer_to_value(const struct encoding *work, enum context_ref_kind kind, uint64_t value)
 {
     bool is_new;
 
-    builder_touch(work->sample_encoder->builder, kind, 0, value, work->time_ns, &is_new)->value =
+    batch_builder_add_ref(work->encoder->builder, kind, 0, value, work->time_ns, &is_new)->value =
         value;
 }
 
-static const struct task *find_task(const struct translation *work, uint32_t tid)
+static const struct task *find_task(const struct encoding *work, uint32_t tid)
 {
     struct task_ids ids = {work->sample->pid, tid};
 
-    return work->image
-               ? table_find_task(&work->sample_encoder->world->table, ids, work->sample->time_ns)
-               : NULL;
+    return work->image ? table_find_task(&work->encoder->world->table, ids, work->sample->time_ns)
+                       : NULL;
 }
 
-static void touch_thread(const struct translation *work)
+static void refer_to_thread(const struct encoding *work)
 {
     uint32_t pid = work->sample->pid, tid = work->sample->tid == PID_NONE ? pid : work->sample->tid;
     const struct task *first = find_task(work, pid);
@@ -244,54 +242,53 @@ static void touch_thread(const struct translation *work)
     uint64_t identity = hash_pair(own ? own->life.serial << 1 : (uint64_t)tid << 1 | 1,
                                   first ? first->life.serial : 0);
     bool is_new;
-    struct touch *touch = touch_in_image(work, TOUCH_THREAD, identity, &is_new);
+    struct context_ref *ref = add_image_ref(work, REF_THREAD, identity, &is_new);
 
     if (!is_new)
         return;
-    touch->thread.tid = tid;
-    text_copy(touch->thread.comm, COMM_SIZE, own ? own->comm : UNKNOWN_COMM);
-    text_copy(touch->thread.process_comm, COMM_SIZE, first ? first->comm : UNKNOWN_COMM);
+    ref->thread.tid = tid;
+    text_copy(ref->thread.comm, COMM_SIZE, own ? own->comm : UNKNOWN_COMM);
+    text_copy(ref->thread.process_comm, COMM_SIZE, first ? first->comm : UNKNOWN_COMM);
 }
 
-static void touch_mapping(const struct translation *work, const struct stack_mapping *used,
-                          bool cut_the_stack)
+static void refer_to_mapping(const struct encoding *work, const struct stack_mapping *used,
+                             bool truncates_stack)
 {
     const struct mapping *mapping = used->mapping;
     uint64_t bias = bias_of(work, used);
     bool is_new;
-    struct touch *touch =
-        touch_in_image(work, TOUCH_MAPPING, mapping->serial << 1 | !bias, &is_new);
+    struct context_ref *ref =
+        add_image_ref(work, REF_MAPPING, mapping->serial << 1 | !bias, &is_new);
 
     if (is_new) {
-        touch->mapping = (__typeof__(touch->mapping)){
+        ref->mapping = (__typeof__(ref->mapping)){
             mapping->serial, mapping->start + bias,          mapping->end + bias,
             mapping->offset, mapped_file_ref(mapping->file), 0};
         if (used->code == UNWIND_CODE_ANONYMOUS)
-            names_follow_jit(work->sample_encoder->world->names, (int32_t)touch->pid, touch->image);
+            names_follow_jit(work->encoder->world->names, (int32_t)ref->pid, ref->image);
     }
-    touch->mapping.stacks_cut += cut_the_stack;
+    ref->mapping.stacks_truncated += truncates_stack;
 }
 
-static void touch_jit_frames(const struct translation *work, const uint64_t *frames, size_t count)
+static void refer_to_jit_frames(const struct encoding *work, const uint64_t *frames, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        const struct stack_mapping *used =
-            user_stack_mapping_at(&work->sample_encoder->stack, frames[i]);
-        struct touch *touch;
+        const struct stack_mapping *used = user_stack_mapping_at(&work->encoder->stack, frames[i]);
+        struct context_ref *ref;
         uint64_t stored;
         bool is_new;
 
         if (!used || used->code != UNWIND_CODE_ANONYMOUS)
             continue;
         stored = frames[i] + bias_of(work, used);
-        touch = touch_in_image(work, TOUCH_JIT_ADDRESS, stored, &is_new);
-        touch->address.real = frames[i];
-        touch->address.stored = stored;
+        ref = add_image_ref(work, REF_JIT_ADDRESS, stored, &is_new);
+        ref->address.real = frames[i];
+        ref->address.stored = stored;
     }
 }
 
 /* So that the functions which hold them are saved. */
-static void note_frames(const struct translation *work, const struct mapping *mapping,
+static void note_frames(const struct encoding *work, const struct mapping *mapping,
                         const uint64_t *frames)
 {
     const struct ring_sample *sample = work->sample;
@@ -310,79 +307,78 @@ static void note_frames(const struct translation *work, const struct mapping *ma
         if (address >= mapping->start && address < mapping->end)
             offsets[count++] = address - mapping->start + mapping->offset;
     }
-    binaries_note_frames(work->sample_encoder->stack.binaries, &query, offsets, count);
+    binaries_note_frames(work->encoder->stack.binaries, &query, offsets, count);
 }
 
-static void touch_user_stack(const struct translation *work)
+static void refer_to_user_stack(const struct encoding *work)
 {
-    const struct user_stack *stack = &work->sample_encoder->stack;
+    const struct user_stack *stack = &work->encoder->stack;
     /* Without stacks the frames were not kept. */
     const uint64_t *frames =
-        stack->method == STACKS_NONE ? &work->sample->ip : work->sample_encoder->user_frames;
-    const struct stack_mapping *culprit = NULL;
+        stack->method == STACKS_NONE ? &work->sample->ip : work->encoder->user_frames;
+    const struct stack_mapping *last = NULL;
     bool is_new;
 
     if (stack->cut) {
-        culprit = user_stack_mapping_at(stack, frames[work->user_count - 1]);
-        touch_in_image(work, TOUCH_TRUNCATED, 0, &is_new);
+        last = user_stack_mapping_at(stack, frames[work->user_count - 1]);
+        add_image_ref(work, REF_TRUNCATED, 0, &is_new);
     }
     for (size_t i = 0; i < stack->mapping_count; i++) {
         const struct mapping *mapping = stack->mappings[i].mapping;
 
-        touch_mapping(work, &stack->mappings[i], &stack->mappings[i] == culprit);
+        refer_to_mapping(work, &stack->mappings[i], &stack->mappings[i] == last);
         if (mapping->file && mapped_file_needs_frames(mapping->file))
             note_frames(work, mapping, frames);
     }
     if (stack->runs_jit)
-        touch_jit_frames(work, frames, work->user_count);
+        refer_to_jit_frames(work, frames, work->user_count);
     if (stack->method == STACKS_UNWIND)
-        builder_counts(work->sample_encoder->builder)->stacks_by_end[stack->end]++;
+        batch_builder_counts(work->encoder->builder)->stacks_by_end[stack->end]++;
 }
 
-static void touch_kernel_address(const struct translation *work, uint64_t real, uint64_t stored)
+static void refer_to_kernel_address(const struct encoding *work, uint64_t real, uint64_t stored)
 {
-    struct touch *touch;
+    struct context_ref *ref;
     bool is_new;
 
-    if (range_holds(work->sample_encoder->plan->kernel.core, real))
+    if (range_holds(work->encoder->plan->kernel.core, real))
         return;
-    touch = builder_touch(work->sample_encoder->builder, TOUCH_KERNEL_ADDRESS, 0,
-                          hash_pair(real, stored), work->time_ns, &is_new);
-    touch->address.real = real;
-    touch->address.stored = stored;
+    ref = batch_builder_add_ref(work->encoder->builder, REF_KERNEL_ADDRESS, 0,
+                                hash_pair(real, stored), work->time_ns, &is_new);
+    ref->address.real = real;
+    ref->address.stored = stored;
 }
 
 /* Modules and BPF programs. */
-static void touch_kernel_code(const struct translation *work)
+static void refer_to_kernel_code(const struct encoding *work)
 {
-    const struct capture_plan *plan = work->sample_encoder->plan;
+    const struct capture_plan *plan = work->encoder->plan;
     const struct ring_sample *sample = work->sample;
     size_t count = stored_kernel_count(work);
 
     if (sample->mode != PERF_RECORD_MISC_KERNEL || !plan->kernel.core.end)
         return;
-    touch_kernel_address(work, sample->ip, work->record->ip);
+    refer_to_kernel_address(work, sample->ip, work->record->ip);
     for (size_t i = 0; i < count; i++)
-        touch_kernel_address(work, sample->kernel_frames[i], work->kernel_frames[i]);
+        refer_to_kernel_address(work, sample->kernel_frames[i], work->kernel_frames[i]);
 }
 
-static void touch_all(const struct translation *work)
+static void refer_to_all(const struct encoding *work)
 {
     if (has_process(work->sample))
-        touch_thread(work);
+        refer_to_thread(work);
     if (has_process(work->sample) && work->user_count)
-        touch_user_stack(work);
-    touch_kernel_code(work);
+        refer_to_user_stack(work);
+    refer_to_kernel_code(work);
     if (work->cgroup)
-        touch_value(work, TOUCH_CGROUP, work->cgroup);
+        refer_to_value(work, REF_CGROUP, work->cgroup);
 }
 
-bool sample_encoder_store(struct sample_encoder *sample_encoder, const struct ring_sample *sample,
+bool sample_encoder_store(struct sample_encoder *encoder, const struct ring_sample *sample,
                           bool may_wait)
 {
-    const struct world *world = sample_encoder->world;
-    struct translation work = {
-        .sample_encoder = sample_encoder, .sample = sample, .cgroup = sample->cgroup};
+    const struct world *world = encoder->world;
+    struct encoding work = {.encoder = encoder, .sample = sample, .cgroup = sample->cgroup};
     bool in_doubt = false;
 
     if (has_process(sample))
@@ -395,16 +391,16 @@ bool sample_encoder_store(struct sample_encoder *sample_encoder, const struct ri
     if (may_wait && sample->time_ns >= world->table.doubt_ns && work.cgroup &&
         !cgroups_path(&world->cgroups, work.cgroup))
         return false;
-    if (selector_uses_cgroups(&sample_encoder->selector) &&
-        !selector_wants_cgroup(&sample_encoder->selector, &world->cgroups, work.cgroup))
+    if (selector_uses_cgroups(&encoder->selector) &&
+        !selector_wants_cgroup(&encoder->selector, &world->cgroups, work.cgroup))
         return true;
     /* A sample that was being taken during the cut shows up a moment too late for its round. */
-    work.time_ns = MAX(sample->time_ns / STORED_TIME_STEP_NS * STORED_TIME_STEP_NS,
-                       sample_encoder->round_start_ns);
+    work.time_ns =
+        MAX(sample->time_ns / STORED_TIME_STEP_NS * STORED_TIME_STEP_NS, encoder->round_start_ns);
     write_record(&work);
     if (work.is_premature && may_wait)
         return false;
-    builder_commit(sample_encoder->builder);
-    touch_all(&work);
+    batch_builder_commit(encoder->builder);
+    refer_to_all(&work);
     return true;
 }

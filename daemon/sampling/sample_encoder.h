@@ -1,15 +1,15 @@
 /*
  * Turns the kernel's samples into stored ones: drops what the session does not want, finds the
- * stack, rebases its addresses, and lists what each sample touches. When all is warm it takes no
+ * stack, rebases its addresses, and lists what each sample refers to. When all is warm it takes no
  * lock, allocates nothing and makes no system call. One for each worker, which holds the tracker's
  * read lock.
  */
 #pragma once
 
-#include "names/jit_verdicts.h"
-#include "names/kernel_places.h"
+#include "names/jit.h"
+#include "names/kernel.h"
 #include "processes/world.h"
-#include "sampling/batch_builder.h"
+#include "sampling/batch.h"
 #include "sampling/plan.h"
 #include "sampling/selector.h"
 #include "sampling/user_stack.h"
@@ -17,12 +17,12 @@
 struct sample_encoder {
     const struct capture_plan *plan; /* borrowed, as are the next two */
     const struct world *world;
-    struct builder *builder;
+    struct batch_builder *builder;
     uint32_t cpu;
     uint64_t round_start_ns;
     struct selector selector;
     struct user_stack stack;
-    struct jit_verdict_cache verdicts;
+    struct jit_status_cache statuses;
     struct kernel_place_cache kernel_places;
     uint64_t user_frames[USER_FRAMES_MAX]; /* of the last sample, at their real addresses */
 };
@@ -34,12 +34,12 @@ enum sample_kind {
 };
 
 /* Needs no table. It gives tasks that we cannot see PID_NONE. */
-enum sample_kind sample_encoder_classify(const struct sample_encoder *sample_encoder,
+enum sample_kind sample_encoder_classify(const struct sample_encoder *encoder,
                                          struct ring_sample *sample);
 
 /*
  * Adds a wanted sample to the builder, which is not full, or drops it for its cgroup. False, with
  * nothing done, if it MAY_WAIT and would come out better later.
  */
-bool sample_encoder_store(struct sample_encoder *sample_encoder, const struct ring_sample *sample,
+bool sample_encoder_store(struct sample_encoder *encoder, const struct ring_sample *sample,
                           bool may_wait);

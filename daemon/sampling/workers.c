@@ -1,8 +1,371 @@
 #include "sampling/workers.h"
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/thread.h"
+#include "sampling/deferred_samples.h"
+#include "sampling/losses.h"
+#include "sampling/sample_encoder.h"
+
+#include <poll.h>
+
+/* Waiting samples are tried again after an eighth of the time that they have waited, within these.
+ */
+#define RETRY_MIN_NS (5 * NS_PER_MS)
+#define RETRY_MAX_NS (500 * NS_PER_MS)
+
+/* A sample waits for its binaries this long, or until its round is due. Then it is stored
+ * truncated. */
+#define SAMPLE_WAIT_MAX_NS (8 * NS_PER_SEC)
+
+/* One worker */
+
+struct worker {
+    struct worker_setup setup;
+    uint32_t cpu;
+    pthread_t thread;
+    bool started;
+    struct tracker_reader reader;
+    atomic_bool abandoned;
+    _Atomic uint64_t ring_size; /* 0 while the CPU is offline */
+    _Atomic uint64_t bytes_transferred, halted_samples;
+
+    /* The rest belongs to the thread. */
+    struct cpu_event event;
+    struct sample_layout layout;
+    uint64_t cpu_changes, checked_ns;
+    bool suspects_event, open_failed;
+    struct queue_position position;
+    struct queue_orders orders;
+    bool finished;
+    struct losses losses;
+    struct deferred_samples deferred;
+    uint64_t retry_ns;
+    uint64_t give_up_ns; /* samples from before then wait no longer */
+    struct sample_encoder encoder;
+};
+
+static void worker_free(struct worker *worker)
+{
+    if (worker->started) {
+        worker->abandoned = true;
+        doorbell_ring(worker->reader.doorbell);
+        pthread_join(worker->thread, NULL);
+    }
+    tracker_leave(worker->setup.tracker, &worker->reader);
+    queue_remove_worker(worker->setup.queue);
+    cpu_event_close(&worker->event);
+    batch_builder_free(worker->encoder.builder);
+    deferred_samples_done(&worker->deferred);
+    close_fd(&worker->reader.doorbell);
+    free(worker);
+}
+DEFINE_CLEANUP(struct worker *, worker_free)
+
+static int open_event(struct worker *worker)
+{
+    const struct capture_plan *plan = worker->setup.plan;
+    int r = cpu_event_open(&worker->event, &plan->event, worker->cpu);
+
+    if (r < 0)
+        return r;
+    worker->layout = (struct sample_layout){plan->event.attr.sample_type, plan->period};
+    if (!worker->event.has_cgroups)
+        worker->layout.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
+    worker->ring_size = worker->event.ring.size;
+    losses_note_online(&worker->losses, worker->event.opened_ns);
+    return 0;
+}
+
+/* Compressing takes long at high levels, so the table is let go meanwhile. */
+static void hand_in(struct worker *worker)
+{
+    struct batch *batch;
+
+    tracker_unlock(worker->setup.tracker);
+    batch = batch_builder_finish(worker->encoder.builder);
+    if (batch)
+        queue_push(worker->setup.queue, &worker->position, batch);
+    tracker_lock(worker->setup.tracker);
+}
+
+static bool store(struct worker *worker, const struct ring_sample *sample, bool may_wait)
+{
+    if (batch_builder_is_full(worker->encoder.builder))
+        hand_in(worker);
+    return sample_encoder_store(&worker->encoder, sample, may_wait);
+}
+
+static bool retry_sample(void *context, const struct ring_sample *sample)
+{
+    struct worker *worker = context;
+
+    return sample->time_ns < worker->orders.cut_ns &&
+           store(worker, sample, sample->time_ns >= worker->give_up_ns);
+}
+
+static void retry_deferred(struct worker *worker, uint64_t give_up_ns)
+{
+    worker->give_up_ns = give_up_ns;
+    deferred_samples_review(&worker->deferred, retry_sample, worker);
+}
+
+static bool is_overdue(const struct worker *worker)
+{
+    return worker->orders.limit_ns >= worker->orders.deadline_ns;
+}
+
+static void retry_deferred_if_due(struct worker *worker)
+{
+    uint64_t now_ns = worker->orders.limit_ns;
+
+    if (now_ns < MIN(worker->retry_ns, worker->orders.deadline_ns))
+        return;
+    retry_deferred(worker, is_overdue(worker) ? worker->orders.cut_ns
+                                              : now_ns - MIN(now_ns, SAMPLE_WAIT_MAX_NS));
+    worker->retry_ns = now_ns + CLAMP((now_ns - MIN(now_ns, worker->deferred.oldest_ns)) / 8,
+                                      RETRY_MIN_NS, RETRY_MAX_NS);
+}
+
+/* The ring holds nothing from before the cut. False while samples from before it still wait. */
+static bool try_finish_round(struct worker *worker)
+{
+    if (worker->deferred.oldest_ns < worker->orders.cut_ns)
+        return false;
+    hand_in(worker);
+    losses_end_round(&worker->losses, worker->orders.cut_ns);
+    queue_finish_round(worker->setup.queue, &worker->position);
+    worker->encoder.round_start_ns = worker->position.start_ns;
+    worker->finished = worker->orders.is_last;
+    worker->orders.cut_ns = worker->orders.deadline_ns = TIME_NEVER;
+    return true;
+}
+
+/* When no more samples can be deferred, the older half is stored as it is: those wait for something
+ * slow, while a new one may need only a moment. */
+static bool defer(struct worker *worker, const struct ring_sample *sample)
+{
+    if (deferred_samples_add(&worker->deferred, sample))
+        return true;
+    retry_deferred(worker, worker->deferred.oldest_ns / 2 + sample->time_ns / 2 + 2);
+    return deferred_samples_add(&worker->deferred, sample);
+}
+
+/* False if the sample must stay in the ring, because the last round has ended. */
+static bool take_sample(struct worker *worker, const struct ring_sample *sample)
+{
+    /* The builder holds one round at a time, so the next one's samples wait for this one's. */
+    if (sample->time_ns >= worker->orders.cut_ns && !try_finish_round(worker)) {
+        if (worker->orders.is_last || deferred_samples_add(&worker->deferred, sample))
+            return true;
+        retry_deferred(worker, worker->orders.cut_ns);
+        try_finish_round(worker);
+    }
+    if (worker->finished)
+        return false;
+    if (!store(worker, sample, !is_overdue(worker)) && !defer(worker, sample))
+        store(worker, sample, false);
+    return true;
+}
+
+/* False if the record must stay in the ring. */
+static bool take_record(struct worker *worker, const struct perf_event_header *record,
+                        uint64_t *halted_samples)
+{
+    struct ring_sample sample;
+    enum sample_kind kind;
+
+    if (record->type != PERF_RECORD_SAMPLE) {
+        if (ring_record_time(record) >= worker->orders.limit_ns)
+            return false;
+        losses_note_record(&worker->losses, record, ring_record_time(record));
+        return true;
+    }
+    if (!ring_sample_parse(&worker->layout, record, &sample)) {
+        losses_note_corruption(&worker->losses, worker->losses.last_sample_ns);
+        return true;
+    }
+    if (sample.time_ns >= worker->orders.limit_ns)
+        return false;
+    kind = sample_encoder_classify(&worker->encoder, &sample);
+    worker->losses.last_sample_ns = sample.time_ns;
+    worker->losses.last_was_halted = kind == SAMPLE_HALTED;
+    worker->losses.samples += kind == SAMPLE_WANTED;
+    *halted_samples += kind == SAMPLE_HALTED;
+    return kind != SAMPLE_WANTED || take_sample(worker, &sample);
+}
+
+static void drain_ring(struct worker *worker)
+{
+    struct ring_batch batch = ring_begin(&worker->event.ring);
+    uint64_t first = batch.tail, halted_samples = 0;
+    const struct perf_event_header *record;
+
+    user_stack_warm_up(&worker->encoder.stack);
+    while ((record = ring_peek(&batch)) && take_record(worker, record, &halted_samples))
+        ring_advance(&batch);
+    if (batch.corrupt)
+        losses_note_corruption(&worker->losses, worker->orders.limit_ns);
+    if (ring_is_open(batch.ring) && ring_room(batch.ring) < batch.tail - first + UINT16_MAX)
+        worker->losses.full_ns = worker->orders.limit_ns;
+    worker->bytes_transferred += batch.tail - first;
+    worker->halted_samples += halted_samples;
+}
+
+static void reopen_event(struct worker *worker)
+{
+    int r = open_event(worker);
+
+    if (r < 0 && r != -ENODEV && !worker->open_failed)
+        log_warning("cannot sample CPU %u again: %s", worker->cpu, error_text(r));
+    worker->open_failed = r < 0 && r != -ENODEV;
+}
+
+/* Whether the event should be read: once a round, and when CPUs may have come or gone. */
+static bool event_check_is_due(struct worker *worker)
+{
+    uint64_t cpu_changes = tracker_cpu_changes(worker->setup.tracker);
+    bool is_due =
+        worker->suspects_event || cpu_changes != worker->cpu_changes ||
+        (worker->orders.cut_ns != TIME_NEVER && worker->checked_ns < worker->orders.cut_ns);
+
+    worker->cpu_changes = cpu_changes;
+    worker->suspects_event = false;
+    if (is_due)
+        worker->checked_ns = worker->orders.limit_ns;
+    return is_due;
+}
+
+static void replace_dead_event(struct worker *worker, uint64_t died_ns)
+{
+    if (ring_is_open(&worker->event.ring)) {
+        cpu_event_close(&worker->event);
+        worker->ring_size = 0;
+        losses_note_offline(&worker->losses, MIN(died_ns, worker->orders.limit_ns));
+        tracker_check_cpus(worker->setup.tracker);
+    }
+    reopen_event(worker);
+}
+
+static void work(struct worker *worker)
+{
+    struct tracker *tracker = worker->setup.tracker;
+    struct cpu_event_reading reading = {0};
+    bool checks_event;
+
+    worker->orders = queue_orders(worker->setup.queue, &worker->position);
+    tracker_catch_up(tracker, worker->orders.limit_ns);
+    checks_event = event_check_is_due(worker);
+    if (checks_event)
+        reading = cpu_event_read(&worker->event);
+    worker->encoder.world = tracker_lock(tracker);
+    retry_deferred_if_due(worker);
+    drain_ring(worker);
+    if (checks_event) {
+        losses_note_total(&worker->losses, reading.lost, worker->orders.limit_ns);
+        losses_note_times(&worker->losses, &reading, worker->orders.limit_ns);
+    }
+    if (reading.dead) {
+        tracker_unlock(tracker);
+        replace_dead_event(worker, reading.died_ns);
+        tracker_lock(tracker);
+    }
+    if (worker->orders.cut_ns != TIME_NEVER)
+        try_finish_round(worker);
+    tracker_unlock(tracker);
+    worker->reader.passed_ns = MIN(worker->orders.limit_ns, worker->deferred.oldest_ns);
+}
+
+static int sleep_ms(const struct worker *worker)
+{
+    uint64_t due_ns = MIN(worker->retry_ns, worker->orders.deadline_ns);
+    uint64_t left_ns = due_ns - MIN(due_ns, monotonic_ns());
+
+    return worker->deferred.used ? (int)(left_ns / NS_PER_MS + 1) : -1;
+}
+
+static void await_work(struct worker *worker)
+{
+    struct pollfd sources[] = {
+        {.fd = worker->reader.doorbell, .events = POLLIN},
+        {.fd = ring_is_open(&worker->event.ring) ? worker->event.ring.fd : -1, .events = POLLIN},
+    };
+
+    (void)poll(sources, ARRAY_SIZE(sources), sleep_ms(worker));
+    if (sources[0].revents)
+        doorbell_clear(worker->reader.doorbell);
+    worker->suspects_event = sources[1].revents & (POLLHUP | POLLERR);
+}
+
+static void *run(void *argument)
+{
+    struct worker *worker = argument;
+
+    while (!worker->finished && !worker->abandoned) {
+        await_work(worker);
+        work(worker);
+    }
+    cpu_event_close(&worker->event);
+    worker->reader.passed_ns = TIME_NEVER;
+    return NULL;
+}
+
+static struct worker *worker_new(const struct worker_setup *setup, uint32_t cpu)
+{
+    struct worker *worker = xnew(struct worker);
+    const struct capture_plan *plan = setup->plan;
+
+    worker->setup = *setup;
+    worker->cpu = cpu;
+    worker->reader.doorbell = -1;
+    worker->cpu_changes = tracker_cpu_changes(setup->tracker);
+    worker->position = queue_add_worker(setup->queue);
+    worker->reader.passed_ns = worker->position.start_ns;
+    worker->losses = (struct losses){
+        .plan = plan, .queue = setup->queue, .position = &worker->position, .cpu = cpu};
+    deferred_samples_init(&worker->deferred, plan->deferred_samples_size);
+    worker->encoder = (struct sample_encoder){
+        .plan = plan,
+        .builder = batch_builder_new(cpu, (int)plan->settings.level, plan->batch_size),
+        .cpu = cpu,
+        .round_start_ns = worker->position.start_ns,
+        .selector.settings = &plan->settings,
+        .stack = {.binaries = tracker_binaries(setup->tracker),
+                  .method = plan->event.attr.sample_stack_user ? STACKS_UNWIND : plan->stacks,
+                  .relies_on_chain = plan->stacks == STACKS_FP,
+                  .chain_max = plan->event.attr.sample_max_stack},
+    };
+    return worker;
+}
+
+/* The event runs on return; -ENODEV if the CPU is offline. For a CPU that has come online since the
+ * round began, IS_LATE records the time until now as a gap. */
+static int worker_start(const struct worker_setup *setup, uint32_t cpu, bool is_late,
+                        struct worker **ret)
+{
+    _cleanup_(worker_freep) struct worker *worker = worker_new(setup, cpu);
+    char name[16];
+    int r = doorbell_open(&worker->reader.doorbell);
+
+    if (r < 0)
+        return r;
+    tracker_join(setup->tracker, &worker->reader);
+    if (is_late)
+        losses_note_offline(&worker->losses, worker->position.start_ns);
+    r = open_event(worker);
+    if (r >= 0)
+        r = thread_start(&worker->thread, text_format(name, sizeof(name), "ring/%u", cpu), run,
+                         worker);
+    if (r < 0)
+        return r;
+    worker->started = true;
+    *ret = take_ptr(&worker);
+    return 0;
+}
+
+/* All workers of a session */
 
 static int add_worker(struct workers *workers, uint32_t cpu, bool is_late)
 {
@@ -14,7 +377,7 @@ static int add_worker(struct workers *workers, uint32_t cpu, bool is_late)
     cpuset_add(&workers->cpus, cpu);
 
     SCOPED_LOCK(&workers->lock);
-    array_push(&workers->workers, worker);
+    array_push(&workers->list, worker);
     return 0;
 }
 
@@ -33,7 +396,7 @@ static int add_missing_workers(struct workers *workers, bool is_late)
         if (r < 0 && r != -ENODEV)
             return r;
     }
-    return workers->workers.count ? 0 : r;
+    return workers->list.count ? 0 : r;
 }
 
 int workers_start(struct workers *workers, const struct worker_setup *setup)
@@ -44,9 +407,9 @@ int workers_start(struct workers *workers, const struct worker_setup *setup)
 
 void workers_done(struct workers *workers)
 {
-    array_for_each (worker, &workers->workers)
+    array_for_each (worker, &workers->list)
         worker_free(*worker);
-    array_free(&workers->workers);
+    array_free(&workers->list);
 }
 
 void workers_follow_cpus(struct workers *workers)
@@ -64,8 +427,8 @@ void workers_follow_cpus(struct workers *workers)
 
 void workers_wake(struct workers *workers)
 {
-    array_for_each (worker, &workers->workers)
-        worker_wake(*worker);
+    array_for_each (worker, &workers->list)
+        doorbell_ring((*worker)->reader.doorbell);
 }
 
 struct workers_status workers_status(struct workers *workers)
@@ -73,15 +436,16 @@ struct workers_status workers_status(struct workers *workers)
     struct workers_status sum = {.ring_size = workers->setup.plan->event.ring_size};
     SCOPED_LOCK(&workers->lock);
 
-    array_for_each (worker, &workers->workers) {
-        struct worker_status status = worker_status(*worker);
+    array_for_each (item, &workers->list) {
+        const struct worker *worker = *item;
+        uint64_t ring_size = worker->ring_size;
 
-        sum.cpus += status.ring_size > 0;
-        sum.bytes_transferred += status.bytes_transferred;
-        sum.halted_samples += status.halted_samples;
-        sum.throttles += status.throttles;
-        if (status.ring_size)
-            sum.ring_size = MIN(sum.ring_size, status.ring_size);
+        sum.cpus += ring_size > 0;
+        sum.bytes_transferred += worker->bytes_transferred;
+        sum.halted_samples += worker->halted_samples;
+        sum.throttles += worker->losses.throttles;
+        if (ring_size)
+            sum.ring_size = MIN(sum.ring_size, ring_size);
     }
     return sum;
 }

@@ -9,6 +9,7 @@
 #include "session/context.h"
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "perfdata/record.h"
 #include "symbols/store.h"
 
@@ -37,6 +38,32 @@ struct wanted_names {
     ARRAY(struct jit_address) jit_addresses;
     ARRAY(struct named_cgroup) cgroups; /* it owns the paths */
 };
+
+static void truncations_add(struct truncations *truncations, const char *path, uint64_t stacks)
+{
+    struct blamed_binary entry = {.stacks = stacks};
+    size_t at = 0;
+    SCOPED_LOCK(&truncations->lock);
+
+    text_copy(entry.path, sizeof(entry.path), path);
+    while (at < TRUNCATION_ENTRIES - 1 && !streq(truncations->entries[at].path, entry.path))
+        at++;
+    if (streq(truncations->entries[at].path, entry.path))
+        entry.stacks += truncations->entries[at].stacks;
+    for (; at > 0 && truncations->entries[at - 1].stacks < entry.stacks; at--)
+        truncations->entries[at] = truncations->entries[at - 1];
+    truncations->entries[at] = entry;
+}
+
+size_t truncations_list(struct truncations *truncations, struct blamed_binary *out, size_t max)
+{
+    size_t count = 0;
+    SCOPED_LOCK(&truncations->lock);
+
+    for (; count < MIN(max, TRUNCATION_ENTRIES) && truncations->entries[count].stacks; count++)
+        out[count] = truncations->entries[count];
+    return count;
+}
 
 struct context *context_new(const struct context_sources *sources)
 {
@@ -83,30 +110,29 @@ bool context_expects_names(const struct context *context)
 }
 
 static struct written_task *written_process(const struct context *context,
-                                            const struct touch *touch)
+                                            const struct context_ref *ref)
 {
-    struct written_task *task = map_get(&context->tasks, touch->pid);
+    struct written_task *task = map_get(&context->tasks, ref->pid);
 
-    return task && task->pid == touch->pid && task->image == touch->image ? task : NULL;
+    return task && task->pid == ref->pid && task->image == ref->image ? task : NULL;
 }
 
-static struct written_task *write_fork(struct context *context, const struct touch *touch,
+static struct written_task *write_fork(struct context *context, const struct context_ref *ref,
                                        uint32_t tid, uint64_t generation, struct buffer *out)
 {
     struct written_task *task = xnew(struct written_task);
 
-    *task =
-        (struct written_task){.pid = touch->pid, .image = touch->image, .generation = generation};
+    *task = (struct written_task){.pid = ref->pid, .image = ref->image, .generation = generation};
     free(map_put(&context->tasks, tid, task));
-    record_append_fork(out, touch->pid, tid, touch->first_ns);
+    record_append_fork(out, ref->pid, tid, ref->first_ns);
     return task;
 }
 
-static void write_thread(struct context *context, const struct touch *touch, struct buffer *out)
+static void write_thread(struct context *context, const struct context_ref *ref, struct buffer *out)
 {
-    const uint32_t tids[] = {touch->pid, touch->thread.tid};
-    const char *comms[] = {touch->thread.process_comm, touch->thread.comm};
-    const struct written_task *process = written_process(context, touch);
+    const uint32_t tids[] = {ref->pid, ref->thread.tid};
+    const char *comms[] = {ref->thread.process_comm, ref->thread.comm};
+    const struct written_task *process = written_process(context, ref);
     uint64_t generation = process ? process->generation : ++context->last_generation;
 
     for (size_t i = 0; i < ARRAY_SIZE(tids); i++) {
@@ -114,103 +140,104 @@ static void write_thread(struct context *context, const struct touch *touch, str
         bool is_new = !task || task->generation != generation;
 
         if (is_new)
-            task = write_fork(context, touch, tids[i], generation, out);
+            task = write_fork(context, ref, tids[i], generation, out);
         else if (streq(task->comm, comms[i]))
             continue;
         text_copy(task->comm, sizeof(task->comm), comms[i]);
-        record_append_comm(out, touch->pid, tids[i], task->comm, is_new && tids[i] == touch->pid,
-                           touch->first_ns);
+        record_append_comm(out, ref->pid, tids[i], task->comm, is_new && tids[i] == ref->pid,
+                           ref->first_ns);
     }
 }
 
 /* Whether the process still lacks this mapping. */
-static bool claim_mapping(struct context *context, const struct touch *touch, uint64_t identity)
+static bool claim_mapping(struct context *context, const struct context_ref *ref, uint64_t identity)
 {
-    const struct written_task *process = written_process(context, touch);
+    const struct written_task *process = written_process(context, ref);
 
     return process && map_add_key(&context->mappings, hash_pair(process->generation, identity));
 }
 
-static void write_mapping(struct context *context, const struct touch *touch, struct buffer *out)
+static void write_mapping(struct context *context, const struct context_ref *ref,
+                          struct buffer *out)
 {
-    const struct mapped_file *file = touch->mapping.file;
+    const struct mapped_file *file = ref->mapping.file;
     bool is_file = file && !mapped_file_is_anonymous(file);
     struct build *build = is_file ? mapped_file_build(file) : NULL;
     struct record_map map = {
-        .pid = touch->pid,
-        .start = touch->mapping.start,
-        .length = touch->mapping.end - touch->mapping.start,
-        .offset = is_file ? touch->mapping.offset : touch->mapping.start,
+        .pid = ref->pid,
+        .start = ref->mapping.start,
+        .length = ref->mapping.end - ref->mapping.start,
+        .offset = is_file ? ref->mapping.offset : ref->mapping.start,
         .path = is_file ? file->path : ANON_MAP_NAME,
         .id = build ? build->id : (struct build_id){0},
         .unverified = is_file && !build,
     };
 
-    if (touch->mapping.stacks_cut)
-        blame_add(context->sources.blame, map.path, touch->mapping.stacks_cut);
+    if (ref->mapping.stacks_truncated)
+        truncations_add(context->sources.truncations, map.path, ref->mapping.stacks_truncated);
     /* A mapping is written again if its file has been identified, or its perf map found, since. */
-    if (claim_mapping(context, touch,
-                      hash_pair(touch->mapping.serial << 1 | map.unverified, map.start)))
-        record_append_map(out, &map, touch->first_ns);
+    if (claim_mapping(context, ref,
+                      hash_pair(ref->mapping.serial << 1 | map.unverified, map.start)))
+        record_append_map(out, &map, ref->first_ns);
     if (build && map_add_key(&context->builds, (uintptr_t)build))
         symbol_store_mark_used(context->symbols_fd, &build->id, SYMBOL_FILE_ELF);
 }
 
-static void write_cgroup(struct context *context, const struct touch *touch,
+static void write_cgroup(struct context *context, const struct context_ref *ref,
                          struct wanted_names *wanted, struct buffer *out)
 {
     const char *path;
 
-    if (map_get(&context->cgroups, touch->value))
+    if (map_get(&context->cgroups, ref->value))
         return;
-    path = cgroups_path(&tracker_lock(context->sources.tracker)->cgroups, touch->value);
+    path = cgroups_path(&tracker_lock(context->sources.tracker)->cgroups, ref->value);
     if (path) {
-        map_add_key(&context->cgroups, touch->value);
-        record_append_cgroup(out, touch->value, path, touch->first_ns);
-        array_push(&wanted->cgroups, (struct named_cgroup){touch->value, xstrdup(path)});
+        map_add_key(&context->cgroups, ref->value);
+        record_append_cgroup(out, ref->value, path, ref->first_ns);
+        array_push(&wanted->cgroups, (struct named_cgroup){ref->value, xstrdup(path)});
     }
     tracker_unlock(context->sources.tracker);
 }
 
-static void want_jit_name(const struct touch *touch, struct wanted_names *wanted)
+static void want_jit_name(const struct context_ref *ref, struct wanted_names *wanted)
 {
     struct jit_address address = {
-        .pid = (int32_t)touch->pid,
-        .image = touch->image,
-        .address = touch->address.real,
-        .bias = touch->address.stored - touch->address.real,
-        .time_ns = touch->first_ns,
+        .pid = (int32_t)ref->pid,
+        .image = ref->image,
+        .address = ref->address.real,
+        .bias = ref->address.stored - ref->address.real,
+        .time_ns = ref->first_ns,
     };
 
     array_push(&wanted->jit_addresses, address);
-    address.time_ns = touch->last_ns;
-    if (touch->last_ns != touch->first_ns)
+    address.time_ns = ref->last_ns;
+    if (ref->last_ns != ref->first_ns)
         array_push(&wanted->jit_addresses, address);
 }
 
-static void write_touch(struct context *context, const struct touch *touch,
-                        struct wanted_names *wanted, struct buffer *out)
+static void write_ref(struct context *context, const struct context_ref *ref,
+                      struct wanted_names *wanted, struct buffer *out)
 {
-    switch (touch->kind) {
-    case TOUCH_THREAD:
-        write_thread(context, touch, out);
+    switch (ref->kind) {
+    case REF_THREAD:
+        write_thread(context, ref, out);
         break;
-    case TOUCH_MAPPING:
-        write_mapping(context, touch, out);
+    case REF_MAPPING:
+        write_mapping(context, ref, out);
         break;
-    case TOUCH_TRUNCATED:
-        if (claim_mapping(context, touch, 0))
-            record_append_truncated_map(out, touch->pid, touch->first_ns);
+    case REF_TRUNCATED:
+        if (claim_mapping(context, ref, 0))
+            record_append_truncated_map(out, ref->pid, ref->first_ns);
         break;
-    case TOUCH_JIT_ADDRESS:
-        want_jit_name(touch, wanted);
+    case REF_JIT_ADDRESS:
+        want_jit_name(ref, wanted);
         break;
-    case TOUCH_KERNEL_ADDRESS:
+    case REF_KERNEL_ADDRESS:
         array_push(&wanted->kernel_addresses,
-                   (struct kernel_address){touch->address.real, touch->address.stored});
+                   (struct kernel_address){ref->address.real, ref->address.stored});
         break;
-    case TOUCH_CGROUP:
-        write_cgroup(context, touch, wanted, out);
+    case REF_CGROUP:
+        write_cgroup(context, ref, wanted, out);
         break;
     }
 }
@@ -242,9 +269,9 @@ static void wanted_names_done(struct wanted_names *wanted)
     array_free(&wanted->jit_addresses);
 }
 
-static int compare_touches(const void *left, const void *right)
+static int compare_refs(const void *left, const void *right)
 {
-    const struct touch *a = *(void *const *)left, *b = *(void *const *)right;
+    const struct context_ref *a = *(void *const *)left, *b = *(void *const *)right;
 
     return a->first_ns != b->first_ns ? COMPARE(a->first_ns, b->first_ns)
                                       : COMPARE(a->kind, b->kind);
@@ -253,19 +280,19 @@ static int compare_touches(const void *left, const void *right)
 void context_describe_round(struct context *context, const struct round *round,
                             struct buffer *records)
 {
-    _cleanup_(array_done) ARRAY(const struct touch *) touches = {0};
+    _cleanup_(array_done) ARRAY(const struct context_ref *) refs = {0};
     _cleanup_(wanted_names_done) struct wanted_names wanted = {0};
     struct binaries *binaries = tracker_binaries(context->sources.tracker);
     uint64_t deadline_ns = MIN(monotonic_ns() + IDENTITY_WAIT_NS, round->deadline_ns);
 
     for (const struct batch *batch = round->batches; batch; batch = batch->next)
-        for (size_t i = 0; i < batch->touch_count; i++)
-            array_push(&touches, &batch->touches[i]);
-    array_sort(&touches, compare_touches);
-    array_for_each (touch, &touches) {
-        if ((*touch)->kind == TOUCH_MAPPING && (*touch)->mapping.file)
-            binaries_await_identity(binaries, (*touch)->mapping.file, deadline_ns);
-        write_touch(context, *touch, &wanted, records);
+        for (size_t i = 0; i < batch->ref_count; i++)
+            array_push(&refs, &batch->refs[i]);
+    array_sort(&refs, compare_refs);
+    array_for_each (ref, &refs) {
+        if ((*ref)->kind == REF_MAPPING && (*ref)->mapping.file)
+            binaries_await_identity(binaries, (*ref)->mapping.file, deadline_ns);
+        write_ref(context, *ref, &wanted, records);
     }
     write_names(context, round, &wanted, records);
 }

@@ -1,5 +1,5 @@
 /*
- * Writes the names, mappings and cgroups that a round's samples touched and the segment still
+ * Writes the names, mappings and cgroups that a round's samples refer to and the segment still
  * lacks, so that each segment stands alone and holds nothing about processes that were not sampled.
  * It belongs to a session's writer.
  */
@@ -8,13 +8,32 @@
 #include "names/names.h"
 #include "processes/tracker.h"
 #include "sampling/queue.h"
-#include "session/blame.h"
+
+#define TRUNCATION_PATH_MAX 256
+#define TRUNCATION_ENTRIES 32
+
+struct blamed_binary {
+    char path[TRUNCATION_PATH_MAX];
+    uint64_t stacks;
+};
+
+/*
+ * Counts the binaries in which truncated stacks ended, over all sessions. When it is full, a new
+ * binary replaces the one with the lowest count. Any thread.
+ */
+struct truncations {
+    pthread_mutex_t lock;
+    struct blamed_binary entries[TRUNCATION_ENTRIES]; /* highest count first */
+};
+
+/* Copies the first MAX entries, and returns how many there were. */
+size_t truncations_list(struct truncations *truncations, struct blamed_binary *out, size_t max);
 
 /* All is borrowed. */
 struct context_sources {
     struct tracker *tracker;
     struct names *names;
-    struct blame *blame;
+    struct truncations *truncations;
 };
 
 struct context;

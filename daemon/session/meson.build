@@ -1,1 +1,3 @@
-daemon_sources += files('blame.c', 'context.c', 'recorder.c', 'rounds.c', 'session.c', 'writer.c')
+daemon_sources += files(
+  'context.c', 'session.c', 'writer.c',
+)

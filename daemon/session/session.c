@@ -1,15 +1,469 @@
-#include "session/session_private.h"
+/*
+ * A session's samples are stored in rounds. Its thread, "writer", sleeps until a round is due or is
+ * asked for, sets the time at which the round ends (the cut), waits until every worker has handed
+ * in its samples from before that time, and stores them. Then it rotates the segment if that is
+ * due, and answers the tickets that the round has fulfilled.
+ */
+#include "session/session.h"
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/units.h"
+#include "kernel/memory_limit.h"
 #include "sampling/selector.h"
+#include "sampling/workers.h"
 #include "segment/gap.h"
+#include "session/writer.h"
 
 #include <inttypes.h>
+#include <malloc.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+/* Each arena keeps its own free memory, and there is a thread for every CPU. */
+#define MALLOC_ARENAS 2
+
+/* Fixed, so that freeing one large table does not make malloc keep the next for good. */
+#define MALLOC_MMAP_THRESHOLD (128 * 1024)
+
+/* Sessions leave a quarter of the memory to the process table, binaries and the loaders. */
+#define SESSIONS_MEMORY_PERCENT 75
+
+/* Whoever asks for a round will read it next, and wants names. */
+#define SYMBOLS_WAIT_NS (10 * NS_PER_SEC)
+
+/*
+ * A round must be stored one flush interval after its start, so it is cut this much earlier, or by
+ * half the interval. Its last samples then still have time to get their binaries.
+ */
+#define RESERVE_MAX_NS NS_PER_SEC
+
+/* Losses are logged as a sum, at most this often. */
+#define LOSS_LOG_INTERVAL_NS (10 * NS_PER_MIN)
+
+struct recorder {
+    struct disk_manager *disk_manager;
+    int doorbell;
+    struct names *names;
+    struct truncations truncations;
+    bool in_pid_namespace;
+
+    size_t sessions;
+    uint64_t session_bytes;    /* the most memory that they may take */
+    struct tracker *tracker;   /* while there are sessions */
+    struct kernel_text kernel; /* from the first session on */
+};
+
+struct session {
+    struct recorder *recorder;
+    char *name;
+    struct capture_plan plan;
+    uint64_t started_ns, deadline_ns;
+    int process_fd;               /* readable once the chosen process has ended; or -1 */
+    struct tracker_reader reader; /* its doorbell wakes the writer, for any reason */
+    struct queue *queue;
+    struct writer *writer;
+    struct workers workers;
+    pthread_t thread;
+    bool started;
+    _Atomic uint64_t due_ns; /* since when the writer has had work that it has not finished */
+
+    pthread_mutex_t lock;
+    uint64_t last_ticket, reached_ticket;
+    enum session_request request; /* the strongest among the open tickets */
+    uint64_t stopped_ns;          /* 0 until then */
+    const char *stop_reason;      /* if it stopped by itself */
+};
+
+/* The recorder */
+
+int recorder_new(struct disk_manager *disk_manager, struct recorder **ret)
+{
+    _cleanup_(recorder_freep) struct recorder *recorder = xnew(struct recorder);
+    int r;
+
+    (void)mallopt(M_ARENA_MAX, MALLOC_ARENAS);
+    (void)mallopt(M_MMAP_THRESHOLD, MALLOC_MMAP_THRESHOLD);
+    recorder->disk_manager = disk_manager;
+    recorder->in_pid_namespace = procfs_in_pid_namespace();
+    pthread_mutex_init(&recorder->truncations.lock, NULL);
+    r = doorbell_open(&recorder->doorbell);
+    if (r < 0)
+        return r;
+    r = names_new(disk_manager, &recorder->names);
+    if (r < 0)
+        return r;
+    *ret = take_ptr(&recorder);
+    return 0;
+}
+
+void recorder_free(struct recorder *recorder)
+{
+    names_freep(&recorder->names);
+    close_fd(&recorder->doorbell);
+    free(recorder);
+}
+
+int recorder_doorbell(const struct recorder *recorder)
+{
+    return recorder->doorbell;
+}
+
+static void list_warnings(const struct recorder *recorder, struct recorder_status *status)
+{
+    const struct {
+        bool applies;
+        const char *text;
+    } warnings[RECORDER_WARNINGS_MAX] = {
+        {recorder->in_pid_namespace, "processes outside the daemon's pid namespace have no names "
+                                     "or stacks; run perfcompd in the host's pid namespace"},
+        {!recorder->kernel.core.end,
+         "the kernel hides its addresses, so its functions have no names and interrupts on idle "
+         "CPUs are left out; grant CAP_SYSLOG, and keep kernel.kptr_restrict below 2"},
+        {!procfs_may_read_others(), "other users' programs have no names or stacks; grant "
+                                    "CAP_SYS_PTRACE"},
+        {binaries_loader_fails(tracker_binaries(recorder->tracker)),
+         "perfcomp-loader does not start, so stacks are cut and programs have no names; the log "
+         "says why"},
+        {!UNWIND_REGISTER_MASK,
+         "this architecture has no unwinder yet, so --stacks unwind uses frame pointers"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(warnings); i++)
+        if (warnings[i].applies)
+            status->warnings[status->warning_count++] = warnings[i].text;
+}
+
+void recorder_get_status(struct recorder *recorder, struct recorder_status *ret)
+{
+    struct tracker_status tracker;
+    struct binary_cache *cache;
+
+    *ret = (struct recorder_status){.names = names_stats(recorder->names)};
+    ret->blamed_count =
+        truncations_list(&recorder->truncations, ret->blamed, ARRAY_SIZE(ret->blamed));
+    if (!recorder->tracker)
+        return;
+    tracker = tracker_status(recorder->tracker);
+    cache = binaries_cache(tracker_binaries(recorder->tracker));
+    ret->processes = tracker.processes;
+    ret->mappings = tracker.mappings;
+    ret->binaries = binary_cache_count(cache);
+    ret->table_bytes = cache->table_bytes;
+    ret->ring_bytes = tracker.ring_bytes;
+    ret->side_band_lost = tracker.lost;
+    ret->rescans = tracker.scans - MIN(tracker.scans, 1);
+    list_warnings(recorder, ret);
+}
+
+bool recorder_is_healthy(struct recorder *recorder, uint64_t patience_ns)
+{
+    return !recorder->tracker ||
+           monotonic_ns() < tracker_status(recorder->tracker).due_ns + patience_ns;
+}
+
+static int start_tracker(struct recorder *recorder)
+{
+    struct recorder_status status = {0};
+    int r = tracker_start(recorder->disk_manager, recorder->names, &recorder->tracker);
+
+    if (r < 0 || recorder->kernel.core.end)
+        return r;
+    recorder->kernel = kernel_text_read();
+    list_warnings(recorder, &status);
+    for (size_t i = 0; i < status.warning_count; i++)
+        log_warning("%s", status.warnings[i]);
+    return 0;
+}
+
+static int check_memory(const struct recorder *recorder, uint64_t memory_bytes)
+{
+    uint64_t limit = memory_limit(), allowed = limit / 100 * SESSIONS_MEMORY_PERCENT;
+
+    if (recorder->session_bytes + memory_bytes <= allowed)
+        return 0;
+    return fail(-ENOBUFS,
+                "this session may take %s of memory and those that run %s, but sessions get only "
+                "%s of the daemon's %s; stop one, choose fewer cpus or a smaller ring-size, or "
+                "raise MemoryMax",
+                format_size(memory_bytes).text, format_size(recorder->session_bytes).text,
+                format_size(allowed).text, format_size(limit).text);
+}
+
+/* Starts the tracker for the first session. A further one is refused if the memory that it may take
+ * could end the daemon, and so all the others. */
+static int recorder_add_session(struct recorder *recorder, uint64_t memory_bytes)
+{
+    int r = recorder->sessions ? check_memory(recorder, memory_bytes) : start_tracker(recorder);
+
+    if (r < 0)
+        return r;
+    recorder->sessions++;
+    recorder->session_bytes += memory_bytes;
+    return 0;
+}
+
+static void recorder_remove_session(struct recorder *recorder, uint64_t memory_bytes)
+{
+    recorder->session_bytes -= memory_bytes;
+    if (!--recorder->sessions)
+        tracker_free(take_ptr(&recorder->tracker));
+    (void)malloc_trim(0);
+}
+
+/* The writer thread */
+
+/* Why a round ends, and what ends with it. */
+struct round_ending {
+    uint64_t ticket;      /* 0 if nobody asked */
+    enum segment_end end; /* SEGMENT_UNFINISHED if the segment goes on */
+    const char *stop_reason;
+};
+
+struct writer_loop {
+    struct session *session;
+    bool process_ended;
+    /* The samples of this ticket are stored, but its names may not be. */
+    uint64_t stored_ticket, ticket_deadline_ns;
+    uint64_t unlogged_lost, losses_logged_ns;
+};
+
+static bool is_last(const struct round_ending *ending)
+{
+    return ending->end == SEGMENT_STOPPED || ending->end == SEGMENT_DAEMON_DOWN;
+}
+
+static void sleep_until(struct writer_loop *loop, uint64_t deadline_ns)
+{
+    struct session *session = loop->session;
+    uint64_t now_ns = monotonic_ns();
+    struct timespec timeout =
+        timespec_from_ns(MIN(deadline_ns - MIN(now_ns, deadline_ns), NS_PER_DAY));
+    struct pollfd sources[] = {
+        {.fd = session->reader.doorbell, .events = POLLIN},
+        {.fd = loop->process_ended ? -1 : session->process_fd, .events = POLLIN},
+    };
+
+    (void)ppoll(sources, ARRAY_SIZE(sources), &timeout, NULL);
+    if (sources[0].revents)
+        doorbell_clear(session->reader.doorbell);
+    loop->process_ended |= sources[1].revents != 0;
+}
+
+static struct round_ending take_requests(const struct writer_loop *loop)
+{
+    struct session *session = loop->session;
+    static const enum segment_end ends[] = {
+        [SESSION_FLUSH] = SEGMENT_UNFINISHED,
+        [SESSION_ROTATE] = SEGMENT_ROTATED,
+        [SESSION_STOP] = SEGMENT_STOPPED,
+        [SESSION_SHUTDOWN] = SEGMENT_DAEMON_DOWN,
+    };
+    SCOPED_LOCK(&session->lock);
+    struct round_ending ending = {.end = ends[session->request]};
+
+    if (session->last_ticket > loop->stored_ticket)
+        ending.ticket = session->last_ticket;
+    session->request = SESSION_FLUSH;
+    return ending;
+}
+
+static struct round_ending decide_ending(const struct writer_loop *loop, uint64_t now_ns)
+{
+    struct session *session = loop->session;
+    struct round_ending ending = take_requests(loop);
+    enum segment_end clock_end = writer_check_clock(session->writer);
+
+    if (loop->process_ended || now_ns >= session->deadline_ns) {
+        ending.end = SEGMENT_STOPPED;
+        ending.stop_reason = loop->process_ended ? "its process ended" : "its duration ended";
+    }
+    if (clock_end != SEGMENT_UNFINISHED && !is_last(&ending))
+        ending.end = clock_end;
+    if (ending.end == SEGMENT_UNFINISHED && now_ns >= writer_rotation_time(session->writer))
+        ending.end = SEGMENT_ROTATED;
+    return ending;
+}
+
+static uint64_t reserve_ns(const struct session *session)
+{
+    return MIN(session->plan.settings.flush_interval_ns / 2, RESERVE_MAX_NS);
+}
+
+/* The latest cut that gets the round's first sample stored in time. */
+static uint64_t flush_time(const struct session *session)
+{
+    return queue_round_start(session->queue) + session->plan.settings.flush_interval_ns -
+           reserve_ns(session);
+}
+
+static uint64_t next_cut(const struct session *session)
+{
+    return MIN(MIN(flush_time(session), session->deadline_ns),
+               writer_rotation_time(session->writer));
+}
+
+static struct round_ending await_ending(struct writer_loop *loop)
+{
+    struct session *session = loop->session;
+    uint64_t due_ns = next_cut(session);
+
+    for (;;) {
+        uint64_t now_ns = monotonic_ns();
+        struct round_ending ending = decide_ending(loop, now_ns);
+
+        workers_follow_cpus(&session->workers);
+        session->due_ns = now_ns;
+        if (ending.ticket || ending.end != SEGMENT_UNFINISHED || now_ns >= due_ns ||
+            queue_round_is_large(session->queue))
+            return ending;
+        session->due_ns = due_ns;
+        sleep_until(loop, due_ns);
+    }
+}
+
+static struct round gather_round(struct writer_loop *loop, bool is_last_round)
+{
+    struct session *session = loop->session;
+    /* If the disk or the scheduler has made the cut late, hurrying would only truncate stacks. */
+    uint64_t stored_ns = MAX(flush_time(session), monotonic_ns()) + reserve_ns(session);
+    struct round round;
+
+    /* Of the reserve's last quarter, half is for names and half for the disk. */
+    queue_cut(session->queue, is_last_round, stored_ns - reserve_ns(session) / 4);
+    workers_wake(&session->workers);
+    while (!queue_take_round(session->queue, &round))
+        sleep_until(loop, TIME_NEVER);
+    round.deadline_ns = stored_ns - reserve_ns(session) / 8;
+    return round;
+}
+
+static void log_losses(struct writer_loop *loop, const struct round *round)
+{
+    enum gap_cause cause = GAP_NONE;
+
+    array_for_each (gap, &round->gaps) {
+        loop->unlogged_lost += gap->lost;
+        cause = gap->lost ? gap->cause : cause;
+    }
+    if (cause == GAP_NONE ||
+        (loop->losses_logged_ns && round->end_ns < loop->losses_logged_ns + LOSS_LOG_INTERVAL_NS))
+        return;
+    log_warning("session %s lost %s samples (%s); `perfctl list %s` shows when",
+                loop->session->name, format_count(loop->unlogged_lost).text, gap_cause_name(cause),
+                loop->session->name);
+    loop->unlogged_lost = 0;
+    loop->losses_logged_ns = round->end_ns;
+}
+
+/* Waiting for names must not delay the next cut. */
+static uint64_t wait_deadline(const struct session *session, const struct round_ending *ending)
+{
+    return is_last(ending) ? TIME_NEVER : MIN(flush_time(session), session->deadline_ns);
+}
+
+static void store_late_names(struct session *session, const struct round *round,
+                             uint64_t deadline_ns)
+{
+    struct round empty = {
+        .start_ns = round->start_ns, .end_ns = round->end_ns, .deadline_ns = deadline_ns};
+
+    if (writer_expects_names(session->writer))
+        writer_store(session->writer, &empty);
+}
+
+static void store_round(struct writer_loop *loop, struct round_ending *ending)
+{
+    struct session *session = loop->session;
+    struct round round = gather_round(loop, is_last(ending));
+
+    writer_store(session->writer, &round);
+    log_losses(loop, &round);
+    queue_release_round(session->queue, &round);
+    if (ending->end == SEGMENT_UNFINISHED && !writer_segment_space(session->writer))
+        ending->end = SEGMENT_ROTATED;
+    if (ending->ticket || loop->ticket_deadline_ns || ending->end != SEGMENT_UNFINISHED)
+        store_late_names(session, &round, wait_deadline(session, ending));
+    if (ending->end != SEGMENT_UNFINISHED)
+        writer_seal(session->writer, ending->end);
+    if (!is_last(ending))
+        writer_prepare(session->writer, round.end_ns);
+    loop->stored_ticket = MAX(loop->stored_ticket, ending->ticket);
+    if (is_last(ending)) {
+        binaries_finish_symbols(tracker_binaries(session->recorder->tracker));
+        loop->ticket_deadline_ns = monotonic_ns();
+    } else if (ending->ticket && !loop->ticket_deadline_ns) {
+        loop->ticket_deadline_ns = monotonic_ns() + SYMBOLS_WAIT_NS;
+    }
+}
+
+/* The ticket that can be answered, or 0. One that must wait longer is tried after the next round.
+ */
+static uint64_t await_names(struct writer_loop *loop, const struct round_ending *ending)
+{
+    struct session *session = loop->session;
+    uint64_t deadline_ns = loop->ticket_deadline_ns;
+    bool has_names;
+
+    if (!deadline_ns)
+        return 0;
+    has_names = binaries_await_symbols(tracker_binaries(session->recorder->tracker),
+                                       MIN(deadline_ns, wait_deadline(session, ending))) &&
+                !writer_expects_names(session->writer);
+    if (!has_names && monotonic_ns() < deadline_ns)
+        return 0;
+    loop->ticket_deadline_ns = 0;
+    return loop->stored_ticket;
+}
+
+static void announce(struct session *session, const struct round_ending *ending, uint64_t ticket)
+{
+    SCOPED_LOCK(&session->lock);
+
+    session->reached_ticket = MAX(session->reached_ticket, ticket);
+    if (is_last(ending)) {
+        session->stopped_ns = monotonic_ns();
+        session->stop_reason = ending->stop_reason;
+    }
+    doorbell_ring(session->recorder->doorbell);
+}
+
+static bool is_paused(struct session *session)
+{
+    struct writer_status status;
+
+    writer_get_status(session->writer, &status);
+    return status.paused;
+}
+
+static void *run_writer(void *argument)
+{
+    struct session *session = argument;
+    struct writer_loop loop = {.session = session};
+    bool was_paused = false;
+    struct round_ending ending;
+
+    writer_prepare(session->writer, queue_round_start(session->queue));
+    do {
+        uint64_t ticket;
+
+        queue_set_disk_space(session->queue, writer_segment_space(session->writer));
+        ending = await_ending(&loop);
+        store_round(&loop, &ending);
+        ticket = await_names(&loop, &ending);
+        if (ticket || is_last(&ending) || is_paused(session) != was_paused)
+            announce(session, &ending, ticket);
+        was_paused = is_paused(session);
+    } while (!is_last(&ending));
+    session->due_ns = TIME_NEVER;
+    return NULL;
+}
+
+/* Calls of the control thread */
 
 _Static_assert(UNWIND_END_COUNT <= SESSION_COUNTS_MAX, "every reason must fit the status");
 
@@ -71,7 +525,7 @@ static int create_writer(struct session *session, const struct labels *labels)
         .session = session->name,
         .plan = &session->plan,
         .disk_manager = recorder->disk_manager,
-        .sources = {recorder->tracker, recorder->names, &recorder->blame},
+        .sources = {recorder->tracker, recorder->names, &recorder->truncations},
     };
     int r = writer_new(&setup, &session->writer);
 
@@ -124,7 +578,7 @@ static int start_writer(struct session *session, uint64_t run_ns)
 
     session->due_ns = session->started_ns = monotonic_ns();
     session->deadline_ns = run_ns ? session->started_ns + run_ns : TIME_NEVER;
-    r = thread_start(&session->thread, "writer", rounds_run, session);
+    r = thread_start(&session->thread, "writer", run_writer, session);
     session->started = r >= 0;
     return r;
 }

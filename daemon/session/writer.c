@@ -271,7 +271,7 @@ uint64_t writer_rotation_time(const struct writer *writer)
     return writer->description.start_ns + writer->setup.plan->settings.rotate_interval_ns;
 }
 
-uint64_t writer_segment_room(const struct writer *writer)
+uint64_t writer_segment_space(const struct writer *writer)
 {
     uint64_t limit = writer->setup.plan->settings.rotate_size,
              size = segment_sink_size(writer->segment_sink);

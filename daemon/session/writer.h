@@ -51,7 +51,7 @@ enum segment_end writer_check_clock(const struct writer *writer);
 uint64_t writer_rotation_time(const struct writer *writer);
 
 /* How much more the segment may take; 0 if it should be rotated. */
-uint64_t writer_segment_room(const struct writer *writer);
+uint64_t writer_segment_space(const struct writer *writer);
 
 /* Any thread. */
 void writer_set_labels(struct writer *writer, const struct labels *labels);

@@ -3,7 +3,7 @@
 #include "base/line_reader.h"
 #include "base/text.h"
 #include "names/jit_map.h"
-#include "names/written.h"
+#include "names/name_records.h"
 #include "perfdata/record.h"
 
 #include <inttypes.h>
@@ -177,17 +177,18 @@ static void a_reused_address_is_in_doubt_between_two_polls(void **state)
     expect_turns(fixture, 0x400, 11, 35, "");
 }
 
-/* Describes the records that a fact gives: "m" for a map and "k" for a KSYMBOL, with the time. */
-static void expect_records(struct written *written, struct fact fact, const char *expected)
+/* Describes the records that a result gives: "m" for a map and "k" for a KSYMBOL, with the time. */
+static void expect_records(struct name_records *written, struct name_result result,
+                           const char *expected)
 {
     _cleanup_(buffer_done) struct buffer records = {0}, found = {0};
-    const struct jit_address sample = {.pid = 1, .image = fact.image, .time_ns = 12};
+    const struct jit_address sample = {.pid = 1, .image = result.image, .time_ns = 12};
     const struct names_round round = {
         .start_ns = 10, .end_ns = 20, .jit_addresses = &sample, .jit_address_count = 1};
     struct record_view record;
     struct cursor cursor;
 
-    written_append(written, &fact, &round, &records);
+    name_records_append(written, &result, &round, &records);
     cursor = cursor_over(records.data, records.size);
     while (record_view_next(&cursor, &record))
         buffer_printf(&found, "%c%" PRIu64, record.header.type == PERF_RECORD_MMAP2 ? 'm' : 'k',
@@ -195,11 +196,11 @@ static void expect_records(struct written *written, struct fact fact, const char
     assert_string_equal(buffer_text(&found), expected);
 }
 
-static void a_segment_is_told_each_fact_once(void **state)
+static void a_segment_is_told_each_name_once(void **state)
 {
-    struct fact outer = {FACT_JIT_SYMBOL, 0x100, 0x100, "outer", .pid = 1, .since_ns = 15};
-    struct fact inner = {FACT_JIT_SYMBOL, 0x180, 0x10, "inner", .pid = 1, .since_ns = 99};
-    _cleanup_(written_clear) struct written written = {0};
+    struct name_result outer = {NAME_JIT_SYMBOL, 0x100, 0x100, "outer", .pid = 1, .since_ns = 15};
+    struct name_result inner = {NAME_JIT_SYMBOL, 0x180, 0x10, "inner", .pid = 1, .since_ns = 99};
+    _cleanup_(name_records_clear) struct name_records written = {0};
 
     (void)state;
     inner.asked_ns = outer.asked_ns = 12;
@@ -209,15 +210,15 @@ static void a_segment_is_told_each_fact_once(void **state)
     expect_records(&written, inner, "k19"); /* the record of `outer` had hidden it */
     inner.image++;
     expect_records(&written, inner, "k19");
-    written_clear(&written);
+    name_records_clear(&written);
     expect_records(&written, inner, "k19");
 }
 
 static void an_awaited_symbol_is_marked_and_follows_its_program(void **state)
 {
-    struct fact late = {FACT_JIT_SYMBOL, 0x100,         0x10,         "late",
-                        .pid = 1,        .since_ns = 3, .asked_ns = 3};
-    _cleanup_(written_clear) struct written written = {0};
+    struct name_result late = {NAME_JIT_SYMBOL, 0x100,         0x10,         "late",
+                               .pid = 1,        .since_ns = 3, .asked_ns = 3};
+    _cleanup_(name_records_clear) struct name_records written = {0};
 
     (void)state;
     expect_records(&written, late, "k12k12");
@@ -229,9 +230,10 @@ static void an_awaited_symbol_is_marked_and_follows_its_program(void **state)
 
 static void kernel_code_that_was_replaced_is_unnamed_for_the_round(void **state)
 {
-    struct fact module = {.kind = FACT_MODULE, .start = 0x1000, .size = 0x1000, .name = "[a]"};
-    struct fact unknown = {.kind = FACT_UNKNOWN, .start = 0x1fff, .size = 1};
-    _cleanup_(written_clear) struct written written = {0};
+    struct name_result module = {
+        .kind = NAME_MODULE, .start = 0x1000, .size = 0x1000, .name = "[a]"};
+    struct name_result unknown = {.kind = NAME_UNKNOWN, .start = 0x1fff, .size = 1};
+    _cleanup_(name_records_clear) struct name_records written = {0};
 
     (void)state;
     expect_records(&written, unknown, "");
@@ -254,7 +256,7 @@ int main(void)
         map_test(the_index_is_bounded_and_forgets_the_oldest),
         map_test(a_line_takes_effect_when_first_seen),
         map_test(a_reused_address_is_in_doubt_between_two_polls),
-        cmocka_unit_test(a_segment_is_told_each_fact_once),
+        cmocka_unit_test(a_segment_is_told_each_name_once),
         cmocka_unit_test(an_awaited_symbol_is_marked_and_follows_its_program),
         cmocka_unit_test(kernel_code_that_was_replaced_is_unnamed_for_the_round),
     };

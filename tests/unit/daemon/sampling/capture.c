@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "names/kernel_places.h"
+#include "names/kernel.h"
 #include "sampling/deferred_samples.h"
 #include "sampling/losses.h"
 #include "sampling/selector.h"

@@ -90,7 +90,7 @@ static void *run_worker(void *argument)
 {
     struct runner *runner = argument;
     uint64_t taken_ns = runner->position.start_ns, pushed_ns = taken_ns;
-    struct orders orders;
+    struct queue_orders orders;
 
     do {
         orders = queue_orders(runner->queue, &runner->position);

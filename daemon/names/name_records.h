@@ -1,4 +1,4 @@
-/* Turns facts into records, leaving out what one segment has been told already. One thread. */
+/* Turns results into records, leaving out what one segment has been told already. One thread. */
 #pragma once
 
 #include "base/map.h"
@@ -6,7 +6,7 @@
 
 struct written_range {
     uint64_t start, end, name_hash;
-    enum fact_kind kind;
+    enum name_kind kind;
 };
 
 /* What a reader of the segment believes about one address space: disjoint, and in order. */
@@ -21,14 +21,14 @@ struct first_sample {
 };
 
 /* All zeros is a new segment. */
-struct written {
+struct name_records {
     struct written_ranges kernel;
     struct map processes;       /* of struct written_ranges, by pid and image */
     struct map pods;            /* a set of cgroup ids */
-    struct first_sample latest; /* that was looked up: a program's facts come in a row */
+    struct first_sample latest; /* that was looked up: a program's results come in a row */
 };
 
-void written_clear(struct written *written);
-bool written_has_pod(const struct written *written, uint64_t cgroup_id);
-void written_append(struct written *written, const struct fact *fact,
-                    const struct names_round *round, struct buffer *records);
+void name_records_clear(struct name_records *written);
+bool name_records_has_pod(const struct name_records *written, uint64_t cgroup_id);
+void name_records_append(struct name_records *written, const struct name_result *result,
+                         const struct names_round *round, struct buffer *records);

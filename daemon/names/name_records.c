@@ -1,17 +1,17 @@
-#include "names/written.h"
+#include "names/name_records.h"
 
 #include "perfdata/record.h"
 #include "symbols/sorted.h"
 
 #include <xxhash.h>
 
-/* Past this, a process's symbols are written again as they are touched. */
+/* Past this, a process's symbols are written again as they are sampled. */
 #define JIT_RANGES_MAX 32768
 
 /* Takes the place of a module that is gone. */
 #define NO_MODULE "[unknown]"
 
-void written_clear(struct written *written)
+void name_records_clear(struct name_records *written)
 {
     map_for_each (slot, &written->processes) {
         struct written_ranges *ranges = slot->value;
@@ -22,23 +22,24 @@ void written_clear(struct written *written)
     map_done(&written->processes);
     map_done(&written->pods);
     array_free(&written->kernel.list);
-    *written = (struct written){0};
+    *written = (struct name_records){0};
 }
 
-bool written_has_pod(const struct written *written, uint64_t cgroup_id)
+bool name_records_has_pod(const struct name_records *written, uint64_t cgroup_id)
 {
     return map_get(&written->pods, cgroup_id);
 }
 
-static struct written_range range_of(const struct fact *fact)
+static struct written_range range_of(const struct name_result *result)
 {
-    uint64_t seed = XXH3_64bits(&fact->module_id, sizeof(fact->module_id));
+    uint64_t seed = XXH3_64bits(&result->module_id, sizeof(result->module_id));
 
     return (struct written_range){
-        .start = fact->start,
-        .end = fact->start + fact->size,
-        .name_hash = fact->name ? XXH3_64bits_withSeed(fact->name, strlen(fact->name), seed) : 0,
-        .kind = fact->kind,
+        .start = result->start,
+        .end = result->start + result->size,
+        .name_hash =
+            result->name ? XXH3_64bits_withSeed(result->name, strlen(result->name), seed) : 0,
+        .kind = result->kind,
     };
 }
 
@@ -98,7 +99,7 @@ static void append_module(struct buffer *records, const struct written_range *ra
 
 static void retract(const struct written_range *old, uint64_t time_ns, struct buffer *records)
 {
-    if (old->kind == FACT_MODULE)
+    if (old->kind == NAME_MODULE)
         append_module(records, old, NO_MODULE, (struct build_id){0}, time_ns);
     else
         record_append_ksymbol_removal(records, old->start, (uint32_t)(old->end - old->start),
@@ -106,10 +107,10 @@ static void retract(const struct written_range *old, uint64_t time_ns, struct bu
 }
 
 /* Nobody knows when in the round one piece of code replaced another, so neither names it. */
-static void append_kernel_code(struct written_ranges *ranges, const struct fact *fact,
+static void append_kernel_code(struct written_ranges *ranges, const struct name_result *result,
                                const struct names_round *round, struct buffer *records)
 {
-    struct written_range range = range_of(fact);
+    struct written_range range = range_of(result);
     struct overlap overlap = find_overlap(ranges, &range);
     uint64_t time_ns = overlap.first == overlap.end ? round->start_ns : last_moment(round);
 
@@ -117,17 +118,18 @@ static void append_kernel_code(struct written_ranges *ranges, const struct fact 
         return;
     for (size_t i = overlap.first; i < overlap.end; i++)
         retract(&ranges->list.items[i], round->start_ns, records);
-    replace(ranges, overlap, fact->kind == FACT_UNKNOWN ? NULL : &range);
-    if (fact->kind == FACT_MODULE)
-        append_module(records, &range, fact->name, fact->module_id, time_ns);
-    else if (fact->kind == FACT_KERNEL_SYMBOL)
-        record_append_ksymbol(records, fact->ksymbol_type, fact->start, fact->size, fact->name,
-                              time_ns);
+    replace(ranges, overlap, result->kind == NAME_UNKNOWN ? NULL : &range);
+    if (result->kind == NAME_MODULE)
+        append_module(records, &range, result->name, result->module_id, time_ns);
+    else if (result->kind == NAME_KERNEL_SYMBOL)
+        record_append_ksymbol(records, result->ksymbol_type, result->start, result->size,
+                              result->name, time_ns);
 }
 
-static struct written_ranges *ranges_of_process(struct written *written, const struct fact *fact)
+static struct written_ranges *ranges_of_process(struct name_records *written,
+                                                const struct name_result *result)
 {
-    uint64_t key = hash_pair((uint32_t)fact->pid, fact->image);
+    uint64_t key = hash_pair((uint32_t)result->pid, result->image);
     struct written_ranges *ranges = map_get(&written->processes, key);
 
     if (!ranges) {
@@ -139,18 +141,18 @@ static struct written_ranges *ranges_of_process(struct written *written, const s
     return ranges;
 }
 
-static uint64_t first_sample_ns(struct written *written, const struct fact *fact,
+static uint64_t first_sample_ns(struct name_records *written, const struct name_result *result,
                                 const struct names_round *round)
 {
     struct first_sample *first = &written->latest;
 
-    if (first->round_end_ns == round->end_ns && first->pid == fact->pid &&
-        first->image == fact->image)
+    if (first->round_end_ns == round->end_ns && first->pid == result->pid &&
+        first->image == result->image)
         return first->time_ns;
-    *first = (struct first_sample){round->end_ns, fact->image, UINT64_MAX, fact->pid};
+    *first = (struct first_sample){round->end_ns, result->image, UINT64_MAX, result->pid};
     for (size_t i = 0; i < round->jit_address_count; i++)
-        if (round->jit_addresses[i].pid == fact->pid &&
-            round->jit_addresses[i].image == fact->image)
+        if (round->jit_addresses[i].pid == result->pid &&
+            round->jit_addresses[i].image == result->image)
             first->time_ns = MIN(first->time_ns, round->jit_addresses[i].time_ns);
     return first->time_ns;
 }
@@ -159,35 +161,35 @@ static uint64_t first_sample_ns(struct written *written, const struct fact *fact
  * A segment introduces a program at its first sample, and a reader gives it no earlier symbol. So
  * one is stamped no earlier than that, and a late one counts as written only beside such a sample.
  */
-static void append_jit_symbol(struct written *written, const struct fact *fact,
+static void append_jit_symbol(struct name_records *written, const struct name_result *result,
                               const struct names_round *round, struct buffer *records)
 {
-    struct written_ranges *ranges = ranges_of_process(written, fact);
-    struct written_range range = range_of(fact);
+    struct written_ranges *ranges = ranges_of_process(written, result);
+    struct written_range range = range_of(result);
     struct overlap overlap = find_overlap(ranges, &range);
-    uint64_t sampled_ns = first_sample_ns(written, fact, round);
-    bool is_late = fact->asked_ns && fact->asked_ns < round->start_ns;
+    uint64_t sampled_ns = first_sample_ns(written, result, round);
+    bool is_late = result->asked_ns && result->asked_ns < round->start_ns;
     bool was_sampled = sampled_ns != UINT64_MAX;
-    uint64_t since_ns = was_sampled ? MAX(fact->since_ns, sampled_ns) : fact->since_ns;
+    uint64_t since_ns = was_sampled ? MAX(result->since_ns, sampled_ns) : result->since_ns;
     uint64_t time_ns = CLAMP(since_ns, round->start_ns, last_moment(round));
 
     if (is_written(ranges, overlap, &range))
         return;
     replace(ranges, overlap, is_late && !was_sampled ? NULL : &range);
     if (is_late)
-        record_append_late_note(records, (uint32_t)fact->pid, fact->image_first_ns,
-                                fact->image_last_ns, time_ns);
-    record_append_jit_note(records, (uint32_t)fact->pid, fact->start, fact->size, fact->name,
-                           time_ns);
+        record_append_late_note(records, (uint32_t)result->pid, result->image_first_ns,
+                                result->image_last_ns, time_ns);
+    record_append_jit_note(records, (uint32_t)result->pid, result->start, result->size,
+                           result->name, time_ns);
 }
 
-void written_append(struct written *written, const struct fact *fact,
-                    const struct names_round *round, struct buffer *records)
+void name_records_append(struct name_records *written, const struct name_result *result,
+                         const struct names_round *round, struct buffer *records)
 {
-    if (fact->kind == FACT_JIT_SYMBOL)
-        append_jit_symbol(written, fact, round, records);
-    else if (fact->kind != FACT_POD)
-        append_kernel_code(&written->kernel, fact, round, records);
-    else if (map_add_key(&written->pods, fact->start))
-        record_append_pod_note(records, fact->start, fact->name, round->start_ns);
+    if (result->kind == NAME_JIT_SYMBOL)
+        append_jit_symbol(written, result, round, records);
+    else if (result->kind != NAME_POD)
+        append_kernel_code(&written->kernel, result, round, records);
+    else if (map_add_key(&written->pods, result->start))
+        record_append_pod_note(records, result->start, result->name, round->start_ns);
 }
