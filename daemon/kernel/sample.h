@@ -5,7 +5,7 @@
 
 #include <linux/perf_event.h>
 
-/* The pointers lead into the ring, or into the waiting room. */
+/* The pointers lead into the ring, or into a deferred sample. */
 struct ring_sample {
     uint64_t ip, time_ns, period, cgroup;
     uint32_t pid, tid;

@@ -1,4 +1,3 @@
 daemon_sources += files(
-  'mappings.c', 'moved_text.c', 'procfs.c', 'reconcile.c', 'table.c', 'tracker.c', 'upkeep.c',
-  'world.c',
+  'mappings.c', 'moved_text.c', 'process_table.c', 'procfs.c', 'tracker.c',
 )

@@ -141,7 +141,7 @@ static void read_threads(int process_fd, struct process_reading *reading)
     array_push(&reading->threads, status.thread);
     if (status.threads > 1)
         tasks = open_directory_at(process_fd, "task");
-    while ((tid = next_id(tasks)) && reading->threads.count < TABLE_ENTRIES_MAX)
+    while ((tid = next_id(tasks)) && reading->threads.count < PROCESS_TABLE_ENTRIES_MAX)
         if (tid != reading->pid && read_status(process_fd, tid, &reading->text, &status))
             array_push(&reading->threads, status.thread);
 }

@@ -1,14 +1,39 @@
 /*
- * Keeps the process table true. Its thread, "tracker", wakes on the first side-band record, at most
- * every 10 ms, and does all that may have to wait: reaching files and reading /proc. Workers never
- * wait for that thread: they bring the table up to date themselves. Any thread may call.
+ * Keeps the process table up to date. Its thread, "tracker", wakes on the first side-band record,
+ * at most every 10 ms, and does all that may have to wait: reaching files and reading /proc.
+ * Workers never wait for that thread: they bring the table up to date themselves. Any thread may
+ * call.
  */
 #pragma once
 
 #include "binaries/binaries.h"
-#include "processes/world.h"
+#include "kernel/cgroups.h"
+#include "processes/procfs.h"
 
+struct names;
 struct tracker;
+
+/*
+ * A process that has made anonymous code, and so may go on to mremap() it over a file's. No record
+ * tells of that, so /proc is asked a few times.
+ */
+struct move_check {
+    uint32_t pid;
+    uint64_t image, since_ns;
+    uint64_t due_ns, delay_ns;
+};
+
+/* What the tracker knows of the host. Reading needs its read lock, and changing its write lock. */
+struct host_state {
+    struct process_table table;
+    struct cgroups cgroups;
+    struct names *names; /* borrowed */
+
+    /* Work that the records leave for the tracker's thread, because it may have to wait. */
+    struct new_mappings new_mappings;
+    struct pid_list without_cgroup;
+    ARRAY(struct move_check) move_checks;
+};
 
 /* A thread that uses the table, or wants to hear when the host changes. */
 struct tracker_reader {
@@ -29,7 +54,7 @@ void tracker_leave(struct tracker *tracker, struct tracker_reader *reader);
 void tracker_catch_up(struct tracker *tracker, uint64_t time_ns);
 
 /* The read lock: once for a batch of samples, and never across a wait. */
-const struct world *tracker_lock(struct tracker *tracker);
+const struct host_state *tracker_lock(struct tracker *tracker);
 void tracker_unlock(struct tracker *tracker);
 
 struct binaries *tracker_binaries(struct tracker *tracker);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "perfdata/chunk.h"
-#include "processes/table.h"
+#include "processes/process_table.h"
 #include "unwind/unwind.h"
 
 /* In the order in which the records for one sample must be written. */

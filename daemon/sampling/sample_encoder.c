@@ -78,7 +78,7 @@ static uint64_t rebase_kernel_frame(struct encoding *work, uint64_t address)
         return address - core.start + STORED_KERNEL_START;
     if (!core.end)
         return UNKNOWN_KERNEL_FRAME;
-    return kernel_places_rebase(names_kernel_places(encoder->world->names), &encoder->kernel_places,
+    return kernel_places_rebase(names_kernel_places(encoder->state->names), &encoder->kernel_places,
                                 address, work->sample->time_ns, &work->is_premature);
 }
 
@@ -108,7 +108,7 @@ static uint64_t *append_kernel_frames(struct encoding *work, uint64_t *chain)
 static void check_perf_map(struct encoding *work)
 {
     struct sample_encoder *encoder = work->encoder;
-    struct names *names = encoder->world->names;
+    struct names *names = encoder->state->names;
     uint64_t image = work->image->life.serial, time_ns = work->sample->time_ns;
     struct jit_status status =
         jit_statuses_get(names_jit_statuses(names), &encoder->statuses, image, time_ns);
@@ -230,8 +230,9 @@ static const struct task *find_task(const struct encoding *work, uint32_t tid)
 {
     struct task_ids ids = {work->sample->pid, tid};
 
-    return work->image ? table_find_task(&work->encoder->world->table, ids, work->sample->time_ns)
-                       : NULL;
+    return work->image
+               ? process_table_find_task(&work->encoder->state->table, ids, work->sample->time_ns)
+               : NULL;
 }
 
 static void refer_to_thread(const struct encoding *work)
@@ -265,7 +266,7 @@ static void refer_to_mapping(const struct encoding *work, const struct stack_map
             mapping->serial, mapping->start + bias,          mapping->end + bias,
             mapping->offset, mapped_file_ref(mapping->file), 0};
         if (used->code == UNWIND_CODE_ANONYMOUS)
-            names_follow_jit(work->encoder->world->names, (int32_t)ref->pid, ref->image);
+            names_follow_jit(work->encoder->state->names, (int32_t)ref->pid, ref->image);
     }
     ref->mapping.stacks_truncated += truncates_stack;
 }
@@ -377,22 +378,23 @@ static void refer_to_all(const struct encoding *work)
 bool sample_encoder_store(struct sample_encoder *encoder, const struct ring_sample *sample,
                           bool may_wait)
 {
-    const struct world *world = encoder->world;
+    const struct host_state *state = encoder->state;
     struct encoding work = {.encoder = encoder, .sample = sample, .cgroup = sample->cgroup};
     bool in_doubt = false;
 
     if (has_process(sample))
-        work.image = table_find_image(&world->table, sample->pid, sample->time_ns, &in_doubt);
+        work.image =
+            process_table_find_image(&state->table, sample->pid, sample->time_ns, &in_doubt);
     if (in_doubt && may_wait)
         return false;
-    if (world->cgroups.from_proc)
+    if (state->cgroups.from_proc)
         work.cgroup = work.image ? work.image->cgroup : 0;
     /* The record that announced its cgroup may be among the lost. */
-    if (may_wait && sample->time_ns >= world->table.doubt_ns && work.cgroup &&
-        !cgroups_path(&world->cgroups, work.cgroup))
+    if (may_wait && sample->time_ns >= state->table.doubt_ns && work.cgroup &&
+        !cgroups_path(&state->cgroups, work.cgroup))
         return false;
     if (selector_uses_cgroups(&encoder->selector) &&
-        !selector_wants_cgroup(&encoder->selector, &world->cgroups, work.cgroup))
+        !selector_wants_cgroup(&encoder->selector, &state->cgroups, work.cgroup))
         return true;
     /* A sample that was being taken during the cut shows up a moment too late for its round. */
     work.time_ns =

@@ -8,7 +8,7 @@
 
 #include "names/jit.h"
 #include "names/kernel.h"
-#include "processes/world.h"
+#include "processes/tracker.h"
 #include "sampling/batch.h"
 #include "sampling/plan.h"
 #include "sampling/selector.h"
@@ -16,7 +16,7 @@
 
 struct sample_encoder {
     const struct capture_plan *plan; /* borrowed, as are the next two */
-    const struct world *world;
+    const struct host_state *state;
     struct batch_builder *builder;
     uint32_t cpu;
     uint64_t round_start_ns;

@@ -5,7 +5,7 @@
 #include "config/settings.h"
 #include "kernel/sample.h"
 #include "perfdata/format.h"
-#include "processes/table.h"
+#include "processes/process_table.h"
 
 /* More distinct mappings than this in one stack end it. */
 #define STACK_MAPPINGS_MAX 128

@@ -260,7 +260,7 @@ static void work(struct worker *worker)
     checks_event = event_check_is_due(worker);
     if (checks_event)
         reading = cpu_event_read(&worker->event);
-    worker->encoder.world = tracker_lock(tracker);
+    worker->encoder.state = tracker_lock(tracker);
     retry_deferred_if_due(worker);
     drain_ring(worker);
     if (checks_event) {

@@ -12,7 +12,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "kernel/memory_limit.h"
 #include "sampling/selector.h"
 #include "sampling/workers.h"
 #include "segment/gap.h"
@@ -702,9 +701,9 @@ static void explain_silence(struct session *session, struct session_status *stat
 {
     const struct settings *settings = &session->plan.settings;
     struct tracker *tracker = session->recorder->tracker;
-    const struct world *world = tracker_lock(tracker);
+    const struct host_state *state = tracker_lock(tracker);
 
-    if (world->cgroups.by_id.count && !cgroups_any(&world->cgroups, is_selected, settings))
+    if (state->cgroups.by_id.count && !cgroups_any(&state->cgroups, is_selected, settings))
         text_format(status->reason, sizeof(status->reason),
                     "no process of %s has run yet; check the name, or start it", settings->unit);
     tracker_unlock(tracker);

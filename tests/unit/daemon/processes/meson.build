@@ -1,3 +1,3 @@
 unit_tests += {
-  'process-table': {'source': files('table.c'), 'deps': [daemon_dep]},
+  'process-table': {'source': files('process_table.c'), 'deps': [daemon_dep]},
 }

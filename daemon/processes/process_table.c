@@ -1,4 +1,4 @@
-#include "processes/table.h"
+#include "processes/process_table.h"
 
 #include "base/text.h"
 #include "perfdata/format.h"
@@ -38,12 +38,12 @@ static void free_history(struct process_table *table, struct lifetime *life,
     }
 }
 
-void table_init(struct process_table *table, uint64_t now_ns)
+void process_table_init(struct process_table *table, uint64_t now_ns)
 {
     *table = (struct process_table){.complete_ns = now_ns};
 }
 
-void table_done(struct process_table *table)
+void process_table_done(struct process_table *table)
 {
     map_for_each (slot, &table->images)
         free_history(table, slot->value, image_free);
@@ -63,8 +63,8 @@ static const struct lifetime *lifetime_at(const struct map *map, uint32_t id, ui
     return life && time_ns < life->until_ns ? life : NULL;
 }
 
-const struct image *table_find_image(const struct process_table *table, uint32_t pid,
-                                     uint64_t time_ns, bool *ret_in_doubt)
+const struct image *process_table_find_image(const struct process_table *table, uint32_t pid,
+                                             uint64_t time_ns, bool *ret_in_doubt)
 {
     const struct image *image = (const struct image *)lifetime_at(&table->images, pid, time_ns);
 
@@ -72,15 +72,15 @@ const struct image *table_find_image(const struct process_table *table, uint32_t
     return *ret_in_doubt ? NULL : image;
 }
 
-const struct task *table_find_task(const struct process_table *table, struct task_ids ids,
-                                   uint64_t time_ns)
+const struct task *process_table_find_task(const struct process_table *table, struct task_ids ids,
+                                           uint64_t time_ns)
 {
     const struct task *task = (const struct task *)lifetime_at(&table->tasks, ids.tid, time_ns);
 
     return task && task->pid == ids.pid && task->named ? task : NULL;
 }
 
-struct image *table_current_image(const struct process_table *table, uint32_t pid)
+struct image *process_table_current_image(const struct process_table *table, uint32_t pid)
 {
     struct image *image = map_get(&table->images, pid);
 
@@ -125,13 +125,14 @@ static void end_image(struct process_table *table, struct image *image, uint64_t
 
 static bool has_room(struct process_table *table, size_t entries)
 {
-    table->pool.refusals += entries >= TABLE_ENTRIES_MAX;
-    return entries < TABLE_ENTRIES_MAX;
+    table->pool.refusals += entries >= PROCESS_TABLE_ENTRIES_MAX;
+    return entries < PROCESS_TABLE_ENTRIES_MAX;
 }
 
-struct image *table_begin_image(struct process_table *table, uint32_t pid, uint64_t since_ns)
+/* NULL when the table is full. */
+static struct image *begin_image(struct process_table *table, uint32_t pid, uint64_t since_ns)
 {
-    struct image *image = table_current_image(table, pid);
+    struct image *image = process_table_current_image(table, pid);
 
     if (image)
         end_image(table, image, since_ns);
@@ -146,8 +147,9 @@ struct image *table_begin_image(struct process_table *table, uint32_t pid, uint6
     return image;
 }
 
-struct task *table_begin_task(struct process_table *table, struct task_ids ids, const char *comm,
-                              uint64_t since_ns)
+/* NULL when the table is full. */
+static struct task *begin_task(struct process_table *table, struct task_ids ids, const char *comm,
+                               uint64_t since_ns)
 {
     struct task *task;
 
@@ -166,7 +168,7 @@ struct task *table_begin_task(struct process_table *table, struct task_ids ids, 
 static struct image *begin_unread_image(struct process_table *table, uint32_t pid,
                                         uint64_t since_ns)
 {
-    struct image *image = table_begin_image(table, pid, since_ns);
+    struct image *image = begin_image(table, pid, since_ns);
 
     if (image) {
         image->doubt_ns = since_ns;
@@ -178,7 +180,7 @@ static struct image *begin_unread_image(struct process_table *table, uint32_t pi
 /* What happens to a process that /proc has yet to show is kept, and will outrank /proc. */
 static struct image *image_to_change(struct process_table *table, uint32_t pid)
 {
-    struct image *image = table_current_image(table, pid);
+    struct image *image = process_table_current_image(table, pid);
 
     if (image || table->doubt_ns == TIME_NEVER)
         return image;
@@ -188,9 +190,9 @@ static struct image *image_to_change(struct process_table *table, uint32_t pid)
 static struct image *fork_image(struct process_table *table, uint32_t pid, uint32_t parent_pid,
                                 uint64_t time_ns)
 {
-    const struct image *parent = table_current_image(table, parent_pid);
+    const struct image *parent = process_table_current_image(table, parent_pid);
     bool known = parent && parent->doubt_ns == TIME_NEVER;
-    struct image *image = (known ? table_begin_image : begin_unread_image)(table, pid, time_ns);
+    struct image *image = (known ? begin_image : begin_unread_image)(table, pid, time_ns);
 
     if (!image)
         return NULL;
@@ -203,23 +205,24 @@ static struct image *fork_image(struct process_table *table, uint32_t pid, uint3
     return image;
 }
 
-void table_fork(struct process_table *table, struct task_ids child, struct task_ids parent,
-                uint64_t time_ns)
+void process_table_fork(struct process_table *table, struct task_ids child, struct task_ids parent,
+                        uint64_t time_ns)
 {
-    const struct task *creator = table_find_task(table, parent, time_ns);
+    const struct task *creator = process_table_find_task(table, parent, time_ns);
     struct image *image = child.pid == child.tid ? fork_image(table, child.pid, parent.pid, time_ns)
                                                  : image_to_change(table, child.pid);
 
-    if (table_begin_task(table, child, creator ? creator->comm : NULL, time_ns) && image)
+    if (begin_task(table, child, creator ? creator->comm : NULL, time_ns) && image)
         array_push(&image->threads, child.tid);
 }
 
-void table_exec(struct process_table *table, uint32_t pid, const char *comm, uint64_t time_ns)
+void process_table_exec(struct process_table *table, uint32_t pid, const char *comm,
+                        uint64_t time_ns)
 {
-    const struct image *before = table_current_image(table, pid);
-    struct image *image = table_begin_image(table, pid, time_ns);
+    const struct image *before = process_table_current_image(table, pid);
+    struct image *image = begin_image(table, pid, time_ns);
 
-    table_begin_task(table, (struct task_ids){pid, pid}, comm, time_ns);
+    begin_task(table, (struct task_ids){pid, pid}, comm, time_ns);
     if (!image)
         return;
     image->parent_pid = before ? before->parent_pid : 0;
@@ -228,13 +231,13 @@ void table_exec(struct process_table *table, uint32_t pid, const char *comm, uin
     array_push(&image->threads, pid);
 }
 
-void table_rename(struct process_table *table, struct task_ids ids, const char *comm,
-                  uint64_t time_ns)
+void process_table_rename(struct process_table *table, struct task_ids ids, const char *comm,
+                          uint64_t time_ns)
 {
-    const struct task *task = table_find_task(table, ids, time_ns);
+    const struct task *task = process_table_find_task(table, ids, time_ns);
 
     if (!(task && streq(task->comm, comm)) && image_to_change(table, ids.pid))
-        table_begin_task(table, ids, comm, time_ns);
+        begin_task(table, ids, comm, time_ns);
 }
 
 static void forget_thread(struct image *image, uint32_t tid)
@@ -247,7 +250,7 @@ static void forget_thread(struct image *image, uint32_t tid)
     }
 }
 
-void table_exit(struct process_table *table, struct task_ids ids, uint64_t time_ns)
+void process_table_exit(struct process_table *table, struct task_ids ids, uint64_t time_ns)
 {
     struct image *image = image_to_change(table, ids.pid);
     struct task *task = map_get(&table->tasks, ids.tid);
@@ -255,7 +258,7 @@ void table_exit(struct process_table *table, struct task_ids ids, uint64_t time_
     if (!image)
         return;
     if (!task || task->life.until_ns != TIME_NEVER)
-        task = table_begin_task(table, ids, NULL, time_ns);
+        task = begin_task(table, ids, NULL, time_ns);
     if (task)
         mark_exited(table, &task->life, time_ns);
     forget_thread(image, ids.tid);
@@ -263,7 +266,7 @@ void table_exit(struct process_table *table, struct task_ids ids, uint64_t time_
         mark_exited(table, &image->life, time_ns);
 }
 
-void table_map(struct process_table *table, uint32_t pid, const struct mapping *mapping)
+void process_table_map(struct process_table *table, uint32_t pid, const struct mapping *mapping)
 {
     struct image *image = image_to_change(table, pid);
 
@@ -275,7 +278,7 @@ void table_map(struct process_table *table, uint32_t pid, const struct mapping *
         image->exec_until_ns = MIN(image->exec_until_ns, mapping->since_ns);
 }
 
-void table_lose(struct process_table *table, uint64_t since_ns, uint64_t until_ns)
+void process_table_lose(struct process_table *table, uint64_t since_ns, uint64_t until_ns)
 {
     table->doubt_ns = MIN(table->doubt_ns, since_ns);
     table->complete_ns = until_ns;
@@ -351,9 +354,172 @@ static void sweep_tasks(struct process_table *table, uint64_t horizon_ns)
         free_history(table, map_remove(&table->tasks, *tid), task_free);
 }
 
-void table_sweep(struct process_table *table, uint64_t horizon_ns)
+void process_table_sweep(struct process_table *table, uint64_t horizon_ns)
 {
     table->garbage = 0;
     sweep_images(table, horizon_ns);
     sweep_tasks(table, horizon_ns);
+}
+
+/* Reconciling with /proc. No record since complete_ns is missing, so what /proc shows, and no
+ * record has changed, has been true since then. For the time between the start of the doubt and
+ * complete_ns, there is one case in which we learn something: if all of the process's known
+ * mappings are still there, it runs the same program, and its image is valid throughout. Otherwise
+ * that time stays unknown. */
+
+bool process_table_needs_reading(const struct process_table *table, uint32_t pid)
+{
+    const struct image *image = process_table_current_image(table, pid);
+
+    return (image ? image->doubt_ns : table->doubt_ns) != TIME_NEVER;
+}
+
+void process_table_list_doubted(const struct process_table *table, struct pid_list *list)
+{
+    map_for_each (slot, &table->images) {
+        const struct image *image = process_table_current_image(table, (uint32_t)slot->key);
+
+        if (image && image->doubt_ns != TIME_NEVER)
+            array_push(&list->pids, image->pid);
+    }
+}
+
+static int compare_address(const void *key, const void *item)
+{
+    uint64_t address = *(const uint64_t *)key;
+    const struct mapping *mapping = item;
+
+    return address < mapping->start ? -1 : address >= mapping->end;
+}
+
+static bool is_still_mapped(const struct process_reading *reading, const struct mapping *old)
+{
+    const struct mapping *now = NULL;
+
+    if (reading->mappings.count)
+        now = bsearch(&old->start, reading->mappings.items, reading->mappings.count, sizeof(*now),
+                      compare_address);
+    if (!now || !now->file || !old->file)
+        return !old->file && !(now && now->file);
+    return now->file->key.inode == old->file->key.inode &&
+           now->file->key.device == old->file->key.device &&
+           now->offset - now->start == old->offset - old->start;
+}
+
+static bool is_same_program(const struct image *image, const struct process_reading *reading,
+                            uint64_t complete_ns)
+{
+    array_for_each (mapping, &image->mappings->live)
+        if (mapping->mapped_ns < complete_ns && !is_still_mapped(reading, mapping))
+            return false;
+    /* /proc cannot vouch for what has been mapped over since. */
+    array_for_each (mapping, &image->mappings->replaced)
+        if (mapping->mapped_ns < complete_ns && mapping->until_ns >= complete_ns)
+            return false;
+    return true;
+}
+
+/* Begins a new image at complete_ns with just what records have told since. */
+static struct image *start_afresh(struct process_table *table, struct image *old)
+{
+    __typeof__(old->threads) threads = old->threads;
+    struct image *image;
+
+    old->threads = (__typeof__(threads)){0};
+    image = begin_image(table, old->pid, table->complete_ns);
+    if (!image) {
+        array_free(&threads);
+        return NULL;
+    }
+    image->threads = threads;
+    array_for_each (mapping, &old->mappings->live)
+        if (mapping->mapped_ns >= table->complete_ns)
+            mappings_add(&image->mappings, mapping);
+    return image;
+}
+
+static void add_mappings(struct image *image, const struct process_reading *reading,
+                         uint64_t since_ns)
+{
+    for (size_t i = reading->mappings.count; i-- > 0;) {
+        struct mapping mapping = reading->mappings.items[i];
+
+        mapping.since_ns = since_ns;
+        if (!mappings_overlap(image->mappings, mapping.start, mapping.end))
+            mappings_add(&image->mappings, &mapping);
+    }
+}
+
+/* Returns the thread's entry, true from SINCE_NS on at the latest. */
+static struct task *settle_thread(struct process_table *table, const struct image *image,
+                                  const struct process_thread *thread, uint64_t since_ns)
+{
+    struct task *task = map_get(&table->tasks, thread->tid);
+
+    if (task && task->pid == image->pid && task->life.until_ns == TIME_NEVER) {
+        if (!task->named)
+            text_copy(task->comm, sizeof(task->comm), thread->comm);
+        task->named = true;
+        return task;
+    }
+    if (task && task->pid == image->pid && task->life.since_ns >= image->life.since_ns &&
+        task->named && streq(task->comm, thread->comm)) {
+        task->life.until_ns = TIME_NEVER;
+        return task;
+    }
+    return begin_task(table, (struct task_ids){image->pid, thread->tid}, thread->comm, since_ns);
+}
+
+static void add_threads(struct process_table *table, struct image *image,
+                        const struct process_reading *reading, uint64_t since_ns)
+{
+    _cleanup_(map_done) struct map listed = {0};
+
+    array_for_each (tid, &image->threads)
+        map_add_key(&listed, *tid);
+    array_for_each (thread, &reading->threads) {
+        struct task *task = settle_thread(table, image, thread, since_ns);
+
+        if (task && thread->exited)
+            task->life.exited_ns = MIN(task->life.exited_ns, reading->began_ns);
+        if (task && task->life.exited_ns == TIME_NEVER && !map_get(&listed, thread->tid))
+            array_push(&image->threads, thread->tid);
+    }
+    if (!image->threads.count) {
+        image->life.exited_ns = reading->began_ns;
+        table->garbage++;
+    }
+}
+
+static void give_up(struct process_table *table, struct image *image)
+{
+    if (!image)
+        return;
+    image->life.until_ns = image->doubt_ns;
+    table->garbage++;
+}
+
+void process_table_reconcile(struct process_table *table, const struct process_reading *reading)
+{
+    struct image *image = process_table_current_image(table, reading->pid);
+    uint64_t since_ns = MAX(table->complete_ns, image ? image->life.since_ns : 0);
+
+    /* A reading older than the image, or than a loss, will be made again. */
+    if (!process_table_needs_reading(table, reading->pid) || reading->began_ns < since_ns)
+        return;
+    if (!reading->threads.count) {
+        give_up(table, image);
+        return;
+    }
+    if (!image)
+        image = begin_image(table, reading->pid, since_ns);
+    else if (image->life.since_ns < since_ns && !is_same_program(image, reading, since_ns))
+        image = start_afresh(table, image);
+    if (!image)
+        return;
+    table->pool.refusals += reading->is_stuck;
+    image->parent_pid = reading->parent_pid;
+    image->doubt_ns = TIME_NEVER;
+    add_mappings(image, reading, since_ns);
+    add_threads(table, image, reading, since_ns);
 }

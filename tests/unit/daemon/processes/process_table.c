@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "processes/reconcile.h"
+#include "processes/procfs.h"
 
 #include "check.h"
 
@@ -22,7 +22,7 @@ static void map_inode(struct process_table *table, uint32_t pid, uint64_t inode,
 {
     struct mapping mapping = page_of_inode(inode, page, time_ns);
 
-    table_map(table, pid, &mapping);
+    process_table_map(table, pid, &mapping);
     mapped_file_unref(mapping.file);
 }
 
@@ -38,7 +38,7 @@ static void show(struct process_table *table, uint32_t pid, const char *comm, ui
         text_copy(reading.threads.items[0].comm, COMM_SIZE, comm);
         array_push(&reading.mappings, page_of_inode(inode, 1, 0));
     }
-    reconcile_process(table, &reading);
+    process_table_reconcile(table, &reading);
 }
 
 enum {
@@ -51,7 +51,7 @@ static uint64_t inode_at(const struct process_table *table, uint32_t pid, uint64
                          uint64_t time_ns)
 {
     bool in_doubt;
-    const struct image *image = table_find_image(table, pid, time_ns, &in_doubt);
+    const struct image *image = process_table_find_image(table, pid, time_ns, &in_doubt);
     const struct mapping *mapping =
         image ? mappings_find(image->mappings, page * PAGE, time_ns) : NULL;
 
@@ -62,7 +62,7 @@ static uint64_t inode_at(const struct process_table *table, uint32_t pid, uint64
 
 static const char *comm_at(const struct process_table *table, struct task_ids ids, uint64_t time_ns)
 {
-    const struct task *task = table_find_task(table, ids, time_ns);
+    const struct task *task = process_table_find_task(table, ids, time_ns);
 
     return task ? task->comm : "?";
 }
@@ -72,7 +72,7 @@ static int make_table(void **state)
 {
     struct process_table *table = *state = xnew(struct process_table);
 
-    table_init(table, START_NS);
+    process_table_init(table, START_NS);
     assert_int_equal(inode_at(table, PID, 1, START_NS), IN_DOUBT);
     show(table, PID, "old", 1, START_NS + 10);
     table->doubt_ns = TIME_NEVER;
@@ -84,7 +84,7 @@ static int free_table(void **state)
     struct process_table *table = *state;
     size_t leaked;
 
-    table_done(table);
+    process_table_done(table);
     leaked = table->pool.count + table->image_count + table->task_count;
     free(table);
     return leaked != 0;
@@ -95,12 +95,12 @@ static void each_time_has_its_own_program_across_fork_exec_and_reuse(void **stat
     struct process_table *table = *state;
     struct task_ids child = {8, 8};
 
-    table_fork(table, child, leader, 200);
+    process_table_fork(table, child, leader, 200);
     map_inode(table, PID, 5, 1, 250);
-    table_exec(table, 8, "new", 300);
+    process_table_exec(table, 8, "new", 300);
     map_inode(table, 8, 2, 1, 310);
-    table_exit(table, child, 400);
-    table_fork(table, child, leader, 500);
+    process_table_exit(table, child, 400);
+    process_table_fork(table, child, leader, 500);
 
     assert_int_equal(inode_at(table, 8, 1, 199), UNKNOWN);
     assert_int_equal(inode_at(table, 8, 1, 299), 1);
@@ -116,7 +116,7 @@ static void a_loss_leaves_an_unchanged_process_its_past(void **state)
 {
     struct process_table *table = *state;
 
-    table_lose(table, 200, 300);
+    process_table_lose(table, 200, 300);
     assert_int_equal(inode_at(table, PID, 1, 199), 1);
     assert_int_equal(inode_at(table, PID, 1, 250), IN_DOUBT);
     show(table, PID, "old", 1, 299);
@@ -130,8 +130,8 @@ static void a_lost_exec_leaves_a_hole_and_no_wrong_name(void **state)
 {
     struct process_table *table = *state;
 
-    table_lose(table, 200, 300);
-    table_fork(table, (struct task_ids){PID, 9}, leader, 320);
+    process_table_lose(table, 200, 300);
+    process_table_fork(table, (struct task_ids){PID, 9}, leader, 320);
     map_inode(table, PID, 3, 2, 350);
     show(table, PID, "new", 2, 400);
     table->doubt_ns = TIME_NEVER;
@@ -143,14 +143,14 @@ static void a_lost_exec_leaves_a_hole_and_no_wrong_name(void **state)
     assert_int_equal(inode_at(table, PID, 2, 350), 3);
     assert_string_equal(comm_at(table, leader, 250), "?");
     assert_string_equal(comm_at(table, leader, 300), "new");
-    assert_int_equal(table_current_image(table, PID)->threads.count, 2);
+    assert_int_equal(process_table_current_image(table, PID)->threads.count, 2);
 }
 
 static void a_mapping_replaced_after_a_loss_does_not_name_the_hole(void **state)
 {
     struct process_table *table = *state;
 
-    table_lose(table, 200, 300);
+    process_table_lose(table, 200, 300);
     map_inode(table, PID, 3, 1, 350);
     show(table, PID, "old", 3, 400);
     table->doubt_ns = TIME_NEVER;
@@ -165,9 +165,9 @@ static void the_rest_of_a_stale_mapping_gives_way_to_proc(void **state)
     struct mapping wide = page_of_inode(5, 1, 150);
 
     wide.end += PAGE;
-    table_map(table, PID, &wide);
+    process_table_map(table, PID, &wide);
     mapped_file_unref(wide.file);
-    table_lose(table, 200, 300);
+    process_table_lose(table, 200, 300);
     map_inode(table, PID, 3, 2, 350);
     show(table, PID, "old", 2, 400);
     assert_int_equal(inode_at(table, PID, 1, 400), 2);
@@ -177,12 +177,12 @@ static void one_mapping_over_thousands_frees_their_room(void **state)
 {
     struct process_table *table = *state;
     struct mapping all = {.start = PAGE, .end = PAGE << 20, .since_ns = 300};
-    const struct image *image = table_current_image(table, PID);
+    const struct image *image = process_table_current_image(table, PID);
 
     for (uint64_t page = MAPPINGS_PER_PROCESS_MAX + 10; page > 1; page--)
         map_inode(table, PID, page, page, 200);
     assert_int_equal(table->pool.refusals, 10);
-    table_map(table, PID, &all);
+    process_table_map(table, PID, &all);
     assert_int_equal(image->mappings->live.count, 1);
     assert_in_range(image->mappings->live.capacity, 1, 32);
     assert_in_range(table->pool.count, 1, MAPPINGS_REPLACED_MAX + 1);
@@ -192,8 +192,8 @@ static void records_outrank_what_proc_showed_before_them(void **state)
 {
     struct process_table *table = *state;
 
-    table_lose(table, 200, 300);
-    table_exec(table, PID, "new", 410);
+    process_table_lose(table, 200, 300);
+    process_table_exec(table, PID, "new", 410);
     show(table, PID, "old", 1, 400);
     assert_int_equal(inode_at(table, PID, 1, 420), UNMAPPED);
     assert_string_equal(comm_at(table, leader, 420), "new");
@@ -203,8 +203,8 @@ static void the_child_of_a_doubted_process_inherits_nothing(void **state)
 {
     struct process_table *table = *state;
 
-    table_lose(table, 200, 300);
-    table_fork(table, (struct task_ids){8, 8}, leader, 320);
+    process_table_lose(table, 200, 300);
+    process_table_fork(table, (struct task_ids){8, 8}, leader, 320);
     show(table, 8, NULL, 0, 400);
     table->doubt_ns = TIME_NEVER;
     assert_int_equal(inode_at(table, 8, 1, 330), UNKNOWN);
@@ -215,19 +215,20 @@ static void a_sweep_frees_only_what_every_reader_has_passed(void **state)
     struct process_table *table = *state;
 
     for (uint32_t pid = 100; pid < 200; pid++) {
-        table_fork(table, (struct task_ids){pid, pid}, leader, 200);
-        table_fork(table, (struct task_ids){pid, pid + 100}, (struct task_ids){pid, pid}, 200);
-        table_exec(table, pid, "new", 200);
+        process_table_fork(table, (struct task_ids){pid, pid}, leader, 200);
+        process_table_fork(table, (struct task_ids){pid, pid + 100}, (struct task_ids){pid, pid},
+                           200);
+        process_table_exec(table, pid, "new", 200);
         map_inode(table, pid, 2, 1, 200);
-        table_exit(table, (struct task_ids){pid, pid}, 200);
+        process_table_exit(table, (struct task_ids){pid, pid}, 200);
     }
     map_inode(table, PID, 5, 1, 300);
-    table_rename(table, leader, "renamed", 300);
-    table_sweep(table, 299);
+    process_table_rename(table, leader, "renamed", 300);
+    process_table_sweep(table, 299);
     assert_int_equal(inode_at(table, 150, 1, 299), 2);
     assert_int_equal(inode_at(table, PID, 1, 299), 1);
     assert_string_equal(comm_at(table, leader, 299), "old");
-    table_sweep(table, NS_PER_MIN);
+    process_table_sweep(table, NS_PER_MIN);
     assert_int_equal(table->image_count + table->task_count + table->pool.count, 3);
     assert_int_equal(table->garbage, 0);
     assert_string_equal(comm_at(table, leader, NS_PER_MIN), "renamed");
