@@ -6,6 +6,7 @@
 
 #include "base/array.h"
 #include "base/build_id.h"
+#include "base/cursor.h"
 
 #include <gelf.h>
 
@@ -86,3 +87,28 @@ enum elf_frame_section {
  */
 void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section kind,
                            struct elf_ranges *out);
+
+/*
+ * As elf_file_frame_ranges() for .eh_frame, for the functions in the sorted ranges WANTED and their
+ * neighbours on each side. All that lies between those comes as one range, as if it were described.
+ * False if the file has no sound .eh_frame_hdr.
+ */
+bool elf_file_frame_ranges_near(const struct elf_file *file, const struct elf_ranges *wanted,
+                                struct elf_ranges *out);
+
+/* The variable-length integers of DWARF and of Go's tables. */
+/* One that is longer than ten bytes counts as an overrun. */
+static inline uint64_t cursor_uleb128(struct cursor *cursor)
+{
+    uint64_t value = 0;
+
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+        uint8_t byte = cursor_u8(cursor);
+
+        value |= (uint64_t)(byte & 0x7f) << shift;
+        if (!(byte & 0x80))
+            return value;
+    }
+    cursor->overrun = true;
+    return 0;
+}

@@ -2,9 +2,8 @@
  * Which code the call-frame sections describe. libdw splits a section into entries but does not
  * decode their addresses, and .eh_frame_hdr, which lists them, is missing from static programs.
  */
-#include "elf/frames.h"
 
-#include "elf/leb128.h"
+#include "elf/elf.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>

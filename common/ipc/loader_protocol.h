@@ -6,7 +6,7 @@
 
 #include "base/build_id.h"
 #include "symbols/save.h"
-#include "unwind/pages.h"
+#include "unwind/table.h"
 
 #include <limits.h>
 

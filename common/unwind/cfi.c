@@ -1,7 +1,7 @@
 #include "unwind/cfi.h"
 
 #include "base/text.h"
-#include "elf/frames.h"
+#include "elf/elf.h"
 
 #include <dwarf.h>
 

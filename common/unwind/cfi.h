@@ -2,7 +2,7 @@
 #pragma once
 
 #include "elf/elf.h"
-#include "unwind/rows.h"
+#include "unwind/table.h"
 
 #include <elfutils/libdw.h>
 

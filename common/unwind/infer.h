@@ -7,10 +7,18 @@
 #pragma once
 
 #include "elf/elf.h"
-#include "unwind/flow.h"
+#include "unwind/table.h"
 
 /* Beyond this much undescribed code in one file, the rest is treated like JIT code. */
 #define INFER_MAX_BYTES (16 * MiB)
+
+/* From the least that can be known to the most. */
+enum flow_entry {
+    FLOW_UNKNOWN, /* a fragment: nothing is known about how it is reached */
+    FLOW_CALLED,  /* the first byte is the target of calls */
+    FLOW_PROCESS, /* the kernel starts the process here */
+    FLOW_STUBS,   /* a procedure linkage table: every piece is the target of calls */
+};
 
 struct function_start {
     uint64_t address;

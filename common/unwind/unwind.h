@@ -5,7 +5,7 @@
 #pragma once
 
 #include "unwind/arch.h"
-#include "unwind/rule_cache.h"
+#include "unwind/table.h"
 
 /* The user part of one sample. The pointers may lead straight into the ring. */
 struct unwind_sample {

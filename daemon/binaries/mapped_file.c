@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "binaries/binary.h"
+#include "binaries/binary_cache.h"
 #include "perfdata/format.h"
 
 #include <xxhash.h>

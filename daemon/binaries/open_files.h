@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/map.h"
-#include "binaries/binary.h"
+#include "binaries/binary_cache.h"
 #include "binaries/mapped_file.h"
 
 #include <pthread.h>

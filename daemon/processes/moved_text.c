@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/safe_open.h"
 #include "base/text.h"
-#include "binaries/binary.h"
+#include "binaries/binary_cache.h"
 #include "kernel/timed_call.h"
 
 #include <unistd.h>

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "unwind/build.h"
-#include "unwind/rows.h"
+#include "unwind/table.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,8 +1,7 @@
 #include "fixture.h"
 
-#include "unwind/layout.h"
+#include "unwind/table.h"
 
-#include "unwind/rule_cache.h"
 #include <dlfcn.h>
 
 static struct unwind_rule numbered_rule(int32_t number)
