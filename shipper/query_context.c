@@ -88,6 +88,12 @@ static void look_for_late_symbols(struct query_context *query_context)
     (void)resolver_add_directory(query_context->resolver, symbols);
 }
 
+static void warn(void *context, const char *line)
+{
+    (void)context;
+    log_warning("%s", line);
+}
+
 static int run_query(const struct selection *selection, const struct query_request *request,
                      struct profile **ret)
 {
@@ -103,7 +109,10 @@ int query_context_run(struct query_context *query_context, const struct segment 
     SCOPED_LOCK(&query_context->lock);
     _cleanup_(selection_done) struct selection selection = {
         .jobs = 1,
-        .window = {.exact = true, .start_ns = slice.start_ns, .end_ns = slice.end_ns},
+        .window = {.is_given = true,
+                   .bounds = {instant_at_wall(slice.start_ns), instant_at_wall(slice.end_ns)},
+                   .may_be_empty = true},
+        .observer.warnings.take = warn,
         .quiet = true,
     };
     int r;

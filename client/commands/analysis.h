@@ -3,6 +3,7 @@
 
 #include "base/output.h"
 #include "commands/command.h"
+#include "commands/selection_flags.h"
 #include "query/query.h"
 #include "views/listing.h"
 #include "views/summary.h"
@@ -13,6 +14,7 @@ extern const struct command report_command, top_command, timeline_command, flame
 /* What a command is asked about, and its hold on the store. All zeros is empty. */
 struct subject {
     struct selection selection;
+    struct window_options window;
     struct store_access access;
 };
 
@@ -21,13 +23,22 @@ void subject_done(struct subject *subject);
 /* Reads the command line: OWN's groups (at most two), then SOURCE. Returns as command_parse(). */
 int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own);
 
-/* Finds the store, and has a running daemon put its latest samples there. May be repeated. */
+/* Finds the store, has a running daemon put its latest samples there, and settles the window. May
+ * be repeated. */
 int subject_attach(struct subject *subject, const struct invocation *call);
 
 /* Picks the step of the time buckets for a window of this length. */
 typedef uint64_t step_chooser(uint64_t length_ns);
 
-/* CHOOSE_STEP, unless it is NULL, gives the step if the request has none. */
+/* CHOOSE_STEP, unless it is NULL, gives the step if the request has none. Returns as query_run().
+ */
+int subject_run(const struct selection *selection, struct query_request request,
+                step_chooser *choose_step, struct profile **ret);
+
+/* Fails with the reason why nothing matched, for QUERY_NO_MATCH. */
+int subject_refuse_filter(const struct filter *filter, const struct profile *profile);
+
+/* As subject_run(), but it is a failure if nothing matches. */
 int subject_query(const struct selection *selection, struct query_request request,
                   step_chooser *choose_step, struct profile **ret);
 

@@ -4,11 +4,13 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "commands/command.h"
+#include "commands/selection_flags.h"
 #include "perfdata/chunk.h"
 #include "query/inputs.h"
 #include "rewrite/rewrite.h"
 #include "rewrite/scratch.h"
 #include "segment/pipe.h"
+#include "views/progress_line.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -147,6 +149,7 @@ static int write_output(struct options *options, struct rewrite_result *ret)
     if (r >= 0)
         r = convert(fd, input_name(options->input), &output,
                     &(struct rewrite_options){
+                        .observer = progress_line_observer(true),
                         .level = options->level == LEVEL_UNSET ? DEFAULT_LEVEL : options->level,
                         .uncompressed = options->uncompressed,
                         .unwind = options->unwind,

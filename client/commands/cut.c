@@ -2,6 +2,7 @@
 
 #include "commands/command.h"
 #include "rewrite/rewrite.h"
+#include "views/progress_line.h"
 
 static void cut_file_done(struct cut_file *file)
 {
@@ -36,7 +37,8 @@ static int write_filtered(int fd, const struct snapshot_plan *plan, size_t part,
                           const struct cut_request *request, struct gaps *gaps)
 {
     struct rewrite_options options = {.filter = request->filter,
-                                      .uncompressed = request->uncompressed};
+                                      .uncompressed = request->uncompressed,
+                                      .observer = progress_line_observer(true)};
     _cleanup_(segment_freep) struct segment *whole = NULL;
     _cleanup_close_ int whole_fd = -1;
     struct snapshot_result joined;

@@ -120,42 +120,45 @@ static bool holds_several_sessions(const struct selection_paths *paths)
 }
 
 /* A filter may match on one side only: that is a program that began or ended. */
-static int query_sides(struct sides *sides, const struct selection *selection,
+static int query_sides(struct sides *sides, const struct subject *subject,
                        const struct diff_options *options)
 {
     struct query_request request = {
         .dimensions = options->page ? FLAME_DIMENSIONS : options->listing.key->dimensions,
-        .allow_no_match = true,
     };
+    const struct selection *selection = &subject->selection;
     struct selection *base = &sides->base_selection;
-    int r =
-        subject_query(selection, request, options->page ? flame_step_for : NULL, &sides->current);
+    int r = subject_run(selection, request, options->page ? flame_step_for : NULL, &sides->current);
 
     if (r < 0)
         return r;
     *base = *selection;
     if (options->base_since || options->base_until) {
         bool has_both = options->base_since && options->base_until;
-
-        base->window = (struct window_options){
+        const struct window_options window = {
             .since = options->base_since,
             .until = options->base_until,
-            .span_ns = has_both ? 0 : selection->window.span_ns,
+            .span_ns = has_both ? 0 : subject->window.span_ns,
         };
+
+        r = window_options_select(&window, subject->access.cut_wall_ns, &base->window);
+        if (r < 0)
+            return fail_context(r, "base");
     }
     if (options->base.list.count) {
         base->inputs = options->base;
         if (base->session && !holds_several_sessions(&options->base))
             base->session = NULL;
     }
-    request.allow_no_match = sides->current->coverage.samples > 0;
-    r = subject_query(base, request, NULL, &sides->base);
+    r = subject_run(base, request, NULL, &sides->base);
     /* A base from another time is what the window is to be compared with. */
     if (r == -ERANGE && !options->base_since && !options->base_until &&
         !reads_standard_input(&base->inputs)) {
-        base->window = (struct window_options){0};
-        r = subject_query(base, request, NULL, &sides->base);
+        base->window = (struct selection_window){0};
+        r = subject_run(base, request, NULL, &sides->base);
     }
+    if (r == QUERY_NO_MATCH && sides->current->coverage.samples == 0)
+        r = subject_refuse_filter(&base->filter, sides->base);
     return r < 0 ? fail_context(r, "base") : 0;
 }
 
@@ -217,12 +220,12 @@ static void show_table(const struct comparison *comparison, const char *title,
     diff_print(&diff, &terminal);
 }
 
-static int compare(const struct selection *selection, const struct diff_options *options, bool json)
+static int compare(const struct subject *subject, const struct diff_options *options, bool json)
 {
     _cleanup_(sides_done) struct sides sides = {0};
     _cleanup_free_ char *title = NULL;
     struct comparison comparison;
-    int r = query_sides(&sides, selection, options);
+    int r = query_sides(&sides, subject, options);
 
     if (r < 0)
         return r;
@@ -230,7 +233,7 @@ static int compare(const struct selection *selection, const struct diff_options 
     r = choose_measure(&sides, options->relative, &comparison.measure);
     if (r < 0)
         return r;
-    title = title_of(&sides, selection);
+    title = title_of(&sides, &subject->selection);
     if (options->page)
         return write_page(&comparison, title, options->page);
     show_table(&comparison, title, &options->listing, json);
@@ -258,7 +261,7 @@ static int run_diff(struct invocation *call)
     r = subject_attach(&subject, call);
     if (r < 0)
         return r;
-    return compare(&subject.selection, &options, call->json);
+    return compare(&subject, &options, call->json);
 }
 
 const struct command diff_command = {

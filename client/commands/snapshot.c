@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "commands/cut.h"
+#include "commands/selection_flags.h"
 #include "commands/store.h"
 #include "input/bundle.h"
-#include "query/selection.h"
 #include "rewrite/scratch.h"
 #include "segment/pipe.h"
 
@@ -56,7 +56,7 @@ static int check_usage(const struct job *job)
     if (goes_to_stdout(&job->options) && isatty(STDOUT_FILENO))
         return fail(-EUSAGE, "a snapshot is binary, and standard output is a terminal; redirect "
                              "it, or name a file with -o");
-    return window_options_resolve(&job->options.window, now, now, &window);
+    return window_options_resolve(&job->options.window, now, &window);
 }
 
 static int make_plan(struct job *job)
@@ -68,7 +68,7 @@ static int make_plan(struct job *job)
     if (r < 0)
         return r;
     now = window_now(job->access.cut_wall_ns);
-    has_window = window_options_resolve(&job->options.window, now, now, &window);
+    has_window = window_options_resolve(&job->options.window, now, &window);
     if (has_window < 0)
         return has_window;
     r = catalog_load_window(&job->catalog, job->access.path, job->call->session,

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "views/progress_line.h"
 
 #include <sys/stat.h>
 
@@ -38,7 +40,7 @@ int subject_parse(struct subject *subject, struct invocation *call, const struct
     for (; count < OWN_GROUPS_MAX && own[count].flags; count++)
         groups[count] = own[count];
     groups[count++] = (struct flag_group){"Source", source_flags, selection, NULL};
-    groups[count++] = (struct flag_group){"Window", window_flags, &selection->window, NULL};
+    groups[count++] = (struct flag_group){"Window", window_flags, &subject->window, NULL};
     groups[count] = (struct flag_group){"Filter", filter_flags, &selection->filter, NULL};
     r = command_parse(call, groups);
     return r <= 0 ? r : check_name_is_no_file(selection, call);
@@ -50,23 +52,25 @@ int subject_attach(struct subject *subject, const struct invocation *call)
     int r;
 
     selection->session = call->session_named ? call->session : NULL;
+    selection->observer = progress_line_observer(!selection->quiet);
     store_access_done(&subject->access);
     subject->access = (struct store_access){0};
     if (selection->inputs.list.count) {
         /* Files need no store, but it may have their symbols. */
         selection->store = !call->store && command_find_store(call, &subject->access) >= 0
                                ? subject->access.path
-                               : call->store;
-        return 0;
+                               : flags_store(call->store) ?: DEFAULT_STORE;
+        return window_options_select(&subject->window, 0, &selection->window);
     }
     r = command_sync_store(call, &subject->access);
     selection->store = subject->access.path;
-    selection->now_ns = subject->access.cut_wall_ns;
-    return r;
+    return r < 0 ? r
+                 : window_options_select(&subject->window, subject->access.cut_wall_ns,
+                                         &selection->window);
 }
 
-int subject_query(const struct selection *selection, struct query_request request,
-                  step_chooser *choose_step, struct profile **ret)
+int subject_run(const struct selection *selection, struct query_request request,
+                step_chooser *choose_step, struct profile **ret)
 {
     _cleanup_(query_freep) struct query *query = NULL;
     int64_t start, end;
@@ -78,6 +82,38 @@ int subject_query(const struct selection *selection, struct query_request reques
     if (choose_step && !request.step_ns)
         request.step_ns = choose_step((uint64_t)end - (uint64_t)start);
     return query_run(query, &request, ret);
+}
+
+int subject_refuse_filter(const struct filter *filter, const struct profile *profile)
+{
+    _cleanup_free_ char *flags = filter_describe(filter);
+
+    if (filter_needs_cgroups(filter) && !profile->coverage.has_cgroups)
+        return fail(-ESRCH,
+                    "no sample matches %s: the recording has no cgroups; record with "
+                    "`perf record --all-cgroups`",
+                    flags);
+    if (filter->by_cpu && !profile->coverage.has_cpus)
+        return fail(-ESRCH,
+                    "no sample matches %s: the recording has no CPU numbers; record with "
+                    "`perf record --sample-cpu`",
+                    flags);
+    if (profile->event->samples == 0)
+        return fail(-ESRCH, "no sample matches %s: %s; try a longer window", flags,
+                    profile->coverage.lost ? "all samples of the window were lost"
+                                           : "nothing ran in the window, which has no samples");
+    return fail(-ESRCH,
+                "no sample matches %s: nothing like that ran in the window, or too briefly to be "
+                "among its %s samples; `perfctl report --by %s` shows what did",
+                flags, format_count(profile->event->samples).text, filter_key(filter));
+}
+
+int subject_query(const struct selection *selection, struct query_request request,
+                  step_chooser *choose_step, struct profile **ret)
+{
+    int r = subject_run(selection, request, choose_step, ret);
+
+    return r == QUERY_NO_MATCH ? subject_refuse_filter(&selection->filter, *ret) : r;
 }
 
 static void append_hosts(struct buffer *out, const struct profile *profile)

@@ -38,7 +38,8 @@ static int query_steps(const struct selection *selection, const struct timeline_
     if (request.step_ns < least)
         return fail(-EUSAGE, "--step is too short for a window of %s; use %s or more",
                     format_duration(length).text, format_duration_exact(least).text);
-    return query_run(query, &request, ret);
+    r = query_run(query, &request, ret);
+    return r == QUERY_NO_MATCH ? subject_refuse_filter(&selection->filter, *ret) : r;
 }
 
 static void show(const struct invocation *call, const struct subject *subject,

@@ -29,7 +29,7 @@ struct top {
 
 static const struct flag top_flags[] = {
     {"last", 0, "DURATION", "the time that the table covers (default: 10s)", flag_duration,
-     offsetof(struct top, subject.selection.window.last_ns)},
+     offsetof(struct top, subject.window.last_ns)},
     {"interval", 'd', "DURATION", "the time between refreshes (default: 2s)", flag_duration,
      offsetof(struct top, interval_ns)},
     {"count", 0, "N", "end after N tables (default in a pipe: 1)", flag_count,
@@ -59,8 +59,7 @@ static void renew_resolver(struct top *top)
 
 static int refresh(struct top *top)
 {
-    struct query_request request = {.dimensions = top->listing.key->dimensions,
-                                    .allow_no_match = true};
+    struct query_request request = {.dimensions = top->listing.key->dimensions};
     struct profile *profile;
     int r = subject_attach(&top->subject, top->call);
 
@@ -73,7 +72,7 @@ static int refresh(struct top *top)
         return fail(-ENOENT, "session %s is not recording; use perfctl start, or perfctl report",
                     top->call->session);
     renew_resolver(top);
-    r = subject_query(&top->subject.selection, request, NULL, &profile);
+    r = subject_run(&top->subject.selection, request, NULL, &profile);
     if (r < 0)
         return r;
     profile_freep(&top->profile);
@@ -192,7 +191,7 @@ static int run_top(struct invocation *call)
     _cleanup_(top_done) struct top top = {
         .call = call,
         .interval_ns = DEFAULT_INTERVAL_NS,
-        .subject.selection = {.window.last_ns = DEFAULT_LAST_NS, .quiet = true},
+        .subject = {.window.last_ns = DEFAULT_LAST_NS, .selection.quiet = true},
     };
     const struct flag_group groups[] = {
         {.flags = top_flags, .target = &top},

@@ -1,11 +1,11 @@
 #include "store/verify.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "commands/selection_flags.h"
 #include "commands/store.h"
 #include "config/settings.h"
 #include "perfdata/stream.h"
 #include "query/inputs.h"
-#include "query/selection.h"
 #include "store/catalog.h"
 #include "symbols/store.h"
 

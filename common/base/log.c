@@ -16,10 +16,24 @@ static void to_standard_error(int priority, const char *line)
 }
 
 static log_sink *current_sink = to_standard_error;
+static _Thread_local const struct log_redirect *current_redirect;
 
 void log_set_sink(log_sink *sink)
 {
     current_sink = sink;
+}
+
+const struct log_redirect *log_redirect(const struct log_redirect *to)
+{
+    const struct log_redirect *previous = current_redirect;
+
+    current_redirect = to;
+    return previous;
+}
+
+void log_restore(const struct log_redirect *const *previous)
+{
+    current_redirect = *previous;
 }
 
 void log_line(int priority, const char *format, ...)
@@ -31,6 +45,13 @@ void log_line(int priority, const char *format, ...)
     va_start(arguments, format);
     (void)vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
+    if (current_redirect) {
+        SCOPED_LOG_REDIRECT(NULL);
+
+        if (previous_log_->take)
+            previous_log_->take(previous_log_->context, line);
+        return;
+    }
     printable = text_printable(line);
     current_sink(priority, printable);
 }

@@ -148,7 +148,9 @@ static int survey_stream(struct survey *survey)
         if (progress && ++count % RECORDS_PER_PROGRESS == 0) {
             progress_advance(progress, stream_progress(stream) - reported);
             reported = stream_progress(stream);
-            progress_show(progress);
+            r = progress_report(progress);
+            if (r < 0)
+                return r;
         }
     }
     return 0;

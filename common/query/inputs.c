@@ -356,9 +356,9 @@ static int load_paths(struct inputs *inputs, const struct selection *selection)
 int inputs_gather(struct inputs *inputs, const struct selection *selection,
                   const struct window *window)
 {
-    const char *named = flags_store(selection->store), *store = named ? named : DEFAULT_STORE;
+    const char *store = selection->store;
 
-    inputs->store_symbols = xasprintf("%s/" STORE_SYMBOLS, store);
+    inputs->store_symbols = store ? xasprintf("%s/" STORE_SYMBOLS, store) : NULL;
     return selection->inputs.list.count > 0
                ? load_paths(inputs, selection)
                : load_session(&inputs->catalog, selection, store, window);

@@ -144,12 +144,12 @@ static int read_loose_files(struct plan *plan, struct source_environment environ
 
     array_for_each (loose, &plan->inputs.loose)
         total += stat(loose->path, &status) == 0 ? (uint64_t)status.st_size : 0;
-    progress_start(&progress, "reading processes", total, selection->quiet);
+    progress_start(&progress, &selection->observer, "reading processes", total);
     environment.progress = &progress;
     array_for_each (loose, &plan->inputs.loose) {
         int r = read_loose_file(plan, loose->path, selection->event, &environment, files);
 
-        if (r < 0 && loose->was_named)
+        if (r == -ECANCELED || (r < 0 && loose->was_named))
             return r;
         if (r < 0)
             problems_add_damage(environment.problems, "a file is left out", error_text(r));
@@ -171,18 +171,15 @@ static struct instant end_of_input(const struct catalog *catalog, const struct l
     return end;
 }
 
-static int choose_window(struct plan *plan, const struct selection *selection, struct instant now,
-                         const struct loose_files *files)
+static struct window choose_window(const struct catalog *catalog,
+                                   const struct selection_window *wanted,
+                                   const struct loose_files *files)
 {
-    const struct catalog *catalog = &plan->inputs.catalog;
-    int r = window_options_resolve(&selection->window, now,
-                                   catalog->is_store ? now : end_of_input(catalog, files),
-                                   &plan->window);
-
-    if (r == 0)
-        plan->window =
-            catalog->is_store ? catalog_last_window(catalog, WINDOW_DEFAULT_NS) : window_all();
-    return r;
+    if (!wanted->is_given)
+        return catalog->is_store ? catalog_last_window(catalog, WINDOW_DEFAULT_NS) : window_all();
+    if (wanted->last_ns && !catalog->is_store)
+        return window_ending(end_of_input(catalog, files), wanted->last_ns);
+    return wanted->bounds;
 }
 
 static void add_stretches(struct planned_file *file, const struct window *window,
@@ -414,27 +411,23 @@ int plan_make(struct plan *plan, const struct selection *selection,
               const struct source_environment *environment)
 {
     _cleanup_(loose_files_done) struct loose_files files = {0};
-    struct instant now = window_now(selection->now_ns);
-    /* Wrong usage is told before any slow or failing work. */
-    int r = window_options_resolve(&selection->window, now, now, &plan->window);
+    const struct selection_window *wanted = &selection->window;
+    int r = inputs_gather(&plan->inputs, selection, wanted->is_given ? &wanted->bounds : NULL);
 
     if (r >= 0)
-        r = inputs_gather(&plan->inputs, selection, r ? &plan->window : NULL);
-    if (r >= 0)
         r = read_loose_files(plan, *environment, selection, &files);
-    if (r >= 0)
-        r = choose_window(plan, selection, now, &files);
     if (r < 0)
         return r;
+    plan->window = choose_window(&plan->inputs.catalog, wanted, &files);
     array_for_each (entry, &plan->inputs.catalog.entries)
         if (catalog_entry_overlaps(entry, &plan->window))
             add_entry(plan, entry);
     array_for_each (loose, &files.list)
         add_loose_file(plan, loose);
-    if (plan->files.count == 0 && !selection->window.exact)
+    if (plan->files.count == 0 && !wanted->may_be_empty)
         return refuse_window(plan, &files);
     settle(plan);
     if (plan->start_ns > plan->end_ns)
-        plan->start_ns = plan->end_ns = selection->window.start_ns;
+        plan->start_ns = plan->end_ns = wanted->bounds.since.wall_ns;
     return 0;
 }

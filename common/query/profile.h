@@ -91,6 +91,7 @@ struct coverage {
     int64_t start_ns, end_ns; /* the window, cut to the recording; the end is exclusive */
     /* The recording has no wall clock: its last sample is put at the file's modification time. */
     bool clock_estimated;
+    bool has_cgroups, has_cpus;  /* the samples say which, so that a filter can match */
     uint64_t recorded_ns;        /* how much of the window at least one source was recording */
     struct wall_ranges recorded; /* when */
     struct map blind_buckets;    /* a set: those of which some CPU has lost all samples */

@@ -14,6 +14,13 @@ struct query {
     struct binaries *binaries;
 };
 
+void selection_done(struct selection *selection)
+{
+    array_free(&selection->inputs.list);
+    array_free(&selection->symbol_dirs.list);
+    filter_done(&selection->filter);
+}
+
 void query_free(struct query *query)
 {
     if (!query)
@@ -49,12 +56,14 @@ static int prepare_symbols(struct query *query)
     for (uint32_t i = 0; i < intern_count(found); i++)
         (void)resolver_add_directory(query->resolver, intern_data(found, i));
     /* Last, because this host may know another file by the same build id. */
-    (void)resolver_add_directory(query->resolver, query->plan.inputs.store_symbols);
+    if (query->plan.inputs.store_symbols)
+        (void)resolver_add_directory(query->resolver, query->plan.inputs.store_symbols);
     return 0;
 }
 
 int query_open(const struct selection *selection, struct query **ret)
 {
+    SCOPED_LOG_REDIRECT(&selection->observer.warnings);
     _cleanup_(query_freep) struct query *query = xnew(struct query);
     int r;
 
@@ -143,40 +152,16 @@ static int count(struct query *query, unsigned dimensions, struct exposure *expo
         .problems = &query->problems,
         .gaps = &profile->coverage.gaps,
         .threads = query->selection->jobs,
-        .quiet = query->selection->quiet,
+        .observer = &query->selection->observer,
     });
     /* Without this, damage would look like an idle machine. */
     return r >= 0 && event_set_samples(event_set) == 0 ? problems_fail(&query->problems) : r;
 }
 
-static int refuse_filter(const struct filter *filter, const struct event_set *event_set,
-                         const struct profile *profile)
-{
-    _cleanup_free_ char *flags = filter_describe(filter);
-
-    if (filter_needs_cgroups(filter) && !event_set->has_cgroups)
-        return fail(-ENOMATCH,
-                    "no sample matches %s: the recording has no cgroups; record with "
-                    "`perf record --all-cgroups`",
-                    flags);
-    if (filter->by_cpu && !event_set->has_cpus)
-        return fail(-ENOMATCH,
-                    "no sample matches %s: the recording has no CPU numbers; record with "
-                    "`perf record --sample-cpu`",
-                    flags);
-    if (profile->event->samples == 0)
-        return fail(-ENOMATCH, "no sample matches %s: %s; try a longer window", flags,
-                    profile->coverage.lost ? "all samples of the window were lost"
-                                           : "nothing ran in the window, which has no samples");
-    return fail(-ENOMATCH,
-                "no sample matches %s: nothing like that ran in the window, or too briefly to be "
-                "among its %s samples; `perfctl report --by %s` shows what did",
-                flags, format_count(profile->event->samples).text, filter_key(filter));
-}
-
 int query_run(struct query *query, const struct query_request *request, struct profile **ret)
 {
     const struct selection *selection = query->selection;
+    SCOPED_LOG_REDIRECT(&selection->observer.warnings);
     _cleanup_(profile_freep) struct profile *profile = xnew(struct profile);
     _cleanup_(exposure_freep) struct exposure *exposure = NULL;
     _cleanup_(pass_done) struct pass pass = {0};
@@ -208,8 +193,9 @@ int query_run(struct query *query, const struct query_request *request, struct p
         problems_warn(&query->problems);
         resolver_warn_of_missing_lines(query->resolver);
     }
-    if (coverage->samples == 0 && !filter_is_empty(&selection->filter) && !request->allow_no_match)
-        return refuse_filter(&selection->filter, &pass.event_set, profile);
+    coverage->has_cgroups = pass.event_set.has_cgroups;
+    coverage->has_cpus = pass.event_set.has_cpus;
     *ret = take_ptr(&profile);
-    return 0;
+    return coverage->samples == 0 && !filter_is_empty(&selection->filter) ? QUERY_NO_MATCH
+                                                                          : QUERY_DONE;
 }

@@ -3,16 +3,15 @@
  *
  *     query_open(&selection, &query);  query_run(query, &request, &profile);
  *
- * One thread uses a query, and it starts its own workers. Damaged input is read as far as it can
- * be, with a warning in the log; it is an error only if nothing can be read.
+ * One thread uses a query, and it starts its own workers. Queries share nothing, so any number may
+ * run at once. Nothing is printed: progress and warnings go to the selection's observer, which may
+ * also cancel. Damaged input is read as far as it can be, with a warning; it is an error only if
+ * nothing can be read.
  */
 #pragma once
 
 #include "query/profile.h"
 #include "query/selection.h"
-
-/* query_run's code when there is a filter, and no sample passes it. */
-#define ENOMATCH ESRCH
 
 /* What keeps rows apart. The fewer, the smaller and faster. */
 enum profile_dimension {
@@ -36,9 +35,13 @@ enum profile_dimension {
 struct query_request {
     unsigned dimensions; /* enum profile_dimension */
     uint64_t step_ns;    /* of the time buckets, or 0 */
-    bool allow_no_match; /* gives no rows in place of -ENOMATCH */
     /* Saves sorting texts, code and contexts. Only with one thread is the order repeatable. */
     bool any_order;
+};
+
+enum query_outcome {
+    QUERY_DONE,
+    QUERY_NO_MATCH, /* there is a filter, and no sample passes it: the profile has no rows */
 };
 
 struct query;
@@ -51,5 +54,8 @@ DEFINE_CLEANUP(struct query *, query_free)
 /* As in the coverage of its profiles. */
 void query_window(const struct query *query, int64_t *ret_start_ns, int64_t *ret_end_ns);
 
-/* May be called more than once. A window in which the machine was idle gives no rows. */
+/*
+ * An enum query_outcome and the profile, or a failure. May be called again, also after it was
+ * cancelled. A window in which the machine was idle gives no rows.
+ */
 int query_run(struct query *query, const struct query_request *request, struct profile **ret);

@@ -57,6 +57,14 @@ static void note_failure(struct scan *scan, int code)
     }
 }
 
+static void report_progress(struct scan *scan)
+{
+    int r = progress_report(&scan->progress);
+
+    if (r < 0)
+        note_failure(scan, r);
+}
+
 static void note_gap(struct scan *scan, struct gap gap)
 {
     SCOPED_LOCK(&scan->lock);
@@ -200,7 +208,7 @@ static void visit_open_file(struct worker *worker, size_t index)
             note_damage(scan, open_file->file.planned, &gap);
         }
         if (worker->is_first)
-            progress_show(&scan->progress);
+            report_progress(scan);
     }
     counter_leave(worker->counter);
     leave_open_file(open_file);
@@ -211,6 +219,7 @@ static void *work(void *argument)
     struct worker *worker = argument;
     struct scan *scan = worker->scan;
     size_t count = scan->task->plan->files.count, index;
+    SCOPED_LOG_REDIRECT(&scan->task->observer->warnings);
 
     worker->counter = counter_new(scan->task->counting);
     while ((index = scan->next_open_file++) < count)
@@ -264,7 +273,8 @@ int scan_run(const struct scan_task *task)
 
     for (size_t i = 0; i < count; i++)
         pthread_mutex_init(&open_files[i].lock, NULL);
-    progress_start(&scan.progress, "reading samples", task->plan->bytes, task->quiet);
+    progress_start(&scan.progress, task->observer, "reading samples", task->plan->bytes);
+    report_progress(&scan);
     run_workers(&scan, choose_threads(task, task->plan->bytes));
     progress_done(&scan.progress);
     if (scan.failure)

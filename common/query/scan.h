@@ -17,7 +17,7 @@ struct scan_task {
     struct problems *problems;
     struct gaps *gaps; /* gets those that damage or expiry leaves */
     uint64_t threads;  /* 0: one for each CPU that this process may use */
-    bool quiet;
+    const struct observer *observer;
 };
 
 int scan_run(const struct scan_task *task);

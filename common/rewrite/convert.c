@@ -71,7 +71,8 @@ static int flush(struct convert *convert)
     map_done(&convert->sample_times);
     progress_advance(progress, stream_progress(convert->stream) - convert->reported_bytes);
     convert->reported_bytes = stream_progress(convert->stream);
-    progress_show(progress);
+    if (r >= 0)
+        r = progress_report(progress);
     return r < 0 ? r : write_waiting(convert, CHUNK_SAMPLES, &convert->samples);
 }
 

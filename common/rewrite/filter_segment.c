@@ -152,10 +152,11 @@ static int copy_chunks(struct filter_segment *filter_segment)
 
         if (r >= 0 && (chunk == array_last(&index->chunks) || chunk[1].round != chunk->round))
             r = segment_writer_end_round(filter_segment->writer);
+        progress_advance(progress, chunk->size);
+        if (r >= 0)
+            r = progress_report(progress);
         if (r < 0)
             return r;
-        progress_advance(progress, chunk->size);
-        progress_show(progress);
     }
     array_for_each (span, &index->spans)
         segment_writer_add_span(filter_segment->writer, span);

@@ -72,7 +72,8 @@ static int write_anew(const struct rewrite *rewrite)
     if (source->recording && filter && !filter_is_empty(filter))
         return fail(-EOPNOTSUPP, "cannot filter %s: perfcomp did not record it", source->name);
     progress_done(rewrite->environment->progress);
-    progress_start(rewrite->environment->progress, "writing", source->size, false);
+    progress_start(rewrite->environment->progress, &rewrite->options->observer, "writing",
+                   source->size);
     r = source->recording ? rewrite_convert(rewrite) : rewrite_filter_segment(rewrite);
     if (r < 0)
         return r;
@@ -92,8 +93,8 @@ static int read_and_write(int input_fd, const char *name, struct rewrite rewrite
     struct stat status;
     int r;
 
-    progress_start(&progress, "reading processes",
-                   fstat(input_fd, &status) == 0 ? (uint64_t)status.st_size : 0, false);
+    progress_start(&progress, &rewrite.options->observer, "reading processes",
+                   fstat(input_fd, &status) == 0 ? (uint64_t)status.st_size : 0);
     r = source_open(input_fd, name, &shown, &source);
     if (r >= 0 && !source->recording && environment->problems->damaged > 0)
         r = mend(&source, environment);
@@ -107,6 +108,7 @@ static int read_and_write(int input_fd, const char *name, struct rewrite rewrite
 int rewrite_recording(int input_fd, const char *name, int output_fd,
                       const struct rewrite_options *options, struct rewrite_result *ret)
 {
+    SCOPED_LOG_REDIRECT(&options->observer.warnings);
     _cleanup_(pool_done) struct pool pool;
     _cleanup_(problems_done) struct problems problems;
     const struct source_environment environment = {&pool, &problems, NULL};

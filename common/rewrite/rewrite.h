@@ -1,6 +1,7 @@
 /* Writes a recording anew, record by record: for `convert`, and for filtered snapshots. */
 #pragma once
 
+#include "base/progress.h"
 #include "query/filter.h"
 
 struct rewrite_options {
@@ -10,6 +11,7 @@ struct rewrite_options {
     bool uncompressed;              /* bare records, no chunks */
     bool unwind;                    /* replaces stack copies by call chains */
     const char *const *symbol_dirs; /* where else to look for binaries to unwind; ends with NULL */
+    struct observer observer;
 };
 
 struct rewrite_result {

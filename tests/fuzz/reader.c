@@ -1,6 +1,5 @@
 /* Any bytes as a perf.data: queried with frames and time buckets, and then converted. */
 #include "base/file.h"
-#include "base/log.h"
 #include "query/query.h"
 #include "rewrite/rewrite.h"
 
@@ -8,15 +7,10 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static void keep_quiet(int priority, const char *line)
-{
-    (void)priority, (void)line;
-}
-
 static void query_file(int fd)
 {
     _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", fd);
-    _cleanup_(selection_done) struct selection selection = {.jobs = 1, .store = "/nonexistent"};
+    _cleanup_(selection_done) struct selection selection = {.jobs = 1};
     _cleanup_(query_freep) struct query *query = NULL;
     _cleanup_(profile_freep) struct profile *profile = NULL;
     struct query_request request = {
@@ -41,7 +35,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     _cleanup_close_ int output = memfd_create("output", MFD_CLOEXEC);
     struct rewrite_result result;
 
-    log_set_sink(keep_quiet);
     if (write_all(input, data, size) < 0)
         abort();
     query_file(input);

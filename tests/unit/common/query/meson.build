@@ -1,5 +1,4 @@
 unit_tests += {
   'filter': {'source': files('filter.c'), 'deps': [common_dep]},
-  'progress': {'source': files('progress.c'), 'deps': [common_dep]},
   'query': {'source': files('query.c'), 'deps': [synthetic_dep], 'suite': 'threads'},
 }

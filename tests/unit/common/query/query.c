@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "common/store/synthetic.h"
 #include "rewrite/rewrite.h"
 #include "store/snapshot.h"
@@ -46,7 +47,8 @@ static char *make_store(uint64_t count)
 
 static struct selection all_of(const char *store)
 {
-    return (struct selection){.store = store, .window.all = true, .quiet = true, .jobs = 3};
+    return (struct selection){
+        .store = store, .window = {.is_given = true, .bounds = window_all()}, .jobs = 3};
 }
 
 static struct profile *run(const struct selection *selection, struct query_request request)
@@ -115,18 +117,18 @@ static void test_a_window_is_exact_to_the_sample(void **state)
     struct selection selection = all_of(store);
 
     (void)state;
-    selection.window = (struct window_options){
-        .exact = true,
-        .start_ns =
-            SYNTHETIC_WALL_OFFSET_NS + (int64_t)synthetic_sample_time(&first, 2, 1, SAMPLES - 1),
-        .end_ns = SYNTHETIC_WALL_OFFSET_NS + (int64_t)synthetic_sample_time(&last, 0, 1, 0),
+    selection.window.may_be_empty = true;
+    selection.window.bounds = (struct window){
+        instant_at_wall(SYNTHETIC_WALL_OFFSET_NS +
+                        (int64_t)synthetic_sample_time(&first, 2, 1, SAMPLES - 1)),
+        instant_at_wall(SYNTHETIC_WALL_OFFSET_NS + (int64_t)synthetic_sample_time(&last, 0, 1, 0)),
     };
     assert_int_equal(count_samples(&selection), 1 + PER_SEGMENT + 1);
-    selection.window.start_ns++;
-    selection.window.end_ns--;
+    selection.window.bounds.since.wall_ns++;
+    selection.window.bounds.until.wall_ns--;
     assert_int_equal(count_samples(&selection), PER_SEGMENT);
-    selection.window.start_ns = 1;
-    selection.window.end_ns = 2;
+    selection.window.bounds.since.wall_ns = 1;
+    selection.window.bounds.until.wall_ns = 2;
     assert_int_equal(count_samples(&selection), 0);
 }
 
@@ -154,7 +156,7 @@ static void test_the_default_is_the_last_five_recorded_minutes(void **state)
     late.start_ns = SYNTHETIC_START_NS + WINDOW_DEFAULT_NS;
     late.end = SEGMENT_UNFINISHED;
     write_segment(store, late);
-    selection.window.all = false;
+    selection.window.is_given = false;
     assert_int_equal(count_samples(&selection), 2 * PER_SEGMENT);
 }
 
@@ -282,6 +284,89 @@ static void test_large_partial_profiles_merge_alike_for_any_number_of_threads(vo
     }
 }
 
+static void test_no_match_is_an_outcome_with_a_profile(void **state)
+{
+    _cleanup_(scratch_removep) char *store = make_store(1);
+    _cleanup_(selection_done) struct selection selection = all_of(store);
+    _cleanup_(query_freep) struct query *query = NULL;
+    _cleanup_(profile_freep) struct profile *profile = NULL;
+
+    (void)state;
+    must(filter_add(&selection.filter, FILTER_COMM, "absent"));
+    must(query_open(&selection, &query));
+    assert_int_equal(query_run(query, &(struct query_request){0}, &profile), QUERY_NO_MATCH);
+    assert_int_equal(profile->rows.count, 0);
+    assert_int_equal(profile->event->samples, PER_SEGMENT);
+}
+
+static bool cancel_when_begun(void *cancels, const char *stage, double done)
+{
+    return !*(bool *)cancels || !stage || done == 0;
+}
+
+static void test_a_query_can_be_cancelled_and_run_again(void **state)
+{
+    _cleanup_(scratch_removep) char *store = make_store(4);
+    struct selection selection = all_of(store);
+    _cleanup_(query_freep) struct query *query = NULL;
+    _cleanup_(profile_freep) struct profile *profile = NULL;
+    bool cancels = true;
+
+    (void)state;
+    selection.jobs = 1;
+    selection.observer = (struct observer){.progress = cancel_when_begun, .context = &cancels};
+    must(query_open(&selection, &query));
+    assert_int_equal(query_run(query, &(struct query_request){0}, &profile), -ECANCELED);
+    assert_null(profile);
+    cancels = false;
+    assert_int_equal(query_run(query, &(struct query_request){0}, &profile), QUERY_DONE);
+    assert_int_equal(profile->coverage.samples, 4 * PER_SEGMENT);
+}
+
+#define REPEATS 10
+
+struct caller {
+    struct selection selection;
+    pthread_t thread;
+    uint64_t samples;
+    atomic_uint warnings;
+};
+
+static void count_warning(void *caller, const char *line)
+{
+    ((struct caller *)caller)->warnings += strstr(line, "skipping") != NULL;
+}
+
+static void *query_repeatedly(void *argument)
+{
+    struct caller *caller = argument;
+
+    caller->selection.observer.warnings = (struct log_redirect){count_warning, caller};
+    for (int i = 0; i < REPEATS; i++)
+        caller->samples += count_samples(&caller->selection);
+    return NULL;
+}
+
+static void test_two_threads_get_their_own_profiles_and_warnings(void **state)
+{
+    _cleanup_(scratch_removep) char *sound = make_store(3);
+    _cleanup_(scratch_removep) char *damaged = make_store(2);
+    const struct synthetic_segment last = nth_segment(2);
+    _cleanup_free_ char *path = synthetic_write(damaged, &last);
+    struct caller callers[] = {{.selection = all_of(sound)}, {.selection = all_of(damaged)}};
+
+    (void)state;
+    write_plain_file(path, "noise", 5);
+    for (size_t i = 0; i < ARRAY_SIZE(callers); i++)
+        must(thread_start(&callers[i].thread, "caller", query_repeatedly, &callers[i]));
+    for (size_t i = 0; i < ARRAY_SIZE(callers); i++)
+        pthread_join(callers[i].thread, NULL);
+    assert_int_equal(callers[0].samples, REPEATS * 3 * PER_SEGMENT);
+    assert_int_equal(callers[0].warnings, 0);
+    assert_int_equal(callers[1].samples, REPEATS * 2 * PER_SEGMENT);
+    assert_int_equal(callers[1].warnings, REPEATS);
+}
+
 static uint64_t rewrite(const char *from, const char *to, const struct filter *filter,
                         struct buffer *ret_bytes)
 {
@@ -350,6 +435,9 @@ int main(void)
         cmocka_unit_test(test_a_segment_that_expires_meanwhile_is_a_gap),
         cmocka_unit_test(test_a_damaged_chunk_does_not_lower_the_rate),
         cmocka_unit_test(test_large_partial_profiles_merge_alike_for_any_number_of_threads),
+        cmocka_unit_test(test_no_match_is_an_outcome_with_a_profile),
+        cmocka_unit_test(test_a_query_can_be_cancelled_and_run_again),
+        cmocka_unit_test(test_two_threads_get_their_own_profiles_and_warnings),
         cmocka_unit_test(test_a_filter_leaves_nothing_of_other_programs_with_the_same_pid),
         cmocka_unit_test(test_converting_damaged_context_gives_no_wrong_name),
     };

@@ -1,4 +1,4 @@
-#include "base/progress.h"
+#include "views/progress_line.h"
 
 #include "base/file.h"
 
@@ -9,18 +9,20 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Shows work that is a quarter done, as if it had begun long ago, with standard error on FD. */
+/* Reports work that is a quarter done for longer than the line waits, with standard error on FD. */
 static void show_on(int fd, bool quiet)
 {
     _cleanup_close_ int saved = dup(STDERR_FILENO);
+    struct observer observer;
     struct progress progress;
 
     dup2(fd, STDERR_FILENO);
-    progress_start(&progress, "reading", 8, quiet);
+    observer = progress_line_observer(!quiet);
+    progress_start(&progress, &observer, "reading", 8);
     progress_advance(&progress, 2);
-    if (progress.next_draw_ns != UINT64_MAX)
-        progress.next_draw_ns = 0;
-    progress_show(&progress);
+    (void)progress_report(&progress);
+    usleep(310 * 1000);
+    (void)progress_report(&progress);
     progress_done(&progress);
     dup2(saved, STDERR_FILENO);
 }

@@ -1,14 +1,8 @@
-#include "query/selection.h"
+#include "commands/selection_flags.h"
 
 #include "base/error.h"
 #include "base/units.h"
-
-void selection_done(struct selection *selection)
-{
-    array_free(&selection->inputs.list);
-    array_free(&selection->symbol_dirs.list);
-    filter_done(&selection->filter);
-}
+#include "config/moment.h"
 
 int flag_path_list(void *field, const char *value)
 {
@@ -146,21 +140,18 @@ static int resolve_bounds(const struct window_options *options, struct instant n
 }
 
 int window_options_resolve(const struct window_options *options, struct instant now,
-                           struct instant end, struct window *ret)
+                           struct window *ret)
 {
     uint64_t span_ns = options->span_ns ? options->span_ns : WINDOW_DEFAULT_NS;
-    int r = options->exact ? 1 : check_combination(options);
+    int r = check_combination(options);
     struct instant middle = now;
 
     if (r <= 0)
         return r;
-    if (options->exact) {
-        *ret =
-            (struct window){instant_at_wall(options->start_ns), instant_at_wall(options->end_ns)};
-    } else if (options->all) {
+    if (options->all) {
         *ret = window_all();
     } else if (options->last_ns) {
-        *ret = window_ending(end, options->last_ns);
+        *ret = window_ending(now, options->last_ns);
     } else if (options->around) {
         r = resolve_moment(options->around, now, &middle);
         *ret = window_ending(instant_add(middle, (int64_t)(span_ns / 2)), span_ns);
@@ -168,4 +159,14 @@ int window_options_resolve(const struct window_options *options, struct instant 
         r = resolve_bounds(options, now, ret);
     }
     return r < 0 ? r : 1;
+}
+
+int window_options_select(const struct window_options *options, int64_t now_ns,
+                          struct selection_window *ret)
+{
+    int r = window_options_resolve(options, window_now(now_ns), &ret->bounds);
+
+    ret->is_given = r > 0;
+    ret->last_ns = options->last_ns;
+    return MIN(r, 0);
 }
