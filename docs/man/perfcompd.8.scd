@@ -79,7 +79,7 @@ _STORE/incidents_
 	Windows that triggers have saved.
 
 _STORE/state_
-	What each session should be doing.
+	Each session's settings, and whether it should run.
 
 _/run/perfcomp/control.sock_
 	The Varlink socket, with the interface *io.perfcomp.Daemon*.

@@ -67,7 +67,7 @@ When to save an incident. There may be 32.
 	The threshold, with its % sign.
 
 *for* = _DURATION_
-	How long it must stay exceeded (10s).
+	How long the value must stay above the threshold (10s).
 
 *session* = _NAME_
 	Whose samples to save (default).

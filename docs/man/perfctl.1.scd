@@ -16,7 +16,8 @@ while the daemon is down, or from a copy on another machine.
 
 _NAME_ is a session, *default* if left out. It has up to 32 letters, digits and
 the signs \_ - and . and begins with a letter or digit. Up to 8 sessions run at
-once.
+once. A session records into a series of files called segments. A sealed segment
+is finished, and never changes again.
 
 Results go to standard output, and messages to standard error. An output file
 appears whole or not at all, with mode 0600. *-o -* is standard output, and
@@ -51,9 +52,9 @@ Repeating *start*, *stop* or *remove* changes nothing and succeeds.
 ## start [NAME] [SETTINGS]
 
 Begin recording, and return once sampling runs. The session comes back after a
-restart or a reboot, until *stop*. With no settings, its last ones are used.
-With any, the rest have their defaults, but a higher *--keep-time* or
-*--keep-size* stays until it is given anew.
+restart or a reboot, until *stop*. If no setting is given, the session's last
+settings are used. If any is given, the others return to their defaults, except
+that a *--keep-time* or *--keep-size* above the default is kept.
 
 *--replace*
 	Restart the session if it runs with other settings. Without this flag that
@@ -69,7 +70,7 @@ End the recording, and return once its last segment is sealed. The data stays.
 
 ## rotate [NAME]
 
-Seal the open segment and record on into the next. No sample is lost.
+Seal the open segment and continue in a new one. No sample is lost.
 
 ## status [NAME]
 
@@ -79,8 +80,8 @@ its loader processes. Counts run from the session's start in this daemon to its
 last flush.
 
 *--check*
-	For monitors: print one line, and exit with 1 unless every session that
-	should be recording is, and there is one.
+	For monitors: print one line, and exit with 1 if no session is recording, or
+	if one that should be recording is not.
 
 ## remove NAME
 
@@ -93,8 +94,8 @@ configuration changes nothing, and the exit status is 2.
 
 ## doctor
 
-Check the kernel, permissions, limits and disk, and say how to mend each
-obstacle. Warnings alone leave the exit status at 0.
+Check the kernel, permissions, limits and disk, and say how to fix each problem.
+Warnings alone leave the exit status at 0.
 
 ## snapshot [NAME] [WINDOW] [FILTER]
 
@@ -105,11 +106,11 @@ nothing about other processes.
 
 *-o*, *--output* _FILE_
 	By default _perf.data_; an existing one becomes _perf.data.old_, also when
-	the snapshot has several parts. A pipe gets perf's pipe form, as in
-	*perfctl snapshot -o - | perf report -i -*. Saved at the far end, as with
-	*ssh*(1), it has the same samples and gaps as a file. perf shows no Children
-	column for that form, and *perf-buildid-list*(1) reads it only uncompressed;
-	*convert* turns it into the other.
+	the snapshot has several parts. A pipe gets perf's pipe form, as in *perfctl
+	snapshot -o - | perf report -i -*. If that stream is saved to a file, as
+	through *ssh*(1), it has the same samples and gaps as an ordinary snapshot.
+	perf shows no Children column for the pipe form, and *perf-buildid-list*(1)
+	reads it only uncompressed. *convert* turns it into an ordinary file.
 
 *--uncompressed*
 	Write plain records. samply and Hotspot read nothing from compressed files.
@@ -202,8 +203,9 @@ differ. Filters apply to both sides, and functions match by name across builds.
 	to it only if it holds several sessions.
 
 *--base-since* _TIME_, *--base-until* _TIME_
-	The base's window. With neither, it is WINDOW, or all of a base that recorded
-	nothing then. *--span* applies to either one alone.
+	The base's window. Without these flags, WINDOW applies to the base too; if
+	the base recorded nothing in it, all of the base is used. If only one is
+	given, *--span* sets the length.
 
 *--relative*
 	Compare shares of each side, not CPU cores.
@@ -264,7 +266,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	Samples a second on each CPU (99).
 
 *-c*, *--period* _N_
-	Events a sample, in place of a frequency. Clocks count nanoseconds.
+	Take a sample every _N_ events, in place of a frequency. Clocks count
+	nanoseconds.
 
 *-e*, *--event* _NAME_
 	A software or hardware event by perf's name, such as *page-faults*,
@@ -305,11 +308,12 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	Stop after this long. The deadline survives restarts.
 
 *--ring-size* _SIZE_
-	The ring buffer of each CPU, rounded up to a power of two (from the rate).
+	The ring buffer of each CPU, rounded up to a power of two (chosen to suit
+	the sampling rate).
 
 *--flush-size* _SIZE_
-	The bytes in a ring that wake its worker, at most half of the ring (from the
-	rate).
+	Read a ring buffer once it holds this many bytes, at most half of its size
+	(chosen to suit the sampling rate).
 
 *--flush-interval* _DURATION_
 	Each sample is synced to disk within this time, so it is the most that a
@@ -358,7 +362,8 @@ empty result.
 	From this time on. Alone, it runs to now; with *--span*, for that long.
 
 *-U*, *--until* _TIME_
-	Up to, but without, this time. Alone, it covers 5 minutes, or *--span*.
+	Up to, but not including, this time. Alone, it covers 5 minutes, or
+	*--span*.
 
 *--last* _DURATION_
 	Up to now or, with *-i*, up to the end of the input. This is elapsed time,
@@ -372,8 +377,8 @@ empty result.
 
 # FILTER
 
-Repeats of one filter add up, and different filters narrow. If nothing matches,
-the exit status is 1.
+A sample must match every kind of filter given. If a filter is repeated, any of
+its values may match. If nothing matches, the exit status is 1.
 
 *-p*, *--pid* _PID_, *--tid* _TID_
 	This process or thread, or a list with commas.
@@ -416,8 +421,8 @@ the exit status is 1.
 # VALUES
 
 _DURATION_
-	500ms, 90s, 5m, 5min, 1h30m, 7d, 6months, 1y. A limit beyond which data is
-	deleted, such as *--keep-time*, refuses what can mean two things: 7 or 6M.
+	500ms, 90s, 5m, 5min, 1h30m, 7d, 6months, 1y. A limit that deletes data,
+	such as *--keep-time*, refuses ambiguous values such as 7 or 6M.
 
 _SIZE_
 	512K, 64M, 64MB, 500Mi, 1.5GiB. All are powers of 1024. Below 1M, a limit
@@ -435,8 +440,9 @@ _TIME_
 	time in seconds, milliseconds, microseconds or nanoseconds. Without a year
 	it is the latest such date.
 
-	It is local time unless a zone is given. What can mean two times is refused:
-	a local time that occurs twice, 01/02/2026, or CST on a host in another zone.
+	It is local time unless a zone is given. An ambiguous time is refused, such
+	as a local time that occurs twice, 01/02/2026, or CST on a host in another
+	zone.
 
 # EXIT STATUS
 
