@@ -1,3 +1,8 @@
+/*
+ * Only lengths and a few effects on the frame are needed, which two tables of opcodes give. Zydis
+ * (0.7 MB in Debian 12) or Capstone (6.5 MB) would replace the tables but not the code that tells
+ * the effects, and would add a library to the loader, which is started anew after each idle spell.
+ */
 #include "unwind/instruction.h"
 
 #include "base/cursor.h"
