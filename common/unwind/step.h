@@ -26,6 +26,7 @@ struct frame {
     uint64_t sampled_sp, sampled_fp;
     /* Once the kernel's chain has taken over, the entry that holds the next caller; else 0. */
     size_t chain_at;
+    bool chain_has_stub_entry; /* its second entry is from a frame below sampled_fp */
     /* For the walk to set. */
     bool restores_all; /* also the registers that few rules need, which is slower */
     step_probe *probe;

@@ -128,7 +128,7 @@ static enum unwind_end join_chain(struct frame *frame, const struct unwind_rule 
 {
     const struct unwind_sample *sample = frame->sample;
     uint64_t fp = frame->sampled_fp, return_address;
-    size_t at = 1;
+    size_t at = 1 + frame->chain_has_stub_entry;
 
     if (!is_known(frame, REGISTER_FP) || !is_linked(frame, rule))
         return beyond_the_copy(frame);
@@ -322,6 +322,21 @@ static enum unwind_end step_over_signal(struct frame *frame)
     return STEP_TAKEN;
 }
 
+/*
+ * Around a call of duffzero or duffcopy, Go links a temporary frame below the stack pointer, where
+ * the kernel does not copy. It leads to the function's own frame, whose place the rule gives.
+ */
+static void skip_go_stub_frame(struct frame *frame, const struct unwind_rule *rule)
+{
+    uint64_t sp = frame->registers[REGISTER_SP], fp = frame->registers[REGISTER_FP];
+
+    if (!(rule->flags & RULE_CALLS_WITH_FRAME) || fp != sp - 16 || fp != frame->sampled_fp ||
+        fp >= frame->sampled_sp)
+        return;
+    frame->sampled_fp = frame->registers[REGISTER_FP] = sp + (uint64_t)rule->offset - 16;
+    frame->chain_has_stub_entry = true;
+}
+
 enum unwind_end step_to_caller(struct frame *frame, const struct unwind_rule *rule)
 {
     if (rule->kind == RULE_OTHER_STACK || (frame->is_exact && (rule->flags & RULE_ONLY_IN_CALL)))
@@ -334,6 +349,7 @@ enum unwind_end step_to_caller(struct frame *frame, const struct unwind_rule *ru
     frame->on_other_stack |= frame->chain_at && rule->kind == RULE_STACK_SWITCH;
     if (frame->chain_at)
         return step_along_chain(frame, rule);
+    skip_go_stub_frame(frame, rule);
 
     switch (rule->kind) {
     case RULE_OFFSET:

@@ -17,6 +17,7 @@ enum address {
     FRAMELESS = 0x1710,
     CLONE = 0x1810,
     VFORK = 0x1910,
+    GO = 0x1a10, /* two words deep, the upper one the frame pointer */
     NO_RULE = 0x1f10,
     JIT = 0x2010,
     UNREADABLE = 0x3010,
@@ -53,9 +54,11 @@ static int make_process(void **state)
     struct unwind_rule linked = {.kind = RULE_OFFSET, .base = REGISTER_FP, .offset = 16};
     struct unwind_rule popped = rule_at_depth(RULE_OFFSET, 0);
     struct unwind_rule vfork = rule_at_depth(RULE_RETURN_IN_REGISTER, -8);
+    struct unwind_rule go = rule_at_depth(RULE_OFFSET, 16);
     struct process *process = *state = xnew(struct process);
 
-    linked.fp_slot = popped.fp_slot = -16;
+    linked.fp_slot = popped.fp_slot = go.fp_slot = -16;
+    go.flags = RULE_CALLS_WITH_FRAME;
     vfork.extra = REGISTER_DI;
     add_function(&rows, ENTRY, rule_at_depth(RULE_OFFSET, 0));
     add_function(&rows, PUSHED, rule_at_depth(RULE_OFFSET, 8));
@@ -67,6 +70,7 @@ static int make_process(void **state)
     add_function(&rows, FRAMELESS, rule_at_depth(RULE_FRAMELESS, 0));
     add_function(&rows, CLONE, rule_at_depth(RULE_AFTER_CLONE, 0));
     add_function(&rows, VFORK, vfork);
+    add_function(&rows, GO, go);
     process->table = table_of_rows(&rows);
     return 0;
 }
@@ -264,6 +268,18 @@ static void the_kernels_chain_continues_linked_frames(void **state)
     expect(process, UNWIND_END_STACK_SIZE, WORDS(ENTRY, LINKED - 1, LINKED - 1, LINKED - 1));
 }
 
+static void the_chain_is_joined_past_a_frame_that_go_links_for_a_stub(void **state)
+{
+    struct process *process = sample_at(state, ENTRY, STACK - 8, WORDS(GO, 0, AT(9000), LINKED));
+
+    set_chain(process, WORDS(ENTRY, GO, LINKED, ROOT));
+    expect(process, UNWIND_END_ROOT, WORDS(ENTRY, GO - 1, LINKED - 1, ROOT - 1));
+    /* Just before the call, the place of its return address holds anything. */
+    process = sample_at(state, GO, STACK - 16, WORDS(0, AT(9000), LINKED));
+    set_chain(process, WORDS(GO, PUSHED, LINKED, ROOT));
+    expect(process, UNWIND_END_ROOT, WORDS(GO, LINKED - 1, ROOT - 1));
+}
+
 static void a_chain_that_went_another_way_is_not_used(void **state)
 {
     struct process *process = sample_at(state, LINKED, AT(0), WORDS(AT(9000), LINKED));
@@ -356,6 +372,7 @@ int main(void)
         cmocka_unit_test(what_is_no_frame_pointer_gives_no_frame),
         cmocka_unit_test(a_function_without_a_frame_is_trusted_only_as_the_leaf),
         cmocka_unit_test(the_kernels_chain_continues_linked_frames),
+        cmocka_unit_test(the_chain_is_joined_past_a_frame_that_go_links_for_a_stub),
         cmocka_unit_test(a_chain_that_went_another_way_is_not_used),
         cmocka_unit_test(a_signal_interrupts_at_an_exact_address),
         cmocka_unit_test(an_alternate_stack_leads_as_far_as_is_known),
