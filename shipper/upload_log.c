@@ -33,7 +33,7 @@ struct entry *upload_log_find(const struct upload_log *upload_log, const char *k
     return map_get(&upload_log->entries, hash_of(key));
 }
 
-static void tally(struct upload_log *upload_log, const struct entry *entry, int step)
+static void count_state(struct upload_log *upload_log, const struct entry *entry, int step)
 {
     if (entry && entry->state == ENTRY_WAITING)
         upload_log->waiting += (size_t)step;
@@ -45,7 +45,7 @@ static void forget(struct upload_log *upload_log, const char *key)
 {
     _cleanup_free_ struct entry *entry = map_remove(&upload_log->entries, hash_of(key));
 
-    tally(upload_log, entry, -1);
+    count_state(upload_log, entry, -1);
 }
 
 static struct entry *remember(struct upload_log *upload_log, const char *key,
@@ -53,7 +53,7 @@ static struct entry *remember(struct upload_log *upload_log, const char *key,
 {
     struct entry *entry = upload_log_find(upload_log, key);
 
-    tally(upload_log, entry, -1);
+    count_state(upload_log, entry, -1);
     if (!entry) {
         entry = xcalloc(1, sizeof(*entry) + strlen(key) + 1);
         memcpy(entry->key, key, strlen(key) + 1);
@@ -61,7 +61,7 @@ static struct entry *remember(struct upload_log *upload_log, const char *key,
     }
     entry->state = state;
     entry->value = value;
-    tally(upload_log, entry, 1);
+    count_state(upload_log, entry, 1);
     return entry;
 }
 
