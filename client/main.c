@@ -10,12 +10,18 @@
 
 #define SUMMARY_COLUMN 13
 
+/* Every command, in the order of --help. */
 static const struct {
-    const char *title; /* NULL continues the list above */
-    const struct command *const *commands;
-} lists[] = {
-    {"Recording", control_commands}, {"Stored data", store_commands}, {NULL, convert_commands},
-    {"Analysis", analysis_commands}, {"Monitoring", fleet_commands},
+    const struct command *command;
+    const char *heading; /* of the group that begins here */
+} commands[] = {
+    {&start_command, "Recording"}, {&stop_command, NULL},          {&rotate_command, NULL},
+    {&status_command, NULL},       {&remove_command, NULL},        {&reload_command, NULL},
+    {&doctor_command, NULL},       {&list_command, "Stored data"}, {&snapshot_command, NULL},
+    {&verify_command, NULL},       {&convert_command, NULL},       {&report_command, "Analysis"},
+    {&top_command, NULL},          {&timeline_command, NULL},      {&flame_command, NULL},
+    {&diff_command, NULL},         {&export_command, NULL},        {&metrics_command, "Monitoring"},
+    {&trigger_command, NULL},
 };
 
 static void print_help(void)
@@ -23,11 +29,10 @@ static void print_help(void)
     flags_print_text("Usage: perfctl COMMAND [NAME] [FLAGS]\n\n"
                      "Control perfcompd, and read what it recorded.\n"
                      "NAME is a session, 'default' if left out.\n");
-    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-        if (lists[i].title)
-            printf("\n%s:\n", lists[i].title);
-        for (const struct command *const *command = lists[i].commands; *command; command++)
-            flags_print_entry((*command)->name, SUMMARY_COLUMN, (*command)->summary);
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        if (commands[i].heading)
+            printf("\n%s:\n", commands[i].heading);
+        flags_print_entry(commands[i].command->name, SUMMARY_COLUMN, commands[i].command->summary);
     }
     flags_print_text("\nEvery command takes --socket PATH and --store DIR.\n"
                      "See 'perfctl COMMAND --help' for the rest, and --version.\n");
@@ -68,14 +73,12 @@ static int find_command(const char *name, const struct command **ret)
 {
     struct suggestion suggestion = {.typed = name};
 
-    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-        for (const struct command *const *command = lists[i].commands; *command; command++) {
-            if (streq((*command)->name, name)) {
-                *ret = *command;
-                return 0;
-            }
-            suggestion_offer(&suggestion, (*command)->name);
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        if (streq(commands[i].command->name, name)) {
+            *ret = commands[i].command;
+            return 0;
         }
+        suggestion_offer(&suggestion, commands[i].command->name);
     }
     return fail_for_command(name, name[0] == '-' ? NULL : suggestion.nearest);
 }

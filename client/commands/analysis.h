@@ -8,9 +8,6 @@
 #include "views/listing.h"
 #include "views/summary.h"
 
-extern const struct command report_command, top_command, timeline_command, flame_command,
-    diff_command, export_command;
-
 /* What a command is asked about, and its hold on the store. All zeros is empty. */
 struct subject {
     struct selection selection;

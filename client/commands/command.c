@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The daemon answers from memory, and a monitor should hear soon that it does not. */
+#define STATUS_TIMEOUT_NS (10 * NS_PER_SEC)
 #define SYNC_TIMEOUT_NS (30 * NS_PER_SEC)
 
 #define SESSIONS_NAMED_MAX 8
@@ -90,6 +92,20 @@ int command_call(const struct invocation *call, const char *method, json_object 
                  json_object **ret)
 {
     return client_call_once(call->socket, method, parameters, ret);
+}
+
+int command_get_status(const struct invocation *call, const char *name, json_object **ret)
+{
+    _cleanup_(client_freep) struct client *client = NULL;
+    json_object *parameters;
+    int r = client_connect(call->socket, &client);
+
+    if (r < 0)
+        return r;
+    client_set_timeout(client, STATUS_TIMEOUT_NS);
+    parameters = json_new_object();
+    json_set_text(parameters, "name", name);
+    return client_call(client, "Status", parameters, ret);
 }
 
 void store_access_done(struct store_access *access)
@@ -191,4 +207,14 @@ int command_open_output(struct output *output, const char *path)
     _cleanup_free_ char *why = r < 0 ? xstrdup(error_text(r)) : NULL;
 
     return r < 0 ? fail(r, "%s; choose another place with -o", why) : 0;
+}
+
+void json_set_file(json_object *object, const char *path, const struct segment_summary *summary,
+                   uint64_t bytes)
+{
+    json_set_text(object, "path", path);
+    json_set_period(object, segment_summary_start(summary).wall_ns,
+                    segment_summary_end(summary).wall_ns);
+    json_set_uint(object, "samples", summary->samples);
+    json_set_uint(object, "bytes", bytes);
 }

@@ -1,5 +1,5 @@
 /*
- * What perfctl's commands share. Each folder here exports one list of commands. Main thread only.
+ * What perfctl's commands share. Main thread only.
  *
  *     static int run_list(struct invocation *call)
  *     {
@@ -15,6 +15,7 @@
 #include "ipc/client.h"
 
 struct invocation;
+struct segment_summary;
 
 enum command_arguments {
     COMMAND_TAKES_NOTHING,
@@ -37,12 +38,11 @@ struct command {
     int (*run)(struct invocation *call);
 };
 
-/* Each ends with NULL. */
-extern const struct command *const control_commands[];
-extern const struct command *const store_commands[];
-extern const struct command *const analysis_commands[];
-extern const struct command *const convert_commands[];
-extern const struct command *const fleet_commands[];
+/* main.c has the table of these. */
+extern const struct command start_command, stop_command, rotate_command, status_command,
+    remove_command, reload_command, doctor_command, list_command, snapshot_command, verify_command,
+    convert_command, report_command, top_command, timeline_command, flame_command, diff_command,
+    export_command, metrics_command, trigger_command;
 
 struct invocation {
     const struct command *command;
@@ -68,6 +68,9 @@ int command_take_session(struct invocation *call);
 /* One call to the daemon, as client_call_once(). */
 int command_call(const struct invocation *call, const char *method, json_object *parameters,
                  json_object **ret);
+
+/* Asks for the status of NAME, or if that is NULL of every session. */
+int command_get_status(const struct invocation *call, const char *name, json_object **ret);
 
 /* Before having the daemon act: fails if a store is named and is not the daemon's. */
 int command_check_store(const struct invocation *call);
@@ -99,3 +102,7 @@ int command_check_session(const struct invocation *call, const char *store);
 
 /* As output_open(), for the file that -o names. */
 int command_open_output(struct output *output, const char *path);
+
+/* Sets "path", "start_us", "end_us", "samples" and "bytes". */
+void json_set_file(json_object *object, const char *path, const struct segment_summary *summary,
+                   uint64_t bytes);

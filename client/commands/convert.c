@@ -190,7 +190,7 @@ static int run_convert(struct invocation *call)
     return 0;
 }
 
-static const struct command convert_command = {
+const struct command convert_command = {
     .name = "convert",
     .synopsis = "-i FILE -o FILE [--level N | --uncompressed] [--unwind]",
     .summary = "compress and index any perf.data, or decompress it",
@@ -202,5 +202,3 @@ static const struct command convert_command = {
     .has_json = true,
     .run = run_convert,
 };
-
-const struct command *const convert_commands[] = {&convert_command, NULL};

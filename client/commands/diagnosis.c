@@ -10,37 +10,37 @@
 #define ROOM_WANTED (256 * MiB)
 #define LOSS_WORTH_A_WARNING 1000 /* one in this many samples */
 
-#define find(diagnosis, subject, verdict, ...) \
-    array_push(&(diagnosis)->findings, (struct finding){subject, verdict, xasprintf(__VA_ARGS__)})
+#define find(diagnosis, subject, severity, ...) \
+    array_push(&(diagnosis)->findings, (struct finding){subject, severity, xasprintf(__VA_ARGS__)})
 
-static void check_kernel(const struct host_facts *facts, struct diagnosis *diagnosis)
+static void check_kernel(const struct host_state *host, struct diagnosis *diagnosis)
 {
-    if (facts->paranoid == SYSCTL_ABSENT)
-        find(diagnosis, "kernel", VERDICT_FAILURE,
+    if (host->paranoid == SYSCTL_ABSENT)
+        find(diagnosis, "kernel", SEVERITY_FAILURE,
              "Linux %s shows no perf events; boot a kernel built with CONFIG_PERF_EVENTS, and "
              "check that /proc/sys is visible",
-             facts->kernel_release);
-    else if (kernel_check_release(facts->kernel_release) < 0)
-        find(diagnosis, "kernel", VERDICT_FAILURE, "%s", error_text(-EUSAGE));
-    else if (!facts->status && facts->refused_call)
-        find(diagnosis, "kernel", VERDICT_FAILURE, "%s", facts->refused_call);
+             host->kernel_release);
+    else if (kernel_check_release(host->kernel_release) < 0)
+        find(diagnosis, "kernel", SEVERITY_FAILURE, "%s", error_text(-EUSAGE));
+    else if (!host->status && host->refused_call)
+        find(diagnosis, "kernel", SEVERITY_FAILURE, "%s", host->refused_call);
     else
-        find(diagnosis, "kernel", VERDICT_OK, "Linux %s, with perf events", facts->kernel_release);
+        find(diagnosis, "kernel", SEVERITY_OK, "Linux %s, with perf events", host->kernel_release);
 
-    if (facts->kptr_restrict >= 2)
-        find(diagnosis, "kernel-names", VERDICT_WARNING,
+    if (host->kptr_restrict >= 2)
+        find(diagnosis, "kernel-names", SEVERITY_WARNING,
              "kernel.kptr_restrict is %lld, so kernel frames have no names and idle CPUs cannot be "
              "told from busy ones; run 'sysctl kernel.kptr_restrict=1'",
-             facts->kptr_restrict);
-    if (!facts->has_cgroup2)
-        find(diagnosis, "cgroups", VERDICT_WARNING,
+             host->kptr_restrict);
+    if (!host->has_cgroup2)
+        find(diagnosis, "cgroups", SEVERITY_WARNING,
              "no cgroup2 file system is mounted, so samples have no unit or container; mount one "
              "at /sys/fs/cgroup");
 }
 
-static bool daemon_holds(const struct host_facts *facts, const char *capability)
+static bool daemon_holds(const struct host_state *host, const char *capability)
 {
-    json_object *names = json_get(facts->status, "capabilities", json_type_array);
+    json_object *names = json_get(host->status, "capabilities", json_type_array);
 
     for (size_t i = 0; i < json_count(names); i++)
         if (strcasecmp(json_object_get_string(json_object_array_get_idx(names, i)), capability) ==
@@ -49,50 +49,50 @@ static bool daemon_holds(const struct host_facts *facts, const char *capability)
     return false;
 }
 
-static void check_own_permission(const struct host_facts *facts, struct diagnosis *diagnosis)
+static void check_own_permission(const struct host_state *host, struct diagnosis *diagnosis)
 {
-    if (facts->own_probe == 0)
-        find(diagnosis, "permission", VERDICT_OK, "this user may sample every CPU");
-    else if (facts->own_probe == -EACCES)
-        find(diagnosis, "permission", VERDICT_WARNING,
+    if (host->own_probe == 0)
+        find(diagnosis, "permission", SEVERITY_OK, "this user may sample every CPU");
+    else if (host->own_probe == -EACCES)
+        find(diagnosis, "permission", SEVERITY_WARNING,
              "this user may not sample, as kernel.perf_event_paranoid is %lld; use the service, "
              "or run perfcompd as root or with %s",
-             facts->paranoid, facts->paranoid > 2 ? "CAP_SYS_ADMIN" : "CAP_PERFMON");
+             host->paranoid, host->paranoid > 2 ? "CAP_SYS_ADMIN" : "CAP_PERFMON");
     else
-        find(diagnosis, "permission", VERDICT_FAILURE,
+        find(diagnosis, "permission", SEVERITY_FAILURE,
              "perf_event_open fails here: %s; allow it in the container's system-call filter",
-             strerror(-facts->own_probe));
+             strerror(-host->own_probe));
 }
 
-static void check_daemon_permission(const struct host_facts *facts, struct diagnosis *diagnosis)
+static void check_daemon_permission(const struct host_state *host, struct diagnosis *diagnosis)
 {
-    bool is_admin = daemon_holds(facts, "CAP_SYS_ADMIN");
-    bool is_allowed = json_get_bool(facts->status, "may_sample");
+    bool is_admin = daemon_holds(host, "CAP_SYS_ADMIN");
+    bool is_allowed = json_get_bool(host->status, "may_sample");
 
-    if (!is_admin && facts->paranoid > 2)
-        find(diagnosis, "permission", VERDICT_FAILURE,
+    if (!is_admin && host->paranoid > 2)
+        find(diagnosis, "permission", SEVERITY_FAILURE,
              "kernel.perf_event_paranoid is %lld, which demands CAP_SYS_ADMIN, and perfcompd lacks "
              "it; run 'sysctl kernel.perf_event_paranoid=2', or restart the service",
-             facts->paranoid);
-    else if (!is_admin && facts->paranoid > 0 && !daemon_holds(facts, "CAP_PERFMON"))
-        find(diagnosis, "permission", VERDICT_FAILURE,
+             host->paranoid);
+    else if (!is_admin && host->paranoid > 0 && !daemon_holds(host, "CAP_PERFMON"))
+        find(diagnosis, "permission", SEVERITY_FAILURE,
              "kernel.perf_event_paranoid is %lld, which demands CAP_PERFMON, and perfcompd lacks "
              "it; use the service, or run perfcompd as root",
-             facts->paranoid);
+             host->paranoid);
     else if (!is_allowed)
-        find(diagnosis, "permission", VERDICT_FAILURE,
+        find(diagnosis, "permission", SEVERITY_FAILURE,
              "perf_event_open failed when perfcompd started; allow it in the system-call filter of "
              "the unit or container, and restart");
-    else if (is_admin && facts->paranoid > 2)
-        find(diagnosis, "permission", VERDICT_OK,
+    else if (is_admin && host->paranoid > 2)
+        find(diagnosis, "permission", SEVERITY_OK,
              "perfcompd may sample, and keeps CAP_SYS_ADMIN as kernel.perf_event_paranoid is %lld; "
              "at 2 it would give that up",
-             facts->paranoid);
+             host->paranoid);
     else
-        find(diagnosis, "permission", VERDICT_OK, "perfcompd may sample every CPU");
+        find(diagnosis, "permission", SEVERITY_OK, "perfcompd may sample every CPU");
 }
 
-static void check_capabilities(const struct host_facts *facts, struct diagnosis *diagnosis)
+static void check_capabilities(const struct host_state *host, struct diagnosis *diagnosis)
 {
     static const struct {
         const char *name, *stand_in, *loss;
@@ -106,50 +106,50 @@ static void check_capabilities(const struct host_facts *facts, struct diagnosis 
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(needs); i++)
-        if (!daemon_holds(facts, needs[i].name) && !daemon_holds(facts, needs[i].stand_in))
-            find(diagnosis, "capabilities", VERDICT_WARNING,
+        if (!daemon_holds(host, needs[i].name) && !daemon_holds(host, needs[i].stand_in))
+            find(diagnosis, "capabilities", SEVERITY_WARNING,
                  "perfcompd lacks %s, so %s; grant it, as the shipped service does", needs[i].name,
                  needs[i].loss);
 }
 
-static void check_limits(const struct host_facts *facts, struct diagnosis *diagnosis)
+static void check_limits(const struct host_state *host, struct diagnosis *diagnosis)
 {
-    const char *counters = facts->hardware_probe == 0 ? "; hardware events work"
-                           : facts->own_probe == 0    ? "; no hardware events, only software ones"
-                                                      : "";
+    const char *counters = host->hardware_probe == 0 ? "; hardware events work"
+                           : host->own_probe == 0    ? "; no hardware events, only software ones"
+                                                     : "";
 
-    if (facts->max_sample_rate != SYSCTL_ABSENT)
-        find(diagnosis, "limits", VERDICT_OK, "up to %lld samples a second on each CPU%s",
-             facts->max_sample_rate, counters);
+    if (host->max_sample_rate != SYSCTL_ABSENT)
+        find(diagnosis, "limits", SEVERITY_OK, "up to %lld samples a second on each CPU%s",
+             host->max_sample_rate, counters);
 }
 
-static void check_store(const struct host_facts *facts, struct diagnosis *diagnosis)
+static void check_store(const struct host_state *host, struct diagnosis *diagnosis)
 {
     uint64_t keep_free =
-        json_get_uint(json_get(facts->status, "disk", json_type_object), "keep_free");
-    struct short_text free_size = format_size(facts->store_free_bytes);
+        json_get_uint(json_get(host->status, "disk", json_type_object), "keep_free");
+    struct short_text free_size = format_size(host->store_free_bytes);
 
-    if (facts->store_error == -ENOENT)
-        find(diagnosis, "store", VERDICT_WARNING,
-             "%s does not exist; perfcompd makes it when it records", facts->store);
-    else if (facts->store_error < 0)
-        find(diagnosis, "store", VERDICT_FAILURE,
+    if (host->store_error == -ENOENT)
+        find(diagnosis, "store", SEVERITY_WARNING,
+             "%s does not exist; perfcompd makes it when it records", host->store);
+    else if (host->store_error < 0)
+        find(diagnosis, "store", SEVERITY_FAILURE,
              "cannot read %s: %s; run as root, or join the group perfcomp and log in again",
-             facts->store, strerror(-facts->store_error));
-    else if (!facts->store_free_bytes)
-        find(diagnosis, "store", VERDICT_FAILURE, "the disk of %s is full; free some space",
-             facts->store);
-    else if (facts->store_free_bytes < keep_free)
-        find(diagnosis, "store", VERDICT_WARNING,
+             host->store, strerror(-host->store_error));
+    else if (!host->store_free_bytes)
+        find(diagnosis, "store", SEVERITY_FAILURE, "the disk of %s is full; free some space",
+             host->store);
+    else if (host->store_free_bytes < keep_free)
+        find(diagnosis, "store", SEVERITY_WARNING,
              "%s has %s free, and keep-free is %s, so it cannot grow; free some space, or lower "
              "keep-free",
-             facts->store, free_size.text, format_size(keep_free).text);
-    else if (facts->store_free_bytes - keep_free < ROOM_WANTED)
-        find(diagnosis, "store", VERDICT_WARNING,
-             "%s has only %s free, so the history will be short; free some space", facts->store,
+             host->store, free_size.text, format_size(keep_free).text);
+    else if (host->store_free_bytes - keep_free < ROOM_WANTED)
+        find(diagnosis, "store", SEVERITY_WARNING,
+             "%s has only %s free, so the history will be short; free some space", host->store,
              free_size.text);
     else
-        find(diagnosis, "store", VERDICT_OK, "%s has %s free", facts->store, free_size.text);
+        find(diagnosis, "store", SEVERITY_OK, "%s has %s free", host->store, free_size.text);
 }
 
 /* Returns whether it should be recording. */
@@ -162,21 +162,21 @@ static bool check_session(const json_object *session, struct diagnosis *diagnosi
     if (!state || streq(state, "stopped"))
         return false;
     if (!streq(state, "running"))
-        find(diagnosis, "sessions", VERDICT_FAILURE, "%s has %s: %s", name, state, reason);
+        find(diagnosis, "sessions", SEVERITY_FAILURE, "%s has %s: %s", name, state, reason);
     else if (reason && reason[0])
-        find(diagnosis, "sessions", VERDICT_WARNING, "%s: %s", name, reason);
+        find(diagnosis, "sessions", SEVERITY_WARNING, "%s: %s", name, reason);
     else if (lost > json_get_uint(session, "samples") / LOSS_WORTH_A_WARNING)
-        find(diagnosis, "sessions", VERDICT_WARNING,
+        find(diagnosis, "sessions", SEVERITY_WARNING,
              "%s has lost %s samples; 'perfctl list %s' gives the causes: for ring-overflow raise "
              "ring-size, and for queue-full sample less often",
              name, format_count(lost).text, name);
     else if (json_get_uint(session, "throttles") > 0)
-        find(diagnosis, "sessions", VERDICT_WARNING,
+        find(diagnosis, "sessions", SEVERITY_WARNING,
              "the kernel has throttled %s; sample less often, or raise "
              "kernel.perf_event_max_sample_rate",
              name);
     else
-        find(diagnosis, "sessions", VERDICT_OK, "%s is recording", name);
+        find(diagnosis, "sessions", SEVERITY_OK, "%s is recording", name);
     return true;
 }
 
@@ -189,28 +189,28 @@ static void check_recording(const json_object *status, struct diagnosis *diagnos
     for (size_t i = 0; i < json_count(sessions); i++)
         any |= check_session(json_object_array_get_idx(sessions, i), diagnosis);
     if (!any)
-        find(diagnosis, "sessions", VERDICT_WARNING, "nothing is recording; run 'perfctl start'");
+        find(diagnosis, "sessions", SEVERITY_WARNING, "nothing is recording; run 'perfctl start'");
     for (size_t i = 0; i < json_count(warnings); i++)
-        find(diagnosis, "recording", VERDICT_WARNING, "%s",
+        find(diagnosis, "recording", SEVERITY_WARNING, "%s",
              json_object_get_string(json_object_array_get_idx(warnings, i)));
 }
 
-void diagnose(const struct host_facts *facts, struct diagnosis *ret)
+void diagnose(const struct host_state *host, struct diagnosis *ret)
 {
-    check_kernel(facts, ret);
-    if (facts->status) {
-        find(ret, "daemon", VERDICT_OK, "perfcompd %s answers, with pid %" PRId64,
-             json_get_text(facts->status, "version"), json_get_int(facts->status, "pid"));
-        check_daemon_permission(facts, ret);
-        check_capabilities(facts, ret);
+    check_kernel(host, ret);
+    if (host->status) {
+        find(ret, "daemon", SEVERITY_OK, "perfcompd %s answers, with pid %" PRId64,
+             json_get_text(host->status, "version"), json_get_int(host->status, "pid"));
+        check_daemon_permission(host, ret);
+        check_capabilities(host, ret);
     } else {
-        find(ret, "daemon", VERDICT_FAILURE, "%s", facts->status_error);
-        check_own_permission(facts, ret);
+        find(ret, "daemon", SEVERITY_FAILURE, "%s", host->status_error);
+        check_own_permission(host, ret);
     }
-    check_limits(facts, ret);
-    check_store(facts, ret);
-    if (facts->status)
-        check_recording(facts->status, ret);
+    check_limits(host, ret);
+    check_store(host, ret);
+    if (host->status)
+        check_recording(host->status, ret);
 }
 
 void diagnosis_done(struct diagnosis *diagnosis)

@@ -1,4 +1,4 @@
-/* From facts about a host to findings with remedies. It looks at nothing itself. Any thread. */
+/* From a host's state to findings with remedies. It looks at nothing itself. Any thread. */
 #pragma once
 
 #include "base/array.h"
@@ -9,7 +9,7 @@
 #define SYSCTL_ABSENT LLONG_MIN
 
 /* All of it is borrowed. */
-struct host_facts {
+struct host_state {
     const char *kernel_release;
     long long paranoid, kptr_restrict, max_sample_rate; /* the sysctls of those names */
     const char *refused_call; /* why kernel_check_calls() fails for the caller, or NULL */
@@ -24,15 +24,15 @@ struct host_facts {
     uint64_t store_free_bytes;
 };
 
-enum verdict {
-    VERDICT_OK,
-    VERDICT_WARNING, /* it records, but less well than it could */
-    VERDICT_FAILURE,
+enum severity {
+    SEVERITY_OK,
+    SEVERITY_WARNING, /* it records, but less well than it could */
+    SEVERITY_FAILURE,
 };
 
 struct finding {
     const char *subject; /* static */
-    enum verdict verdict;
+    enum severity severity;
     char *text; /* what was found and, unless all is well, how to mend it */
 };
 
@@ -41,5 +41,5 @@ struct diagnosis {
     ARRAY(struct finding) findings;
 };
 
-void diagnose(const struct host_facts *facts, struct diagnosis *ret);
+void diagnose(const struct host_state *host, struct diagnosis *ret);
 void diagnosis_done(struct diagnosis *diagnosis);

@@ -196,7 +196,7 @@ static void add_unit(struct summary *summary, enum measure measure, const struct
     _cleanup_free_ char *text =
         xasprintf("%s%s", units[measure], listing->key->of_frame ? time : "");
 
-    labels_set(&summary->facts, "Figures", text);
+    labels_set(&summary->fields, "Figures", text);
 }
 
 static void show_table(const struct comparison *comparison, const char *title,
@@ -213,7 +213,7 @@ static void show_table(const struct comparison *comparison, const char *title,
         json_print(object);
         return;
     }
-    labels_set(&summary.facts, "Source", title);
+    labels_set(&summary.fields, "Source", title);
     summary_add_comparison(&summary, comparison->base, comparison->current);
     add_unit(&summary, comparison->measure, listing);
     summary_print(&summary, &terminal);

@@ -1,5 +1,5 @@
-/* Gathers the facts for a diagnosis, and prints it. */
-#include "commands/control.h"
+/* Gathers the host's state for a diagnosis, and prints it. */
+#include "commands/command.h"
 
 #include "base/error.h"
 #include "base/file.h"
@@ -15,7 +15,7 @@
 
 #define TEXT_COLUMN 24
 
-static const char *const verdict_names[] = {"ok", "warning", "failure"};
+static const char *const severity_names[] = {"ok", "warning", "failure"};
 
 static long long read_sysctl(const char *name)
 {
@@ -36,50 +36,50 @@ static bool has_cgroup2(void)
     return false;
 }
 
-static void gather_machine(struct host_facts *facts)
+static void gather_machine(struct host_state *host)
 {
     const struct event_kind *cycles;
 
-    facts->paranoid = read_sysctl("perf_event_paranoid");
-    facts->kptr_restrict = read_sysctl("kptr_restrict");
-    facts->max_sample_rate = read_sysctl("perf_event_max_sample_rate");
-    facts->has_cgroup2 = has_cgroup2();
-    facts->own_probe = event_kind_probe(event_kind_default());
-    facts->hardware_probe = event_kind_find("cycles", &cycles);
-    if (facts->hardware_probe >= 0)
-        facts->hardware_probe = event_kind_probe(cycles);
+    host->paranoid = read_sysctl("perf_event_paranoid");
+    host->kptr_restrict = read_sysctl("kptr_restrict");
+    host->max_sample_rate = read_sysctl("perf_event_max_sample_rate");
+    host->has_cgroup2 = has_cgroup2();
+    host->own_probe = event_kind_probe(event_kind_default());
+    host->hardware_probe = event_kind_find("cycles", &cycles);
+    if (host->hardware_probe >= 0)
+        host->hardware_probe = event_kind_probe(cycles);
 }
 
-static void gather_store(struct host_facts *facts, const char *named)
+static void gather_store(struct host_state *host, const char *named)
 {
     struct statvfs disk;
 
-    facts->store = named ? named : json_get_text(facts->status, "store");
-    if (!facts->store)
-        facts->store = DEFAULT_STORE;
-    if (access(facts->store, R_OK | X_OK) < 0 || statvfs(facts->store, &disk) < 0)
-        facts->store_error = -errno;
+    host->store = named ? named : json_get_text(host->status, "store");
+    if (!host->store)
+        host->store = DEFAULT_STORE;
+    if (access(host->store, R_OK | X_OK) < 0 || statvfs(host->store, &disk) < 0)
+        host->store_error = -errno;
     else
-        facts->store_free_bytes = disk.f_bavail * disk.f_frsize;
+        host->store_free_bytes = disk.f_bavail * disk.f_frsize;
 }
 
 static void examine(const struct invocation *call, struct diagnosis *ret)
 {
     _cleanup_json_ json_object *status = NULL;
-    int r = control_get_status(call, NULL, &status);
+    int r = command_get_status(call, NULL, &status);
     _cleanup_free_ char *status_error = r < 0 ? xstrdup(error_text(r)) : NULL;
     int calls = kernel_check_calls();
     _cleanup_free_ char *refused_call = calls < 0 ? xstrdup(error_text(calls)) : NULL;
     struct utsname system = {0};
-    struct host_facts facts = {.kernel_release = system.release,
-                               .refused_call = refused_call,
-                               .status = status,
-                               .status_error = status_error};
+    struct host_state host = {.kernel_release = system.release,
+                              .refused_call = refused_call,
+                              .status = status,
+                              .status_error = status_error};
 
     (void)uname(&system);
-    gather_machine(&facts);
-    gather_store(&facts, call->store);
-    diagnose(&facts, ret);
+    gather_machine(&host);
+    gather_store(&host, call->store);
+    diagnose(&host, ret);
 }
 
 static void print_json(const struct diagnosis *diagnosis, bool is_well)
@@ -93,7 +93,7 @@ static void print_json(const struct diagnosis *diagnosis, bool is_well)
         json_object *check = json_append(checks, json_new_object());
 
         json_set_text(check, "name", finding->subject);
-        json_set_text(check, "result", verdict_names[finding->verdict]);
+        json_set_text(check, "result", severity_names[finding->severity]);
         json_set_text(check, "message", finding->text);
     }
     json_print(result);
@@ -105,7 +105,7 @@ static void print_findings(const struct diagnosis *diagnosis)
         _cleanup_free_ char *text = text_printable(finding->text);
         char term[TEXT_COLUMN];
 
-        text_format(term, sizeof(term), "%-7s %s", verdict_names[finding->verdict],
+        text_format(term, sizeof(term), "%-7s %s", severity_names[finding->severity],
                     finding->subject);
         flags_print_entry(term, TEXT_COLUMN, text);
     }
@@ -121,7 +121,7 @@ static int run_doctor(struct invocation *call)
         return r;
     examine(call, &diagnosis);
     array_for_each (finding, &diagnosis.findings)
-        is_well = is_well && finding->verdict != VERDICT_FAILURE;
+        is_well = is_well && finding->severity != SEVERITY_FAILURE;
     if (call->json)
         print_json(&diagnosis, is_well);
     else

@@ -1,58 +1,58 @@
 #include "base/log.h"
 #include "base/text.h"
-#include "commands/store.h"
+#include "commands/command.h"
 #include "store/catalog.h"
 #include "store/trims.h"
 #include "views/table.h"
 
 #include <stdio.h>
 
-struct incident {
+struct listed_incident {
     const struct catalog_entry *entry;
     char *reason;
 };
 
-struct listing {
+struct contents {
     struct catalog segments, incident_files;
     struct gaps gaps;
     struct trims trims;
-    ARRAY(struct incident) incidents;
+    ARRAY(struct listed_incident) incidents;
 };
 
-static void listing_done(struct listing *listing)
+static void contents_done(struct contents *contents)
 {
-    array_for_each (incident, &listing->incidents)
+    array_for_each (incident, &contents->incidents)
         free(incident->reason);
-    array_free(&listing->incidents);
-    catalog_done(&listing->segments);
-    catalog_done(&listing->incident_files);
-    gaps_done(&listing->gaps);
-    array_free(&listing->trims.list);
+    array_free(&contents->incidents);
+    catalog_done(&contents->segments);
+    catalog_done(&contents->incident_files);
+    gaps_done(&contents->gaps);
+    array_free(&contents->trims.list);
 }
 
 /* Without a name, those of every session: nobody should have to guess where one was saved. */
-static void load_incidents(struct listing *listing, const char *store,
+static void load_incidents(struct contents *contents, const char *store,
                            const struct invocation *call)
 {
     _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, store);
-    int r = catalog_add_folder(&listing->incident_files, folder);
+    int r = catalog_add_folder(&contents->incident_files, folder);
 
     if (r < 0 && r != -ENOENT)
         log_warning("%s", error_text(r));
     if (call->session_named)
-        catalog_keep_session(&listing->incident_files, call->session);
-    catalog_sort(&listing->incident_files);
-    array_for_each (entry, &listing->incident_files.entries) {
+        catalog_keep_session(&contents->incident_files, call->session);
+    catalog_sort(&contents->incident_files);
+    array_for_each (entry, &contents->incident_files.entries) {
         _cleanup_(segment_freep) struct segment *segment = NULL;
         const char *reason =
             catalog_open(entry, &segment) >= 0 ? segment->description.reason : NULL;
 
-        array_push(&listing->incidents, (struct incident){entry, xstrdup(reason ?: "")});
+        array_push(&contents->incidents, (struct listed_incident){entry, xstrdup(reason ?: "")});
     }
 }
 
 /* Those that bear on what is listed. */
-static void load_trims(struct listing *listing, const char *store, const struct invocation *call)
+static void load_trims(struct contents *contents, const char *store, const struct invocation *call)
 {
     _cleanup_(array_done) struct trims all = {0};
     int r = trims_load(store, &all);
@@ -62,22 +62,22 @@ static void load_trims(struct listing *listing, const char *store, const struct 
     array_for_each (trim, &all.list)
         if (streq(trim->session, call->session) ||
             (trim->limit == LIMIT_INCIDENT_KEEP_SIZE && !call->session_named))
-            trims_add(&listing->trims, trim);
+            trims_add(&contents->trims, trim);
 }
 
-static int load(struct listing *listing, const char *store, const struct invocation *call)
+static int load(struct contents *contents, const char *store, const struct invocation *call)
 {
     /* With an end, so that the time since a daemon died is a gap. */
     struct window window = {instant_at_wall(INT64_MIN), instant_at_wall(INT64_MAX - 1)};
-    int r = catalog_load_session(&listing->segments, store, call->session);
+    int r = catalog_load_session(&contents->segments, store, call->session);
 
     if (r < 0)
         return r;
-    catalog_add_gaps(&listing->segments, &window, &listing->gaps);
-    load_incidents(listing, store, call);
-    load_trims(listing, store, call);
-    catalog_warn_rejects(&listing->segments);
-    catalog_warn_rejects(&listing->incident_files);
+    catalog_add_gaps(&contents->segments, &window, &contents->gaps);
+    load_incidents(contents, store, call);
+    load_trims(contents, store, call);
+    catalog_warn_rejects(&contents->segments);
+    catalog_warn_rejects(&contents->incident_files);
     return 0;
 }
 
@@ -89,24 +89,24 @@ static json_object *append_file(json_object *list, const struct catalog_entry *e
     return item;
 }
 
-static void print_json(const struct listing *listing)
+static void print_json(const struct contents *contents)
 {
     _cleanup_json_ json_object *root = json_new_object();
     json_object *segments = json_set(root, "segments", json_new_array());
     json_object *incidents, *trims;
 
-    array_for_each (entry, &listing->segments.entries)
+    array_for_each (entry, &contents->segments.entries)
         json_set_text(append_file(segments, entry), "state", entry->is_open ? "open" : "sealed");
-    json_set(root, "gaps", gaps_to_json(&listing->gaps));
+    json_set(root, "gaps", gaps_to_json(&contents->gaps));
     incidents = json_set(root, "incidents", json_new_array());
-    array_for_each (incident, &listing->incidents) {
+    array_for_each (incident, &contents->incidents) {
         json_object *item = append_file(incidents, incident->entry);
 
         json_set_text(item, "reason", incident->reason);
         json_set_text(item, "session", incident->entry->summary.session);
     }
     trims = json_set(root, "deleted_early", json_new_array());
-    array_for_each (trim, &listing->trims.list)
+    array_for_each (trim, &contents->trims.list)
         json_append(trims, trim_to_json(trim));
     json_print(root);
 }
@@ -120,13 +120,13 @@ static void add_columns(struct table *table)
     table_add_column(table, "SIZE", COLUMN_NUMBER, 3);
 }
 
-struct row {
+struct file_row {
     const char *start;
     uint64_t length_ns, samples, bytes;
     const char *file, *note;
 };
 
-static void add_row(struct table *table, const struct row *row)
+static void add_row(struct table *table, const struct file_row *row)
 {
     table_add_cell(table, STYLE_PLAIN, row->start);
     table_add_cell(table, STYLE_PLAIN, format_duration(row->length_ns).text);
@@ -141,8 +141,9 @@ static void add_file(struct table *table, const struct catalog_entry *entry, con
     const struct span *span = &entry->summary.span;
     struct short_text start = format_time(span_wall_start(span));
 
-    add_row(table, &(struct row){start.text, span->end_ns - span->start_ns, entry->summary.samples,
-                                 entry->bytes, basename(entry->path), note});
+    add_row(table,
+            &(struct file_row){start.text, span->end_ns - span->start_ns, entry->summary.samples,
+                               entry->bytes, basename(entry->path), note});
 }
 
 static void print_segments(const struct catalog *catalog, const struct terminal *terminal)
@@ -150,7 +151,7 @@ static void print_segments(const struct catalog *catalog, const struct terminal 
     size_t count = catalog->entries.count;
     _cleanup_free_ char *files =
         xasprintf("%s segment%s", format_count(count).text, count == 1 ? "" : "s");
-    struct row total = {.start = "in all", .file = files, .note = ""};
+    struct file_row total = {.start = "in all", .file = files, .note = ""};
     _cleanup_(table_done) struct table table = {0};
 
     add_columns(&table);
@@ -169,7 +170,7 @@ static void print_segments(const struct catalog *catalog, const struct terminal 
     table_print(&table, terminal);
 }
 
-static void print_incidents(const struct listing *listing, const struct terminal *terminal)
+static void print_incidents(const struct contents *contents, const struct terminal *terminal)
 {
     _cleanup_(table_done) struct table table = {0};
 
@@ -177,29 +178,29 @@ static void print_incidents(const struct listing *listing, const struct terminal
     add_columns(&table);
     table_add_column(&table, "FILE", COLUMN_TEXT, 0);
     table_add_column(&table, "REASON", COLUMN_TEXT, 0);
-    array_for_each (incident, &listing->incidents)
+    array_for_each (incident, &contents->incidents)
         add_file(&table, incident->entry, incident->reason);
     table_print(&table, terminal);
 }
 
-static void print_text(const struct listing *listing)
+static void print_text(const struct contents *contents)
 {
     struct terminal terminal = terminal_describe(stdout);
 
-    if (listing->segments.entries.count)
-        print_segments(&listing->segments, &terminal);
-    if (listing->gaps.list.count)
+    if (contents->segments.entries.count)
+        print_segments(&contents->segments, &terminal);
+    if (contents->gaps.list.count)
         puts("\nGaps:");
-    array_for_each (gap, &listing->gaps.list) {
+    array_for_each (gap, &contents->gaps.list) {
         _cleanup_free_ char *text = gap_describe(gap);
 
         puts(text);
     }
-    if (listing->incidents.count)
-        print_incidents(listing, &terminal);
-    if (listing->trims.list.count)
+    if (contents->incidents.count)
+        print_incidents(contents, &terminal);
+    if (contents->trims.list.count)
         puts("\nDeleted early:");
-    array_for_each (trim, &listing->trims.list) {
+    array_for_each (trim, &contents->trims.list) {
         _cleanup_free_ char *text = trim_describe(trim);
         _cleanup_free_ char *printable = text_printable(text);
 
@@ -210,23 +211,23 @@ static void print_text(const struct listing *listing)
 static int run_list(struct invocation *call)
 {
     _cleanup_(store_access_done) struct store_access access = {0};
-    _cleanup_(listing_done) struct listing listing = {0};
+    _cleanup_(contents_done) struct contents contents = {0};
     int r = command_parse(call, NULL);
 
     if (r <= 0)
         return r;
     r = command_find_store(call, &access);
     if (r >= 0)
-        r = load(&listing, access.path, call);
+        r = load(&contents, access.path, call);
     if (r < 0)
         return r;
     if (call->json) {
-        print_json(&listing);
+        print_json(&contents);
         return 0;
     }
-    if (!listing.segments.entries.count)
+    if (!contents.segments.entries.count)
         log_notice("%s", error_text(fail_for_empty_session(access.path, call->session)));
-    print_text(&listing);
+    print_text(&contents);
     return 0;
 }
 

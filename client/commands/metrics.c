@@ -1,15 +1,28 @@
+#include "base/file.h"
 #include "base/output.h"
 #include "base/text.h"
-#include "commands/exposition.h"
-#include "commands/fleet.h"
-#include "commands/store_usage.h"
+#include "commands/command.h"
 #include "config.h"
 #include "ipc/shipping.h"
+#include "store/catalog.h"
+#include "store/segment_name.h"
 
 #include <ctype.h>
+#include <fts.h>
+#include <sys/stat.h>
 
-/* A daemon that takes longer than this counts as down. */
-#define STATUS_TIMEOUT_NS (10 * NS_PER_SEC)
+DEFINE_CLEANUP(FTS *, fts_close)
+
+/* Names that end in _total are counters, and the others gauges. */
+struct metric {
+    const char *name, *help;
+};
+
+/* Text in Prometheus's format. All zeros is empty. */
+struct exposition {
+    struct buffer text;
+    const struct metric *last;
+};
 
 struct options {
     const char *output, *ship_state;
@@ -78,6 +91,153 @@ static const struct flag flags[] = {
     {0},
 };
 
+static void exposition_done(struct exposition *out)
+{
+    buffer_done(&out->text);
+}
+
+static void append_label_value(struct buffer *out, const char *value)
+{
+    _cleanup_(buffer_done) struct buffer valid = {0};
+
+    text_append_utf8(&valid, value);
+    for (const char *at = buffer_text(&valid); *at; at++) {
+        uint8_t byte = (uint8_t)*at;
+
+        if (byte == '\n')
+            buffer_append_text(out, "\\n");
+        else if (byte == '\\' || byte == '"')
+            buffer_printf(out, "\\%c", byte);
+        else if (byte < ' ' || byte == 0x7f) /* the format allows them, but a terminal obeys them */
+            buffer_printf(out, "\\\\x%02x", byte);
+        else
+            buffer_u8(out, byte);
+    }
+}
+
+/*
+ * LABELS is NULL, or names and values in turn, then NULL; the values may be any bytes. The samples
+ * of one metric must follow each other.
+ */
+static void exposition_add(struct exposition *out, const struct metric *metric,
+                           const char *const *labels, double value)
+{
+    if (metric != out->last)
+        buffer_printf(&out->text, "# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help,
+                      metric->name, text_has_suffix(metric->name, "_total") ? "counter" : "gauge");
+    out->last = metric;
+    buffer_append_text(&out->text, metric->name);
+    for (size_t i = 0; labels && labels[i]; i += 2) {
+        buffer_printf(&out->text, "%c%s=\"", i ? ',' : '{', labels[i]);
+        append_label_value(&out->text, labels[i + 1]);
+        buffer_append_text(&out->text, labels[i + 2] ? "\"" : "\"}");
+    }
+    buffer_printf(&out->text, " %.16g\n", value);
+}
+
+static uint64_t folder_bytes(const char *store, const char *folder)
+{
+    _cleanup_free_ char *path = xasprintf("%s/%s", store, folder);
+    _cleanup_(fts_closep) FTS *walk =
+        fts_open((char *[]){path, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    uint64_t bytes = 0;
+
+    for (FTSENT *file; walk && (file = fts_read(walk));)
+        if (file->fts_info == FTS_F)
+            bytes += (uint64_t)file->fts_statp->st_size;
+    return bytes;
+}
+
+static void add_history(json_object *session, const struct catalog *catalog)
+{
+    struct instant start = segment_summary_start(&catalog->entries.items[0].summary);
+    struct instant end = segment_summary_end(&array_last(&catalog->entries)->summary);
+    struct instant now = instant_now();
+
+    json_set_int(session, "history_us",
+                 MAX(instant_distance(&start, &now), 0) / (int64_t)NS_PER_US);
+    json_set_int(session, "last_sync_us", end.wall_ns / (int64_t)NS_PER_US);
+}
+
+/* Returns its bytes. */
+static uint64_t add_session(json_object *sessions, const char *store, const char *name)
+{
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    json_object *session;
+    uint64_t bytes = 0;
+
+    if (catalog_load_session(&catalog, store, name) < 0 || !catalog.entries.count)
+        return 0;
+    array_for_each (entry, &catalog.entries)
+        bytes += entry->bytes;
+    session = json_append(sessions, json_new_object());
+    json_set_text(session, "name", name);
+    json_set_uint(session, "bytes_stored", bytes);
+    json_set_uint(session, "segments_stored", catalog.entries.count);
+    add_history(session, &catalog);
+    return bytes;
+}
+
+/*
+ * Those fields of the daemon's Status reply that the files can tell: `disk`, and `sessions` with
+ * what each has stored. What cannot be read is left out. The caller owns the result.
+ */
+static json_object *status_from_store(const char *store)
+{
+    _cleanup_(session_names_done) struct session_names names = {0};
+    json_object *status = json_new_object(), *sessions, *disk;
+    uint64_t symbols = folder_bytes(store, STORE_SYMBOLS);
+    uint64_t incidents = folder_bytes(store, STORE_INCIDENTS), bytes = symbols + incidents;
+
+    sessions = json_set(status, "sessions", json_new_array());
+    if (catalog_list_sessions(store, &names) < 0)
+        return status;
+    array_for_each (name, &names.list)
+        bytes += add_session(sessions, store, *name);
+    disk = json_set(status, "disk", json_new_object());
+    json_set_uint(disk, "bytes", bytes);
+    json_set_uint(disk, "symbol_bytes", symbols);
+    json_set_uint(disk, "incident_bytes", incidents);
+    return status;
+}
+
+/* By name alone: this runs every minute, and must not read thousands of footers. */
+static char *newest_path(const char *store, const char *session, int64_t *ret_start_sec)
+{
+    _cleanup_free_ char *path = session_folder(store, session);
+    _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, path);
+    struct segment_name name, newest = {0};
+
+    for (struct dirent *entry; folder && (entry = directory_next(folder));)
+        if (segment_name_parse(entry->d_name, &name) && name.sequence > newest.sequence)
+            newest = name;
+    *ret_start_sec = newest.start_sec;
+    return newest.sequence ? segment_name_path(path, &newest) : NULL;
+}
+
+/* The description of the segment that began last; false if there is none. */
+static bool find_newest_description(const char *store, struct description *ret)
+{
+    _cleanup_(session_names_done) struct session_names names = {0};
+    int64_t best_sec = INT64_MIN;
+
+    if (catalog_list_sessions(store, &names) < 0)
+        return false;
+    array_for_each (name, &names.list) {
+        int64_t start_sec;
+        _cleanup_free_ char *path = newest_path(store, *name, &start_sec);
+        _cleanup_(segment_freep) struct segment *segment = NULL;
+
+        if (!path || start_sec <= best_sec ||
+            catalog_open(&(struct catalog_entry){.path = path, .is_open = true}, &segment) < 0)
+            continue;
+        best_sec = start_sec;
+        description_done(ret);
+        description_copy(ret, &segment->description);
+    }
+    return best_sec != INT64_MIN;
+}
+
 /* SESSION is NULL for the daemon's own fields. An unknown time or duration is left out. */
 static void add_field(struct exposition *out, const struct status_field *field,
                       const json_object *object, const char *session)
@@ -127,7 +287,7 @@ static void add_sessions(struct exposition *out, const json_object *sessions)
 {
     static const struct {
         struct metric metric;
-        bool (*holds)(const json_object *session);
+        bool (*is_true)(const json_object *session);
     } conditions[] = {
         {{"perfcomp_session_running", "1 if the session is recording."}, is_running},
         {{"perfcomp_session_failing", "1 if it should be, but is paused or has failed."},
@@ -142,7 +302,7 @@ static void add_sessions(struct exposition *out, const json_object *sessions)
 
             if (i < ARRAY_SIZE(conditions))
                 exposition_add(out, &conditions[i].metric, (const char *[]){"session", name, NULL},
-                               conditions[i].holds(session));
+                               conditions[i].is_true(session));
             else
                 add_field(out, &session_fields[i - ARRAY_SIZE(conditions)], session, name);
         }
@@ -166,7 +326,7 @@ static void add_info(struct exposition *out, const char *store, const char *vers
     _cleanup_(array_done) ARRAY(const char *) pairs = {0};
 
     labels_set(&labels, "version", version ? version : PERFCOMP_VERSION);
-    if (survey_newest_description(store, &newest)) {
+    if (find_newest_description(store, &newest)) {
         labels_set(&labels, "host", text_or_empty(newest.hostname));
         labels_set(&labels, "machine_id", text_or_empty(newest.machine_id));
         labels_set(&labels, "kernel", text_or_empty(newest.kernel_release));
@@ -203,19 +363,6 @@ static void add_shipping(struct exposition *out, const char *folder)
                                (double)statuses[j].counts[i]);
 }
 
-/* *RET stays NULL if the daemon is down or stuck. Being refused says nothing about that. */
-static int ask_daemon(const struct invocation *call, json_object **ret)
-{
-    _cleanup_(client_freep) struct client *client = NULL;
-    int r = client_connect(call->socket, &client);
-
-    if (r >= 0) {
-        client_set_timeout(client, STATUS_TIMEOUT_NS);
-        r = client_call(client, "Status", NULL, ret);
-    }
-    return r == -EACCES || r == -EUSAGE ? r : 0;
-}
-
 static void add_status(struct exposition *out, const struct invocation *call, json_object *reply)
 {
     static const struct metric up = {"perfcomp_up", "1 if the daemon answers."};
@@ -223,7 +370,7 @@ static void add_status(struct exposition *out, const struct invocation *call, js
     _cleanup_json_ json_object *status = NULL;
 
     store = store ? store : DEFAULT_STORE;
-    status = reply ? json_object_get(reply) : survey_store(store);
+    status = reply ? json_object_get(reply) : status_from_store(store);
     exposition_add(out, &up, NULL, reply != NULL);
     add_info(out, store, json_get_text(status, "version"));
     for (size_t i = 0; i < ARRAY_SIZE(daemon_fields); i++)
@@ -243,8 +390,9 @@ static int run_metrics(struct invocation *call)
 
     if (r <= 0)
         return r;
-    r = ask_daemon(call, &reply);
-    if (r < 0)
+    /* A daemon that is stuck counts as down. Being refused says nothing about either. */
+    r = command_get_status(call, NULL, &reply);
+    if (r == -EACCES || r == -EUSAGE)
         return r;
     add_status(&out, call, reply);
     add_shipping(&out, shipping_state_folder(options.ship_state));

@@ -1,6 +1,5 @@
-#include "commands/control.h"
-
 #include "base/log.h"
+#include "commands/command.h"
 
 #include <stdio.h>
 

@@ -18,7 +18,7 @@ static void add_callee(struct summary *summary, const struct report *report, con
         measure_format(MEASURE_SHARE, measure_in(MEASURE_SHARE, amount, report->profile)).text,
         measure_describe(measure, measure_in(measure, amount, report->profile)).text);
 
-    labels_set(&summary->facts, "Callers", text);
+    labels_set(&summary->fields, "Callers", text);
 }
 
 static int show(const struct invocation *call, const struct subject *subject,

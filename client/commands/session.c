@@ -1,11 +1,10 @@
 /* start, stop, rotate and remove. */
-#include "commands/control.h"
-
 #include "base/alloc.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "commands/status.h"
 #include "config/settings.h"
 #include "unwind/arch.h"
 
@@ -42,7 +41,7 @@ static void print_totals(const char *name, const char *verb, const json_object *
 static void print_start(const char *name, const json_object *reply, bool waited)
 {
     const json_object *session = session_of(reply);
-    _cleanup_free_ char *description = control_describe_session(session);
+    _cleanup_free_ char *description = status_describe_session(session);
     const char *reason = json_get_text(session, "reason");
 
     if (waited)

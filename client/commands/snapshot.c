@@ -1,10 +1,14 @@
+#include "store/snapshot.h"
+#include "base/output.h"
 #include "base/text.h"
-#include "commands/cut.h"
+#include "commands/command.h"
 #include "commands/selection_flags.h"
-#include "commands/store.h"
 #include "input/bundle.h"
+#include "query/filter.h"
+#include "rewrite/rewrite.h"
 #include "rewrite/scratch.h"
 #include "segment/pipe.h"
+#include "views/progress_line.h"
 
 #include <ctype.h>
 #include <unistd.h>
@@ -18,6 +22,24 @@ struct options {
     struct filter filter;
 };
 
+struct draft_file {
+    struct output output;    /* unless it is staged */
+    int fd;                  /* its own descriptor of the finished contents */
+    struct segment *segment; /* those, read back */
+};
+
+/* The files of a snapshot, up to the moment when they get their names. All zeros is empty. */
+struct draft {
+    ARRAY(struct draft_file) files;
+    struct gaps gaps;
+};
+
+struct draft_request {
+    const char *path; /* where the files will go; NULL stages them in nameless scratch files */
+    const struct filter *filter;
+    bool uncompressed;
+};
+
 /* One run of the command. */
 struct job {
     const struct invocation *call;
@@ -25,16 +47,135 @@ struct job {
     struct store_access access;
     struct catalog catalog;
     struct snapshot_plan plan;
-    struct cut cut;
+    struct draft draft;
     struct output output; /* of a bundle, a pipe or a device */
     char *advice;         /* how to open the result with perf */
 };
+
+static void draft_file_done(struct draft_file *file)
+{
+    segment_free(file->segment);
+    close_fd(&file->fd);
+    output_done(&file->output);
+}
+
+static void draft_done(struct draft *draft)
+{
+    array_for_each (file, &draft->files)
+        draft_file_done(file);
+    array_free(&draft->files);
+    gaps_done(&draft->gaps);
+}
+
+static int open_file(struct draft_file *file, const char *path)
+{
+    int r;
+
+    if (!path)
+        return scratch_file_open(&file->fd);
+    r = command_open_output(&file->output, path);
+    if (r < 0)
+        return r;
+    file->fd = fcntl(file->output.fd, F_DUPFD_CLOEXEC, 3);
+    return file->fd < 0 ? fail_errno("cannot write %s", path) : 0;
+}
+
+/* The window is joined first, so that one piece of code knows edges, damage and gaps. */
+static int write_filtered(int fd, const struct snapshot_plan *plan, size_t part,
+                          const struct draft_request *request, struct gaps *gaps)
+{
+    struct rewrite_options options = {.filter = request->filter,
+                                      .uncompressed = request->uncompressed,
+                                      .observer = progress_line_observer(true)};
+    _cleanup_(segment_freep) struct segment *whole = NULL;
+    _cleanup_close_ int whole_fd = -1;
+    struct snapshot_result joined;
+    struct rewrite_result rewritten;
+    int r = scratch_file_open(&whole_fd);
+
+    if (r >= 0)
+        r = snapshot_write(plan, part, &(struct snapshot_options){0}, whole_fd, &joined, gaps);
+    if (r >= 0)
+        r = segment_open_fd(whole_fd, "the window", &whole);
+    if (r < 0)
+        return r;
+    options.level = whole->description.level;
+    return rewrite_recording(whole_fd, "the window", fd, &options, &rewritten);
+}
+
+static int make_file(struct draft *draft, const struct snapshot_plan *plan, size_t part,
+                     const struct draft_request *request)
+{
+    struct snapshot_options options = {.uncompressed = request->uncompressed};
+    bool is_filtered = !filter_is_empty(request->filter);
+    struct snapshot_result result;
+    struct draft_file *file;
+    int r;
+
+    array_push(&draft->files, (struct draft_file){.fd = -1});
+    file = array_last(&draft->files);
+    r = open_file(file, request->path);
+    if (r < 0)
+        return r;
+    r = is_filtered ? write_filtered(file->fd, plan, part, request, &draft->gaps)
+                    : snapshot_write(plan, part, &options, file->fd, &result, &draft->gaps);
+    if (r >= 0)
+        r = segment_open_fd(file->fd, "the snapshot", &file->segment);
+    if (r < 0)
+        return fail_context(r, "cannot make %s", request->path ?: "the snapshot");
+    if (is_filtered && !file->segment->summary.samples)
+        draft_file_done(&draft->files.items[--draft->files.count]);
+    return 0;
+}
+
+/* Makes a file of each part, but for those in which the filter matches nothing. */
+static int draft_make(struct draft *draft, const struct snapshot_plan *plan,
+                      const struct draft_request *request)
+{
+    _cleanup_free_ char *filter = NULL;
+
+    for (size_t part = 0; part < plan->parts.count; part++) {
+        int r = make_file(draft, plan, part, request);
+
+        if (r < 0)
+            return r;
+    }
+    if (draft->files.count)
+        return 0;
+    filter = filter_describe(request->filter);
+    return fail(-ESRCH,
+                "no sample in the window matches %s: nothing like that ran; widen the window, or "
+                "see what did with 'perfctl report --by %s'",
+                filter, filter_key(request->filter));
+}
+
+/* Gives the files their names: PATH for one, or else PATH.1, PATH.2 and so on. */
+static int draft_commit(struct draft *draft, bool keep_old)
+{
+    _cleanup_free_ char *stem = xstrdup(draft->files.items[0].output.path);
+
+    for (size_t i = 0; i < draft->files.count; i++) {
+        struct output *output = &draft->files.items[i].output;
+        int r;
+
+        if (draft->files.count > 1) {
+            free(output->path);
+            output->path = xasprintf("%s.%zu", stem, i + 1);
+        }
+        output->keep_old = keep_old;
+        r = output_commit(output);
+        if (r < 0)
+            return r;
+    }
+    /* Or else `perf report` would show the earlier snapshot as if it were this one. */
+    return keep_old && draft->files.count > 1 ? output_retire(AT_FDCWD, stem) : 0;
+}
 
 static void job_done(struct job *job)
 {
     free(job->advice);
     output_done(&job->output);
-    cut_done(&job->cut);
+    draft_done(&job->draft);
     snapshot_plan_done(&job->plan);
     catalog_done(&job->catalog);
     store_access_done(&job->access);
@@ -83,11 +224,11 @@ static int make_plan(struct job *job)
     return snapshot_plan_make(&job->catalog, &window, &job->plan);
 }
 
-static int make_cut(struct job *job, const char *path)
+static int make_draft(struct job *job, const char *path)
 {
-    struct cut_request request = {path, &job->options.filter, job->options.uncompressed};
+    struct draft_request request = {path, &job->options.filter, job->options.uncompressed};
 
-    return cut_make(&job->cut, &job->plan, &request);
+    return draft_make(&job->draft, &job->plan, &request);
 }
 
 /* The host's name is outside text, and must not steer the path. */
@@ -114,7 +255,7 @@ static int pack_bundle(struct job *job, const char *path)
     _cleanup_(array_done) ARRAY(struct bundle_data) files = {0};
     struct bundle_contents contents = {.name = name, .symbols_fd = symbols_fd};
 
-    array_for_each (file, &job->cut.files) {
+    array_for_each (file, &job->draft.files) {
         const struct build_ids *ids = &file->segment->index.ids;
 
         array_push(&files, (struct bundle_data){file->fd, ids->list.items, ids->list.count});
@@ -128,11 +269,11 @@ static int pack_bundle(struct job *job, const char *path)
 static int write_bundle(struct job *job)
 {
     _cleanup_free_ char *default_path = NULL;
-    int r = make_cut(job, NULL);
+    int r = make_draft(job, NULL);
 
     if (r < 0)
         return r;
-    default_path = default_bundle_path(array_last(&job->cut.files)->segment);
+    default_path = default_bundle_path(array_last(&job->draft.files)->segment);
     r = command_open_output(&job->output, job->options.output ?: default_path);
     if (r >= 0)
         r = pack_bundle(job, job->output.direct ? default_path : job->output.path);
@@ -142,16 +283,16 @@ static int write_bundle(struct job *job)
 /* perf's header comes first and is known last, so what cannot seek is fed from a finished file. */
 static int write_direct(struct job *job)
 {
-    int from_fd, to_fd = job->output.fd, r = make_cut(job, NULL);
+    int from_fd, to_fd = job->output.fd, r = make_draft(job, NULL);
 
     if (r < 0)
         return r;
-    if (job->cut.files.count > 1)
+    if (job->draft.files.count > 1)
         return fail(-EINVAL,
                     "the window spans a reboot, or a change of event or of the kernel's map, and "
                     "needs %zu files; name a file with -o, or add --bundle",
-                    job->cut.files.count);
-    from_fd = job->cut.files.items[0].fd;
+                    job->draft.files.count);
+    from_fd = job->draft.files.items[0].fd;
     r = pipe_form_is_needed(to_fd) ? pipe_form_write(from_fd, to_fd)
                                    : scratch_copy_out(from_fd, to_fd);
     return r < 0 ? fail_context(r, "%s", job->output.path) : 0;
@@ -167,37 +308,37 @@ static int write_files(struct job *job)
     if (job->output.direct)
         return write_direct(job);
     output_done(&job->output);
-    r = make_cut(job, path);
-    return r < 0 ? r : cut_commit(&job->cut, streq(basename(path), DEFAULT_OUTPUT));
+    r = make_draft(job, path);
+    return r < 0 ? r : draft_commit(&job->draft, streq(basename(path), DEFAULT_OUTPUT));
 }
 
 /* What the user gets: a bundle counts as one file. */
-struct product {
+struct written_file {
     const char *path;
     struct segment_summary summary;
     uint64_t bytes;
 };
 
-static size_t count_products(const struct job *job)
+static size_t count_written_files(const struct job *job)
 {
-    return job->options.bundle ? 1 : job->cut.files.count;
+    return job->options.bundle ? 1 : job->draft.files.count;
 }
 
-static struct product product_at(const struct job *job, size_t i)
+static struct written_file written_file_at(const struct job *job, size_t i)
 {
-    const struct cut_file *file = &job->cut.files.items[i];
-    struct product product = {job->output.path ?: file->output.path, file->segment->summary,
-                              file->segment->file_size};
+    const struct draft_file *file = &job->draft.files.items[i];
+    struct written_file written_file = {job->output.path ?: file->output.path,
+                                        file->segment->summary, file->segment->file_size};
 
     if (!job->options.bundle)
-        return product;
-    product.bytes = (uint64_t)MAX(lseek(job->output.fd, 0, SEEK_END), 0);
-    while (++file <= array_last(&job->cut.files)) {
-        product.summary.samples += file->segment->summary.samples;
-        product.summary.span.end_ns = file->segment->summary.span.end_ns;
-        product.summary.end_anchor = file->segment->summary.end_anchor;
+        return written_file;
+    written_file.bytes = (uint64_t)MAX(lseek(job->output.fd, 0, SEEK_END), 0);
+    while (++file <= array_last(&job->draft.files)) {
+        written_file.summary.samples += file->segment->summary.samples;
+        written_file.summary.span.end_ns = file->segment->summary.span.end_ns;
+        written_file.summary.end_anchor = file->segment->summary.end_anchor;
     }
-    return product;
+    return written_file;
 }
 
 static void print_json(const struct job *job)
@@ -205,13 +346,13 @@ static void print_json(const struct job *job)
     _cleanup_json_ json_object *root = json_new_object();
     json_object *files = json_set(root, "files", json_new_array());
 
-    for (size_t i = 0; i < count_products(job); i++) {
-        struct product product = product_at(job, i);
+    for (size_t i = 0; i < count_written_files(job); i++) {
+        struct written_file written_file = written_file_at(job, i);
 
-        json_set_file(json_append(files, json_new_object()), product.path, &product.summary,
-                      product.bytes);
+        json_set_file(json_append(files, json_new_object()), written_file.path,
+                      &written_file.summary, written_file.bytes);
     }
-    json_set(root, "gaps", gaps_to_json(&job->cut.gaps));
+    json_set(root, "gaps", gaps_to_json(&job->draft.gaps));
     json_print(root);
 }
 
@@ -220,16 +361,16 @@ static void print_text(const struct job *job)
     _cleanup_free_ char *store = text_printable(job->access.path);
     _cleanup_free_ char *name = NULL;
 
-    for (size_t i = 0; i < count_products(job); i++) {
-        struct product product = product_at(job, i);
+    for (size_t i = 0; i < count_written_files(job); i++) {
+        struct written_file written_file = written_file_at(job, i);
 
         free(name);
-        name = text_printable(product.path);
+        name = text_printable(written_file.path);
         printf("%s: %s samples from %s to %s, %s\n", name,
-               format_count(product.summary.samples).text,
-               format_time(segment_summary_start(&product.summary).wall_ns).text,
-               format_time(segment_summary_end(&product.summary).wall_ns).text,
-               format_size(product.bytes).text);
+               format_count(written_file.summary.samples).text,
+               format_time(segment_summary_start(&written_file.summary).wall_ns).text,
+               format_time(segment_summary_end(&written_file.summary).wall_ns).text,
+               format_size(written_file.bytes).text);
     }
     if (job->advice)
         printf("To open it with perf:\n%s", job->advice);
@@ -278,7 +419,7 @@ static int run_snapshot(struct invocation *call)
         print_json(&job);
         return 0;
     }
-    gaps_warn(&job.cut.gaps);
+    gaps_warn(&job.draft.gaps);
     if (!goes_to_stdout(&job.options))
         print_text(&job);
     return 0;

@@ -1,4 +1,4 @@
-#include "commands/control.h"
+#include "commands/status.h"
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -6,8 +6,10 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "config/settings.h"
 #include "ipc/shipping.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 #define TEXT_COLUMN 12
@@ -17,6 +19,43 @@ static const struct flag status_flags[] = {
      flag_switch, 0},
     {0},
 };
+
+static void describe_scope(struct buffer *out, const struct settings *settings, uint64_t cpus)
+{
+    if (cpuset_count(&settings->cpus) > 0) {
+        _cleanup_free_ char *list = cpuset_format(&settings->cpus);
+
+        buffer_printf(out, " on CPU %s", list);
+    } else if (cpus > 0) {
+        buffer_printf(out, " on %" PRIu64 " CPU%s", cpus, cpus == 1 ? "" : "s");
+    }
+    if (settings->pid)
+        buffer_printf(out, ", only pid %" PRIu64, settings->pid);
+    if (settings->unit[0])
+        buffer_printf(out, ", only %s", settings->unit);
+    if (settings->cgroup[0])
+        buffer_printf(out, ", only cgroup %s", settings->cgroup);
+}
+
+char *status_describe_session(const json_object *session)
+{
+    json_object *object = json_get(session, "settings", json_type_object);
+    struct buffer out = {0};
+    struct settings settings;
+
+    if (!json_get_text(object, "event") || settings_from_json(object, &settings) < 0)
+        return xstrdup("unknown");
+    if (settings.frequency)
+        buffer_printf(&out, "%s at %" PRIu64 " Hz", settings.event->name, settings.frequency);
+    else
+        buffer_printf(&out, "%s, period %" PRIu64, settings.event->name, settings.period);
+    describe_scope(&out, &settings, json_get_uint(session, "cpus"));
+    buffer_printf(&out, ", stacks %s, level %" PRIu64, stacks_name(settings.stacks),
+                  settings.level);
+    if (settings.duration_ns)
+        buffer_printf(&out, ", for %s", format_duration_exact(settings.duration_ns).text);
+    return buffer_take_text(&out);
+}
 
 static const char *text_of(const json_object *object, const char *key)
 {
@@ -165,7 +204,7 @@ static void print_history(struct buffer *line, const json_object *session)
 
 static void print_session(struct buffer *line, const json_object *session)
 {
-    _cleanup_free_ char *description = control_describe_session(session);
+    _cleanup_free_ char *description = status_describe_session(session);
     bool is_recording = is_in_state(session, "running") || is_in_state(session, "paused");
 
     printf("\n%s: %s", text_of(session, "name"), text_of(session, "state"));
@@ -258,7 +297,7 @@ static int run_status(struct invocation *call)
 
     if (r <= 0)
         return r;
-    r = control_get_status(call, call->session_named ? call->session : NULL, &status);
+    r = command_get_status(call, call->session_named ? call->session : NULL, &status);
     if (r < 0)
         return r;
     if (call->json) {

@@ -1,7 +1,7 @@
 #include "commands/analysis.h"
 
 #include "base/error.h"
-#include "views/buckets.h"
+#include "views/figures.h"
 #include "views/timeline.h"
 
 #define DEFAULT_STEPS_MAX 40

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "commands/screen.h"
 #include "symbols/resolver.h"
 #include "views/report.h"
+#include "views/screen.h"
 
 #define DEFAULT_INTERVAL_NS (2 * NS_PER_SEC)
 #define DEFAULT_LAST_NS (10 * NS_PER_SEC)
@@ -103,11 +103,11 @@ static void print_table(const struct top *top, const struct terminal *terminal)
     size_t used;
 
     if (top->trouble)
-        labels_set(&summary.facts, "Waiting", top->trouble);
+        labels_set(&summary.fields, "Waiting", top->trouble);
     else
         subject_summarise(&summary, &top->subject.selection, top->profile);
     if (top->screen.has_keys)
-        labels_set(&summary.facts, "Keys",
+        labels_set(&summary.fields, "Keys",
                    top->paused ? "PAUSED: space resumes, q quits"
                                : "q quit, space pause, s sort; by function, binary, comm, pid, "
                                  "thread, unit: f b c p t u");

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "commands/fleet.h"
+#include "commands/command.h"
 
 #include <stdio.h>
 #include <unistd.h>

@@ -90,3 +90,64 @@ struct short_text measure_describe(enum measure measure, double value)
                 units[measure]);
     return out;
 }
+
+uint64_t bucket_step_for(uint64_t length_ns, uint64_t most)
+{
+    static const struct {
+        uint64_t unit_ns;
+        unsigned counts[9];
+    } steps[] = {
+        {NS_PER_MS, {1, 2, 5, 10, 20, 50, 100, 200, 500}},
+        {NS_PER_SEC, {1, 2, 5, 10, 15, 30}},
+        {NS_PER_MIN, {1, 2, 5, 10, 15, 30}},
+        {NS_PER_HOUR, {1, 2, 3, 6, 12}},
+    };
+    uint64_t least = length_ns / most + (length_ns % most != 0);
+
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
+        for (size_t j = 0; j < ARRAY_SIZE(steps[i].counts); j++)
+            if (steps[i].counts[j] * steps[i].unit_ns >= MAX(least, 1))
+                return steps[i].counts[j] * steps[i].unit_ns;
+    return ALIGN_UP(least, NS_PER_DAY);
+}
+
+uint64_t bucket_recorded_ns(const struct profile *profile, uint32_t bucket, bool has_samples)
+{
+    if (!has_samples && map_get(&profile->coverage.blind_buckets, bucket))
+        return 0;
+    return wall_ranges_within(&profile->coverage.recorded, bucket_range(profile, bucket));
+}
+
+struct wall_range gap_range(const struct coverage *coverage, const struct gap *gap)
+{
+    return cut_to_window(coverage, span_wall_start(&gap->span), span_wall_end(&gap->span));
+}
+
+struct short_text gap_label(const struct gap *gap)
+{
+    char cpu[24] = "", lost[40] = "";
+    struct short_text out;
+
+    if (gap->cpu != CPU_ANY)
+        text_format(cpu, sizeof(cpu), " on CPU %u", gap->cpu);
+    if (gap->lost)
+        text_format(lost, sizeof(lost), ", %s lost", format_count(gap->lost).text);
+    text_format(out.text, sizeof(out.text), "%s%s%s", gap_cause_name(gap->cause), cpu, lost);
+    return out;
+}
+
+struct local_time local_time_at(int64_t wall)
+{
+    time_t seconds = wall / (int64_t)NS_PER_SEC;
+    struct local_time local = {0};
+    struct tm parts;
+
+    if (!localtime_r(&seconds, &parts))
+        return local;
+    (void)strftime(local.date, sizeof(local.date), "%F", &parts);
+    (void)strftime(local.clock, sizeof(local.clock), "%T", &parts);
+    (void)strftime(local.offset, sizeof(local.offset), "%z", &parts);
+    text_copy(local.zone, sizeof(local.zone), parts.tm_zone);
+    local.offset_seconds = parts.tm_gmtoff;
+    return local;
+}

@@ -1,7 +1,6 @@
 #include "views/summary.h"
 
 #include "base/text.h"
-#include "views/buckets.h"
 #include "views/figures.h"
 
 #define GAPS_LISTED_MAX 4
@@ -11,7 +10,7 @@
 
 void summary_done(struct summary *summary)
 {
-    labels_done(&summary->facts);
+    labels_done(&summary->fields);
     array_for_each (warning, &summary->warnings)
         free(*warning);
     array_free(&summary->warnings);
@@ -77,10 +76,10 @@ static void describe_gaps(struct buffer *out, const struct profile *profile)
         buffer_printf(out, ", %s samples lost", format_count(coverage->lost).text);
 }
 
-static const struct fact {
+static const struct field {
     const char *name;
     void (*describe)(struct buffer *out, const struct profile *profile);
-} facts[] = {
+} fields[] = {
     {"Window", describe_window},
     {"Samples", describe_samples},
     {"Stacks", describe_stacks},
@@ -129,11 +128,11 @@ static void add_warnings(struct summary *summary, const struct profile *profile,
 
 void summary_add_profile(struct summary *summary, const struct profile *profile)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(facts); i++) {
+    for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
         _cleanup_(buffer_done) struct buffer text = {0};
 
-        facts[i].describe(&text, profile);
-        labels_set(&summary->facts, facts[i].name, buffer_text(&text));
+        fields[i].describe(&text, profile);
+        labels_set(&summary->fields, fields[i].name, buffer_text(&text));
     }
     add_warnings(summary, profile, "");
 }
@@ -149,7 +148,7 @@ static void add_side(struct summary *summary, const char *name, const struct pro
     describe_stacks(&text, profile);
     buffer_append_text(&text, "; gaps: ");
     describe_gaps(&text, profile);
-    labels_set(&summary->facts, name, buffer_text(&text));
+    labels_set(&summary->fields, name, buffer_text(&text));
 }
 
 void summary_add_comparison(struct summary *summary, const struct profile *base,
@@ -192,9 +191,9 @@ size_t summary_print(const struct summary *summary, const struct terminal *termi
 {
     size_t lines = 0;
 
-    array_for_each (fact, &summary->facts.list) {
-        _cleanup_free_ char *value = xstrdup(fact->value);
-        const char *name = fact->name;
+    array_for_each (field, &summary->fields.list) {
+        _cleanup_free_ char *value = xstrdup(field->value);
+        const char *name = field->name;
 
         for (char *rest = value; rest; name = "")
             lines += print_fact(terminal, name, STYLE_PLAIN, strsep(&rest, "\n"));

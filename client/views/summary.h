@@ -9,9 +9,9 @@
 #include "query/profile.h"
 #include "views/terminal.h"
 
-/* All zeros is empty. It owns its strings. A newline in a fact begins another line of it. */
+/* All zeros is empty. It owns its strings. A newline in a field begins another line of it. */
 struct summary {
-    struct labels facts;
+    struct labels fields;
     ARRAY(char *) warnings;
 };
 

@@ -1,7 +1,7 @@
 #include "views/timeline.h"
 
 #include "base/text.h"
-#include "views/buckets.h"
+#include "views/figures.h"
 #include "views/summary.h"
 #include "views/table.h"
 

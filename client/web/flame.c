@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "export/paths.h"
-#include "views/buckets.h"
+#include "views/figures.h"
 
 #include <inttypes.h>
 
@@ -84,7 +84,7 @@ static void set_heading(json_object *data, const struct flame *flame)
 
     json_set(data, "title", printable_json(flame->title));
     json_set(data, "event", printable_json(flame->profile->event->name));
-    array_for_each (label, &flame->summary->facts.list) {
+    array_for_each (label, &flame->summary->fields.list) {
         json_object *fact = json_append(facts, json_new_object());
 
         json_set_text(fact, "name", label->name);

@@ -7,7 +7,7 @@
     "\"cap_perfmon\",\"cap_ipc_lock\",\"cap_syslog\",\"cap_sys_ptrace\",\"cap_dac_read_search\"," \
     "\"cap_checkpoint_restore\""
 
-static struct host_facts facts;
+static struct host_state host;
 static json_object *status;
 
 static int set_up_healthy_host(void **state)
@@ -17,7 +17,7 @@ static int set_up_healthy_host(void **state)
         "{\"version\":\"1\",\"may_sample\":true,\"capabilities\":[" CAPABILITIES "],"
         "\"disk\":{\"keep_free\":1073741824},"
         "\"sessions\":[{\"name\":\"web\",\"state\":\"running\",\"samples\":100000,\"lost\":3}]}");
-    facts = (struct host_facts){
+    host = (struct host_state){
         .kernel_release = "6.1.0-18-amd64",
         .paranoid = 2,
         .max_sample_rate = 100000,
@@ -41,18 +41,18 @@ static void change_status(const char *key, const char *value)
     json_set(status, key, json_tokener_parse(value));
 }
 
-static void assert_finds(enum verdict verdict, const char *part)
+static void assert_finds(enum severity severity, const char *part)
 {
     _cleanup_(diagnosis_done) struct diagnosis diagnosis = {0};
-    enum verdict worst = VERDICT_OK;
+    enum severity worst = SEVERITY_OK;
     bool found = false;
 
-    diagnose(&facts, &diagnosis);
+    diagnose(&host, &diagnosis);
     array_for_each (finding, &diagnosis.findings) {
-        worst = MAX(worst, finding->verdict);
-        found = found || (finding->verdict == verdict && strstr(finding->text, part));
+        worst = MAX(worst, finding->severity);
+        found = found || (finding->severity == severity && strstr(finding->text, part));
     }
-    assert_int_equal(worst, verdict);
+    assert_int_equal(worst, severity);
     if (!found)
         fail_msg("no finding mentions '%s'", part);
 }
@@ -60,66 +60,66 @@ static void assert_finds(enum verdict verdict, const char *part)
 static void kernels(void **state)
 {
     (void)state;
-    assert_finds(VERDICT_OK, "web is recording");
-    facts.kernel_release = "5.4.0";
-    assert_finds(VERDICT_FAILURE, "upgrade to 5.12");
-    facts.kernel_release = "5.11.22";
-    assert_finds(VERDICT_FAILURE, "upgrade to 5.12");
-    facts.kernel_release = "5.12.0-rc1";
-    assert_finds(VERDICT_OK, "with perf events");
-    facts.kernel_release = "10.0";
-    assert_finds(VERDICT_OK, "with perf events");
-    facts.kptr_restrict = 2;
-    assert_finds(VERDICT_WARNING, "sysctl kernel.kptr_restrict=1");
-    facts.has_cgroup2 = false;
-    assert_finds(VERDICT_WARNING, "no cgroup2");
-    facts.paranoid = SYSCTL_ABSENT;
-    assert_finds(VERDICT_FAILURE, "CONFIG_PERF_EVENTS");
+    assert_finds(SEVERITY_OK, "web is recording");
+    host.kernel_release = "5.4.0";
+    assert_finds(SEVERITY_FAILURE, "upgrade to 5.12");
+    host.kernel_release = "5.11.22";
+    assert_finds(SEVERITY_FAILURE, "upgrade to 5.12");
+    host.kernel_release = "5.12.0-rc1";
+    assert_finds(SEVERITY_OK, "with perf events");
+    host.kernel_release = "10.0";
+    assert_finds(SEVERITY_OK, "with perf events");
+    host.kptr_restrict = 2;
+    assert_finds(SEVERITY_WARNING, "sysctl kernel.kptr_restrict=1");
+    host.has_cgroup2 = false;
+    assert_finds(SEVERITY_WARNING, "no cgroup2");
+    host.paranoid = SYSCTL_ABSENT;
+    assert_finds(SEVERITY_FAILURE, "CONFIG_PERF_EVENTS");
 }
 
 static void permissions(void **state)
 {
     (void)state;
-    facts.paranoid = 3;
-    assert_finds(VERDICT_FAILURE, "demands CAP_SYS_ADMIN");
+    host.paranoid = 3;
+    assert_finds(SEVERITY_FAILURE, "demands CAP_SYS_ADMIN");
     change_status("capabilities", "[\"cap_sys_admin\"," CAPABILITIES "]");
-    assert_finds(VERDICT_OK, "at 2 it would give that up");
+    assert_finds(SEVERITY_OK, "at 2 it would give that up");
 
-    facts.paranoid = 2;
+    host.paranoid = 2;
     change_status("capabilities", "[]");
-    assert_finds(VERDICT_FAILURE, "demands CAP_PERFMON");
+    assert_finds(SEVERITY_FAILURE, "demands CAP_PERFMON");
     change_status("capabilities", "[\"cap_perfmon\"]");
-    assert_finds(VERDICT_WARNING, "lacks CAP_SYSLOG, so kernel frames have no names");
+    assert_finds(SEVERITY_WARNING, "lacks CAP_SYSLOG, so kernel frames have no names");
     change_status("may_sample", "false");
-    assert_finds(VERDICT_FAILURE, "system-call filter");
+    assert_finds(SEVERITY_FAILURE, "system-call filter");
 }
 
 static void disks(void **state)
 {
     (void)state;
-    facts.store_free_bytes = GiB + MiB;
-    assert_finds(VERDICT_WARNING, "history will be short");
-    facts.store_free_bytes = GiB - MiB;
-    assert_finds(VERDICT_WARNING, "cannot grow");
-    facts.store_free_bytes = 0;
-    assert_finds(VERDICT_FAILURE, "is full");
-    facts.store_error = -EACCES;
-    assert_finds(VERDICT_FAILURE, "join the group perfcomp");
+    host.store_free_bytes = GiB + MiB;
+    assert_finds(SEVERITY_WARNING, "history will be short");
+    host.store_free_bytes = GiB - MiB;
+    assert_finds(SEVERITY_WARNING, "cannot grow");
+    host.store_free_bytes = 0;
+    assert_finds(SEVERITY_FAILURE, "is full");
+    host.store_error = -EACCES;
+    assert_finds(SEVERITY_FAILURE, "join the group perfcomp");
 }
 
 static void sessions(void **state)
 {
     (void)state;
     change_status("warnings", "[\"short of keep-time\"]");
-    assert_finds(VERDICT_WARNING, "short of keep-time");
+    assert_finds(SEVERITY_WARNING, "short of keep-time");
     change_status("sessions", "[{\"name\":\"a\",\"state\":\"stopped\"}]");
-    assert_finds(VERDICT_WARNING, "nothing is recording");
+    assert_finds(SEVERITY_WARNING, "nothing is recording");
     change_status("sessions", "[{\"name\":\"a\",\"state\":\"running\",\"samples\":90,\"lost\":9}]");
-    assert_finds(VERDICT_WARNING, "a has lost 9 samples");
+    assert_finds(SEVERITY_WARNING, "a has lost 9 samples");
     change_status("sessions", "[{\"name\":\"a\",\"state\":\"running\",\"throttles\":1}]");
-    assert_finds(VERDICT_WARNING, "perf_event_max_sample_rate");
+    assert_finds(SEVERITY_WARNING, "perf_event_max_sample_rate");
     change_status("sessions", "[{\"name\":\"a\",\"state\":\"paused\",\"reason\":\"no room\"}]");
-    assert_finds(VERDICT_FAILURE, "a has paused: no room");
+    assert_finds(SEVERITY_FAILURE, "a has paused: no room");
 }
 
 int main(void)

@@ -1,4 +1,4 @@
-#include "commands/screen.h"
+#include "views/screen.h"
 
 #include "base/clock.h"
 #include "base/error.h"
