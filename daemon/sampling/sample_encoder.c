@@ -19,7 +19,7 @@ struct encoding {
     const struct stored_sample *record;
     const uint64_t *kernel_frames; /* in the record */
     size_t user_count;
-    bool has_perf_map;
+    bool has_perf_map, is_kernel_truncated;
     bool is_premature; /* it would come out better later */
 };
 
@@ -148,13 +148,28 @@ static uint64_t *rebase_user_frames(const struct encoding *work, const uint64_t 
     return out;
 }
 
+/* For a sample with no user stack, such as a kernel thread's. It is marked like any other. */
+static uint64_t *mark_truncated_kernel_stack(struct encoding *work, uint64_t *chain)
+{
+    const struct ring_sample *sample = work->sample;
+
+    work->is_kernel_truncated = stored_kernel_count(work) && has_process(sample) &&
+                                (sample->kernel_count >= work->encoder->stack.chain_max ||
+                                 sample->kernel_count > KERNEL_FRAMES_MAX);
+    if (work->is_kernel_truncated) {
+        *chain++ = (uint64_t)PERF_CONTEXT_USER;
+        *chain++ = TRUNCATED_FRAME;
+    }
+    return chain;
+}
+
 static uint64_t *append_user_frames(struct encoding *work, uint64_t *chain)
 {
     struct user_stack *stack = &work->encoder->stack;
     uint64_t *frames = work->encoder->user_frames;
 
     if (!has_user_stack(work))
-        return chain;
+        return mark_truncated_kernel_stack(work, chain);
     *chain++ = (uint64_t)PERF_CONTEXT_USER;
     work->user_count = user_stack_walk(stack, work->sample, work->image, frames);
     work->is_premature |= stack->incomplete;
@@ -364,12 +379,23 @@ static void refer_to_kernel_code(const struct encoding *work)
         refer_to_kernel_address(work, sample->kernel_frames[i], work->kernel_frames[i]);
 }
 
+static void note_truncated_kernel_stack(const struct encoding *work)
+{
+    bool is_new;
+
+    add_image_ref(work, REF_TRUNCATED, 0, &is_new);
+    if (work->encoder->stack.method == STACKS_UNWIND)
+        batch_builder_counts(work->encoder->builder)->stacks_by_end[UNWIND_END_DEPTH]++;
+}
+
 static void refer_to_all(const struct encoding *work)
 {
     if (has_process(work->sample))
         refer_to_thread(work);
     if (has_process(work->sample) && work->user_count)
         refer_to_user_stack(work);
+    if (work->is_kernel_truncated)
+        note_truncated_kernel_stack(work);
     refer_to_kernel_code(work);
     if (work->cgroup)
         refer_to_value(work, REF_CGROUP, work->cgroup);

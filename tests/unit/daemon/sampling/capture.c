@@ -4,6 +4,7 @@
 #include "names/kernel.h"
 #include "sampling/deferred_samples.h"
 #include "sampling/losses.h"
+#include "sampling/sample_encoder.h"
 #include "sampling/selector.h"
 
 #include "check.h"
@@ -228,9 +229,47 @@ static void kernel_code_is_placed_by_time_and_the_unknown_waits_once(void **stat
     kernel_places_done(&places);
 }
 
+static void a_kernel_thread_at_the_depth_limit_is_marked_truncated(void **state)
+{
+    static const uint64_t frames[] = {0x1100, 0x1200, 0x1300};
+    static const struct capture_plan plan = {.stacks = STACKS_UNWIND,
+                                             .kernel.core = {0x1000, 0x2000}};
+    static const struct host_state host = {.table.doubt_ns = TIME_NEVER};
+    static struct sample_encoder encoder = {
+        .plan = &plan,
+        .state = &host,
+        .selector.settings = &plan.settings,
+        .stack = {.method = STACKS_UNWIND, .chain_max = ARRAY_SIZE(frames)}};
+
+    (void)state;
+    encoder.builder = batch_builder_new(0, 1, 4096);
+    for (size_t depth = 1; depth <= ARRAY_SIZE(frames); depth++) {
+        struct ring_sample sample = {.ip = frames[0],
+                                     .pid = 2,
+                                     .tid = 2,
+                                     .mode = PERF_RECORD_MISC_KERNEL,
+                                     .kernel_frames = frames,
+                                     .kernel_count = depth};
+        const uint64_t *chain = (const uint64_t *)(batch_builder_next_sample(encoder.builder) + 1);
+        size_t is_truncated = depth == ARRAY_SIZE(frames);
+        struct batch *batch;
+
+        assert_true(sample_encoder_store(&encoder, &sample, false));
+        assert_int_equal(chain[0], 1 + depth + 2 * is_truncated);
+        assert_int_equal(chain[chain[0]] == TRUNCATED_FRAME, is_truncated);
+        batch = batch_builder_finish(encoder.builder);
+        assert_int_equal(batch->counts.stacks_by_end[UNWIND_END_DEPTH], is_truncated);
+        assert_int_equal(batch->refs[batch->ref_count - 1].kind,
+                         is_truncated ? REF_TRUNCATED : REF_THREAD);
+        batch_free(batch);
+    }
+    batch_builder_free(encoder.builder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_kernel_thread_at_the_depth_limit_is_marked_truncated),
         cmocka_unit_test(kernel_code_is_placed_by_time_and_the_unknown_waits_once),
         cmocka_unit_test(interrupt_work_on_an_idle_cpu_is_not_a_halt),
         cmocka_unit_test(a_cgroup_or_unit_covers_its_descendants_and_not_its_namesakes),
