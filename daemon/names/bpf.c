@@ -26,6 +26,10 @@
 #define RING_PAGES 2
 #define CHECK_INTERVAL_NS (5 * NS_PER_MIN)
 
+/* The rings can overflow during a check, which calls for another. So checks get at most a tenth of
+ * a CPU. */
+#define CHECK_REST_FACTOR 9
+
 /* An unloaded program is remembered for the rounds that are still being written. */
 #define RETENTION_NS (2 * NS_PER_MIN)
 
@@ -265,15 +269,21 @@ static void compare_with_kallsyms(struct bpf_programs *programs)
 
 void bpf_programs_check(struct bpf_programs *programs)
 {
+    uint64_t now_ns = monotonic_ns(), began_ns;
+
     bpf_programs_update(programs);
-    if (programs->checked_ns && monotonic_ns() - programs->checked_ns < CHECK_INTERVAL_NS)
+    if (now_ns < programs->check_allowed_ns ||
+        (programs->checked_ns && now_ns - programs->checked_ns < CHECK_INTERVAL_NS))
         return;
-    programs->checked_ns = monotonic_ns();
+    programs->checked_ns = now_ns;
+    began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     /* An event dies without a word when its CPU goes offline. */
     stop_listening(programs);
     start_listening(programs);
     if (programs->list.count)
         compare_with_kallsyms(programs);
+    programs->check_allowed_ns =
+        monotonic_ns() + CHECK_REST_FACTOR * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
 }
 
 const struct bpf_program *bpf_programs_find(const struct bpf_programs *programs, uint64_t address,

@@ -22,6 +22,7 @@ struct bpf_programs {
     ARRAY(struct ring) rings;
     int epoll_fd;
     uint64_t checked_ns; /* against kallsyms; 0 if that is due */
+    uint64_t check_allowed_ns;
 };
 
 /*

@@ -1,5 +1,6 @@
 #include "names/modules.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -9,6 +10,7 @@
 #include "symbols/sorted.h"
 #include "symbols/stored.h"
 
+#include <malloc.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -22,8 +24,33 @@
 #define OWN_MACHINE EM_NONE
 #endif
 
+/* The cache is kept this many times as long as it took to fill: seconds, or minutes if emulated. */
+#define CACHE_TIME_FACTOR 200
+
+struct module_symbols {
+    struct module module;
+    struct symtab table; /* empty once it has been saved */
+};
+
+static void clear_cache(struct modules *modules)
+{
+    array_for_each (entry, &modules->cache)
+        symtab_done(&entry->table);
+    array_free(&modules->cache);
+}
+
+uint64_t modules_expire_cache(struct modules *modules)
+{
+    if (modules->cache.count && monotonic_ns() >= modules->cache_expiry_ns) {
+        clear_cache(modules);
+        (void)malloc_trim(0);
+    }
+    return modules->cache.count ? modules->cache_expiry_ns : UINT64_MAX;
+}
+
 void modules_done(struct modules *modules)
 {
+    clear_cache(modules);
     array_free(&modules->list);
 }
 
@@ -62,7 +89,7 @@ static bool is_unchanged(const struct module *old, const struct module *now)
 {
     struct build_id id;
 
-    if (!old->was_read || old->start != now->start || old->total_size != now->total_size ||
+    if (old->start != now->start || old->total_size != now->total_size ||
         !streq(old->name, now->name))
         return false;
     id = read_build_id(now);
@@ -87,17 +114,17 @@ void modules_refresh(struct modules *modules)
         if (!parse_module(line, &module))
             continue;
         old = module_at(modules, module.start);
-        array_push(&fresh.list, old && is_unchanged(old, &module) ? *old : module);
+        array_push(&fresh.list, old && old->was_read && is_unchanged(old, &module) ? *old : module);
     }
     array_sort(&fresh.list, compare_modules);
-    modules_done(modules);
-    *modules = fresh;
+    array_free(&modules->list);
+    modules->list = fresh.list;
 }
 
 void modules_check_store(struct modules *modules, int store_fd)
 {
     array_for_each (module, &modules->list)
-        if (module->was_read && !symbol_store_touch(store_fd, &module->id))
+        if (module->was_read && module->code_size && !symbol_store_touch(store_fd, &module->id))
             module->was_read = false;
 }
 
@@ -117,36 +144,45 @@ static void settle_sizes(struct symtab *table)
         table->symbols.items[i].size = (uint32_t)(end - table->symbols.items[i].start);
 }
 
-static const struct module *module_named(const struct modules *modules, const char *name)
+static struct module_symbols *find_cached(const struct modules *modules, const char *name)
 {
-    array_for_each (module, &modules->list)
-        if (streq(module->name, name))
-            return module;
+    array_for_each (entry, &modules->cache)
+        if (streq(entry->module.name, name))
+            return entry;
     return NULL;
 }
 
-/* TABLES has one for each module. A module's lines come together. */
-static void read_symbols(const struct modules *modules, struct symtab *tables)
+/* A module's lines come together. */
+static void fill_cache(struct modules *modules)
 {
+    uint64_t began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
     _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
     struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
-    const struct module *module = NULL;
+    struct module_symbols *entry = NULL;
     struct kernel_symbol symbol;
 
-    for (size_t i = 0; i < modules->list.count; i++)
-        if (modules->list.items[i].is_wanted)
-            array_push(&tables[i].code,
-                       (struct elf_segment){.size = modules->list.items[i].total_size,
-                                            .executable = true});
+    clear_cache(modules);
+    array_for_each (module, &modules->list) {
+        struct module_symbols fresh = {.module = *module};
+
+        if (module->was_read)
+            continue;
+        fresh.module.build_id = read_build_id(module);
+        array_push(&fresh.table.code,
+                   (struct elf_segment){.size = module->total_size, .executable = true});
+        array_push(&modules->cache, fresh);
+    }
     while (kallsyms_next(&reader, &symbol)) {
         if (!symbol.module || (symbol.type | 0x20) != 't')
             continue;
-        if (!module || !streq(symbol.module, module->name))
-            module = module_named(modules, symbol.module);
-        if (module && module->is_wanted)
-            symtab_add_named(&tables[module - modules->list.items], symbol.address - module->start,
-                             0, symbol.name, SYMBOL_GLOBAL);
+        if (!entry || !streq(symbol.module, entry->module.name))
+            entry = find_cached(modules, symbol.module);
+        if (entry)
+            symtab_add_named(&entry->table, symbol.address - entry->module.start, 0, symbol.name,
+                             SYMBOL_GLOBAL);
     }
+    modules->cache_expiry_ns =
+        monotonic_ns() + CACHE_TIME_FACTOR * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
 }
 
 static XXH128_hash_t hash_symbols(struct symtab *table)
@@ -214,7 +250,6 @@ static void keep_symbols(struct module *module, struct symtab *table,
 
     module->is_wanted = false;
     module->was_read = true;
-    module->build_id = read_build_id(module);
     settle_sizes(table);
     module->code_size = table->symbols.count ? (uint32_t)table->code.items[0].size : 0;
     r = module->code_size ? save_symbols(module, table, disk_manager) : 0;
@@ -232,19 +267,31 @@ void modules_want(struct modules *modules, uint64_t address)
         module->is_wanted = true;
 }
 
+static bool is_cached(const struct modules *modules, const struct module *module)
+{
+    const struct module_symbols *entry = find_cached(modules, module->name);
+
+    return entry && entry->table.symbols.count && is_unchanged(&entry->module, module);
+}
+
 void modules_read_wanted(struct modules *modules, struct disk_manager *disk_manager)
 {
-    _cleanup_free_ struct symtab *tables = NULL;
+    bool is_fresh = false;
 
-    for (size_t i = 0; i < modules->list.count; i++) {
-        if (!modules->list.items[i].is_wanted)
+    array_for_each (module, &modules->list) {
+        struct module_symbols *entry;
+
+        if (!module->is_wanted)
             continue;
-        if (!tables) {
-            tables = xcalloc(modules->list.count, sizeof(*tables));
-            read_symbols(modules, tables);
+        if (!is_fresh && !is_cached(modules, module)) {
+            fill_cache(modules);
+            is_fresh = true;
         }
-        keep_symbols(&modules->list.items[i], &tables[i], disk_manager);
-        symtab_done(&tables[i]);
+        entry = find_cached(modules, module->name);
+        module->build_id = entry->module.build_id;
+        keep_symbols(module, &entry->table, disk_manager);
+        symtab_done(&entry->table);
+        entry->table = (struct symtab){0};
     }
 }
 

@@ -25,9 +25,15 @@ struct module {
     struct build_id id; /* of its stored symbols */
 };
 
+struct module_symbols;
+
 /* All zeros is empty. */
 struct modules {
     ARRAY(struct module) list; /* by address */
+
+    /* What the last pass over kallsyms found for the modules that had not been saved. */
+    ARRAY(struct module_symbols) cache;
+    uint64_t cache_expiry_ns;
 };
 
 void modules_done(struct modules *modules);
@@ -41,9 +47,13 @@ void modules_check_store(struct modules *modules, int store_fd);
 /* For its MMAP2: a link to its stored symbols. The caller frees it. */
 char *module_path(const struct module *module, const struct disk_manager *disk_manager);
 
-/* Reading kallsyms is slow, so one pass saves the symbols of all modules that were wanted. */
+/* Saves the symbols of the modules that were wanted. Reading kallsyms is slow, so one pass serves
+ * them all, and also those that are wanted soon after. */
 void modules_want(struct modules *modules, uint64_t address);
 void modules_read_wanted(struct modules *modules, struct disk_manager *disk_manager);
+
+/* Frees the cache if it has expired. Returns when to call again: UINT64_MAX for never. */
+uint64_t modules_expire_cache(struct modules *modules);
 
 /* The module that has been read and whose code holds ADDRESS, or NULL. */
 const struct module *modules_find(const struct modules *modules, uint64_t address);

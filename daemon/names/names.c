@@ -253,7 +253,8 @@ static void wait_for_work(struct names *names)
         [BPF_EVENTS] = {.fd = bpf_programs_fd(&names->kernel.programs), .events = POLLIN},
     };
     size_t count = EXITS + jit_watch_exits(&names->jit, watched + EXITS);
-    uint64_t now_ns = monotonic_ns(), due_ns = jit_due_ns(&names->jit);
+    uint64_t cache_ns = modules_expire_cache(&names->kernel.modules);
+    uint64_t now_ns = monotonic_ns(), due_ns = MIN(cache_ns, jit_due_ns(&names->jit));
     struct timespec timeout = timespec_from_ns(due_ns > now_ns ? due_ns - now_ns : 0);
 
     if (ppoll(watched, count, due_ns == UINT64_MAX ? NULL : &timeout, NULL) <= 0)
