@@ -8,6 +8,7 @@ struct query {
     const struct selection *selection;
     struct pool pool;
     struct problems problems;
+    uint32_t damaged_when_opened; /* each run meets the rest of the damage anew */
     struct plan plan;
     struct resolver *resolver, *own_resolver;
     ARRAY(const char *) binary_folders; /* ends with NULL */
@@ -76,6 +77,7 @@ int query_open(const struct selection *selection, struct query **ret)
         r = prepare_symbols(query);
     if (r < 0)
         return r;
+    query->damaged_when_opened = query->problems.damaged;
     *ret = take_ptr(&query);
     return 0;
 }
@@ -168,6 +170,7 @@ int query_run(struct query *query, const struct query_request *request, struct p
     struct coverage *coverage = &profile->coverage;
     int r;
 
+    query->problems.damaged = query->damaged_when_opened;
     coverage_begin(coverage, &query->plan);
     r = lay_out_buckets(profile, request->step_ns);
     if (r < 0)

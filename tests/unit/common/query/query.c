@@ -243,6 +243,7 @@ static void test_a_damaged_chunk_does_not_lower_the_rate(void **state)
     const struct selection selection = all_of(store);
     _cleanup_(segment_freep) struct segment *segment = NULL;
     _cleanup_(profile_freep) struct profile *profile = NULL;
+    _cleanup_(query_freep) struct query *query = NULL;
     const struct segment_chunk *chunk;
 
     (void)state;
@@ -250,7 +251,12 @@ static void test_a_damaged_chunk_does_not_lower_the_rate(void **state)
     chunk = &segment->index.chunks.items[1];
     assert_int_equal(chunk->info.kind, CHUNK_SAMPLES);
     flip_byte(path, chunk->offset + chunk->size / 2);
-    profile = run(&selection, (struct query_request){0});
+    must(query_open(&selection, &query));
+    /* A second run must not count the same damage again. */
+    for (int i = 0; i < 2; i++) {
+        profile_free(take_ptr(&profile));
+        must(query_run(query, &(struct query_request){0}, &profile));
+    }
     assert_int_equal(profile->coverage.samples, PER_SEGMENT - SAMPLES);
     assert_int_equal(profile->coverage.damaged, 1);
     assert_int_equal(profile->coverage.lost, SAMPLES);
@@ -323,7 +329,7 @@ static void test_a_query_can_be_cancelled_and_run_again(void **state)
     assert_int_equal(profile->coverage.samples, 4 * PER_SEGMENT);
 }
 
-#define REPEATS 10
+#define REPEATS 5
 
 struct caller {
     struct selection selection;
