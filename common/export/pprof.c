@@ -2,11 +2,340 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "export/pprof_message.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "export/marks.h"
+#include "export/pprof.pb-c.h"
 #include "export/row_order.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <zlib.h>
+
+#define BLOCK_SIZE (64 * KiB)
+
+/* The labels of one context, which its samples share. */
+struct label_list {
+    ARRAY(Pprof__Label *) list;
+};
+
+/* One message, built row by row with only the tables that its rows need. */
+struct pprof_message {
+    const struct profile *profile;
+    const struct pprof_options *options;
+    Pprof__Profile root;
+
+    ARRAY(Pprof__Sample *) samples;
+    ARRAY(Pprof__Mapping *) mappings;
+    ARRAY(Pprof__Location *) locations;
+    ARRAY(Pprof__Function *) functions;
+
+    struct intern strings;
+    struct intern location_keys;  /* runs of frames at one address; empty for MARK_TRUNCATED */
+    struct map mapping_of_binary; /* to Pprof__Mapping */
+    struct map function_of_names; /* name and file, to Pprof__Function */
+    struct map labels_of_context; /* to struct label_list */
+    uint32_t *location_of_frame;  /* the id, or 0; spares most frames the look-up by key */
+    ARRAY(void *) owned;
+    uint8_t *free_at; /* in the newest block of `owned` */
+    size_t free_size;
+    struct buffer scratch;
+};
+
+/* Zeroed memory that lasts as long as the message. */
+static void *allocate(struct pprof_message *message, size_t count, size_t size)
+{
+    size_t needed = ALIGN_UP(count * size, sizeof(uint64_t));
+
+    if (needed > message->free_size) {
+        message->free_size = MAX(needed, BLOCK_SIZE);
+        message->free_at = xmalloc(message->free_size);
+        array_push(&message->owned, message->free_at);
+    }
+    message->free_at += needed;
+    message->free_size -= needed;
+    return memset(message->free_at - needed, 0, needed);
+}
+
+#define NEW(message, type, initial)                                  \
+    ({                                                               \
+        __typeof__(type) *new_ = allocate(message, 1, sizeof(type)); \
+        *new_ = (type)initial;                                       \
+        new_;                                                        \
+    })
+
+static int64_t string_index(struct pprof_message *message, const char *text)
+{
+    message->scratch.size = 0;
+    text_append_printable(&message->scratch, text);
+    return intern_add_text(&message->strings, buffer_text(&message->scratch));
+}
+
+static Pprof__Mapping *mapping_of(struct pprof_message *message, uint32_t index)
+{
+    const struct profile_binary *binary = &message->profile->binaries.items[index];
+    Pprof__Mapping *mapping = map_get(&message->mapping_of_binary, index);
+
+    if (mapping)
+        return mapping;
+    mapping = NEW(message, Pprof__Mapping, PPROF__MAPPING__INIT);
+    array_push(&message->mappings, mapping);
+    map_put(&message->mapping_of_binary, index, mapping);
+
+    /* Addresses are file offsets, so all processes share one mapping of a binary. */
+    mapping->id = message->mappings.count;
+    mapping->start = mapping->file_offset = binary->start;
+    mapping->limit = binary->end;
+    mapping->path = string_index(message, binary->path);
+    if (!binary->id.is_content_key)
+        mapping->build_id = string_index(message, build_id_hex(&binary->id).text);
+    mapping->has_functions = true;
+    return mapping;
+}
+
+static Pprof__Line *new_line(struct pprof_message *message, const char *name, const char *file,
+                             uint32_t number)
+{
+    int64_t name_index = string_index(message, name), file_index = string_index(message, file);
+    uint64_t key = (uint64_t)name_index << 32 | (uint64_t)file_index;
+    Pprof__Function *function = map_get(&message->function_of_names, key);
+    Pprof__Line *line = NEW(message, Pprof__Line, PPROF__LINE__INIT);
+
+    if (!function) {
+        function = NEW(message, Pprof__Function, PPROF__FUNCTION__INIT);
+        array_push(&message->functions, function);
+        map_put(&message->function_of_names, key, function);
+        function->id = message->functions.count;
+        function->name = name_index;
+        function->file = file_index;
+    }
+    line->function_id = function->id;
+    line->line = number;
+    return line;
+}
+
+static void add_frame(struct pprof_message *message, Pprof__Location *location, uint32_t index)
+{
+    const struct profile_frame *frame = &message->profile->frames.items[index];
+    const char *name = message->profile->functions.items[frame->function].name;
+    Pprof__Mapping *mapping = mapping_of(message, frame->binary);
+
+    if (frame->line)
+        mapping->has_files = mapping->has_lines = mapping->has_inline_frames = true;
+    location->mapping_id = mapping->id;
+    location->address = frame->address;
+    location->lines[location->n_lines++] = new_line(message, name, frame->file, frame->line);
+}
+
+/* With no frames, this is the location that marks a truncated stack. */
+static uint64_t location_id(struct pprof_message *message, const uint32_t *frames, size_t count)
+{
+    uint32_t number = intern_add(&message->location_keys, frames, count * sizeof(*frames));
+    Pprof__Location *location;
+
+    if (number < message->locations.count)
+        return message->locations.items[number]->id;
+    location = NEW(message, Pprof__Location, PPROF__LOCATION__INIT);
+    array_push(&message->locations, location);
+    location->id = message->locations.count;
+    location->lines = allocate(message, MAX(count, 1), sizeof(void *));
+    for (size_t i = 0; i < count; i++)
+        add_frame(message, location, frames[i]);
+    if (count == 0)
+        location->lines[location->n_lines++] = new_line(message, MARK_TRUNCATED, "", 0);
+    return location->id;
+}
+
+static uint64_t find_location(struct pprof_message *message, const uint32_t *frames, size_t count)
+{
+    uint32_t *known = &message->location_of_frame[frames[0]];
+
+    if (count > 1)
+        return location_id(message, frames, count);
+    if (!*known)
+        *known = (uint32_t)location_id(message, frames, 1);
+    return *known;
+}
+
+static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
+                          const struct profile_stack *stack)
+{
+    uint32_t limit = message->options->max_depth;
+    bool too_deep = limit && stack->depth + stack->truncated > limit;
+    uint32_t depth = too_deep ? limit - 1 : stack->depth;
+
+    sample->location_ids = allocate(message, depth + 1, sizeof(uint64_t));
+    for (uint32_t first = 0, i = 0; i < depth; i++) {
+        if (message->profile->frames.items[stack->frames[i]].inlined && i + 1 < depth)
+            continue;
+        sample->location_ids[sample->n_location_ids++] =
+            find_location(message, stack->frames + first, i + 1 - first);
+        first = i + 1;
+    }
+    if (too_deep || stack->truncated)
+        sample->location_ids[sample->n_location_ids++] = location_id(message, stack->frames, 0);
+}
+
+/* Of two labels with one key, the first stays. */
+static void add_label(struct pprof_message *message, struct label_list *labels, const char *key,
+                      const char *text)
+{
+    Pprof__Label *label;
+
+    if (!*text)
+        return;
+    label = NEW(message, Pprof__Label, PPROF__LABEL__INIT);
+    label->key = string_index(message, key);
+    label->text = string_index(message, text);
+    array_for_each (other, &labels->list)
+        if ((*other)->key == label->key)
+            return;
+    array_push(&labels->list, label);
+}
+
+/* As text: a numeric label cannot be 0, and viewers treat it as a quantity. */
+static void add_id_label(struct pprof_message *message, struct label_list *labels, const char *key,
+                         int32_t id)
+{
+    char text[16];
+
+    if (id >= 0)
+        add_label(message, labels, key, text_format(text, sizeof(text), "%d", id));
+}
+
+static struct label_list *labels_of(struct pprof_message *message, uint32_t index)
+{
+    const struct profile_context *context = &message->profile->contexts.items[index];
+    struct label_list *labels = map_get(&message->labels_of_context, index);
+
+    if (labels)
+        return labels;
+    labels = allocate(message, 1, sizeof(*labels));
+    map_put(&message->labels_of_context, index, labels);
+    add_label(message, labels, "comm", context->process);
+    add_label(message, labels, "thread", context->thread);
+    add_id_label(message, labels, "pid", context->pid);
+    add_id_label(message, labels, "tid", context->tid);
+    add_id_label(message, labels, "cpu", context->cpu);
+    add_label(message, labels, "unit", context->unit);
+    add_label(message, labels, "container", context->container);
+    add_label(message, labels, "pod", context->pod);
+    if (context->host && !message->options->omit_host_labels) {
+        add_label(message, labels, "host", context->host->name);
+        array_for_each (label, &context->host->labels.list)
+            add_label(message, labels, label->name, label->value);
+    }
+    array_push(&message->owned, labels->list.items);
+    return labels;
+}
+
+static void pprof_message_add_row(struct pprof_message *message, const struct profile_row *row)
+{
+    const struct label_list *labels = labels_of(message, row->context);
+    Pprof__Sample *sample = NEW(message, Pprof__Sample, PPROF__SAMPLE__INIT);
+
+    sample->values = allocate(message, message->root.n_sample_types, sizeof(int64_t));
+    sample->values[sample->n_values++] = (int64_t)row->samples;
+    sample->values[sample->n_values++] = (int64_t)row->weight;
+    sample->labels = labels->list.items;
+    sample->n_labels = labels->list.count;
+    set_locations(message, sample, &message->profile->stacks.items[row->stack]);
+    array_push(&message->samples, sample);
+}
+
+static void add_sample_type(struct pprof_message *message, const char *name, const char *unit)
+{
+    Pprof__ValueType *type = NEW(message, Pprof__ValueType, PPROF__VALUE_TYPE__INIT);
+    _cleanup_free_ char *word = xstrdup(name);
+
+    /* Servers build metric names from it. */
+    for (char *letter = word; *letter; letter++)
+        if (!isalnum((unsigned char)*letter))
+            *letter = '_';
+    type->type = string_index(message, word);
+    type->unit = string_index(message, unit);
+    message->root.sample_types[message->root.n_sample_types++] = type;
+    message->root.period_type = type;
+}
+
+/* Viewers show the last type, which is therefore the one that perf weighs samples by. */
+static void set_sample_types(struct pprof_message *message)
+{
+    const struct profile_event *event = message->profile->event;
+    const struct coverage *coverage = &message->profile->coverage;
+
+    message->root.sample_types = allocate(message, 2, sizeof(void *));
+    add_sample_type(message, "samples", "count");
+    if (event->has_cpu_time)
+        add_sample_type(message, "cpu", "nanoseconds");
+    else
+        add_sample_type(message, event->name, "count");
+    if (coverage->samples)
+        message->root.period = (int64_t)(coverage->period / coverage->samples);
+}
+
+/* The profile and the options must outlive the message. */
+static struct pprof_message *pprof_message_new(const struct profile *profile,
+                                               const struct pprof_options *options, int64_t time_ns)
+{
+    struct pprof_message *message = xnew(struct pprof_message);
+
+    message->profile = profile;
+    message->options = options;
+    message->location_of_frame = allocate(message, profile->frames.count + 1, sizeof(uint32_t));
+    message->root = (Pprof__Profile)PPROF__PROFILE__INIT;
+    message->root.time_ns = time_ns;
+    message->root.duration_ns = (int64_t)options->duration_ns;
+    string_index(message, "");
+    set_sample_types(message);
+    return message;
+}
+
+/* Before any row: viewers take the first mapping for the main program. */
+static void pprof_message_set_program(struct pprof_message *message, uint32_t binary)
+{
+    mapping_of(message, binary);
+}
+
+/* Appends the encoded message, not compressed. */
+static void pprof_message_pack(struct pprof_message *message, struct buffer *out)
+{
+    Pprof__Profile *root = &message->root;
+
+    root->samples = message->samples.items;
+    root->n_samples = message->samples.count;
+    root->mappings = message->mappings.items;
+    root->n_mappings = message->mappings.count;
+    root->locations = message->locations.items;
+    root->n_locations = message->locations.count;
+    root->functions = message->functions.items;
+    root->n_functions = message->functions.count;
+    root->n_strings = intern_count(&message->strings);
+    root->strings = allocate(message, root->n_strings, sizeof(char *));
+    for (uint32_t i = 0; i < root->n_strings; i++)
+        root->strings[i] = (char *)intern_data(&message->strings, i);
+    out->size +=
+        pprof__profile__pack(root, buffer_reserve(out, pprof__profile__get_packed_size(root)));
+}
+
+static void pprof_message_free(struct pprof_message *message)
+{
+    array_for_each (memory, &message->owned)
+        free(*memory);
+    array_free(&message->owned);
+    array_free(&message->samples);
+    array_free(&message->mappings);
+    array_free(&message->locations);
+    array_free(&message->functions);
+    intern_done(&message->strings);
+    intern_done(&message->location_keys);
+    map_done(&message->mapping_of_binary);
+    map_done(&message->function_of_names);
+    map_done(&message->labels_of_context);
+    buffer_done(&message->scratch);
+    free(message);
+}
+DEFINE_CLEANUP(struct pprof_message *, pprof_message_free)
 
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 

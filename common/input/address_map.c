@@ -1,7 +1,7 @@
 /*
- * A segment tree. The layers' starts and ends cut the addresses into pieces, which are its leaves;
- * the parent of node N is N / 2. Each layer is listed in the fewest nodes that make up its range,
- * at most two a level. So the layers that cover an address are those on the way from its leaf to
+ * A segment tree. The ranges' starts and ends edge the addresses into pieces, which are its leaves;
+ * the parent of node N is N / 2. Each range is listed in the fewest nodes that make up its range,
+ * at most two a level. So the ranges that cover an address are those on the way from its leaf to
  * the root, and a search takes one bisection a level however many of them there are.
  */
 #include "input/address_map.h"
@@ -10,54 +10,54 @@
 
 #define COVERING_NODES_MAX (2 * 64)
 
-void address_map_done(struct address_map *layers)
+void address_map_done(struct address_map *ranges)
 {
-    array_free(&layers->list);
-    array_free(&layers->cuts);
-    free(take_ptr(&layers->node_starts));
-    free(take_ptr(&layers->members));
+    array_free(&ranges->list);
+    array_free(&ranges->edges);
+    free(take_ptr(&ranges->node_starts));
+    free(take_ptr(&ranges->members));
 }
 
-void address_map_add(struct address_map *layers, struct layer layer)
+void address_map_add(struct address_map *ranges, struct code_range range)
 {
-    array_push(&layers->list, layer);
+    array_push(&ranges->list, range);
 }
 
-static int compare_cuts(const void *a, const void *b)
+static int compare_edges(const void *a, const void *b)
 {
-    const struct layer_cut *left = a, *right = b;
+    const struct range_edge *left = a, *right = b;
 
     return COMPARE(left->address, right->address);
 }
 
-static void make_cuts(struct address_map *layers)
+static void make_edges(struct address_map *ranges)
 {
     size_t distinct = 1;
 
-    array_reserve(&layers->cuts, 2 * layers->list.count);
-    array_for_each (layer, &layers->list) {
-        array_push(&layers->cuts, (struct layer_cut){layer->start});
-        array_push(&layers->cuts, (struct layer_cut){layer->end});
+    array_reserve(&ranges->edges, 2 * ranges->list.count);
+    array_for_each (range, &ranges->list) {
+        array_push(&ranges->edges, (struct range_edge){range->start});
+        array_push(&ranges->edges, (struct range_edge){range->end});
     }
-    array_sort(&layers->cuts, compare_cuts);
-    array_for_each (cut, &layers->cuts)
-        if (cut->address != layers->cuts.items[distinct - 1].address)
-            layers->cuts.items[distinct++] = *cut;
-    layers->cuts.count = distinct;
+    array_sort(&ranges->edges, compare_edges);
+    array_for_each (edge, &ranges->edges)
+        if (edge->address != ranges->edges.items[distinct - 1].address)
+            ranges->edges.items[distinct++] = *edge;
+    ranges->edges.count = distinct;
 }
 
-/* 0, which is no node, below the first cut. */
-static size_t leaf_of(const struct address_map *layers, uint64_t address)
+/* 0, which is no node, below the first edge. */
+static size_t leaf_of(const struct address_map *ranges, uint64_t address)
 {
-    size_t passed = sorted_count_up_to(&layers->cuts, address, address);
+    size_t passed = sorted_count_up_to(&ranges->edges, address, address);
 
-    return passed ? layers->cuts.count + passed - 1 : 0;
+    return passed ? ranges->edges.count + passed - 1 : 0;
 }
 
-static size_t find_covering_nodes(const struct address_map *layers, const struct layer *layer,
+static size_t find_covering_nodes(const struct address_map *ranges, const struct code_range *range,
                                   size_t nodes[static COVERING_NODES_MAX])
 {
-    size_t low = leaf_of(layers, layer->start), high = leaf_of(layers, layer->end), count = 0;
+    size_t low = leaf_of(ranges, range->start), high = leaf_of(ranges, range->end), count = 0;
 
     for (; low < high; low /= 2, high /= 2) {
         if (low % 2)
@@ -69,38 +69,38 @@ static size_t find_covering_nodes(const struct address_map *layers, const struct
 }
 
 /* A counting sort by node. It is filled from the back, which turns each end into a start. */
-static void fill_nodes(struct address_map *layers)
+static void fill_nodes(struct address_map *ranges)
 {
-    size_t node_count = 2 * layers->cuts.count, nodes[COVERING_NODES_MAX];
+    size_t node_count = 2 * ranges->edges.count, nodes[COVERING_NODES_MAX];
     size_t *ends = xcalloc(node_count + 1, sizeof(*ends));
 
-    array_for_each (layer, &layers->list)
-        for (size_t left = find_covering_nodes(layers, layer, nodes); left > 0; left--)
+    array_for_each (range, &ranges->list)
+        for (size_t left = find_covering_nodes(ranges, range, nodes); left > 0; left--)
             ends[nodes[left - 1]]++;
     for (size_t node = 1; node <= node_count; node++)
         ends[node] += ends[node - 1];
-    layers->members = xcalloc(ends[node_count], sizeof(*layers->members));
-    for (size_t i = layers->list.count; i-- > 0;)
-        for (size_t left = find_covering_nodes(layers, &layers->list.items[i], nodes); left > 0;
+    ranges->members = xcalloc(ends[node_count], sizeof(*ranges->members));
+    for (size_t i = ranges->list.count; i-- > 0;)
+        for (size_t left = find_covering_nodes(ranges, &ranges->list.items[i], nodes); left > 0;
              left--)
-            layers->members[--ends[nodes[left - 1]]] = (uint32_t)i;
-    layers->node_starts = ends;
+            ranges->members[--ends[nodes[left - 1]]] = (uint32_t)i;
+    ranges->node_starts = ends;
 }
 
-void address_map_seal(struct address_map *layers)
+void address_map_seal(struct address_map *ranges)
 {
-    if (layers->list.count == 0)
+    if (ranges->list.count == 0)
         return;
-    make_cuts(layers);
-    fill_nodes(layers);
+    make_edges(ranges);
+    fill_nodes(ranges);
 }
 
-static void match_node(const struct address_map *layers, size_t node, uint64_t time,
-                       struct layer_match *match)
+static void match_node(const struct address_map *ranges, size_t node, uint64_t time,
+                       struct range_match *match)
 {
-    size_t start = layers->node_starts[node], end = layers->node_starts[node + 1];
-    const struct layer *list = layers->list.items;
-    const uint32_t *members = layers->members;
+    size_t start = ranges->node_starts[node], end = ranges->node_starts[node + 1];
+    const struct code_range *list = ranges->list.items;
+    const uint32_t *members = ranges->members;
     size_t later = start;
 
     for (size_t high = end; later < high;) {
@@ -117,12 +117,12 @@ static void match_node(const struct address_map *layers, size_t node, uint64_t t
         match->next = &list[members[later]];
 }
 
-struct layer_match address_map_find(const struct address_map *layers, uint64_t address,
+struct range_match address_map_find(const struct address_map *ranges, uint64_t address,
                                     uint64_t time)
 {
-    struct layer_match match = {0};
+    struct range_match match = {0};
 
-    for (size_t node = leaf_of(layers, address); node > 0; node /= 2)
-        match_node(layers, node, time, &match);
+    for (size_t node = leaf_of(ranges, address); node > 0; node /= 2)
+        match_node(ranges, node, time, &match);
     return match;
 }

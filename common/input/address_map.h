@@ -1,5 +1,5 @@
 /*
- * What lay at an address at a time. Each layer hides the older ones where it overlaps them, and
+ * What lay at an address at a time. Each range hides the older ones where it overlaps them, and
  * nothing is ever split or removed, so one structure answers for the whole of a recording.
  * All zeros is empty. Once sealed, any number of threads may search it.
  */
@@ -7,35 +7,35 @@
 
 #include "input/pool.h"
 
-struct layer {
+struct code_range {
     uint64_t start, end;
     uint64_t offset; /* in the code, of `start` */
     uint64_t time;
     const struct code *code; /* NULL: unmapped */
 };
 
-struct layer_cut {
+struct range_edge {
     uint64_t address;
 };
 
 struct address_map {
-    ARRAY(struct layer) list;     /* in order of time */
-    ARRAY(struct layer_cut) cuts; /* every start and end, once, ascending */
-    size_t *node_starts;          /* where each node's part of `members` begins */
-    uint32_t *members;            /* places in `list`, ascending within a node */
+    ARRAY(struct code_range) list;  /* in order of time */
+    ARRAY(struct range_edge) edges; /* every start and end, once, ascending */
+    size_t *node_starts;            /* where each node's part of `members` begins */
+    uint32_t *members;              /* places in `list`, ascending within a node */
 };
 
-void address_map_done(struct address_map *layers);
+void address_map_done(struct address_map *ranges);
 
 /* In order of time. */
-void address_map_add(struct address_map *layers, struct layer layer);
-void address_map_seal(struct address_map *layers);
+void address_map_add(struct address_map *ranges, struct code_range range);
+void address_map_seal(struct address_map *ranges);
 
 /* Either may be NULL. */
-struct layer_match {
-    const struct layer *current; /* the newest that covers the address by that time */
-    const struct layer *next;    /* the first to cover it afterwards */
+struct range_match {
+    const struct code_range *current; /* the newest that covers the address by that time */
+    const struct code_range *next;    /* the first to cover it afterwards */
 };
 
-struct layer_match address_map_find(const struct address_map *layers, uint64_t address,
+struct range_match address_map_find(const struct address_map *ranges, uint64_t address,
                                     uint64_t time);

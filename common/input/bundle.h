@@ -8,9 +8,11 @@
  */
 #pragma once
 
-#include "base/array.h"
 #include "base/build_id.h"
+#include "base/string_list.h"
 #include "input/scratch_folder.h"
+
+#define BUNDLE_SUFFIX ".tar.zst"
 
 struct bundle_data {
     int fd; /* a finished perf.data file, readable; borrowed */
@@ -41,8 +43,8 @@ bool bundle_has_magic(const void *start, size_t size);
 /* A bundle, unpacked into a private temporary folder. All zeros is empty. */
 struct bundle {
     struct scratch_folder folder;
-    char *symbols_path;       /* for resolver_add_directory() */
-    ARRAY(char *) data_paths; /* in the archive's order */
+    char *symbols_path;            /* for resolver_add_directory() */
+    struct string_list data_paths; /* in the archive's order */
 };
 
 /* Reads FD from where it stands. Members that are not part of the layout above are left out. */

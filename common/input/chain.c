@@ -132,7 +132,7 @@ static const struct unwind_table *find_table(struct tracer *tracer, const struct
     const void *table = map_get(&tracer->tables, (uintptr_t)code);
 
     if (!table) {
-        table = binaries_table(tracer->binaries, code);
+        table = unwind_tables_find(tracer->unwind_tables, code);
         /* The code itself stands for "none". */
         table = table ? table : code;
         map_put(&tracer->tables, (uintptr_t)code, (void *)table);

@@ -18,9 +18,9 @@ struct chain {
     bool unwound; /* from a copy of the stack */
 };
 
-/* Set `binaries`, and leave the rest zero. */
+/* Set `unwind_tables`, and leave the rest zero. */
 struct tracer {
-    struct binaries *binaries;
+    struct unwind_tables *unwind_tables;
     struct map tables; /* those seen so far, without the lock */
     ARRAY(uint64_t) aligned;
     size_t host_chain_max; /* kernel.perf_event_max_stack, once it has been read */

@@ -41,9 +41,9 @@ void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct ad
             size > UINT64_MAX - start)
             continue;
         code.symbol = line;
-        address_map_add(symbols, (struct layer){.start = start,
-                                                .end = start + size,
-                                                .offset = start,
-                                                .code = pool_code(pool, code)});
+        address_map_add(symbols, (struct code_range){.start = start,
+                                                     .end = start + size,
+                                                     .offset = start,
+                                                     .code = pool_code(pool, code)});
     }
 }

@@ -51,14 +51,20 @@ const struct image *process_history_image(const struct process_history *history,
 /* Counts from 0 in each history. */
 uint32_t image_number(const struct image *image);
 
-/* Pooled, or NULL. */
-const char *process_history_thread_name(const struct process_history *history, int32_t pid,
-                                        int32_t tid, uint64_t time, struct validity *validity);
-
 struct cgroup_names {
     const char *path, *pod; /* pooled, or NULL */
 };
-struct cgroup_names process_history_cgroup(const struct process_history *history, uint64_t id);
+
+/* Whose a sample is. */
+struct task {
+    const struct image *image;    /* or NULL */
+    const char *process, *thread; /* pooled; as in perf, ":TID" if the name is not known */
+    struct cgroup_names cgroup;
+    struct validity validity;
+};
+
+struct task process_history_task(const struct process_history *history,
+                                 const struct parsed_sample *sample, uint64_t time);
 
 /* Its offset is as resolver_lookup() takes it; in code that is no file, it is the address. */
 struct place {

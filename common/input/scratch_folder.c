@@ -24,12 +24,12 @@ static void remove_tree(const char *path)
 }
 
 /* It keeps no other descriptor, or a pipeline would wait for it. */
-static _Noreturn void run_janitor(int lifeline_fd, const char *path)
+static _Noreturn void run_cleaner(int pipe_fd, const char *path)
 {
     char byte;
 
     (void)setsid();
-    if (dup2(lifeline_fd, STDIN_FILENO) < 0)
+    if (dup2(pipe_fd, STDIN_FILENO) < 0)
         _exit(1);
     closefrom(STDIN_FILENO + 1);
     if (read(STDIN_FILENO, &byte, 1) == 0)
@@ -37,8 +37,8 @@ static _Noreturn void run_janitor(int lifeline_fd, const char *path)
     _exit(0);
 }
 
-/* Without a janitor the folder still goes at an orderly end. */
-static void hire_janitor(struct scratch_folder *folder)
+/* Without a cleaner the folder still goes at an orderly end. */
+static void start_cleaner(struct scratch_folder *folder)
 {
     sigset_t all, before;
     int ends[2];
@@ -47,14 +47,14 @@ static void hire_janitor(struct scratch_folder *folder)
         return;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    folder->janitor = fork();
-    if (folder->janitor == 0)
-        run_janitor(ends[0], folder->path);
+    folder->cleaner = fork();
+    if (folder->cleaner == 0)
+        run_cleaner(ends[0], folder->path);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     close_fd(&ends[0]);
-    if (folder->janitor < 0)
+    if (folder->cleaner < 0)
         close_fd(&ends[1]);
-    folder->lifeline_fd = ends[1];
+    folder->pipe_fd = ends[1];
 }
 
 int scratch_folder_make(struct scratch_folder *folder, const char *parent, const char *prefix)
@@ -64,7 +64,7 @@ int scratch_folder_make(struct scratch_folder *folder, const char *parent, const
     if (!mkdtemp(path))
         return fail_errno("cannot make a folder in %s", parent);
     *folder = (struct scratch_folder){.path = take_ptr(&path)};
-    hire_janitor(folder);
+    start_cleaner(folder);
     return 0;
 }
 
@@ -72,9 +72,9 @@ void scratch_folder_done(struct scratch_folder *folder)
 {
     if (folder->path)
         remove_tree(folder->path);
-    if (folder->janitor > 0) {
-        close_fd(&folder->lifeline_fd);
-        (void)waitpid(folder->janitor, NULL, 0);
+    if (folder->cleaner > 0) {
+        close_fd(&folder->pipe_fd);
+        (void)waitpid(folder->cleaner, NULL, 0);
     }
     free(folder->path);
     *folder = (struct scratch_folder){0};

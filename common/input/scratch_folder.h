@@ -8,8 +8,8 @@
 
 struct scratch_folder {
     char *path;
-    pid_t janitor;
-    int lifeline_fd; /* the janitor acts once this is closed */
+    pid_t cleaner;
+    int pipe_fd; /* the cleaner acts once this is closed */
 };
 
 /* Makes PARENT/PREFIX-XXXXXX. */

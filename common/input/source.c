@@ -1,10 +1,307 @@
 #include "input/source.h"
 
 #include "base/text.h"
-#include "input/first_pass.h"
+#include "perfdata/stream.h"
 #include "store/catalog.h"
+#include "store/late_names.h"
 
 #include <inttypes.h>
+
+/* Losses closer than this are shown as one gap, and so are all after the last that is kept. */
+#define GAP_JOIN_NS (100 * NS_PER_MS)
+#define GAPS_MAX 1000
+
+/* About 73 years, so that sums of sample times and clock offsets cannot overflow. */
+#define SAMPLE_TIME_MAX (INT64_MAX / 4)
+
+#define RINGS_TOLD_APART 1024
+
+#define RECORDS_PER_PROGRESS 4096
+
+#define AUXTRACE_LIMIT                                                                        \
+    "its hardware trace (AUXTRACE) is not supported; `perf inject --itrace` turns that into " \
+    "samples"
+
+/* Reads the context of a source and, from a file of perf's, its times and losses. */
+struct first_pass {
+    struct source *source;
+    const struct source_environment *environment;
+    uint64_t samples, first_ns, last_ns;
+    /* perf may tell of one loss in both ways: as it happens, and as a total at the end. */
+    uint64_t lost_as_it_happened, lost_in_total;
+    struct gaps overflows, throttles;
+    struct late_names late;
+    uint64_t latest_ns[RINGS_TOLD_APART]; /* of the last sample in each ring */
+};
+
+bool event_is_clock(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_SOFTWARE &&
+           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
+}
+
+uint64_t clock_period_ns(const struct perf_event_attr *attr)
+{
+    if (!event_is_clock(attr))
+        return 0;
+    return attr->freq && attr->sample_freq ? NS_PER_SEC / attr->sample_freq : attr->sample_period;
+}
+
+static void first_pass_done(struct first_pass *pass)
+{
+    gaps_done(&pass->overflows);
+    gaps_done(&pass->throttles);
+    late_names_done(&pass->late);
+}
+
+static void note_gap(struct gaps *gaps, enum gap_cause cause, uint64_t since_ns, uint64_t time_ns,
+                     uint64_t lost)
+{
+    struct gap *last = gaps->list.count > 0 ? array_last(&gaps->list) : NULL;
+
+    time_ns = MIN(time_ns, SAMPLE_TIME_MAX);
+    since_ns = since_ns ? MIN(since_ns, time_ns) : time_ns;
+    if (last && (since_ns < last->span.end_ns + GAP_JOIN_NS || gaps->list.count == GAPS_MAX)) {
+        last->span.start_ns = MIN(last->span.start_ns, since_ns);
+        last->span.end_ns = MAX(last->span.end_ns, time_ns + 1);
+        last->lost += lost;
+        return;
+    }
+    array_push(&gaps->list, (struct gap){.span = {.start_ns = since_ns, .end_ns = time_ns + 1},
+                                         .cause = cause,
+                                         .cpu = CPU_ANY,
+                                         .lost = lost});
+}
+
+/* A ring is a CPU's; where samples do not say which, the thread is the best guess. */
+static uint64_t *latest_in_ring(struct first_pass *pass, uint32_t cpu, int32_t tid)
+{
+    return &pass->latest_ns[(cpu != CPU_UNKNOWN ? cpu : (uint32_t)tid) % RINGS_TOLD_APART];
+}
+
+static int read_context(struct first_pass *pass, const struct raw_record *record)
+{
+    struct source *source = pass->source;
+    struct parsed_context context;
+    int r = parse_context(source->events, record, &context);
+
+    if (r < 0)
+        return r;
+    if (record->type == PERF_RECORD_LOST) {
+        pass->lost_as_it_happened += context.lost;
+        note_gap(&pass->overflows, GAP_RING_OVERFLOW,
+                 *latest_in_ring(pass, context.cpu, context.tid), context.time, context.lost);
+    } else if (record->type == PERF_RECORD_LOST_SAMPLES) {
+        pass->lost_in_total += context.lost;
+    } else if (record->type == PERF_RECORD_THROTTLE) {
+        note_gap(&pass->throttles, GAP_THROTTLED, 0, context.time, 0);
+    }
+    if (!source->is_timed)
+        context.time = pass->samples + 1;
+    return process_history_add(source->history, record, &context);
+}
+
+static int read_sample(struct first_pass *pass, const struct raw_record *record)
+{
+    struct parsed_sample sample;
+    int r = parse_sample(pass->source->events, record, &sample);
+
+    pass->samples++;
+    if (r < 0)
+        return r;
+    /* Samples that `perf inject` made up may have no time among others that do. */
+    if (sample.time > 0 && sample.time <= SAMPLE_TIME_MAX) {
+        pass->first_ns = MIN(pass->first_ns, sample.time);
+        pass->last_ns = MAX(pass->last_ns, sample.time);
+        *latest_in_ring(pass, sample.cpu, sample.tid) = sample.time + 1;
+    }
+    return 0;
+}
+
+static void note_limit(const struct first_pass *pass, const char *what)
+{
+    problems_add_limit(pass->environment->problems, pass->source->name, what);
+}
+
+static int read_record(struct first_pass *pass, const struct raw_record *record)
+{
+    if (record->type == PERF_RECORD_SAMPLE)
+        return read_sample(pass, record);
+    if (record->type < RECORD_USER_FIRST)
+        return read_context(pass, record);
+    if (record->type == RECORD_AUXTRACE)
+        note_limit(pass, AUXTRACE_LIMIT);
+    else if (record->type == RECORD_STAT_CONFIG)
+        note_limit(pass, "its counts from `perf stat record` are not supported");
+    else if (record->type > RECORD_KNOWN_LAST)
+        note_limit(pass, "it has records of a type from a later perf, which are not supported");
+    return 0;
+}
+
+/* Only a bomb ends the reading. */
+static int note_failure(const struct first_pass *pass, int code)
+{
+    if (code == -EFBIG)
+        return code;
+    problems_add_damage(pass->environment->problems, pass->source->name, error_text(code));
+    return 0;
+}
+
+static int read_stream(struct first_pass *pass)
+{
+    _cleanup_(stream_freep) struct stream *stream = stream_new(pass->source->recording);
+    struct progress *progress = pass->environment->progress;
+    uint64_t count = 0, reported = 0;
+    struct raw_record record;
+    int r;
+
+    while ((r = stream_next(stream, &record)) != 0) {
+        if (r > 0 && (r = read_record(pass, &record)) < 0)
+            r = stream_locate_failure(stream, r);
+        if (r < 0 && note_failure(pass, r) < 0)
+            return r;
+        if (progress && ++count % RECORDS_PER_PROGRESS == 0) {
+            progress_advance(progress, stream_progress(stream) - reported);
+            reported = stream_progress(stream);
+            r = progress_report(progress);
+            if (r < 0)
+                return r;
+        }
+    }
+    return 0;
+}
+
+static int read_records(struct first_pass *pass, struct cursor records)
+{
+    struct raw_record record;
+    int r;
+
+    while ((r = raw_record_next(&records, &record)) > 0) {
+        r = read_record(pass, &record);
+        if (r < 0)
+            break;
+    }
+    return r;
+}
+
+static int read_chunk(struct first_pass *pass, const struct segment_chunk *chunk,
+                      struct chunk_decoder *decoder)
+{
+    struct source *source = pass->source;
+    struct cursor records;
+    int r = segment_read_records(source->segment, chunk, decoder, &records);
+
+    if (r >= 0 && !source->recording)
+        late_names_note_context(&pass->late, records);
+    if (r >= 0 && (r = read_records(pass, records)) < 0)
+        r = fail_context(r, "at offset %" PRIu64, chunk->offset);
+    if (r >= 0)
+        return 0;
+    process_history_note_loss(source->history, chunk->info.first_ns, chunk->info.last_ns);
+    return note_failure(pass, r);
+}
+
+static int read_late_names(struct first_pass *pass)
+{
+    const struct segment *segment = pass->source->segment;
+    _cleanup_(buffer_done) struct buffer records = {0};
+    int r;
+
+    late_names_fetch(&pass->late, segment, segment->index.chunks.count,
+                     segment->summary.span.end_ns, &records);
+    r = read_records(pass, cursor_over(records.data, records.size));
+    /* They may be more than a small segment is allowed, which is no fault of its own. */
+    return r == -EFBIG ? 0 : r;
+}
+
+static int read_index(struct first_pass *pass)
+{
+    _cleanup_(chunk_decoder_done) struct chunk_decoder decoder = {0};
+    const struct segment *segment = pass->source->segment;
+    const struct buffer *preamble = &segment->description.preamble;
+    int r = read_records(pass, cursor_over(preamble->data, preamble->size));
+
+    if (r < 0)
+        return fail_context(r, "in its preamble");
+    array_for_each (chunk, &segment->index.chunks) {
+        r = chunk->info.kind == CHUNK_CONTEXT ? read_chunk(pass, chunk, &decoder) : 0;
+        if (chunk->info.kind == CHUNK_OPAQUE)
+            note_limit(pass, AUXTRACE_LIMIT);
+        if (r < 0)
+            return r;
+    }
+    if (segment->summary.span.start_ns < segment->summary.span.end_ns) {
+        pass->first_ns = MIN(segment->summary.span.start_ns, SAMPLE_TIME_MAX);
+        pass->last_ns = MIN(segment->summary.span.end_ns - 1, SAMPLE_TIME_MAX);
+    }
+    return read_late_names(pass);
+}
+
+static void keep_gaps(struct source *source, const struct gaps *gaps)
+{
+    array_for_each (gap, &gaps->list) {
+        struct gap kept = *gap;
+
+        kept.span = source->span;
+        kept.span.start_ns =
+            CLAMP(gap->span.start_ns, source->span.start_ns, source->span.end_ns - 1);
+        kept.span.end_ns = CLAMP(gap->span.end_ns, kept.span.start_ns + 1, source->span.end_ns);
+        array_push(&source->gaps.list, kept);
+    }
+}
+
+/* A clock's first sample stands for the period before it. An index has counted that in. */
+static uint64_t time_before_first_sample(const struct source *source)
+{
+    const struct events *events = source->events;
+
+    if (source->is_indexed || events->list.count == 0)
+        return 0;
+    return clock_period_ns(&events->list.items[0]->attr);
+}
+
+/* The span and the gaps of a file of perf's, which states neither. */
+static void settle_times(struct first_pass *pass)
+{
+    struct source *source = pass->source;
+    const struct recording *recording = source->recording;
+
+    source->span.start_ns = MIN(pass->first_ns, pass->last_ns);
+    source->span.start_ns -= MIN(source->span.start_ns, time_before_first_sample(source));
+    source->span.end_ns = pass->last_ns + 1;
+    source->clock_estimated = !recording->has_wall_clock || pass->last_ns == 0;
+    source->span.anchor.wall_offset_ns = source->clock_estimated
+                                             ? recording->modified_ns - (int64_t)source->span.end_ns
+                                             : recording->wall_offset_ns;
+    /* A file that was cut short has lost its features, but not its description. */
+    if (source->clock_estimated && source->segment &&
+        source->segment->description.anchor.wall_offset_ns != 0) {
+        source->span.anchor = source->segment->description.anchor;
+        source->clock_estimated = false;
+    }
+    keep_gaps(source, &pass->overflows);
+    keep_gaps(source, &pass->throttles);
+    if (pass->lost_in_total > pass->lost_as_it_happened)
+        array_push(&source->gaps.list,
+                   (struct gap){.span = source->span,
+                                .cause = GAP_DISCARDED,
+                                .cpu = CPU_ANY,
+                                .lost = pass->lost_in_total - pass->lost_as_it_happened});
+}
+
+static int run_first_pass(struct source *source, const struct source_environment *environment)
+{
+    _cleanup_(first_pass_done) struct first_pass pass = {
+        .source = source, .environment = environment, .first_ns = UINT64_MAX};
+    int r = source->is_indexed ? read_index(&pass) : read_stream(&pass);
+
+    if (r < 0)
+        return r;
+    process_history_seal(source->history);
+    if (source->recording)
+        settle_times(&pass);
+    return 0;
+}
 
 void source_free(struct source *source)
 {
@@ -104,7 +401,7 @@ static int load(struct source *source, int fd, const struct source_environment *
     if (segment && !(source->recording && source->recording->damage))
         check_footer(source, environment->problems);
     source->history = process_history_new(environment->pool, source->recording, source->size);
-    return survey_source(source, environment);
+    return run_first_pass(source, environment);
 }
 
 static int finish(struct segment *segment, int fd, const char *name,

@@ -58,3 +58,11 @@ struct gap source_damage_gap(const struct source *source, const struct segment_c
 
 /* Whether the unwinder knows the machine that it was recorded on. */
 bool source_can_be_unwound(const struct source *source);
+
+bool event_is_clock(const struct perf_event_attr *attr);
+
+/*
+ * The time between the samples of a clock, and 0 for any other event. Even cycles are no measure of
+ * time: the kernel meets a frequency only on average, and over idle time too.
+ */
+uint64_t clock_period_ns(const struct perf_event_attr *attr);

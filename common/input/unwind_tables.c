@@ -12,22 +12,22 @@ struct cached_table {
     struct unwind_table *table; /* NULL if the binary was not found */
 };
 
-struct binaries {
+struct unwind_tables {
     pthread_mutex_t lock;
     const char *const *folders;
     struct finder *finder; /* made at first use, since most recordings have no stack copies */
     struct map by_code;
 };
 
-struct binaries *binaries_new(const char *const *folders)
+struct unwind_tables *unwind_tables_new(const char *const *folders)
 {
-    struct binaries *tables = xnew(struct binaries);
+    struct unwind_tables *tables = xnew(struct unwind_tables);
 
-    *tables = (struct binaries){.lock = PTHREAD_MUTEX_INITIALIZER, .folders = folders};
+    *tables = (struct unwind_tables){.lock = PTHREAD_MUTEX_INITIALIZER, .folders = folders};
     return tables;
 }
 
-void binaries_free(struct binaries *tables)
+void unwind_tables_free(struct unwind_tables *tables)
 {
     if (!tables)
         return;
@@ -60,7 +60,7 @@ static struct unwind_table *load(struct finder *finder, const struct code *code)
     return unwind_table_load_with(binary.file, debug.file, &table) < 0 ? NULL : table;
 }
 
-const struct unwind_table *binaries_table(struct binaries *tables, const struct code *code)
+const struct unwind_table *unwind_tables_find(struct unwind_tables *tables, const struct code *code)
 {
     SCOPED_LOCK(&tables->lock);
     struct cached_table *cached = map_get(&tables->by_code, (uintptr_t)code);

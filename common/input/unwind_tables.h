@@ -7,12 +7,13 @@
 #include "input/pool.h"
 #include "unwind/table.h"
 
-struct binaries;
+struct unwind_tables;
 
 /* FOLDERS, which ends with NULL or is NULL, must outlive the result. */
-struct binaries *binaries_new(const char *const *folders);
-void binaries_free(struct binaries *binaries);
-DEFINE_CLEANUP(struct binaries *, binaries_free)
+struct unwind_tables *unwind_tables_new(const char *const *folders);
+void unwind_tables_free(struct unwind_tables *tables);
+DEFINE_CLEANUP(struct unwind_tables *, unwind_tables_free)
 
 /* NULL if the binary is not at hand. It takes a lock, and may take a second. */
-const struct unwind_table *binaries_table(struct binaries *binaries, const struct code *code);
+const struct unwind_table *unwind_tables_find(struct unwind_tables *tables,
+                                              const struct code *code);

@@ -1,12 +1,440 @@
+/*
+ * Apart from the stacks and rows, every item of a profile is kept as a run of 32-bit words, some
+ * of which are numbers of items in an earlier table. So at the end one piece of code can drop the
+ * unused items and sort the rest into an order that does not depend on how the work was shared.
+ */
 #include "query/builder.h"
 
 #include "base/error.h"
 #include "base/text.h"
+#include "query/profile.h"
 #include "query/query.h"
-#include "query/tables.h"
 #include "symbols/cgroup.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+enum item_table {
+    TABLE_NONE,
+    TABLE_TEXTS,
+    TABLE_HOSTS, /* the name, then a name and a value for each label */
+    TABLE_BINARIES,
+    TABLE_FUNCTIONS,
+    TABLE_FRAMES,
+    TABLE_CONTEXTS,
+    TABLE_COUNT,
+};
+
+struct binary_item {
+    uint32_t path, name;
+    union {
+        struct build_id id;
+        uint32_t id_words[6];
+    };
+};
+
+struct function_item {
+    uint32_t name, binary, kernel, jit, named;
+};
+
+struct frame_item {
+    uint32_t function, binary, file, line, address_high, address_low, inlined;
+};
+
+struct context_item {
+    uint32_t host, process, thread, cgroup, unit, container, pod, session, pid, tid, cpu;
+};
+
+/* All zeros is empty. */
+struct item_tables {
+    struct intern items[TABLE_COUNT];
+    struct stack_table stacks;
+    struct row_table rows;
+    bool keeps_order; /* the items stay in order of arrival */
+};
+
+#define RANK_UNUSED UINT32_MAX
+
+#define DIGIT_BITS 11
+#define DIGIT_VALUES (1U << DIGIT_BITS)
+
+/* How far ahead of a copy its source is fetched. */
+#define PREFETCH_DISTANCE 8
+
+/* Stacks and rows are the large tables, and one thread orders them, so that takes linear time. */
+struct keyed {
+    uint64_t key;
+    uint32_t number;
+};
+
+struct keyed_list {
+    ARRAY(struct keyed) list;
+};
+
+static void sort_by_digit(const struct keyed *from, struct keyed *to, size_t count, unsigned shift)
+{
+    size_t starts[DIGIT_VALUES + 1] = {0};
+
+    for (size_t i = 0; i < count; i++)
+        starts[(from[i].key >> shift) % DIGIT_VALUES + 1]++;
+    for (size_t digit = 1; digit < DIGIT_VALUES; digit++)
+        starts[digit] += starts[digit - 1];
+    for (size_t i = 0; i < count; i++)
+        to[starts[(from[i].key >> shift) % DIGIT_VALUES]++] = from[i];
+}
+
+/* A radix sort, so equal keys keep their order. */
+static void sort_by_key(struct keyed_list *keyed)
+{
+    size_t count = keyed->list.count;
+    _cleanup_free_ struct keyed *spare = xcalloc(count, sizeof(*spare));
+    uint64_t used_bits = 0;
+
+    array_for_each (item, &keyed->list)
+        used_bits |= item->key;
+    for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
+        struct keyed *sorted = spare;
+
+        if ((used_bits >> shift) % DIGIT_VALUES == 0)
+            continue;
+        sort_by_digit(keyed->list.items, sorted, count, shift);
+        spare = keyed->list.items;
+        keyed->list.items = sorted;
+        keyed->list.capacity = count;
+    }
+}
+
+/* Sets to 0 the FRAME_RANKS of the stacks whose STACK_RANKS are not RANK_UNUSED. */
+static void mark_frames(const struct runs *stacks, const uint32_t *stack_ranks,
+                        uint32_t *frame_ranks)
+{
+    for (size_t number = 0; number < stacks->ends.count; number++) {
+        struct run stack = runs_at(stacks, number);
+
+        if (stack_ranks[number] == RANK_UNUSED)
+            continue;
+        for (size_t i = 1; i < stack.count; i++)
+            frame_ranks[stack.words[i]] = 0;
+    }
+}
+
+/* Any order will do that follows from the contents, so it is that of their hashes. */
+/* Fills in the profile's stacks with the used ones, and their STACK_RANKS. STACKS is spoilt. */
+static void order_stacks(struct runs *stacks, const uint32_t *frame_ranks, uint32_t *stack_ranks,
+                         struct profile *profile)
+{
+    _cleanup_(array_done) struct keyed_list keyed = {0};
+    uint32_t *copy;
+
+    for (uint32_t number = 0; number < stacks->ends.count; number++) {
+        struct run stack = runs_at(stacks, number);
+
+        if (stack_ranks[number] == RANK_UNUSED)
+            continue;
+        for (size_t i = 1; i < stack.count; i++)
+            stack.words[i] = frame_ranks[stack.words[i]];
+        array_push(&keyed.list, (struct keyed){stack_hash(stack).first, number});
+    }
+    sort_by_key(&keyed);
+    /* Copied in that order, so that whoever goes through the rows reads memory in sequence. */
+    copy = profile->stack_frames = xreallocarray(NULL, stacks->words.count + 1, sizeof(*copy));
+    array_reserve(&profile->stacks, keyed.list.count);
+    for (uint32_t rank = 0; rank < keyed.list.count; rank++) {
+        struct run stack = runs_at(stacks, keyed.list.items[rank].number);
+
+        if (rank + PREFETCH_DISTANCE < keyed.list.count)
+            __builtin_prefetch(
+                runs_at(stacks, keyed.list.items[rank + PREFETCH_DISTANCE].number).words);
+        stack_ranks[keyed.list.items[rank].number] = rank;
+        array_push(&profile->stacks,
+                   (struct profile_stack){copy, (uint32_t)stack.count - 1, stack.words[0]});
+        copy = mempcpy(copy, stack.words + 1, (stack.count - 1) * sizeof(*copy));
+    }
+}
+
+static void order_rows(struct profile *profile)
+{
+    _cleanup_(array_done) struct keyed_list keyed = {0};
+    _cleanup_free_ struct profile_row *rows = profile->rows.items;
+    size_t count = profile->rows.count;
+
+    array_reserve(&keyed.list, count);
+    for (uint32_t i = 0; i < count; i++)
+        array_push(&keyed.list, (struct keyed){(uint64_t)rows[i].context << 32 | rows[i].stack, i});
+    sort_by_key(&keyed);
+    if (profile->bucket_count > 1) {
+        array_for_each (item, &keyed.list)
+            item->key = rows[item->number].bucket;
+        sort_by_key(&keyed);
+    }
+    profile->rows.items = xcalloc(count, sizeof(*rows));
+    profile->rows.capacity = count;
+    for (size_t i = 0; i < count; i++)
+        profile->rows.items[i] = rows[keyed.list.items[i].number];
+}
+
+#define COLUMNS_MAX 10
+
+/* Which table each word of an item refers to. The last column stands for all later words too. */
+static const enum item_table references[TABLE_COUNT][COLUMNS_MAX] = {
+    [TABLE_HOSTS] = {[0 ... COLUMNS_MAX - 1] = TABLE_TEXTS},
+    [TABLE_BINARIES] = {TABLE_TEXTS, TABLE_TEXTS},
+    [TABLE_FUNCTIONS] = {TABLE_TEXTS, TABLE_TEXTS},
+    [TABLE_FRAMES] = {TABLE_FUNCTIONS, TABLE_BINARIES, TABLE_TEXTS},
+    [TABLE_CONTEXTS] = {TABLE_HOSTS, [1 ... 7] = TABLE_TEXTS},
+};
+
+struct item {
+    uint32_t *words; /* or a text */
+    uint32_t size, number;
+};
+
+struct numbering {
+    struct {
+        uint32_t *ranks;          /* by old number: the new one, or RANK_UNUSED */
+        ARRAY(struct item) items; /* by new number */
+    } of[TABLE_COUNT];
+    uint32_t *stack_ranks;
+};
+
+static void tables_done(struct item_tables *tables)
+{
+    for (size_t i = 0; i < TABLE_COUNT; i++)
+        intern_done(&tables->items[i]);
+    stack_table_done(&tables->stacks);
+    row_table_done(&tables->rows);
+}
+
+static void numbering_done(struct numbering *numbering)
+{
+    for (size_t i = 0; i < TABLE_COUNT; i++) {
+        free(numbering->of[i].ranks);
+        array_free(&numbering->of[i].items);
+    }
+    free(numbering->stack_ranks);
+}
+
+static enum item_table reference_of(enum item_table table, size_t column)
+{
+    return references[table][MIN(column, COLUMNS_MAX - 1)];
+}
+
+static size_t words_in(const struct item *item)
+{
+    return item->size / sizeof(uint32_t);
+}
+
+/* Lists the items that are marked as used, and marks those that they refer to. */
+static void collect_used(const struct item_tables *tables, enum item_table table,
+                         struct numbering *numbering)
+{
+    const struct intern *items = &tables->items[table];
+
+    for (uint32_t number = 0; number < intern_count(items); number++) {
+        /* Nothing is looked up any more, so the items may be changed in place. */
+        struct item item = {(uint32_t *)intern_data(items, number),
+                            (uint32_t)intern_size(items, number), number};
+
+        if (numbering->of[table].ranks[number] == RANK_UNUSED && table != TABLE_HOSTS)
+            continue;
+        array_push(&numbering->of[table].items, item);
+        for (size_t i = 0; i < words_in(&item); i++)
+            if (reference_of(table, i) != TABLE_NONE)
+                numbering->of[reference_of(table, i)].ranks[item.words[i]] = 0;
+    }
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp((const char *)((const struct item *)a)->words,
+                  (const char *)((const struct item *)b)->words);
+}
+
+static int compare_words(const void *a, const void *b)
+{
+    const struct item *left = a, *right = b;
+
+    for (size_t i = 0, count = MIN(words_in(left), words_in(right)); i < count; i++)
+        if (left->words[i] != right->words[i])
+            return COMPARE(left->words[i], right->words[i]);
+    return COMPARE(left->size, right->size);
+}
+
+/* The tables that it refers to are ranked already. */
+static void rank_items(enum item_table table, bool keeps_order, struct numbering *numbering)
+{
+    uint32_t rank = 0;
+
+    array_for_each (item, &numbering->of[table].items)
+        for (size_t i = 0; i < words_in(item); i++)
+            if (reference_of(table, i) != TABLE_NONE)
+                item->words[i] = numbering->of[reference_of(table, i)].ranks[item->words[i]];
+    if (!keeps_order)
+        array_sort(&numbering->of[table].items,
+                   table == TABLE_TEXTS ? compare_texts : compare_words);
+    array_for_each (item, &numbering->of[table].items)
+        numbering->of[table].ranks[item->number] = rank++;
+}
+
+static uint32_t *all_unused(size_t count)
+{
+    return memset(xcalloc(count, sizeof(uint32_t)), 0xff, count * sizeof(uint32_t));
+}
+
+static void renumber(const struct item_tables *tables, const struct profile *profile,
+                     struct numbering *numbering)
+{
+    for (enum item_table table = TABLE_NONE; table < TABLE_COUNT; table++)
+        numbering->of[table].ranks = all_unused(intern_count(&tables->items[table]));
+    numbering->stack_ranks = all_unused(tables->stacks.list.ends.count);
+    array_for_each (row, &profile->rows) {
+        numbering->stack_ranks[row->stack] = 0;
+        numbering->of[TABLE_CONTEXTS].ranks[row->context] = 0;
+    }
+    mark_frames(&tables->stacks.list, numbering->stack_ranks, numbering->of[TABLE_FRAMES].ranks);
+    for (enum item_table table = TABLE_COUNT - 1; table > TABLE_NONE; table--)
+        collect_used(tables, table, numbering);
+    for (enum item_table table = TABLE_TEXTS; table < TABLE_COUNT; table++)
+        rank_items(table, tables->keeps_order, numbering);
+}
+
+static const char *text_at(const struct numbering *numbering, uint32_t rank)
+{
+    return (const char *)numbering->of[TABLE_TEXTS].items.items[rank].words;
+}
+
+static void fill_hosts(const struct numbering *numbering, struct profile *profile)
+{
+    array_for_each (item, &numbering->of[TABLE_HOSTS].items) {
+        struct profile_host host = {.name = text_at(numbering, item->words[0])};
+
+        for (size_t i = 1; i + 1 < words_in(item); i += 2)
+            labels_set(&host.labels, text_at(numbering, item->words[i]),
+                       text_at(numbering, item->words[i + 1]));
+        array_push(&profile->hosts, host);
+    }
+}
+
+static void fill_code(const struct numbering *numbering, struct profile *profile)
+{
+    array_for_each (item, &numbering->of[TABLE_BINARIES].items) {
+        const struct binary_item *binary = (const void *)item->words;
+
+        array_push(&profile->binaries,
+                   (struct profile_binary){.path = text_at(numbering, binary->path),
+                                           .name = text_at(numbering, binary->name),
+                                           .id = binary->id,
+                                           .start = UINT64_MAX});
+    }
+    array_for_each (item, &numbering->of[TABLE_FUNCTIONS].items) {
+        const struct function_item *function = (const void *)item->words;
+
+        array_push(&profile->functions,
+                   (struct profile_function){text_at(numbering, function->name),
+                                             text_at(numbering, function->binary), function->kernel,
+                                             function->jit, function->named});
+    }
+}
+
+static void fill_frames(const struct numbering *numbering, struct profile *profile)
+{
+    array_for_each (item, &numbering->of[TABLE_FRAMES].items) {
+        const struct frame_item *frame = (const void *)item->words;
+        struct profile_binary *binary = &profile->binaries.items[frame->binary];
+        uint64_t address = (uint64_t)frame->address_high << 32 | frame->address_low;
+
+        array_push(&profile->frames, (struct profile_frame){frame->function, frame->binary, address,
+                                                            text_at(numbering, frame->file),
+                                                            frame->line, frame->inlined});
+        binary->start = MIN(binary->start, address);
+        binary->end = MAX(binary->end, address + (address < UINT64_MAX));
+    }
+}
+
+static void fill_contexts(const struct numbering *numbering, bool by_host, struct profile *profile)
+{
+    array_for_each (item, &numbering->of[TABLE_CONTEXTS].items) {
+        const struct context_item *context = (const void *)item->words;
+
+        array_push(&profile->contexts,
+                   (struct profile_context){
+                       .pid = (int32_t)context->pid,
+                       .tid = (int32_t)context->tid,
+                       .cpu = (int32_t)context->cpu,
+                       .process = text_at(numbering, context->process),
+                       .thread = text_at(numbering, context->thread),
+                       .cgroup = text_at(numbering, context->cgroup),
+                       .unit = text_at(numbering, context->unit),
+                       .container = text_at(numbering, context->container),
+                       .pod = text_at(numbering, context->pod),
+                       .host = by_host ? &profile->hosts.items[context->host] : NULL,
+                       .session = text_at(numbering, context->session),
+                   });
+    }
+}
+
+static void sum_up(struct profile *profile)
+{
+    _cleanup_free_ uint64_t *by_stack = xcalloc(profile->stacks.count, sizeof(*by_stack));
+    _cleanup_free_ bool *is_unnamed = xcalloc(profile->frames.count, sizeof(*is_unnamed));
+    struct coverage *coverage = &profile->coverage;
+
+    for (size_t i = 0; i < profile->frames.count; i++)
+        is_unnamed[i] = !profile->functions.items[profile->frames.items[i].function].named;
+    array_for_each (row, &profile->rows) {
+        by_stack[row->stack] += row->samples;
+        coverage->samples += row->samples;
+        coverage->period += row->period;
+        coverage->weight += row->weight;
+    }
+    array_for_each (stack, &profile->stacks) {
+        uint64_t samples = by_stack[stack - profile->stacks.items], unnamed = 0;
+
+        coverage->truncated += stack->truncated ? samples : 0;
+        coverage->frames += samples * stack->depth;
+        for (uint32_t i = 0; i < stack->depth; i++)
+            unnamed += is_unnamed[stack->frames[i]];
+        coverage->unnamed_frames += samples * unnamed;
+    }
+}
+
+static void take_rows(struct row_table *rows, uint32_t event, struct profile *profile)
+{
+    array_reserve(&profile->rows, rows->count);
+    for (const struct counted_row *row = NULL; (row = row_table_next(rows, row));)
+        if (row->key.event == event)
+            array_push(&profile->rows,
+                       (struct profile_row){row->key.stack, row->key.context, row->key.bucket,
+                                            row->sums.samples, row->sums.period, row->sums.weight,
+                                            row->sums.bucket_weight});
+    row_table_done(rows);
+}
+
+/* Fills the profile with the rows of one event and what they use. Only tables_done() may follow. */
+static void tables_finish(struct item_tables *tables, uint32_t event, bool by_host,
+                          struct profile *profile)
+{
+    _cleanup_(numbering_done) struct numbering numbering = {0};
+
+    pair_table_done(&tables->stacks.numbers);
+    take_rows(&tables->rows, event, profile);
+    renumber(tables, profile, &numbering);
+    fill_hosts(&numbering, profile);
+    fill_code(&numbering, profile);
+    fill_frames(&numbering, profile);
+    order_stacks(&tables->stacks.list, numbering.of[TABLE_FRAMES].ranks, numbering.stack_ranks,
+                 profile);
+    stack_table_done(&tables->stacks);
+    fill_contexts(&numbering, by_host, profile);
+    array_for_each (row, &profile->rows) {
+        row->stack = numbering.stack_ranks[row->stack];
+        row->context = numbering.of[TABLE_CONTEXTS].ranks[row->context];
+    }
+    order_rows(profile);
+    sum_up(profile);
+    profile->texts = tables->items[TABLE_TEXTS];
+    tables->items[TABLE_TEXTS] = (struct intern){0};
+}
 
 struct known_code {
     struct resolver_binary *binary; /* NULL unless it is a file */
@@ -18,7 +446,7 @@ struct builder {
     struct resolver *resolver;
     unsigned dimensions;
     uint64_t stack_bytes_max;
-    struct tables tables;
+    struct item_tables tables;
 
     struct map codes; /* struct code -> struct known_code */
     struct pair_table places;
@@ -56,7 +484,8 @@ void builder_free(struct builder *builder)
     free(builder);
 }
 
-static uint32_t add_item(struct builder *builder, enum table table, const void *item, size_t size)
+static uint32_t add_item(struct builder *builder, enum item_table table, const void *item,
+                         size_t size)
 {
     return intern_add(&builder->tables.items[table], item, size);
 }
@@ -148,24 +577,23 @@ static void name_place(struct builder *builder, struct place place)
     runs_close(&builder->frames);
 }
 
-bool builder_name_places(struct builder *builder, struct partial_profile *partial_profile,
-                         bool must_wait)
+bool builder_name_places(struct builder *builder, struct partial_profile *partial, bool must_wait)
 {
-    if (partial_profile->unnamed.count == 0)
+    if (partial->unnamed.count == 0)
         return true;
     if ((must_wait ? pthread_mutex_lock(&builder->lock) : pthread_mutex_trylock(&builder->lock)) !=
         0)
         return false;
-    array_for_each (place, &partial_profile->unnamed) {
+    array_for_each (place, &partial->unnamed) {
         uint32_t number =
             pair_table_add(&builder->places, (struct pair){(uintptr_t)place->code, place->offset});
 
         if (number == builder->frames.ends.count)
             name_place(builder, *place);
-        runs_add(&partial_profile->frames, runs_at(&builder->frames, number));
+        runs_add(&partial->frames, runs_at(&builder->frames, number));
     }
     pthread_mutex_unlock(&builder->lock);
-    partial_profile->unnamed.count = 0;
+    partial->unnamed.count = 0;
     return true;
 }
 
@@ -201,7 +629,7 @@ void builder_add_host(struct builder *builder, const struct host_labels *host)
     add_host(builder, host);
 }
 
-static uint32_t add_context(struct builder *builder, const struct partial_profile_context *context)
+static uint32_t add_context(struct builder *builder, const struct sample_context *context)
 {
     struct cgroup_owner owner;
     struct context_item item;
@@ -223,24 +651,23 @@ static uint32_t add_context(struct builder *builder, const struct partial_profil
     return add_item(builder, TABLE_CONTEXTS, &item, sizeof(item));
 }
 
-int builder_absorb(struct builder *builder, struct partial_profile *partial_profile)
+int builder_absorb(struct builder *builder, struct partial_profile *partial)
 {
     _cleanup_free_ uint32_t *contexts =
-        xcalloc(intern_count(&partial_profile->contexts), sizeof(*contexts));
+        xcalloc(intern_count(&partial->contexts), sizeof(*contexts));
     _cleanup_free_ uint32_t *stacks = NULL;
     SCOPED_LOCK(&builder->lock);
 
-    stacks = stacks_absorb(&builder->tables.stacks, &partial_profile->stacks);
-    if (stacks_bytes(&builder->tables.stacks) > builder->stack_bytes_max)
+    stacks = stack_table_absorb(&builder->tables.stacks, &partial->stacks);
+    if (stack_table_bytes(&builder->tables.stacks) > builder->stack_bytes_max)
         return fail(
             -EFBIG,
             "the input has more distinct stacks than a real recording of its size can hold");
-    for (uint32_t i = 0; i < intern_count(&partial_profile->contexts); i++)
-        contexts[i] = add_context(builder, intern_data(&partial_profile->contexts, i));
-    row_table_reserve(&builder->tables.rows,
-                      MAX(builder->tables.rows.count, partial_profile->rows.count));
-    for (const struct row *row = NULL; (row = row_table_next(&partial_profile->rows, row));) {
-        struct row merged = *row;
+    for (uint32_t i = 0; i < intern_count(&partial->contexts); i++)
+        contexts[i] = add_context(builder, intern_data(&partial->contexts, i));
+    row_table_reserve(&builder->tables.rows, MAX(builder->tables.rows.count, partial->rows.count));
+    for (const struct counted_row *row = NULL; (row = row_table_next(&partial->rows, row));) {
+        struct counted_row merged = *row;
 
         merged.key.stack = stacks[row->key.stack];
         merged.key.context = contexts[row->key.context];

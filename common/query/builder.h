@@ -20,15 +20,11 @@ struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder *, builder_free)
 
-/* Gives the partial profile's new places their frames. False, unless MUST_WAIT, if another thread
- * is at it.
- */
-bool builder_name_places(struct builder *builder, struct partial_profile *partial_profile,
-                         bool must_wait);
+/* Gives new places their frames. False, unless MUST_WAIT, if another thread is at it. */
+bool builder_name_places(struct builder *builder, struct partial_profile *partial, bool must_wait);
 
-/* The partial profile is settled, and the caller clears it afterwards. Too many distinct stacks is
- * -EFBIG. */
-int builder_absorb(struct builder *builder, struct partial_profile *partial_profile);
+/* No sample may be waiting. The caller clears PARTIAL. Too many distinct stacks is -EFBIG. */
+int builder_absorb(struct builder *builder, struct partial_profile *partial);
 
 const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels);
 

@@ -4,8 +4,9 @@
  */
 #include "query/counter.h"
 
+#include "base/thread.h"
+#include "perfdata/parse.h"
 #include "query/query.h"
-#include "query/task.h"
 
 #define TASK_CACHE_SIZE 1024
 #define PLACE_CACHE_SIZE (16 * 1024)
@@ -39,19 +40,47 @@ struct counter {
     const struct counting *counting;
     const struct counted_file *file;
     ARRAY(uint64_t) event_samples;
-    struct partial_profile partial_profile;
+    struct partial_profile partial;
     struct tracer tracer;
     struct cached_scale scale;
     struct cached_task task_cache[TASK_CACHE_SIZE];
     struct cached_place place_cache[PLACE_CACHE_SIZE];
 };
 
+void duplicates_init(struct duplicates *duplicates)
+{
+    *duplicates = (struct duplicates){0};
+    for (size_t i = 0; i < DUPLICATES_SHARDS; i++)
+        pthread_mutex_init(&duplicates->shards[i].lock, NULL);
+}
+
+void duplicates_done(struct duplicates *duplicates)
+{
+    for (size_t i = 0; i < DUPLICATES_SHARDS; i++)
+        map_done(&duplicates->shards[i].owners);
+}
+
+/* True unless another FILE has claimed the same sample. KIND tells origins and events apart. */
+static bool duplicates_claim(struct duplicates *duplicates, const struct parsed_sample *sample,
+                             uint64_t kind, const void *file)
+{
+    uint64_t where = hash_pair(sample->ip, (uint64_t)sample->cpu << 32 | (uint32_t)sample->tid);
+    uint64_t key = hash_pair(hash_pair(kind, sample->time), where);
+    size_t shard = key % DUPLICATES_SHARDS;
+    SCOPED_LOCK(&duplicates->shards[shard].lock);
+    const void *owner = map_get(&duplicates->shards[shard].owners, key);
+
+    if (!owner)
+        map_put(&duplicates->shards[shard].owners, key, (void *)file);
+    return !owner || owner == file;
+}
+
 struct counter *counter_new(const struct counting *counting)
 {
     struct counter *counter = xnew(struct counter);
 
     counter->counting = counting;
-    counter->tracer.binaries = counting->binaries;
+    counter->tracer.unwind_tables = counting->unwind_tables;
     return counter;
 }
 
@@ -60,7 +89,7 @@ void counter_free(struct counter *counter)
     if (!counter)
         return;
     array_free(&counter->event_samples);
-    partial_profile_done(&counter->partial_profile);
+    partial_profile_done(&counter->partial);
     tracer_done(&counter->tracer);
     free(counter);
 }
@@ -73,12 +102,12 @@ static void clear_caches(struct counter *counter)
 
 struct partial_profile *counter_partial_profile(struct counter *counter)
 {
-    return &counter->partial_profile;
+    return &counter->partial;
 }
 
 void counter_clear_partial_profile(struct counter *counter)
 {
-    partial_profile_done(&counter->partial_profile);
+    partial_profile_done(&counter->partial);
     clear_caches(counter);
 }
 
@@ -104,7 +133,7 @@ static uint32_t number_context(struct counter *counter, const struct cached_task
                                const struct task *task)
 {
     unsigned wanted = counter->counting->dimensions;
-    struct partial_profile_context context = {
+    struct sample_context context = {
         .pid = wanted & PROFILE_BY_PID ? key->pid : TASK_UNKNOWN,
         .tid = wanted & PROFILE_BY_TID ? key->tid : TASK_UNKNOWN,
         .cpu = key->cpu,
@@ -116,7 +145,7 @@ static uint32_t number_context(struct counter *counter, const struct cached_task
         .host = wanted & PROFILE_BY_HOST ? counter->file->host : NULL,
     };
 
-    return intern_add(&counter->partial_profile.contexts, &context, sizeof(context));
+    return intern_add(&counter->partial.contexts, &context, sizeof(context));
 }
 
 static const struct cached_task *find_task(struct counter *counter,
@@ -132,7 +161,7 @@ static const struct cached_task *find_task(struct counter *counter,
     if (cached->tid == sample->tid && cached->pid == sample->pid && cached->cpu == cpu &&
         cached->cgroup == sample->cgroup && validity_has(cached->validity, time))
         return cached;
-    task = task_of(counter->file->source->history, counting->pool, sample, time);
+    task = process_history_task(counter->file->source->history, sample, time);
     *cached = (struct cached_task){
         .pid = sample->pid,
         .tid = sample->tid,
@@ -140,7 +169,7 @@ static const struct cached_task *find_task(struct counter *counter,
         .cgroup = sample->cgroup,
         .image = task.image,
         .validity = task.validity,
-        .is_wanted = task_is_wanted(&task, sample, counting->filter),
+        .is_wanted = filter_allows_sample(&task, sample, counting->filter),
     };
     if (cached->is_wanted)
         cached->context = number_context(counter, cached, &task);
@@ -159,7 +188,7 @@ static void look_up_place(struct counter *counter, const struct image *image, ui
     /* Bad frame pointers lead to any number of addresses, and all of them are "[unknown]". */
     if (place.code->kind == CODE_UNKNOWN && !(counter->counting->dimensions & PROFILE_ADDRESSES))
         place.offset = 0;
-    cached->place = partial_profile_number_place(&counter->partial_profile, place);
+    cached->place = partial_profile_number_place(&counter->partial, place);
 }
 
 static inline uint32_t find_place(struct counter *counter, const struct image *image,
@@ -177,9 +206,9 @@ static inline uint32_t find_place(struct counter *counter, const struct image *i
     return cached->place;
 }
 
-static void put_aside_with_stack(struct counter *counter, const struct parsed_sample *sample,
-                                 const struct image *image, uint64_t time,
-                                 struct waiting_sample *waiting)
+static void defer_with_stack(struct counter *counter, const struct parsed_sample *sample,
+                             const struct image *image, uint64_t time,
+                             struct waiting_sample *waiting)
 {
     const struct chain *chain =
         tracer_trace(&counter->tracer, counter->file->source, sample, image, time);
@@ -188,7 +217,7 @@ static void put_aside_with_stack(struct counter *counter, const struct parsed_sa
 
     waiting->depth = (uint32_t)chain->count;
     waiting->truncated = chain->truncated;
-    places = partial_profile_put_aside(&counter->partial_profile, waiting);
+    places = partial_profile_defer(&counter->partial, waiting);
     for (size_t i = 0; i < chain->count; i++)
         places[i] = find_place(counter, image, i < chain->kernel_count ? SPACE_KERNEL : space,
                                chain->addresses[i], time);
@@ -276,16 +305,16 @@ static void count_sample(struct counter *counter, const struct parsed_sample *sa
     task = find_task(counter, sample, time);
     if (!task->is_wanted)
         return;
-    waiting.row = (struct row){
+    waiting.row = (struct counted_row){
         .key = {.context = task->context, .event = event->number, .bucket = bucket},
         .sums = {1, sample->period, scaled(amount, scale->in_window, time),
                  scaled(amount, scale->in_bucket, time)},
     };
     if (counting->dimensions & PROFILE_NO_FRAMES) {
         waiting.truncated = chain_is_marked_truncated(sample);
-        partial_profile_put_aside(&counter->partial_profile, &waiting);
+        partial_profile_defer(&counter->partial, &waiting);
     } else {
-        put_aside_with_stack(counter, sample, task->image, time, &waiting);
+        defer_with_stack(counter, sample, task->image, time, &waiting);
     }
 }
 

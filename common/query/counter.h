@@ -5,10 +5,25 @@
 #pragma once
 
 #include "input/chain.h"
-#include "input/event_set.h"
-#include "query/duplicates.h"
+#include "query/event_set.h"
 #include "query/exposure.h"
 #include "query/partial_profile.h"
+
+#define DUPLICATES_SHARDS 64
+
+/*
+ * Makes a sample that is in several files count once. Only samples from times at which files
+ * overlap are shown to it, and each takes about 32 bytes. Any thread.
+ */
+struct duplicates {
+    struct {
+        pthread_mutex_t lock;
+        struct map owners;
+    } shards[DUPLICATES_SHARDS];
+};
+
+void duplicates_init(struct duplicates *duplicates);
+void duplicates_done(struct duplicates *duplicates);
 
 /* What the workers of one run share. All is borrowed. */
 struct counting {
@@ -21,7 +36,7 @@ struct counting {
     struct event_set *event_set;
     struct exposure *exposure;
     struct duplicates *duplicates;
-    struct binaries *binaries;
+    struct unwind_tables *unwind_tables;
 };
 
 /* A file that is being counted. All is borrowed. */

@@ -5,9 +5,69 @@
  */
 #include "query/exposure.h"
 
-#include "query/coverage.h"
+#include "query/event_set.h"
 
 #include <math.h>
+
+/* When at least one of some files was recording. All zeros is empty. */
+struct recorded_time {
+    struct wall_ranges ranges;
+    /* Of the run of files with the latest origin. */
+    uint64_t origin, reach_ns, elapsed_ns;
+};
+
+/* Leaves it empty. */
+static void recorded_time_done(struct recorded_time *time)
+{
+    array_free(&time->ranges.list);
+    *time = (struct recorded_time){0};
+}
+
+/* In the plan's order. */
+static void recorded_time_add(struct recorded_time *time, const struct planned_file *file)
+{
+    if (file->origin != time->origin)
+        time->reach_ns = time->elapsed_ns = 0;
+    time->origin = file->origin;
+    array_for_each (stretch, &file->stretches) {
+        const struct span *span = &stretch->span;
+
+        array_push(&time->ranges.list,
+                   (struct wall_range){span_wall_start(span), span_wall_end(span)});
+        time->elapsed_ns += span->end_ns - CLAMP(time->reach_ns, span->start_ns, span->end_ns);
+        time->reach_ns = MAX(time->reach_ns, span->end_ns);
+    }
+}
+
+static int compare_ranges(const void *a, const void *b)
+{
+    return COMPARE(((const struct wall_range *)a)->start_ns,
+                   ((const struct wall_range *)b)->start_ns);
+}
+
+static void recorded_time_seal(struct recorded_time *time)
+{
+    struct wall_range *ranges = time->ranges.list.items;
+    size_t kept = 0;
+
+    array_sort(&time->ranges.list, compare_ranges);
+    array_for_each (range, &time->ranges.list) {
+        if (kept > 0 && range->start_ns <= ranges[kept - 1].end_ns)
+            ranges[kept - 1].end_ns = MAX(ranges[kept - 1].end_ns, range->end_ns);
+        else
+            ranges[kept++] = *range;
+    }
+    time->ranges.list.count = kept;
+}
+
+static uint64_t recorded_time_total(const struct recorded_time *time)
+{
+    uint64_t shown_ns =
+        wall_ranges_within(&time->ranges, (struct wall_range){INT64_MIN, INT64_MAX});
+
+    /* After a step back, the wall clock shows the same times twice. */
+    return MAX(shown_ns, time->elapsed_ns);
+}
 
 /* In the place of a bucket. */
 #define WHOLE_WINDOW UINT32_MAX
@@ -31,7 +91,7 @@ struct loss {
 };
 
 /* All that one host recorded of one event. */
-struct stream {
+struct host_event {
     uint64_t event;
     uint64_t period_ns; /* the longest, of our own clocks */
     struct recorded_time time;
@@ -40,7 +100,7 @@ struct stream {
 };
 
 struct exposed_file {
-    struct stream *stream;
+    struct host_event *host_event;
     struct gaps damage;
     bool is_unreadable;
 };
@@ -50,7 +110,7 @@ struct exposure {
     const struct profile *profile;
     bool as_totals;
     struct exposed_file *files; /* as in the plan */
-    struct map streams;         /* by host and event */
+    struct map host_events;     /* by host and event */
     struct map events;          /* struct recorded_time, of all hosts */
     bool is_provisional, is_revised;
 };
@@ -66,13 +126,13 @@ static uint64_t cell_key(uint32_t cpu, uint32_t bucket)
     return (uint64_t)cpu << 32 | bucket;
 }
 
-static struct cell *cell_at(struct stream *stream, uint32_t cpu, uint32_t bucket)
+static struct cell *cell_at(struct host_event *host_event, uint32_t cpu, uint32_t bucket)
 {
-    struct cell *cell = map_get(&stream->cells, cell_key(cpu, bucket));
+    struct cell *cell = map_get(&host_event->cells, cell_key(cpu, bucket));
 
     if (!cell) {
         cell = xnew(struct cell);
-        map_put(&stream->cells, cell_key(cpu, bucket), cell);
+        map_put(&host_event->cells, cell_key(cpu, bucket), cell);
     }
     return cell;
 }
@@ -93,7 +153,8 @@ static bool took_every_sample(const struct gap *gap)
     return gap->cause == GAP_MULTIPLEXED && !gap->lost;
 }
 
-static void add_loss(struct stream *stream, const struct sampling *sampling, const struct gap *gap)
+static void add_loss(struct host_event *host_event, const struct sampling *sampling,
+                     const struct gap *gap)
 {
     struct loss loss = {{span_wall_start(&gap->span), span_wall_end(&gap->span)}, gap->cpu, 0, 0};
     bool is_of_kept_samples = gap->cause == GAP_QUEUE_FULL;
@@ -109,33 +170,33 @@ static void add_loss(struct stream *stream, const struct sampling *sampling, con
     else if (is_of_kept_samples || !sampling->is_selective)
         loss.lost = gap->lost;
     if (loss.blind_share > 0 || loss.lost)
-        array_push(&stream->losses, loss);
+        array_push(&host_event->losses, loss);
 }
 
 static void add_file(struct exposure *exposure, const struct planned_file *file)
 {
     const struct exposed_file *known = exposed(exposure, file);
-    struct stream *stream = known->stream;
+    struct host_event *host_event = known->host_event;
 
     if (known->is_unreadable)
         return;
-    stream->period_ns = MAX(stream->period_ns, file->sampling.period_ns);
-    recorded_time_add(&stream->time, file);
-    recorded_time_add(map_get(&exposure->events, stream->event), file);
+    host_event->period_ns = MAX(host_event->period_ns, file->sampling.period_ns);
+    recorded_time_add(&host_event->time, file);
+    recorded_time_add(map_get(&exposure->events, host_event->event), file);
     array_for_each (gap, &file->gaps.list)
-        add_loss(stream, &file->sampling, gap);
+        add_loss(host_event, &file->sampling, gap);
     array_for_each (gap, &known->damage.list)
-        add_loss(stream, &file->sampling, gap);
+        add_loss(host_event, &file->sampling, gap);
 }
 
 /* Gives CELL the part of LOSS that lies in RANGE and was recorded. */
-static void charge(struct stream *stream, const struct loss *loss, struct wall_range range,
+static void charge(struct host_event *host_event, const struct loss *loss, struct wall_range range,
                    uint32_t bucket)
 {
     struct wall_range part = {MAX(range.start_ns, loss->times.start_ns),
                               MIN(range.end_ns, loss->times.end_ns)};
-    double ns = (double)wall_ranges_within(&stream->time.ranges, part);
-    struct cell *cell = ns > 0 ? cell_at(stream, loss->cpu, bucket) : NULL;
+    double ns = (double)wall_ranges_within(&host_event->time.ranges, part);
+    struct cell *cell = ns > 0 ? cell_at(host_event, loss->cpu, bucket) : NULL;
 
     if (!cell)
         return;
@@ -144,7 +205,7 @@ static void charge(struct stream *stream, const struct loss *loss, struct wall_r
                   (double)((uint64_t)loss->times.end_ns - (uint64_t)loss->times.start_ns);
 }
 
-static void charge_buckets(const struct profile *profile, struct stream *stream,
+static void charge_buckets(const struct profile *profile, struct host_event *host_event,
                            const struct loss *loss)
 {
     int64_t start_ns = MAX(loss->times.start_ns, profile->bucket_origin_ns);
@@ -155,7 +216,7 @@ static void charge_buckets(const struct profile *profile, struct stream *stream,
 
         if (range.start_ns >= loss->times.end_ns)
             return;
-        charge(stream, loss, range, (uint32_t)bucket);
+        charge(host_event, loss, range, (uint32_t)bucket);
     }
 }
 
@@ -173,13 +234,13 @@ static int compare_losses(const void *left, const void *right)
 }
 
 /* A snapshot tells of its segments' losses again, and no time is blind twice. */
-static void charge_losses(const struct exposure *exposure, struct stream *stream)
+static void charge_losses(const struct exposure *exposure, struct host_event *host_event)
 {
     const struct loss *previous = NULL;
     int64_t blind_until_ns = INT64_MIN;
 
-    array_sort(&stream->losses, compare_losses);
-    array_for_each (item, &stream->losses) {
+    array_sort(&host_event->losses, compare_losses);
+    array_for_each (item, &host_event->losses) {
         struct loss loss = *item;
 
         if (previous && compare_losses(previous, item) == 0)
@@ -191,20 +252,20 @@ static void charge_losses(const struct exposure *exposure, struct stream *stream
             loss.times.start_ns = MAX(loss.times.start_ns, blind_until_ns);
         if (loss.blind_share >= 1)
             blind_until_ns = MAX(blind_until_ns, loss.times.end_ns);
-        charge(stream, &loss, loss.times, WHOLE_WINDOW);
+        charge(host_event, &loss, loss.times, WHOLE_WINDOW);
         if (exposure->profile->step_ns)
-            charge_buckets(exposure->profile, stream, &loss);
+            charge_buckets(exposure->profile, host_event, &loss);
     }
 }
 
-static void scale_for_losses(struct exposure *exposure, const struct stream *stream,
+static void scale_for_losses(struct exposure *exposure, const struct host_event *host_event,
                              uint32_t bucket, struct cell *cell)
 {
-    double recorded_ns = time_in(exposure, &stream->time, bucket);
+    double recorded_ns = time_in(exposure, &host_event->time, bucket);
     double observed_ns = recorded_ns - cell->blind_ns, kept = (double)cell->kept;
     /* One sample stands for a whole period, however short the glimpse in which it was taken. */
     double least_ns =
-        fmin(recorded_ns, fmax(recorded_ns * OBSERVED_SHARE_MIN, (double)stream->period_ns));
+        fmin(recorded_ns, fmax(recorded_ns * OBSERVED_SHARE_MIN, (double)host_event->period_ns));
 
     cell->scale = cell->blind_ns > 0 ? recorded_ns / fmax(observed_ns, least_ns) : 1;
     if (kept > 0)
@@ -214,17 +275,17 @@ static void scale_for_losses(struct exposure *exposure, const struct stream *str
     exposure->is_provisional |= cell->lost > 0;
 }
 
-static void scale_to_all_hosts(const struct exposure *exposure, struct stream *stream,
+static void scale_to_all_hosts(const struct exposure *exposure, struct host_event *host_event,
                                uint32_t bucket, double all_ns)
 {
-    double own_ns = time_in(exposure, &stream->time, bucket);
+    double own_ns = time_in(exposure, &host_event->time, bucket);
     struct cell *cell;
 
     if (own_ns <= 0 || own_ns >= all_ns)
         return;
-    cell = cell_at(stream, CPU_ANY, bucket);
+    cell = cell_at(host_event, CPU_ANY, bucket);
     cell->scale = (cell->scale > 0 ? cell->scale : 1) * all_ns /
-                  fmin(all_ns, fmax(own_ns, (double)stream->period_ns));
+                  fmin(all_ns, fmax(own_ns, (double)host_event->period_ns));
 }
 
 static void even_out_hosts(struct exposure *exposure, uint32_t bucket)
@@ -232,8 +293,8 @@ static void even_out_hosts(struct exposure *exposure, uint32_t bucket)
     map_for_each (event, &exposure->events) {
         double all_ns = time_in(exposure, event->value, bucket);
 
-        map_for_each (slot, &exposure->streams)
-            if (((struct stream *)slot->value)->event == event->key)
+        map_for_each (slot, &exposure->host_events)
+            if (((struct host_event *)slot->value)->event == event->key)
                 scale_to_all_hosts(exposure, slot->value, bucket, all_ns);
     }
 }
@@ -243,12 +304,12 @@ static void forget_scales(struct exposure *exposure)
 {
     map_for_each (slot, &exposure->events)
         recorded_time_done(slot->value);
-    map_for_each (slot, &exposure->streams) {
-        struct stream *stream = slot->value;
+    map_for_each (slot, &exposure->host_events) {
+        struct host_event *host_event = slot->value;
 
-        recorded_time_done(&stream->time);
-        array_free(&stream->losses);
-        map_for_each (entry, &stream->cells) {
+        recorded_time_done(&host_event->time);
+        array_free(&host_event->losses);
+        map_for_each (entry, &host_event->cells) {
             struct cell *cell = entry->value;
 
             cell->blind_ns = cell->lost = 0;
@@ -262,34 +323,34 @@ static void find_scales(struct exposure *exposure)
         add_file(exposure, file);
     map_for_each (slot, &exposure->events)
         recorded_time_seal(slot->value);
-    map_for_each (slot, &exposure->streams) {
-        struct stream *stream = slot->value;
+    map_for_each (slot, &exposure->host_events) {
+        struct host_event *host_event = slot->value;
 
-        recorded_time_seal(&stream->time);
-        charge_losses(exposure, stream);
-        map_for_each (entry, &stream->cells)
-            scale_for_losses(exposure, stream, (uint32_t)entry->key, entry->value);
+        recorded_time_seal(&host_event->time);
+        charge_losses(exposure, host_event);
+        map_for_each (entry, &host_event->cells)
+            scale_for_losses(exposure, host_event, (uint32_t)entry->key, entry->value);
     }
-    if (exposure->as_totals || exposure->streams.count == exposure->events.count)
+    if (exposure->as_totals || exposure->host_events.count == exposure->events.count)
         return;
     even_out_hosts(exposure, WHOLE_WINDOW);
     for (uint32_t i = 0; exposure->profile->step_ns && i < exposure->profile->bucket_count; i++)
         even_out_hosts(exposure, i);
 }
 
-static struct stream *stream_of(struct exposure *exposure, const struct sampling *sampling)
+static struct host_event *host_event_of(struct exposure *exposure, const struct sampling *sampling)
 {
     uint64_t key = hash_pair(sampling->host, sampling->event);
-    struct stream *stream = map_get(&exposure->streams, key);
+    struct host_event *host_event = map_get(&exposure->host_events, key);
 
-    if (stream)
-        return stream;
-    stream = xnew(struct stream);
-    stream->event = sampling->event;
-    map_put(&exposure->streams, key, stream);
-    if (!map_get(&exposure->events, stream->event))
-        map_put(&exposure->events, stream->event, xnew(struct recorded_time));
-    return stream;
+    if (host_event)
+        return host_event;
+    host_event = xnew(struct host_event);
+    host_event->event = sampling->event;
+    map_put(&exposure->host_events, key, host_event);
+    if (!map_get(&exposure->events, host_event->event))
+        map_put(&exposure->events, host_event->event, xnew(struct recorded_time));
+    return host_event;
 }
 
 struct exposure *exposure_new(const struct plan *plan, const struct profile *profile,
@@ -300,7 +361,7 @@ struct exposure *exposure_new(const struct plan *plan, const struct profile *pro
     *exposure = (struct exposure){.plan = plan, .profile = profile, .as_totals = as_totals};
     exposure->files = xcalloc(plan->files.count, sizeof(*exposure->files));
     array_for_each (file, &plan->files)
-        exposed(exposure, file)->stream = stream_of(exposure, &file->sampling);
+        exposed(exposure, file)->host_event = host_event_of(exposure, &file->sampling);
     find_scales(exposure);
     return exposure;
 }
@@ -317,9 +378,9 @@ void exposure_free(struct exposure *exposure)
     if (!exposure)
         return;
     forget_scales(exposure);
-    map_for_each (slot, &exposure->streams)
-        free_values(&((struct stream *)slot->value)->cells);
-    free_values(&exposure->streams);
+    map_for_each (slot, &exposure->host_events)
+        free_values(&((struct host_event *)slot->value)->cells);
+    free_values(&exposure->host_events);
     free_values(&exposure->events);
     for (size_t i = 0; i < exposure->plan->files.count; i++)
         gaps_done(&exposure->files[i].damage);
@@ -327,14 +388,14 @@ void exposure_free(struct exposure *exposure)
     free(exposure);
 }
 
-static double scale_in(const struct exposure *exposure, const struct stream *stream, uint32_t cpu,
-                       uint32_t bucket, atomic_uint_fast64_t **ret_kept)
+static double scale_in(const struct exposure *exposure, const struct host_event *host_event,
+                       uint32_t cpu, uint32_t bucket, atomic_uint_fast64_t **ret_kept)
 {
     const uint32_t cpus[] = {CPU_ANY, cpu};
     double scale = 1;
 
     for (size_t i = 0; i < (cpu == CPU_ANY ? 1U : 2U); i++) {
-        struct cell *cell = map_get(&stream->cells, cell_key(cpus[i], bucket));
+        struct cell *cell = map_get(&host_event->cells, cell_key(cpus[i], bucket));
 
         if (cell)
             scale *= cell->scale;
@@ -347,12 +408,12 @@ static double scale_in(const struct exposure *exposure, const struct stream *str
 struct scale exposure_scale(const struct exposure *exposure, const struct planned_file *file,
                             uint32_t cpu, uint32_t bucket)
 {
-    const struct stream *stream = exposed(exposure, file)->stream;
+    const struct host_event *host_event = exposed(exposure, file)->host_event;
     struct scale scale = {0};
 
-    scale.in_window = scale_in(exposure, stream, cpu, WHOLE_WINDOW, scale.kept);
+    scale.in_window = scale_in(exposure, host_event, cpu, WHOLE_WINDOW, scale.kept);
     scale.in_bucket = exposure->profile->step_ns
-                          ? scale_in(exposure, stream, cpu, bucket, scale.kept + 2)
+                          ? scale_in(exposure, host_event, cpu, bucket, scale.kept + 2)
                           : scale.in_window;
     return scale;
 }
@@ -377,10 +438,42 @@ bool exposure_revise(struct exposure *exposure)
     return true;
 }
 
-void exposure_add_blind_buckets(const struct exposure *exposure, const struct planned_file *file,
-                                struct coverage *coverage)
+/* Lists the buckets in which a CPU of FILE's host and event was not observed at all. */
+static void exposure_add_blind_buckets(const struct exposure *exposure,
+                                       const struct planned_file *file, struct coverage *coverage)
 {
-    map_for_each (slot, &exposed(exposure, file)->stream->cells)
+    map_for_each (slot, &exposed(exposure, file)->host_event->cells)
         if (((const struct cell *)slot->value)->is_blind && (uint32_t)slot->key != WHOLE_WINDOW)
             map_add_key(&coverage->blind_buckets, (uint32_t)slot->key);
+}
+
+void coverage_begin(struct coverage *coverage, const struct plan *plan)
+{
+    coverage->start_ns = plan->start_ns;
+    coverage->end_ns = plan->end_ns;
+    coverage->clock_estimated = plan->clock_estimated;
+    coverage->gaps.list.count = 0;
+    array_for_each (gap, &plan->gaps.list)
+        array_push(&coverage->gaps.list, *gap);
+}
+
+void coverage_finish(struct coverage *coverage, const struct plan *plan,
+                     const struct event_set *event_set, const struct exposure *exposure,
+                     uint32_t event)
+{
+    _cleanup_(map_done) struct map host_events = {0};
+    struct recorded_time time = {0};
+
+    array_for_each (file, &plan->files) {
+        if (!event_set_file_has(event_set, (uint32_t)(file - plan->files.items), event))
+            continue;
+        recorded_time_add(&time, file);
+        if (map_add_key(&host_events, hash_pair(file->sampling.host, file->sampling.event)))
+            exposure_add_blind_buckets(exposure, file, coverage);
+    }
+    recorded_time_seal(&time);
+    coverage->recorded_ns = recorded_time_total(&time);
+    coverage->recorded = time.ranges;
+    gaps_merge(&coverage->gaps);
+    coverage->lost = gaps_lost(&coverage->gaps);
 }

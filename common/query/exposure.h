@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "query/event_set.h"
 #include "query/plan.h"
 #include "query/profile.h"
 
@@ -41,6 +42,10 @@ void exposure_note_damage(struct exposure *exposure, const struct planned_file *
 /* After the first scan: true if it changed the scales, so that the samples must be counted anew. */
 bool exposure_revise(struct exposure *exposure);
 
-/* Lists the buckets in which a CPU of FILE's host and event was not observed at all. */
-void exposure_add_blind_buckets(const struct exposure *exposure, const struct planned_file *file,
-                                struct coverage *coverage);
+/* Before the scan: the window, and the gaps that are known. */
+void coverage_begin(struct coverage *coverage, const struct plan *plan);
+
+/* After it: only files that were read, and have the event that is shown, count as recorded. */
+void coverage_finish(struct coverage *coverage, const struct plan *plan,
+                     const struct event_set *event_set, const struct exposure *exposure,
+                     uint32_t event);

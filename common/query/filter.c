@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "input/process_history.h"
 #include "symbols/cgroup.h"
 
 #include <fnmatch.h>
@@ -248,4 +249,12 @@ bool filter_allows_cgroup(const struct filter *filter, const char *path, const c
                                                      : cgroup_is_in_unit) &&
            allows_text(&filter->containers, path, cgroup_is_in_container) &&
            allows_text(&filter->pods, pod, is_pod);
+}
+
+bool filter_allows_sample(const struct task *task, const struct parsed_sample *sample,
+                          const struct filter *filter)
+{
+    return filter_allows_task(filter, sample->pid, sample->tid, task->process) &&
+           filter_allows_cgroup(filter, task->cgroup.path ? task->cgroup.path : "",
+                                task->cgroup.pod ? task->cgroup.pod : "");
 }

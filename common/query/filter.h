@@ -49,3 +49,10 @@ char *filter_describe(const struct filter *filter);
 bool filter_allows_cpu(const struct filter *filter, uint32_t cpu);
 bool filter_allows_task(const struct filter *filter, int32_t pid, int32_t tid, const char *process);
 bool filter_allows_cgroup(const struct filter *filter, const char *path, const char *pod);
+
+struct parsed_sample;
+struct task;
+
+/* The last two at once. */
+bool filter_allows_sample(const struct task *task, const struct parsed_sample *sample,
+                          const struct filter *filter);

@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #define DEFAULT_SESSION "default"
-#define BUNDLE_SUFFIX ".tar.zst"
 #define SPOOL_BLOCK_BYTES (256 * KiB)
 
 /* BUCKET/segments/day=D/host=H/SESSION/FILE is the deepest layout. */

@@ -1,5 +1,4 @@
 common_sources += files(
-  'builder.c', 'canonical.c', 'counter.c', 'coverage.c', 'duplicates.c', 'exposure.c', 'feed.c',
-  'filter.c', 'inputs.c', 'pair_table.c', 'partial_profile.c', 'plan.c', 'query.c', 'row_table.c',
-  'scan.c', 'stacks.c', 'tables.c', 'task.c',
+  'builder.c', 'counter.c', 'event_set.c', 'exposure.c', 'filter.c', 'inputs.c',
+  'partial_profile.c', 'plan.c', 'profile.c', 'profile_tables.c', 'query.c', 'scan.c',
 )

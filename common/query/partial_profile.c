@@ -6,48 +6,48 @@
 /* So many samples are hashed before the first is looked up, and their cache misses overlap. */
 #define GROUP_SIZE 16
 
-void partial_profile_done(struct partial_profile *partial_profile)
+void partial_profile_done(struct partial_profile *partial)
 {
-    pair_table_done(&partial_profile->place_numbers);
-    array_free(&partial_profile->unnamed);
-    runs_done(&partial_profile->frames);
-    intern_done(&partial_profile->contexts);
-    array_free(&partial_profile->waiting);
-    array_free(&partial_profile->waiting_places);
-    stacks_done(&partial_profile->stacks);
-    row_table_done(&partial_profile->rows);
+    pair_table_done(&partial->place_numbers);
+    array_free(&partial->unnamed);
+    runs_done(&partial->frames);
+    intern_done(&partial->contexts);
+    array_free(&partial->waiting);
+    array_free(&partial->waiting_places);
+    stack_table_done(&partial->stacks);
+    row_table_done(&partial->rows);
 }
 
-uint32_t partial_profile_number_place(struct partial_profile *partial_profile, struct place place)
+uint32_t partial_profile_number_place(struct partial_profile *partial, struct place place)
 {
-    uint32_t known = partial_profile->place_numbers.count;
-    uint32_t number = pair_table_add(&partial_profile->place_numbers,
-                                     (struct pair){(uintptr_t)place.code, place.offset});
+    uint32_t known = partial->place_numbers.count;
+    uint32_t number =
+        pair_table_add(&partial->place_numbers, (struct pair){(uintptr_t)place.code, place.offset});
 
     if (number == known)
-        array_push(&partial_profile->unnamed, place);
+        array_push(&partial->unnamed, place);
     return number;
 }
 
-uint32_t *partial_profile_put_aside(struct partial_profile *partial_profile,
-                                    const struct waiting_sample *sample)
+uint32_t *partial_profile_defer(struct partial_profile *partial,
+                                const struct waiting_sample *sample)
 {
-    size_t first = partial_profile->waiting_places.count;
+    size_t first = partial->waiting_places.count;
 
-    array_push(&partial_profile->waiting, *sample);
-    if (first + sample->depth >= partial_profile->waiting_places.capacity)
-        array_reserve(&partial_profile->waiting_places, first + sample->depth + 1);
-    partial_profile->waiting_places.count += sample->depth;
-    return partial_profile->waiting_places.items + first;
+    array_push(&partial->waiting, *sample);
+    if (first + sample->depth >= partial->waiting_places.capacity)
+        array_reserve(&partial->waiting_places, first + sample->depth + 1);
+    partial->waiting_places.count += sample->depth;
+    return partial->waiting_places.items + first;
 }
 
-static void add_stack(const struct partial_profile *partial_profile,
-                      const struct waiting_sample *sample, size_t first_place, struct runs *to)
+static void add_stack(const struct partial_profile *partial, const struct waiting_sample *sample,
+                      size_t first_place, struct runs *to)
 {
     array_push(&to->words, sample->truncated);
     for (uint32_t i = 0; i < sample->depth; i++) {
-        struct run frames = runs_at(&partial_profile->frames,
-                                    partial_profile->waiting_places.items[first_place + i]);
+        struct run frames =
+            runs_at(&partial->frames, partial->waiting_places.items[first_place + i]);
 
         for (size_t j = 0; j < frames.count; j++)
             array_push(&to->words, frames.words[j]);
@@ -55,7 +55,7 @@ static void add_stack(const struct partial_profile *partial_profile,
     runs_close(to);
 }
 
-static void count_group(struct partial_profile *partial_profile, struct waiting_sample *samples,
+static void count_group(struct partial_profile *partial, struct waiting_sample *samples,
                         const struct runs *stacks)
 {
     size_t count = MIN(stacks->ends.count, GROUP_SIZE);
@@ -63,45 +63,44 @@ static void count_group(struct partial_profile *partial_profile, struct waiting_
 
     for (size_t i = 0; i < count; i++) {
         hashes[i] = stack_hash(runs_at(stacks, i));
-        pair_table_prefetch(&partial_profile->stacks.numbers, hashes[i]);
+        pair_table_prefetch(&partial->stacks.numbers, hashes[i]);
     }
     for (size_t i = 0; i < count; i++) {
-        samples[i].row.key.stack =
-            stacks_add(&partial_profile->stacks, runs_at(stacks, i), hashes[i]);
-        row_table_prefetch(&partial_profile->rows, &samples[i].row.key);
+        samples[i].row.key.stack = stack_table_add(&partial->stacks, runs_at(stacks, i), hashes[i]);
+        row_table_prefetch(&partial->rows, &samples[i].row.key);
     }
     for (size_t i = 0; i < count; i++)
-        row_table_add(&partial_profile->rows, &samples[i].row);
+        row_table_add(&partial->rows, &samples[i].row);
 }
 
-void partial_profile_settle(struct partial_profile *partial_profile)
+void partial_profile_count_waiting(struct partial_profile *partial)
 {
     _cleanup_(runs_done) struct runs stacks = {0};
     size_t place = 0;
 
-    for (size_t first = 0; first < partial_profile->waiting.count; first += GROUP_SIZE) {
-        struct waiting_sample *samples = &partial_profile->waiting.items[first];
+    for (size_t first = 0; first < partial->waiting.count; first += GROUP_SIZE) {
+        struct waiting_sample *samples = &partial->waiting.items[first];
 
         stacks.words.count = stacks.ends.count = 0;
-        for (size_t i = 0; i < MIN(GROUP_SIZE, partial_profile->waiting.count - first); i++) {
-            add_stack(partial_profile, &samples[i], place, &stacks);
+        for (size_t i = 0; i < MIN(GROUP_SIZE, partial->waiting.count - first); i++) {
+            add_stack(partial, &samples[i], place, &stacks);
             place += samples[i].depth;
         }
-        count_group(partial_profile, samples, &stacks);
+        count_group(partial, samples, &stacks);
     }
-    partial_profile->waiting.count = partial_profile->waiting_places.count = 0;
+    partial->waiting.count = partial->waiting_places.count = 0;
 }
 
-size_t partial_profile_waiting_bytes(const struct partial_profile *partial_profile)
+size_t partial_profile_waiting_bytes(const struct partial_profile *partial)
 {
-    return partial_profile->waiting.count * sizeof(struct waiting_sample) +
-           partial_profile->waiting_places.count * sizeof(uint32_t);
+    return partial->waiting.count * sizeof(struct waiting_sample) +
+           partial->waiting_places.count * sizeof(uint32_t);
 }
 
-size_t partial_profile_counted_bytes(const struct partial_profile *partial_profile)
+size_t partial_profile_counted_bytes(const struct partial_profile *partial)
 {
-    size_t items = partial_profile->rows.count + partial_profile->place_numbers.count +
-                   intern_count(&partial_profile->contexts);
+    size_t items =
+        partial->rows.count + partial->place_numbers.count + intern_count(&partial->contexts);
 
-    return stacks_bytes(&partial_profile->stacks) + BYTES_PER_ITEM * items;
+    return stack_table_bytes(&partial->stacks) + BYTES_PER_ITEM * items;
 }

@@ -6,14 +6,13 @@
 #pragma once
 
 #include "input/process_history.h"
-#include "query/row_table.h"
-#include "query/stacks.h"
+#include "query/profile_tables.h"
 
 /* The labels of a host: NAME, NUL, VALUE, NUL for each, and an empty name at the end. Pooled. */
 struct host_labels;
 
 /* Without padding, since it is hashed whole. The texts are pooled, or NULL. */
-struct partial_profile_context {
+struct sample_context {
     int32_t pid, tid;
     uint32_t cpu, zero;
     const char *process, *thread, *cgroup, *pod, *session;
@@ -21,7 +20,7 @@ struct partial_profile_context {
 };
 
 struct waiting_sample {
-    struct row row; /* without its stack */
+    struct counted_row row; /* without its stack */
     uint32_t depth;
     bool truncated;
 };
@@ -31,26 +30,26 @@ struct partial_profile {
     ARRAY(struct place) unnamed; /* the newest places */
     /* By place, for the others: a frame, or more with inlining. They are the builder's numbers. */
     struct runs frames;
-    struct intern contexts; /* struct partial_profile_context */
+    struct intern contexts; /* struct sample_context */
 
     ARRAY(struct waiting_sample) waiting;
     ARRAY(uint32_t) waiting_places;
 
-    struct stacks stacks;
+    struct stack_table stacks;
     struct row_table rows;
 };
 
-void partial_profile_done(struct partial_profile *partial_profile);
+void partial_profile_done(struct partial_profile *partial);
 
-uint32_t partial_profile_number_place(struct partial_profile *partial_profile, struct place place);
+uint32_t partial_profile_number_place(struct partial_profile *partial, struct place place);
 
 /* Returns where the caller puts the sample's places, innermost first. */
-uint32_t *partial_profile_put_aside(struct partial_profile *partial_profile,
-                                    const struct waiting_sample *sample);
+uint32_t *partial_profile_defer(struct partial_profile *partial,
+                                const struct waiting_sample *sample);
 
 /* Counts the samples that wait. All places must have been named. */
-void partial_profile_settle(struct partial_profile *partial_profile);
+void partial_profile_count_waiting(struct partial_profile *partial);
 
 /* About how much memory each part holds. */
-size_t partial_profile_waiting_bytes(const struct partial_profile *partial_profile);
-size_t partial_profile_counted_bytes(const struct partial_profile *partial_profile);
+size_t partial_profile_waiting_bytes(const struct partial_profile *partial);
+size_t partial_profile_counted_bytes(const struct partial_profile *partial);

@@ -3,7 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "input/event_set.h"
+#include "query/event_set.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

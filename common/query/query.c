@@ -1,7 +1,6 @@
 #include "query/query.h"
 
 #include "base/units.h"
-#include "query/coverage.h"
 #include "query/scan.h"
 
 struct query {
@@ -12,7 +11,7 @@ struct query {
     struct plan plan;
     struct resolver *resolver, *own_resolver;
     ARRAY(const char *) binary_folders; /* ends with NULL */
-    struct binaries *binaries;
+    struct unwind_tables *unwind_tables;
 };
 
 void selection_done(struct selection *selection)
@@ -26,7 +25,7 @@ void query_free(struct query *query)
 {
     if (!query)
         return;
-    binaries_free(query->binaries);
+    unwind_tables_free(query->unwind_tables);
     array_free(&query->binary_folders);
     resolver_free(query->own_resolver);
     plan_done(&query->plan);
@@ -52,7 +51,7 @@ static int prepare_symbols(struct query *query)
         array_push(&query->binary_folders, *folder);
     }
     array_push(&query->binary_folders, NULL);
-    query->binaries = binaries_new(query->binary_folders.items);
+    query->unwind_tables = unwind_tables_new(query->binary_folders.items);
     /* These are guesses, and need not exist. */
     for (uint32_t i = 0; i < intern_count(found); i++)
         (void)resolver_add_directory(query->resolver, intern_data(found, i));
@@ -138,7 +137,7 @@ static int count(struct query *query, unsigned dimensions, struct exposure *expo
         .event_set = event_set,
         .exposure = exposure,
         .duplicates = &duplicates,
-        .binaries = query->binaries,
+        .unwind_tables = query->unwind_tables,
     };
     int r;
 

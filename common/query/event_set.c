@@ -1,4 +1,4 @@
-#include "input/event_set.h"
+#include "query/event_set.h"
 
 #include "base/text.h"
 
@@ -25,25 +25,12 @@ bool event_is_called(const char *name, const char *typed)
     return rest && (!*rest || strchr(":/,", *rest));
 }
 
-static bool is_clock(const struct perf_event_attr *attr)
-{
-    return attr->type == PERF_TYPE_SOFTWARE &&
-           (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
-}
-
-uint64_t clock_period_ns(const struct perf_event_attr *attr)
-{
-    if (!is_clock(attr))
-        return 0;
-    return attr->freq && attr->sample_freq ? NS_PER_SEC / attr->sample_freq : attr->sample_period;
-}
-
 static struct event_set_event describe(const struct perf_event_attr *attr, uint64_t rank)
 {
     return (struct event_set_event){
         .event =
             {
-                .has_cpu_time = is_clock(attr),
+                .has_cpu_time = event_is_clock(attr),
                 .frequency = attr->freq ? attr->sample_freq : 0,
                 .period = attr->freq ? 0 : attr->sample_period,
             },

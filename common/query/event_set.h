@@ -31,12 +31,6 @@ struct event_use {
 /* "cycles" is also "cycles:u", "cycles/period=1/" and "cpu_core/cycles/". */
 bool event_is_called(const char *name, const char *typed);
 
-/*
- * The time between the samples of a clock, and 0 for any other event. Even cycles are no measure of
- * time: the kernel meets a frequency only on average, and over idle time too.
- */
-uint64_t clock_period_ns(const struct perf_event_attr *attr);
-
 /* NEWEST_FIRST lists the events of later files first: after a change, a session shows its new one.
  */
 void event_set_init(struct event_set *event_set, const char *wanted, bool newest_first);

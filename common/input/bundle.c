@@ -1,0 +1,404 @@
+#include "input/bundle.h"
+
+#include "base/error.h"
+#include "base/intern.h"
+#include "base/log.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "symbols/store.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <sys/statvfs.h>
+#include <time.h>
+#include <unistd.h>
+
+#define BUNDLE_DATA_NAME "perf.data"
+#define BUNDLE_BLOCK_BYTES (128 * KiB)
+
+DEFINE_CLEANUP(struct archive *, archive_read_free)
+DEFINE_CLEANUP(struct archive *, archive_write_free)
+DEFINE_CLEANUP(struct archive_entry *, archive_entry_free)
+
+static const char *archive_error_text(struct archive *archive)
+{
+    const char *text = archive_error_string(archive);
+
+    return text ? text : "damaged archive";
+}
+
+#define COMPRESSION_LEVEL "9"
+
+char *bundle_folder_name(const char *bundle_path)
+{
+    const char *name = basename(bundle_path);
+    size_t length = strlen(name);
+
+    if (text_has_suffix(name, BUNDLE_SUFFIX))
+        length -= strlen(BUNDLE_SUFFIX);
+    else if (!streq(name, "-"))
+        return xasprintf("%s.d", name); /* not the archive's own name, so that tar can make it */
+    return length <= strspn(name, ".-") ? xstrdup("perfcomp") : xstrndup(name, length);
+}
+
+static char *data_name(const struct bundle_contents *contents, size_t index)
+{
+    if (contents->file_count == 1)
+        return xasprintf("%s/" BUNDLE_DATA_NAME, contents->name);
+    return xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", contents->name, index + 1);
+}
+
+static int archive_failed(struct archive *archive)
+{
+    int code = archive_errno(archive);
+
+    if (code > 0)
+        return fail(-code, "cannot write the bundle: %s", strerror(code));
+    return fail(-EIO, "cannot write the bundle: %s", archive_error_text(archive));
+}
+
+static int add_header(struct archive *archive, const char *name, mode_t mode, off_t size)
+{
+    _cleanup_(archive_entry_freep) struct archive_entry *entry = archive_entry_new();
+
+    if (!entry)
+        out_of_memory();
+    archive_entry_set_pathname(entry, name);
+    archive_entry_set_mode(entry, mode);
+    archive_entry_set_size(entry, size);
+    archive_entry_set_mtime(entry, time(NULL), 0);
+    return archive_write_header(archive, entry) < ARCHIVE_WARN ? archive_failed(archive) : 0;
+}
+
+static int add_file(struct archive *archive, const char *name, int fd)
+{
+    _cleanup_free_ uint8_t *block = xmalloc(BUNDLE_BLOCK_BYTES);
+    struct stat status;
+    int r;
+
+    if (fstat(fd, &status) < 0)
+        return fail_errno("cannot read %s", name);
+    r = add_header(archive, name, S_IFREG | 0600, status.st_size);
+    if (r < 0)
+        return r;
+    for (uint64_t done = 0; done < (uint64_t)status.st_size; done += BUNDLE_BLOCK_BYTES) {
+        size_t size = (size_t)MIN(BUNDLE_BLOCK_BYTES, (uint64_t)status.st_size - done);
+
+        r = pread_all(fd, block, size, done);
+        if (r < 0)
+            return fail_context(r, "cannot read %s", name);
+        if (archive_write_data(archive, block, size) != (la_ssize_t)size)
+            return archive_failed(archive);
+    }
+    return 0;
+}
+
+static int add_symbols(struct archive *archive, const struct bundle_contents *contents,
+                       const struct build_id *id)
+{
+    for (enum symbol_file kind = 0; kind < SYMBOL_FILE_KINDS; kind++) {
+        _cleanup_free_ char *name = xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s", contents->name,
+                                              symbol_store_file(id, kind).text);
+        _cleanup_close_ int fd = -1;
+        int r = symbol_store_open(contents->symbols_fd, id, kind, &fd);
+
+        /* Stock perf would show the names in it. */
+        if (r == -EBADMSG) {
+            log_warning("leaving damaged symbols out of the bundle: %s", error_text(r));
+            continue;
+        }
+        if (r > 0)
+            r = add_file(archive, name, fd);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int add_data(struct archive *archive, const struct bundle_contents *contents, size_t index,
+                    struct intern *added)
+{
+    const struct bundle_data *data = &contents->files[index];
+    _cleanup_free_ char *name = data_name(contents, index);
+    int r = add_file(archive, name, data->fd);
+
+    for (size_t i = 0; r >= 0 && contents->symbols_fd >= 0 && i < data->id_count; i++) {
+        uint32_t known = intern_count(added);
+
+        if (data->ids[i].size && intern_add(added, &data->ids[i], sizeof(data->ids[i])) == known)
+            r = add_symbols(archive, contents, &data->ids[i]);
+    }
+    return r;
+}
+
+int bundle_write(int fd, const struct bundle_contents *contents)
+{
+    _cleanup_(archive_write_freep) struct archive *archive = archive_write_new();
+    _cleanup_(intern_done) struct intern added = {0};
+    int r;
+
+    if (!archive)
+        out_of_memory();
+    if (archive_write_set_format_gnutar(archive) != ARCHIVE_OK ||
+        archive_write_add_filter_zstd(archive) != ARCHIVE_OK ||
+        archive_write_set_filter_option(archive, "zstd", "compression-level", COMPRESSION_LEVEL) !=
+            ARCHIVE_OK ||
+        archive_write_set_bytes_in_last_block(archive, 1) != ARCHIVE_OK ||
+        archive_write_open_fd(archive, fd) != ARCHIVE_OK)
+        return archive_failed(archive);
+    r = add_header(archive, contents->name, S_IFDIR | 0700, 0);
+    for (size_t i = 0; r >= 0 && i < contents->file_count; i++)
+        r = add_data(archive, contents, i, &added);
+    if (r < 0)
+        return r;
+    return archive_write_close(archive) == ARCHIVE_OK ? 0 : archive_failed(archive);
+}
+
+/* Appends a blank, OPTION and PATH as one word for a shell. */
+static void append_path(struct buffer *out, const char *option, const char *path)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                "0123456789_-+.,:/@";
+    const char *quote = path[strspn(path, plain)] ? "'" : "";
+
+    buffer_printf(out, " %s %s%s", option, quote, path[0] == '-' ? "./" : "");
+    for (; *path; path++) {
+        if (*path == '\'')
+            buffer_append_text(out, "'\\''");
+        else
+            buffer_u8(out, (uint8_t)*path);
+    }
+    buffer_append_text(out, quote);
+}
+
+/* Without --kallsyms, newer versions of perf take the reader's kernel for the recorded one. */
+static void append_kallsyms(struct buffer *out, const struct bundle_contents *contents,
+                            const struct bundle_data *data, const char *symbols)
+{
+    for (size_t i = 0; contents->symbols_fd >= 0 && i < data->id_count; i++) {
+        struct symbol_path file = symbol_store_file(&data->ids[i], SYMBOL_FILE_KALLSYMS);
+        _cleanup_free_ char *path = xasprintf("%s/%s", symbols, file.text);
+        _cleanup_close_ int fd = -1;
+
+        if (symbol_store_open(contents->symbols_fd, &data->ids[i], SYMBOL_FILE_KALLSYMS, &fd) > 0) {
+            append_path(out, "--kallsyms", path);
+            return;
+        }
+    }
+}
+
+char *bundle_perf_commands(const char *bundle_path, const struct bundle_contents *contents)
+{
+    _cleanup_free_ char *symbols = xasprintf("%s/" SYMBOL_STORE_FOLDER, contents->name);
+    struct buffer out = {0};
+
+    buffer_append_text(&out, "tar");
+    append_path(&out, "xf", streq(bundle_path, "-") ? "FILE" : bundle_path);
+    buffer_append_text(&out, "\n");
+    for (size_t i = 0; i < contents->file_count; i++) {
+        _cleanup_free_ char *data = data_name(contents, i);
+
+        buffer_append_text(&out, "perf");
+        append_path(&out, "--buildid-dir", symbols);
+        append_path(&out, "report -i", data);
+        append_kallsyms(&out, contents, &contents->files[i], symbols);
+        buffer_append_text(&out, "\n");
+    }
+    return buffer_take_text(&out);
+}
+
+/*
+ * Unpacking. A bundle may come from anyone. No name in it is ever used as a path: a member's name
+ * is parsed, and if it is a data file or belongs to a build id, the path is made anew from that.
+ * Links, devices, owners and modes are ignored.
+ */
+#define MEMBERS_MAX 200000
+#define DATA_FILES_MAX 4096
+
+/* Against a compression bomb: a bundle may grow to this, and so many times its own size more. */
+#define UNPACKED_BASE_BYTES (256 * MiB)
+#define UNPACKED_RATIO_MAX 200
+
+struct unpacking {
+    struct archive *archive;
+    struct bundle *bundle;
+    int symbols_fd;
+    uint64_t bytes, bytes_max;
+};
+
+bool bundle_has_magic(const void *start, size_t size)
+{
+    return size >= 4 && memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0;
+}
+
+void bundle_done(struct bundle *bundle)
+{
+    scratch_folder_done(&bundle->folder);
+    string_list_done(&bundle->data_paths);
+    free(bundle->symbols_path);
+    *bundle = (struct bundle){0};
+}
+
+static int damaged(struct archive *archive)
+{
+    return fail(-EBADMSG, "not a sound bundle at byte %lld: %s; copy or make it again",
+                (long long)archive_filter_bytes(archive, -1), archive_error_text(archive));
+}
+
+static int count_bytes(struct unpacking *unpacking, uint64_t bytes)
+{
+    uint64_t packed = (uint64_t)archive_filter_bytes(unpacking->archive, -1);
+
+    unpacking->bytes += bytes;
+    if (unpacking->bytes > UNPACKED_BASE_BYTES + packed * UNPACKED_RATIO_MAX)
+        return fail(-EFBIG, "the bundle unpacks to over %d times its size, which no real one does",
+                    UNPACKED_RATIO_MAX);
+    if (unpacking->bytes > unpacking->bytes_max)
+        return fail(-ENOSPC, "the bundle would take most of the room in %s; set TMPDIR",
+                    unpacking->bundle->folder.path);
+    return 0;
+}
+
+/* With FD -1, the contents are only counted. */
+static int copy_contents(struct unpacking *unpacking, int fd)
+{
+    _cleanup_free_ uint8_t *block = xmalloc(BUNDLE_BLOCK_BYTES);
+    la_ssize_t size;
+
+    while ((size = archive_read_data(unpacking->archive, block, BUNDLE_BLOCK_BYTES)) > 0) {
+        int r = count_bytes(unpacking, (uint64_t)size);
+
+        if (r < 0)
+            return r;
+        r = fd < 0 ? 0 : write_all(fd, block, (size_t)size);
+        if (r < 0)
+            return fail_context(r, "cannot unpack into %s", unpacking->bundle->folder.path);
+    }
+    return size < 0 ? damaged(unpacking->archive) : 0;
+}
+
+static int unpack_file(struct unpacking *unpacking, int dir_fd, const char *path)
+{
+    _cleanup_close_ int fd = openat(dir_fd, path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
+    if (fd < 0)
+        return fail_errno("cannot unpack into %s", unpacking->bundle->folder.path);
+    return copy_contents(unpacking, fd);
+}
+
+static bool is_data_name(const char *name)
+{
+    const char *rest = text_after_prefix(name, BUNDLE_DATA_NAME);
+
+    return rest &&
+           (!*rest || (*rest == '.' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")]));
+}
+
+static int unpack_data(struct unpacking *unpacking)
+{
+    struct bundle *bundle = unpacking->bundle;
+
+    if (bundle->data_paths.count == DATA_FILES_MAX)
+        return fail(-EFBIG, "the bundle has more than %d recordings", DATA_FILES_MAX);
+    array_push(&bundle->data_paths, xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", bundle->folder.path,
+                                              bundle->data_paths.count + 1));
+    return unpack_file(unpacking, AT_FDCWD, *array_last(&bundle->data_paths));
+}
+
+/* Whether PATH is exactly what the symbol store calls the file of some id. */
+static bool parse_symbol_path(const char *path, struct build_id *ret_id, enum symbol_file *ret_kind)
+{
+    const char *first = strchr(path, '/'), *last = strrchr(path, '/');
+    char hex[2 * BUILD_ID_MAX + 1];
+    size_t length = 0;
+
+    for (const char *at = first; at != last && length < sizeof(hex) - 1; at++)
+        if (*at != '/')
+            hex[length++] = *at;
+    hex[length] = '\0';
+    if (!length || !build_id_from_hex(hex, ret_id))
+        return false;
+    ret_id->is_content_key = text_after_prefix(path, SYMBOL_STORE_CONTENT_KEYS);
+    for (*ret_kind = 0; *ret_kind < SYMBOL_FILE_KINDS; (*ret_kind)++)
+        if (streq(path, symbol_store_file(ret_id, *ret_kind).text))
+            return true;
+    return false;
+}
+
+static int unpack_member(struct unpacking *unpacking, struct archive_entry *entry)
+{
+    const char *path = archive_entry_pathname(entry);
+    const char *inside = path ? strchr(path, '/') : NULL, *symbol_path;
+    enum symbol_file kind;
+    struct build_id id;
+    int r;
+
+    if (!inside || archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
+        return copy_contents(unpacking, -1);
+    if (is_data_name(inside + 1))
+        return unpack_data(unpacking);
+    symbol_path = text_after_prefix(inside, "/" SYMBOL_STORE_FOLDER "/");
+    if (!symbol_path || !parse_symbol_path(symbol_path, &id, &kind))
+        return copy_contents(unpacking, -1);
+    r = count_bytes(unpacking, SYMBOL_ENTRY_OVERHEAD_BYTES);
+    if (r >= 0)
+        r = make_directories_at(unpacking->symbols_fd, symbol_store_entry(&id, kind).text, 0700);
+    return r < 0 ? r
+                 : unpack_file(unpacking, unpacking->symbols_fd, symbol_store_file(&id, kind).text);
+}
+
+static int unpack_members(struct unpacking *unpacking)
+{
+    for (size_t count = 0; count < MEMBERS_MAX; count++) {
+        struct archive_entry *entry;
+        int r = archive_read_next_header(unpacking->archive, &entry);
+
+        if (r == ARCHIVE_EOF)
+            return 0;
+        r = r == ARCHIVE_OK || r == ARCHIVE_WARN ? unpack_member(unpacking, entry)
+                                                 : damaged(unpacking->archive);
+        if (r < 0)
+            return r;
+    }
+    return fail(-EFBIG, "the bundle has more than %d members", MEMBERS_MAX);
+}
+
+static int make_folder(struct bundle *bundle, uint64_t *ret_bytes_max)
+{
+    const char *given = getenv("TMPDIR"), *parent = given && *given ? given : "/tmp";
+    struct statvfs disk = {0};
+    int r = scratch_folder_make(&bundle->folder, parent, "perfcomp-bundle");
+
+    if (r < 0)
+        return fail_context(r, "cannot unpack the bundle into TMPDIR");
+    (void)statvfs(parent, &disk);
+    *ret_bytes_max = disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize / 4 * 3 : UINT64_MAX;
+    bundle->symbols_path = xasprintf("%s/" SYMBOL_STORE_FOLDER, bundle->folder.path);
+    return 0;
+}
+
+int bundle_unpack(int fd, struct bundle *bundle)
+{
+    _cleanup_(archive_read_freep) struct archive *archive = archive_read_new();
+    struct unpacking unpacking = {.archive = archive, .bundle = bundle};
+    _cleanup_close_ int symbols_fd = -1;
+    int r;
+
+    if (!archive)
+        out_of_memory();
+    if (archive_read_support_format_tar(archive) != ARCHIVE_OK ||
+        archive_read_support_filter_zstd(archive) != ARCHIVE_OK ||
+        archive_read_open_fd(archive, fd, BUNDLE_BLOCK_BYTES) != ARCHIVE_OK)
+        return damaged(archive);
+    r = make_folder(bundle, &unpacking.bytes_max);
+    if (r >= 0)
+        r = symbol_store_create(bundle->folder.path, &symbols_fd);
+    if (r < 0)
+        return r;
+    unpacking.symbols_fd = symbols_fd;
+    r = unpack_members(&unpacking);
+    if (r >= 0 && !bundle->data_paths.count)
+        return fail(-EBADMSG, "the archive holds no FOLDER/" BUNDLE_DATA_NAME
+                              "; make a bundle with perfctl snapshot --bundle");
+    return r;
+}
