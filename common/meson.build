@@ -8,6 +8,7 @@ common_deps = [
   dependency('libarchive', version: '>= 3.4'),
   dependency('libdw'),
   dependency('libelf'),
+  dependency('libisal'),
   dependency('liblzma'),
   dependency('libmd'),
   dependency('libprotobuf-c'),

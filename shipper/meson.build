@@ -1,15 +1,14 @@
 # Earlier versions sign an empty body, whatever x-amz-content-sha256 says.
 curl_dep = dependency('libcurl', version: '>= 7.87', required: get_option('ship'))
 crypto_dep = dependency('libcrypto', required: get_option('ship'))
-isal_dep = dependency('libisal', required: get_option('ship'))
-have_ship = curl_dep.found() and crypto_dep.found() and isal_dep.found()
+have_ship = curl_dep.found() and crypto_dep.found()
 if not have_ship
   subdir_done()
 endif
 
-shipper_deps = [common_dep, curl_dep, crypto_dep, isal_dep]
+shipper_deps = [common_dep, curl_dep, crypto_dep]
 shipper_sources = files(
-  'credentials.c', 'gzip.c', 'http.c', 'inventory.c', 'options.c', 'query_context.c',
+  'credentials.c', 'http.c', 'inventory.c', 'options.c', 'query_context.c',
   'rate_limit.c', 'upload_log.c', 'uploader.c',
 )
 subdir('s3')

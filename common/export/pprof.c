@@ -4,13 +4,13 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "export/gzip.h"
 #include "export/marks.h"
 #include "export/pprof.pb-c.h"
 #include "export/row_order.h"
 
 #include <ctype.h>
 #include <limits.h>
-#include <zlib.h>
 
 #define BLOCK_SIZE (64 * KiB)
 
@@ -337,8 +337,6 @@ static void pprof_message_free(struct pprof_message *message)
 }
 DEFINE_CLEANUP(struct pprof_message *, pprof_message_free)
 
-#define GZIP_WINDOW_BITS (MAX_WBITS + 16)
-
 struct encoder {
     const struct profile *profile;
     struct pprof_options options;
@@ -402,23 +400,16 @@ static size_t pack_part(const struct encoder *encoder, size_t first, size_t coun
     }
 }
 
-static int gzip(const struct buffer *in, struct buffer *out)
+static int compress_part(const struct buffer *in, struct buffer *out)
 {
-    z_stream stream = {.next_in = in->data, .avail_in = (uInt)in->size};
+    _cleanup_(gzip_freep) struct gzip *gzip = gzip_new();
     int r;
 
     if (in->size > INT_MAX)
         return fail(-EFBIG, "the profile is too large for pprof's format; narrow the window");
-    if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, 8,
-                     Z_DEFAULT_STRATEGY) != Z_OK)
-        out_of_memory();
     out->size = 0;
-    stream.avail_out = (uInt)deflateBound(&stream, in->size);
-    stream.next_out = buffer_reserve(out, stream.avail_out);
-    r = deflate(&stream, Z_FINISH);
-    out->size = stream.total_out;
-    deflateEnd(&stream);
-    return r == Z_STREAM_END ? 0 : fail(-EIO, "cannot compress the profile: %s", zError(r));
+    r = gzip_add(gzip, in->data, in->size, out);
+    return r < 0 ? r : gzip_finish(gzip, out);
 }
 
 int pprof_encode(const struct profile *profile, const struct pprof_options *options,
@@ -438,9 +429,9 @@ int pprof_encode(const struct profile *profile, const struct pprof_options *opti
     do {
         done += pack_part(&encoder, done, total - done, &packed);
         encoder.time_ns += (int64_t)NS_PER_MS;
-        r = options->uncompressed ? 0 : gzip(&packed, &gzipped);
+        r = compress_part(&packed, &gzipped);
         if (r >= 0)
-            r = sink(context, options->uncompressed ? &packed : &gzipped);
+            r = sink(context, &gzipped);
     } while (r >= 0 && done < total);
     return MIN(r, 0);
 }

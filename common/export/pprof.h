@@ -24,7 +24,6 @@ struct pprof_options {
     uint32_t max_depth; /* deeper stacks lose their outer frames, and are marked as truncated */
 
     bool omit_host_labels; /* for a protocol that carries them beside the profile */
-    bool uncompressed;     /* for a sink that gzips the parts itself */
 };
 
 /* PART lasts for the call. A negative result ends the encoding, and is passed on. */

@@ -3,7 +3,6 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "export/pprof.h"
-#include "gzip.h"
 #include "pyroscope/pyroscope.h"
 #include "symbols/cgroup.h"
 
@@ -126,18 +125,11 @@ static void label_series(const struct profile *profile, const struct profile_con
 static int collect(void *argument, const struct buffer *pprof)
 {
     struct collector *collector = argument;
-    _cleanup_(gzip_freep) struct gzip *gzip = gzip_new();
-    _cleanup_(buffer_done) struct buffer gzipped = {0};
     struct service_part part = {.id = collector->next_id++};
-    int r = gzip_add(gzip, pprof->data, pprof->size, &gzipped);
 
-    if (r >= 0)
-        r = gzip_finish(gzip, &gzipped);
-    if (r < 0)
-        return r;
     labels_set_all(&part.series, &collector->series);
     /* A copy has no spare room, which would add up over hundreds of small parts. */
-    buffer_append(&part.pprof, gzipped.data, gzipped.size);
+    buffer_append(&part.pprof, pprof->data, pprof->size);
     array_push(&collector->parts->list, part);
     return 0;
 }
@@ -155,7 +147,6 @@ static int encode(const struct profile *profile, const struct service *service,
         .max_samples = PYROSCOPE_SAMPLES_MAX,
         .max_depth = PYROSCOPE_DEPTH_MAX,
         .omit_host_labels = true,
-        .uncompressed = true,
     };
     int r;
 

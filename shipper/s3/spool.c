@@ -1,8 +1,8 @@
 #include "s3/spool.h"
 
 #include "base/file.h"
+#include "export/gzip.h"
 #include "export/jsonl.h"
-#include "gzip.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 #include "base/map.h"
 #include "base/text.h"
-#include "gzip.h"
+#include "export/gzip.h"
 #include "pyroscope/pyroscope.h"
 #include "pyroscope/service.h"
 #include "query_context.h"

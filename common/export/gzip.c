@@ -1,4 +1,4 @@
-#include "gzip.h"
+#include "export/gzip.h"
 
 #include "base/alloc.h"
 #include "base/error.h"
