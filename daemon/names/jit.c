@@ -484,9 +484,8 @@ static void log_faults(struct jit *jit, int32_t pid)
     if (faults == jit->logged_faults)
         return;
     jit->logged_faults = faults;
-    if (jit->logged_ns && monotonic_ns() - jit->logged_ns < LOG_INTERVAL_NS)
+    if (!log_limit_allows(&jit->log_limit, monotonic_ns(), LOG_INTERVAL_NS))
         return;
-    jit->logged_ns = monotonic_ns();
     log_notice("the perf map of process %d is faulty; so far, broken lines skipped: %" PRIu64
                ", maps refused as too large or not a plain file of the process's user: %" PRIu64,
                pid, stats->jit_lines_broken, stats->jit_maps_refused);

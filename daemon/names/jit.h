@@ -2,6 +2,7 @@
  * marked. */
 #pragma once
 
+#include "base/log_limit.h"
 #include "names/name_request.h"
 
 #include <poll.h>
@@ -44,7 +45,8 @@ struct jit {
     struct jit_statuses statuses;
     uint64_t polled_ns;
     struct names_stats stats;
-    uint64_t logged_faults, logged_ns;
+    uint64_t logged_faults;
+    struct log_limit log_limit;
 };
 
 void jit_init(struct jit *jit);

@@ -41,7 +41,7 @@ struct wanted_names {
 
 static void truncations_add(struct truncations *truncations, const char *path, uint64_t stacks)
 {
-    struct blamed_binary entry = {.stacks = stacks};
+    struct truncation_count entry = {.stacks = stacks};
     size_t at = 0;
     SCOPED_LOCK(&truncations->lock);
 
@@ -55,7 +55,7 @@ static void truncations_add(struct truncations *truncations, const char *path, u
     truncations->entries[at] = entry;
 }
 
-size_t truncations_list(struct truncations *truncations, struct blamed_binary *out, size_t max)
+size_t truncations_list(struct truncations *truncations, struct truncation_count *out, size_t max)
 {
     size_t count = 0;
     SCOPED_LOCK(&truncations->lock);

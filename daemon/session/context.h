@@ -12,7 +12,7 @@
 #define TRUNCATION_PATH_MAX 256
 #define TRUNCATION_ENTRIES 32
 
-struct blamed_binary {
+struct truncation_count {
     char path[TRUNCATION_PATH_MAX];
     uint64_t stacks;
 };
@@ -23,11 +23,11 @@ struct blamed_binary {
  */
 struct truncations {
     pthread_mutex_t lock;
-    struct blamed_binary entries[TRUNCATION_ENTRIES]; /* highest count first */
+    struct truncation_count entries[TRUNCATION_ENTRIES]; /* highest count first */
 };
 
 /* Copies the first MAX entries, and returns how many there were. */
-size_t truncations_list(struct truncations *truncations, struct blamed_binary *out, size_t max);
+size_t truncations_list(struct truncations *truncations, struct truncation_count *out, size_t max);
 
 /* All is borrowed. */
 struct context_sources {

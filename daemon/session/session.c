@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/log_limit.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
@@ -228,7 +229,8 @@ struct writer_loop {
     bool process_ended;
     /* The samples of this ticket are stored, but its names may not be. */
     uint64_t stored_ticket, ticket_deadline_ns;
-    uint64_t unlogged_lost, losses_logged_ns;
+    uint64_t unlogged_lost;
+    struct log_limit loss_log;
 };
 
 static bool is_last(const struct round_ending *ending)
@@ -350,13 +352,12 @@ static void log_losses(struct writer_loop *loop, const struct round *round)
         cause = gap->lost ? gap->cause : cause;
     }
     if (cause == GAP_NONE ||
-        (loop->losses_logged_ns && round->end_ns < loop->losses_logged_ns + LOSS_LOG_INTERVAL_NS))
+        !log_limit_allows(&loop->loss_log, round->end_ns, LOSS_LOG_INTERVAL_NS))
         return;
     log_warning("session %s lost %s samples (%s); `perfctl list %s` shows when",
                 loop->session->name, format_count(loop->unlogged_lost).text, gap_cause_name(cause),
                 loop->session->name);
     loop->unlogged_lost = 0;
-    loop->losses_logged_ns = round->end_ns;
 }
 
 /* Waiting for names must not delay the next cut. */

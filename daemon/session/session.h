@@ -43,7 +43,7 @@ struct recorder_status {
     size_t warning_count;
 
     /* The binaries in which most truncated stacks ended, over all sessions, worst first. */
-    struct blamed_binary blamed[RECORDER_BLAMED_MAX];
+    struct truncation_count blamed[RECORDER_BLAMED_MAX];
     size_t blamed_count;
 };
 
