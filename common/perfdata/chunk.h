@@ -63,6 +63,18 @@ _Static_assert(sizeof(struct chunk_info) == 40, "stored");
 /* The bytes of a chunk before its zstd frame. */
 #define CHUNK_HEADER_SIZE 68
 
+#define CHUNK_TAG 0x4b484350 /* "PCHK" */
+
+struct __attribute__((packed)) chunk_header {
+    struct perf_event_header record;
+    uint32_t skippable_magic, skippable_size;
+    uint32_t tag;
+    struct chunk_info info;
+    uint32_t frame_checksum;
+    uint32_t checksum; /* of all the above */
+};
+_Static_assert(sizeof(struct chunk_header) == CHUNK_HEADER_SIZE, "stored");
+
 /* One chunk in memory. It borrows the bytes. */
 struct chunk {
     struct chunk_info info;
@@ -78,6 +90,10 @@ void chunk_encoder_free(struct chunk_encoder *encoder);
 DEFINE_CLEANUP(struct chunk_encoder *, chunk_encoder_free)
 
 /* Tells the time of records that are not in the stored form. */
+struct record_view {
+    struct perf_event_header header;
+    const uint8_t *bytes;
+};
 typedef uint64_t record_clock(const struct record_view *record, void *context);
 void chunk_encoder_set_clock(struct chunk_encoder *encoder, record_clock *clock, void *context);
 

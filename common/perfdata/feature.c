@@ -2,8 +2,6 @@
 
 #include "base/text.h"
 
-#define MISC_BUILD_ID_HAS_SIZE 0x8000
-
 /* Longer names are not paths, and would overflow an entry's size. */
 #define BUILD_ID_NAME_MAX 4096
 
@@ -75,7 +73,8 @@ struct build_id_entry {
     char name[BUILD_ID_NAME_MAX + 8];
 };
 
-static void add_entry(struct mapped_binaries *binaries, const struct record_map *map, uint16_t misc)
+static void add_entry(struct mapped_binaries *binaries, const struct parsed_mmap *map,
+                      uint16_t misc)
 {
     const char *name = text_after_prefix(map->path, KERNEL_NAME) ? KERNEL_NAME : map->path;
     size_t length = strlen(name);
@@ -86,7 +85,7 @@ static void add_entry(struct mapped_binaries *binaries, const struct record_map 
     if (length >= BUILD_ID_NAME_MAX)
         return;
     memset(&entry, 0, size);
-    entry.header.misc = (misc & PERF_RECORD_MISC_CPUMODE_MASK) | MISC_BUILD_ID_HAS_SIZE;
+    entry.header.misc = (misc & PERF_RECORD_MISC_CPUMODE_MASK) | WIRE_BUILD_ID_HAS_SIZE;
     entry.header.size = (uint16_t)size;
     entry.pid = PID_NONE;
     entry.id_size = map->id.size;
@@ -98,15 +97,15 @@ static void add_entry(struct mapped_binaries *binaries, const struct record_map 
 
 void mapped_binaries_add(struct mapped_binaries *binaries, struct cursor records)
 {
-    struct record_view record;
-    struct record_map map;
+    struct raw_record record;
+    struct parsed_mmap map;
 
-    while (record_view_next(&records, &record)) {
-        if (!record_view_map(&record, &map) || !map.id.size)
+    while (raw_record_next(&records, &record) > 0) {
+        if (!raw_record_map(&record, &map) || !map.id.size)
             continue;
         intern_add(&binaries->ids, &map.id, sizeof(map.id));
         if (!map.id.is_content_key)
-            add_entry(binaries, &map, record.header.misc);
+            add_entry(binaries, &map, record.misc);
     }
 }
 

@@ -21,11 +21,26 @@ struct perf_file_header {
 };
 _Static_assert(sizeof(struct perf_file_header) == 104, "fixed by perf");
 
-/* Records that perf makes, not the kernel. They have no trailer. */
+#define RECORD_HEAD_SIZE sizeof(struct perf_event_header)
+
+/* Beyond the oldest kernel headers we use. From RECORD_USER_FIRST up, perf makes them: no trailer.
+ */
 enum {
+    RECORD_CALLCHAIN_DEFERRED = 22,
     RECORD_USER_FIRST = 64,
+    RECORD_ATTR = 64,
+    RECORD_EVENT_TYPE = 65,
+    RECORD_TRACING_DATA = 66,
+    RECORD_BUILD_ID = 67,
     RECORD_FINISHED_ROUND = 68,
+    RECORD_AUXTRACE = 71,
+    RECORD_STAT_CONFIG = 75,
+    RECORD_EVENT_UPDATE = 78,
+    RECORD_FEATURE = 80,
     RECORD_COMPRESSED = 81,
+    RECORD_FINISHED_INIT = 82,
+    RECORD_COMPRESSED2 = 83,
+    RECORD_KNOWN_LAST = 86, /* up to here, none of the others holds samples */
 };
 
 enum perf_feature {
@@ -41,6 +56,7 @@ enum perf_feature {
     FEATURE_TOTAL_MEM = 10,
     FEATURE_CMDLINE = 11,
     FEATURE_EVENT_DESC = 12,
+    FEATURE_AUXTRACE = 18, /* lists offsets in the file */
     FEATURE_SAMPLE_TIME = 21,
     FEATURE_CLOCKID = 23,
     FEATURE_DIR_FORMAT = 24,
@@ -48,6 +64,20 @@ enum perf_feature {
     FEATURE_CLOCK_DATA = 29,
     FEATURE_WRITABLE_END = 32, /* `perf inject` crashes on higher bits */
 };
+
+/* In a call chain: the user part comes in a later record, and a cookie for it follows. */
+#define WIRE_CONTEXT_USER_DEFERRED ((uint64_t)-640)
+
+#define WIRE_FORMAT_LOST (1U << 4)
+#define WIRE_BRANCH_HW_INDEX (1U << 17)
+#define WIRE_BRANCH_COUNTERS (1U << 19)
+#define WIRE_BUILD_ID_HAS_SIZE 0x8000
+
+/* From, to and flags. */
+#define BRANCH_WORDS 3
+
+/* In the COMPRESSED feature. */
+#define PERF_COMPRESSION_ZSTD 1
 
 /* perf refuses an attr that is larger than its own. */
 #define STORED_ATTR_SIZE 112

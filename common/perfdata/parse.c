@@ -1,7 +1,6 @@
 #include "perfdata/parse.h"
 
 #include "base/error.h"
-#include "perfdata/wire.h"
 
 #include <inttypes.h>
 
@@ -9,29 +8,9 @@
     (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
      PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
-int raw_record_next(struct cursor *run, struct raw_record *ret)
-{
-    if (run->left == 0)
-        return 0;
-    ret->data = run->at;
-    ret->type = cursor_u32(run);
-    ret->misc = cursor_u16(run);
-    ret->size = cursor_u16(run);
-    if (run->overrun || ret->size < RECORD_HEAD_SIZE ||
-        !cursor_take(run, ret->size - RECORD_HEAD_SIZE))
-        return fail(-EBADMSG, "a record of type %u has an impossible size, %u", ret->type,
-                    ret->size);
-    return 1;
-}
-
 static size_t count_bits(uint64_t bits)
 {
     return (size_t)__builtin_popcountll(bits);
-}
-
-static struct cursor body_of(const struct raw_record *record)
-{
-    return cursor_over(record->data + RECORD_HEAD_SIZE, record->size - RECORD_HEAD_SIZE);
 }
 
 static uint16_t offset_in(const struct raw_record *record, const struct cursor *body)
@@ -55,7 +34,7 @@ static inline uint64_t optional_u64(struct cursor *body, uint64_t present)
 static uint64_t sample_id(const struct events *events, const struct raw_record *record)
 {
     uint64_t type = events->list.items[0]->attr.sample_type;
-    struct cursor body = body_of(record);
+    struct cursor body = raw_record_body(record);
 
     if (type & PERF_SAMPLE_IDENTIFIER)
         return cursor_u64(&body);
@@ -169,7 +148,7 @@ static void parse_back(struct cursor *body, const struct raw_record *record,
 static int parse_sample_fields(const struct events *events, const struct raw_record *record,
                                bool with_back, struct parsed_sample *ret)
 {
-    struct cursor body = body_of(record);
+    struct cursor body = raw_record_body(record);
     int r = find_sample_event(events, record, &ret->event);
 
     if (r < 0)
@@ -204,7 +183,7 @@ const struct event *parse_context_event(const struct events *events,
 {
     const struct event *first = events->list.items[0], *event;
     uint64_t type = first->attr.sample_type;
-    struct cursor body = body_of(record);
+    struct cursor body = raw_record_body(record);
     size_t from_end = 8;
 
     if (!first->attr.sample_id_all || !(type & (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_ID)))
@@ -242,44 +221,6 @@ static void parse_trailer(struct cursor rest, bool has_task, struct parsed_conte
         context->cpu = cursor_u32(&rest);
 }
 
-static void parse_file_identity(struct cursor *body, uint16_t misc, struct parsed_mmap *mmap)
-{
-    uint8_t bytes[BUILD_ID_MAX];
-    uint32_t major, minor;
-
-    if (misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
-        uint8_t size = cursor_u8(body);
-
-        cursor_take(body, 3);
-        cursor_copy(body, bytes, sizeof(bytes));
-        mmap->id = build_id_from(bytes, MIN(size, sizeof(bytes)));
-        return;
-    }
-    major = cursor_u32(body);
-    minor = cursor_u32(body);
-    cursor_copy(body, bytes, CONTENT_KEY_SIZE);
-    if (major == CONTENT_KEY_MAJOR && minor == CONTENT_KEY_MINOR) {
-        mmap->id = build_id_from(bytes, CONTENT_KEY_SIZE);
-        mmap->id.is_content_key = true;
-    } else {
-        memcpy(&mmap->inode, bytes, sizeof(mmap->inode));
-    }
-}
-
-static void parse_mmap(struct cursor *body, const struct raw_record *record,
-                       struct parsed_context *context)
-{
-    context->mmap.start = cursor_u64(body);
-    context->mmap.length = cursor_u64(body);
-    context->mmap.offset = cursor_u64(body);
-    context->mmap.executable = !(record->misc & PERF_RECORD_MISC_MMAP_DATA);
-    if (record->type == PERF_RECORD_MMAP2) {
-        parse_file_identity(body, record->misc, &context->mmap);
-        cursor_u64(body); /* protection and flags */
-    }
-    context->name = cursor_text(body);
-}
-
 /* The records whose body begins with the task that they are about. */
 static bool parse_task_body(struct cursor *body, const struct raw_record *record,
                             struct parsed_context *context)
@@ -293,14 +234,16 @@ static bool parse_task_body(struct cursor *body, const struct raw_record *record
         context->parent.tid = (int32_t)cursor_u32(body);
         return true;
     case PERF_RECORD_COMM:
-    case PERF_RECORD_MMAP:
-    case PERF_RECORD_MMAP2:
         context->pid = (int32_t)cursor_u32(body);
         context->tid = (int32_t)cursor_u32(body);
-        if (record->type == PERF_RECORD_COMM)
-            context->name = cursor_text(body);
-        else
-            parse_mmap(body, record, context);
+        context->name = cursor_text(body);
+        return true;
+    case PERF_RECORD_MMAP:
+    case PERF_RECORD_MMAP2:
+        record_take_mmap(body, record->type, record->misc, &context->mmap);
+        context->pid = (int32_t)context->mmap.pid;
+        context->tid = (int32_t)context->mmap.tid;
+        context->name = context->mmap.path;
         return true;
     default:
         return false;
@@ -340,7 +283,7 @@ static void parse_other_body(struct cursor *body, uint32_t type, struct parsed_c
 int parse_context(const struct events *events, const struct raw_record *record,
                   struct parsed_context *ret)
 {
-    struct cursor body = body_of(record);
+    struct cursor body = raw_record_body(record);
     bool has_task;
 
     if (events->list.count == 0)

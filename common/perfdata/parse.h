@@ -4,22 +4,12 @@
  */
 #pragma once
 
-#include "base/build_id.h"
-#include "base/cursor.h"
 #include "perfdata/events.h"
+#include "perfdata/record.h"
 
 /* A field that the record does not have. */
 #define CPU_UNKNOWN UINT32_MAX
 #define TASK_UNKNOWN (-1)
-
-struct raw_record {
-    uint32_t type;
-    uint16_t misc, size;
-    const uint8_t *data; /* all SIZE bytes, the header included */
-};
-
-/* 1 and the next record of a run, 0 at its end, or -EBADMSG. */
-int raw_record_next(struct cursor *run, struct raw_record *ret);
 
 /* COUNT 64-bit words, perhaps unaligned. */
 struct words {
@@ -57,13 +47,6 @@ int parse_sample(const struct events *events, const struct raw_record *record,
 /* Only as far as the call chain: `branches` and all after it, and `cgroup`, are not set. */
 int parse_sample_front(const struct events *events, const struct raw_record *record,
                        struct parsed_sample *ret);
-
-struct parsed_mmap {
-    uint64_t start, length, offset;
-    struct build_id id; /* a build id, a content key, or none */
-    uint64_t inode;     /* 0 unless it has no id and the record tells */
-    bool executable;
-};
 
 /* Any record of the kernel's other than a sample. Unknown types have only the common fields. */
 struct parsed_context {

@@ -1,15 +1,13 @@
 #include "perfdata/record.h"
 
 #include "base/clock.h"
-#include "base/text.h"
+#include "base/error.h"
 
 #include <sys/mman.h>
 #include <time.h>
 
 #define COMM_MAX 15
 #define MAP_IDENTITY_SIZE 24
-#define ID_OFFSET_IN_IDENTITY 4
-#define KEY_OFFSET_IN_IDENTITY 8
 
 struct perf_event_attr record_stored_attr(uint32_t type, uint64_t config, uint64_t rate,
                                           bool rate_is_frequency, bool has_stacks)
@@ -227,31 +225,28 @@ void record_append_lost(struct buffer *out, uint32_t cpu, uint64_t count, uint64
     finish(out, start, (struct stored_trailer){.time_ns = time_ns, .cpu = cpu});
 }
 
-bool record_view_next(struct cursor *records, struct record_view *ret)
+int raw_record_next(struct cursor *run, struct raw_record *ret)
 {
-    struct cursor ahead = *records;
-
-    if (!records->left)
-        return false;
-    cursor_copy(&ahead, &ret->header, sizeof(ret->header));
-    ret->bytes = cursor_take(records, ret->header.size < sizeof(ret->header) ? UINT64_MAX
-                                                                             : ret->header.size);
-    return ret->bytes != NULL;
+    if (run->left == 0)
+        return 0;
+    ret->data = run->at;
+    ret->type = cursor_u32(run);
+    ret->misc = cursor_u16(run);
+    ret->size = cursor_u16(run);
+    if (run->overrun || ret->size < RECORD_HEAD_SIZE ||
+        !cursor_take(run, ret->size - RECORD_HEAD_SIZE))
+        return fail(-EBADMSG, "a record of type %u has an impossible size, %u", ret->type,
+                    ret->size);
+    return 1;
 }
 
-struct cursor record_view_body(const struct record_view *record)
+uint64_t raw_record_time(const struct raw_record *record)
 {
-    return cursor_over(record->bytes + sizeof(record->header),
-                       record->header.size - sizeof(record->header));
-}
+    struct cursor bytes = cursor_over(record->data, record->size);
 
-uint64_t record_view_time(const struct record_view *record)
-{
-    struct cursor bytes = cursor_over(record->bytes, record->header.size);
-
-    if (record->header.type == PERF_RECORD_SAMPLE)
+    if (record->type == PERF_RECORD_SAMPLE)
         cursor_take(&bytes, offsetof(struct stored_sample, time_ns));
-    else if (bytes.left >= sizeof(record->header) + sizeof(struct stored_trailer))
+    else if (bytes.left >= RECORD_HEAD_SIZE + sizeof(struct stored_trailer))
         cursor_take(&bytes, bytes.left - sizeof(struct stored_trailer) +
                                 offsetof(struct stored_trailer, time_ns));
     else
@@ -259,53 +254,69 @@ uint64_t record_view_time(const struct record_view *record)
     return cursor_u64(&bytes);
 }
 
-bool record_view_note(const struct record_view *record, struct record_note *ret)
+bool raw_record_note(const struct raw_record *record, struct record_note *ret)
 {
-    struct cursor body = record_view_body(record);
+    struct cursor body = raw_record_body(record);
     struct stored_trailer trailer;
     struct ksymbol_fields fields;
 
-    if (record->header.type != PERF_RECORD_KSYMBOL || body.left < sizeof(fields) + sizeof(trailer))
+    if (record->type != PERF_RECORD_KSYMBOL || body.left < sizeof(fields) + sizeof(trailer))
         return false;
-    memcpy(&trailer, record->bytes + record->header.size - sizeof(trailer), sizeof(trailer));
+    memcpy(&trailer, record->data + record->size - sizeof(trailer), sizeof(trailer));
     cursor_copy(&body, &fields, sizeof(fields));
     *ret = (struct record_note){fields.address, fields.length, trailer.pid, fields.type,
                                 cursor_text(&body)};
     return ret->name != NULL;
 }
 
-static struct build_id read_identity(const uint8_t *identity, uint16_t misc)
+static void take_identity(struct cursor *body, uint16_t misc, struct parsed_mmap *mmap)
 {
-    struct cursor device = cursor_over(identity, MAP_IDENTITY_SIZE);
-    struct build_id key;
+    uint8_t bytes[BUILD_ID_MAX];
+    uint32_t major, minor;
 
-    if (misc & PERF_RECORD_MISC_MMAP_BUILD_ID)
-        return build_id_from(identity + ID_OFFSET_IN_IDENTITY, identity[0]);
-    if (cursor_u32(&device) != CONTENT_KEY_MAJOR || cursor_u32(&device) != CONTENT_KEY_MINOR)
-        return (struct build_id){0};
-    key = build_id_from(identity + KEY_OFFSET_IN_IDENTITY, CONTENT_KEY_SIZE);
-    key.is_content_key = true;
-    return key;
+    if (misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+        uint8_t size = cursor_u8(body);
+
+        cursor_take(body, 3);
+        cursor_copy(body, bytes, sizeof(bytes));
+        mmap->id = build_id_from(bytes, MIN(size, sizeof(bytes)));
+        return;
+    }
+    major = cursor_u32(body);
+    minor = cursor_u32(body);
+    if (major == CONTENT_KEY_MAJOR && minor == CONTENT_KEY_MINOR) {
+        cursor_copy(body, bytes, CONTENT_KEY_SIZE);
+        mmap->id = build_id_from(bytes, CONTENT_KEY_SIZE);
+        mmap->id.is_content_key = true;
+        return;
+    }
+    mmap->major = major;
+    mmap->minor = minor;
+    mmap->inode = cursor_u64(body);
+    mmap->generation = cursor_u64(body);
 }
 
-bool record_view_map(const struct record_view *record, struct record_map *ret)
+bool record_take_mmap(struct cursor *body, uint32_t type, uint16_t misc, struct parsed_mmap *ret)
 {
-    struct cursor body = record_view_body(record);
-    const uint8_t *identity;
+    *ret = (struct parsed_mmap){.executable = !(misc & PERF_RECORD_MISC_MMAP_DATA)};
+    ret->pid = cursor_u32(body);
+    ret->tid = cursor_u32(body);
+    ret->start = cursor_u64(body);
+    ret->length = cursor_u64(body);
+    ret->offset = cursor_u64(body);
+    if (type == PERF_RECORD_MMAP2) {
+        take_identity(body, misc, ret);
+        ret->writable = cursor_u32(body) & PROT_WRITE;
+        cursor_u32(body); /* flags */
+    }
+    ret->path = cursor_text(body);
+    return ret->path && !body->overrun;
+}
 
-    if (record->header.type != PERF_RECORD_MMAP2)
-        return false;
-    ret->pid = cursor_u32(&body);
-    cursor_u32(&body); /* tid */
-    ret->start = cursor_u64(&body);
-    ret->length = cursor_u64(&body);
-    ret->offset = cursor_u64(&body);
-    identity = cursor_take(&body, MAP_IDENTITY_SIZE);
-    cursor_u64(&body); /* protection and flags */
-    ret->path = cursor_text(&body);
-    if (!identity || !ret->path)
-        return false;
-    ret->id = read_identity(identity, record->header.misc);
-    ret->unverified = text_has_suffix(ret->path, UNVERIFIED_SUFFIX);
-    return true;
+bool raw_record_map(const struct raw_record *record, struct parsed_mmap *ret)
+{
+    struct cursor body = raw_record_body(record);
+
+    return record->type == PERF_RECORD_MMAP2 &&
+           record_take_mmap(&body, record->type, record->misc, ret);
 }

@@ -1,6 +1,7 @@
 /*
- * Records in the stored form of format.h. Each record_append_* adds one whole record to OUT, with
- * TIME_NS in its trailer. Any thread.
+ * Writing records in the stored form of format.h, and reading what needs no event's attr; parse.h
+ * reads the rest. Each record_append_* adds one whole record to OUT, with TIME_NS in its trailer.
+ * Any thread.
  */
 #pragma once
 
@@ -54,19 +55,23 @@ void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *
 void record_append_lost(struct buffer *out, uint32_t cpu, uint64_t count, uint64_t time_ns);
 
 /* One record among others. It borrows the bytes, which may be unaligned. */
-struct record_view {
-    struct perf_event_header header;
-    const uint8_t *bytes; /* header.size of them, from the header on */
+struct raw_record {
+    uint32_t type;
+    uint16_t misc, size;
+    const uint8_t *data; /* all SIZE bytes, the header included */
 };
 
-/* False at the end, and at a broken record, for which it sets the cursor's `overrun`. */
-bool record_view_next(struct cursor *records, struct record_view *ret);
+/* 1 and the next record of a run, 0 at its end, or -EBADMSG. */
+int raw_record_next(struct cursor *run, struct raw_record *ret);
 
 /* What follows the header. */
-struct cursor record_view_body(const struct record_view *record);
+static inline struct cursor raw_record_body(const struct raw_record *record)
+{
+    return cursor_over(record->data + RECORD_HEAD_SIZE, record->size - RECORD_HEAD_SIZE);
+}
 
 /* The time of a record in the stored form; 0 if it is too short to have one. */
-uint64_t record_view_time(const struct record_view *record);
+uint64_t raw_record_time(const struct raw_record *record);
 
 struct record_note {
     uint64_t address;
@@ -76,7 +81,21 @@ struct record_note {
 };
 
 /* False unless RECORD is a sound KSYMBOL. */
-bool record_view_note(const struct record_view *record, struct record_note *ret);
+bool raw_record_note(const struct raw_record *record, struct record_note *ret);
 
-/* False unless RECORD is a sound MMAP2. The path is borrowed, and keeps any suffix. */
-bool record_view_map(const struct record_view *record, struct record_map *ret);
+struct parsed_mmap {
+    uint32_t pid, tid;
+    uint64_t start, length, offset;
+    struct build_id id; /* a build id, a content key, or none */
+    /* These are 0 unless it has no id and the record tells. */
+    uint32_t major, minor;
+    uint64_t inode, generation;
+    bool executable, writable;
+    const char *path; /* borrowed, with any suffix */
+};
+
+/* Takes the fields of an MMAP or MMAP2 from BODY, up to its trailer. False if they do not fit. */
+bool record_take_mmap(struct cursor *body, uint32_t type, uint16_t misc, struct parsed_mmap *ret);
+
+/* False unless RECORD is a sound MMAP2. */
+bool raw_record_map(const struct raw_record *record, struct parsed_mmap *ret);

@@ -8,7 +8,7 @@
 #include "base/buffer.h"
 #include "base/build_id.h"
 #include "perfdata/events.h"
-#include "perfdata/wire.h"
+#include "perfdata/format.h"
 
 #define RECORDING_PARTS_MAX 4096
 #define RECORDING_FEATURES_MAX_BYTES (128 * MiB)
@@ -53,6 +53,3 @@ DEFINE_CLEANUP(struct recording *, recording_free)
 
 /* Whether the folder is one recording, as `perf record --threads` writes it. */
 bool recording_is_folder(int folder_fd);
-
-/* For the reader's own files. */
-void recording_note_damage(struct recording *recording, const char *format, ...) _printf_(2, 3);

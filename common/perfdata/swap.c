@@ -4,8 +4,6 @@
  */
 #include "perfdata/swap.h"
 
-#include "perfdata/wire.h"
-
 static const char *const record_layouts[] = {
     [PERF_RECORD_MMAP] = "44888",
     [PERF_RECORD_LOST] = "*",

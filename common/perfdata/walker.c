@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "perfdata/wire.h"
 
 #include <inttypes.h>
 

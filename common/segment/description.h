@@ -68,3 +68,9 @@ void description_add_event(struct description *description, const char *name,
 
 /* Whether records are in the stored form of perfdata/format.h, and not converted from another. */
 bool description_has_stored_form(const struct description *description);
+
+/* The texts, labels and event names, as a segment's head stores them. */
+void description_append_json(const struct description *description, struct buffer *out);
+
+/* DESCRIPTION has its events already, and nothing else that needs freeing. */
+int description_parse_json(struct description *description, const char *text, size_t size);

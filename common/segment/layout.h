@@ -1,5 +1,6 @@
 /*
- * Our parts of a segment file, for this folder alone. All are little-endian, without padding.
+ * The on-disk format of a segment: our structures and their checksums. All are
+ * little-endian, without padding.
  *
  *     head:  perf header | signature | progress | opening | ids | attrs | JSON
  *     data:  preamble | rounds
@@ -10,8 +11,10 @@
  */
 #pragma once
 
-#include "perfdata/feature.h"
-#include "segment/segment.h"
+#include "segment/description.h"
+#include "segment/gap.h"
+
+#define SEGMENT_FORMAT_VERSION 1
 
 #define SEGMENT_SIGNATURE_MAGIC 0x474553504d4f4350ULL /* "PCOMPSEG" */
 #define SEGMENT_FOOTER_MAGIC 0x444e45504d4f4350ULL    /* "PCOMPEND" */
@@ -21,6 +24,57 @@
 
 /* Without this flag, the head holds the raw machine id, or the footer a hash of that. */
 #define SEGMENT_ID_IS_SPECIFIC 1
+
+/* How a segment ended. The values are stored. */
+enum segment_end {
+    SEGMENT_UNFINISHED = 0,
+    SEGMENT_ROTATED = 1,
+    SEGMENT_STOPPED = 2,
+    SEGMENT_DAEMON_DOWN = 3, /* an orderly exit */
+    SEGMENT_CRASHED = 4,
+    SEGMENT_DISK_FULL = 5,
+    SEGMENT_IO_ERROR = 6,
+    SEGMENT_SUSPEND = 7,
+    SEGMENT_CLOCK_STEP = 8,
+    SEGMENT_EXPORTED = 9, /* a snapshot or a conversion */
+};
+
+/*
+ * A segment is in order if no earlier one of its session ends more than this after it begins, by
+ * the wall clock. Only a clock that was set back makes that false.
+ */
+#define SEGMENT_ORDER_SLACK_NS ((int64_t)NS_PER_SEC)
+
+/* Stored as it is in the footer. */
+struct segment_summary {
+    struct span span;               /* from the start to the end, with the first anchor */
+    struct clock_anchor end_anchor; /* differs only in a snapshot over a clock step or a suspend */
+    uint64_t sequence;
+    uint64_t samples, lost;
+    uint64_t raw_bytes; /* of the records, once decompressed */
+    uint64_t lost_before;
+    uint64_t host_key;  /* equal for files of one machine; 0 if that is not known */
+    uint64_t event_key; /* equal for files whose samples can share one attr */
+    struct retention retention;
+    uint32_t n_gaps;
+    uint8_t end;          /* enum segment_end */
+    uint8_t cause_before; /* enum gap_cause */
+    uint8_t is_filtered;
+    uint8_t is_in_order; /* see SEGMENT_ORDER_SLACK_NS; 0 if that is not known */
+    char session[DESCRIPTION_SESSION_MAX + 8];
+};
+_Static_assert(sizeof(struct segment_summary) == 216, "stored");
+
+/* One chunk, as stored in the index. */
+struct segment_chunk {
+    struct chunk_info info;
+    uint64_t offset;
+    uint32_t size;
+    uint32_t round;    /* never falls from one chunk to the next */
+    uint32_t is_bare;  /* plain records, with no header and no zstd frame */
+    uint32_t checksum; /* of bare records */
+};
+_Static_assert(sizeof(struct segment_chunk) == 64, "stored");
 
 /* Every version keeps this in the same place. */
 struct segment_signature {
@@ -71,57 +125,22 @@ static const struct perf_event_header finished_round = {
     .size = sizeof(struct perf_event_header),
 };
 
-/* head.c */
-
-/* Appends the head and the preamble to the empty OUT. */
-int head_encode(const struct description *description, struct buffer *out);
-
-/* Fills in SEGMENT's file size, description and data_start. */
-int head_read(struct segment *segment, struct segment_head *ret);
-
-/* BYTES are a sound head and preamble with the raw id. ID takes its place. */
-int head_replace_machine_id(struct buffer *bytes, const char *id);
-size_t head_attr_size(const struct description *description);
-void head_append_attr(struct buffer *out, const struct described_event *event, size_t size);
 struct segment_progress progress_make(uint64_t data_end, uint64_t end_ns, enum segment_end end);
 bool progress_is_sound(const struct segment_progress *progress);
 
-/* Replaces the contents of OUT. The caller has checked SIZE against that of the file. */
-int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out);
+/* BYTES are the head and the preamble. Sealing puts HEAD at their start, with that checksum. */
+uint64_t opening_checksum(const struct buffer *bytes);
+void opening_seal(struct segment_head *head, struct buffer *bytes);
 
-/* index.c */
-
-void index_done(struct segment_index *index);
-uint64_t host_key(const struct description *description);
-uint64_t index_size(const struct segment_index *index);
-struct segment_summary index_summarize(const struct segment_index *index,
-                                       const struct description *description, enum segment_end end);
-
-/* Appends the index and the footer, and completes the footer's account of both. */
-void index_encode(const struct segment_index *index, struct segment_footer *footer,
-                  struct buffer *out);
+uint64_t seal_checksum(const struct segment_head *head, const void *features, size_t size);
+uint32_t bare_checksum(const void *records, size_t size);
+uint64_t index_tables_size(uint64_t chunks, uint64_t spans, uint64_t gaps, uint64_t ids);
 
 /* Sets the signature and the footer's own checksum. */
 void footer_seal(struct segment_footer *footer);
 
-/* These return false for anything that is missing, unreadable or damaged. */
+/* False if it is missing, unreadable or damaged. */
 bool footer_read(int fd, uint64_t file_size, struct segment_footer *ret);
-bool index_read(struct segment *segment, const struct segment_footer *footer);
 
-uint64_t seal_checksum(const struct segment_head *head, const void *features, size_t size);
-uint32_t bare_checksum(const void *records, size_t size);
-
-/* scan.c: rebuilds SEGMENT's index, summary and data_end from the chunk headers. */
-int segment_scan(struct segment *segment, const struct segment_progress *progress);
-
-/* segment.c */
-
-void segment_collect_binaries(const struct segment *segment, struct mapped_binaries *binaries);
-void build_ids_add_mapped(struct build_ids *ids, const struct mapped_binaries *binaries);
-
-/* features.c: the features that follow from a description, in place of any that FEATURES lacks. */
-void features_describe(struct feature_set *features, const struct description *description);
-
-/* Those that follow from the chunks. */
-void features_summarize(struct feature_set *features, const struct description *description,
-                        const struct segment_index *index);
+/* Replaces the contents of OUT. The caller has checked SIZE against that of the file. */
+int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out);

@@ -10,7 +10,7 @@
 /* Whether perf, at the other end of FD, would need the pipe form. */
 bool pipe_form_is_needed(int fd);
 
-/* Writes the sealed segment in FD to TO_FD. */
+/* Writes to TO_FD the segment that this process has just sealed in FD. It is not checked. */
 int pipe_form_write(int fd, int to_fd);
 
 /*

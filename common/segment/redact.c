@@ -1,7 +1,7 @@
 #include "segment/redact.h"
 
 #include "base/file.h"
-#include "segment/layout.h"
+#include "segment/machine_id.h"
 
 #define BLOCK_SIZE (256 * KiB)
 
@@ -16,6 +16,26 @@ static int copy_file(const struct segment *segment, int to_fd)
             r = write_all(to_fd, block.data, block.size);
     }
     return r;
+}
+
+/* BYTES are a sound head and preamble with the raw id. ID takes its place. */
+static int head_replace_machine_id(struct buffer *bytes, const char *id)
+{
+    static const char key[] = "\"machine_id\":\"";
+    uint8_t *end = bytes->data + bytes->size, *found = NULL;
+    struct segment_head head;
+
+    memcpy(&head, bytes->data, sizeof(head));
+    /* Labels come first in the JSON, and one of them may have this name. */
+    end -= head.opening.preamble_size;
+    for (uint8_t *at = bytes->data; (at = memmem(at, (size_t)(end - at), key, strlen(key))); at++)
+        found = at + strlen(key);
+    if (!found || end - found < MACHINE_ID_LENGTH)
+        return fail(-EBADMSG, "its head is damaged or cut short");
+    memcpy(found, id, MACHINE_ID_LENGTH);
+    head.opening.flags |= SEGMENT_ID_IS_SPECIFIC;
+    opening_seal(&head, bytes);
+    return 0;
 }
 
 static int redact_head(const struct segment *segment, int fd)

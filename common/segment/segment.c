@@ -1,12 +1,491 @@
+/*
+ * Opening reads the head, which has the description, and then the footer and the index. If either
+ * of those is missing or damaged, it scans the chunk headers instead. layout.h has the structures.
+ */
 #include "segment/segment.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "perfdata/feature.h"
-#include "segment/layout.h"
+#include "segment/machine_id.h"
 #include "segment/pipe.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#define SEARCH_STEP (64 * KiB)
+
+static int damaged_head(void)
+{
+    return fail(-EBADMSG, "its head is damaged or cut short");
+}
+
+/* From the opening and not from perf's header, which has no checksum until the file is sealed. */
+static uint64_t head_data_start(const struct segment_opening *opening)
+{
+    uint64_t attr_entry = (uint64_t)opening->attr_size + sizeof(struct perf_file_section);
+
+    return ALIGN_UP(sizeof(struct segment_head) + opening->n_ids * sizeof(uint64_t) +
+                        opening->n_events * attr_entry + opening->json_size,
+                    8);
+}
+
+static bool opening_is_plausible(const struct segment_opening *opening, uint64_t file_size)
+{
+    return opening->n_events >= 1 && opening->n_events <= DESCRIPTION_EVENTS_MAX &&
+           opening->attr_size >= PERF_ATTR_SIZE_VER0 &&
+           opening->attr_size <= DESCRIPTION_ATTR_MAX &&
+           head_data_start(opening) + opening->preamble_size <= MIN(file_size, SEGMENT_PART_MAX);
+}
+
+static bool parse_events(struct cursor *body, const struct segment_opening *opening,
+                         struct description *description)
+{
+    struct cursor ids = *body;
+
+    cursor_take_array(body, opening->n_ids, sizeof(uint64_t));
+    for (uint32_t i = 0, ids_left = opening->n_ids; i < opening->n_events; i++) {
+        struct described_event event = {.attr_bytes = {0}};
+        uint64_t n_ids;
+
+        cursor_copy(body, event.attr_bytes, opening->attr_size);
+        cursor_u64(body); /* where its ids are, which follows from their order */
+        n_ids = cursor_u64(body) / sizeof(uint64_t);
+        if (n_ids > ids_left)
+            return false;
+        for (ids_left -= (uint32_t)n_ids; n_ids > 0; n_ids--)
+            array_push(&event.ids, cursor_u64(&ids));
+        array_push(&description->events, event);
+    }
+    return !body->overrun;
+}
+
+static int parse_description(const struct buffer *bytes, const struct segment_opening *opening,
+                             struct description *description)
+{
+    struct cursor body = cursor_over(bytes->data, bytes->size);
+    const char *json;
+
+    cursor_take(&body, sizeof(struct segment_head));
+    if (!parse_events(&body, opening, description))
+        return damaged_head();
+    json = cursor_take(&body, opening->json_size);
+    if (!json || description_parse_json(description, json, opening->json_size) < 0)
+        return damaged_head();
+    buffer_append(&description->preamble, bytes->data + head_data_start(opening),
+                  opening->preamble_size);
+    description->boot = opening->start.boot;
+    description->anchor = opening->start.anchor;
+    description->start_ns = opening->start.start_ns;
+    description->cause_before = opening->cause_before;
+    description->lost_before = opening->lost_before;
+    description->sequence = opening->sequence;
+    description->retention = opening->retention;
+    return 0;
+}
+
+static int check_signature(const struct segment_head *head, size_t size)
+{
+    if (size < offsetof(struct segment_head, progress) ||
+        head->signature.magic != SEGMENT_SIGNATURE_MAGIC)
+        return fail(-ENOTSEGMENT, "perfcomp did not write it, or its start is destroyed");
+    if (head->signature.version > SEGMENT_FORMAT_VERSION)
+        return fail(-ENEWERFORMAT,
+                    "it has format version %u, and this perfcomp reads up to %d; upgrade perfcomp",
+                    head->signature.version, SEGMENT_FORMAT_VERSION);
+    return size < sizeof(*head) ? damaged_head() : 0;
+}
+
+/* The size is taken after the progress block, so that a growing file is never behind it. */
+static int read_fixed_part(struct segment *segment, struct segment_head *ret)
+{
+    ssize_t size = pread(segment->fd, ret, sizeof(*ret), 0);
+    struct stat status;
+
+    if (size < 0 && (errno == EISDIR || errno == ESPIPE))
+        return fail(-ENOTSEGMENT, "it is not a regular file");
+    if (size < 0 || fstat(segment->fd, &status) < 0)
+        return fail_errno("cannot read it");
+    segment->file_size = (uint64_t)status.st_size;
+    return check_signature(ret, (size_t)size);
+}
+
+static void hide_raw_machine_id(struct segment *segment)
+{
+    _cleanup_free_ char *raw = segment->description.machine_id;
+
+    segment->description.machine_id = raw ? machine_id_from_raw(raw) : NULL;
+    segment->has_raw_machine_id = segment->description.machine_id != NULL;
+}
+
+/* Fills in SEGMENT's file size, description and data_start. */
+static int head_read(struct segment *segment, struct segment_head *ret)
+{
+    _cleanup_(buffer_done) struct buffer bytes = {0};
+    int r = read_fixed_part(segment, ret);
+
+    if (r < 0)
+        return r;
+    if (!opening_is_plausible(&ret->opening, segment->file_size))
+        return damaged_head();
+    segment->data_start = head_data_start(&ret->opening);
+    r = pread_into(segment->fd, segment->data_start + ret->opening.preamble_size, 0, &bytes);
+    if (r < 0)
+        return r;
+    if (ret->opening.checksum != opening_checksum(&bytes))
+        return damaged_head();
+    r = parse_description(&bytes, &ret->opening, &segment->description);
+    if (r >= 0 && !(ret->opening.flags & SEGMENT_ID_IS_SPECIFIC))
+        hide_raw_machine_id(segment);
+    return r;
+}
+
+void segment_index_done(struct segment_index *index)
+{
+    array_free(&index->chunks);
+    array_free(&index->spans);
+    gaps_done(&index->gaps);
+    array_free(&index->ids.list);
+}
+
+static uint64_t host_key(const struct description *description)
+{
+    const char *host = description->machine_id ?: description->hostname ?: "";
+
+    return XXH3_64bits(host, strlen(host));
+}
+
+/* The rate may differ, because every sample has its own period. */
+static uint64_t event_key(const struct description *description)
+{
+    uint64_t key = 0;
+
+    array_for_each (event, &description->events) {
+        const struct perf_event_attr *attr = &event->attr;
+        uint64_t fields[] = {attr->type,          attr->config,      attr->config1,
+                             attr->config2,       attr->sample_type, attr->exclude_user,
+                             attr->exclude_kernel};
+
+        key = XXH3_64bits_withSeed(fields, sizeof(fields), key);
+    }
+    return key;
+}
+
+struct segment_summary segment_index_summarize(const struct segment_index *index,
+                                               const struct description *description,
+                                               enum segment_end end)
+{
+    struct segment_summary summary = {
+        .span = index->spans.items[0],
+        .end_anchor = array_last(&index->spans)->anchor,
+        .sequence = description->sequence,
+        .lost = gaps_lost(&index->gaps),
+        .raw_bytes = description->preamble.size,
+        .lost_before = description->lost_before,
+        .host_key = host_key(description),
+        .event_key = event_key(description),
+        .retention = description->retention,
+        .n_gaps = (uint32_t)index->gaps.list.count,
+        .end = (uint8_t)end,
+        .cause_before = (uint8_t)description->cause_before,
+        .is_filtered = description->filter != NULL,
+    };
+
+    summary.span.end_ns = MAX(summary.span.start_ns, array_last(&index->spans)->end_ns);
+    text_copy(summary.session, sizeof(summary.session), description->session ?: "");
+    array_for_each (chunk, &index->chunks) {
+        summary.samples += chunk->info.samples;
+        summary.lost += chunk->info.lost;
+        summary.raw_bytes += chunk->info.raw_size;
+        summary.n_gaps += chunk->info.kind == CHUNK_GAP || segment_chunk_is_debris(chunk);
+    }
+    return summary;
+}
+
+#define take_table(cursor, array, n)                                         \
+    do {                                                                     \
+        if (n) {                                                             \
+            array_reserve(array, n);                                         \
+            cursor_copy(cursor, (array)->items, (n)*array_item_size(array)); \
+            (array)->count = (n);                                            \
+        }                                                                    \
+    } while (0)
+
+static bool chunks_are_sound(const struct segment *segment, uint64_t data_end)
+{
+    uint64_t offset = segment->data_start;
+    uint32_t round = 0;
+
+    array_for_each (chunk, &segment->index.chunks) {
+        bool fits = chunk->is_bare
+                        ? chunk->info.raw_size == chunk->size
+                        : chunk->size > CHUNK_HEADER_SIZE && chunk->size <= CHUNK_SIZE_MAX;
+
+        if (!fits || chunk->offset < offset || chunk->offset > data_end ||
+            chunk->size > data_end - chunk->offset || chunk->round < round ||
+            chunk->info.raw_size == 0 || chunk->info.first_ns > chunk->info.last_ns)
+            return false;
+        offset = chunk->offset + chunk->size;
+        round = chunk->round;
+    }
+    return data_end >= segment->data_start + segment->description.preamble.size;
+}
+
+static bool lists_are_sound(const struct segment_index *index)
+{
+    array_for_each (span, &index->spans)
+        if (span->start_ns > span->end_ns)
+            return false;
+    array_for_each (gap, &index->gaps.list)
+        if (gap->span.start_ns > gap->span.end_ns)
+            return false;
+    array_for_each (id, &index->ids.list) {
+        uint8_t is_content_key;
+
+        /* Not every byte is a valid bool. */
+        memcpy(&is_content_key, &id->is_content_key, 1);
+        if (id->size > BUILD_ID_MAX || is_content_key > 1)
+            return false;
+    }
+    return true;
+}
+
+/* False if it is unreadable or damaged. */
+static bool index_read(struct segment *segment, const struct segment_footer *footer)
+{
+    _cleanup_(buffer_done) struct buffer bytes = {0};
+    struct segment_index *index = &segment->index;
+    uint64_t size = segment->file_size - sizeof(*footer) - footer->index_offset;
+    struct cursor tables;
+
+    if (size > SEGMENT_PART_MAX ||
+        pread_into(segment->fd, size, footer->index_offset, &bytes) < 0 ||
+        XXH3_64bits(bytes.data, bytes.size) != footer->index_checksum)
+        return false;
+    tables = cursor_over(bytes.data, bytes.size);
+    take_table(&tables, &index->chunks, footer->n_chunks);
+    take_table(&tables, &index->spans, footer->n_spans);
+    take_table(&tables, &index->gaps.list, footer->n_gaps);
+    take_table(&tables, &index->ids.list, footer->n_ids);
+    if (chunks_are_sound(segment, footer->data_end) && lists_are_sound(index))
+        return true;
+    segment_index_done(index);
+    return false;
+}
+
+/*
+ * A scan rebuilds the index from the chunk headers. Only whole rounds count: a round's samples may
+ * need any of its context, and its time is covered only once all CPUs are in.
+ *
+ * Up to where the progress block points, bytes that make no sense are damage, and the scan goes on
+ * at the next sound header. Past that point nothing was synced, and they end the file.
+ */
+struct scan {
+    struct segment *segment;
+    uint64_t offset;
+    uint64_t promised_end; /* by the progress block, or 0 */
+    uint64_t synced_end;
+    uint32_t round;
+    size_t whole_chunks; /* in the rounds that have ended */
+    struct buffer bytes;
+};
+
+/* Reads up to SIZE bytes. A file that shrinks meanwhile simply ends. */
+static int scan_peek(struct scan *scan, uint64_t offset, uint64_t size)
+{
+    int r = pread_into(scan->segment->fd, MIN(size, scan->segment->file_size - offset), offset,
+                       &scan->bytes);
+
+    return r == -ENODATA ? 0 : r;
+}
+
+static bool at_round_end(const struct scan *scan)
+{
+    return scan->bytes.size >= sizeof(finished_round) &&
+           memcmp(scan->bytes.data, &finished_round, sizeof(finished_round)) == 0;
+}
+
+/*
+ * The progress block vouches for the last round, whatever became of its mark. Zeros there are no
+ * damage, though: they are what a power cut leaves of a round that never reached the disk whole.
+ */
+static bool at_promised_round_end(const struct scan *scan)
+{
+    struct perf_event_header mark;
+
+    if (scan->offset + sizeof(mark) != scan->promised_end || scan->bytes.size < sizeof(mark))
+        return false;
+    memcpy(&mark, scan->bytes.data, sizeof(mark));
+    return mark.size != 0;
+}
+
+/* The offset of the next sound header, or else the end of what was synced. */
+static int find_header(struct scan *scan, uint64_t *ret)
+{
+    struct chunk chunk;
+
+    for (uint64_t base = scan->offset + 1; base < scan->synced_end; base += SEARCH_STEP) {
+        int r =
+            scan_peek(scan, base, MIN(SEARCH_STEP + CHUNK_HEADER_SIZE, scan->synced_end - base));
+
+        if (r < 0)
+            return r;
+        for (size_t i = 0; i + CHUNK_HEADER_SIZE <= scan->bytes.size; i++) {
+            if (chunk_parse_header(scan->bytes.data + i, &chunk)) {
+                *ret = base + i;
+                return 0;
+            }
+        }
+    }
+    *ret = scan->synced_end;
+    return 0;
+}
+
+static void add_chunk(struct scan *scan, const struct chunk_info *info, uint64_t size)
+{
+    struct segment_chunk entry = {
+        .info = *info,
+        .offset = scan->offset,
+        .size = (uint32_t)MIN(size, UINT32_MAX),
+        .round = scan->round,
+    };
+
+    array_push(&scan->segment->index.chunks, entry);
+    scan->offset += size;
+}
+
+/* A round's context comes first, so what follows its samples is harmless to later names. */
+static enum chunk_kind kind_of_debris(const struct scan *scan, uint64_t size)
+{
+    const struct segment_index *index = &scan->segment->index;
+    bool follows_samples = index->chunks.count > scan->whole_chunks &&
+                           array_last(&index->chunks)->info.kind != CHUNK_CONTEXT;
+    struct perf_event_header header = {0};
+
+    /* Unless it reaches into the next round, which only an intact size rules out. */
+    if (follows_samples && pread_all(scan->segment->fd, &header, sizeof(header), scan->offset) < 0)
+        return CHUNK_CONTEXT;
+    return follows_samples && header.size == size ? CHUNK_SAMPLES : CHUNK_CONTEXT;
+}
+
+static int skip_damage(struct scan *scan)
+{
+    struct chunk_info debris = {.cpu = CPU_ANY};
+    uint64_t end;
+    int r = find_header(scan, &end);
+
+    if (r < 0)
+        return r;
+    if (end - scan->offset > sizeof(finished_round)) {
+        r = scan_peek(scan, end - sizeof(finished_round), sizeof(finished_round));
+        if (r < 0)
+            return r;
+        end -= at_round_end(scan) ? sizeof(finished_round) : 0;
+    }
+    debris.kind = (uint8_t)kind_of_debris(scan, end - scan->offset);
+    add_chunk(scan, &debris, end - scan->offset);
+    return 0;
+}
+
+/* 1 to go on, 0 at the end. */
+static int scan_step(struct scan *scan)
+{
+    struct segment *segment = scan->segment;
+    struct chunk chunk;
+    int r = scan_peek(scan, scan->offset, CHUNK_HEADER_SIZE);
+
+    if (r < 0)
+        return r;
+    if (at_round_end(scan) || at_promised_round_end(scan)) {
+        scan->offset += sizeof(finished_round);
+        scan->round++;
+        scan->whole_chunks = segment->index.chunks.count;
+        segment->data_end = scan->offset;
+    } else if (scan->bytes.size == CHUNK_HEADER_SIZE &&
+               chunk_parse_header(scan->bytes.data, &chunk)) {
+        if (chunk.size > segment->file_size - scan->offset)
+            return 0;
+        add_chunk(scan, &chunk.info, chunk.size);
+    } else if (scan->offset < scan->synced_end) {
+        r = skip_damage(scan);
+    } else {
+        return 0;
+    }
+    return r < 0 ? r : 1;
+}
+
+/* Debris lies in time between the round before its own and the round after. */
+static void date_debris(struct segment *segment, const struct span *span)
+{
+    struct segment_chunk *chunks = segment->index.chunks.items;
+    size_t count = segment->index.chunks.count;
+    uint64_t bound = span->start_ns, extreme = bound;
+
+    for (size_t i = 0; i < count; i++) {
+        bound = i && chunks[i].round != chunks[i - 1].round ? extreme : bound;
+        if (segment_chunk_is_debris(&chunks[i]))
+            chunks[i].info.first_ns = bound;
+        else
+            extreme = MAX(extreme, chunks[i].info.last_ns);
+    }
+    bound = extreme = span->end_ns;
+    for (size_t i = count; i-- > 0;) {
+        bound = i + 1 < count && chunks[i].round != chunks[i + 1].round ? extreme : bound;
+        if (segment_chunk_is_debris(&chunks[i]))
+            chunks[i].info.last_ns = MAX(bound, chunks[i].info.first_ns);
+        else if (chunks[i].info.kind == CHUNK_SAMPLES)
+            extreme = MIN(extreme, chunks[i].info.first_ns);
+    }
+}
+
+static void summarize_scan(struct segment *segment, const struct segment_progress *progress)
+{
+    const struct description *description = &segment->description;
+    struct span span = {description->boot, description->anchor, description->start_ns,
+                        description->start_ns};
+    /* After a power cut the progress block may tell of a round that never reached the disk. */
+    bool is_reached = progress_is_sound(progress) && progress->data_end <= segment->data_end;
+    enum segment_end end = is_reached ? (uint8_t)progress->end : SEGMENT_UNFINISHED;
+
+    if (is_reached)
+        span.end_ns = MAX(span.end_ns, progress->end_ns);
+    array_for_each (chunk, &segment->index.chunks)
+        if (chunk->info.samples && chunk->info.last_ns < UINT64_MAX)
+            span.end_ns = MAX(span.end_ns, chunk->info.last_ns + 1);
+    date_debris(segment, &span);
+    array_push(&segment->index.spans, span);
+    segment->summary = segment_index_summarize(&segment->index, description, end);
+}
+
+static int rebuild_index(struct segment *segment, const struct segment_progress *progress)
+{
+    struct scan scan = {
+        .segment = segment,
+        .offset = segment->data_start + segment->description.preamble.size,
+        .synced_end = segment->file_size,
+    };
+    int r;
+
+    if (progress_is_sound(progress)) {
+        scan.promised_end = progress->data_end;
+        scan.synced_end = MIN(scan.synced_end, progress->data_end);
+    }
+    segment->data_end = scan.offset;
+    do
+        r = scan_step(&scan);
+    while (r > 0);
+    buffer_done(&scan.bytes);
+    if (r < 0)
+        return r;
+    segment->index.chunks.count = scan.whole_chunks;
+    /* A live file's progress block may be newer than the size that we saw. */
+    if (!segment->is_live && scan.promised_end > segment->data_end)
+        segment->missing_bytes = scan.promised_end - segment->data_end;
+    summarize_scan(segment, progress);
+    return 0;
+}
 
 /* The daemon holds a write lock on what it writes, and the kernel drops that if it dies. */
 static bool has_writer(int fd)
@@ -27,7 +506,7 @@ static int load(struct segment *segment)
     if (r < 0)
         return r;
     if (!footer_read(segment->fd, segment->file_size, &footer) || !index_read(segment, &footer))
-        return segment_scan(segment, &head.progress);
+        return rebuild_index(segment, &head.progress);
     segment->has_footer = true;
     segment->data_end = footer.data_end;
     segment->summary = footer.summary;
@@ -112,7 +591,7 @@ void segment_free(struct segment *segment)
     close_fd(&segment->fd);
     free(segment->path);
     description_done(&segment->description);
-    index_done(&segment->index);
+    segment_index_done(&segment->index);
     free(segment);
 }
 

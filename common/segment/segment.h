@@ -8,65 +8,11 @@
 #pragma once
 
 #include "base/error.h"
-#include "segment/description.h"
-#include "segment/gap.h"
-
-#define SEGMENT_FORMAT_VERSION 1
+#include "segment/layout.h"
 
 /* What opening gives for a file of another program, and for one of a later format version. */
 #define ENOTSEGMENT EMEDIUMTYPE
 #define ENEWERFORMAT EPROTONOSUPPORT
-
-/* How a segment ended. The values are stored. */
-enum segment_end {
-    SEGMENT_UNFINISHED = 0,
-    SEGMENT_ROTATED = 1,
-    SEGMENT_STOPPED = 2,
-    SEGMENT_DAEMON_DOWN = 3, /* an orderly exit */
-    SEGMENT_CRASHED = 4,
-    SEGMENT_DISK_FULL = 5,
-    SEGMENT_IO_ERROR = 6,
-    SEGMENT_SUSPEND = 7,
-    SEGMENT_CLOCK_STEP = 8,
-    SEGMENT_EXPORTED = 9, /* a snapshot or a conversion */
-};
-
-/*
- * A segment is in order if no earlier one of its session ends more than this after it begins, by
- * the wall clock. Only a clock that was set back makes that false.
- */
-#define SEGMENT_ORDER_SLACK_NS ((int64_t)NS_PER_SEC)
-
-/* Stored as it is in the footer. */
-struct segment_summary {
-    struct span span;               /* from the start to the end, with the first anchor */
-    struct clock_anchor end_anchor; /* differs only in a snapshot over a clock step or a suspend */
-    uint64_t sequence;
-    uint64_t samples, lost;
-    uint64_t raw_bytes; /* of the records, once decompressed */
-    uint64_t lost_before;
-    uint64_t host_key;  /* equal for files of one machine; 0 if that is not known */
-    uint64_t event_key; /* equal for files whose samples can share one attr */
-    struct retention retention;
-    uint32_t n_gaps;
-    uint8_t end;          /* enum segment_end */
-    uint8_t cause_before; /* enum gap_cause */
-    uint8_t is_filtered;
-    uint8_t is_in_order; /* see SEGMENT_ORDER_SLACK_NS; 0 if that is not known */
-    char session[DESCRIPTION_SESSION_MAX + 8];
-};
-_Static_assert(sizeof(struct segment_summary) == 216, "stored");
-
-/* One chunk, as stored in the index. */
-struct segment_chunk {
-    struct chunk_info info;
-    uint64_t offset;
-    uint32_t size;
-    uint32_t round;    /* never falls from one chunk to the next */
-    uint32_t is_bare;  /* plain records, with no header and no zstd frame */
-    uint32_t checksum; /* of bare records */
-};
-_Static_assert(sizeof(struct segment_chunk) == 64, "stored");
 
 /*
  * Where chunk headers had to be read and one was damaged, the bytes up to the next sound one are
@@ -88,6 +34,11 @@ struct segment_index {
     struct gaps gaps;                   /* those that have no chunk */
     struct build_ids ids;               /* only with a footer: see segment_list_ids() */
 };
+
+void segment_index_done(struct segment_index *index);
+struct segment_summary segment_index_summarize(const struct segment_index *index,
+                                               const struct description *description,
+                                               enum segment_end end);
 
 struct segment {
     int fd;
@@ -131,8 +82,12 @@ int segment_read_chunk(const struct segment *segment, const struct segment_chunk
 /* The distinct build ids and content keys of all maps. Free RET with array_free(&ret->list). */
 void segment_list_ids(const struct segment *segment, struct build_ids *ret);
 
-/* Whether the file has a footer, and the header and features that it was sealed with; -EBADMSG if
- * not. */
+/* Adds those of the preamble and of every context chunk that can be read. */
+struct mapped_binaries;
+void segment_collect_binaries(const struct segment *segment, struct mapped_binaries *binaries);
+void build_ids_add_mapped(struct build_ids *ids, const struct mapped_binaries *binaries);
+
+/* -EBADMSG unless the file has a footer, and the header and features that it was sealed with. */
 int segment_check_seal(const struct segment *segment);
 
 /* The span whose anchor holds at TIME_NS: the last that starts by then, or else the first. */

@@ -1,15 +1,20 @@
 #include "segment/segment_writer.h"
 
 #include "base/file.h"
-#include "segment/layout.h"
+#include "perfdata/feature.h"
 
 #include <unistd.h>
+#include <xxhash.h>
 
 /* Output is gathered up to this size, so that a round of small chunks is one write. */
 #define PENDING_MAX (64 * KiB)
 
 /* The features of features_summarize() and BUILD_ID, with their table entries; a span; a round. */
-#define TAIL_EXTRAS_BOUND 256
+#define TAIL_REST_BOUND 256
+
+#define CLOCK_DATA_VERSION 1
+#define CLOCK_RESOLUTION_NS 1
+#define PERF_PAGE_SIZE 4096
 
 struct segment_writer {
     int fd;
@@ -33,6 +38,244 @@ struct segment_writer {
     struct buffer encoded;
 };
 
+static size_t head_attr_size(const struct description *description)
+{
+    size_t size = PERF_ATTR_SIZE_VER0;
+
+    array_for_each (event, &description->events)
+        size = MAX(size, event->attr.size);
+    return MIN(size, DESCRIPTION_ATTR_MAX);
+}
+
+/* perf wants one size for all attrs. */
+static void head_append_attr(struct buffer *out, const struct described_event *event, size_t size)
+{
+    struct described_event sized = *event;
+
+    sized.attr.size = (uint32_t)size;
+    buffer_append(out, sized.attr_bytes, size);
+}
+
+static void append_events(const struct description *description, struct segment_head *head,
+                          struct buffer *out)
+{
+    struct perf_file_section ids = {.offset = out->size};
+
+    array_for_each (event, &description->events) {
+        buffer_append(out, event->ids.items, event->ids.count * sizeof(uint64_t));
+        head->opening.n_ids += (uint32_t)event->ids.count;
+    }
+    head->perf.attr_size = head->opening.attr_size + sizeof(ids);
+    head->perf.attrs.offset = out->size;
+    head->perf.attrs.size = description->events.count * head->perf.attr_size;
+    array_for_each (event, &description->events) {
+        ids.offset += ids.size;
+        ids.size = event->ids.count * sizeof(uint64_t);
+        head_append_attr(out, event, head->opening.attr_size);
+        buffer_append(out, &ids, sizeof(ids));
+    }
+}
+
+static struct segment_opening opening_of(const struct description *description)
+{
+    return (struct segment_opening){
+        .n_events = (uint32_t)description->events.count,
+        .attr_size = (uint32_t)head_attr_size(description),
+        .preamble_size = (uint32_t)description->preamble.size,
+        .cause_before = (uint8_t)description->cause_before,
+        .flags = SEGMENT_ID_IS_SPECIFIC,
+        .start = {description->boot, description->anchor, description->start_ns,
+                  description->start_ns},
+        .sequence = description->sequence,
+        .lost_before = description->lost_before,
+        .retention = description->retention,
+    };
+}
+
+/* Appends the head and the preamble to the empty OUT. */
+static int head_encode(const struct description *description, struct buffer *out)
+{
+    struct segment_head head = {
+        .perf = {.magic = PERF_FILE_MAGIC, .size = sizeof(head.perf)},
+        .signature = {.magic = SEGMENT_SIGNATURE_MAGIC, .version = SEGMENT_FORMAT_VERSION},
+        .opening = opening_of(description),
+    };
+    size_t json_start;
+
+    if (!description->events.count || description->events.count > DESCRIPTION_EVENTS_MAX)
+        return fail(-E2BIG, "a file has from 1 to %d events, not %zu", DESCRIPTION_EVENTS_MAX,
+                    description->events.count);
+    buffer_append_zeros(out, sizeof(head));
+    append_events(description, &head, out);
+    json_start = out->size;
+    description_append_json(description, out);
+    head.opening.json_size = (uint32_t)(out->size - json_start);
+    buffer_append_zeros(out, ALIGN_UP(out->size, 8) - out->size);
+    head.perf.data.offset = out->size;
+    buffer_append(out, description->preamble.data, description->preamble.size);
+    if (out->size > SEGMENT_PART_MAX)
+        return fail(-E2BIG, "the events and initial records take more than %s",
+                    format_size(SEGMENT_PART_MAX).text);
+
+    head.progress = progress_make(out->size, description->start_ns, SEGMENT_UNFINISHED);
+    opening_seal(&head, out);
+    return 0;
+}
+
+/* The body to fill in, or NULL if the feature was passed through from another file. */
+static struct buffer *body_if_unset(struct feature_set *features, enum perf_feature feature)
+{
+    return features->bodies[feature].size ? NULL : &features->bodies[feature];
+}
+
+static void set_string(struct feature_set *features, enum perf_feature feature, const char *text)
+{
+    if (text && body_if_unset(features, feature))
+        feature_append_string(&features->bodies[feature], text);
+}
+
+static void set_machine(struct feature_set *features, const struct description *description)
+{
+    struct buffer *cpus = body_if_unset(features, FEATURE_NRCPUS);
+    struct buffer *memory = body_if_unset(features, FEATURE_TOTAL_MEM);
+
+    set_string(features, FEATURE_HOSTNAME, description->hostname);
+    set_string(features, FEATURE_OSRELEASE, description->kernel_release);
+    set_string(features, FEATURE_VERSION, description->recorder_version);
+    set_string(features, FEATURE_ARCH, description->arch);
+    set_string(features, FEATURE_CPUDESC, description->cpu_model);
+    set_string(features, FEATURE_CPUID, description->cpu_id);
+    if (cpus && description->cpus_available) {
+        buffer_u32(cpus, description->cpus_available);
+        buffer_u32(cpus, MIN(description->cpus_online, description->cpus_available));
+    }
+    if (memory && description->memory_bytes)
+        buffer_u64(memory, description->memory_bytes / KiB);
+}
+
+static void set_command_line(struct buffer *body, const struct description *description)
+{
+    const char *words[] = {"perfctl", "start", description->session};
+
+    if (!body || !description->session)
+        return;
+    buffer_u32(body, ARRAY_SIZE(words));
+    for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+        feature_append_string(body, words[i]);
+}
+
+/* Left out if a name is missing, so that perf makes them up from the attrs. */
+static void set_event_names(struct buffer *body, const struct description *description)
+{
+    size_t attr_size = head_attr_size(description);
+
+    body->size = 0;
+    array_for_each (event, &description->events)
+        if (!event->name)
+            return;
+    buffer_u32(body, (uint32_t)description->events.count);
+    buffer_u32(body, (uint32_t)attr_size);
+    array_for_each (event, &description->events) {
+        head_append_attr(body, event, attr_size);
+        buffer_u32(body, (uint32_t)event->ids.count);
+        feature_append_string(body, event->name);
+        buffer_append(body, event->ids.items, event->ids.count * sizeof(uint64_t));
+    }
+}
+
+static void set_clock(struct feature_set *features, const struct description *description)
+{
+    const struct perf_event_attr *attr = &description->events.items[0].attr;
+    struct buffer *resolution = body_if_unset(features, FEATURE_CLOCKID);
+    struct buffer *reference = body_if_unset(features, FEATURE_CLOCK_DATA);
+    struct span start = {.anchor = description->anchor, .start_ns = description->start_ns};
+
+    if (!attr->use_clockid || !description->anchor.wall_offset_ns)
+        return;
+    if (resolution && description_has_stored_form(description))
+        buffer_u64(resolution, CLOCK_RESOLUTION_NS);
+    if (reference) {
+        buffer_u32(reference, CLOCK_DATA_VERSION);
+        buffer_u32(reference, (uint32_t)attr->clockid);
+        buffer_u64(reference, (uint64_t)span_wall_start(&start));
+        buffer_u64(reference, start.start_ns);
+    }
+}
+
+/* The features that follow from the description, for `perf report --header`. */
+static void features_describe(struct feature_set *features, const struct description *description)
+{
+    set_machine(features, description);
+    set_command_line(body_if_unset(features, FEATURE_CMDLINE), description);
+    set_event_names(&features->bodies[FEATURE_EVENT_DESC], description);
+    set_clock(features, description);
+}
+
+static void set_sample_time(struct buffer *body, const struct segment_index *index)
+{
+    uint64_t first_ns = UINT64_MAX, last_ns = 0;
+
+    array_for_each (chunk, &index->chunks) {
+        if (!chunk->info.samples)
+            continue;
+        first_ns = MIN(first_ns, chunk->info.first_ns);
+        last_ns = MAX(last_ns, chunk->info.last_ns);
+    }
+    body->size = 0;
+    buffer_u64(body, MIN(first_ns, last_ns));
+    buffer_u64(body, last_ns);
+}
+
+static void set_compression(struct buffer *body, const struct segment_index *index, int level)
+{
+    uint64_t raw = 0, stored = 0;
+    uint32_t largest = 0;
+
+    array_for_each (chunk, &index->chunks) {
+        if (chunk->is_bare)
+            continue;
+        raw += chunk->info.raw_size;
+        stored += chunk->size;
+        largest = MAX(largest, chunk->info.raw_size);
+    }
+    body->size = 0;
+    if (!stored)
+        return;
+    buffer_u32(body, 0);
+    buffer_u32(body, PERF_COMPRESSION_ZSTD);
+    buffer_u32(body, (uint32_t)level);
+    buffer_u32(body, (uint32_t)MAX((raw + stored / 2) / stored, 1));
+    /* perf decompresses into this many bytes, and silently drops what does not fit. */
+    buffer_u32(body, ALIGN_UP(largest + 1, PERF_PAGE_SIZE));
+}
+
+/* Those that follow from the chunks. */
+static void features_summarize(struct feature_set *features, const struct description *description,
+                               const struct segment_index *index)
+{
+    set_sample_time(&features->bodies[FEATURE_SAMPLE_TIME], index);
+    set_compression(&features->bodies[FEATURE_COMPRESSED], index, description->level);
+}
+
+#define append_table(out, array)                                                  \
+    (buffer_append(out, (array)->items, (array)->count * array_item_size(array)), \
+     (uint32_t)(array)->count)
+
+/* Appends the index and the footer, and completes the footer's account of both. */
+static void index_encode(const struct segment_index *index, struct segment_footer *footer,
+                         struct buffer *out)
+{
+    size_t start = out->size;
+
+    footer->n_chunks = append_table(out, &index->chunks);
+    footer->n_spans = append_table(out, &index->spans);
+    footer->n_gaps = append_table(out, &index->gaps.list);
+    footer->n_ids = append_table(out, &index->ids.list);
+    footer->index_checksum = XXH3_64bits(out->data + start, out->size - start);
+    footer_seal(footer);
+    buffer_append(out, footer, sizeof(*footer));
+}
+
 static struct segment_writer *writer_new(int fd, const struct description *description)
 {
     _cleanup_(feature_set_done) struct feature_set described = {0};
@@ -52,7 +295,7 @@ void segment_writer_free(struct segment_writer *writer)
     if (!writer)
         return;
     description_done(&writer->description);
-    index_done(&writer->index);
+    segment_index_done(&writer->index);
     feature_set_done(&writer->features);
     mapped_binaries_done(&writer->binaries);
     buffer_done(&writer->pending);
@@ -183,22 +426,22 @@ static struct chunk_encoder *encoder_of(struct segment_writer *writer)
     return writer->encoder;
 }
 
-static bool fits_a_chunk(const struct record_view *record)
+static bool fits_a_chunk(const struct raw_record *record)
 {
-    return record->header.type < RECORD_USER_FIRST && record->header.size <= CHUNK_RECORD_MAX;
+    return record->type < RECORD_USER_FIRST && record->size <= CHUNK_RECORD_MAX;
 }
 
 /* Takes records while they are alike in fitting a chunk, up to as many as one may hold. */
 static size_t take_run(struct cursor *records, bool *ret_fits)
 {
     struct cursor ahead = *records;
-    struct record_view record;
+    struct raw_record record;
     size_t size = 0;
 
-    while (record_view_next(&ahead, &record) && size + record.header.size <= CHUNK_RAW_MAX &&
+    while (raw_record_next(&ahead, &record) > 0 && size + record.size <= CHUNK_RAW_MAX &&
            (size == 0 || fits_a_chunk(&record) == *ret_fits)) {
         *ret_fits = fits_a_chunk(&record);
-        size += record.header.size;
+        size += record.size;
     }
     cursor_take(records, size);
     return size;
@@ -360,7 +603,7 @@ static void encode_index(struct segment_writer *writer, enum segment_end end)
     if (!writer->index.spans.count)
         array_push(&writer->index.spans, whole_span(writer));
     build_ids_add_mapped(&writer->index.ids, &writer->binaries);
-    footer.summary = index_summarize(&writer->index, &writer->description, end);
+    footer.summary = segment_index_summarize(&writer->index, &writer->description, end);
     footer.summary.is_in_order = writer->is_in_order;
     index_encode(&writer->index, &footer, &writer->pending);
 }
@@ -392,8 +635,8 @@ struct segment_summary segment_writer_summary(const struct segment_writer *write
         index.spans.items = &whole;
         index.spans.count = 1;
     }
-    return index_summarize(&index, &writer->description,
-                           (enum segment_end)writer->head.progress.end);
+    return segment_index_summarize(&index, &writer->description,
+                                   (enum segment_end)writer->head.progress.end);
 }
 
 uint64_t segment_writer_size(const struct segment_writer *writer)
@@ -403,8 +646,12 @@ uint64_t segment_writer_size(const struct segment_writer *writer)
 
 uint64_t segment_writer_tail_bound(const struct segment_writer *writer)
 {
+    const struct segment_index *index = &writer->index;
+
     return writer->described_size + feature_set_size(&writer->features) +
            writer->binaries.entry_bytes +
            intern_count(&writer->binaries.ids) * sizeof(struct build_id) +
-           index_size(&writer->index) + sizeof(struct segment_footer) + TAIL_EXTRAS_BOUND;
+           index_tables_size(index->chunks.count, index->spans.count, index->gaps.list.count,
+                             index->ids.list.count) +
+           sizeof(struct segment_footer) + TAIL_REST_BOUND;
 }

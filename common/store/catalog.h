@@ -1,22 +1,11 @@
 /*
  * The segments of a session, or of any folder, with what their footers say. One thread loads it;
  * then any may read.
- *
- *     STORE/sessions/NAME/20260301T031200Z-000042.perf.data
- *     STORE/sessions/NAME/20260301T031700Z-000043.open
- *     STORE/incidents/ANYTHING.perf.data
  */
 #pragma once
 
 #include "segment/segment.h"
-
-#define STORE_SESSIONS "sessions"
-#define STORE_INCIDENTS "incidents"
-#define STORE_SYMBOLS "symbols"
-#define STORE_DIRECTORY_MODE 0750
-#define STORE_FILE_MODE 0640
-#define SEALED_SUFFIX ".perf.data"
-#define OPEN_SUFFIX ".open"
+#include "store/segment_name.h"
 
 struct catalog_entry {
     char *path;

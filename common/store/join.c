@@ -76,18 +76,18 @@ static int copy_whole(struct copy *copy, const struct segment_chunk *entry)
 static int copy_cut(struct copy *copy, const struct segment_chunk *chunk)
 {
     struct buffer *kept = &copy->join->records;
-    struct record_view record;
+    struct raw_record record;
     struct cursor records;
     int r;
 
     if (segment_read_records(copy->segment, chunk, &copy->join->decoder, &records) < 0)
         return 0;
     kept->size = 0;
-    while (record_view_next(&records, &record)) {
-        uint64_t time_ns = record_view_time(&record);
+    while (raw_record_next(&records, &record) > 0) {
+        uint64_t time_ns = raw_record_time(&record);
 
         if (time_ns >= copy->since_ns && time_ns < copy->until_ns)
-            buffer_append(kept, record.bytes, record.header.size);
+            buffer_append(kept, record.data, record.size);
     }
     r = segment_writer_add_records(copy->join->writer, CHUNK_SAMPLES, chunk->info.cpu, kept->data,
                                    kept->size);
@@ -107,12 +107,12 @@ static int copy_samples_or_gap(struct copy *copy, const struct segment_chunk *ch
 
 static void note_tasks(struct join *join, struct cursor records)
 {
-    struct record_view record;
+    struct raw_record record;
 
-    while (record_view_next(&records, &record)) {
-        struct cursor body = record_view_body(&record);
+    while (raw_record_next(&records, &record) > 0) {
+        struct cursor body = raw_record_body(&record);
 
-        if (record.header.type != PERF_RECORD_FORK)
+        if (record.type != PERF_RECORD_FORK)
             continue;
         cursor_u64(&body); /* pid and parent */
         map_add_key(&join->tasks, cursor_u32(&body));

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "perfdata/record.h"
-#include "store/catalog.h"
 #include "store/segment_name.h"
 
 #include <dirent.h>
@@ -34,9 +33,9 @@ void late_names_done(struct late_names *late)
     *late = (struct late_names){0};
 }
 
-static void note_fork(struct late_names *late, const struct record_view *record)
+static void note_fork(struct late_names *late, const struct raw_record *record)
 {
-    struct cursor body = record_view_body(record);
+    struct cursor body = raw_record_body(record);
     uint32_t pid = cursor_u32(&body);
     struct program *program;
 
@@ -44,20 +43,20 @@ static void note_fork(struct late_names *late, const struct record_view *record)
     if (cursor_u32(&body) != pid)
         return;
     program = xnew(struct program);
-    program->first_ns = record_view_time(record);
+    program->first_ns = raw_record_time(record);
     free(map_put(&late->programs, pid, program));
 }
 
 void late_names_note_context(struct late_names *late, struct cursor records)
 {
-    struct record_view record;
+    struct raw_record record;
     struct program *program;
-    struct record_map map;
+    struct parsed_mmap map;
 
-    while (record_view_next(&records, &record)) {
-        if (record.header.type == PERF_RECORD_FORK)
+    while (raw_record_next(&records, &record) > 0) {
+        if (record.type == PERF_RECORD_FORK)
             note_fork(late, &record);
-        else if (record_view_map(&record, &map) && text_after_prefix(map.path, ANON_MAP_NAME) &&
+        else if (raw_record_map(&record, &map) && text_after_prefix(map.path, ANON_MAP_NAME) &&
                  (program = map_get(&late->programs, map.pid)))
             program->has_jit_code = late->has_jit_code = true;
     }
@@ -76,11 +75,11 @@ static bool is_about_known_program(const struct search *search, const struct rec
 
 static void search_records(struct search *search, struct cursor records)
 {
-    struct record_view record;
+    struct raw_record record;
     struct record_note note;
 
-    while (record_view_next(&records, &record) && search->out->size < NAMES_MAX_BYTES) {
-        bool is_note = record_view_note(&record, &note);
+    while (raw_record_next(&records, &record) > 0 && search->out->size < NAMES_MAX_BYTES) {
+        bool is_note = raw_record_note(&record, &note);
 
         if (is_note && note.type == NOTE_JIT_SYMBOL && search->wants_next)
             record_append_jit_note(search->out, note.pid, note.address, note.length, note.name,

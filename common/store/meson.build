@@ -1,4 +1,4 @@
 common_sources += files(
-  'catalog.c', 'catalog_gaps.c', 'join.c', 'late_names.c', 'repair.c', 'segment_name.c',
-  'snapshot.c', 'trims.c', 'verify.c',
+  'catalog.c', 'join.c', 'late_names.c', 'repair.c', 'segment_name.c', 'snapshot.c', 'trims.c',
+  'verify.c',
 )

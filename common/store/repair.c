@@ -1,7 +1,6 @@
 #include "store/repair.h"
 
 #include "base/output.h"
-#include "store/catalog.h"
 #include "store/join.h"
 #include "store/segment_name.h"
 #include "store/verify.h"

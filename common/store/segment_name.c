@@ -1,75 +1,32 @@
 #include "store/segment_name.h"
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "store/catalog.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #define STAMP_FORMAT "%Y%m%dT%H%M%SZ-"
-#define STAMP_PATTERN "00000000T000000Z-"
-#define SEQUENCE_PATTERN "000000"
 #define LISTING_TRIES 3
-#define LEAP_DAYS_BEFORE_1970 477
 #define LAST_SECOND_OF_9999 253402300799LL
 
 /* Leaves room in a short_text, and for counting on. */
 #define SEQUENCE_MAX 999999999999999999ULL
 
-/* Every command parses every name. For 10,000, strptime() and timegm() would take 6 ms. */
-static bool fits_pattern(const char *text, const char *pattern)
-{
-    for (; *pattern; text++, pattern++)
-        if (*pattern == '0' ? !isdigit((unsigned char)*text) : *text != *pattern)
-            return false;
-    return true;
-}
-
-static int two_digits(const char *text)
-{
-    return (text[0] - '0') * 10 + text[1] - '0';
-}
-
-/* Since 1970, to the first of MONTH, which is 1 to 13. */
-static int64_t days_before(int year, int month)
-{
-    static const int in_year[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
-    int past = year - (month <= 2); /* the last year whose February is over */
-    int leap_days = past / 4 - past / 100 + past / 400 - LEAP_DAYS_BEFORE_1970;
-
-    return (year - 1970) * 365LL + leap_days + in_year[month - 1];
-}
-
-/* False for a time that does not exist. */
-static bool parse_stamp(const char *text, int64_t *ret_sec)
-{
-    int year = two_digits(text) * 100 + two_digits(text + 2), month = two_digits(text + 4);
-    int hour = two_digits(text + 9), minute = two_digits(text + 11), second = two_digits(text + 13);
-    int day = two_digits(text + 6);
-    int64_t days;
-
-    if (year < 1970 || month < 1 || month > 12 || day < 1)
-        return false;
-    days = days_before(year, month) + day - 1;
-    *ret_sec = ((days * 24 + hour) * 60 + minute) * 60 + second;
-    return days < days_before(year, month + 1) && hour < 24 && minute < 60 && second < 60;
-}
-
 bool segment_name_parse(const char *text, struct segment_name *ret)
 {
-    const char *number;
-    char *suffix;
+    struct tm fields = {0};
+    const char *number = strptime(text, STAMP_FORMAT, &fields);
 
-    if (!fits_pattern(text, STAMP_PATTERN SEQUENCE_PATTERN) || !parse_stamp(text, &ret->start_sec))
+    if (!number)
         return false;
-    number = text + strlen(STAMP_PATTERN);
-    ret->sequence = strtoull(number, &suffix, 10);
-    ret->is_open = streq(suffix, OPEN_SUFFIX);
+    *ret = (struct segment_name){timegm(&fields), strtoull(number, NULL, 10),
+                                 text_has_suffix(text, OPEN_SUFFIX)};
+    /* libc also accepts spaces, signs and the 30th of February. */
     return ret->sequence > 0 && ret->sequence <= SEQUENCE_MAX &&
-           (*number != '0' || suffix == number + strlen(SEQUENCE_PATTERN)) &&
-           (ret->is_open || streq(suffix, SEALED_SUFFIX));
+           streq(text, segment_name_format(ret).text);
 }
 
 struct short_text segment_name_format(const struct segment_name *name)

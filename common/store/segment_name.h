@@ -1,8 +1,25 @@
-/* The names of a session's files, such as 20260301T031200Z-000042.perf.data. Any thread. */
+/*
+ * The name of everything in the store. Any thread.
+ *
+ *     STORE/sessions/NAME/20260301T031200Z-000042.perf.data
+ *     STORE/sessions/NAME/20260301T031700Z-000043.open
+ *     STORE/incidents/ANYTHING.perf.data
+ *     STORE/symbols/
+ *     STORE/trims.json
+ */
 #pragma once
 
 #include "base/array.h"
 #include "base/units.h"
+
+#define STORE_SESSIONS "sessions"
+#define STORE_INCIDENTS "incidents"
+#define STORE_SYMBOLS "symbols"
+#define STORE_TRIMS "trims.json"
+#define STORE_DIRECTORY_MODE 0750
+#define STORE_FILE_MODE 0640
+#define SEALED_SUFFIX ".perf.data"
+#define OPEN_SUFFIX ".open"
 
 struct segment_name {
     int64_t start_sec; /* wall time, for people; only the sequence gives the order */

@@ -4,7 +4,7 @@
 #include "base/output.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "store/catalog.h"
+#include "store/segment_name.h"
 
 #define FILE_MAX MiB
 #define FILE_DEPTH 4

@@ -8,8 +8,6 @@
 #include "base/json.h"
 #include "segment/description.h"
 
-#define STORE_TRIMS "trims.json"
-
 /* The oldest is forgotten beyond this. */
 #define TRIMS_MAX 256
 

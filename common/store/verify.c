@@ -2,8 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "segment/layout.h"
-#include "store/catalog.h"
+#include "store/segment_name.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -42,19 +41,20 @@ void verdict_add_about(struct verdict *verdict, const char *path, const char *me
 
 static bool records_match(struct cursor records, const struct chunk_info *info, bool check_times)
 {
-    struct record_view record;
+    struct raw_record record;
     uint32_t samples = 0;
+    int r;
 
-    while (record_view_next(&records, &record)) {
-        uint64_t time_ns = record_view_time(&record);
+    while ((r = raw_record_next(&records, &record)) > 0) {
+        uint64_t time_ns = raw_record_time(&record);
 
-        if (record.header.type != PERF_RECORD_SAMPLE)
+        if (record.type != PERF_RECORD_SAMPLE)
             continue;
         if (check_times && (time_ns < info->first_ns || time_ns > info->last_ns))
             return false;
         samples++;
     }
-    return !records.overrun && samples == info->samples;
+    return r == 0 && samples == info->samples;
 }
 
 static void verify_chunk(const struct segment *segment, const struct segment_chunk *chunk,

@@ -14,6 +14,7 @@
 #include "kernel/host_watch.h"
 #include "kernel/side_band.h"
 #include "names/names.h"
+#include "perfdata/record.h"
 #include "processes/moved_text.h"
 
 #include <poll.h>
@@ -143,15 +144,6 @@ static void apply_comm(struct host_state *state, bool is_exec, struct cursor *bo
         array_push(&state->without_cgroup.pids, ids.pid);
 }
 
-/* Some kernels set the build-id flag for us when another tool asks, yet these fields are sound. */
-static struct file_key read_file_key(struct cursor *body)
-{
-    uint32_t major = cursor_u32(body), minor = cursor_u32(body);
-    uint64_t inode = cursor_u64(body), generation = cursor_u64(body);
-
-    return (struct file_key){makedev(major, minor), inode, generation};
-}
-
 static bool may_be_moved(const struct mapping *old, const struct mapping *anonymous)
 {
     return old->start < anonymous->end && old->end > anonymous->start && old->file &&
@@ -250,25 +242,27 @@ static void map_anonymous(struct host_state *state, struct image *image, uint32_
 
 static void apply_mapping(struct host_state *state, struct cursor *body, uint64_t time_ns)
 {
-    struct task_ids ids = read_ids(body);
-    struct mapping mapping = {.start = cursor_u64(body), .since_ns = time_ns};
+    struct parsed_mmap map;
+    /* Some kernels set the build-id flag for us when another tool asks, yet give an inode. */
+    bool is_sound = record_take_mmap(body, PERF_RECORD_MMAP2, 0, &map);
+    struct task_ids ids = {map.pid, map.tid};
+    struct file_key key = {makedev(map.major, map.minor), map.inode, map.generation};
+    struct mapping mapping = {
+        .start = map.start,
+        .end = map.start + map.length,
+        .offset = map.offset,
+        .since_ns = time_ns,
+        .is_writable = map.writable,
+    };
     struct image *image = process_table_current_image(&state->table, ids.pid);
-    struct file_key key;
-    const char *name;
 
-    mapping.end = mapping.start + cursor_u64(body);
-    mapping.offset = cursor_u64(body);
-    key = read_file_key(body);
-    mapping.is_writable = cursor_u32(body) & PROT_WRITE;
-    cursor_u32(body); /* flags */
-    name = cursor_text(body);
-    if (!name || !is_known_task(ids))
+    if (!is_sound || !is_known_task(ids))
         return;
-    if (!mapping_name_is_anonymous(name)) {
+    if (!mapping_name_is_anonymous(map.path)) {
         struct file_site site = {ids.pid, ids.tid, image ? image->parent_pid : 0, mapping.start,
                                  mapping.end};
 
-        mapping.file = new_mappings_add(&state->new_mappings, &key, name, &site, time_ns);
+        mapping.file = new_mappings_add(&state->new_mappings, &key, map.path, &site, time_ns);
     } else if (image) {
         map_anonymous(state, image, ids.tid, &mapping);
         return;

@@ -1,11 +1,10 @@
 /* A segment file, through opening, verifying, listing gaps and copying into a snapshot. */
 #include "base/file.h"
-#include "perfdata/chunk_header.h"
-#include "segment/layout.h"
 #include "store/join.h"
 #include "store/verify.h"
 
 #include <sys/mman.h>
+#include <xxhash.h>
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -19,8 +18,9 @@ static void mend_chunks(uint8_t *file, size_t size)
         if (header.tag != CHUNK_TAG || header.record.size < sizeof(header) ||
             header.record.size > size - at)
             continue;
-        header.frame_checksum = chunk_frame_checksum(file + at, header.record.size);
-        header.checksum = chunk_header_checksum(&header);
+        header.frame_checksum =
+            (uint32_t)XXH3_64bits(file + at + sizeof(header), header.record.size - sizeof(header));
+        header.checksum = (uint32_t)XXH3_64bits(&header, offsetof(struct chunk_header, checksum));
         memcpy(file + at, &header, sizeof(header));
     }
 }

@@ -158,19 +158,19 @@ static void test_every_changed_byte_is_noticed(void **state)
     }
 }
 
-static struct record_map through_a_record(const struct record_map *map, struct buffer *bytes)
+static struct parsed_mmap through_a_record(const struct record_map *map, struct buffer *bytes)
 {
-    struct record_view record;
-    struct record_map read;
+    struct raw_record record;
+    struct parsed_mmap read;
     struct cursor cursor;
 
     bytes->size = 0;
     record_append_map(bytes, map, 77);
     cursor = cursor_over(bytes->data, bytes->size);
-    assert_true(record_view_next(&cursor, &record));
-    assert_int_equal(cursor.left + record.header.size % 8, 0);
-    assert_int_equal(record_view_time(&record), 77);
-    assert_true(record_view_map(&record, &read));
+    assert_int_equal(raw_record_next(&cursor, &record), 1);
+    assert_int_equal(cursor.left + record.size % 8, 0);
+    assert_int_equal(raw_record_time(&record), 77);
+    assert_true(raw_record_map(&record, &read));
     return read;
 }
 
@@ -182,7 +182,7 @@ static void test_maps_keep_their_identity(void **state)
                              .length = 8192,
                              .path = "/bin/8ch",
                              .id = build_id_from("0123456789abcdef", CONTENT_KEY_SIZE)};
-    struct record_map read = through_a_record(&map, &bytes);
+    struct parsed_mmap read = through_a_record(&map, &bytes);
 
     (void)state;
     assert_string_equal(read.path, map.path);

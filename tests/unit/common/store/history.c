@@ -71,15 +71,14 @@ static uint64_t count_in(const struct catalog *catalog, struct window window)
 static uint64_t fingerprint(const struct segment *segment)
 {
     _cleanup_(chunk_decoder_done) struct chunk_decoder decoder = {0};
-    struct record_view record;
+    struct raw_record record;
     struct cursor records;
     uint64_t sum = 0;
 
     array_for_each (chunk, &segment->index.chunks) {
         must(segment_read_records(segment, chunk, &decoder, &records));
-        while (record_view_next(&records, &record))
-            sum +=
-                record.header.type == PERF_RECORD_SAMPLE ? hash_u64(record_view_time(&record)) : 0;
+        while (raw_record_next(&records, &record) > 0)
+            sum += record.type == PERF_RECORD_SAMPLE ? hash_u64(raw_record_time(&record)) : 0;
     }
     return sum;
 }

@@ -185,14 +185,14 @@ static void expect_records(struct name_records *written, struct name_result resu
     const struct jit_address sample = {.pid = 1, .image = result.image, .time_ns = 12};
     const struct names_round round = {
         .start_ns = 10, .end_ns = 20, .jit_addresses = &sample, .jit_address_count = 1};
-    struct record_view record;
+    struct raw_record record;
     struct cursor cursor;
 
     name_records_append(written, &result, &round, &records);
     cursor = cursor_over(records.data, records.size);
-    while (record_view_next(&cursor, &record))
-        buffer_printf(&found, "%c%" PRIu64, record.header.type == PERF_RECORD_MMAP2 ? 'm' : 'k',
-                      record_view_time(&record));
+    while (raw_record_next(&cursor, &record) > 0)
+        buffer_printf(&found, "%c%" PRIu64, record.type == PERF_RECORD_MMAP2 ? 'm' : 'k',
+                      raw_record_time(&record));
     assert_string_equal(buffer_text(&found), expected);
 }
 
