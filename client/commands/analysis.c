@@ -171,9 +171,9 @@ static void append_word(struct buffer *out, const char *flag, const char *word)
     buffer_append_text(out, "'");
 }
 
-static void append_texts(struct buffer *out, const char *flag, const struct filter_texts *texts)
+static void append_texts(struct buffer *out, const char *flag, const struct string_list *texts)
 {
-    array_for_each (text, &texts->list)
+    array_for_each (text, texts)
         append_word(out, flag, *text);
 }
 

@@ -8,8 +8,6 @@
 #include "perfdata/chunk.h"
 #include "query/inputs.h"
 #include "rewrite/rewrite.h"
-#include "rewrite/scratch.h"
-#include "segment/pipe.h"
 #include "views/progress_line.h"
 
 #include <fcntl.h>
@@ -106,8 +104,7 @@ static int convert(int input_fd, const char *name, struct output *output,
         r = rewrite_recording(input_fd, name, scratch_fd, options, ret);
     if (r < 0)
         return r;
-    return pipe_form_is_needed(output->fd) ? pipe_form_write(scratch_fd, output->fd)
-                                           : scratch_copy_out(scratch_fd, output->fd);
+    return rewrite_copy_out(scratch_fd, output->fd);
 }
 
 static void print_json(const struct options *options, const struct rewrite_result *result)

@@ -6,8 +6,6 @@
 #include "input/bundle.h"
 #include "query/filter.h"
 #include "rewrite/rewrite.h"
-#include "rewrite/scratch.h"
-#include "segment/pipe.h"
 #include "views/progress_line.h"
 
 #include <ctype.h>
@@ -293,8 +291,7 @@ static int write_direct(struct job *job)
                     "needs %zu files; name a file with -o, or add --bundle",
                     job->draft.files.count);
     from_fd = job->draft.files.items[0].fd;
-    r = pipe_form_is_needed(to_fd) ? pipe_form_write(from_fd, to_fd)
-                                   : scratch_copy_out(from_fd, to_fd);
+    r = rewrite_copy_out(from_fd, to_fd);
     return r < 0 ? fail_context(r, "%s", job->output.path) : 0;
 }
 

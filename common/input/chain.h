@@ -5,7 +5,6 @@
 #pragma once
 
 #include "input/source.h"
-#include "input/unwind_tables.h"
 
 /* More than a record can hold, with room for an unwound stack. */
 #define CHAIN_FRAMES_MAX (8192 + USER_FRAMES_MAX)
@@ -17,6 +16,17 @@ struct chain {
     bool truncated;
     bool unwound; /* from a copy of the stack */
 };
+
+/*
+ * The unwind tables of the binaries in a recording with stack copies. A binary is used only if it
+ * is the build that was mapped. Each is sought and parsed once. Any thread.
+ */
+struct unwind_tables;
+
+/* FOLDERS, which ends with NULL or is NULL, must outlive the result. */
+struct unwind_tables *unwind_tables_new(const char *const *folders);
+void unwind_tables_free(struct unwind_tables *tables);
+DEFINE_CLEANUP(struct unwind_tables *, unwind_tables_free)
 
 /* Set `unwind_tables`, and leave the rest zero. */
 struct tracer {

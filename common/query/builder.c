@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "query/profile.h"
 #include "query/query.h"
 #include "symbols/cgroup.h"
 

@@ -5,8 +5,6 @@
  */
 #include "query/exposure.h"
 
-#include "query/event_set.h"
-
 #include <math.h>
 
 /* When at least one of some files was recording. All zeros is empty. */

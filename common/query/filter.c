@@ -13,22 +13,15 @@
 #define GLOB_SIGNS "*?["
 #define CGROUP_ROOT "/sys/fs/cgroup"
 
-static void texts_done(struct filter_texts *texts)
-{
-    array_for_each (text, &texts->list)
-        free(*text);
-    array_free(&texts->list);
-}
-
 void filter_done(struct filter *filter)
 {
     array_free(&filter->pids.list);
     array_free(&filter->tids.list);
-    texts_done(&filter->comms);
-    texts_done(&filter->units);
-    texts_done(&filter->cgroups);
-    texts_done(&filter->containers);
-    texts_done(&filter->pods);
+    string_list_done(&filter->comms);
+    string_list_done(&filter->units);
+    string_list_done(&filter->cgroups);
+    string_list_done(&filter->containers);
+    string_list_done(&filter->pods);
 }
 
 /* A list with commas, as perf takes it. */
@@ -93,7 +86,7 @@ static int add_container(struct filter *filter, const char *text)
                     "'%s' is neither a container's name nor the start of its id; "
                     "`report --by container` lists them",
                     text);
-    array_push(&filter->containers.list, xstrdup(name));
+    array_push(&filter->containers, xstrdup(name));
     return 0;
 }
 
@@ -103,7 +96,7 @@ static int add_pod(struct filter *filter, const char *text)
 
     if (!slash || slash == text || !slash[1] || strchr(slash + 1, '/'))
         return fail(-EUSAGE, "'%s' is not NAMESPACE/POD; '*/NAME' looks in every namespace", text);
-    array_push(&filter->pods.list, xstrdup(text));
+    array_push(&filter->pods, xstrdup(text));
     return 0;
 }
 
@@ -117,17 +110,17 @@ int filter_add(struct filter *filter, enum filter_kind kind, const char *text)
     case FILTER_TID:
         return add_ids(&filter->tids, text);
     case FILTER_COMM:
-        array_push(&filter->comms.list,
+        array_push(&filter->comms,
                    strpbrk(text, GLOB_SIGNS) ? xstrdup(text) : xstrndup(text, COMM_MAX));
         return 0;
     case FILTER_CPUS:
         filter->by_cpu = true;
         return cpuset_parse(text, &filter->cpus);
     case FILTER_UNIT:
-        array_push(&filter->units.list, unit_glob(text));
+        array_push(&filter->units, unit_glob(text));
         return 0;
     case FILTER_CGROUP:
-        array_push(&filter->cgroups.list, cgroup_path(text));
+        array_push(&filter->cgroups, cgroup_path(text));
         return 0;
     case FILTER_CONTAINER:
         return add_container(filter, text);
@@ -139,13 +132,13 @@ int filter_add(struct filter *filter, enum filter_kind kind, const char *text)
 
 bool filter_needs_cgroups(const struct filter *filter)
 {
-    return filter->units.list.count || filter->cgroups.list.count ||
-           filter->containers.list.count || filter->pods.list.count;
+    return filter->units.count || filter->cgroups.count || filter->containers.count ||
+           filter->pods.count;
 }
 
 bool filter_is_empty(const struct filter *filter)
 {
-    return !filter->pids.list.count && !filter->tids.list.count && !filter->comms.list.count &&
+    return !filter->pids.list.count && !filter->tids.list.count && !filter->comms.count &&
            !filter->by_cpu && !filter_needs_cgroups(filter);
 }
 
@@ -155,9 +148,9 @@ const char *filter_key(const struct filter *filter)
         size_t count;
         const char *key;
     } kinds[] = {
-        {filter->units.list.count, "unit"}, {filter->containers.list.count, "container"},
-        {filter->pods.list.count, "pod"},   {filter->cgroups.list.count, "cgroup"},
-        {filter->comms.list.count, "comm"}, {filter->tids.list.count, "thread"},
+        {filter->units.count, "unit"},    {filter->containers.count, "container"},
+        {filter->pods.count, "pod"},      {filter->cgroups.count, "cgroup"},
+        {filter->comms.count, "comm"},    {filter->tids.list.count, "thread"},
         {filter->pids.list.count, "pid"},
     };
 
@@ -167,9 +160,9 @@ const char *filter_key(const struct filter *filter)
     return "cpu";
 }
 
-static void describe_texts(struct buffer *out, const char *flag, const struct filter_texts *texts)
+static void describe_texts(struct buffer *out, const char *flag, const struct string_list *texts)
 {
-    array_for_each (text, &texts->list)
+    array_for_each (text, texts)
         buffer_printf(out, " --%s %s", flag, **text ? *text : "/");
 }
 
@@ -202,13 +195,13 @@ static bool allows_id(const struct filter_ids *ids, int32_t id)
     return ids->list.count == 0;
 }
 
-static bool allows_text(const struct filter_texts *texts, const char *text,
+static bool allows_text(const struct string_list *texts, const char *text,
                         bool (*matches)(const char *text, const char *wanted))
 {
-    array_for_each (wanted, &texts->list)
+    array_for_each (wanted, texts)
         if (*text && matches(text, *wanted))
             return true;
-    return texts->list.count == 0;
+    return texts->count == 0;
 }
 
 /* Any name matches itself, even one that as a glob would not. */
@@ -245,8 +238,7 @@ bool filter_allows_cgroup(const struct filter *filter, const char *path, const c
 {
     return allows_text(&filter->cgroups, path, is_beneath) &&
            allows_text(&filter->units, path,
-                       filter->containers.list.count ? cgroup_is_in_unit_anywhere
-                                                     : cgroup_is_in_unit) &&
+                       filter->containers.count ? cgroup_is_in_unit_anywhere : cgroup_is_in_unit) &&
            allows_text(&filter->containers, path, cgroup_is_in_container) &&
            allows_text(&filter->pods, pod, is_pod);
 }

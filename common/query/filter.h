@@ -3,10 +3,7 @@
 
 #include "base/array.h"
 #include "base/cpuset.h"
-
-struct filter_texts {
-    ARRAY(char *) list;
-};
+#include "base/string_list.h"
 
 struct filter_ids {
     ARRAY(int32_t) list;
@@ -15,7 +12,7 @@ struct filter_ids {
 /* All zeros lets everything through. It owns its strings. */
 struct filter {
     struct filter_ids pids, tids;
-    struct filter_texts comms, units, cgroups, containers, pods;
+    struct string_list comms, units, cgroups, containers, pods;
     struct cpuset cpus;
     bool by_cpu;
 };

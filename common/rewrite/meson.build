@@ -1,3 +1,3 @@
 common_sources += files(
-  'rewrite.c', 'scratch.c',
+  'rewrite.c',
 )

@@ -5,16 +5,20 @@
  */
 #include "rewrite/rewrite.h"
 
+#include "base/alloc.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "input/chain.h"
 #include "input/source.h"
 #include "perfdata/stream.h"
 #include "perfdata/swap.h"
+#include "segment/pipe.h"
 #include "segment/segment_writer.h"
 #include "store/join.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* All is borrowed. */
 struct rewrite {
@@ -660,4 +664,28 @@ int rewrite_recording(int input_fd, const char *name, int output_fd,
     if (r >= 0)
         problems_warn(&problems);
     return r;
+}
+
+#define COPY_BLOCK_BYTES (256 * KiB)
+
+static int copy_bytes(int fd, int to_fd)
+{
+    _cleanup_free_ uint8_t *block = xmalloc(COPY_BLOCK_BYTES);
+
+    for (off_t offset = 0;;) {
+        ssize_t size = pread(fd, block, COPY_BLOCK_BYTES, offset);
+        int r;
+
+        if (size <= 0)
+            return size < 0 ? fail_errno("cannot read a scratch file") : 0;
+        r = write_all(to_fd, block, (size_t)size);
+        if (r < 0)
+            return fail_context(r, "cannot write the output");
+        offset += size;
+    }
+}
+
+int rewrite_copy_out(int fd, int to_fd)
+{
+    return pipe_form_is_needed(to_fd) ? pipe_form_write(fd, to_fd) : copy_bytes(fd, to_fd);
 }

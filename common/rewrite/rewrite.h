@@ -27,3 +27,7 @@ struct rewrite_result {
  */
 int rewrite_recording(int input_fd, const char *name, int output_fd,
                       const struct rewrite_options *options, struct rewrite_result *ret);
+
+/* Writes the finished recording FD to an output that cannot seek, in perf's pipe form if need be.
+ */
+int rewrite_copy_out(int fd, int to_fd);
