@@ -19,7 +19,7 @@
 #define BLANKS " \t\v\f"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-struct reader {
+struct conf_reader {
     struct conf *conf;
     struct conf_place place;
     struct conf_section *section;
@@ -36,10 +36,8 @@ void conf_done(struct conf *conf)
         free(section->kind);
         free(section->name);
     }
-    array_for_each (file, &conf->files)
-        free(*file);
     array_free(&conf->sections);
-    array_free(&conf->files);
+    string_list_done(&conf->files);
 }
 
 int conf_fail_at(struct conf_place place, int code)
@@ -90,7 +88,7 @@ static int unquote(char **text)
     return 0;
 }
 
-static int enter_section(struct reader *reader, const char *kind, const char *name)
+static int enter_section(struct conf_reader *reader, const char *kind, const char *name)
 {
     struct conf *conf = reader->conf;
 
@@ -109,7 +107,7 @@ static int enter_section(struct reader *reader, const char *kind, const char *na
     return 0;
 }
 
-static int take_heading(struct reader *reader, char *line)
+static int take_heading(struct conf_reader *reader, char *line)
 {
     char *close = strchr(line, ']'), *kind, *name;
     int r;
@@ -129,7 +127,7 @@ static int take_heading(struct reader *reader, char *line)
     return r < 0 ? r : enter_section(reader, kind, name);
 }
 
-static int take_entry(struct reader *reader, char *line)
+static int take_entry(struct conf_reader *reader, char *line)
 {
     char *value = line + strcspn(line, "=:");
     const char *key;
@@ -158,7 +156,7 @@ static void replace_no_break_spaces(char *line)
         memset(at, ' ', 2);
 }
 
-/* Then only comment is cut off; or else a closing quote, and that is noticed. */
+/* If so, cutting the line at the limit loses only comment, or a closing quote, which is noticed. */
 static bool has_comment_within_limit(const char *line)
 {
     for (size_t i = 1; i < CONF_LINE_MAX && line[i]; i++)
@@ -167,7 +165,7 @@ static bool has_comment_within_limit(const char *line)
     return false;
 }
 
-static int take_line(struct reader *reader, char *line)
+static int take_line(struct conf_reader *reader, char *line)
 {
     replace_no_break_spaces(line);
     line = trim(line);
@@ -197,13 +195,13 @@ static char *split_line(char **rest)
 int conf_parse(struct conf *conf, const char *file, const char *text, size_t size)
 {
     _cleanup_free_ char *copy = xstrndup(text, size);
-    struct reader reader = {.conf = conf};
+    struct conf_reader reader = {.conf = conf};
     int r = 0;
 
     if (strlen(copy) != size)
         return fail(-EUSAGE, "%s:1: the file has NUL bytes, as UTF-16 does; save it as UTF-8",
                     file);
-    array_push(&conf->files, xstrdup(file));
+    string_list_add(&conf->files, file);
     reader.place.file = *array_last(&conf->files);
 
     for (char *rest = copy; r >= 0 && *rest;) {
@@ -238,23 +236,7 @@ static int read_one(struct conf *conf, const char *path, bool may_be_missing)
     return conf_parse(conf, path, buffer_text(&text), text.size);
 }
 
-struct names {
-    ARRAY(char *) list;
-};
-
-static void names_done(struct names *names)
-{
-    array_for_each (name, &names->list)
-        free(*name);
-    array_free(&names->list);
-}
-
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static int list_drop_ins(const char *path, struct names *ret)
+static int list_drop_ins(const char *path, struct string_list *ret)
 {
     _cleanup_free_ char *folder = xasprintf("%s.d", path);
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
@@ -266,11 +248,11 @@ static int list_drop_ins(const char *path, struct names *ret)
     for (struct dirent *entry; (entry = directory_next(directory));) {
         if (entry->d_name[0] == '.' || !text_has_suffix(entry->d_name, ".conf"))
             continue;
-        if (ret->list.count == DROP_INS_MAX)
+        if (ret->count == DROP_INS_MAX)
             return fail(-EUSAGE, "%s has over %d files; remove some", folder, DROP_INS_MAX);
-        array_push(&ret->list, xasprintf("%s/%s", folder, entry->d_name));
+        array_push(ret, xasprintf("%s/%s", folder, entry->d_name));
     }
-    array_sort(&ret->list, compare_names);
+    string_list_sort(ret);
     return 0;
 }
 
@@ -285,13 +267,13 @@ char *conf_default_path(const char *in_etc)
 
 int conf_read(struct conf *conf, const char *path, bool may_be_missing)
 {
-    _cleanup_(names_done) struct names drop_ins = {0};
+    _cleanup_(string_list_done) struct string_list drop_ins = {0};
     int r = read_one(conf, path, may_be_missing);
 
     if (r >= 0)
         r = list_drop_ins(path, &drop_ins);
-    for (size_t i = 0; r >= 0 && i < drop_ins.list.count; i++)
-        r = read_one(conf, drop_ins.list.items[i], false);
+    for (size_t i = 0; r >= 0 && i < drop_ins.count; i++)
+        r = read_one(conf, drop_ins.items[i], false);
     return r;
 }
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/array.h"
+#include "base/string_list.h"
 #include "config/flags.h"
 
 #define CONF_FILE_MAX (1 * MiB)
@@ -33,7 +33,7 @@ struct conf_section {
 
 struct conf {
     ARRAY(struct conf_section) sections;
-    ARRAY(char *) files;
+    struct string_list files;
 };
 
 void conf_done(struct conf *conf);

@@ -1,1 +1,1 @@
-common_sources += files('conf.c', 'flags.c', 'help.c', 'moment.c', 'setting_type.c', 'settings.c')
+common_sources += files('conf.c', 'flags.c', 'moment.c', 'settings.c')
