@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define ARRAY_MIN_CAPACITY 4
+
 void out_of_memory(void)
 {
     (void)fprintf(stderr, "%s: out of memory\n", program_invocation_short_name);
@@ -36,6 +38,14 @@ void *xreallocarray(void *old, size_t count, size_t size)
     if (__builtin_mul_overflow(count, size, &total))
         out_of_memory();
     return checked(realloc(old, total ? total : 1));
+}
+
+void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size)
+{
+    if (items && wanted <= *capacity)
+        return items;
+    *capacity = MAX(MAX(wanted, ARRAY_MIN_CAPACITY), *capacity * 2);
+    return xreallocarray(items, *capacity, item_size);
 }
 
 void *xmemdup(const void *data, size_t size)

@@ -21,6 +21,9 @@ _allocates_ char *xstrdup(const char *text);
 _allocates_ char *xstrndup(const char *text, size_t max);
 _allocates_ char *xasprintf(const char *format, ...) _printf_(1, 2);
 
+/* For base/array.h: returns ITEMS, with a capacity of at least WANTED. */
+_allocates_ void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size);
+
 /* One zeroed object. */
 #define xnew(type) ((type *)xcalloc(1, sizeof(type)))
 

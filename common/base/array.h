@@ -9,8 +9,6 @@
         size_t count, capacity;  \
     }
 
-_allocates_ void *array_grow(void *items, size_t *capacity, size_t wanted, size_t item_size);
-
 #define array_item_size(array) sizeof(__typeof__(*(array)->items))
 
 /* Makes room for WANTED items in all. */

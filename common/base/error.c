@@ -57,7 +57,9 @@ void error_record_context(int code, const char *format, ...)
 
 const char *error_text(int code)
 {
-    return code == last_code ? last_text : strerror(-code);
+    if (code == last_code)
+        return last_text;
+    return code == -EUSAGE ? "wrong usage" : strerror(-code);
 }
 
 int error_exit_status(int code)

@@ -11,8 +11,8 @@
 
 #define ERROR_TEXT_MAX 1024
 
-/* The code for wrong usage or configuration, for which programs exit with status 2. */
-#define EUSAGE EBADRQC
+/* Wrong usage or configuration, for which programs exit with status 2. It is above every errno. */
+#define EUSAGE 4096
 
 void error_record(int code, const char *format, ...) _printf_(2, 3);
 int error_record_errno(const char *format, ...) _printf_(1, 2);
