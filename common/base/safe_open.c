@@ -17,7 +17,7 @@
 /* The daemon may not chown(), so a copy has this mode, and its original's owner as its mtime. */
 #define COPY_MODE (S_IFREG | S_ISVTX | S_IRUSR | S_IWUSR)
 
-int reach_in_root(int root_fd, const char *path)
+int safe_open_in_root(int root_fd, const char *path)
 {
     struct open_how how = {.flags = O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
@@ -34,7 +34,7 @@ int reach_in_root(int root_fd, const char *path)
     return fd;
 }
 
-int reach_reopen(int path_fd, int *ret_fd)
+int safe_open_regular(int path_fd, int *ret_fd)
 {
     struct stat status;
     char link[32];
@@ -51,37 +51,37 @@ int reach_reopen(int path_fd, int *ret_fd)
     return 1;
 }
 
-int reach_file(int dir_fd, const char *path, int *ret_fd)
+int safe_open_at(int dir_fd, const char *path, int *ret_fd)
 {
     _cleanup_close_ int fd = openat(dir_fd, path, O_PATH | O_CLOEXEC);
     int r;
 
     if (fd < 0)
         return errno == ENOENT || errno == ENOTDIR ? 0 : fail_errno("cannot open %s", path);
-    r = reach_reopen(fd, ret_fd);
+    r = safe_open_regular(fd, ret_fd);
     return r < 0 ? fail_context(r, "%s", path) : r;
 }
 
-int reach_copy_new(void)
+int safe_open_copy_new(void)
 {
     _cleanup_close_ int fd = memfd_create("copy", MFD_CLOEXEC);
 
     return fd < 0 || fchmod(fd, COPY_MODE & ALLPERMS) < 0 ? -1 : take_fd(&fd);
 }
 
-int reach_copy_reopen(int fd)
+int safe_open_copy_reopen(int fd)
 {
     char link[32];
 
     return open(text_format(link, sizeof(link), "/proc/self/fd/%d", fd), O_RDWR | O_CLOEXEC);
 }
 
-bool reach_copy_set_owner(int fd, uid_t owner)
+bool safe_open_copy_set_owner(int fd, uid_t owner)
 {
     return futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = owner}}) == 0;
 }
 
-uid_t reach_owner(int fd)
+uid_t safe_open_owner(int fd)
 {
     struct stat status;
 

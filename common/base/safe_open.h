@@ -9,22 +9,31 @@
 #include <sys/stat.h>
 
 /* An O_PATH descriptor, or -1. Symbolic links and ".." resolve as if ROOT_FD were "/". */
-int reach_in_root(int root_fd, const char *path);
+int safe_open_in_root(int root_fd, const char *path);
 
 /* Opens what an O_PATH descriptor refers to: 1, or 0 if it is not a regular file. */
-int reach_reopen(int path_fd, int *ret_fd);
+int safe_open_regular(int path_fd, int *ret_fd);
 
 /* Opens PATH, following links: 1, or 0 if there is no regular file. */
-int reach_file(int dir_fd, const char *path, int *ret_fd);
+int safe_open_at(int dir_fd, const char *path, int *ret_fd);
 
 /* An empty file in memory, to stand in for one that must not stay open; or -1. */
-int reach_copy_new(void);
+int safe_open_copy_new(void);
 
 /* A descriptor of the copy with an offset and locks of its own; or -1. */
-int reach_copy_reopen(int fd);
+int safe_open_copy_reopen(int fd);
 
 /* Records who owns the original, after the last write. */
-bool reach_copy_set_owner(int fd, uid_t owner);
+bool safe_open_copy_set_owner(int fd, uid_t owner);
 
 /* The owner of the file or, for a copy, of its original; -1 if unknown. */
-uid_t reach_owner(int fd);
+uid_t safe_open_owner(int fd);
+
+/* Other names for the above. */
+#define reach_in_root safe_open_in_root
+#define reach_reopen safe_open_regular
+#define reach_file safe_open_at
+#define reach_copy_new safe_open_copy_new
+#define reach_copy_reopen safe_open_copy_reopen
+#define reach_copy_set_owner safe_open_copy_set_owner
+#define reach_owner safe_open_owner
