@@ -6,17 +6,15 @@
  */
 #pragma once
 
+#include "disk/incident_dir.h"
+#include "disk/session_dir.h"
+#include "disk/space.h"
 #include "store/catalog.h"
 
-/* For either limit: 10% of the file system; and the smaller of 5% and 2 GiB. */
-#define DISK_MANAGER_LIMIT_DEFAULT UINT64_MAX
+#include <pthread.h>
 
 /* A client cannot hold segments for longer. */
 #define DISK_MANAGER_PIN_MAX_NS (10 * NS_PER_MIN)
-
-struct disk_manager_limits {
-    uint64_t max_size, keep_free;
-};
 
 struct store_usage {
     struct disk_manager_limits limits; /* with defaults worked out */
@@ -42,40 +40,43 @@ int disk_manager_open(const char *store, const struct disk_manager_limits *limit
                       struct disk_manager **ret);
 
 /* Blocks. Every segment sink and pin must be gone. */
-void disk_manager_free(struct disk_manager *disk_manager);
+void disk_manager_free(struct disk_manager *disk);
 DEFINE_CLEANUP(struct disk_manager *, disk_manager_free)
 
 /* Absolute. */
-const char *disk_manager_store(const struct disk_manager *disk_manager);
-void disk_manager_set_limits(struct disk_manager *disk_manager,
-                             const struct disk_manager_limits *limits);
+const char *disk_manager_store(const struct disk_manager *disk);
+void disk_manager_set_limits(struct disk_manager *disk, const struct disk_manager_limits *limits);
 
 /* Has the store looked over soon, as after saving an incident. */
-void disk_manager_wake(struct disk_manager *disk_manager);
+void disk_manager_wake(struct disk_manager *disk);
 
 /* How long before NOW THEN was, as keep-time counts: without the time between boots. */
-uint64_t disk_manager_age(struct disk_manager *disk_manager, const struct instant *then,
+uint64_t disk_manager_age(struct disk_manager *disk, const struct instant *then,
                           const struct instant *now);
 
-/* Call it after deleting one. IS_EARLY: for room, before its time. */
-void disk_manager_incident_went(struct disk_manager *disk_manager,
-                                const struct catalog_entry *incident, bool is_early);
+/* No incident is deleted before the first call. */
+void disk_manager_set_incident_quota(struct disk_manager *disk, struct incident_quota quota);
+
+/* Blocks. Deletes the incidents that are too old, and the oldest until EXTRA_BYTES more fit. */
+void disk_manager_expire_incidents(struct disk_manager *disk, uint64_t extra_bytes);
 
 /* Blocks. Deletes old data until BYTES more are within the limits; -ENOSPC if they cannot be. */
-int disk_manager_make_room(struct disk_manager *disk_manager, uint64_t bytes);
+int disk_manager_make_room(struct disk_manager *disk, uint64_t bytes);
 
 /* How many more bytes of symbols may be saved now; and how many were. */
-uint64_t disk_manager_symbol_room(struct disk_manager *disk_manager);
-void disk_manager_symbols_grew(struct disk_manager *disk_manager, uint64_t bytes);
+uint64_t disk_manager_symbol_room(struct disk_manager *disk);
+void disk_manager_symbols_grew(struct disk_manager *disk, uint64_t bytes);
 
-struct store_usage disk_manager_store_usage(struct disk_manager *disk_manager);
+/* Blocks. Deletes the symbols that nothing needs, as its thread does. One caller at a time. */
+int disk_manager_collect_symbols(struct disk_manager *disk);
+
+struct store_usage disk_manager_store_usage(struct disk_manager *disk);
 
 /* All zeros for an unknown session. */
-struct session_usage disk_manager_session_usage(struct disk_manager *disk_manager,
-                                                const char *session);
+struct session_usage disk_manager_session_usage(struct disk_manager *disk, const char *session);
 
 /* The sessions that have data or a segment sink, sorted. */
-void disk_manager_list_sessions(struct disk_manager *disk_manager, struct session_names *ret);
+void disk_manager_list_sessions(struct disk_manager *disk, struct session_names *ret);
 
 /*
  * Keeps the segments that overlap WINDOW, and all later ones, from expiring until
@@ -83,17 +84,40 @@ void disk_manager_list_sessions(struct disk_manager *disk_manager, struct sessio
  * not NULL it gets those that overlap, with their path, synced length, state, and the summary's
  * span, sequence and samples.
  */
-struct disk_manager_pin *disk_manager_pin(struct disk_manager *disk_manager, const char *session,
+struct disk_manager_pin *disk_manager_pin(struct disk_manager *disk, const char *session,
                                           const struct window *window, struct catalog *covering);
 void disk_manager_unpin(struct disk_manager_pin *pin);
 DEFINE_CLEANUP(struct disk_manager_pin *, disk_manager_unpin)
 
 /*
- * Has the disk manager's thread delete the session's segments, and its folder unless other files
- * are in it. That thread then calls DONE, at the latest during disk_manager_free(), with 1, or 0 if
- * there were none, or an error whose error_text() it may read: -EBUSY while the session has a
- * segment sink.
+ * Blocks. Deletes the session's segments, and its folder unless other files are in it. Returns 1,
+ * or 0 if there were none; -EBUSY while the session has a segment sink.
  */
-typedef void disk_manager_removed(int result, void *context);
-void disk_manager_remove(struct disk_manager *disk_manager, const char *session,
-                         disk_manager_removed *done, void *context);
+int disk_manager_remove(struct disk_manager *disk, const char *session);
+
+/* The rest is for the segment sink, which may read its session dir while it holds the files lock.
+ */
+
+/* -EBUSY if the session has a sink already. */
+int disk_manager_attach(struct disk_manager *disk, const char *session, struct session_dir **ret);
+void disk_manager_detach(struct disk_manager *disk, struct session_dir *dir);
+
+/* To be held while a segment is made, renamed or deleted, until that has been noted. */
+pthread_mutex_t *disk_manager_files_lock(struct disk_manager *disk);
+
+/* Blocks, with the files lock held. Makes room for a new segment of BYTES, under RETENTION. */
+int disk_manager_prepare_segment(struct disk_manager *disk, struct session_dir *dir,
+                                 const struct retention *retention, uint64_t bytes);
+
+/* Every step but a sync needs the files lock. */
+void disk_manager_note_segment(struct disk_manager *disk, struct session_dir *dir,
+                               enum segment_step step, const struct kept_segment *segment);
+
+/* Sets aside room for the open segment to be BYTES long; true if nothing must go for that. */
+bool disk_manager_set_aside(struct disk_manager *disk, struct session_dir *dir, uint64_t bytes);
+
+/* Blocks. Looks at the file system's size and free space. */
+void disk_manager_measure_disk(struct disk_manager *disk);
+
+/* One sink's share of what the store's limits leave for segments. */
+uint64_t disk_manager_sink_budget(struct disk_manager *disk);

@@ -6,7 +6,7 @@
 #define PINNED_SIZE_FACTOR 2
 
 struct tally {
-    struct retention_session_dir *session_dir;
+    struct retention_session_dir *dir;
     uint64_t *ages;
     uint64_t footprint; /* of what is left */
 };
@@ -53,15 +53,13 @@ uint64_t retention_ages(const struct kept_segment *segments, size_t count, struc
 
 static bool can_expire(const struct tally *tally, enum spare spare)
 {
-    const struct retention_session_dir *session_dir = tally->session_dir;
+    const struct retention_session_dir *dir = tally->dir;
 
-    if (session_dir->n_expired == session_dir->count)
+    if (dir->n_expired == dir->count)
         return false;
     if (spare == SPARE_PINNED)
-        return session_dir->segments[session_dir->n_expired].name.sequence <
-               session_dir->pinned_from;
-    return spare == SPARE_NOTHING || !session_dir->is_recording ||
-           session_dir->n_expired + 1 < session_dir->count;
+        return dir->segments[dir->n_expired].name.sequence < dir->pinned_from;
+    return spare == SPARE_NOTHING || !dir->is_recording || dir->n_expired + 1 < dir->count;
 }
 
 static enum spare spare_at(uint64_t size, uint64_t limit)
@@ -71,13 +69,13 @@ static enum spare spare_at(uint64_t size, uint64_t limit)
 
 static uint64_t oldest_age(const struct tally *tally)
 {
-    return tally->ages[tally->session_dir->n_expired];
+    return tally->ages[tally->dir->n_expired];
 }
 
 static void expire_oldest(struct decision *decision, struct tally *tally, size_t *count)
 {
-    struct retention_session_dir *session_dir = tally->session_dir;
-    uint64_t footprint = retention_footprint(session_dir->segments[session_dir->n_expired++].bytes);
+    struct retention_session_dir *dir = tally->dir;
+    uint64_t footprint = retention_footprint(dir->segments[dir->n_expired++].bytes);
 
     ++*count;
     tally->footprint -= footprint;
@@ -87,14 +85,14 @@ static void expire_oldest(struct decision *decision, struct tally *tally, size_t
 
 static void apply_session_limits(struct decision *decision, struct tally *tally)
 {
-    const struct retention *limits = &tally->session_dir->retention;
+    const struct retention *limits = &tally->dir->retention;
 
     while (limits->keep_time_ns && can_expire(tally, SPARE_PINNED) &&
            oldest_age(tally) >= limits->keep_time_ns)
-        expire_oldest(decision, tally, &tally->session_dir->expired_by.by_time);
+        expire_oldest(decision, tally, &tally->dir->expired_by.by_time);
     while (limits->keep_size && tally->footprint > limits->keep_size &&
            can_expire(tally, spare_at(tally->footprint, limits->keep_size)))
-        expire_oldest(decision, tally, &tally->session_dir->expired_by.by_size[LIMIT_KEEP_SIZE]);
+        expire_oldest(decision, tally, &tally->dir->expired_by.by_size[LIMIT_KEEP_SIZE]);
 }
 
 static bool expire_oldest_of_all(struct decision *decision, enum spare spare, enum size_limit limit)
@@ -105,7 +103,7 @@ static bool expire_oldest_of_all(struct decision *decision, enum spare spare, en
         if (can_expire(tally, spare) && (!oldest || oldest_age(tally) > oldest_age(oldest)))
             oldest = tally;
     if (oldest)
-        expire_oldest(decision, oldest, &oldest->session_dir->expired_by.by_size[limit]);
+        expire_oldest(decision, oldest, &oldest->dir->expired_by.by_size[limit]);
     return oldest != NULL;
 }
 
@@ -122,11 +120,10 @@ static uint64_t recyclable_bytes(const struct decision *decision)
     uint64_t bytes = 0;
 
     array_for_each (tally, &decision->tallies) {
-        const struct retention_session_dir *session_dir = tally->session_dir;
+        const struct retention_session_dir *dir = tally->dir;
 
-        for (size_t i = session_dir->n_expired; i + session_dir->is_recording < session_dir->count;
-             i++)
-            bytes += retention_footprint(session_dir->segments[i].bytes);
+        for (size_t i = dir->n_expired; i + dir->is_recording < dir->count; i++)
+            bytes += retention_footprint(dir->segments[i].bytes);
     }
     return bytes;
 }
@@ -136,10 +133,10 @@ static uint64_t recyclable_bytes(const struct decision *decision)
  * oldest. It does not shrink: whoever fills the disk would take that room too. False if there is no
  * room to be had, and then nothing goes.
  */
-static bool apply_keep_free(struct decision *decision, const struct retention_facts *facts)
+static bool apply_keep_free(struct decision *decision, const struct retention_input *input)
 {
     uint64_t total = decision->total + decision->freed;
-    uint64_t wanted = MIN(facts->missing_bytes, total - MIN(total, facts->held_bytes));
+    uint64_t wanted = MIN(input->missing_bytes, total - MIN(total, input->held_bytes));
 
     if (decision->freed < wanted && decision->freed + recyclable_bytes(decision) < wanted)
         return false;
@@ -149,45 +146,42 @@ static bool apply_keep_free(struct decision *decision, const struct retention_fa
     return true;
 }
 
-static void add_tally(struct decision *decision, struct retention_session_dir *session_dir,
-                      const struct retention_facts *facts)
+static void add_tally(struct decision *decision, struct retention_session_dir *dir,
+                      const struct retention_input *input)
 {
-    struct tally tally = {session_dir, xcalloc(session_dir->count, sizeof(uint64_t)),
-                          session_dir->open_footprint};
+    struct tally tally = {dir, xcalloc(dir->count, sizeof(uint64_t)), dir->open_footprint};
 
-    session_dir->n_expired = 0;
-    session_dir->expired_by = (struct expiry){0};
-    retention_ages(session_dir->segments, session_dir->count, facts->boots, &facts->now,
-                   tally.ages);
-    for (size_t i = 0; i < session_dir->count; i++)
-        tally.footprint += retention_footprint(session_dir->segments[i].bytes);
+    dir->n_expired = 0;
+    dir->expired_by = (struct expiry){0};
+    retention_ages(dir->segments, dir->count, input->boots, &input->now, tally.ages);
+    for (size_t i = 0; i < dir->count; i++)
+        tally.footprint += retention_footprint(dir->segments[i].bytes);
     decision->total += tally.footprint;
     array_push(&decision->tallies, tally);
 }
 
-struct retention_outcome retention_decide(const struct retention_facts *facts,
-                                          struct retention_session_dir *session_dirs,
-                                          size_t n_session_dirs)
+struct retention_outcome retention_decide(const struct retention_input *input,
+                                          struct retention_session_dir *dirs, size_t n_dirs)
 {
     struct retention_outcome outcome = {.next_expiry_ns = UINT64_MAX};
-    struct decision decision = {.total = facts->other_bytes};
-    uint64_t undeletable = facts->other_bytes;
+    struct decision decision = {.total = input->other_bytes};
+    uint64_t undeletable = input->other_bytes;
 
-    for (size_t i = 0; i < n_session_dirs; i++) {
-        add_tally(&decision, &session_dirs[i], facts);
-        undeletable += session_dirs[i].open_footprint;
+    for (size_t i = 0; i < n_dirs; i++) {
+        add_tally(&decision, &dirs[i], input);
+        undeletable += dirs[i].open_footprint;
     }
     array_for_each (tally, &decision.tallies)
         apply_session_limits(&decision, tally);
-    outcome.exceeds_max_size = undeletable + facts->extra_bytes > facts->max_size;
+    outcome.exceeds_max_size = undeletable + input->extra_bytes > input->max_size;
     /* No history goes for what would not fit anyway. */
     if (!outcome.exceeds_max_size)
-        decision.total += facts->extra_bytes;
-    apply_max_size(&decision, facts->max_size);
-    outcome.lacks_free_space = !apply_keep_free(&decision, facts);
+        decision.total += input->extra_bytes;
+    apply_max_size(&decision, input->max_size);
+    outcome.lacks_free_space = !apply_keep_free(&decision, input);
     outcome.freed_bytes = decision.freed;
     array_for_each (tally, &decision.tallies) {
-        uint64_t keep_ns = tally->session_dir->retention.keep_time_ns;
+        uint64_t keep_ns = tally->dir->retention.keep_time_ns;
 
         if (keep_ns && can_expire(tally, SPARE_PINNED) && oldest_age(tally) < keep_ns)
             outcome.next_expiry_ns = MIN(outcome.next_expiry_ns, keep_ns - oldest_age(tally));

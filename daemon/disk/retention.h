@@ -1,4 +1,4 @@
-/* Decides what to delete. No I/O, no clock and no locks: all facts are passed in. */
+/* Decides what to delete. No I/O, no clock and no locks: all that it needs is passed in. */
 #pragma once
 
 #include "disk/boots.h"
@@ -30,7 +30,7 @@ struct retention_session_dir {
     struct expiry expired_by;
 };
 
-struct retention_facts {
+struct retention_input {
     struct instant now;
     struct boots *boots;
     uint64_t max_size;
@@ -53,6 +53,5 @@ uint64_t retention_footprint(uint64_t bytes);
 uint64_t retention_ages(const struct kept_segment *segments, size_t count, struct boots *boots,
                         const struct instant *now, uint64_t *ages);
 
-struct retention_outcome retention_decide(const struct retention_facts *facts,
-                                          struct retention_session_dir *session_dirs,
-                                          size_t n_session_dirs);
+struct retention_outcome retention_decide(const struct retention_input *input,
+                                          struct retention_session_dir *dirs, size_t n_dirs);

@@ -1,7 +1,10 @@
 #include "disk/session_dir.h"
 
+#include "base/file.h"
 #include "base/log.h"
+#include "base/output.h"
 #include "base/text.h"
+#include "store/catalog.h"
 #include "store/repair.h"
 
 #include <sys/stat.h>
@@ -9,22 +12,25 @@
 
 #define REFUSALS_LOGGED_MAX 5
 
+/* The present rate is that of this much recording. */
+#define RECENT_NS NS_PER_HOUR
+
 struct session_dir *session_dir_new(const char *store, const char *session)
 {
-    struct session_dir *session_dir = xnew(struct session_dir);
+    struct session_dir *dir = xnew(struct session_dir);
 
-    session_dir->session = xstrdup(session);
-    session_dir->folder = session_folder(store, session);
-    session_dir->next_sequence = 1;
-    return session_dir;
+    dir->session = xstrdup(session);
+    dir->folder = session_folder(store, session);
+    dir->next_sequence = 1;
+    return dir;
 }
 
-void session_dir_free(struct session_dir *session_dir)
+void session_dir_free(struct session_dir *dir)
 {
-    array_free(&session_dir->segments.list);
-    free(session_dir->session);
-    free(session_dir->folder);
-    free(session_dir);
+    array_free(&dir->segments.list);
+    free(dir->session);
+    free(dir->folder);
+    free(dir);
 }
 
 static bool same_file(const struct segment_name *a, const struct segment_name *b)
@@ -33,10 +39,10 @@ static bool same_file(const struct segment_name *a, const struct segment_name *b
 }
 
 /* A file is ours if it has our footer or our signature, however damaged the rest. */
-static int list_new(const struct session_dir *session_dir, const struct segment_name *name,
+static int list_new(const struct session_dir *dir, const struct segment_name *name,
                     struct session_dir_listing *listing)
 {
-    _cleanup_free_ char *path = segment_name_path(session_dir->folder, name);
+    _cleanup_free_ char *path = segment_name_path(dir->folder, name);
     struct kept_segment segment = {.name = *name};
     struct segment_outline outline;
     struct stat status;
@@ -50,7 +56,7 @@ static int list_new(const struct session_dir *session_dir, const struct segment_
     if (r >= 0 && outline.summary.sequence != name->sequence)
         return fail(-ENOTSEGMENT, "%s: the daemon did not write it under this name", path);
     /* Through a link, or in a copy of a folder. Their sequence numbers are not used again. */
-    if (r >= 0 && !streq(outline.summary.session, session_dir->session))
+    if (r >= 0 && !streq(outline.summary.session, dir->session))
         return fail(-EXDEV, "%s: it belongs to another session", path);
     if (r >= 0 && outline.is_live)
         return fail(-EXDEV, "%s: another daemon is writing it", path);
@@ -67,12 +73,12 @@ static int list_new(const struct session_dir *session_dir, const struct segment_
     return 0;
 }
 
-int session_dir_list(const struct session_dir *session_dir, struct session_dir_listing *ret)
+int session_dir_list(const struct session_dir *dir, struct session_dir_listing *ret)
 {
     _cleanup_(segment_names_done) struct segment_names names = {0};
-    const struct kept_segment *known = session_dir->segments.list.items;
-    size_t at = 0, n_known = session_dir->segments.list.count, refused = 0;
-    int r = segment_names_list(session_dir->folder, &names);
+    const struct kept_segment *known = dir->segments.list.items;
+    size_t at = 0, n_known = dir->segments.list.count, refused = 0;
+    int r = segment_names_list(dir->folder, &names);
 
     if (r < 0)
         return r;
@@ -84,9 +90,9 @@ int session_dir_list(const struct session_dir *session_dir, struct session_dir_l
         if (at < n_known && same_file(&known[at].name, name)) {
             array_push(&ret->segments.list, known[at]);
             ret->has_retention = false; /* only the newest segment's counts */
-        } else if (!session_dir->has_open || !same_file(&session_dir->open.name, name)) {
-            r = list_new(session_dir, name, ret);
-            if (r < 0 && !session_dir->is_listed && refused++ < REFUSALS_LOGGED_MAX)
+        } else if (!dir->has_open || !same_file(&dir->open.name, name)) {
+            r = list_new(dir, name, ret);
+            if (r < 0 && !dir->is_listed && refused++ < REFUSALS_LOGGED_MAX)
                 log_warning("leaving alone %s", error_text(r));
         }
         if (r != -ENOTSEGMENT)
@@ -95,57 +101,79 @@ int session_dir_list(const struct session_dir *session_dir, struct session_dir_l
     return 0;
 }
 
-static void recount(struct session_dir *session_dir)
+static void recount(struct session_dir *dir)
 {
-    session_dir->bytes = session_dir->footprint = 0;
-    session_dir->end_wall_ns = 0;
-    array_for_each (segment, &session_dir->segments.list) {
-        session_dir->bytes += segment->bytes;
-        session_dir->footprint += retention_footprint(segment->bytes);
-        session_dir->end_wall_ns = MAX(session_dir->end_wall_ns, span_wall_end(&segment->span));
+    dir->bytes = dir->footprint = 0;
+    dir->end_wall_ns = 0;
+    array_for_each (segment, &dir->segments.list) {
+        dir->bytes += segment->bytes;
+        dir->footprint += retention_footprint(segment->bytes);
+        dir->end_wall_ns = MAX(dir->end_wall_ns, span_wall_end(&segment->span));
     }
 }
 
-void session_dir_adopt(struct session_dir *session_dir, struct session_dir_listing *listing)
+void session_dir_adopt(struct session_dir *dir, struct session_dir_listing *listing)
 {
-    array_free(&session_dir->segments.list);
-    session_dir->segments = listing->segments;
+    array_free(&dir->segments.list);
+    dir->segments = listing->segments;
     listing->segments = (struct kept_segments){0};
-    session_dir->next_sequence = MAX(session_dir->next_sequence, listing->last_sequence + 1);
-    if (listing->has_retention && !session_dir->has_segment_sink)
-        session_dir->retention = listing->retention;
-    session_dir->is_listed = true;
-    recount(session_dir);
+    dir->next_sequence = MAX(dir->next_sequence, listing->last_sequence + 1);
+    if (listing->has_retention && !dir->has_sink)
+        dir->retention = listing->retention;
+    dir->is_listed = true;
+    recount(dir);
 }
 
-void session_dir_close_open(struct session_dir *session_dir)
+void session_dir_note_segment(struct session_dir *dir, enum segment_step step,
+                              const struct kept_segment *segment)
 {
-    array_push(&session_dir->segments.list, session_dir->open);
-    session_dir->has_open = false;
-    session_dir->open_footprint = 0;
-    recount(session_dir);
-}
-
-void session_dir_drop_expiring(struct session_dir *session_dir)
-{
-    struct kept_segment *segments = session_dir->segments.list.items;
-
-    if (!session_dir->n_expiring)
+    switch (step) {
+    case SEGMENT_STEP_BEGUN:
+        dir->open = dir->first_round = *segment;
+        dir->has_open = true;
+        dir->next_sequence = segment->name.sequence + 1;
+        dir->in_use_since_wall_ns = MIN(wall_ns(), span_wall_start(&segment->span));
         return;
-    session_dir->segments.list.count -= session_dir->n_expiring;
-    memmove(segments, segments + session_dir->n_expiring,
-            session_dir->segments.list.count * sizeof(*segments));
-    session_dir->n_expiring = 0;
-    recount(session_dir);
+    case SEGMENT_STEP_SYNCED:
+        if (!dir->has_rounds)
+            dir->first_round = *segment;
+        dir->has_rounds = true;
+        /* Not the name, which others read without this lock. */
+        dir->open.bytes = segment->bytes;
+        dir->open.samples = segment->samples;
+        dir->open.span = segment->span;
+        return;
+    case SEGMENT_STEP_CLOSED:
+        array_push(&dir->segments.list, *segment);
+        recount(dir);
+        break;
+    case SEGMENT_STEP_DISCARDED:
+        dir->next_sequence = segment->name.sequence;
+        break;
+    }
+    dir->has_open = dir->has_rounds = false;
+    dir->open_footprint = 0;
 }
 
-int session_dir_unlink_expiring(const struct session_dir *session_dir)
+void session_dir_drop_expiring(struct session_dir *dir)
+{
+    struct kept_segment *segments = dir->segments.list.items;
+
+    if (!dir->n_expiring)
+        return;
+    dir->segments.list.count -= dir->n_expiring;
+    memmove(segments, segments + dir->n_expiring, dir->segments.list.count * sizeof(*segments));
+    dir->n_expiring = 0;
+    recount(dir);
+}
+
+int session_dir_unlink_expiring(const struct session_dir *dir)
 {
     int r = 0;
 
-    for (size_t i = 0; i < session_dir->n_expiring; i++) {
+    for (size_t i = 0; i < dir->n_expiring; i++) {
         _cleanup_free_ char *path =
-            segment_name_path(session_dir->folder, &session_dir->segments.list.items[i].name);
+            segment_name_path(dir->folder, &dir->segments.list.items[i].name);
 
         if (unlink(path) < 0 && errno != ENOENT)
             r = fail_errno("cannot delete %s", path);
@@ -153,18 +181,18 @@ int session_dir_unlink_expiring(const struct session_dir *session_dir)
     return r;
 }
 
-int session_dir_repair(const struct session_dir *session_dir)
+int session_dir_repair(const struct session_dir *dir)
 {
     int repaired = 0, failure = 0;
 
-    array_for_each (segment, &session_dir->segments.list) {
+    array_for_each (segment, &dir->segments.list) {
         _cleanup_free_ char *path = NULL;
         int r;
 
         /* Without its head a file cannot be repaired; it only expires. */
         if (!segment->name.is_open || !segment->span.end_ns)
             continue;
-        path = segment_name_path(session_dir->folder, &segment->name);
+        path = segment_name_path(dir->folder, &segment->name);
         r = segment_repair(path);
         if (r >= 0)
             log_info("repaired %s, with %s samples", path, format_count(segment->samples).text);
@@ -173,4 +201,66 @@ int session_dir_repair(const struct session_dir *session_dir)
         repaired += r >= 0;
     }
     return failure < 0 ? failure : repaired;
+}
+
+/* What a crash can leave: a file on its way to its name, and the original of a repaired copy. */
+static bool is_leftover(int dir_fd, const char *name)
+{
+    _cleanup_(segment_freep) struct segment *copy = NULL;
+    _cleanup_free_ char *sealed = NULL;
+    _cleanup_close_ int fd = -1;
+    struct segment_name parsed;
+
+    if (name[0] == '.')
+        return streq(name + 1 + strspn(name + 1, "0123456789abcdef-"), OUTPUT_TEMPORARY_SUFFIX) &&
+               strchr(name, '-');
+    if (!text_has_suffix(name, OPEN_SUFFIX) || !segment_name_parse(name, &parsed))
+        return false;
+    sealed = sealed_path_of(name);
+    fd = openat(dir_fd, sealed, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || segment_open_fd(fd, sealed, &copy) < 0 || !copy->has_footer)
+        return false;
+    return copy->summary.sequence == parsed.sequence;
+}
+
+void session_dir_remove_leftovers(const struct session_dir *dir)
+{
+    _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, dir->folder);
+
+    for (struct dirent *entry; directory && (entry = directory_next(directory));)
+        if (is_leftover(dirfd(directory), entry->d_name))
+            (void)unlinkat(dirfd(directory), entry->d_name, 0);
+}
+
+/* A segment's first round is mostly context, so it tells little. 0 until there is a second. */
+static double open_bytes_per_ns(const struct session_dir *dir)
+{
+    if (!dir->has_open || dir->open.span.end_ns <= dir->first_round.span.end_ns)
+        return 0;
+    return (double)MAX(dir->open.bytes - dir->first_round.bytes, 1) /
+           (double)(dir->open.span.end_ns - dir->first_round.span.end_ns);
+}
+
+/*
+ * The higher of the present rate and the average, so that neither a quiet past nor a quiet night
+ * promises too much. Earlier runs do not count, since their settings may have been others.
+ */
+double session_dir_bytes_per_ns(const struct session_dir *dir)
+{
+    double bytes = 0, ns = 0, recent = 0;
+
+    if (!dir->has_sink)
+        return 0;
+    for (size_t i = dir->segments.list.count; i-- > 0;) {
+        const struct kept_segment *segment = &dir->segments.list.items[i];
+        bool is_recent = ns < (double)RECENT_NS;
+
+        if (segment->name.sequence < dir->sink_sequence)
+            break;
+        bytes += (double)retention_footprint(segment->bytes);
+        ns += (double)(segment->span.end_ns - segment->span.start_ns);
+        if (is_recent && ns > 0)
+            recent = bytes / ns;
+    }
+    return ns > 0 ? MAX(recent, bytes / ns) : open_bytes_per_ns(dir);
 }

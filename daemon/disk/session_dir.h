@@ -2,7 +2,7 @@
  * What the disk manager remembers of one session's folder. The disk is the truth and this a cache
  * of its footers, so whatever people do to the folder is put right by listing it again.
  *
- * state.h says which locks guard it.
+ * disk_manager.c says which locks guard it.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ struct kept_segments {
 
 struct session_dir {
     char *session, *folder;
-    struct retention retention; /* the segment sink', or else the newest segment's */
+    struct retention retention; /* the segment sink's, or else the newest segment's */
     uint64_t next_sequence;
     bool is_listed; /* at least once */
 
@@ -24,9 +24,10 @@ struct session_dir {
     size_t n_expiring;             /* of the oldest, being deleted */
     struct expiry expiring_by;
 
-    uint64_t segment_sink_sequence; /* of the first segment of the segment sink */
-    bool has_segment_sink;
+    uint64_t sink_sequence; /* of the first segment of the segment sink */
+    bool has_sink;
     bool has_open;
+    bool has_rounds;                 /* the open segment has been synced */
     struct kept_segment open;        /* as of its last sync */
     struct kept_segment first_round; /* the same, as of its first */
     uint64_t open_footprint;         /* with the room set aside for writing and sealing it */
@@ -42,20 +43,34 @@ struct session_dir_listing {
 };
 
 struct session_dir *session_dir_new(const char *store, const char *session);
-void session_dir_free(struct session_dir *session_dir);
+void session_dir_free(struct session_dir *dir);
 
-/* Reads the footers that SHELF does not know. The first time, it logs the files that it leaves. */
-int session_dir_list(const struct session_dir *session_dir, struct session_dir_listing *ret);
+/* Reads the footers that DIR does not know. The first time, it logs the files that it leaves. */
+int session_dir_list(const struct session_dir *dir, struct session_dir_listing *ret);
 
 /* Takes over the listing's segments. */
-void session_dir_adopt(struct session_dir *session_dir, struct session_dir_listing *listing);
+void session_dir_adopt(struct session_dir *dir, struct session_dir_listing *listing);
 
-/* The open segment joins the others. */
-void session_dir_close_open(struct session_dir *session_dir);
-void session_dir_drop_expiring(struct session_dir *session_dir);
+enum segment_step {
+    SEGMENT_STEP_BEGUN,
+    SEGMENT_STEP_SYNCED,
+    SEGMENT_STEP_CLOSED, /* sealed or given up: it joins the others */
+    SEGMENT_STEP_DISCARDED,
+};
+
+/* What has become of the open segment. */
+void session_dir_note_segment(struct session_dir *dir, enum segment_step step,
+                              const struct kept_segment *segment);
+void session_dir_drop_expiring(struct session_dir *dir);
 
 /* Deletes the files of the expiring segments, going on after a failure. */
-int session_dir_unlink_expiring(const struct session_dir *session_dir);
+int session_dir_unlink_expiring(const struct session_dir *dir);
 
 /* Seals what a crash or a failure left open, going on after a failure. Returns how many. */
-int session_dir_repair(const struct session_dir *session_dir);
+int session_dir_repair(const struct session_dir *dir);
+
+/* Deletes the temporary and duplicate files that a crash has left. */
+void session_dir_remove_leftovers(const struct session_dir *dir);
+
+/* How fast its segment sink writes; 0 if there is none, or it is too early to tell. */
+double session_dir_bytes_per_ns(const struct session_dir *dir);

@@ -3,8 +3,6 @@
 #include "base/log.h"
 #include "base/text.h"
 
-#include <semaphore.h>
-
 /* A unit or cgroup may be only seconds behind the daemon at boot; other obstacles last longer. */
 #define RETRY_FIRST_NS (2 * NS_PER_SEC)
 #define RETRY_DOUBLINGS_MAX 5
@@ -184,39 +182,15 @@ void managed_session_stop(struct managed_session *managed_session, const char *r
     set_reason(managed_session, reason);
 }
 
-struct removal_outcome {
-    sem_t known;
-    int result;
-    char message[ERROR_TEXT_MAX];
-};
-
-/* On the disk manager's thread. */
-static void note_removal(int result, void *context)
-{
-    struct removal_outcome *outcome = context;
-
-    outcome->result = result;
-    text_copy(outcome->message, sizeof(outcome->message), result < 0 ? error_text(result) : "");
-    sem_post(&outcome->known);
-}
-
 static int run_removal(struct chore *chore)
 {
     const struct managed_session *managed_session =
         ((struct managed_session_chore *)chore)->managed_session;
-    struct removal_outcome outcome;
     int r = desired_state_delete(disk_manager_store(managed_session->host->disk_manager),
                                  managed_session->name);
 
-    if (r < 0)
-        return r;
-    sem_init(&outcome.known, 0, 0);
-    disk_manager_remove(managed_session->host->disk_manager, managed_session->name, note_removal,
-                        &outcome);
-    while (sem_wait(&outcome.known) < 0 && errno == EINTR)
-        continue;
-    sem_destroy(&outcome.known);
-    return outcome.result < 0 ? fail(outcome.result, "%s", outcome.message) : 0;
+    return r < 0 ? r
+                 : disk_manager_remove(managed_session->host->disk_manager, managed_session->name);
 }
 
 static void finish_removal(struct chore *chore, int result)

@@ -4,12 +4,10 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "config/settings.h"
+#include "disk/incident_dir.h"
 #include "store/catalog.h"
 
 #include <fnmatch.h>
-
-#define DIGITS "[0-9][0-9]"
-#define STEM_PATTERN DIGITS DIGITS DIGITS DIGITS "T" DIGITS DIGITS DIGITS "Z-*"
 
 struct incident incident_make(const struct trigger_rule *rule, const char *reason)
 {
@@ -44,11 +42,6 @@ char *incident_path(const struct incident *incident, const char *store, size_t p
         return xasprintf("%s/" STORE_INCIDENTS "/%s.%zu" SEALED_SUFFIX, store, incident->stem,
                          part);
     return xasprintf("%s/" STORE_INCIDENTS "/%s" SEALED_SUFFIX, store, incident->stem);
-}
-
-bool incident_name_is_ours(const char *name)
-{
-    return fnmatch(STEM_PATTERN SEALED_SUFFIX, name, FNM_PATHNAME) == 0;
 }
 
 json_object *incident_to_json(const struct incident *incident)
@@ -97,7 +90,7 @@ bool incident_from_json(const json_object *object, struct incident *ret)
            copy_text(object, "trigger", ret->trigger, sizeof(ret->trigger)) &&
            copy_text(object, "session", ret->session, sizeof(ret->session)) &&
            copy_text(object, "reason", ret->reason, sizeof(ret->reason)) &&
-           fnmatch(STEM_PATTERN, ret->stem, FNM_PATHNAME) == 0 &&
+           fnmatch(INCIDENT_STEM_PATTERN, ret->stem, FNM_PATHNAME) == 0 &&
            session_name_check(ret->session) >= 0 && ret->after_ns <= TRIGGER_AFTER_MAX_NS &&
            ret->fired.wall_ns >= 0 && ret->fired.boot_ns >= 0;
 }

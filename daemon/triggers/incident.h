@@ -27,9 +27,6 @@ struct window incident_window(const struct incident *incident);
 /* The caller frees it. PART is 0 but for the further files of a window over a reboot. */
 char *incident_path(const struct incident *incident, const char *store, size_t part);
 
-/* Whether incident_path() could have made this file name. */
-bool incident_name_is_ours(const char *name);
-
 json_object *incident_to_json(const struct incident *incident);
 
 /* False for anything that incident_to_json() does not make. */

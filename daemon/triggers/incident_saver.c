@@ -70,24 +70,13 @@ static void save_incident(struct incident_saver *incident_saver)
     int r;
 
     pthread_mutex_unlock(&incident_saver->lock);
-    r = archive_save(incident_saver->disk_manager, &incident_saver->incident, quota);
+    r = incident_file_save(incident_saver->disk_manager, &incident_saver->incident, quota);
     if (r < 0)
         log_error("cannot save the incident %s: %s", incident_saver->incident.stem, error_text(r));
     pthread_mutex_lock(&incident_saver->lock);
     incident_saver->result = r;
     incident_saver->save = SAVE_ENDED;
     doorbell_ring(incident_saver->doorbell);
-}
-
-static void prune(struct incident_saver *incident_saver)
-{
-    struct incident_quota quota = incident_saver->quota;
-
-    incident_saver->prune_ns =
-        monotonic_ns() + CLAMP(quota.keep_ns / 10, PRUNE_INTERVAL_MIN_NS, PRUNE_INTERVAL_MAX_NS);
-    pthread_mutex_unlock(&incident_saver->lock);
-    archive_prune(incident_saver->disk_manager, quota, 0);
-    pthread_mutex_lock(&incident_saver->lock);
 }
 
 static void *run_incident_saver(void *argument)
@@ -101,11 +90,9 @@ static void *run_incident_saver(void *argument)
             write_record(incident_saver);
         else if (incident_saver->save == SAVE_WANTED)
             save_incident(incident_saver);
-        else if (monotonic_ns() >= incident_saver->prune_ns)
-            prune(incident_saver);
         else
             cond_wait_until(&incident_saver->wake, &incident_saver->lock,
-                            MIN(incident_saver->prune_ns, incident_saver->record_ns));
+                            incident_saver->record_ns);
     }
     return NULL;
 }
@@ -184,8 +171,7 @@ void incident_saver_set_quota(struct incident_saver *incident_saver, struct inci
     SCOPED_LOCK(&incident_saver->lock);
 
     incident_saver->quota = quota;
-    incident_saver->prune_ns = 0;
-    pthread_cond_signal(&incident_saver->wake);
+    disk_manager_set_incident_quota(incident_saver->disk_manager, quota);
 }
 
 uint64_t incident_saver_record(struct incident_saver *incident_saver, json_object *record)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "disk/incident_dir.h"
 #include "triggers/rule.h"
 
 #define INCIDENT_KEEP_TIME_DEFAULT_NS (30 * NS_PER_DAY)
@@ -25,11 +26,6 @@ struct trigger_host {
      * failed; before returning, if the session is not recording. Never after triggers_free().
      */
     void (*sync)(void *context, const char *session, void (*done)(void *), void *argument);
-};
-
-/* [daemon] incident-keep-time and incident-keep-size. */
-struct incident_quota {
-    uint64_t keep_ns, keep_bytes;
 };
 
 /* Takes up the incidents that were pending when the daemon last ran. Call it after the repair. */

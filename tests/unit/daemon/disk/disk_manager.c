@@ -2,7 +2,6 @@
 #include "base/thread.h"
 #include "common/store/synthetic.h"
 #include "disk/segment_sink.h"
-#include "disk/state.h"
 #include "store/repair.h"
 #include "store/segment_name.h"
 
@@ -287,20 +286,6 @@ static void test_the_store_may_be_deleted_at_any_time(void **state)
     assert_int_equal(errno, EAGAIN);
 }
 
-static void note_result(int result, void *slot)
-{
-    atomic_store((atomic_int *)slot, result);
-}
-
-static int remove_default(struct disk_manager *disk_manager)
-{
-    atomic_int result = INT32_MAX;
-
-    disk_manager_remove(disk_manager, "default", note_result, &result);
-    wait_until(atomic_load(&result) != INT32_MAX);
-    return result;
-}
-
 static void test_removal_spares_what_is_not_ours(void **state)
 {
     static const char *const others[] = {"notes.txt", "20200101T000000Z-000001.perf.data",
@@ -315,10 +300,10 @@ static void test_removal_spares_what_is_not_ours(void **state)
     folder_fd = open(folder, O_RDONLY | O_CLOEXEC);
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         assert_int_equal(mknodat(folder_fd, others[i], S_IFREG | 0600, 0), 0);
-    assert_int_equal(remove_default(fixture.disk_manager), -EBUSY);
+    assert_int_equal(disk_manager_remove(fixture.disk_manager, "default"), -EBUSY);
     segment_sink_free(take_ptr(&fixture.segment_sink));
-    assert_int_equal(remove_default(fixture.disk_manager), 1);
-    assert_int_equal(remove_default(fixture.disk_manager), 0);
+    assert_int_equal(disk_manager_remove(fixture.disk_manager, "default"), 1);
+    assert_int_equal(disk_manager_remove(fixture.disk_manager, "default"), 0);
     assert_int_equal(look(fixture.store, "default").count, 0);
     for (size_t i = 0; i < ARRAY_SIZE(others); i++)
         assert_int_equal(faccessat(folder_fd, others[i], F_OK, 0), 0);
@@ -360,15 +345,12 @@ static void test_a_link_to_a_session_is_left_alone(void **state)
         fixture_start(&no_limits, (struct retention){0});
     _cleanup_free_ char *link = session_folder(fixture.store, "current");
     _cleanup_(catalog_done) struct catalog catalog = {0};
-    atomic_int result = INT32_MAX;
 
     (void)state;
     record_segments(&fixture, 1);
     must(record_round(fixture.segment_sink, &fixture.shape));
     assert_int_equal(symlink("default", link), 0);
-    disk_manager_remove(fixture.disk_manager, "current", note_result, &result);
-    wait_until(atomic_load(&result) != INT32_MAX);
-    assert_int_equal(atomic_load(&result), 0);
+    assert_int_equal(disk_manager_remove(fixture.disk_manager, "current"), 0);
     must(catalog_load_session(&catalog, fixture.store, "default"));
     assert_int_equal(catalog.entries.count, 2);
     assert_int_equal(segment_repair(array_last(&catalog.entries)->path), -EBUSY);

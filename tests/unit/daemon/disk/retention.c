@@ -25,19 +25,19 @@ static struct retention_session_dir fill(struct kept_segment *segments, uint64_t
 static struct boots boots;
 
 /* As a daemon that has never run before sees it. */
-static struct retention_facts at_end_of(const struct kept_segment *segments)
+static struct retention_input at_end_of(const struct kept_segment *segments)
 {
     const struct span *last = &segments[COUNT - 1].span;
 
     array_free(&boots.list);
-    return (struct retention_facts){
+    return (struct retention_input){
         .now = instant_in_span(last, last->end_ns), .boots = &boots, .max_size = UINT64_MAX};
 }
 
-static size_t expired(const struct retention_facts *facts,
+static size_t expired(const struct retention_input *input,
                       struct retention_session_dir *session_dir)
 {
-    retention_decide(facts, session_dir, 1);
+    retention_decide(input, session_dir, 1);
     return session_dir->n_expired;
 }
 
@@ -45,11 +45,11 @@ static void test_a_segment_expires_once_its_end_is_older_than_keep_time(void **s
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
     session_dir.retention.keep_time_ns = 200 * NS_PER_SEC;
-    assert_int_equal(retention_decide(&facts, &session_dir, 1).next_expiry_ns, 20 * NS_PER_SEC);
+    assert_int_equal(retention_decide(&input, &session_dir, 1).next_expiry_ns, 20 * NS_PER_SEC);
     assert_int_equal(session_dir.n_expired, 6);
     assert_int_equal(session_dir.expired_by.by_time, 6);
 }
@@ -60,16 +60,16 @@ static void test_no_step_of_the_wall_clock_ages_a_segment(void **state)
     for (int64_t step = -30 * DAY; step <= 30 * DAY; step += 60 * DAY) {
         struct kept_segment segments[COUNT];
         struct retention_session_dir session_dir = fill(segments, 0);
-        struct retention_facts facts;
+        struct retention_input input;
 
         /* The first three are of the boot before, and the clock steps after the sixth. */
         for (size_t i = 0; i < COUNT; i++) {
             segments[i].span.boot.bytes[0] = i < 3 ? 2 : 1;
             segments[i].span.anchor.wall_offset_ns += i < 6 ? 0 : step;
         }
-        facts = at_end_of(segments);
+        input = at_end_of(segments);
         session_dir.retention.keep_time_ns = 9 * NS_PER_MIN;
-        assert_int_equal(expired(&facts, &session_dir), 1);
+        assert_int_equal(expired(&input, &session_dir), 1);
     }
 }
 
@@ -77,7 +77,7 @@ static void test_a_boot_with_its_clock_in_the_past_wipes_nothing(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
     segments[0].span.boot.bytes[0] = 3;
@@ -85,17 +85,17 @@ static void test_a_boot_with_its_clock_in_the_past_wipes_nothing(void **state)
     segments[1].span.anchor.wall_offset_ns = 0;
     segments[5].span = (struct span){0};
     session_dir.retention.keep_time_ns = NS_PER_HOUR;
-    assert_int_equal(expired(&facts, &session_dir), 0);
+    assert_int_equal(expired(&input, &session_dir), 0);
 }
 
 /* The daemon stops, and starts a minute into boot ID, with the wall clock STEP_NS further. */
-static void reboot(struct retention_facts *facts, uint8_t id, int64_t step_ns)
+static void reboot(struct retention_input *input, uint8_t id, int64_t step_ns)
 {
-    _cleanup_json_ json_object *saved = boots_to_json(&boots, &facts->now);
+    _cleanup_json_ json_object *saved = boots_to_json(&boots, &input->now);
 
-    facts->now = (struct instant){facts->now.wall_ns + step_ns, true, {{id}}, NS_PER_MIN};
+    input->now = (struct instant){input->now.wall_ns + step_ns, true, {{id}}, NS_PER_MIN};
     array_free(&boots.list);
-    boots_from_json(&boots, saved, &facts->now);
+    boots_from_json(&boots, saved, &input->now);
 }
 
 static void test_only_time_with_the_host_up_counts_whatever_its_clock_says(void **state)
@@ -106,18 +106,18 @@ static void test_only_time_with_the_host_up_counts_whatever_its_clock_says(void 
     for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
         struct kept_segment segments[COUNT];
         struct retention_session_dir session_dir = fill(segments, 0);
-        struct retention_facts facts = at_end_of(segments);
+        struct retention_input input = at_end_of(segments);
 
         session_dir.retention.keep_time_ns = NS_PER_HOUR;
         /* Boots that record nothing add up all the same. */
         for (uint8_t id = 2; id < 7; id++) {
-            reboot(&facts, id, id % 2 ? -steps[i] : steps[i]);
-            assert_int_equal(expired(&facts, &session_dir), 0);
-            facts.now = instant_add(facts.now, 10 * NS_PER_MIN);
+            reboot(&input, id, id % 2 ? -steps[i] : steps[i]);
+            assert_int_equal(expired(&input, &session_dir), 0);
+            input.now = instant_add(input.now, 10 * NS_PER_MIN);
         }
-        assert_int_equal(retention_decide(&facts, &session_dir, 1).next_expiry_ns, NS_PER_MIN);
-        facts.now = instant_add(facts.now, 4 * NS_PER_MIN);
-        assert_int_equal(expired(&facts, &session_dir), 4);
+        assert_int_equal(retention_decide(&input, &session_dir, 1).next_expiry_ns, NS_PER_MIN);
+        input.now = instant_add(input.now, 4 * NS_PER_MIN);
+        assert_int_equal(expired(&input, &session_dir), 4);
     }
 }
 
@@ -125,46 +125,46 @@ static void test_time_without_a_daemon_counts_within_a_boot(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
     _cleanup_json_ json_object *saved = NULL;
 
     (void)state;
     session_dir.retention.keep_time_ns = NS_PER_HOUR;
-    reboot(&facts, 2, 0);
-    saved = boots_to_json(&boots, &facts.now);
+    reboot(&input, 2, 0);
+    saved = boots_to_json(&boots, &input.now);
     array_free(&boots.list);
-    facts.now = instant_add(facts.now, 55 * NS_PER_MIN);
-    boots_from_json(&boots, saved, &facts.now);
-    assert_int_equal(expired(&facts, &session_dir), 5);
+    input.now = instant_add(input.now, 55 * NS_PER_MIN);
+    boots_from_json(&boots, saved, &input.now);
+    assert_int_equal(expired(&input, &session_dir), 5);
 }
 
 static void test_a_boot_never_seen_expires_nothing_at_once_but_sizes_hold(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
     session_dir.retention.keep_time_ns = NS_PER_HOUR;
-    facts.now = (struct instant){facts.now.wall_ns + 3650 * DAY, true, {{2}}, 100 * DAY};
-    assert_int_equal(expired(&facts, &session_dir), 0);
-    facts.max_size = 7 * FILE_SIZE;
-    assert_int_equal(expired(&facts, &session_dir), 3);
-    facts.now = instant_add(facts.now, NS_PER_HOUR);
-    assert_int_equal(expired(&facts, &session_dir), COUNT);
+    input.now = (struct instant){input.now.wall_ns + 3650 * DAY, true, {{2}}, 100 * DAY};
+    assert_int_equal(expired(&input, &session_dir), 0);
+    input.max_size = 7 * FILE_SIZE;
+    assert_int_equal(expired(&input, &session_dir), 3);
+    input.now = instant_add(input.now, NS_PER_HOUR);
+    assert_int_equal(expired(&input, &session_dir), COUNT);
 }
 
 static void test_keep_size_counts_the_open_segment(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
     session_dir.retention.keep_size = COUNT * FILE_SIZE;
-    assert_int_equal(expired(&facts, &session_dir), 0);
+    assert_int_equal(expired(&input, &session_dir), 0);
     session_dir.open_footprint = FILE_SIZE + 1;
-    assert_int_equal(expired(&facts, &session_dir), 2);
+    assert_int_equal(expired(&input, &session_dir), 2);
     assert_int_equal(session_dir.expired_by.by_size[LIMIT_KEEP_SIZE], 2);
 }
 
@@ -172,46 +172,46 @@ static void test_max_size_takes_the_oldest_of_any_session(void **state)
 {
     struct kept_segment older[COUNT], newer[COUNT];
     struct retention_session_dir session_dirs[] = {fill(newer, 6), fill(older, 0)};
-    struct retention_facts facts = at_end_of(newer);
+    struct retention_input input = at_end_of(newer);
 
     (void)state;
-    facts.other_bytes = 3 * FILE_SIZE;
-    facts.max_size = 13 * FILE_SIZE;
-    assert_false(retention_decide(&facts, session_dirs, 2).exceeds_max_size);
+    input.other_bytes = 3 * FILE_SIZE;
+    input.max_size = 13 * FILE_SIZE;
+    assert_false(retention_decide(&input, session_dirs, 2).exceeds_max_size);
     assert_int_equal(session_dirs[0].n_expired, 2);
     assert_int_equal(session_dirs[1].n_expired, 8);
     session_dirs[0].open_footprint = 11 * FILE_SIZE;
-    assert_true(retention_decide(&facts, session_dirs, 2).exceeds_max_size);
+    assert_true(retention_decide(&input, session_dirs, 2).exceeds_max_size);
 }
 
 static void test_a_pin_holds_up_to_twice_the_limit(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
     session_dir.pinned_from = 3;
     session_dir.retention = (struct retention){.keep_time_ns = 1, .keep_size = 5 * FILE_SIZE};
-    assert_int_equal(expired(&facts, &session_dir), 2);
+    assert_int_equal(expired(&input, &session_dir), 2);
     session_dir.retention.keep_size = 2 * FILE_SIZE;
-    assert_int_equal(expired(&facts, &session_dir), 6);
+    assert_int_equal(expired(&input, &session_dir), 6);
 }
 
 static void test_keep_free_overrides_pins_but_spares_what_led_up_to_it(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
     session_dir.pinned_from = 1;
     session_dir.is_recording = true;
-    facts.missing_bytes = 2 * FILE_SIZE + 1;
-    assert_false(retention_decide(&facts, &session_dir, 1).lacks_free_space);
+    input.missing_bytes = 2 * FILE_SIZE + 1;
+    assert_false(retention_decide(&input, &session_dir, 1).lacks_free_space);
     assert_int_equal(session_dir.n_expired, 3);
-    facts.missing_bytes = (COUNT - 1) * FILE_SIZE + 1;
-    assert_true(retention_decide(&facts, &session_dir, 1).lacks_free_space);
+    input.missing_bytes = (COUNT - 1) * FILE_SIZE + 1;
+    assert_true(retention_decide(&input, &session_dir, 1).lacks_free_space);
     assert_int_equal(session_dir.n_expired, 0);
 }
 
@@ -219,14 +219,14 @@ static void test_a_disk_that_another_fills_costs_only_the_room_for_new_data(void
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
-    facts.held_bytes = COUNT * FILE_SIZE;
-    facts.missing_bytes = GiB;
-    assert_int_equal(expired(&facts, &session_dir), 0);
+    input.held_bytes = COUNT * FILE_SIZE;
+    input.missing_bytes = GiB;
+    assert_int_equal(expired(&input, &session_dir), 0);
     session_dir.open_footprint = FILE_SIZE + 1;
-    assert_false(retention_decide(&facts, &session_dir, 1).lacks_free_space);
+    assert_false(retention_decide(&input, &session_dir, 1).lacks_free_space);
     assert_int_equal(session_dir.n_expired, 2);
     assert_int_equal(session_dir.expired_by.by_size[LIMIT_KEEP_FREE], 2);
 }
@@ -235,14 +235,14 @@ static void test_nothing_goes_for_a_file_that_cannot_fit(void **state)
 {
     struct kept_segment segments[COUNT];
     struct retention_session_dir session_dir = fill(segments, 0);
-    struct retention_facts facts = at_end_of(segments);
+    struct retention_input input = at_end_of(segments);
 
     (void)state;
-    facts.max_size = COUNT * FILE_SIZE;
-    facts.extra_bytes = FILE_SIZE;
-    assert_int_equal(expired(&facts, &session_dir), 1);
-    facts.extra_bytes = facts.max_size + 1;
-    assert_true(retention_decide(&facts, &session_dir, 1).exceeds_max_size);
+    input.max_size = COUNT * FILE_SIZE;
+    input.extra_bytes = FILE_SIZE;
+    assert_int_equal(expired(&input, &session_dir), 1);
+    input.extra_bytes = input.max_size + 1;
+    assert_true(retention_decide(&input, &session_dir, 1).exceeds_max_size);
     assert_int_equal(session_dir.n_expired, 0);
 }
 

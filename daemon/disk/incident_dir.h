@@ -1,0 +1,26 @@
+/* The store's folder of incidents. Both calls block on the disk. */
+#pragma once
+
+#include "disk/trim_log.h"
+#include "segment/window.h"
+
+/* The daemon's own incidents have such names. It deletes no other file. */
+#define INCIDENT_STEM_PATTERN \
+    "[0-9][0-9][0-9][0-9][0-9][0-9][0-9][0-9]T[0-9][0-9][0-9][0-9][0-9][0-9]Z-*"
+
+/* [daemon] incident-keep-time and incident-keep-size. */
+struct incident_quota {
+    uint64_t keep_ns, keep_bytes;
+};
+
+/* The disk space that all incidents take. */
+uint64_t incident_dir_footprint(const char *store);
+
+typedef uint64_t incident_age(void *context, const struct instant *then, const struct instant *now);
+
+/*
+ * Deletes the incidents that are too old, and the oldest until EXTRA_BYTES more would fit. Returns
+ * whether any went.
+ */
+bool incident_dir_expire(const char *store, struct incident_quota quota, uint64_t extra_bytes,
+                         struct trim_log *trims, incident_age *age, void *context);
