@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/kernel_support.h"
 #include "base/log.h"
+#include "manager/service.h"
 
 #include <signal.h>
 #include <stdio.h>

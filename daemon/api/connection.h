@@ -23,7 +23,7 @@ struct request {
     unsigned phase;
     bool changed;
     uint64_t run, ticket;
-    int64_t cut_wall_ns;
+    int64_t flush_wall_ns;
 };
 
 struct connection_host {

@@ -5,7 +5,4 @@ foreach name, file : {'DAEMON': 'io.perfcomp.Daemon', 'SERVICE': 'org.varlink.se
 endforeach
 configure_file(output: 'built_in.h', configuration: built_in)
 
-daemon_sources += files(
-  'access.c', 'changes.c', 'connection.c', 'daemon.c', 'dispatch.c', 'listener.c', 'questions.c',
-  'server.c',
-)
+daemon_sources += files('access.c', 'connection.c', 'daemon.c', 'listener.c', 'server.c')

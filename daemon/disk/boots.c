@@ -1,6 +1,13 @@
 #include "disk/boots.h"
 
+#include "base/file.h"
+#include "base/output.h"
 #include "base/text.h"
+#include "store/catalog.h"
+
+#define BOOTS_NAME "boots.json"
+#define BOOTS_FILE_MAX MiB
+#define BOOTS_FILE_DEPTH 4
 
 /* 73 years, so that sums of numbers from damaged files cannot overflow. */
 #define UPTIME_MAX_NS (INT64_MAX / 4)
@@ -86,4 +93,29 @@ void boots_from_json(struct boots *boots, const json_object *saved, const struct
         if (read_boot(json_object_array_get_idx(list, i), &read) &&
             !boot_id_equal(&read.boot, &now->boot))
             get_boot(boots, &read.boot)->lead_ns = bounded(read.boot_ns + since_ns) - now->boot_ns;
+}
+
+int boots_load(const char *store, struct boots *boots)
+{
+    _cleanup_free_ char *path = xasprintf("%s/" BOOTS_NAME, store);
+    _cleanup_(buffer_done) struct buffer text = {0};
+    _cleanup_json_ json_object *saved = NULL;
+    struct instant now = instant_now();
+    int r = read_file_at(AT_FDCWD, path, BOOTS_FILE_MAX, &text);
+
+    if (r < 0)
+        return r == -ENOENT ? 0 : r;
+    r = json_parse_object(buffer_text(&text), text.size, BOOTS_FILE_DEPTH, &saved);
+    if (r < 0)
+        return fail_context(r, "%s", path);
+    boots_from_json(boots, saved, &now);
+    return 0;
+}
+
+int boots_save(const char *store, json_object *saved)
+{
+    _cleanup_free_ char *path = xasprintf("%s/" BOOTS_NAME, store);
+    const char *text = json_format(saved);
+
+    return write_file_at(AT_FDCWD, path, STORE_FILE_MODE, text, strlen(text));
 }

@@ -31,3 +31,7 @@ json_object *boots_to_json(const struct boots *boots, const struct instant *now)
 
 /* Goes on from where SAVED left off. What is not understood in it is left out. */
 void boots_from_json(struct boots *boots, const json_object *saved, const struct instant *now);
+
+/* These block. A store without the file has seen no boot. SAVED is from boots_to_json(). */
+int boots_load(const char *store, struct boots *boots);
+int boots_save(const char *store, json_object *saved);

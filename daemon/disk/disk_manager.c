@@ -13,22 +13,14 @@
 #include "disk/disk_manager.h"
 
 #include "base/file.h"
-#include "base/output.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/work_queue.h"
 #include "disk/needed_symbols.h"
+#include "disk/store_lock.h"
 
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
-
-/* Not the folder itself, which any reader could lock. */
-#define LOCK_NAME "lock"
-#define LOCK_MODE 0600
-
-#define BOOTS_NAME "boots.json"
-#define BOOTS_FILE_MAX MiB
-#define BOOTS_FILE_DEPTH 4
 
 /* A crash makes old data last longer by up to this. */
 #define BOOTS_SAVE_PERIOD_NS NS_PER_HOUR
@@ -66,8 +58,7 @@ struct pace {
 struct disk_manager {
     char *store;
     struct trim_log *trims;
-    pthread_t thread;
-    bool has_thread;
+    struct work_queue *thread; /* it only ticks; NULL while the store is loaded */
     atomic_bool is_closing;
 
     /* The disk manager's thread alone. */
@@ -80,8 +71,7 @@ struct disk_manager {
     int deletion_result;
 
     pthread_mutex_t state_lock; /* guards the rest */
-    pthread_cond_t wake;
-    bool is_woken, must_list, must_collect;
+    bool must_list, must_collect;
     bool has_garbage; /* something has gone since symbols were last collected */
     struct store_space space;
     struct boots boots;
@@ -114,8 +104,8 @@ static struct session_dir *get_dir(struct disk_manager *disk, const char *sessio
 
 static void wake_thread(struct disk_manager *disk)
 {
-    disk->is_woken = true;
-    pthread_cond_signal(&disk->wake);
+    if (disk->thread)
+        work_queue_wake(disk->thread);
 }
 
 static uint64_t store_footprint(const struct disk_manager *disk)
@@ -192,47 +182,6 @@ static void note_expiring(struct disk_manager *disk, const struct session_dir *d
 }
 
 /* Listing, repairing and expiring. Static functions that take no `files_lock` need it held. */
-
-static bool is_file_at(int fd, const char *path)
-{
-    struct stat held, named;
-
-    return fd >= 0 && fstat(fd, &held) == 0 && stat(path, &named) == 0 &&
-           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
-}
-
-/* Makes the store and locks it, unless that lock still stands. */
-static int lock_store(struct disk_manager *disk)
-{
-    _cleanup_free_ char *path = xasprintf("%s/" LOCK_NAME, disk->store);
-    _cleanup_close_ int fd = -1;
-    int r;
-
-    if (is_file_at(disk->lock_fd, path))
-        return 0;
-    r = make_directories_at(AT_FDCWD, disk->store, STORE_DIRECTORY_MODE);
-    if (r < 0)
-        return r;
-    fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, LOCK_MODE);
-    if (fd < 0) {
-        r = -errno;
-        return fail(
-            r, "cannot write to the store %s: %s; run as its owner, or name another with --store",
-            disk->store, strerror(-r));
-    }
-    /* A POSIX lock ends with us; any other would live on in a child that has not exec'd yet. */
-    r = fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK});
-    if (r < 0 && (errno == EAGAIN || errno == EACCES))
-        return fail(
-            -EBUSY,
-            "another perfcompd is using the store %s; stop it, or name another with --store",
-            disk->store);
-    if (r < 0)
-        return fail_errno("cannot lock %s", path);
-    close_fd(&disk->lock_fd);
-    disk->lock_fd = take_fd(&fd);
-    return 0;
-}
 
 void disk_manager_measure_disk(struct disk_manager *disk)
 {
@@ -331,7 +280,7 @@ static int list_store(struct disk_manager *disk)
     measure_incidents(disk);
     /* A store that was deleted is made again only to write to it. */
     if (prune_session_dirs(disk, &names) > 0)
-        r = lock_store(disk) ?: r;
+        r = store_lock(disk->store, &disk->lock_fd) ?: r;
     return r;
 }
 
@@ -551,7 +500,7 @@ static void impose_retention(struct disk_manager *disk, struct session_dir *dir,
 int disk_manager_prepare_segment(struct disk_manager *disk, struct session_dir *dir,
                                  const struct retention *retention, uint64_t bytes)
 {
-    int r = lock_store(disk);
+    int r = store_lock(disk->store, &disk->lock_fd);
 
     if (r >= 0 && !dir->is_listed)
         r = list_dir(disk, dir);
@@ -591,23 +540,6 @@ uint64_t disk_manager_age(struct disk_manager *disk, const struct instant *then,
     return boots_age(&disk->boots, then, now);
 }
 
-static int load_boots(struct disk_manager *disk)
-{
-    _cleanup_free_ char *path = xasprintf("%s/" BOOTS_NAME, disk->store);
-    _cleanup_(buffer_done) struct buffer text = {0};
-    _cleanup_json_ json_object *saved = NULL;
-    struct instant now = instant_now();
-    int r = read_file_at(AT_FDCWD, path, BOOTS_FILE_MAX, &text);
-
-    if (r < 0)
-        return r == -ENOENT ? 0 : r;
-    r = json_parse_object(buffer_text(&text), text.size, BOOTS_FILE_DEPTH, &saved);
-    if (r < 0)
-        return fail_context(r, "%s", path);
-    boots_from_json(&disk->boots, saved, &now);
-    return 0;
-}
-
 /* NULL if the store holds nothing that ages. */
 static json_object *describe_boots(struct disk_manager *disk)
 {
@@ -616,16 +548,6 @@ static json_object *describe_boots(struct disk_manager *disk)
 
     return store_footprint(disk) > disk->space.symbol_bytes ? boots_to_json(&disk->boots, &now)
                                                             : NULL;
-}
-
-static int save_boots(struct disk_manager *disk)
-{
-    _cleanup_free_ char *path = xasprintf("%s/" BOOTS_NAME, disk->store);
-    _cleanup_json_ json_object *boots = describe_boots(disk);
-    const char *text = boots ? json_format(boots) : NULL;
-
-    disk->save_boots_ns = monotonic_ns() + BOOTS_SAVE_PERIOD_NS;
-    return text ? write_file_at(AT_FDCWD, path, STORE_FILE_MODE, text, strlen(text)) : 0;
 }
 
 void disk_manager_set_incident_quota(struct disk_manager *disk, struct incident_quota quota)
@@ -856,22 +778,27 @@ static uint64_t expire(struct disk_manager *disk)
 
 static void save_records(struct disk_manager *disk, bool is_last)
 {
-    if (is_last || monotonic_ns() >= disk->save_boots_ns)
-        log_new_failure(&disk->boots_result, save_boots(disk));
+    if (is_last || monotonic_ns() >= disk->save_boots_ns) {
+        _cleanup_json_ json_object *boots = describe_boots(disk);
+
+        disk->save_boots_ns = monotonic_ns() + BOOTS_SAVE_PERIOD_NS;
+        log_new_failure(&disk->boots_result, boots ? boots_save(disk->store, boots) : 0);
+    }
     SCOPED_LOCK(&disk->files_lock);
     trim_log_flush(disk->trims, is_last);
 }
 
-/* Returns how long to sleep. */
-static uint64_t run_tasks(struct disk_manager *disk)
+/* Returns when to run again. */
+static uint64_t run_tasks(void *context)
 {
+    struct disk_manager *disk = context;
     uint64_t sleep_ns;
 
     if (take_must_list(disk) || pace_is_due(&disk->listing, LISTING_REST))
         pace_run(&disk->listing, list_store, disk);
     /* Another daemon has taken a store that was deleted under us. */
     if (disk->listing.result == -EBUSY)
-        return IDLE_PERIOD_NS;
+        return monotonic_ns() + IDLE_PERIOD_NS;
     if (collecting_is_due(disk))
         pace_run(&disk->collecting, disk_manager_collect_symbols, disk);
     if (disk->repairing.result == 0 || pace_is_due(&disk->repairing, REPAIRING_REST))
@@ -882,38 +809,17 @@ static uint64_t run_tasks(struct disk_manager *disk)
     save_records(disk, false);
     if (collecting_is_urgent(disk) && disk->collecting.result == 0)
         sleep_ns = MIN(sleep_ns, disk->collecting.cost_ns * COLLECTING_REST_WHEN_FULL);
-    return MIN(sleep_ns, disk->repairing.result < 0 ? REPAIR_RETRY_NS : IDLE_PERIOD_NS);
-}
-
-static bool sleep_until_woken(struct disk_manager *disk, uint64_t sleep_ns)
-{
-    uint64_t deadline_ns = monotonic_ns() + sleep_ns;
-    SCOPED_LOCK(&disk->state_lock);
-
-    while (!disk->is_woken && cond_wait_until(&disk->wake, &disk->state_lock, deadline_ns))
-        continue;
-    disk->is_woken = false;
-    return !disk->is_closing;
-}
-
-static void *run_thread(void *argument)
-{
-    struct disk_manager *disk = argument;
-
-    while (sleep_until_woken(disk, run_tasks(disk)))
-        continue;
-    if (disk->listing.result != -EBUSY)
-        save_records(disk, true);
-    return NULL;
+    return monotonic_ns() +
+           MIN(sleep_ns, disk->repairing.result < 0 ? REPAIR_RETRY_NS : IDLE_PERIOD_NS);
 }
 
 static int load_store(struct disk_manager *disk)
 {
-    int r = lock_store(disk);
+    int r = store_lock(disk->store, &disk->lock_fd);
 
     if (r < 0)
         return r;
-    log_new_failure(&disk->boots_result, load_boots(disk));
+    log_new_failure(&disk->boots_result, boots_load(disk->store, &disk->boots));
     disk->save_boots_ns = monotonic_ns() + BOOTS_SAVE_PERIOD_NS;
     disk->trims = trim_log_load(disk->store);
     log_new_failure(&disk->listing.result, list_store(disk));
@@ -932,7 +838,6 @@ static struct disk_manager *disk_manager_new(const struct disk_manager_limits *l
 
     pthread_mutex_init(&disk->files_lock, NULL);
     pthread_mutex_init(&disk->state_lock, NULL);
-    pthread_cond_init(&disk->wake, NULL);
     disk->lock_fd = -1;
     disk->incident_quota = (struct incident_quota){INT64_MAX, INT64_MAX};
     disk->expire_incidents_ns = UINT64_MAX;
@@ -954,28 +859,24 @@ int disk_manager_open(const char *store, const struct disk_manager_limits *limit
         return fail_errno("cannot use the store %s", store);
     r = load_store(disk);
     if (r >= 0)
-        r = thread_start(&disk->thread, "keeper", run_thread, disk);
+        r = work_queue_new(
+            &(struct work_queue_options){.name = "keeper", .tick = run_tasks, .context = disk},
+            &disk->thread);
     if (r < 0)
         return r;
-    disk->has_thread = true;
     *ret = take_ptr(&disk);
     return 0;
-}
-
-static void ask_to_close(struct disk_manager *disk)
-{
-    SCOPED_LOCK(&disk->state_lock);
-    disk->is_closing = true;
-    wake_thread(disk);
 }
 
 void disk_manager_free(struct disk_manager *disk)
 {
     if (!disk)
         return;
-    if (disk->has_thread) {
-        ask_to_close(disk);
-        pthread_join(disk->thread, NULL);
+    disk->is_closing = true;
+    if (disk->thread) {
+        work_queue_free(disk->thread);
+        if (disk->listing.result != -EBUSY)
+            save_records(disk, true);
     }
     array_for_each (dir, &disk->dirs)
         session_dir_free(*dir);
@@ -984,7 +885,6 @@ void disk_manager_free(struct disk_manager *disk)
     array_free(&disk->boots.list);
     trim_log_free(disk->trims);
     close_fd(&disk->lock_fd);
-    pthread_cond_destroy(&disk->wake);
     pthread_mutex_destroy(&disk->state_lock);
     pthread_mutex_destroy(&disk->files_lock);
     free(disk->store);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/catalog.h"
+#include "store/segment_name.h"
 
 #include <sys/stat.h>
 

@@ -43,59 +43,57 @@ struct desired_state desired_state_to_record(const struct settings *settings, bo
     };
 }
 
-static int64_t time_left_ns(const struct desired_state *desired_state, const struct instant *now)
+static int64_t time_left_ns(const struct desired_state *desired, const struct instant *now)
 {
-    struct instant deadline =
-        instant_add(desired_state->began, (int64_t)desired_state->settings.duration_ns);
+    struct instant deadline = instant_add(desired->began, (int64_t)desired->settings.duration_ns);
 
     /* A clock that was set back between two boots must not lengthen the session. */
-    return MIN(instant_distance(now, &deadline), (int64_t)desired_state->settings.duration_ns);
+    return MIN(instant_distance(now, &deadline), (int64_t)desired->settings.duration_ns);
 }
 
-int64_t desired_state_deadline_wall_ns(const struct desired_state *desired_state)
+int64_t desired_state_deadline_wall_ns(const struct desired_state *desired)
 {
     struct instant now = instant_now();
 
-    return desired_state->settings.duration_ns
-               ? instant_add(now, time_left_ns(desired_state, &now)).wall_ns
-               : 0;
+    return desired->settings.duration_ns ? instant_add(now, time_left_ns(desired, &now)).wall_ns
+                                         : 0;
 }
 
-uint64_t desired_state_time_left_ns(const struct desired_state *desired_state)
+uint64_t desired_state_time_left_ns(const struct desired_state *desired)
 {
     struct instant now = instant_now();
-    int64_t left_ns = time_left_ns(desired_state, &now);
+    int64_t left_ns = time_left_ns(desired, &now);
 
-    return desired_state->settings.duration_ns ? (uint64_t)MAX(left_ns, 1) : 0;
+    return desired->settings.duration_ns ? (uint64_t)MAX(left_ns, 1) : 0;
 }
 
-const char *desired_state_why_over(const struct desired_state *desired_state)
+const char *desired_state_why_over(const struct desired_state *desired)
 {
     struct instant now = instant_now();
 
-    if (desired_state->settings.duration_ns && time_left_ns(desired_state, &now) <= 0)
+    if (desired->settings.duration_ns && time_left_ns(desired, &now) <= 0)
         return "its duration has ended";
-    if (desired_state->settings.pid &&
-        (!boot_id_equal(&now.boot, &desired_state->began.boot) ||
-         process_start_ticks(desired_state->settings.pid) != desired_state->process_ticks))
+    if (desired->settings.pid &&
+        (!boot_id_equal(&now.boot, &desired->began.boot) ||
+         process_start_ticks(desired->settings.pid) != desired->process_ticks))
         return "its process has ended";
     return NULL;
 }
 
-static json_object *desired_state_to_json(const struct desired_state *desired_state)
+static json_object *desired_state_to_json(const struct desired_state *desired)
 {
     struct build_id boot =
-        build_id_from(desired_state->began.boot.bytes, sizeof(desired_state->began.boot.bytes));
+        build_id_from(desired->began.boot.bytes, sizeof(desired->began.boot.bytes));
     json_object *object = json_new_object();
 
     json_set_int(object, "format", STATE_FORMAT);
-    json_set_bool(object, "record", desired_state->should_record);
-    json_set_bool(object, "configured", desired_state->is_configured);
+    json_set_bool(object, "record", desired->should_record);
+    json_set_bool(object, "configured", desired->is_configured);
     json_set_text(object, "boot_id", build_id_hex(&boot).text);
-    json_set_int(object, "began_wall_ns", desired_state->began.wall_ns);
-    json_set_int(object, "began_boot_ns", desired_state->began.boot_ns);
-    json_set_uint(object, "process_ticks", desired_state->process_ticks);
-    json_set(object, "settings", settings_to_json(&desired_state->settings));
+    json_set_int(object, "began_wall_ns", desired->began.wall_ns);
+    json_set_int(object, "began_boot_ns", desired->began.boot_ns);
+    json_set_uint(object, "process_ticks", desired->process_ticks);
+    json_set(object, "settings", settings_to_json(&desired->settings));
     return object;
 }
 
@@ -130,10 +128,9 @@ static char *state_path(const char *store, const char *name)
     return xasprintf("%s/" STATE_FOLDER "/%s" STATE_SUFFIX, store, name);
 }
 
-int desired_state_save(const char *store, const char *name,
-                       const struct desired_state *desired_state)
+int desired_state_save(const char *store, const char *name, const struct desired_state *desired)
 {
-    _cleanup_json_ json_object *object = desired_state_to_json(desired_state);
+    _cleanup_json_ json_object *object = desired_state_to_json(desired);
     _cleanup_free_ char *text = xasprintf("%s\n", json_format(object));
     _cleanup_free_ char *folder = state_folder(store);
     _cleanup_free_ char *path = state_path(store, name);
@@ -144,7 +141,7 @@ int desired_state_save(const char *store, const char *name,
     if (r >= 0)
         r = sync_parent_at(AT_FDCWD, folder);
     /* A full disk must not bring a stopped session back, and deleting takes no room. */
-    if (r < 0 && !desired_state->should_record && unlink(path) == 0)
+    if (r < 0 && !desired->should_record && unlink(path) == 0)
         (void)sync_parent_at(AT_FDCWD, path);
     return r;
 }

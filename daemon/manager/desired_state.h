@@ -19,17 +19,16 @@ struct desired_state {
 struct desired_state desired_state_to_record(const struct settings *settings, bool is_configured);
 
 /* 0 without a duration. */
-int64_t desired_state_deadline_wall_ns(const struct desired_state *desired_state);
+int64_t desired_state_deadline_wall_ns(const struct desired_state *desired);
 
 /* What is left of the duration: 0 without one, and at least 1 with one. */
-uint64_t desired_state_time_left_ns(const struct desired_state *desired_state);
+uint64_t desired_state_time_left_ns(const struct desired_state *desired);
 
 /* Why there is nothing left to record, as static text; or NULL. */
-const char *desired_state_why_over(const struct desired_state *desired_state);
+const char *desired_state_why_over(const struct desired_state *desired);
 
 /* The rest block on the disk. */
-int desired_state_save(const char *store, const char *name,
-                       const struct desired_state *desired_state);
+int desired_state_save(const char *store, const char *name, const struct desired_state *desired);
 int desired_state_load(const char *store, const char *name, struct desired_state *ret);
 int desired_state_delete(const char *store, const char *name);
 void desired_state_list(const char *store, struct session_names *ret);

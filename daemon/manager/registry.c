@@ -6,9 +6,9 @@
 
 struct managed_session *registry_find(const struct registry *registry, const char *name)
 {
-    array_for_each (managed_session, &registry->managed_sessions)
-        if (streq((*managed_session)->name, name))
-            return *managed_session;
+    array_for_each (managed, &registry->sessions)
+        if (streq((*managed)->name, name))
+            return *managed;
     return NULL;
 }
 
@@ -19,8 +19,8 @@ int registry_get(const struct registry *registry, const char *name, struct manag
     *ret = registry_find(registry, name);
     if (*ret)
         return 0;
-    array_for_each (managed_session, &registry->managed_sessions)
-        suggestion_offer(&suggestion, (*managed_session)->name);
+    array_for_each (managed, &registry->sessions)
+        suggestion_offer(&suggestion, (*managed)->name);
     if (suggestion.nearest)
         return fail(-ESRCH, "there is no session '%s'; did you mean '%s'?", name,
                     suggestion.nearest);
@@ -30,56 +30,55 @@ int registry_get(const struct registry *registry, const char *name, struct manag
         name);
 }
 
-static int compare_managed_sessions(const void *a, const void *b)
+static int compare_sessions(const void *a, const void *b)
 {
     return strcmp((*(struct managed_session *const *)a)->name,
                   (*(struct managed_session *const *)b)->name);
 }
 
 static struct managed_session *add_managed_session(struct registry *registry,
-                                                   struct managed_session *managed_session)
+                                                   struct managed_session *managed)
 {
-    array_push(&registry->managed_sessions, managed_session);
-    array_sort(&registry->managed_sessions, compare_managed_sessions);
-    return managed_session;
+    array_push(&registry->sessions, managed);
+    array_sort(&registry->sessions, compare_sessions);
+    return managed;
 }
 
 static struct managed_session *find_or_add(struct registry *registry, const char *name)
 {
-    struct managed_session *managed_session = registry_find(registry, name);
+    struct managed_session *managed = registry_find(registry, name);
 
-    return managed_session
-               ? managed_session
-               : add_managed_session(registry, managed_session_new(&registry->host, name));
+    return managed ? managed
+                   : add_managed_session(registry, managed_session_new(&registry->host, name));
 }
 
 int registry_start_new(struct registry *registry, const char *name, const struct settings *settings)
 {
-    struct desired_state desired_state = desired_state_to_record(settings, false);
-    struct managed_session *managed_session;
+    struct desired_state desired = desired_state_to_record(settings, false);
+    struct managed_session *managed;
     int r;
 
-    if (registry->managed_sessions.count >= MANAGED_SESSIONS_MAX)
+    if (registry->sessions.count >= MANAGED_SESSIONS_MAX)
         return fail(-ENOBUFS, "there are %d sessions, which is the limit; use 'perfctl remove'",
                     MANAGED_SESSIONS_MAX);
-    managed_session = managed_session_new(&registry->host, name);
-    r = managed_session_start(managed_session, &desired_state);
+    managed = managed_session_new(&registry->host, name);
+    r = managed_session_start(managed, &desired);
     if (r < 0)
-        managed_session_free(managed_session);
+        managed_session_free(managed);
     else
-        add_managed_session(registry, managed_session);
+        add_managed_session(registry, managed);
     return r;
 }
 
 int registry_check_configuration(const struct registry *registry, const struct configuration *next)
 {
     array_for_each (session, &next->sessions) {
-        const struct managed_session *managed_session = registry_find(registry, session->name);
+        const struct managed_session *managed = registry_find(registry, session->name);
         _cleanup_free_ char *why = NULL;
         int r;
 
-        if (!managed_session || !managed_session->session ||
-            settings_equal(&managed_session->desired_state.settings, &session->settings))
+        if (!managed || !managed->session ||
+            settings_equal(&managed->desired.settings, &session->settings))
             continue;
         r = session_check(&session->settings);
         if (r >= 0)
@@ -91,32 +90,31 @@ int registry_check_configuration(const struct registry *registry, const struct c
 }
 
 /* Returns the kind of change, or NULL if no recording begins or ends. */
-static const char *release_managed_session(struct managed_session *managed_session)
+static const char *release_managed_session(struct managed_session *managed)
 {
-    bool was_recording = managed_session->desired_state.should_record;
+    bool was_recording = managed->desired.should_record;
 
-    managed_session->desired_state.is_configured = false;
-    managed_session_stop(managed_session, SECTION_GONE);
+    managed->desired.is_configured = false;
+    managed_session_stop(managed, SECTION_GONE);
     return was_recording ? "stopped" : NULL;
 }
 
-static const char *configure_managed_session(struct managed_session *managed_session,
+static const char *configure_managed_session(struct managed_session *managed,
                                              const struct settings *settings)
 {
-    struct desired_state desired_state = desired_state_to_record(settings, true);
-    bool is_same = managed_session->has_settings &&
-                   settings_equal(&managed_session->desired_state.settings, settings);
-    bool had_session = managed_session->session && !managed_session->is_stopping;
+    struct desired_state desired = desired_state_to_record(settings, true);
+    bool is_same = managed->has_settings && settings_equal(&managed->desired.settings, settings);
+    bool had_session = managed->session && !managed->is_stopping;
 
-    if (is_same && managed_session->desired_state.is_configured)
+    if (is_same && managed->desired.is_configured)
         return NULL;
     if (is_same && had_session)
-        desired_state.began = managed_session->desired_state.began;
+        desired.began = managed->desired.began;
     /* A stop lasts until a start, or the daemon's next. */
-    if (managed_session->desired_state.is_configured)
-        desired_state.should_record = managed_session->desired_state.should_record;
-    managed_session_set_desired_state(managed_session, &desired_state);
-    if (!desired_state.should_record || (is_same && had_session))
+    if (managed->desired.is_configured)
+        desired.should_record = managed->desired.should_record;
+    managed_session_set_desired_state(managed, &desired);
+    if (!desired.should_record || (is_same && had_session))
         return NULL;
     return had_session ? "restarted" : "started";
 }
@@ -131,37 +129,34 @@ void registry_configure(struct registry *registry, json_object *changes)
     array_for_each (session, &configuration->sessions)
         find_or_add(registry, session->name);
 
-    array_for_each (item, &registry->managed_sessions) {
-        struct managed_session *managed_session = *item;
-        const struct settings *settings =
-            configuration_session(configuration, managed_session->name);
+    array_for_each (item, &registry->sessions) {
+        struct managed_session *managed = *item;
+        const struct settings *settings = configuration_session(configuration, managed->name);
         const char *change = NULL;
 
         if (settings)
-            change = configure_managed_session(managed_session, settings);
-        else if (managed_session->desired_state.is_configured)
-            change = release_managed_session(managed_session);
+            change = configure_managed_session(managed, settings);
+        else if (managed->desired.is_configured)
+            change = release_managed_session(managed);
         if (change)
-            json_append(json_get(changes, change, json_type_array),
-                        json_new_text(managed_session->name));
+            json_append(json_get(changes, change, json_type_array), json_new_text(managed->name));
         /* What kept it from starting may just have been mended. */
-        if (managed_session->has_settings)
-            managed_session->next_try_ns = 0;
-        if (managed_session->session && !managed_session->is_stopping)
-            session_set_labels(managed_session->session, &configuration->labels);
+        if (managed->has_settings)
+            managed->next_try_ns = 0;
+        if (managed->session && !managed->is_stopping)
+            session_set_labels(managed->session, &configuration->labels);
     }
 }
 
 /* A configured session starts afresh with the daemon, unless a duration of it is still running. */
 static void load_managed_session(struct registry *registry, const char *name)
 {
-    struct managed_session *managed_session = find_or_add(registry, name);
+    struct managed_session *managed = find_or_add(registry, name);
 
-    managed_session_load(managed_session);
+    managed_session_load(managed);
     if (configuration_session(registry->host.configuration, name) &&
-        (!managed_session->desired_state.should_record ||
-         desired_state_why_over(&managed_session->desired_state)))
-        managed_session->desired_state.is_configured = false;
+        (!managed->desired.should_record || desired_state_why_over(&managed->desired)))
+        managed->desired.is_configured = false;
 }
 
 void registry_load(struct registry *registry)
@@ -172,52 +167,51 @@ void registry_load(struct registry *registry)
 
     desired_state_list(disk_manager_store(registry->host.disk_manager), &saved);
     array_for_each (name, &saved.list)
-        if (registry->managed_sessions.count < MANAGED_SESSIONS_MAX)
+        if (registry->sessions.count < MANAGED_SESSIONS_MAX)
             load_managed_session(registry, *name);
     disk_manager_list_sessions(registry->host.disk_manager, &stored);
     array_for_each (name, &stored.list)
-        if (registry->managed_sessions.count < MANAGED_SESSIONS_MAX &&
-            session_name_check(*name) >= 0)
+        if (registry->sessions.count < MANAGED_SESSIONS_MAX && session_name_check(*name) >= 0)
             find_or_add(registry, *name);
     registry_configure(registry, changes);
 }
 
 void registry_done(struct registry *registry)
 {
-    array_for_each (managed_session, &registry->managed_sessions) {
-        managed_session_reap(*managed_session);
+    array_for_each (managed, &registry->sessions) {
+        managed_session_reap(*managed);
         /* Somebody may have emptied the store since it was saved. */
-        if ((*managed_session)->session || (*managed_session)->is_unsaved)
-            managed_session_save(*managed_session);
-        managed_session_interrupt(*managed_session, SESSION_SHUTDOWN);
+        if ((*managed)->session || (*managed)->is_unsaved)
+            managed_session_save(*managed);
+        managed_session_interrupt(*managed, SESSION_SHUTDOWN);
     }
-    if (registry->host.chores)
-        chores_drain(registry->host.chores);
-    array_for_each (managed_session, &registry->managed_sessions)
-        managed_session_free(*managed_session);
-    array_free(&registry->managed_sessions);
+    if (registry->host.queue)
+        work_queue_drain(registry->host.queue);
+    array_for_each (managed, &registry->sessions)
+        managed_session_free(*managed);
+    array_free(&registry->sessions);
 }
 
 void registry_reap(struct registry *registry)
 {
     size_t kept = 0;
 
-    array_for_each (managed_session, &registry->managed_sessions) {
-        managed_session_reap(*managed_session);
-        if ((*managed_session)->removal == REMOVAL_DONE)
-            managed_session_free(*managed_session);
+    array_for_each (managed, &registry->sessions) {
+        managed_session_reap(*managed);
+        if ((*managed)->removal == REMOVAL_DONE)
+            managed_session_free(*managed);
         else
-            registry->managed_sessions.items[kept++] = *managed_session;
+            registry->sessions.items[kept++] = *managed;
     }
-    registry->managed_sessions.count = kept;
+    registry->sessions.count = kept;
 }
 
 uint64_t registry_resume(struct registry *registry)
 {
     uint64_t next_ns = UINT64_MAX;
 
-    array_for_each (managed_session, &registry->managed_sessions) {
-        uint64_t due_ns = managed_session_resume(*managed_session);
+    array_for_each (managed, &registry->sessions) {
+        uint64_t due_ns = managed_session_resume(*managed);
 
         next_ns = MIN(next_ns, due_ns);
     }
@@ -227,17 +221,16 @@ uint64_t registry_resume(struct registry *registry)
 bool registry_has_reached(const struct registry *registry, const char *name, uint64_t run,
                           uint64_t ticket)
 {
-    const struct managed_session *managed_session = registry_find(registry, name);
+    const struct managed_session *managed = registry_find(registry, name);
 
-    return !managed_session || !managed_session->session || managed_session->run != run ||
-           session_has_reached(managed_session->session, ticket);
+    return !managed || !managed->session || managed->run != run ||
+           session_has_reached(managed->session, ticket);
 }
 
 const char *registry_find_stuck(const struct registry *registry, uint64_t patience_ns)
 {
-    array_for_each (managed_session, &registry->managed_sessions)
-        if ((*managed_session)->session &&
-            !session_is_healthy((*managed_session)->session, patience_ns))
-            return (*managed_session)->name;
+    array_for_each (managed, &registry->sessions)
+        if ((*managed)->session && !session_is_healthy((*managed)->session, patience_ns))
+            return (*managed)->name;
     return NULL;
 }

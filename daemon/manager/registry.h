@@ -1,5 +1,4 @@
-/* Every session that the daemon knows of, in name order. It owns the managed sessions. Control
- * thread only. */
+/* Owns every session that the daemon knows of, in name order. Control thread only. */
 #pragma once
 
 #include "manager/managed_session.h"
@@ -9,7 +8,7 @@
 /* Fill in `host`; the rest begins as zeros. */
 struct registry {
     struct managed_session_host host;
-    ARRAY(struct managed_session *) managed_sessions;
+    ARRAY(struct managed_session *) sessions;
 };
 
 /* Blocks. Takes up the sessions in the store, and then those of the host's configuration. */

@@ -44,14 +44,13 @@ static char *describe_sessions(const struct registry *registry)
 {
     struct buffer line = {0};
 
-    array_for_each (managed_session, &registry->managed_sessions) {
+    array_for_each (managed, &registry->sessions) {
         struct session_status status;
 
-        managed_session_get_status(*managed_session, &status);
-        if ((*managed_session)->session || managed_session_has_failed(*managed_session))
-            buffer_printf(&line, "%s%s %s",
-                          line.size ? ", " : "Sessions: ", (*managed_session)->name,
-                          status_state_name(*managed_session, &status));
+        managed_session_get_status(*managed, &status);
+        if ((*managed)->session || managed_session_has_failed(*managed))
+            buffer_printf(&line, "%s%s %s", line.size ? ", " : "Sessions: ", (*managed)->name,
+                          status_state_name(*managed, &status));
     }
     if (line.size == 0)
         buffer_append_text(&line, "Not recording; 'perfctl start' begins");

@@ -7,10 +7,10 @@
 
 #include <unistd.h>
 
-const char *status_state_name(const struct managed_session *managed_session,
+const char *status_state_name(const struct managed_session *managed,
                               const struct session_status *status)
 {
-    if (managed_session_has_failed(managed_session))
+    if (managed_session_has_failed(managed))
         return "failed";
     if (status->state == SESSION_PAUSED)
         return "paused";
@@ -47,10 +47,10 @@ static void add_recording(json_object *object, const struct session_status *stat
     set_counts(object, "truncated_by_reason", &status->truncated_by_reason);
 }
 
-static void add_history(json_object *object, const struct managed_session *managed_session)
+static void add_history(json_object *object, const struct managed_session *managed)
 {
     struct session_usage usage =
-        disk_manager_session_usage(managed_session->host->disk_manager, managed_session->name);
+        disk_manager_session_usage(managed->host->disk_manager, managed->name);
 
     json_set_uint(object, "bytes_stored", usage.bytes);
     json_set_uint(object, "segments_stored", usage.segments);
@@ -58,32 +58,29 @@ static void add_history(json_object *object, const struct managed_session *manag
     json_set_uint(object, "history_us", usage.history_ns / NS_PER_US);
     json_set_uint(object, "reach_us", usage.reach_ns / NS_PER_US);
     json_set_text(object, "reach_limit", usage.reach_limit);
-    json_set_bool(object, "falls_short", managed_session->session && usage.falls_short);
+    json_set_bool(object, "falls_short", managed->session && usage.falls_short);
 }
 
-json_object *status_of_session(const struct managed_session *managed_session)
+json_object *status_of_session(const struct managed_session *managed)
 {
     json_object *object = json_new_object();
     struct session_status status;
     const char *reason;
 
-    managed_session_get_status(managed_session, &status);
-    reason = managed_session->session ? status.reason : managed_session->reason;
-    json_set_text(object, "name", managed_session->name);
-    json_set_text(object, "state", status_state_name(managed_session, &status));
+    managed_session_get_status(managed, &status);
+    reason = managed->session ? status.reason : managed->reason;
+    json_set_text(object, "name", managed->name);
+    json_set_text(object, "state", status_state_name(managed, &status));
     json_set_text(object, "reason", reason ? reason : "");
-    json_set_bool(object, "configured", managed_session->desired_state.is_configured);
+    json_set_bool(object, "configured", managed->desired.is_configured);
     json_set(object, "settings",
-             managed_session->has_settings
-                 ? settings_to_json(&managed_session->desired_state.settings)
-                 : json_new_object());
-    if (managed_session->desired_state.should_record &&
-        managed_session->desired_state.settings.duration_ns)
+             managed->has_settings ? settings_to_json(&managed->desired.settings)
+                                   : json_new_object());
+    if (managed->desired.should_record && managed->desired.settings.duration_ns)
         json_set_int(object, "deadline_us",
-                     desired_state_deadline_wall_ns(&managed_session->desired_state) /
-                         (int64_t)NS_PER_US);
+                     desired_state_deadline_wall_ns(&managed->desired) / (int64_t)NS_PER_US);
     add_recording(object, &status);
-    add_history(object, managed_session);
+    add_history(object, managed);
     return object;
 }
 
@@ -91,11 +88,11 @@ static void add_cost(json_object *reply, const struct registry *registry, uint64
 {
     struct cost cost = cost_measure();
 
-    array_for_each (managed_session, &registry->managed_sessions) {
+    array_for_each (managed, &registry->sessions) {
         struct session_status status;
 
-        managed_session_get_status(*managed_session, &status);
-        if ((*managed_session)->session)
+        managed_session_get_status(*managed, &status);
+        if ((*managed)->session)
             ring_bytes += status.cpus * status.ring_size;
     }
     json_set_uint(reply, "cpu_us", cost.cpu_us);
@@ -139,29 +136,29 @@ static void add_tracker(json_object *reply, const struct recorder_status *status
     }
 }
 
-static void warn_of_session(json_object *warnings, const struct managed_session *managed_session)
+static void warn_of_session(json_object *warnings, const struct managed_session *managed)
 {
     struct session_usage usage =
-        disk_manager_session_usage(managed_session->host->disk_manager, managed_session->name);
+        disk_manager_session_usage(managed->host->disk_manager, managed->name);
     char line[256];
 
-    if (managed_session->session && usage.falls_short)
+    if (managed->session && usage.falls_short)
         json_append(
             warnings,
             json_new_text(text_format(
                 line, sizeof(line),
                 "the history of session %s will reach back %s, short of keep-time, %s; "
                 "%s %s, or sample less often",
-                managed_session->name, format_duration(usage.reach_ns).text,
-                format_duration_exact(managed_session->desired_state.settings.keep_time_ns).text,
+                managed->name, format_duration(usage.reach_ns).text,
+                format_duration_exact(managed->desired.settings.keep_time_ns).text,
                 streq(usage.reach_limit, "keep-free") ? "free some disk space for" : "raise",
                 usage.reach_limit)));
-    if (managed_session->next_save_ns)
+    if (managed->next_save_ns)
         json_append(warnings, json_new_text(text_format(
                                   line, sizeof(line),
                                   "a restart would forget the last change to session %s; make "
                                   "room in the store, and check that it can be written",
-                                  managed_session->name)));
+                                  managed->name)));
 }
 
 void status_of_daemon(const struct registry *registry, const struct managed_session *only,
@@ -183,10 +180,10 @@ void status_of_daemon(const struct registry *registry, const struct managed_sess
     sessions = json_set(reply, "sessions", json_new_array());
     for (size_t i = 0; i < recorder.warning_count; i++)
         json_append(warnings, json_new_text(recorder.warnings[i]));
-    array_for_each (managed_session, &registry->managed_sessions) {
-        if (only && *managed_session != only)
+    array_for_each (managed, &registry->sessions) {
+        if (only && *managed != only)
             continue;
-        json_append(sessions, status_of_session(*managed_session));
-        warn_of_session(warnings, *managed_session);
+        json_append(sessions, status_of_session(*managed));
+        warn_of_session(warnings, *managed);
     }
 }

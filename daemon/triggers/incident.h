@@ -1,10 +1,8 @@
-/*
- * An incident that has been decided on, and the form in which it outlives the daemon. Any thread.
- */
+/* An incident that has been decided on: its record, which outlives the daemon, and its file. */
 #pragma once
 
 #include "base/json.h"
-#include "segment/window.h"
+#include "disk/disk_manager.h"
 #include "triggers/rule.h"
 
 #define TRIGGER_REASON_MAX 1024
@@ -31,3 +29,10 @@ json_object *incident_to_json(const struct incident *incident);
 
 /* False for anything that incident_to_json() does not make. */
 bool incident_from_json(const json_object *object, struct incident *ret);
+
+/*
+ * Blocks. Writes the incident, and deletes the oldest others to make room in the quota. One that is
+ * larger than the whole quota loses its beginning. -ERANGE if nothing was recorded in its window.
+ */
+int incident_save(struct disk_manager *disk, const struct incident *incident,
+                  struct incident_quota quota);

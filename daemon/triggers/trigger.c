@@ -1,14 +1,55 @@
+/*
+ * A trigger fires by hand or on a threshold. Its incident is then pending: the segments are pinned,
+ * the session is synced, and once the window has passed the file is written. Pending incidents, and
+ * those whose cool-down may last, are on record in triggers.json, so that a restart forgets
+ * neither.
+ *
+ * The work queue holds at most one write of the record and one incident. The record goes first,
+ * since callers wait for it.
+ */
 #include "triggers/trigger.h"
 
-#include "base/error.h"
 #include "base/log.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/work_queue.h"
 #include "config/settings.h"
-#include "triggers/pending_incidents.h"
+#include "triggers/incident.h"
 #include "triggers/watch.h"
 
 #include <event2/event.h>
+
+#define RECORD_NAME "triggers.json"
+#define RECORD_MAX_BYTES (4 * MiB)
+#define RECORD_RETRY_NS NS_PER_SEC
+#define PENDING_MAX 16
+
+/* Saved incidents that are remembered for their cool-down: more than there are triggers. */
+#define REMEMBERED_MAX 256
+#define RETRY_NS (30 * NS_PER_SEC)
+#define TRIES_MAX 20
+#define PIN_RENEWAL_NS (DISK_MANAGER_PIN_MAX_NS / 2)
+
+enum stage {
+    STAGE_WAITING, /* for its window to end, or to be tried again */
+    STAGE_ENDED,   /* to be saved, once no sync is under way and the queue is free */
+    STAGE_SAVING,
+    STAGE_OVER,
+};
+
+struct tracked_incident {
+    struct triggers *triggers;
+    struct incident incident;
+    enum stage stage;
+    unsigned syncs, tries;
+    struct disk_manager_pin *pin;
+    struct event *timer;
+    /* Whoever fired it, until it is synced and on record. */
+    trigger_done *done;
+    void *argument;
+    uint64_t ticket;
+};
 
 struct trigger {
     struct triggers *triggers;
@@ -22,11 +63,333 @@ struct trigger_list {
     ARRAY(struct trigger *) list;
 };
 
+struct record_work {
+    struct work work;
+    struct triggers *triggers;
+    char *text; /* NULL unless it is in the queue */
+    uint64_t ticket;
+};
+
+struct save_work {
+    struct work work;
+    struct tracked_incident *item; /* NULL unless it is in the queue */
+    struct incident_quota quota;
+};
+
 struct triggers {
     struct trigger_host host;
-    struct pending_incidents *pending_incidents;
     struct trigger_list configured;
+    struct incident_quota quota;
+    ARRAY(struct tracked_incident *) items; /* oldest first */
+
+    struct work_queue *queue;
+    struct event *progress; /* the queue's doorbell; a finished sync activates it too */
+    struct save_work saving;
+    struct record_work writing;
+    char *record_path, *record; /* the newest text */
+    uint64_t tickets, tried;    /* the newest record's number, and that of the last write */
+    int record_result;          /* of the last write */
+    struct event *record_retry;
+    bool is_stopping;
 };
+
+static struct timeval timeval_of(uint64_t ns)
+{
+    return (struct timeval){(time_t)(ns / NS_PER_SEC), (suseconds_t)(ns % NS_PER_SEC / NS_PER_US)};
+}
+
+static void item_free(struct tracked_incident *item)
+{
+    disk_manager_unpinp(&item->pin);
+    event_free(item->timer);
+    free(item);
+}
+
+static void on_synced(void *argument)
+{
+    struct tracked_incident *item = argument;
+
+    item->syncs--;
+    event_active(item->triggers->progress, EV_READ, 0);
+}
+
+static void sync_session(struct tracked_incident *item)
+{
+    const struct trigger_host *host = &item->triggers->host;
+
+    item->syncs++;
+    host->sync(host->context, item->incident.session, on_synced, item);
+}
+
+/* Pins the segments anew, and sets the timer to at most DELAY_NS. */
+static void pin_and_wait(struct tracked_incident *item, uint64_t delay_ns)
+{
+    struct disk_manager_pin *old = item->pin;
+    struct window window = incident_window(&item->incident);
+    struct timeval delay = timeval_of(MIN(delay_ns, PIN_RENEWAL_NS));
+
+    item->pin =
+        disk_manager_pin(item->triggers->host.disk_manager, item->incident.session, &window, NULL);
+    disk_manager_unpinp(&old);
+    item->stage = STAGE_WAITING;
+    evtimer_add(item->timer, &delay);
+}
+
+/* After a reboot the wall clock decides, and that may have been set back. */
+static uint64_t time_left_ns(const struct incident *incident)
+{
+    struct instant now = instant_now(), end = incident_window(incident).until;
+    int64_t left_ns = instant_distance(&now, &end);
+
+    return left_ns > 0 && (uint64_t)left_ns <= incident->after_ns ? (uint64_t)left_ns : 0;
+}
+
+static void on_timer(__attribute__((unused)) evutil_socket_t fd,
+                     __attribute__((unused)) short events, void *argument)
+{
+    struct tracked_incident *item = argument;
+    uint64_t left_ns = time_left_ns(&item->incident);
+
+    if (left_ns) {
+        pin_and_wait(item, left_ns + NS_PER_MS);
+        return;
+    }
+    item->stage = STAGE_ENDED;
+    sync_session(item);
+}
+
+static int write_record(const struct triggers *triggers, const char *text)
+{
+    return write_file_at(AT_FDCWD, triggers->record_path, STORE_FILE_MODE, text, strlen(text));
+}
+
+static void note_record_result(struct triggers *triggers, int result)
+{
+    if (result < 0 && triggers->record_result >= 0)
+        log_warning("pending incidents would not survive a restart: %s", error_text(result));
+    triggers->record_result = result;
+}
+
+static int run_record(struct work *work)
+{
+    const struct record_work *writing = (struct record_work *)work;
+
+    return write_record(writing->triggers, writing->text);
+}
+
+static void begin_record(struct triggers *triggers);
+
+static void finish_record(struct work *work, int result)
+{
+    struct record_work *writing = (struct record_work *)work;
+    struct triggers *triggers = writing->triggers;
+    struct timeval delay = timeval_of(RECORD_RETRY_NS);
+
+    free(take_ptr(&writing->text));
+    if (triggers->is_stopping)
+        return;
+    note_record_result(triggers, result);
+    triggers->tried = writing->ticket;
+    if (triggers->tried < triggers->tickets)
+        begin_record(triggers);
+    else if (result < 0)
+        evtimer_add(triggers->record_retry, &delay);
+}
+
+static void begin_record(struct triggers *triggers)
+{
+    if (triggers->writing.text || triggers->is_stopping)
+        return;
+    triggers->writing = (struct record_work){{.run = run_record, .finish = finish_record},
+                                             triggers,
+                                             xstrdup(triggers->record),
+                                             triggers->tickets};
+    (void)work_queue_add(triggers->queue, &triggers->writing.work);
+}
+
+static void retry_record(__attribute__((unused)) evutil_socket_t fd,
+                         __attribute__((unused)) short events, void *triggers)
+{
+    begin_record(triggers);
+}
+
+static bool is_superseded(const struct triggers *triggers, size_t index)
+{
+    const struct incident *incident = &triggers->items.items[index]->incident;
+
+    for (size_t i = index + 1; i < triggers->items.count; i++)
+        if (streq(triggers->items.items[i]->incident.trigger, incident->trigger))
+            return true;
+    return triggers->items.count - index > REMEMBERED_MAX;
+}
+
+/* Forgets what no cool-down depends on, and has the rest written down. */
+static uint64_t update_record(struct triggers *triggers)
+{
+    _cleanup_json_ json_object *root = json_new_object();
+    json_object *incidents = json_set(root, "incidents", json_new_array());
+    size_t kept = 0;
+
+    for (size_t i = 0; i < triggers->items.count; i++) {
+        struct tracked_incident *item = triggers->items.items[i];
+
+        if (item->stage == STAGE_OVER && !item->done && is_superseded(triggers, i)) {
+            item_free(item);
+            continue;
+        }
+        json_append(incidents, incident_to_json(&item->incident));
+        triggers->items.items[kept++] = item;
+    }
+    triggers->items.count = kept;
+    free(triggers->record);
+    triggers->record = xasprintf("%s\n", json_format(root));
+    triggers->tickets++;
+    begin_record(triggers);
+    return triggers->tickets;
+}
+
+static int run_save(struct work *work)
+{
+    const struct save_work *saving = (struct save_work *)work;
+    const struct tracked_incident *item = saving->item;
+    int r = incident_save(item->triggers->host.disk_manager, &item->incident, saving->quota);
+
+    if (r < 0)
+        log_error("cannot save the incident %s: %s", item->incident.stem, error_text(r));
+    return r;
+}
+
+static void finish_save(struct work *work, int result)
+{
+    struct tracked_incident *item = take_ptr(&((struct save_work *)work)->item);
+
+    if (result < 0 && item->triggers->is_stopping)
+        return;
+    if (result < 0 && result != -ERANGE && result != -EFBIG && ++item->tries < TRIES_MAX) {
+        pin_and_wait(item, RETRY_NS);
+        return;
+    }
+    item->stage = STAGE_OVER;
+    item->incident.is_pending = false;
+    disk_manager_unpin(take_ptr(&item->pin));
+    update_record(item->triggers);
+}
+
+static void begin_save(struct triggers *triggers, struct tracked_incident *item)
+{
+    if (triggers->saving.item || triggers->tried < triggers->tickets)
+        return;
+    item->stage = STAGE_SAVING;
+    triggers->saving =
+        (struct save_work){{.run = run_save, .finish = finish_save}, item, triggers->quota};
+    (void)work_queue_add(triggers->queue, &triggers->saving.work);
+}
+
+static struct tracked_incident *find_caller_to_answer(const struct triggers *triggers)
+{
+    array_for_each (item, &triggers->items)
+        if ((*item)->done && !(*item)->syncs && triggers->tried >= (*item)->ticket)
+            return *item;
+    return NULL;
+}
+
+/* The reply of the method Trigger. */
+static json_object *make_reply(const struct triggers *triggers, const struct incident *incident,
+                               bool changed)
+{
+    _cleanup_free_ char *path =
+        incident_path(incident, disk_manager_store(triggers->host.disk_manager), 0);
+    struct window window = incident_window(incident);
+    json_object *reply = json_new_object();
+
+    json_set_bool(reply, "changed", changed);
+    json_set_text(reply, "path", path);
+    json_set_int(reply, "start_us", window.since.wall_ns / (int64_t)NS_PER_US);
+    json_set_int(reply, "end_us", window.until.wall_ns / (int64_t)NS_PER_US);
+    return reply;
+}
+
+static void answer(struct tracked_incident *item, int result)
+{
+    trigger_done *done = item->done;
+
+    item->done = NULL;
+    if (result >= 0) {
+        done(item->argument, 0, make_reply(item->triggers, &item->incident, true));
+        return;
+    }
+    done(item->argument,
+         fail(-EIO,
+              "the incident is not on record, and is lost if the daemon stops first: %s; "
+              "check the store's disk",
+              strerror(-result)),
+         NULL);
+}
+
+static void make_progress(__attribute__((unused)) evutil_socket_t fd,
+                          __attribute__((unused)) short events, void *argument)
+{
+    struct triggers *triggers = argument;
+
+    work_queue_finish(triggers->queue);
+    array_for_each (item, &triggers->items)
+        if ((*item)->stage == STAGE_ENDED && !(*item)->syncs)
+            begin_save(triggers, *item);
+    /* An answer may lead straight to the caller's next request, which changes the list. */
+    for (struct tracked_incident *item; (item = find_caller_to_answer(triggers));)
+        answer(item, triggers->record_result);
+}
+
+static struct tracked_incident *add_item(struct triggers *triggers, const struct incident *incident)
+{
+    struct tracked_incident *item = xnew(struct tracked_incident);
+
+    *item =
+        (struct tracked_incident){.triggers = triggers, .incident = *incident, .stage = STAGE_OVER};
+    item->timer = evtimer_new(triggers->host.base, on_timer, item);
+    if (!item->timer)
+        out_of_memory();
+    if (incident->is_pending)
+        pin_and_wait(item, time_left_ns(incident));
+    array_push(&triggers->items, item);
+    return item;
+}
+
+/* The rule's last incident if its cool-down still lasts, or NULL. */
+static const struct incident *find_cooling(const struct triggers *triggers,
+                                           const struct trigger_rule *rule)
+{
+    struct instant now = instant_now();
+
+    for (size_t i = triggers->items.count; i-- > 0;) {
+        const struct incident *incident = &triggers->items.items[i]->incident;
+        int64_t age_ns = instant_distance(&incident->fired, &now);
+
+        if (streq(incident->trigger, rule->name))
+            return age_ns >= 0 && (uint64_t)age_ns < rule->cool_down_ns ? incident : NULL;
+    }
+    return NULL;
+}
+
+static int add_pending(struct triggers *triggers, const struct incident *incident,
+                       trigger_done *done, void *argument)
+{
+    struct tracked_incident *added;
+    size_t pending = 0;
+
+    array_for_each (item, &triggers->items)
+        pending += (*item)->incident.is_pending;
+    if (pending >= PENDING_MAX)
+        return fail(-EBUSY, "%d incidents are waiting to be saved; try again when they are",
+                    PENDING_MAX);
+    log_notice("trigger %s fired: %s", incident->trigger, incident->reason);
+    added = add_item(triggers, incident);
+    added->done = done;
+    added->argument = argument;
+    added->ticket = update_record(triggers);
+    sync_session(added);
+    return 0;
+}
 
 static int fire(struct triggers *triggers, const struct trigger_rule *rule, const char *reason,
                 trigger_done *done, void *argument)
@@ -36,7 +399,7 @@ static int fire(struct triggers *triggers, const struct trigger_rule *rule, cons
     if (!triggers->host.is_recording(triggers->host.context, rule->session))
         return fail(-ESRCH, "session %s is not recording; start it with 'perfctl start %s'",
                     rule->session, rule->session);
-    return pending_incidents_add(triggers->pending_incidents, &incident, done, argument);
+    return add_pending(triggers, &incident, done, argument);
 }
 
 static void fire_on_threshold(struct trigger *trigger)
@@ -66,7 +429,7 @@ static void take_reading(__attribute__((unused)) evutil_socket_t fd,
         log_error("trigger %s cannot fire: %s", trigger->rule.name, error_text(r));
     trigger->is_blind = r < 0;
     if (r >= 0 && watch_update(&trigger->watch, &trigger->rule, reading, monotonic_ns()) &&
-        !pending_incidents_cooling(trigger->triggers->pending_incidents, &trigger->rule))
+        !find_cooling(trigger->triggers, &trigger->rule))
         fire_on_threshold(trigger);
 }
 
@@ -82,8 +445,7 @@ static struct trigger *trigger_new(struct triggers *triggers, const struct trigg
 {
     const struct trigger *old = find_trigger(&triggers->configured, rule->name);
     struct trigger *trigger = xnew(struct trigger);
-    uint64_t step_us = watch_step_ns(rule) / NS_PER_US;
-    struct timeval step = {(time_t)(step_us / 1000000), (suseconds_t)(step_us % 1000000)};
+    struct timeval step = timeval_of(watch_step_ns(rule));
 
     *trigger = (struct trigger){.triggers = triggers, .rule = *rule};
     if (rule->source == TRIGGER_MANUAL)
@@ -107,16 +469,51 @@ static void trigger_list_done(struct trigger_list *triggers)
     array_free(&triggers->list);
 }
 
+/* A record that cannot be read must not keep the daemon from recording. */
+static json_object *read_record(const char *path)
+{
+    _cleanup_(buffer_done) struct buffer text = {0};
+    json_object *record = NULL;
+    int r = read_file_at(AT_FDCWD, path, RECORD_MAX_BYTES, &text);
+
+    if (r >= 0)
+        r = json_parse_object(buffer_text(&text), text.size, 8, &record);
+    if (r < 0 && r != -ENOENT)
+        log_warning("any pending incidents in %s are lost: %s", path, error_text(r));
+    return record;
+}
+
 int triggers_new(const struct trigger_host *host, struct triggers **ret)
 {
-    _cleanup_(triggers_freep) struct triggers *triggers = xnew(struct triggers);
-    int r;
+    const struct work_queue_options options = {.name = "incidents", .max = 2, .has_doorbell = true};
+    _cleanup_json_ json_object *root = NULL;
+    struct triggers *triggers;
+    struct work_queue *queue;
+    json_object *incidents;
+    int r = work_queue_new(&options, &queue);
 
-    triggers->host = *host;
-    r = pending_incidents_new(&triggers->host, &triggers->pending_incidents);
     if (r < 0)
         return r;
-    *ret = take_ptr(&triggers);
+    triggers = xnew(struct triggers);
+    *triggers = (struct triggers){
+        .host = *host,
+        .queue = queue,
+        .progress = event_new(host->base, work_queue_doorbell(queue), EV_READ | EV_PERSIST,
+                              make_progress, triggers),
+        .record_path = xasprintf("%s/" RECORD_NAME, disk_manager_store(host->disk_manager)),
+        .record_retry = evtimer_new(host->base, retry_record, triggers),
+    };
+    if (!triggers->progress || !triggers->record_retry || event_add(triggers->progress, NULL) < 0)
+        out_of_memory();
+    root = read_record(triggers->record_path);
+    incidents = json_get(root, "incidents", json_type_array);
+    for (size_t i = 0; i < json_count(incidents); i++) {
+        struct incident incident;
+
+        if (incident_from_json(json_object_array_get_idx(incidents, i), &incident))
+            add_item(triggers, &incident);
+    }
+    *ret = triggers;
     return 0;
 }
 
@@ -124,8 +521,18 @@ void triggers_free(struct triggers *triggers)
 {
     if (!triggers)
         return;
+    triggers->is_stopping = true;
     trigger_list_done(&triggers->configured);
-    pending_incidents_free(triggers->pending_incidents);
+    event_free(triggers->progress);
+    event_free(triggers->record_retry);
+    work_queue_free(triggers->queue);
+    if (triggers->tried < triggers->tickets || triggers->record_result < 0)
+        note_record_result(triggers, write_record(triggers, triggers->record));
+    array_for_each (item, &triggers->items)
+        item_free(*item);
+    array_free(&triggers->items);
+    free(triggers->record);
+    free(triggers->record_path);
     free(triggers);
 }
 
@@ -138,7 +545,8 @@ void triggers_configure(struct triggers *triggers, const struct trigger_rules *r
         array_push(&fresh.list, trigger_new(triggers, rule));
     trigger_list_done(&triggers->configured);
     triggers->configured = fresh;
-    pending_incidents_set_quota(triggers->pending_incidents, quota);
+    triggers->quota = quota;
+    disk_manager_set_incident_quota(triggers->host.disk_manager, quota);
 }
 
 /* Leaves *RET alone if the parameter is absent or null. */
@@ -201,9 +609,9 @@ int triggers_fire(struct triggers *triggers, const json_object *parameters, trig
         return r;
     if (strlen(reason) > TRIGGER_REASON_MAX)
         return fail(-EUSAGE, "the reason is longer than %d bytes; shorten it", TRIGGER_REASON_MAX);
-    earlier = pending_incidents_cooling(triggers->pending_incidents, &rule);
+    earlier = find_cooling(triggers, &rule);
     if (!earlier)
         return fire(triggers, &rule, reason, done, argument);
-    done(argument, 0, pending_incidents_reply(triggers->pending_incidents, earlier, false));
+    done(argument, 0, make_reply(triggers, earlier, false));
     return 0;
 }

@@ -1,10 +1,21 @@
 /*
- * Decides when a rule's threshold has been exceeded for long enough. No I/O and no clock. One
- * thread.
+ * Reads what a trigger watches, and decides when it has been above the rule's threshold for long
+ * enough. The files are the kernel's, so nothing blocks. One thread.
  */
 #pragma once
 
-#include "triggers/gauge.h"
+#include "triggers/rule.h"
+
+/* Two counters of one unit that only grow: the time that was busy or stalled, and all time. */
+struct gauge_reading {
+    uint64_t part, whole;
+};
+
+int gauge_read(enum trigger_source source, struct gauge_reading *ret);
+
+/* TEXT is the beginning of the source's file, read at NOW_NS. False if it makes no sense. */
+bool gauge_parse(enum trigger_source source, const char *text, uint64_t now_ns,
+                 struct gauge_reading *ret);
 
 /* All zeros has had no reading. */
 struct watch {

@@ -2,7 +2,8 @@
  * Any bytes from a client, through a real connection and all the checks that come before a method
  * acts. The connection must end once the client has finished, and send nothing but JSON objects.
  */
-#include "api/dispatch.h"
+#include "api/connection.h"
+#include "api/daemon.h"
 #include "base/file.h"
 #include "config/settings.h"
 
@@ -30,7 +31,7 @@ static json_object *echo_settings(const json_object *parameters)
 
 static void serve(void *context, struct request *request)
 {
-    json_object *error = dispatch_check(&request->call);
+    json_object *error = daemon_check_call(&request->call);
 
     (void)context;
     request_answer(request, error ? error : echo_settings(request->call.parameters));
