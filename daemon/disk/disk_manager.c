@@ -815,6 +815,7 @@ static uint64_t run_tasks(void *context)
 
 static int load_store(struct disk_manager *disk)
 {
+    struct instant now = instant_now();
     int r = store_lock(disk->store, &disk->lock_fd);
 
     if (r < 0)
@@ -826,6 +827,10 @@ static int load_store(struct disk_manager *disk)
     array_for_each (dir, &disk->dirs)
         session_dir_remove_leftovers(*dir);
     log_new_failure(&disk->repairing.result, repair_store(disk));
+    /* After a crash, only the segments tell how long the last boot lasted. */
+    array_for_each (dir, &disk->dirs)
+        (void)retention_ages((*dir)->segments.list.items, (*dir)->segments.list.count, &disk->boots,
+                             &now, NULL);
     disk_manager_measure_disk(disk);
     measure_symbols(disk);
     disk->space.held_bytes = store_footprint(disk);

@@ -43,35 +43,40 @@ struct desired_state desired_state_to_record(const struct settings *settings, bo
     };
 }
 
-static int64_t time_left_ns(const struct desired_state *desired, const struct instant *now)
+/* Not by the wall clock, which may be wrong by years after a boot. */
+static uint64_t time_left_ns(const struct desired_state *desired, struct disk_manager *disk,
+                             const struct instant *now)
 {
-    struct instant deadline = instant_add(desired->began, (int64_t)desired->settings.duration_ns);
+    uint64_t duration_ns = desired->settings.duration_ns;
 
-    /* A clock that was set back between two boots must not lengthen the session. */
-    return MIN(instant_distance(now, &deadline), (int64_t)desired->settings.duration_ns);
+    return duration_ns
+               ? duration_ns - MIN(disk_manager_age(disk, &desired->began, now), duration_ns)
+               : 0;
 }
 
-int64_t desired_state_deadline_wall_ns(const struct desired_state *desired)
+int64_t desired_state_deadline_wall_ns(const struct desired_state *desired,
+                                       struct disk_manager *disk)
 {
     struct instant now = instant_now();
 
-    return desired->settings.duration_ns ? instant_add(now, time_left_ns(desired, &now)).wall_ns
-                                         : 0;
+    return desired->settings.duration_ns
+               ? instant_add(now, (int64_t)time_left_ns(desired, disk, &now)).wall_ns
+               : 0;
 }
 
-uint64_t desired_state_time_left_ns(const struct desired_state *desired)
+uint64_t desired_state_time_left_ns(const struct desired_state *desired, struct disk_manager *disk)
 {
     struct instant now = instant_now();
-    int64_t left_ns = time_left_ns(desired, &now);
+    uint64_t left_ns = time_left_ns(desired, disk, &now);
 
-    return desired->settings.duration_ns ? (uint64_t)MAX(left_ns, 1) : 0;
+    return desired->settings.duration_ns ? MAX(left_ns, 1) : 0;
 }
 
-const char *desired_state_why_over(const struct desired_state *desired)
+const char *desired_state_why_over(const struct desired_state *desired, struct disk_manager *disk)
 {
     struct instant now = instant_now();
 
-    if (desired->settings.duration_ns && time_left_ns(desired, &now) <= 0)
+    if (desired->settings.duration_ns && time_left_ns(desired, disk, &now) == 0)
         return "its duration has ended";
     if (desired->settings.pid &&
         (!boot_id_equal(&now.boot, &desired->began.boot) ||

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "store/catalog.h"
+#include "disk/disk_manager.h"
 
 struct desired_state {
     struct settings settings;
@@ -18,14 +18,15 @@ struct desired_state {
 /* To record with SETTINGS from now on. */
 struct desired_state desired_state_to_record(const struct settings *settings, bool is_configured);
 
-/* 0 without a duration. */
-int64_t desired_state_deadline_wall_ns(const struct desired_state *desired);
+/* 0 without a duration. As for keep-time, the time between two boots does not count. */
+int64_t desired_state_deadline_wall_ns(const struct desired_state *desired,
+                                       struct disk_manager *disk);
 
 /* What is left of the duration: 0 without one, and at least 1 with one. */
-uint64_t desired_state_time_left_ns(const struct desired_state *desired);
+uint64_t desired_state_time_left_ns(const struct desired_state *desired, struct disk_manager *disk);
 
 /* Why there is nothing left to record, as static text; or NULL. */
-const char *desired_state_why_over(const struct desired_state *desired);
+const char *desired_state_why_over(const struct desired_state *desired, struct disk_manager *disk);
 
 /* The rest block on the disk. */
 int desired_state_save(const char *store, const char *name, const struct desired_state *desired);

@@ -133,9 +133,9 @@ int managed_session_check(const struct managed_session_host *host, const struct 
 int managed_session_start(struct managed_session *managed, const struct desired_state *desired)
 {
     struct managed_session_host *host = managed->host;
-    const struct session_plan plan = {managed->name, &desired->settings,
-                                      &host->configuration->labels,
-                                      desired_state_time_left_ns(desired)};
+    const struct session_plan plan = {
+        managed->name, &desired->settings, &host->configuration->labels,
+        desired_state_time_left_ns(desired, managed->host->disk_manager)};
     int r = configuration_allows(host->configuration, &desired->settings);
 
     if (r < 0)
@@ -230,7 +230,7 @@ void managed_session_reap(struct managed_session *managed)
 
 static void try_to_start(struct managed_session *managed)
 {
-    const char *why_over = desired_state_why_over(&managed->desired);
+    const char *why_over = desired_state_why_over(&managed->desired, managed->host->disk_manager);
     int r;
 
     if (why_over) {

@@ -155,7 +155,8 @@ static void load_managed_session(struct registry *registry, const char *name)
 
     managed_session_load(managed);
     if (configuration_session(registry->host.configuration, name) &&
-        (!managed->desired.should_record || desired_state_why_over(&managed->desired)))
+        (!managed->desired.should_record ||
+         desired_state_why_over(&managed->desired, managed->host->disk_manager)))
         managed->desired.is_configured = false;
 }
 

@@ -77,8 +77,10 @@ json_object *status_of_session(const struct managed_session *managed)
              managed->has_settings ? settings_to_json(&managed->desired.settings)
                                    : json_new_object());
     if (managed->desired.should_record && managed->desired.settings.duration_ns)
-        json_set_int(object, "deadline_us",
-                     desired_state_deadline_wall_ns(&managed->desired) / (int64_t)NS_PER_US);
+        json_set_int(
+            object, "deadline_us",
+            desired_state_deadline_wall_ns(&managed->desired, managed->host->disk_manager) /
+                (int64_t)NS_PER_US);
     add_recording(object, &status);
     add_history(object, managed);
     return object;

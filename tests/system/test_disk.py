@@ -1,5 +1,6 @@
 """The store stays within its limits, and outlives a full, broken or emptied disk."""
 
+import json
 import os
 import re
 import time
@@ -146,7 +147,9 @@ def test_a_full_disk_pauses_the_session_until_there_is_room(new_daemon, record, 
     # A symbol file that fails half way would give its room back.
     wait_for(lambda: any(store.glob("symbols/*/*/kallsyms")), "the kernel's symbols")
 
-    fill_up(store / "filler")
+    # At once: on a disk that fills slowly, the session rightly recycles its own segments first.
+    with daemon.frozen():
+        fill_up(store / "filler")
     paused = wait_for_state(daemon, "paused")
     assert "full" in paused["reason"] or "space" in paused["reason"]
     wait_for(lambda: daemon.session()["lost"] > paused["lost"] + 100, "losses to be counted")
@@ -230,17 +233,40 @@ def test_what_goes_before_keep_time_is_logged_and_listed(new_daemon):
     assert daemon.perfctl.json("list")["deleted_early"] == []
 
 
+def boot_with_wrong_clock(daemon, days, config=""):
+    library = workload("wrong_clock", "-shared", "-fPIC")
+    boot_id = daemon.folder / "boot_id"
+    boot_id.write_text(f"{uuid.uuid4()}\n")
+    mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
+    env = {"LD_PRELOAD": library, "CLOCK_ERROR_DAYS": str(days)}
+    daemon.start(config, prefix=["unshare", "--mount", "sh", "-c", mount, boot_id], env=env)
+
+
+@pytest.mark.parametrize(("days", "end"), [(3650, "stop"), (-3650, "stop"), (-3650, "kill")])
+def test_a_boot_with_a_wrong_clock_leaves_a_duration_as_it_was(new_daemon, spawn, days, end):
+    need_namespaces()
+    daemon = new_daemon()
+    spawn(workload("busy"))
+    boot_with_wrong_clock(daemon, 0)
+    daemon.perfctl("start", *BRISK, "--duration", "1h")
+    wait_for_more_samples(daemon)
+    getattr(daemon, end)()
+    path = daemon.store / "state/default.json"
+    saved = json.loads(path.read_text())
+    saved["began_boot_ns"] -= 600 * 10**9
+    path.write_text(json.dumps(saved))
+
+    boot_with_wrong_clock(daemon, days)
+
+    session = daemon.session()
+    assert session["state"] == "running"
+    left = session["deadline_us"] / 1e6 - time.time() - days * 86400
+    assert left == pytest.approx(3000, abs=120)
+
+
 def test_boots_with_a_wrong_clock_expire_nothing(new_daemon, record):
     need_namespaces()
     daemon = new_daemon()
-    library = workload("wrong_clock", "-shared", "-fPIC")
-    boot_id = daemon.folder / "boot_id"
-    mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
-
-    def boot(days, config=""):
-        boot_id.write_text(f"{uuid.uuid4()}\n")
-        env = {"LD_PRELOAD": library, "CLOCK_ERROR_DAYS": str(days)}
-        daemon.start(config, prefix=["unshare", "--mount", "sh", "-c", mount, boot_id], env=env)
 
     def files():
         return set(daemon.store.glob("sessions/*/*.perf.data")) | set(
@@ -249,7 +275,7 @@ def test_boots_with_a_wrong_clock_expire_nothing(new_daemon, record):
 
     kept = set()
     for days in (0, 3650, 0, -3650, 40):
-        boot(days)
+        boot_with_wrong_clock(daemon, days)
         record(daemon)
         wait_for_more_samples(daemon)
         fired = daemon.perfctl.json("trigger", "--after", 0, "--wait")
@@ -259,7 +285,7 @@ def test_boots_with_a_wrong_clock_expire_nothing(new_daemon, record):
         assert kept < files()
         kept = files()
 
-    boot(-3650, "[daemon]\nincident-keep-time = 1s\n")
+    boot_with_wrong_clock(daemon, -3650, "[daemon]\nincident-keep-time = 1s\n")
     record(daemon, "--keep-time", "1s")
     wait_for(lambda: not kept & files(), "all to expire in its time, under a clock that is behind")
     assert daemon.perfctl.json("list")["deleted_early"] == []
