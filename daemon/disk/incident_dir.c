@@ -20,6 +20,11 @@ struct aged_incidents {
     ARRAY(struct aged_incident) list;
 };
 
+bool incident_name_is_ours(const char *name)
+{
+    return fnmatch(INCIDENT_STEM_PATTERN SEALED_SUFFIX, name, FNM_PATHNAME) == 0;
+}
+
 uint64_t incident_dir_footprint(const char *store)
 {
     _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, store);
@@ -79,8 +84,7 @@ bool incident_dir_expire(const char *store, struct incident_quota quota, uint64_
         const char *name = text_after_prefix(entry->path, folder);
         struct instant end = segment_summary_end(&entry->summary);
 
-        if (!name || fnmatch(INCIDENT_STEM_PATTERN SEALED_SUFFIX, name + strspn(name, "/"),
-                             FNM_PATHNAME) != 0)
+        if (!name || !incident_name_is_ours(name + strspn(name, "/")))
             continue;
         array_push(&incidents.list, (struct aged_incident){entry, end, age(context, &end, &now)});
         bytes += entry->bytes;

@@ -1,4 +1,4 @@
-/* The store's folder of incidents. Both calls block on the disk. */
+/* The store's folder of incidents. The calls that take STORE block on the disk. */
 #pragma once
 
 #include "disk/trim_log.h"
@@ -12,6 +12,8 @@
 struct incident_quota {
     uint64_t keep_ns, keep_bytes;
 };
+
+bool incident_name_is_ours(const char *name);
 
 /* The disk space that all incidents take. */
 uint64_t incident_dir_footprint(const char *store);
