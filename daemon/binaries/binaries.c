@@ -3,10 +3,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/log_limit.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/work_queue.h"
 #include "binaries/binary_cache.h"
-#include "binaries/job_thread.h"
+#include "binaries/loader.h"
 #include "disk/disk_manager.h"
 #include "perfdata/format.h"
 #include "symbols/save.h"
@@ -24,7 +26,7 @@
 /*
  * Each growth reads all of the binary's symbols again. It counts as the file's size, or as the
  * least, which stands for the write; beyond the most, the entry is saved in full. A larger file
- * than that cannot be kept for a second reading (see holds.h).
+ * than that cannot be kept for a second reading (see open_files.h).
  */
 #define GROWTH_COST_MIN (4 * MiB)
 #define GROWTH_COST_MAX (128 * MiB)
@@ -118,12 +120,35 @@ static void symbol_demand_settle(struct binary *binary, const struct symbols_sav
 #define QUICK_PART_MAX_BYTES (64 * MiB)
 
 /* Each has a thread and a child of its own, so that quick work never queues behind slow. */
-enum lane {
+enum {
     LANE_IDENTIFY,
     LANE_SMALL_TABLES,
     LANE_LARGE_TABLES,
     LANE_SYMBOLS,
     LANES
+};
+
+/* In each lane. Each may hold a descriptor. */
+#define JOBS_MAX 1024
+
+/* It owns the reference and the descriptor. */
+struct job {
+    struct work work;
+    struct lane *lane;
+    struct mapped_file *file;
+    struct file_site site;
+    int fd; /* open for reading, or negative */
+};
+
+struct lane {
+    const char *name; /* of the thread */
+    void (*run)(struct binaries *binaries, struct loader *loader, struct job *job);
+    /* Once a minute, and soon after work ends. It may be NULL. */
+    void (*when_idle)(struct binaries *binaries);
+    struct binaries *binaries;
+    struct loader *loader;
+    struct work_queue *queue;
+    uint64_t idle_at_ns;
 };
 
 /* A process whose binary has only some of its symbols saved. */
@@ -136,15 +161,61 @@ struct watched {
 struct binaries {
     struct disk_manager *disk_manager;
     struct binary_cache cache;
-    struct open_files holds;
-    struct job_thread *lanes[LANES];
+    struct open_files open_files;
+    struct lane lanes[LANES];
     atomic_bool loader_fails;
 
     /* The symbols lane's. */
-    uint64_t quiet_until_ns;
+    struct log_limit warning_limit;
     ARRAY(struct watched) watched; /* the oldest first */
 };
 DEFINE_CLEANUP(struct binaries *, binaries_free)
+
+static int run_job(struct work *work)
+{
+    struct job *job = (struct job *)work;
+    struct lane *lane = job->lane;
+
+    lane->run(lane->binaries, lane->loader, job);
+    lane->idle_at_ns = monotonic_ns() + LOADER_IDLE_NS;
+    return 0;
+}
+
+static void free_job(struct work *work, int result)
+{
+    struct job *job = (struct job *)work;
+
+    (void)result;
+    mapped_file_unref(job->file);
+    close_fd(&job->fd);
+    free(job);
+}
+
+/* Takes over FD. False if the queue is full. */
+static bool add_job(struct lane *lane, struct mapped_file *file, struct file_site site, int fd)
+{
+    struct job *job = xnew(struct job);
+
+    *job =
+        (struct job){{.run = run_job, .finish = free_job}, lane, mapped_file_ref(file), site, fd};
+    if (work_queue_add(lane->queue, &job->work))
+        return true;
+    free_job(&job->work, 0);
+    return false;
+}
+
+static uint64_t tick_lane(void *context)
+{
+    struct lane *lane = context;
+
+    if (monotonic_ns() >= lane->idle_at_ns) {
+        loader_rest(lane->loader);
+        if (lane->when_idle)
+            lane->when_idle(lane->binaries);
+        lane->idle_at_ns = monotonic_ns() + NS_PER_MIN;
+    }
+    return lane->idle_at_ns;
+}
 
 struct build *mapped_file_build(const struct mapped_file *file)
 {
@@ -211,9 +282,9 @@ static uint64_t next_attempt(int error, atomic_uint *failures)
 
 static void warn_of_lost_symbols(struct binaries *binaries, const char *path, int error)
 {
-    if (error == -ECANCELED || monotonic_ns() < binaries->quiet_until_ns)
+    if (error == -ECANCELED ||
+        !log_limit_allows(&binaries->warning_limit, monotonic_ns(), WARNING_INTERVAL_NS))
         return;
-    binaries->quiet_until_ns = monotonic_ns() + WARNING_INTERVAL_NS;
     log_warning("cannot save the symbols of %s, so its names last only as long as the file: %s",
                 path, error_text(error));
 }
@@ -222,7 +293,7 @@ static void warn_of_lost_symbols(struct binaries *binaries, const char *path, in
 static int open_binary(struct binaries *binaries, struct job *job)
 {
     if (!job->file->binary->is_vdso)
-        return open_files_open(&binaries->holds, job->file, &job->site, &job->fd);
+        return open_files_open(&binaries->open_files, job->file, &job->site, &job->fd);
     job->fd = LOADER_VDSO;
     return 0;
 }
@@ -247,14 +318,12 @@ static void save_all_if_it_runs(struct binaries *binaries, const struct watched 
         return;
     binary->wants_all_symbols = true;
     binary->wants_more_symbols = true;
-    if (open_files_open(&binaries->holds, watched->file, &watched->site, &fd) >= 0)
-        job_thread_add(binaries->lanes[LANE_SYMBOLS],
-                       (struct job){mapped_file_ref(watched->file), watched->site, fd});
+    if (open_files_open(&binaries->open_files, watched->file, &watched->site, &fd) >= 0)
+        add_job(&binaries->lanes[LANE_SYMBOLS], watched->file, watched->site, fd);
 }
 
-static void review_watched(void *context)
+static void review_watched(struct binaries *binaries)
 {
-    struct binaries *binaries = context;
     struct watched *list = binaries->watched.items;
     size_t done = 0;
 
@@ -303,9 +372,8 @@ static void save_wanted_symbols(struct binaries *binaries, struct loader *loader
         watch(binaries, job);
 }
 
-static void save_symbols(void *context, struct loader *loader, struct job *job)
+static void save_symbols(struct binaries *binaries, struct loader *loader, struct job *job)
 {
-    struct binaries *binaries = context;
     struct binary *binary = job->file->binary;
 
     /* Samples that came meanwhile have ordered nothing, and may be the last. */
@@ -315,17 +383,16 @@ static void save_symbols(void *context, struct loader *loader, struct job *job)
     } while (lacks_symbols(binary, monotonic_ns()) &&
              !atomic_exchange(&binary->symbols_ordered, true));
     if (!may_be_read_again(binary) && !binary->queued)
-        open_files_release(&binaries->holds, binary);
+        open_files_release(&binaries->open_files, binary);
     review_watched(binaries);
 }
 
-/* Gives another thread a copy of the job. */
-static bool pass_on(struct job_thread *thread, const struct job *job)
+/* Gives another lane a copy of the job. */
+static bool pass_on(struct lane *lane, const struct job *job)
 {
     int fd = job->fd < 0 ? job->fd : fcntl(job->fd, F_DUPFD_CLOEXEC, 0);
 
-    return (fd >= 0 || job->fd < 0) &&
-           job_thread_add(thread, (struct job){mapped_file_ref(job->file), job->site, fd});
+    return (fd >= 0 || job->fd < 0) && add_job(lane, job->file, job->site, fd);
 }
 
 static void order_symbols(struct binaries *binaries, const struct job *job)
@@ -333,7 +400,7 @@ static void order_symbols(struct binaries *binaries, const struct job *job)
     struct binary *binary = job->file->binary;
 
     binary->symbols_ordered = true;
-    if (pass_on(binaries->lanes[LANE_SYMBOLS], job))
+    if (pass_on(&binaries->lanes[LANE_SYMBOLS], job))
         return;
     binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
     binary->symbols_ordered = false;
@@ -354,9 +421,8 @@ static int identify(struct binaries *binaries, struct loader *loader, const stru
     return is_fault_of_file(r) ? 0 : r;
 }
 
-static void build_table(void *context, struct loader *loader, struct job *job)
+static void build_table(struct binaries *binaries, struct loader *loader, struct job *job)
 {
-    struct binaries *binaries = context;
     struct binary *binary = job->file->binary;
     struct unwind_table *table;
     struct unwind_pages pages;
@@ -388,7 +454,7 @@ static void order_table(struct binaries *binaries, const struct job *job)
     is_small = binary->version.size <= (pages.count ? QUICK_PART_MAX_BYTES : QUICK_WHOLE_MAX_BYTES);
     binary->build->is_partial = pages.count;
     binary->build->table_ordered = true;
-    if (pass_on(binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
+    if (pass_on(&binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
         return;
     binary->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
     binary->build->table_ordered = false;
@@ -419,7 +485,7 @@ static int load_once(struct binaries *binaries, struct loader *loader, struct jo
     int r = needs_reading(binary, monotonic_ns()) ? read_binary(binaries, loader, job) : 0;
 
     if (r < 0 || (!may_be_read_again(binary) && !binary->symbols_ordered))
-        open_files_release(&binaries->holds, binary);
+        open_files_release(&binaries->open_files, binary);
     if (r < 0)
         binary->retry_ns =
             r == -ESRCH ? monotonic_ns() + RETRY_FIND_NS : next_attempt(r, &binary->failures);
@@ -428,20 +494,18 @@ static int load_once(struct binaries *binaries, struct loader *loader, struct jo
     return r;
 }
 
-static void load(void *context, struct loader *loader, struct job *job)
+static void load(struct binaries *binaries, struct loader *loader, struct job *job)
 {
     struct binary *binary = job->file->binary;
 
     /* A sample that waits for rules asks again, but one that has been stored does not. */
-    while (load_once(context, loader, job) >= 0 && binary->state == BINARY_IDENTIFIED &&
+    while (load_once(binaries, loader, job) >= 0 && binary->state == BINARY_IDENTIFIED &&
            lacks_symbols(binary, monotonic_ns()) && !atomic_exchange(&binary->queued, true))
         ;
 }
 
-static void rest(void *context)
+static void release_memory(struct binaries *binaries)
 {
-    struct binaries *binaries = context;
-
     binary_cache_drop_idle_tables(&binaries->cache);
     (void)malloc_trim(0);
 }
@@ -450,20 +514,28 @@ int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
                  struct binaries **ret)
 {
     _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
-    const struct job_handler handlers[LANES] = {
-        [LANE_IDENTIFY] = {"identify", load, rest, binaries},
-        [LANE_SMALL_TABLES] = {"small-tables", build_table, NULL, binaries},
-        [LANE_LARGE_TABLES] = {"large-tables", build_table, NULL, binaries},
-        [LANE_SYMBOLS] = {"symbols", save_symbols, review_watched, binaries},
+    static const struct lane lanes[LANES] = {
+        [LANE_IDENTIFY] = {.name = "identify", .run = load, .when_idle = release_memory},
+        [LANE_SMALL_TABLES] = {.name = "small-tables", .run = build_table},
+        [LANE_LARGE_TABLES] = {.name = "large-tables", .run = build_table},
+        [LANE_SYMBOLS] = {.name = "symbols", .run = save_symbols, .when_idle = review_watched},
     };
 
     binaries->disk_manager = disk_manager;
     binary_cache_init(&binaries->cache, readers);
-    open_files_init(&binaries->holds);
+    open_files_init(&binaries->open_files);
     for (size_t i = 0; i < LANES; i++) {
-        int r =
-            job_thread_start(&handlers[i], disk_manager_store(disk_manager), &binaries->lanes[i]);
+        struct lane *lane = &binaries->lanes[i];
+        struct work_queue_options options = {
+            .name = lanes[i].name, .max = JOBS_MAX, .tick = tick_lane, .context = lane};
+        int r;
 
+        *lane = lanes[i];
+        lane->binaries = binaries;
+        lane->loader =
+            loader_new(&(struct loader_options){.store = disk_manager_store(disk_manager)});
+        lane->idle_at_ns = monotonic_ns() + NS_PER_MIN;
+        r = work_queue_new(&options, &lane->queue);
         if (r < 0)
             return r;
     }
@@ -476,12 +548,18 @@ void binaries_free(struct binaries *binaries)
     if (!binaries)
         return;
     /* The first feeds the others, so it ends first. */
-    for (size_t i = 0; i < LANES; i++)
-        job_thread_free(binaries->lanes[i]);
+    for (size_t i = 0; i < LANES; i++) {
+        struct lane *lane = &binaries->lanes[i];
+
+        if (lane->loader)
+            loader_cancel(lane->loader);
+        work_queue_free(lane->queue);
+        loader_free(lane->loader);
+    }
     array_for_each (watched, &binaries->watched)
         mapped_file_unref(watched->file);
     array_free(&binaries->watched);
-    open_files_done(&binaries->holds);
+    open_files_done(&binaries->open_files);
     binary_cache_done(&binaries->cache);
     free(binaries);
 }
@@ -498,7 +576,7 @@ bool binaries_loader_fails(const struct binaries *binaries)
 
 struct open_files *binaries_holds(struct binaries *binaries)
 {
-    return &binaries->holds;
+    return &binaries->open_files;
 }
 
 static struct binary *find_binary(struct binaries *binaries, const struct new_mapping *new_mapping)
@@ -512,7 +590,7 @@ static struct binary *find_binary(struct binaries *binaries, const struct new_ma
     struct binary *binary = fd < 0 ? NULL : binary_cache_get(&binaries->cache, &version);
 
     if (binary && (needs_reading(binary, now_ns) || may_be_read_again(binary)))
-        open_files_put(&binaries->holds, binary, take_fd(&fd), &new_mapping->site, now_ns);
+        open_files_put(&binaries->open_files, binary, take_fd(&fd), &new_mapping->site, now_ns);
     return binary;
 }
 
@@ -541,8 +619,7 @@ static bool order_reading(struct binaries *binaries, const struct binary_query *
     if (binary->queued || atomic_exchange(&binary->queued, true))
         return true;
     /* With a full queue, the held sample will order it again. */
-    if (!job_thread_add(binaries->lanes[LANE_IDENTIFY],
-                        (struct job){mapped_file_ref(query->file), query->site, -1}))
+    if (!add_job(&binaries->lanes[LANE_IDENTIFY], query->file, query->site, -1))
         binary->queued = false;
     return true;
 }
@@ -635,19 +712,26 @@ void binaries_await_identity(struct binaries *binaries, const struct mapped_file
                              uint64_t deadline_ns)
 {
     if (file->settled && file->binary && file->binary->state == BINARY_UNREAD)
-        job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns);
+        work_queue_wait(binaries->lanes[LANE_IDENTIFY].queue, NEVER, deadline_ns);
 }
 
 bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
 {
-    return job_thread_wait(binaries->lanes[LANE_IDENTIFY], deadline_ns) &&
-           job_thread_wait(binaries->lanes[LANE_SYMBOLS], deadline_ns);
+    return work_queue_wait(binaries->lanes[LANE_IDENTIFY].queue, NEVER, deadline_ns) &&
+           work_queue_wait(binaries->lanes[LANE_SYMBOLS].queue, NEVER, deadline_ns);
+}
+
+static void drain(struct lane *lane, uint64_t deadline_ns)
+{
+    loader_lift_budget(lane->loader, true);
+    work_queue_wait(lane->queue, FINISH_STEP_NS, deadline_ns);
+    loader_lift_budget(lane->loader, false);
 }
 
 void binaries_finish_symbols(struct binaries *binaries)
 {
     uint64_t deadline_ns = monotonic_ns() + FINISH_MAX_NS;
 
-    job_thread_drain(binaries->lanes[LANE_IDENTIFY], FINISH_STEP_NS, deadline_ns);
-    job_thread_drain(binaries->lanes[LANE_SYMBOLS], FINISH_STEP_NS, deadline_ns);
+    drain(&binaries->lanes[LANE_IDENTIFY], deadline_ns);
+    drain(&binaries->lanes[LANE_SYMBOLS], deadline_ns);
 }

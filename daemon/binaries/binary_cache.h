@@ -45,7 +45,7 @@ struct binary {
     atomic_bool wants_more_rules; /* than the table has */
     struct unwind_pages *wanted;  /* under the cache's lock; may be NULL */
     atomic_bool symbols_ordered, wants_more_symbols, wants_all_symbols;
-    ARRAY(uint32_t) sampled; /* file offsets, in order; see symbol_demand.h */
+    ARRAY(uint32_t) sampled; /* file offsets, in order; see binaries.c */
     bool is_watched;         /* to see whether its process lasts; the symbols lane's */
     /*
      * After a failure, that step is not tried again before then; UINT64_MAX is never. These are not

@@ -14,10 +14,10 @@
 #include <unistd.h>
 
 /* A process that lives longer than this can be asked for the file again. */
-#define HOLD_MAX_NS (30 * NS_PER_SEC)
+#define KEEP_MAX_NS (30 * NS_PER_SEC)
 
-/* From here on every hold is costly: it may soon push out one that an unread sample needs. */
-#define CROWDED_HOLDS (OPEN_FILES_MAX / 4)
+/* From here on every open file is costly: it may soon push out one that an unread sample needs. */
+#define CROWDED_FILES (OPEN_FILES_MAX / 4)
 
 /* Copying stops within one step of the process's end: about 0.1 ms. */
 #define COPY_STEP_BYTES (128 * KiB)
@@ -35,7 +35,7 @@ static const struct copy_limits early_limits = {32 * MiB, OPEN_FILES_COPIES_MAX_
 static const struct copy_limits sampled_limits = {OPEN_FILES_COPIES_MAX_BYTES / 2,
                                                   OPEN_FILES_COPIES_MAX_BYTES, 5 * NS_PER_SEC};
 
-struct hold {
+struct open_file {
     struct binary *binary;
     int path_fd, copy_fd; /* either may be -1 */
     bool is_whole;        /* of the copy, which several short runs may add to */
@@ -44,101 +44,101 @@ struct hold {
     uint64_t taken_ns;
 };
 
-void open_files_init(struct open_files *holds)
+void open_files_init(struct open_files *files)
 {
-    *holds = (struct open_files){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *files = (struct open_files){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static void hold_free(struct open_files *holds, struct hold *hold)
+static void open_file_free(struct open_files *files, struct open_file *kept)
 {
-    if (hold->copy_fd >= 0)
-        holds->copy_bytes -= hold->binary->version.size;
-    close_fd(&hold->path_fd);
-    close_fd(&hold->copy_fd);
-    hold->binary->users--;
-    free(hold);
+    if (kept->copy_fd >= 0)
+        files->copy_bytes -= kept->binary->version.size;
+    close_fd(&kept->path_fd);
+    close_fd(&kept->copy_fd);
+    kept->binary->users--;
+    free(kept);
 }
 
-void open_files_done(struct open_files *holds)
+void open_files_done(struct open_files *files)
 {
-    map_for_each (slot, &holds->by_binary)
-        hold_free(holds, slot->value);
-    map_done(&holds->by_binary);
+    map_for_each (slot, &files->by_binary)
+        open_file_free(files, slot->value);
+    map_done(&files->by_binary);
 }
 
 /* A descriptor whose lock tells, wherever it is passed, that the copy's memory is still taken. */
-static int lend_copy(const struct hold *hold)
+static int lend_copy(const struct open_file *kept)
 {
-    int fd = reach_copy_reopen(hold->copy_fd);
+    int fd = reach_copy_reopen(kept->copy_fd);
 
     if (fd >= 0)
         (void)flock(fd, LOCK_SH);
     return fd;
 }
 
-static bool is_lent(const struct hold *hold)
+static bool is_lent(const struct open_file *kept)
 {
-    return hold->copy_fd >= 0 &&
-           (flock(hold->copy_fd, LOCK_EX | LOCK_NB) < 0 || flock(hold->copy_fd, LOCK_UN) < 0);
+    return kept->copy_fd >= 0 &&
+           (flock(kept->copy_fd, LOCK_EX | LOCK_NB) < 0 || flock(kept->copy_fd, LOCK_UN) < 0);
 }
 
-static void release_oldest(struct open_files *holds)
+static void release_oldest(struct open_files *files)
 {
     uint64_t oldest_ns = UINT64_MAX, key = 0;
 
-    map_for_each (slot, &holds->by_binary) {
-        const struct hold *hold = slot->value;
+    map_for_each (slot, &files->by_binary) {
+        const struct open_file *kept = slot->value;
 
-        if (hold->taken_ns < oldest_ns && !is_lent(hold)) {
-            oldest_ns = hold->taken_ns;
+        if (kept->taken_ns < oldest_ns && !is_lent(kept)) {
+            oldest_ns = kept->taken_ns;
             key = slot->key;
         }
     }
     if (key)
-        hold_free(holds, map_remove(&holds->by_binary, key));
+        open_file_free(files, map_remove(&files->by_binary, key));
 }
 
-static struct hold *renew(struct open_files *holds, struct binary *binary, uint32_t pid,
-                          uint64_t now_ns)
+static struct open_file *renew(struct open_files *files, struct binary *binary, uint32_t pid,
+                               uint64_t now_ns)
 {
-    struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
+    struct open_file *kept = map_get(&files->by_binary, (uintptr_t)binary);
 
-    if (!hold) {
-        if (holds->by_binary.count >= OPEN_FILES_MAX)
-            release_oldest(holds);
-        hold = xnew(struct hold);
-        *hold = (struct hold){.binary = binary, .path_fd = -1, .copy_fd = -1};
+    if (!kept) {
+        if (files->by_binary.count >= OPEN_FILES_MAX)
+            release_oldest(files);
+        kept = xnew(struct open_file);
+        *kept = (struct open_file){.binary = binary, .path_fd = -1, .copy_fd = -1};
         binary->users++;
-        map_put(&holds->by_binary, (uintptr_t)binary, hold);
+        map_put(&files->by_binary, (uintptr_t)binary, kept);
     }
-    hold->is_released = false;
-    hold->pid = pid;
-    hold->taken_ns = now_ns;
-    return hold;
+    kept->is_released = false;
+    kept->pid = pid;
+    kept->taken_ns = now_ns;
+    return kept;
 }
 
-static bool is_costly(const struct open_files *holds, const struct hold *hold)
+static bool is_costly(const struct open_files *files, const struct open_file *kept)
 {
-    return holds->by_binary.count >= CROWDED_HOLDS || hold->copy_fd >= 0 ||
-           (hold->path_fd >= 0 && !mount_device_is_permanent(hold->binary->version.device));
+    return files->by_binary.count >= CROWDED_FILES || kept->copy_fd >= 0 ||
+           (kept->path_fd >= 0 && !mount_device_is_permanent(kept->binary->version.device));
 }
 
-void open_files_put(struct open_files *holds, struct binary *binary, int fd,
+void open_files_put(struct open_files *files, struct binary *binary, int fd,
                     const struct file_site *site, uint64_t now_ns)
 {
-    struct hold *hold;
+    struct open_file *kept;
 
     if (!mount_may_be_held(fd, site))
         close_fd(&fd);
 
-    SCOPED_LOCK(&holds->lock);
-    hold = renew(holds, binary, site->pid, now_ns);
+    SCOPED_LOCK(&files->lock);
+    kept = renew(files, binary, site->pid, now_ns);
     if (fd >= 0) {
-        close_fd(&hold->path_fd);
-        hold->path_fd = fd;
+        close_fd(&kept->path_fd);
+        kept->path_fd = fd;
     }
-    if (is_costly(holds, hold))
-        holds->has_costly = true;
+    if (is_costly(files, kept))
+        files->has_costly = true;
 }
 
 /* An O_PATH descriptor, or -1. */
@@ -193,27 +193,27 @@ static void continue_copy(void *data)
 }
 
 /* Lends the copy that is to be filled; -1 if there is no room for it. */
-static int begin_copy(struct open_files *holds, struct binary *binary, uint32_t pid,
+static int begin_copy(struct open_files *files, struct binary *binary, uint32_t pid,
                       const struct copy_limits *limits)
 {
     uint64_t size = binary->version.size;
-    SCOPED_LOCK(&holds->lock);
-    struct hold *hold = renew(holds, binary, pid, monotonic_ns());
+    SCOPED_LOCK(&files->lock);
+    struct open_file *kept = renew(files, binary, pid, monotonic_ns());
 
-    if (hold->copy_fd < 0 && size <= limits->file_bytes &&
-        holds->copy_bytes + size <= limits->total_bytes) {
-        hold->copy_fd = reach_copy_new();
-        holds->copy_bytes += hold->copy_fd < 0 ? 0 : size;
-        holds->has_costly = true;
+    if (kept->copy_fd < 0 && size <= limits->file_bytes &&
+        files->copy_bytes + size <= limits->total_bytes) {
+        kept->copy_fd = reach_copy_new();
+        files->copy_bytes += kept->copy_fd < 0 ? 0 : size;
+        files->has_costly = true;
     }
-    return hold->copy_fd < 0 ? -1 : lend_copy(hold);
+    return kept->copy_fd < 0 ? -1 : lend_copy(kept);
 }
 
-static int fill_copy(struct open_files *holds, const struct mapped_file *file,
+static int fill_copy(struct open_files *files, const struct mapped_file *file,
                      const struct file_site *site, int copy_fd, const struct copy_limits *limits)
 {
     struct copying *copying = xnew(struct copying);
-    struct hold *hold;
+    struct open_file *kept;
     bool is_whole;
     int r;
 
@@ -226,58 +226,58 @@ static int fill_copy(struct open_files *holds, const struct mapped_file *file,
     is_whole = copying->is_whole;
     copying_free(copying);
 
-    SCOPED_LOCK(&holds->lock);
-    hold = map_get(&holds->by_binary, (uintptr_t)file->binary);
-    if (hold)
-        hold->is_whole |= is_whole;
-    return hold && hold->is_whole ? 0 : -ESRCH;
+    SCOPED_LOCK(&files->lock);
+    kept = map_get(&files->by_binary, (uintptr_t)file->binary);
+    if (kept)
+        kept->is_whole |= is_whole;
+    return kept && kept->is_whole ? 0 : -ESRCH;
 }
 
 /* The file was seen on a mount that must not be held, and is yet to be copied. */
-static bool is_wanting(const struct hold *hold)
+static bool awaits_copy(const struct open_file *kept)
 {
-    return hold && hold->path_fd < 0 && !hold->is_whole;
+    return kept && kept->path_fd < 0 && !kept->is_whole;
 }
 
-static bool lacks_copy(struct open_files *holds, const struct binary *binary)
+static bool lacks_copy(struct open_files *files, const struct binary *binary)
 {
-    SCOPED_LOCK(&holds->lock);
+    SCOPED_LOCK(&files->lock);
 
-    return is_wanting(map_get(&holds->by_binary, (uintptr_t)binary));
+    return awaits_copy(map_get(&files->by_binary, (uintptr_t)binary));
 }
 
-void open_files_copy_early(struct open_files *holds, const struct new_mapping *new_mapping)
+void open_files_copy_early(struct open_files *files, const struct new_mapping *new_mapping)
 {
     struct binary *binary = new_mapping->file->binary;
     uint64_t began_ns = monotonic_ns();
     _cleanup_close_ int copy_fd = -1;
 
-    if (!binary || !lacks_copy(holds, binary) ||
-        holds->paid_off_ns > began_ns + EARLY_BURST_NS * EARLY_REST_FACTOR ||
+    if (!binary || !lacks_copy(files, binary) ||
+        files->paid_off_ns > began_ns + EARLY_BURST_NS * EARLY_REST_FACTOR ||
         !mount_is_in_use(binary->version.device, &new_mapping->site))
         return;
-    copy_fd = begin_copy(holds, binary, new_mapping->site.pid, &early_limits);
+    copy_fd = begin_copy(files, binary, new_mapping->site.pid, &early_limits);
     if (copy_fd >= 0)
-        (void)fill_copy(holds, new_mapping->file, &new_mapping->site, copy_fd, &early_limits);
-    holds->paid_off_ns =
-        MAX(holds->paid_off_ns, began_ns) + (monotonic_ns() - began_ns) * EARLY_REST_FACTOR;
+        (void)fill_copy(files, new_mapping->file, &new_mapping->site, copy_fd, &early_limits);
+    files->paid_off_ns =
+        MAX(files->paid_off_ns, began_ns) + (monotonic_ns() - began_ns) * EARLY_REST_FACTOR;
 }
 
 /* Lends the whole copy. Failing that, it returns -1 and gives the O_PATH descriptor, if any. */
-static int lend(struct open_files *holds, const struct binary *binary, int *ret_path_fd)
+static int lend(struct open_files *files, const struct binary *binary, int *ret_path_fd)
 {
-    SCOPED_LOCK(&holds->lock);
-    const struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
+    SCOPED_LOCK(&files->lock);
+    const struct open_file *kept = map_get(&files->by_binary, (uintptr_t)binary);
 
-    if (hold && hold->is_whole)
-        return lend_copy(hold);
-    if (hold && hold->path_fd >= 0)
-        *ret_path_fd = fcntl(hold->path_fd, F_DUPFD_CLOEXEC, 0);
+    if (kept && kept->is_whole)
+        return lend_copy(kept);
+    if (kept && kept->path_fd >= 0)
+        *ret_path_fd = fcntl(kept->path_fd, F_DUPFD_CLOEXEC, 0);
     return -1;
 }
 
 /* For a file that must not be held. One that is too large to copy is read in place. */
-static int open_removable(struct open_files *holds, const struct mapped_file *file,
+static int open_removable(struct open_files *files, const struct mapped_file *file,
                           const struct file_site *site, int *ret_fd)
 {
     const struct file_version *version = &file->binary->version;
@@ -287,34 +287,34 @@ static int open_removable(struct open_files *holds, const struct mapped_file *fi
 
     if (!mount_is_in_use(version->device, site))
         return -ESRCH;
-    copy_fd = begin_copy(holds, file->binary, site->pid, &sampled_limits);
+    copy_fd = begin_copy(files, file->binary, site->pid, &sampled_limits);
     if (copy_fd < 0) {
         path_fd = find_again(file, site, version);
         return path_fd < 0 ? -ESRCH : file_open_for_reading(path_fd, version->device, ret_fd);
     }
-    r = fill_copy(holds, file, site, copy_fd, &sampled_limits);
+    r = fill_copy(files, file, site, copy_fd, &sampled_limits);
     if (r >= 0)
         *ret_fd = take_fd(&copy_fd);
     return r;
 }
 
-int open_files_open(struct open_files *holds, const struct mapped_file *file,
+int open_files_open(struct open_files *files, const struct mapped_file *file,
                     const struct file_site *site, int *ret_fd)
 {
     const struct file_version *version = &file->binary->version;
     _cleanup_close_ int path_fd = -1;
 
     /* This spares the mount even a lookup once its process has ended. */
-    if (lacks_copy(holds, file->binary))
-        return open_removable(holds, file, site, ret_fd);
-    *ret_fd = lend(holds, file->binary, &path_fd);
+    if (lacks_copy(files, file->binary))
+        return open_removable(files, file, site, ret_fd);
+    *ret_fd = lend(files, file->binary, &path_fd);
     if (*ret_fd >= 0)
         return 0;
     if (path_fd < 0) {
         path_fd = find_again(file, site, version);
         if (path_fd >= 0 && !mount_may_be_held(path_fd, site)) {
             close_fd(&path_fd);
-            return open_removable(holds, file, site, ret_fd);
+            return open_removable(files, file, site, ret_fd);
         }
     }
     /* Even a held file may have been rewritten since it was seen. */
@@ -323,42 +323,42 @@ int open_files_open(struct open_files *holds, const struct mapped_file *file,
     return file_open_for_reading(path_fd, version->device, ret_fd);
 }
 
-void open_files_release(struct open_files *holds, const struct binary *binary)
+void open_files_release(struct open_files *files, const struct binary *binary)
 {
-    SCOPED_LOCK(&holds->lock);
-    struct hold *hold = map_get(&holds->by_binary, (uintptr_t)binary);
+    SCOPED_LOCK(&files->lock);
+    struct open_file *kept = map_get(&files->by_binary, (uintptr_t)binary);
 
     /* The next run of the program may finish the copy. */
-    if (is_wanting(hold))
+    if (awaits_copy(kept))
         return;
-    if (hold && is_lent(hold))
-        hold->is_released = true;
-    else if (hold)
-        hold_free(holds, map_remove(&holds->by_binary, (uintptr_t)binary));
+    if (kept && is_lent(kept))
+        kept->is_released = true;
+    else if (kept)
+        open_file_free(files, map_remove(&files->by_binary, (uintptr_t)binary));
 }
 
-bool open_files_expire(struct open_files *holds, uint64_t horizon_ns, process_end_lookup *ended,
+bool open_files_expire(struct open_files *files, uint64_t horizon_ns, process_end_lookup *ended,
                        void *context)
 {
     _cleanup_(array_done) ARRAY(uint64_t) expired = {0};
     bool awaits_workers = false, has_costly = false;
-    SCOPED_LOCK(&holds->lock);
+    SCOPED_LOCK(&files->lock);
 
-    map_for_each (slot, &holds->by_binary) {
-        const struct hold *hold = slot->value;
-        uint64_t ended_ns = ended(context, hold->pid);
-        bool is_past = hold->is_released ||
-                       CLAMP(ended_ns, hold->taken_ns, hold->taken_ns + HOLD_MAX_NS) < horizon_ns;
+    map_for_each (slot, &files->by_binary) {
+        const struct open_file *kept = slot->value;
+        uint64_t ended_ns = ended(context, kept->pid);
+        bool is_past = kept->is_released ||
+                       CLAMP(ended_ns, kept->taken_ns, kept->taken_ns + KEEP_MAX_NS) < horizon_ns;
 
-        if (is_past && !hold->binary->queued && !is_lent(hold)) {
+        if (is_past && !kept->binary->queued && !is_lent(kept)) {
             array_push(&expired, slot->key);
-        } else if (is_costly(holds, hold)) {
+        } else if (is_costly(files, kept)) {
             has_costly = true;
             awaits_workers |= ended_ns != UINT64_MAX && !is_past;
         }
     }
-    holds->has_costly = has_costly;
+    files->has_costly = has_costly;
     array_for_each (key, &expired)
-        hold_free(holds, map_remove(&holds->by_binary, *key));
+        open_file_free(files, map_remove(&files->by_binary, *key));
     return awaits_workers;
 }

@@ -25,25 +25,25 @@ struct open_files {
     uint64_t paid_off_ns; /* when the time spent in open_files_copy_early() will have been earned */
 };
 
-void open_files_init(struct open_files *holds);
-void open_files_done(struct open_files *holds);
+void open_files_init(struct open_files *files);
+void open_files_done(struct open_files *files);
 
 /* Takes over FD, an O_PATH descriptor of the file that is mapped at SITE. */
-void open_files_put(struct open_files *holds, struct binary *binary, int fd,
+void open_files_put(struct open_files *files, struct binary *binary, int fd,
                     const struct file_site *site, uint64_t now_ns);
 
 /*
  * For a file that was just mapped and settled: copies it if it could not be held, since its process
  * may end before a sample is seen. It may wait for the disk. The tracker's thread only.
  */
-void open_files_copy_early(struct open_files *holds, const struct new_mapping *new_mapping);
+void open_files_copy_early(struct open_files *files, const struct new_mapping *new_mapping);
 
 /* Opens the file, or its copy, for reading. -ESRCH if neither is within reach. */
-int open_files_open(struct open_files *holds, const struct mapped_file *file,
+int open_files_open(struct open_files *files, const struct mapped_file *file,
                     const struct file_site *site, int *ret_fd);
 
 /* For a file that will not be read again. */
-void open_files_release(struct open_files *holds, const struct binary *binary);
+void open_files_release(struct open_files *files, const struct binary *binary);
 
 /* When PID ended, or UINT64_MAX while it runs. */
 typedef uint64_t process_end_lookup(void *context, uint32_t pid);
@@ -53,5 +53,5 @@ typedef uint64_t process_end_lookup(void *context, uint32_t pid);
  * system or one of a crowd of files is kept only because the workers have yet to pass a process's
  * end.
  */
-bool open_files_expire(struct open_files *holds, uint64_t horizon_ns, process_end_lookup *ended,
+bool open_files_expire(struct open_files *files, uint64_t horizon_ns, process_end_lookup *ended,
                        void *context);
