@@ -33,7 +33,7 @@ void opened_elf_done(struct opened_elf *opened)
 
 uid_t binary_owner(const struct elf_file *binary)
 {
-    return binary->fd < 0 ? 0 : reach_owner(binary->fd);
+    return binary->fd < 0 ? 0 : safe_open_owner(binary->fd);
 }
 
 static const char *read_debug_link(const struct elf_file *binary, uint32_t *ret_crc)
@@ -103,14 +103,14 @@ struct search {
 
 static bool try_path(const struct search *search, const char *path)
 {
-    _cleanup_close_ int path_fd = reach_in_root(search->root_fd, path);
+    _cleanup_close_ int path_fd = safe_open_in_root(search->root_fd, path);
     struct stat status;
     GElf_Shdr symbols;
     int fd;
 
     if (path_fd < 0 || fstat(path_fd, &status) < 0 ||
-        (status.st_uid != 0 && status.st_uid != search->user) || reach_reopen(path_fd, &fd) <= 0 ||
-        !opened_elf_adopt(search->found, fd))
+        (status.st_uid != 0 && status.st_uid != search->user) ||
+        safe_open_regular(path_fd, &fd) <= 0 || !opened_elf_adopt(search->found, fd))
         return false;
     /* A debug link often has the name of the stripped binary itself. */
     if (section_next_of_type(search->found->file, NULL, SHT_SYMTAB, &symbols) &&

@@ -119,7 +119,7 @@ static bool open_elf(int dir_fd, const char *path, struct opened_elf *ret)
 {
     int fd;
 
-    return reach_file(dir_fd, path, &fd) > 0 && opened_elf_adopt(ret, fd);
+    return safe_open_at(dir_fd, path, &fd) > 0 && opened_elf_adopt(ret, fd);
 }
 
 static void list_loose_files(struct directory *directory)

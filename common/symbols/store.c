@@ -118,11 +118,11 @@ static int open_unpacked(int store_fd, const char *path, int *ret_fd)
 {
     _cleanup_free_ char *packed_path = xasprintf("%s" PACKED_SUFFIX, path);
     _cleanup_close_ int packed = -1;
-    int r = reach_file(store_fd, path, ret_fd);
+    int r = safe_open_at(store_fd, path, ret_fd);
 
     if (r != 0)
         return r;
-    r = reach_file(store_fd, packed_path, &packed);
+    r = safe_open_at(store_fd, packed_path, &packed);
     if (r <= 0)
         return r;
     r = unpack_zstd(packed, ret_fd);

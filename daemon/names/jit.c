@@ -183,7 +183,7 @@ static void replace_map_with_copy(struct jit_process *process)
 
     if (!map || mount_is_permanent(map->fd) || copied_bytes + map->file_size > COPIES_MAX_BYTES)
         return;
-    copy_fd = reach_copy_new();
+    copy_fd = safe_open_copy_new();
     if (copy_fd < 0)
         return;
     update_copy(process, copy_fd, map->fd);
@@ -265,7 +265,7 @@ static int open_tmp(const struct jit_process *process)
     _cleanup_close_ int root_fd =
         openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
 
-    return root_fd < 0 ? -1 : reach_in_root(root_fd, "/tmp");
+    return root_fd < 0 ? -1 : safe_open_in_root(root_fd, "/tmp");
 }
 
 static bool is_same_file(int a_dir_fd, const char *a_path, const char *b_path)
@@ -367,7 +367,7 @@ static void look_for_map(struct jit_process *process, struct names_stats *stats)
     if (!is_new && !is_copied)
         return;
     process->has_map_for_perf |= S_ISREG(status.st_mode) && status.st_uid == 0;
-    if (!is_acceptable(process, &status) || reach_reopen(path_fd, &fd) <= 0) {
+    if (!is_acceptable(process, &status) || safe_open_regular(path_fd, &fd) <= 0) {
         stats->jit_maps_refused += status.st_ino != process->refused_inode;
         process->refused_inode = status.st_ino;
         return;
@@ -375,7 +375,7 @@ static void look_for_map(struct jit_process *process, struct names_stats *stats)
     if (is_new) {
         jit_map_free(process->map);
         set_copy_bytes(process, 0);
-        process->map = jit_map_new(is_copied ? reach_copy_new() : take_fd(&fd));
+        process->map = jit_map_new(is_copied ? safe_open_copy_new() : take_fd(&fd));
         process->map->was_read = had_map;
         process->map_inode = status.st_ino;
     }

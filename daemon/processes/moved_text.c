@@ -57,7 +57,7 @@ static void compare(void *data)
     _cleanup_close_ int path_fd = memory_fd < 0 ? -1 : file_find(&search, &version);
     _cleanup_close_ int fd = -1;
 
-    comparison->matches = path_fd >= 0 && reach_reopen(path_fd, &fd) > 0;
+    comparison->matches = path_fd >= 0 && safe_open_regular(path_fd, &fd) > 0;
     for (uint64_t done = 0; comparison->matches && done < site->end - site->start;
          done += STEP_BYTES)
         comparison->matches = step_matches(comparison, memory_fd, fd, done);
