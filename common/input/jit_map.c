@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/line_reader.h"
+#include "base/safe_open.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -24,11 +25,12 @@ static bool is_believable(int fd, int64_t recorded_ns)
 void jit_map_load(struct pool *pool, int32_t pid, int64_t recorded_ns, struct address_map *symbols)
 {
     _cleanup_free_ char *path = xasprintf("/tmp/perf-%d.map", pid);
-    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY);
+    _cleanup_close_ int path_fd = open(path, O_PATH | O_CLOEXEC | O_NOFOLLOW);
+    _cleanup_close_ int fd = -1;
     _cleanup_free_ struct line_reader *reader = NULL;
     const char *line;
 
-    if (fd < 0 || !is_believable(fd, recorded_ns))
+    if (path_fd < 0 || !is_believable(path_fd, recorded_ns) || safe_open_regular(path_fd, &fd) <= 0)
         return;
     reader = xnew(struct line_reader);
     reader->fd = fd;
