@@ -11,6 +11,7 @@
 
 #define UNSET UINT64_MAX
 #define POLL_US 50000
+#define STATUS_INTERVAL_NS (500 * NS_PER_MS)
 #define SAVE_PATIENCE_NS (2 * NS_PER_MIN)
 
 struct options {
@@ -58,17 +59,52 @@ static uint64_t time_left_ns(const json_object *reply)
     return left_us > 0 ? (uint64_t)left_us * NS_PER_US : 0;
 }
 
-/* Watching the file, and not the daemon, also works across a restart. */
-static int wait_for_file(const char *path, uint64_t left_ns)
+enum incident_state {
+    INCIDENT_PENDING, /* or the daemon does not say */
+    INCIDENT_FAILED,
+    INCIDENT_SAVED,
+};
+
+static enum incident_state ask_for_state(const struct invocation *call, const char *path)
 {
-    uint64_t deadline_ns = monotonic_ns() + left_ns + SAVE_PATIENCE_NS;
+    _cleanup_json_ json_object *status = NULL;
+    json_object *unsaved;
+
+    if (command_get_status(call, NULL, &status) < 0)
+        return INCIDENT_PENDING;
+    unsaved = json_get(status, "unsaved_incidents", json_type_array);
+    for (size_t i = 0; i < json_count(unsaved); i++) {
+        const json_object *incident = json_object_array_get_idx(unsaved, i);
+
+        if (streq(json_get_text(incident, "path") ?: "", path))
+            return json_get_bool(incident, "pending") ? INCIDENT_PENDING : INCIDENT_FAILED;
+    }
+    return unsaved ? INCIDENT_SAVED : INCIDENT_PENDING;
+}
+
+/*
+ * The file is the quickest sign, but only the daemon knows of one that failed, or that is in a
+ * store which this process cannot see. No connection is held, so the daemon may restart meanwhile.
+ */
+static int wait_until_saved(const struct invocation *call, const char *path, uint64_t left_ns)
+{
+    uint64_t ask_ns = monotonic_ns() + left_ns, deadline_ns = ask_ns + SAVE_PATIENCE_NS;
+    enum incident_state state = INCIDENT_PENDING;
 
     while (access(path, F_OK) < 0) {
-        if (errno != ENOENT)
-            return fail_errno("cannot wait for %s", path);
-        if (monotonic_ns() > deadline_ns)
-            return fail(-ETIMEDOUT, "%s was not written; see the daemon's log", path);
+        if (state == INCIDENT_SAVED) {
+            log_warning("the incident was saved, but its file is not to be seen here (%s); the "
+                        "daemon has other mounts or rights, or the file has expired",
+                        strerror(errno));
+            return 0;
+        }
+        if (state == INCIDENT_FAILED || monotonic_ns() > deadline_ns)
+            return fail(-EIO, "%s was not written; see the daemon's log", path);
         usleep(POLL_US);
+        if (monotonic_ns() >= ask_ns) {
+            state = ask_for_state(call, path);
+            ask_ns = monotonic_ns() + STATUS_INTERVAL_NS;
+        }
     }
     return 0;
 }
@@ -104,7 +140,7 @@ static int run_trigger(struct invocation *call)
     path = json_get_text(reply, "path");
     if (!path)
         return fail(-EPROTO, "the daemon's reply has no path; use a perfctl of its version");
-    r = options.wait ? wait_for_file(path, time_left_ns(reply)) : 0;
+    r = options.wait ? wait_until_saved(call, path, time_left_ns(reply)) : 0;
     if (r < 0)
         return r;
     if (call->json)

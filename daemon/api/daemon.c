@@ -519,6 +519,8 @@ static int method_status(struct daemon *daemon, struct request *request, const c
             return r;
     }
     status_of_daemon(&daemon->registry, only, daemon->started_ns, reply);
+    if (daemon->triggers)
+        json_set(reply, "unsaved_incidents", triggers_list_unsaved(daemon->triggers));
     json_set_bool(reply, "may_sample", daemon->may_sample);
     json_set(reply, "capabilities", privileges_list());
     return METHOD_DONE;

@@ -63,6 +63,7 @@ json_object *incident_to_json(const struct incident *incident)
     json_set_uint(object, "before_ns", incident->before_ns);
     json_set_uint(object, "after_ns", incident->after_ns);
     json_set_bool(object, "pending", incident->is_pending);
+    json_set_bool(object, "failed", incident->has_failed);
     return object;
 }
 
@@ -86,6 +87,7 @@ bool incident_from_json(const json_object *object, struct incident *ret)
         .before_ns = MIN(json_get_uint(object, "before_ns"), (uint64_t)INT64_MAX),
         .after_ns = json_get_uint(object, "after_ns"),
         .is_pending = json_get_bool(object, "pending"),
+        .has_failed = json_get_bool(object, "failed"),
     };
     if (!boot_text || !build_id_from_hex(boot_text, &boot))
         return false;

@@ -15,6 +15,7 @@ struct incident {
     struct instant fired; /* an elapsed instant */
     uint64_t before_ns, after_ns;
     bool is_pending; /* false: it is only remembered, for the cool-down */
+    bool has_failed; /* saving it was given up */
 };
 
 /* One that fires now. */

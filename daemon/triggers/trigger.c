@@ -217,7 +217,8 @@ static bool is_superseded(const struct triggers *triggers, size_t index)
 {
     const struct incident *incident = &triggers->items.items[index]->incident;
 
-    for (size_t i = index + 1; i < triggers->items.count; i++)
+    /* A failed one stays, or whoever waits for it would take it for saved. */
+    for (size_t i = index + 1; i < triggers->items.count && !incident->has_failed; i++)
         if (streq(triggers->items.items[i]->incident.trigger, incident->trigger))
             return true;
     return triggers->items.count - index > REMEMBERED_MAX;
@@ -271,6 +272,7 @@ static void finish_save(struct work *work, int result)
     }
     item->stage = STAGE_OVER;
     item->incident.is_pending = false;
+    item->incident.has_failed = result < 0;
     disk_manager_unpin(take_ptr(&item->pin));
     update_record(item->triggers);
 }
@@ -614,4 +616,24 @@ int triggers_fire(struct triggers *triggers, const json_object *parameters, trig
         return fire(triggers, &rule, reason, done, argument);
     done(argument, 0, make_reply(triggers, earlier, false));
     return 0;
+}
+
+json_object *triggers_list_unsaved(const struct triggers *triggers)
+{
+    const char *store = disk_manager_store(triggers->host.disk_manager);
+    json_object *list = json_new_array();
+
+    array_for_each (item, &triggers->items) {
+        const struct incident *incident = &(*item)->incident;
+        _cleanup_free_ char *path = NULL;
+        json_object *entry;
+
+        if (!incident->is_pending && !incident->has_failed)
+            continue;
+        path = incident_path(incident, store, 0);
+        entry = json_append(list, json_new_object());
+        json_set_text(entry, "path", path);
+        json_set_bool(entry, "pending", incident->is_pending);
+    }
+    return list;
 }

@@ -54,3 +54,6 @@ typedef void trigger_done(void *argument, int result, json_object *reply);
  */
 int triggers_fire(struct triggers *triggers, const json_object *parameters, trigger_done *done,
                   void *argument);
+
+/* The field `unsaved_incidents` of the method Status. The caller owns it. */
+json_object *triggers_list_unsaved(const struct triggers *triggers);

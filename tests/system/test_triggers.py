@@ -141,6 +141,42 @@ def test_an_incident_larger_than_the_quota_keeps_its_end(recorder):
     wait_for(lambda: "raise incident-keep-size" in daemon.log(), "the warning")
 
 
+def test_wait_returns_when_the_store_is_in_another_mount_namespace(new_daemon):
+    need_namespaces()
+    daemon = new_daemon()
+    daemon.store.mkdir()
+    mount = 'mount -t tmpfs -o size=256m tmpfs "$0" && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", mount, daemon.store]
+    daemon.start("[daemon]\nkeep-free = 1M\n", prefix=prefix)
+    daemon.perfctl("start", "--pid", daemon.pid)
+
+    result = daemon.perfctl("trigger", "--after", "200ms", "--wait")
+
+    path = result.stdout.strip()
+    assert not os.path.exists(path) and "not to be seen here" in result.stderr
+    assert os.path.getsize(f"/proc/{daemon.pid}/root{path}") > 0
+
+
+def test_wait_fails_when_the_incident_cannot_be_saved(recorder):
+    daemon = recorder()
+    fired = daemon.perfctl.json("trigger", "--after", "2s")
+    assert daemon.perfctl.json("status")["unsaved_incidents"] == [
+        {"path": fired["path"], "pending": True}
+    ]
+    daemon.kill()
+    shutil.rmtree(daemon.store / "sessions")
+    wait_for(lambda: time.time() > fired["end_us"] / 1e6 + 1, "the incident's window to pass")
+    daemon.start()
+
+    # During the cool-down, this waits for the same incident.
+    assert "was not written" in daemon.perfctl.error("trigger", "--wait")
+    daemon.stop()
+    daemon.start()
+    assert daemon.perfctl.json("status")["unsaved_incidents"] == [
+        {"path": fired["path"], "pending": False}
+    ]
+
+
 def test_pressure_counts_from_when_it_began(new_daemon, scratch):
     """The daemon sees a /proc/pressure of the test's own, since no test may starve the machine."""
     need_namespaces()
