@@ -150,12 +150,8 @@ static struct chunk_info describe_first(const struct chunk_encoder *encoder, enu
     struct raw_record record;
 
     while (raw_record_next(&records, &record) > 0 && info.raw_size + record.size <= limit) {
-        uint64_t time_ns =
-            encoder->clock
-                ? encoder->clock(
-                      &(struct record_view){{record.type, record.misc, record.size}, record.data},
-                      encoder->clock_context)
-                : raw_record_time(&record);
+        uint64_t time_ns = encoder->clock ? encoder->clock(&record, encoder->clock_context)
+                                          : raw_record_time(&record);
 
         info.raw_size += record.size;
         info.samples += record.type == PERF_RECORD_SAMPLE;

@@ -90,11 +90,7 @@ void chunk_encoder_free(struct chunk_encoder *encoder);
 DEFINE_CLEANUP(struct chunk_encoder *, chunk_encoder_free)
 
 /* Tells the time of records that are not in the stored form. */
-struct record_view {
-    struct perf_event_header header;
-    const uint8_t *bytes;
-};
-typedef uint64_t record_clock(const struct record_view *record, void *context);
+typedef uint64_t record_clock(const struct raw_record *record, void *context);
 void chunk_encoder_set_clock(struct chunk_encoder *encoder, record_clock *clock, void *context);
 
 /* How many chunks went uncompressed because zstd failed. */

@@ -165,16 +165,14 @@ static void convert_done(struct convert *convert)
     map_done(&convert->sample_times);
 }
 
-static uint64_t time_of(const struct record_view *view, void *events)
+static uint64_t time_of(const struct raw_record *record, void *events)
 {
-    const struct raw_record record = {view->header.type, view->header.misc, view->header.size,
-                                      view->bytes};
     struct parsed_context context;
     struct parsed_sample sample;
 
-    if (record.type == PERF_RECORD_SAMPLE)
-        return parse_sample_front(events, &record, &sample) < 0 ? 0 : sample.time;
-    return record.type >= RECORD_USER_FIRST || parse_context(events, &record, &context) < 0
+    if (record->type == PERF_RECORD_SAMPLE)
+        return parse_sample_front(events, record, &sample) < 0 ? 0 : sample.time;
+    return record->type >= RECORD_USER_FIRST || parse_context(events, record, &context) < 0
                ? 0
                : context.time;
 }
