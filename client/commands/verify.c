@@ -28,7 +28,7 @@ static void report_done(struct report *report)
 }
 
 /* REMARK is NULL for a file that is no recording. */
-static void print_verdict(const char *path, const struct verdict *verdict, const char *remark)
+static void print_verdict(const char *path, const struct verify_report *verdict, const char *remark)
 {
     _cleanup_free_ char *name = text_printable(path);
 
@@ -46,8 +46,8 @@ static void print_verdict(const char *path, const struct verdict *verdict, const
                format_count(verdict->n_problems - verdict->problems.count).text);
 }
 
-static void add_verdict(struct report *report, const char *path, const struct verdict *verdict,
-                        const char *remark)
+static void add_verdict(struct report *report, const char *path,
+                        const struct verify_report *verdict, const char *remark)
 {
     json_object *file, *problems;
 
@@ -68,9 +68,9 @@ static void add_verdict(struct report *report, const char *path, const struct ve
 
 static void add_failure(struct report *report, const char *path, const char *message)
 {
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report verdict = {0};
 
-    verdict_add_about(&verdict, path, message);
+    verify_report_add_about(&verdict, path, message);
     add_verdict(report, path, &verdict, "");
 }
 
@@ -79,7 +79,7 @@ static void check_symbol_file(struct report *report, int folder_fd, const char *
                               const char *file)
 {
     _cleanup_free_ char *path = xasprintf("%s/%s", folder, file);
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report verdict = {0};
     _cleanup_close_ int fd = -1;
     uint32_t known = intern_count(&report->symbol_files);
     struct symbol_check check;
@@ -92,7 +92,7 @@ static void check_symbol_file(struct report *report, int folder_fd, const char *
         report->sound_symbol_files++;
         report->without_checksum += !check.has_checksum;
     } else if (r < 0) {
-        verdict_add_about(&verdict, file, error_text(r));
+        verify_report_add_about(&verdict, file, error_text(r));
         add_verdict(report, path, &verdict, NULL);
     }
 }
@@ -129,7 +129,7 @@ static void check_symbols(struct report *report)
 static void check_segment(struct report *report, const struct segment *segment)
 {
     _cleanup_(array_done) struct build_ids ids = {0};
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report verdict = {0};
 
     segment_list_ids(segment, &ids);
     array_for_each (id, &ids.list)
@@ -154,16 +154,16 @@ static void check_catalog(struct report *report, const struct catalog *catalog)
         add_failure(report, reject->path, reject->why);
 }
 
-static void walk_records(const struct recording *recording, struct verdict *verdict)
+static void walk_records(const struct recording *recording, struct verify_report *verdict)
 {
     _cleanup_(stream_freep) struct stream *stream = stream_new(recording);
     struct raw_record record;
 
     if (recording->damage)
-        verdict_add(verdict, "%s", recording->damage);
+        verify_report_add(verdict, "%s", recording->damage);
     for (int r; (r = stream_next(stream, &record)) != 0;) {
         if (r < 0)
-            verdict_add(verdict, "%s", error_text(r));
+            verify_report_add(verdict, "%s", error_text(r));
         else
             verdict->samples += record.type == PERF_RECORD_SAMPLE;
     }
@@ -173,7 +173,7 @@ static void walk_records(const struct recording *recording, struct verdict *verd
 static int check_foreign(struct report *report, int fd, const char *path)
 {
     _cleanup_(recording_freep) struct recording *recording = NULL;
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report verdict = {0};
     int r = recording_open(fd, &recording);
 
     if (r < 0)

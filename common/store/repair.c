@@ -70,7 +70,7 @@ int segment_repair(const char *open_path)
 {
     _cleanup_close_ int fd = open(open_path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     _cleanup_(segment_freep) struct segment *segment = NULL;
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
     int r;
 
     if (fd < 0)
@@ -80,7 +80,7 @@ int segment_repair(const char *open_path)
         return r;
     if (segment->is_live)
         return fail(-EBUSY, "%s is still being written", open_path);
-    verify_data(segment, &verdict);
-    r = verdict.n_problems ? seal_copy(segment) : seal_in_place(fd, segment);
+    verify_data(segment, &report);
+    r = report.n_problems ? seal_copy(segment) : seal_in_place(fd, segment);
     return r < 0 ? fail_context(r, "%s", open_path) : 0;
 }

@@ -7,24 +7,24 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-void verdict_done(struct verdict *verdict)
+void verify_report_done(struct verify_report *report)
 {
-    array_for_each (problem, &verdict->problems)
+    array_for_each (problem, &report->problems)
         free(*problem);
-    array_free(&verdict->problems);
+    array_free(&report->problems);
 }
 
-void verdict_add(struct verdict *verdict, const char *format, ...)
+void verify_report_add(struct verify_report *report, const char *format, ...)
 {
     char text[ERROR_TEXT_MAX];
     va_list arguments;
 
-    if (verdict->n_problems++ >= VERIFY_PROBLEMS_MAX)
+    if (report->n_problems++ >= VERIFY_PROBLEMS_MAX)
         return;
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    array_push(&verdict->problems, xstrdup(text));
+    array_push(&report->problems, xstrdup(text));
 }
 
 static const char *without_path(const char *message, const char *path)
@@ -34,9 +34,9 @@ static const char *without_path(const char *message, const char *path)
     return (rest ? text_after_prefix(rest, ": ") : NULL) ?: message;
 }
 
-void verdict_add_about(struct verdict *verdict, const char *path, const char *message)
+void verify_report_add_about(struct verify_report *report, const char *path, const char *message)
 {
-    verdict_add(verdict, "%s", without_path(message, path));
+    verify_report_add(report, "%s", without_path(message, path));
 }
 
 static bool records_match(struct cursor records, const struct chunk_info *info, bool check_times)
@@ -58,7 +58,7 @@ static bool records_match(struct cursor records, const struct chunk_info *info, 
 }
 
 static void verify_chunk(const struct segment *segment, const struct segment_chunk *chunk,
-                         struct chunk_decoder *decoder, struct verdict *verdict)
+                         struct chunk_decoder *decoder, struct verify_report *report)
 {
     struct cursor records;
     int r = segment_read_records(segment, chunk, decoder, &records);
@@ -67,22 +67,24 @@ static void verify_chunk(const struct segment *segment, const struct segment_chu
         const char *text = without_path(error_text(r), segment->path);
 
         if (chunk->info.samples)
-            verdict_add(verdict, "%s (%s samples)", text, format_count(chunk->info.samples).text);
+            verify_report_add(report, "%s (%s samples)", text,
+                              format_count(chunk->info.samples).text);
         else
-            verdict_add(verdict, "%s", text);
+            verify_report_add(report, "%s", text);
     } else if (chunk->info.kind != CHUNK_OPAQUE &&
                !records_match(records, &chunk->info,
                               description_has_stored_form(&segment->description))) {
-        verdict_add(verdict, "the chunk at offset %" PRIu64 " does not hold what its header says",
-                    chunk->offset);
+        verify_report_add(report,
+                          "the chunk at offset %" PRIu64 " does not hold what its header says",
+                          chunk->offset);
     } else {
-        verdict->samples += chunk->info.samples;
+        report->samples += chunk->info.samples;
     }
 }
 
 /* Between chunks there is nothing but the ends of rounds. */
 static void verify_between(const struct segment *segment, uint64_t start, uint64_t end,
-                           struct verdict *verdict)
+                           struct verify_report *report)
 {
     struct perf_event_header mark;
 
@@ -90,23 +92,24 @@ static void verify_between(const struct segment *segment, uint64_t start, uint64
         if (end - offset < sizeof(mark) ||
             pread_all(segment->fd, &mark, sizeof(mark), offset) < 0 ||
             memcmp(&mark, &finished_round, sizeof(mark)) != 0) {
-            verdict_add(verdict, "the end of a round at offset %" PRIu64 " is damaged", offset);
+            verify_report_add(report, "the end of a round at offset %" PRIu64 " is damaged",
+                              offset);
             return;
         }
     }
 }
 
-void verify_data(const struct segment *segment, struct verdict *verdict)
+void verify_data(const struct segment *segment, struct verify_report *report)
 {
     _cleanup_(chunk_decoder_done) struct chunk_decoder decoder = {0};
     uint64_t offset = segment->data_start + segment->description.preamble.size;
 
     array_for_each (chunk, &segment->index.chunks) {
-        verify_between(segment, offset, chunk->offset, verdict);
-        verify_chunk(segment, chunk, &decoder, verdict);
+        verify_between(segment, offset, chunk->offset, report);
+        verify_chunk(segment, chunk, &decoder, report);
         offset = chunk->offset + chunk->size;
     }
-    verify_between(segment, offset, segment->data_end, verdict);
+    verify_between(segment, offset, segment->data_end, report);
 }
 
 /* Under its open name a file may be half sealed, which repair sees to. */
@@ -119,16 +122,17 @@ static bool should_be_sealed(const struct segment *segment)
             header.data.size != 0);
 }
 
-void verify_segment(const struct segment *segment, struct verdict *verdict)
+void verify_segment(const struct segment *segment, struct verify_report *report)
 {
     int r = should_be_sealed(segment) ? segment_check_seal(segment) : 0;
 
     if (r < 0)
-        verdict_add(verdict, "%s", error_text(r));
-    verify_data(segment, verdict);
+        verify_report_add(report, "%s", error_text(r));
+    verify_data(segment, report);
     if (segment->missing_bytes)
-        verdict_add(verdict,
-                    "%s of data from offset %" PRIu64 " on is lost: the file was cut short, or the "
-                    "power failed",
-                    format_size(segment->missing_bytes).text, segment->data_end);
+        verify_report_add(report,
+                          "%s of data from offset %" PRIu64
+                          " on is lost: the file was cut short, or the "
+                          "power failed",
+                          format_size(segment->missing_bytes).text, segment->data_end);
 }

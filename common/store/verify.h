@@ -7,20 +7,20 @@
 #define VERIFY_PROBLEMS_MAX 100
 
 /* All zeros is empty. */
-struct verdict {
+struct verify_report {
     uint64_t samples; /* that can be read */
     uint64_t n_problems;
     ARRAY(char *) problems;
 };
 
-void verdict_done(struct verdict *verdict);
-void verdict_add(struct verdict *verdict, const char *format, ...) _printf_(2, 3);
+void verify_report_done(struct verify_report *report);
+void verify_report_add(struct verify_report *report, const char *format, ...) _printf_(2, 3);
 
 /* Adds an error's message, less the PATH that it may begin with. */
-void verdict_add_about(struct verdict *verdict, const char *path, const char *message);
+void verify_report_add_about(struct verify_report *report, const char *path, const char *message);
 
 /* The preamble and the rounds. */
-void verify_data(const struct segment *segment, struct verdict *verdict);
+void verify_data(const struct segment *segment, struct verify_report *report);
 
 /* The rest too. A file that was never sealed has no more, and is not damaged for that. */
-void verify_segment(const struct segment *segment, struct verdict *verdict);
+void verify_segment(const struct segment *segment, struct verify_report *report);

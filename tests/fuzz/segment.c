@@ -73,11 +73,11 @@ static void examine(const struct segment *segment)
     struct window all = window_all();
     struct window half =
         window_ending(segment_summary_end(&segment->summary), (span->end_ns - span->start_ns) / 2);
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
     _cleanup_(array_done) struct build_ids ids = {0};
     _cleanup_(gaps_done) struct gaps gaps = {0};
 
-    verify_segment(segment, &verdict);
+    verify_segment(segment, &report);
     segment_list_ids(segment, &ids);
     segment_add_gaps(segment, &all, &gaps);
     gaps_merge(&gaps);

@@ -38,13 +38,13 @@ static struct segment *open_or_die(const char *path)
 static int64_t check(const char *path, uint64_t *ret_problems)
 {
     _cleanup_(segment_freep) struct segment *segment = NULL;
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
 
     *ret_problems = 1;
     if (segment_open(path, &segment) < 0)
         return -1;
-    verify_segment(segment, &verdict);
-    *ret_problems = verdict.n_problems;
+    verify_segment(segment, &report);
+    *ret_problems = report.n_problems;
     return (int64_t)verdict.samples;
 }
 
@@ -202,7 +202,7 @@ static void test_records_that_fit_no_chunk_are_stored_bare(void **state)
     _cleanup_(segment_writer_freep) struct segment_writer *writer = NULL;
     _cleanup_(segment_freep) struct segment *segment = NULL;
     _cleanup_(buffer_done) struct buffer records = {0};
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
     _cleanup_close_ int fd = memfd_create("segment", MFD_CLOEXEC);
     uint64_t bound;
 
@@ -218,9 +218,9 @@ static void test_records_that_fit_no_chunk_are_stored_bare(void **state)
     bound = segment_writer_size(writer) + segment_writer_tail_bound(writer);
     must(segment_writer_finish(writer, SEGMENT_EXPORTED));
     must(segment_open_fd(fd, "segment", &segment));
-    verify_segment(segment, &verdict);
-    assert_int_equal(verdict.n_problems, 0);
-    assert_int_equal(verdict.samples, 3);
+    verify_segment(segment, &report);
+    assert_int_equal(report.n_problems, 0);
+    assert_int_equal(report.samples, 3);
     assert_int_equal(segment->index.chunks.count, 4);
     assert_int_equal(segment->index.chunks.items[1].size, 65528 + 16);
     assert_true(segment->file_size <= bound);

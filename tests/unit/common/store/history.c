@@ -44,7 +44,7 @@ static struct window wall_window(int64_t since_ns, int64_t until_ns)
 static struct segment *take(const struct catalog *catalog, struct window window, bool uncompressed)
 {
     _cleanup_(snapshot_plan_done) struct snapshot_plan plan = {0};
-    _cleanup_(verdict_done) struct verdict verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
     _cleanup_close_ int fd = memfd_create("snapshot", MFD_CLOEXEC);
     struct snapshot_options options = {.uncompressed = uncompressed};
     struct snapshot_result result;
@@ -54,9 +54,9 @@ static struct segment *take(const struct catalog *catalog, struct window window,
     assert_int_equal(plan.parts.count, 1);
     must(snapshot_write(&plan, 0, &options, fd, &result, NULL));
     must(segment_open_fd(fd, "snapshot", &segment));
-    verify_segment(segment, &verdict);
-    assert_int_equal(verdict.n_problems, 0);
-    assert_int_equal(verdict.samples, result.summary.samples);
+    verify_segment(segment, &report);
+    assert_int_equal(report.n_problems, 0);
+    assert_int_equal(report.samples, result.summary.samples);
     return segment;
 }
 

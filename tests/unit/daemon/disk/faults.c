@@ -53,12 +53,12 @@ static uint64_t check_and_count(const char *store)
     expect(catalog.rejects.count == 0);
     array_for_each (entry, &catalog.entries) {
         _cleanup_(segment_freep) struct segment *segment = NULL;
-        _cleanup_(verdict_done) struct verdict verdict = {0};
+        _cleanup_(verify_report_done) struct verify_report report = {0};
 
         must(catalog_open(entry, &segment));
-        verify_segment(segment, &verdict);
-        expect(!entry->is_open && verdict.n_problems == 0);
-        samples += verdict.samples;
+        verify_segment(segment, &report);
+        expect(!entry->is_open && report.n_problems == 0);
+        samples += report.samples;
         keep_for_perf(entry);
     }
     return samples;
