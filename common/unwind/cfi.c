@@ -210,8 +210,12 @@ static bool put_index_first(struct elf_file *view)
 
     if (!index || !frames || index_header.sh_size <= EMPTY_INDEX_BYTES)
         return false;
-    return elf_ndxscn(index) < elf_ndxscn(frames) ||
-           (gelf_update_shdr(index, &frames_header) && gelf_update_shdr(frames, &index_header));
+    if (elf_ndxscn(index) < elf_ndxscn(frames))
+        return true;
+    if (!gelf_update_shdr(index, &frames_header) || !gelf_update_shdr(frames, &index_header))
+        return false;
+    /* Until a section is read, libelf keeps its old place in an image, and elf_end() frees that. */
+    return !view->image || (elf_getdata(index, NULL) && elf_getdata(frames, NULL));
 }
 
 static int open_view(struct cfi_reader *reader, const struct elf_file *file)
