@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "query/query.h"
+#include "query/request.h"
 #include "symbols/cgroup.h"
 
 #include <inttypes.h>

@@ -6,7 +6,7 @@
 
 #include "base/thread.h"
 #include "perfdata/parse.h"
-#include "query/query.h"
+#include "query/request.h"
 
 #define TASK_CACHE_SIZE 1024
 #define PLACE_CACHE_SIZE (16 * 1024)

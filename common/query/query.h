@@ -11,33 +11,8 @@
 #pragma once
 
 #include "query/profile.h"
+#include "query/request.h"
 #include "query/selection.h"
-
-/* What keeps rows apart. The fewer, the smaller and faster. */
-enum profile_dimension {
-    PROFILE_BY_PID = 1 << 0,
-    PROFILE_BY_TID = 1 << 1,
-    PROFILE_BY_PROCESS_NAME = 1 << 2,
-    PROFILE_BY_THREAD_NAME = 1 << 3,
-    PROFILE_BY_CPU = 1 << 4,
-    PROFILE_BY_CGROUP = 1 << 5, /* with unit, container and pod */
-    PROFILE_BY_HOST = 1 << 6,
-    PROFILE_ADDRESSES = 1 << 7, /* a frame for each address, not one for each function */
-    /* Stacks are empty, and no symbol is read. Stack copies are not unwound. */
-    PROFILE_NO_FRAMES = 1 << 8,
-    PROFILE_BY_SESSION = 1 << 9,
-    /* Weights are to be summed over time, so no host is scaled to the time that others recorded. */
-    PROFILE_TOTALS = 1 << 10,
-};
-
-#define QUERY_BUCKETS_MAX (1024 * 1024)
-
-struct query_request {
-    unsigned dimensions; /* enum profile_dimension */
-    uint64_t step_ns;    /* of the time buckets, or 0 */
-    /* Saves sorting texts, code and contexts. Only with one thread is the order repeatable. */
-    bool any_order;
-};
 
 enum query_outcome {
     QUERY_DONE,
