@@ -8,7 +8,7 @@
 #include "symbols/debug_server.h"
 #include "symbols/extract.h"
 #include "symbols/kallsyms.h"
-#include "symbols/stored.h"
+#include "symbols/store.h"
 
 #include <fts.h>
 #include <sys/auxv.h>

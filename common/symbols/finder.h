@@ -6,7 +6,7 @@
 
 #include "base/map.h"
 #include "symbols/debug_file.h"
-#include "symbols/resolver.h"
+#include "symbols/mapped_file.h"
 #include "symbols/source_lines.h"
 #include "symbols/store.h"
 #include "symbols/symtab.h"

@@ -8,7 +8,7 @@
 #include "symbols/extract.h"
 #include "symbols/finder.h"
 #include "symbols/source_lines.h"
-#include "symbols/stored.h"
+#include "symbols/store.h"
 
 #include <inttypes.h>
 

@@ -8,23 +8,13 @@
  */
 #pragma once
 
-#include "base/build_id.h"
+#include "symbols/mapped_file.h"
 
 /* The most frames that one address becomes. */
 #define RESOLVER_FRAMES_MAX 64
 
 struct resolver;
 struct resolver_binary;
-
-/* An MMAP or MMAP2 record, less the address range. */
-struct mapped_file {
-    const char *path;   /* "/usr/bin/x", "[vdso]", "[kernel.kallsyms]_text", "[ext4]", "//anon" */
-    struct build_id id; /* from the record, or else from BUILD_ID; size 0 if neither has one */
-    bool is_kernel;     /* the kernel or a module */
-    /* With no id, the file at PATH is believed only if recorded on this host, with this inode. */
-    bool is_from_this_host;
-    uint64_t inode; /* 0: not recorded */
-};
 
 /* The strings last as long as the resolver. */
 struct resolved_frame {

@@ -5,7 +5,7 @@
 #include "symbols/claim.h"
 #include "symbols/debug_file.h"
 #include "symbols/extract.h"
-#include "symbols/stored.h"
+#include "symbols/store.h"
 
 #include <unistd.h>
 

@@ -11,12 +11,24 @@
  * serves the daemon alone (see claim.h). A bucket has FILE.zst, and elf-CHECKSUM.zst for each
  * partial file of each host. STORE_FD is a descriptor of STORE/symbols and is borrowed. Any thread
  * or process.
+ *
+ * The checksum of a symbol file is one line of text, "# perfcomp full XXH3\n", with "part" in place
+ * of "full" if the file has only some of the binary's functions. It covers every other byte. perf
+ * ignores it at the end of an ELF file and at the start of kallsyms, where it also shows that a
+ * list was cut short. Files of the first release have none.
+ *
+ * `elf` is a 64-bit ELF file with the binary's build id, the addresses
+ * and file offsets of its executable segments, and a .symtab in address order. The segments'
+ * contents are absent; perf needs only their headers. The section .perfcomp.functions holds a
+ * 32-bit file offset and a 32-bit size for each function that has no name. The checksum follows
+ * the section headers.
  */
 #pragma once
 
 #include "base/array.h"
 #include "base/build_id.h"
-#include "symbols/checksum.h"
+#include "base/output.h"
+#include "symbols/symtab.h"
 
 #define SYMBOL_STORE_FOLDER "symbols"
 #define SYMBOL_STORE_BUILD_IDS ".build-id"
@@ -27,6 +39,20 @@
 
 /* What an entry takes beyond the size of its file: two folders, `origin`, and rounding. */
 #define SYMBOL_ENTRY_OVERHEAD_BYTES (16 * KiB)
+
+#define SYMBOL_CHECKSUM_BYTES 33
+
+enum symbol_file {
+    SYMBOL_FILE_ELF,
+    SYMBOL_FILE_VDSO,
+    SYMBOL_FILE_KALLSYMS,
+};
+#define SYMBOL_FILE_KINDS 3
+
+struct symbol_check {
+    bool has_checksum, is_partial;
+    uint64_t hash; /* of the contents, with or without a checksum; 0 for another program's ELF */
+};
 
 /* Relative to the symbol store. */
 struct symbol_path {
@@ -78,3 +104,23 @@ int symbol_store_rebase(const char *path, int *fd);
 int symbol_store_begin_file(int store_fd, const struct build_id *id, enum symbol_file kind,
                             struct output *output);
 int symbol_store_commit_file(struct output *output, bool is_partial);
+
+/* Reads the whole file. -EBADMSG if it is damaged; one without a checksum must only look whole. */
+int symbol_checksum_verify(int fd, enum symbol_file kind, struct symbol_check *ret);
+
+struct stored_target {
+    int store_fd;
+    struct build_id id;
+    enum symbol_file kind;
+    uint16_t machine;
+    bool is_partial;
+    uint64_t max_bytes; /* more is -EDQUOT */
+};
+
+/* Writes a finished TABLE into the store, whole or not at all. The table loses its names. */
+int stored_write(struct symtab *table, const struct stored_target *target, uint64_t *ret_bytes);
+
+bool is_stored_symtab(const struct elf_file *file);
+
+/* Fills and finishes an empty TABLE. */
+void stored_read(struct symtab *table, const struct elf_file *file);

@@ -1,3 +1,3 @@
 common_sources += files(
-  'build.c', 'cfi.c', 'glibc_x86_64.c', 'infer_x86_64.c', 'instruction_x86_64.c', 'step_x86_64.c', 'table.c', 'unwind.c',
+  'build.c', 'cfi.c', 'glibc_x86_64.c', 'infer_x86_64.c', 'instruction_x86_64.c', 'table.c', 'unwind.c',
 )

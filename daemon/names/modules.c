@@ -8,7 +8,7 @@
 #include "symbols/claim.h"
 #include "symbols/kallsyms.h"
 #include "symbols/sorted.h"
-#include "symbols/stored.h"
+#include "symbols/store.h"
 
 #include <malloc.h>
 #include <unistd.h>

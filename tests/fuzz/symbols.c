@@ -3,7 +3,7 @@
 #include "symbols/debug_file.h"
 #include "symbols/demangle.h"
 #include "symbols/extract.h"
-#include "symbols/stored.h"
+#include "symbols/store.h"
 
 #include <sys/mman.h>
 

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "symbols/collector.h"
-#include "symbols/stored.h"
+#include "symbols/store.h"
 
 #include <errno.h>
 
