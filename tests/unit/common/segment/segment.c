@@ -45,7 +45,7 @@ static int64_t check(const char *path, uint64_t *ret_problems)
         return -1;
     verify_segment(segment, &report);
     *ret_problems = report.n_problems;
-    return (int64_t)verdict.samples;
+    return (int64_t)report.samples;
 }
 
 static void test_a_sealed_segment_reads_back(void **state)
