@@ -177,7 +177,7 @@ static void print_options(const struct flag_group *groups)
     print_flag(&(struct flag){.name = "version", .help = "show the version"});
 }
 
-void flags_print_help(const struct usage *usage, const struct flag_group *groups)
+static void print_help(const struct usage *usage, const struct flag_group *groups)
 {
     char line[512];
 
@@ -349,7 +349,7 @@ static int parser_run(struct parser *parser, const struct flag_group *groups)
         if (r < 0)
             return r;
         if (option == OPTION_HELP)
-            flags_print_help(parser->usage, groups);
+            print_help(parser->usage, groups);
         else if (option == OPTION_VERSION)
             printf("%s %s\n", parser->usage->program, PERFCOMP_VERSION);
         if (option == OPTION_HELP || option == OPTION_VERSION)

@@ -72,9 +72,6 @@ enum {
 int flags_parse(const struct usage *usage, const struct flag_group *groups, int argc, char **argv,
                 struct arguments *ret);
 
-/* Help goes to standard output, wrapped to the terminal. */
-void flags_print_help(const struct usage *usage, const struct flag_group *groups);
-
 /* Lines of up to 80 columns. A narrower terminal has them wrapped anew, but for indented ones. */
 void flags_print_text(const char *text);
 

@@ -388,7 +388,7 @@ static bool read_civil(const char *text, struct civil *civil)
 }
 
 /* Turns another place's abbreviation into an offset. The local zone's stays, to choose the hour. */
-static int settle_zone_name(const char *text, struct civil *civil)
+static int resolve_zone_name(const char *text, struct civil *civil)
 {
     const char *name = civil->zone_name;
 
@@ -491,7 +491,7 @@ static int unreadable(const char *text)
                 text);
 }
 
-static int settle_local(const char *text, time_t plain, const char *abbreviation, time_t *ret)
+static int resolve_local_time(const char *text, time_t plain, const char *abbreviation, time_t *ret)
 {
     time_t instants[2];
     size_t count = local_instants(plain, abbreviation, instants);
@@ -526,7 +526,7 @@ static int parse_civil(const char *text, int64_t now_ns, int64_t *ret_ns)
     tzset();
     if (!read_civil(text, &civil))
         return unreadable(text);
-    r = settle_zone_name(text, &civil);
+    r = resolve_zone_name(text, &civil);
     if (r < 0)
         return r;
     r = plain_seconds(text, &civil, now_ns / (int64_t)NS_PER_SEC, &plain);
@@ -534,7 +534,7 @@ static int parse_civil(const char *text, int64_t now_ns, int64_t *ret_ns)
         return r;
     seconds = plain - civil.zone_seconds;
     if (!civil.has_zone) {
-        r = settle_local(text, plain, civil.zone_name, &seconds);
+        r = resolve_local_time(text, plain, civil.zone_name, &seconds);
         if (r < 0)
             return r;
     }

@@ -305,9 +305,7 @@ static const struct setting all_settings[] = {
      &setting_size_limit, 4 * KiB, GiB << 20, "auto"},
 };
 
-#define for_each_setting(setting)                        \
-    for (const struct setting *(setting) = all_settings; \
-         (setting) < all_settings + ARRAY_SIZE(all_settings); (setting)++)
+#define SETTINGS_END (all_settings + ARRAY_SIZE(all_settings))
 
 static const struct flag call_graph = {
     .name = "call-graph",
@@ -346,7 +344,9 @@ void settings_init(struct settings *settings)
 
 static const struct setting *setting_named(const char *name)
 {
-    for_each_setting(setting) if (streq(setting->flag.name, name)) return setting;
+    for (const struct setting *setting = all_settings; setting < SETTINGS_END; setting++)
+        if (streq(setting->flag.name, name))
+            return setting;
     return NULL;
 }
 
@@ -411,7 +411,8 @@ static struct flag flags[ARRAY_SIZE(all_settings) + 2];
 
 static void collect_flags(void)
 {
-    for_each_setting(setting) flags[setting - all_settings] = setting->flag;
+    for (const struct setting *setting = all_settings; setting < SETTINGS_END; setting++)
+        flags[setting - all_settings] = setting->flag;
     flags[ARRAY_SIZE(all_settings)] = call_graph;
 }
 
@@ -480,8 +481,7 @@ char *settings_format(const struct settings *settings)
 {
     struct buffer out = {0};
 
-    for_each_setting(setting)
-    {
+    for (const struct setting *setting = all_settings; setting < SETTINGS_END; setting++) {
         _cleanup_free_ char *text = setting->type->format(setting, field_of(settings, setting));
 
         if (text)
@@ -495,8 +495,7 @@ char *settings_difference(const struct settings *from, const struct settings *to
 {
     _cleanup_(buffer_done) struct buffer out = {0};
 
-    for_each_setting(setting)
-    {
+    for (const struct setting *setting = all_settings; setting < SETTINGS_END; setting++) {
         _cleanup_free_ char *old = format_value(from, setting);
         _cleanup_free_ char *new = format_value(to, setting);
 
@@ -529,8 +528,7 @@ json_object *settings_to_json(const struct settings *settings)
 {
     json_object *object = json_new_object();
 
-    for_each_setting(setting)
-    {
+    for (const struct setting *setting = all_settings; setting < SETTINGS_END; setting++) {
         const void *field = field_of(settings, setting);
         _cleanup_free_ char *text = setting->type->format(setting, field);
         struct short_text key = json_key(setting);
@@ -585,8 +583,7 @@ static int set_from_json(struct settings *settings, const char *key, json_object
     if (flag && json_object_is_type(value, json_type_string))
         return set_flag(settings, flag, text);
 
-    for_each_setting(setting)
-    {
+    for (const struct setting *setting = all_settings; setting < SETTINGS_END; setting++) {
         _cleanup_free_ char *typed = NULL;
 
         suggestion_offer(&suggestion, setting->flag.name);

@@ -4,7 +4,6 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "export/marks.h"
-#include "export/row_order.h"
 
 #include <inttypes.h>
 

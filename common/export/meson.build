@@ -1,5 +1,5 @@
 common_sources += files(
-  'folded.c', 'gzip.c', 'jsonl.c', 'paths.c', 'pprof.c', 'row_order.c',
+  'folded.c', 'gzip.c', 'jsonl.c', 'paths.c', 'pprof.c',
 )
 common_sources += custom_target('pprof-messages',
   input: 'pprof.proto',

@@ -7,7 +7,6 @@
 #include "export/gzip.h"
 #include "export/marks.h"
 #include "export/pprof.pb-c.h"
-#include "export/row_order.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -274,29 +273,6 @@ static void set_sample_types(struct pprof_message *message)
         message->root.period = (int64_t)(coverage->period / coverage->samples);
 }
 
-/* The profile and the options must outlive the message. */
-static struct pprof_message *pprof_message_new(const struct profile *profile,
-                                               const struct pprof_options *options, int64_t time_ns)
-{
-    struct pprof_message *message = xnew(struct pprof_message);
-
-    message->profile = profile;
-    message->options = options;
-    message->location_of_frame = allocate(message, profile->frames.count + 1, sizeof(uint32_t));
-    message->root = (Pprof__Profile)PPROF__PROFILE__INIT;
-    message->root.time_ns = time_ns;
-    message->root.duration_ns = (int64_t)options->duration_ns;
-    string_index(message, "");
-    set_sample_types(message);
-    return message;
-}
-
-/* Before any row: viewers take the first mapping for the main program. */
-static void pprof_message_set_program(struct pprof_message *message, uint32_t binary)
-{
-    mapping_of(message, binary);
-}
-
 /* Appends the encoded message, not compressed. */
 static void pprof_message_pack(struct pprof_message *message, struct buffer *out)
 {
@@ -318,7 +294,7 @@ static void pprof_message_pack(struct pprof_message *message, struct buffer *out
         pprof__profile__pack(root, buffer_reserve(out, pprof__profile__get_packed_size(root)));
 }
 
-static void pprof_message_free(struct pprof_message *message)
+static void pprof_message_done(struct pprof_message *message)
 {
     array_for_each (memory, &message->owned)
         free(*memory);
@@ -333,14 +309,11 @@ static void pprof_message_free(struct pprof_message *message)
     map_done(&message->function_of_names);
     map_done(&message->labels_of_context);
     buffer_done(&message->scratch);
-    free(message);
 }
-DEFINE_CLEANUP(struct pprof_message *, pprof_message_free)
 
 struct encoder {
     const struct profile *profile;
-    struct pprof_options options;
-    int64_t time_ns; /* of the next part */
+    struct pprof_options options; /* with the time of the next part */
     const uint32_t *order;
 };
 
@@ -349,7 +322,7 @@ static const struct profile_row *row_at(const struct encoder *encoder, size_t in
     return &encoder->profile->rows.items[encoder->order[index]];
 }
 
-/* The binary in which the busiest stack begins stands for the main program. */
+/* Viewers take the first mapping for the main program: that in which the busiest stack begins. */
 static void choose_program(const struct encoder *encoder, struct pprof_message *message,
                            size_t first, size_t count)
 {
@@ -368,19 +341,25 @@ static void choose_program(const struct encoder *encoder, struct pprof_message *
         }
     }
     if (best)
-        pprof_message_set_program(message, best->binary);
+        mapping_of(message, best->binary);
 }
 
 static void pack_rows(const struct encoder *encoder, size_t first, size_t count, struct buffer *out)
 {
-    _cleanup_(pprof_message_freep) struct pprof_message *message =
-        pprof_message_new(encoder->profile, &encoder->options, encoder->time_ns);
+    _cleanup_(pprof_message_done) struct pprof_message message = {
+        .profile = encoder->profile, .options = &encoder->options, .root = PPROF__PROFILE__INIT};
 
-    choose_program(encoder, message, first, count);
+    message.location_of_frame =
+        allocate(&message, encoder->profile->frames.count + 1, sizeof(uint32_t));
+    message.root.time_ns = encoder->options.time_ns;
+    message.root.duration_ns = (int64_t)encoder->options.duration_ns;
+    string_index(&message, "");
+    set_sample_types(&message);
+    choose_program(encoder, &message, first, count);
     for (size_t i = first; i < first + count; i++)
-        pprof_message_add_row(message, row_at(encoder, i));
+        pprof_message_add_row(&message, row_at(encoder, i));
     out->size = 0;
-    pprof_message_pack(message, out);
+    pprof_message_pack(&message, out);
 }
 
 /* Packs as many of the COUNT rows from FIRST as the limits allow, and returns their number. */
@@ -419,16 +398,16 @@ int pprof_encode(const struct profile *profile, const struct pprof_options *opti
     _cleanup_(buffer_done) struct buffer gzipped = {0};
     size_t total = options->rows ? options->row_count : profile->rows.count, done = 0;
     _cleanup_free_ uint32_t *order = rows_by_callers(profile, options->rows, total);
-    struct encoder encoder = {profile, *options, options->time_ns, order};
+    struct encoder encoder = {profile, *options, order};
     int r;
 
     if (!options->duration_ns) {
-        encoder.time_ns = profile->coverage.start_ns;
+        encoder.options.time_ns = profile->coverage.start_ns;
         encoder.options.duration_ns = profile->coverage.recorded_ns;
     }
     do {
         done += pack_part(&encoder, done, total - done, &packed);
-        encoder.time_ns += (int64_t)NS_PER_MS;
+        encoder.options.time_ns += (int64_t)NS_PER_MS;
         r = compress_part(&packed, &gzipped);
         if (r >= 0)
             r = sink(context, &gzipped);

@@ -1,6 +1,6 @@
 /*
- * A segment tree. The ranges' starts and ends edge the addresses into pieces, which are its leaves;
- * the parent of node N is N / 2. Each range is listed in the fewest nodes that make up its range,
+ * A segment tree. The ranges' starts and ends cut the addresses into pieces, which are its leaves;
+ * the parent of node N is N / 2. Each range is listed in the fewest nodes that make it up,
  * at most two a level. So the ranges that cover an address are those on the way from its leaf to
  * the root, and a search takes one bisection a level however many of them there are.
  */

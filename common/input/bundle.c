@@ -1,6 +1,7 @@
 #include "input/bundle.h"
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/intern.h"
 #include "base/log.h"
 #include "base/macros.h"
@@ -9,7 +10,10 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <ftw.h>
+#include <signal.h>
 #include <sys/statvfs.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -231,9 +235,66 @@ bool bundle_has_magic(const void *start, size_t size)
     return size >= 4 && memcmp(start, "\x28\xb5\x2f\xfd", 4) == 0;
 }
 
+static int remove_item(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status;
+    (void)kind;
+    (void)place;
+    (void)remove(path);
+    return 0;
+}
+
+static void remove_tree(const char *path)
+{
+    (void)nftw(path, remove_item, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+/* It keeps no other descriptor, or a pipeline would wait for it. */
+static _Noreturn void run_cleaner(int pipe_fd, const char *path)
+{
+    char byte;
+
+    (void)setsid();
+    if (dup2(pipe_fd, STDIN_FILENO) < 0)
+        _exit(1);
+    closefrom(STDIN_FILENO + 1);
+    if (read(STDIN_FILENO, &byte, 1) == 0)
+        remove_tree(path);
+    _exit(0);
+}
+
+/*
+ * A child that removes the folder however the program ends: by Ctrl-C, a closed pipe or SIGKILL
+ * too. Without one the folder still goes at an orderly end.
+ */
+static void start_cleaner(struct bundle *bundle)
+{
+    sigset_t all, before;
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bundle->cleaner = fork();
+    if (bundle->cleaner == 0)
+        run_cleaner(ends[0], bundle->folder);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    close_fd(&ends[0]);
+    if (bundle->cleaner < 0)
+        close_fd(&ends[1]);
+    bundle->cleaner_fd = ends[1];
+}
+
 void bundle_done(struct bundle *bundle)
 {
-    scratch_folder_done(&bundle->folder);
+    if (bundle->folder)
+        remove_tree(bundle->folder);
+    if (bundle->cleaner > 0) {
+        close_fd(&bundle->cleaner_fd);
+        (void)waitpid(bundle->cleaner, NULL, 0);
+    }
+    free(bundle->folder);
     string_list_done(&bundle->data_paths);
     free(bundle->symbols_path);
     *bundle = (struct bundle){0};
@@ -255,7 +316,7 @@ static int count_bytes(struct unpacking *unpacking, uint64_t bytes)
                     UNPACKED_RATIO_MAX);
     if (unpacking->bytes > unpacking->bytes_max)
         return fail(-ENOSPC, "the bundle would take most of the room in %s; set TMPDIR",
-                    unpacking->bundle->folder.path);
+                    unpacking->bundle->folder);
     return 0;
 }
 
@@ -272,7 +333,7 @@ static int copy_contents(struct unpacking *unpacking, int fd)
             return r;
         r = fd < 0 ? 0 : write_all(fd, block, (size_t)size);
         if (r < 0)
-            return fail_context(r, "cannot unpack into %s", unpacking->bundle->folder.path);
+            return fail_context(r, "cannot unpack into %s", unpacking->bundle->folder);
     }
     return size < 0 ? damaged(unpacking->archive) : 0;
 }
@@ -282,7 +343,7 @@ static int unpack_file(struct unpacking *unpacking, int dir_fd, const char *path
     _cleanup_close_ int fd = openat(dir_fd, path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
     if (fd < 0)
-        return fail_errno("cannot unpack into %s", unpacking->bundle->folder.path);
+        return fail_errno("cannot unpack into %s", unpacking->bundle->folder);
     return copy_contents(unpacking, fd);
 }
 
@@ -300,7 +361,7 @@ static int unpack_data(struct unpacking *unpacking)
 
     if (bundle->data_paths.count == DATA_FILES_MAX)
         return fail(-EFBIG, "the bundle has more than %d recordings", DATA_FILES_MAX);
-    array_push(&bundle->data_paths, xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", bundle->folder.path,
+    array_push(&bundle->data_paths, xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", bundle->folder,
                                               bundle->data_paths.count + 1));
     return unpack_file(unpacking, AT_FDCWD, *array_last(&bundle->data_paths));
 }
@@ -367,13 +428,16 @@ static int make_folder(struct bundle *bundle, uint64_t *ret_bytes_max)
 {
     const char *given = getenv("TMPDIR"), *parent = given && *given ? given : "/tmp";
     struct statvfs disk = {0};
-    int r = scratch_folder_make(&bundle->folder, parent, "perfcomp-bundle");
+    _cleanup_free_ char *path = xasprintf("%s/perfcomp-bundle-XXXXXX", parent);
 
-    if (r < 0)
-        return fail_context(r, "cannot unpack the bundle into TMPDIR");
+    if (!mkdtemp(path))
+        return fail_errno("cannot unpack the bundle into TMPDIR: cannot make a folder in %s",
+                          parent);
+    bundle->folder = take_ptr(&path);
+    start_cleaner(bundle);
     (void)statvfs(parent, &disk);
     *ret_bytes_max = disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize / 4 * 3 : UINT64_MAX;
-    bundle->symbols_path = xasprintf("%s/" SYMBOL_STORE_FOLDER, bundle->folder.path);
+    bundle->symbols_path = xasprintf("%s/" SYMBOL_STORE_FOLDER, bundle->folder);
     return 0;
 }
 
@@ -392,7 +456,7 @@ int bundle_unpack(int fd, struct bundle *bundle)
         return damaged(archive);
     r = make_folder(bundle, &unpacking.bytes_max);
     if (r >= 0)
-        r = symbol_store_create(bundle->folder.path, &symbols_fd);
+        r = symbol_store_create(bundle->folder, &symbols_fd);
     if (r < 0)
         return r;
     unpacking.symbols_fd = symbols_fd;

@@ -10,7 +10,8 @@
 
 #include "base/build_id.h"
 #include "base/string_list.h"
-#include "input/scratch_folder.h"
+
+#include <sys/types.h>
 
 #define BUNDLE_SUFFIX ".tar.zst"
 
@@ -42,7 +43,9 @@ bool bundle_has_magic(const void *start, size_t size);
 
 /* A bundle, unpacked into a private temporary folder. All zeros is empty. */
 struct bundle {
-    struct scratch_folder folder;
+    char *folder;
+    pid_t cleaner; /* removes the folder once `cleaner_fd` is closed */
+    int cleaner_fd;
     char *symbols_path;            /* for resolver_add_directory() */
     struct string_list data_paths; /* in the archive's order */
 };

@@ -10,15 +10,11 @@
 
 #include <fcntl.h>
 
-struct cached_table {
-    struct unwind_table *table; /* NULL if the binary was not found */
-};
-
 struct unwind_tables {
     pthread_mutex_t lock;
     const char *const *folders;
     struct finder *finder; /* made at first use, since most recordings have no stack copies */
-    struct map by_code;
+    struct map by_code;    /* to the table, or to the code itself if its binary was not found */
 };
 
 struct unwind_tables *unwind_tables_new(const char *const *folders)
@@ -34,10 +30,10 @@ void unwind_tables_free(struct unwind_tables *tables)
     if (!tables)
         return;
     map_for_each (slot, &tables->by_code) {
-        struct cached_table *cached = slot->value;
+        struct unwind_table *table = slot->value;
 
-        unwind_table_freep(&cached->table);
-        free(cached);
+        if ((uintptr_t)table != slot->key)
+            unwind_table_freep(&table);
     }
     map_done(&tables->by_code);
     if (tables->finder)
@@ -62,12 +58,11 @@ static struct unwind_table *load(struct finder *finder, const struct code *code)
     return unwind_table_load_with(binary.file, debug.file, &table) < 0 ? NULL : table;
 }
 
-/* NULL if the binary is not at hand. It takes a lock, and may take a second. */
-static const struct unwind_table *unwind_tables_find(struct unwind_tables *tables,
-                                                     const struct code *code)
+/* A value of `by_code`. It takes a lock, and may take a second. */
+static void *unwind_tables_find(struct unwind_tables *tables, const struct code *code)
 {
     SCOPED_LOCK(&tables->lock);
-    struct cached_table *cached = map_get(&tables->by_code, (uintptr_t)code);
+    void *table = map_get(&tables->by_code, (uintptr_t)code);
 
     if (!tables->finder) {
         tables->finder = finder_new(false);
@@ -75,28 +70,27 @@ static const struct unwind_table *unwind_tables_find(struct unwind_tables *table
         for (const char *const *folder = tables->folders; folder && *folder; folder++)
             (void)finder_add_directory(tables->finder, *folder);
     }
-    if (!cached) {
-        cached = xnew(struct cached_table);
-        cached->table = load(tables->finder, code);
-        map_put(&tables->by_code, (uintptr_t)code, cached);
+    if (!table) {
+        table = (void *)load(tables->finder, code) ?: (void *)code;
+        map_put(&tables->by_code, (uintptr_t)code, table);
     }
-    return cached->table;
+    return table;
 }
 
 /* Maps change by whole pages. */
 #define PAGE_BYTES 4096
 
 struct code_search {
-    struct tracer *tracer;
+    struct chain_reader *reader;
     const struct process_history *history;
     const struct image *image;
     uint64_t time;
 };
 
-void tracer_done(struct tracer *tracer)
+void chain_reader_done(struct chain_reader *reader)
 {
-    map_done(&tracer->tables);
-    array_free(&tracer->aligned);
+    map_done(&reader->tables);
+    array_free(&reader->aligned);
 }
 
 bool event_copies_stacks(const struct event *event)
@@ -151,7 +145,7 @@ static size_t push_words(struct chain *chain, struct words words)
 }
 
 /* perf stores the limit only if it was asked for one. Otherwise it was the host's sysctl. */
-static size_t chain_max(struct tracer *tracer, const struct source *source,
+static size_t chain_max(struct chain_reader *reader, const struct source *source,
                         const struct perf_event_attr *attr)
 {
     long long limit = PERF_MAX_STACK_DEPTH;
@@ -160,18 +154,18 @@ static size_t chain_max(struct tracer *tracer, const struct source *source,
         return attr->sample_max_stack;
     if (!process_history_is_from_this_host(source->history))
         return PERF_MAX_STACK_DEPTH;
-    if (!tracer->host_chain_max) {
+    if (!reader->host_chain_max) {
         (void)read_number_file("/proc/sys/kernel/perf_event_max_stack", &limit);
-        tracer->host_chain_max = (size_t)MAX(limit, 1);
+        reader->host_chain_max = (size_t)MAX(limit, 1);
     }
-    return tracer->host_chain_max;
+    return reader->host_chain_max;
 }
 
-static void push_recorded(struct tracer *tracer, const struct source *source,
+static void push_recorded(struct chain_reader *reader, const struct source *source,
                           const struct parsed_sample *sample)
 {
     const struct perf_event_attr *attr = &sample->event->attr;
-    struct chain *chain = &tracer->chain;
+    struct chain *chain = &reader->chain;
     struct words words = sample->chain;
     size_t end;
 
@@ -191,7 +185,7 @@ static void push_recorded(struct tracer *tracer, const struct source *source,
     }
     /* perf does not mark the chains that the kernel's limit cut. */
     if (source->recording && !attr->exclude_callchain_user &&
-        chain->count == chain_max(tracer, source, attr))
+        chain->count == chain_max(reader, source, attr))
         chain->truncated = true;
 }
 
@@ -207,15 +201,13 @@ static void push_calls(struct chain *chain, const struct parsed_sample *sample)
         push(chain, words_at(sample->branches, i));
 }
 
-static const struct unwind_table *find_table(struct tracer *tracer, const struct code *code)
+static const struct unwind_table *find_table(struct chain_reader *reader, const struct code *code)
 {
-    const void *table = map_get(&tracer->tables, (uintptr_t)code);
+    const void *table = map_get(&reader->tables, (uintptr_t)code);
 
     if (!table) {
-        table = unwind_tables_find(tracer->unwind_tables, code);
-        /* The code itself stands for "none". */
-        table = table ? table : code;
-        map_put(&tracer->tables, (uintptr_t)code, (void *)table);
+        table = unwind_tables_find(reader->unwind_tables, code);
+        map_put(&reader->tables, (uintptr_t)code, (void *)table);
     }
     return table == code ? NULL : table;
 }
@@ -237,29 +229,29 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
     };
     if (place.code->kind != CODE_FILE)
         return UNWIND_CODE_ANONYMOUS;
-    ret->table = find_table(search->tracer, place.code);
+    ret->table = find_table(search->reader, place.code);
     return ret->table ? UNWIND_CODE_TABLE : UNWIND_CODE_UNREADABLE;
 }
 
 static void push_unwound(struct code_search *search, const struct parsed_sample *sample)
 {
-    struct tracer *tracer = search->tracer;
-    struct chain *chain = &tracer->chain;
+    struct chain_reader *reader = search->reader;
+    struct chain *chain = &reader->chain;
     size_t registers = sample->user_registers.count, user = chain->count - chain->kernel_count;
     struct unwind_result result;
 
-    array_reserve(&tracer->aligned, registers + user + 1);
-    memcpy(tracer->aligned.items, sample->user_registers.data, registers * sizeof(uint64_t));
-    memcpy(tracer->aligned.items + registers, chain->addresses + chain->kernel_count,
+    array_reserve(&reader->aligned, registers + user + 1);
+    memcpy(reader->aligned.items, sample->user_registers.data, registers * sizeof(uint64_t));
+    memcpy(reader->aligned.items + registers, chain->addresses + chain->kernel_count,
            user * sizeof(uint64_t));
     result = unwind_stack(
         &(struct unwind_sample){
             .abi = sample->user_abi,
             .register_mask = sample->event->attr.sample_regs_user,
-            .registers = tracer->aligned.items,
+            .registers = reader->aligned.items,
             .stack = sample->stack,
             .stack_size = sample->stack_size,
-            .chain = tracer->aligned.items + registers,
+            .chain = reader->aligned.items + registers,
             .chain_length = user,
         },
         find_code, search, chain->addresses + chain->kernel_count,
@@ -291,22 +283,22 @@ static void set_leaf(struct chain *chain, const struct parsed_sample *sample)
     chain->addresses[0] = sample->ip;
 }
 
-const struct chain *tracer_trace(struct tracer *tracer, const struct source *source,
-                                 const struct parsed_sample *sample, const struct image *image,
-                                 uint64_t time)
+const struct chain *chain_read(struct chain_reader *reader, const struct source *source,
+                               const struct parsed_sample *sample, const struct image *image,
+                               uint64_t time)
 {
-    struct chain *chain = &tracer->chain;
+    struct chain *chain = &reader->chain;
 
     chain->count = chain->kernel_count = 0;
     chain->truncated = chain->unwound = false;
-    push_recorded(tracer, source, sample);
+    push_recorded(reader, source, sample);
     if (sample->branches.count > 0 &&
         (sample->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK)) {
         push_calls(chain, sample);
     } else if (sample->user_abi != PERF_SAMPLE_REGS_ABI_NONE &&
                event_copies_stacks(sample->event)) {
         if (source_can_be_unwound(source))
-            push_unwound(&(struct code_search){tracer, source->history, image, time}, sample);
+            push_unwound(&(struct code_search){reader, source->history, image, time}, sample);
         else
             chain->truncated |= chain->count == chain->kernel_count;
     }

@@ -1,6 +1,6 @@
 /*
  * The frames of one sample, however it has them: as a call chain, a deferred one, a copy of the
- * stack or the CPU's branch stack. One thread for each tracer.
+ * stack or the CPU's branch stack. One thread for each reader.
  */
 #pragma once
 
@@ -29,7 +29,7 @@ void unwind_tables_free(struct unwind_tables *tables);
 DEFINE_CLEANUP(struct unwind_tables *, unwind_tables_free)
 
 /* Set `unwind_tables`, and leave the rest zero. */
-struct tracer {
+struct chain_reader {
     struct unwind_tables *unwind_tables;
     struct map tables; /* those seen so far, without the lock */
     ARRAY(uint64_t) aligned;
@@ -37,14 +37,14 @@ struct tracer {
     struct chain chain;
 };
 
-void tracer_done(struct tracer *tracer);
+void chain_reader_done(struct chain_reader *reader);
 
-/* TIME is the history's. The result lasts until the tracer's next use. */
-const struct chain *tracer_trace(struct tracer *tracer, const struct source *source,
-                                 const struct parsed_sample *sample, const struct image *image,
-                                 uint64_t time);
+/* TIME is the history's. The result lasts until the reader's next use. */
+const struct chain *chain_read(struct chain_reader *reader, const struct source *source,
+                               const struct parsed_sample *sample, const struct image *image,
+                               uint64_t time);
 
-/* What can be told without tracing. */
+/* What can be told without reading the chain. */
 bool chain_is_marked_truncated(const struct parsed_sample *sample);
 
 bool event_copies_stacks(const struct event *event);

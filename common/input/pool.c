@@ -2,11 +2,6 @@
 
 #include <string.h>
 
-void pool_init(struct pool *pool)
-{
-    *pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER};
-}
-
 void pool_done(struct pool *pool)
 {
     intern_done(&pool->items);

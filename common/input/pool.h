@@ -30,12 +30,12 @@ struct code {
 };
 _Static_assert(sizeof(struct code) == 48, "no padding");
 
+/* Initialize `lock`, and leave the rest zero. */
 struct pool {
     pthread_mutex_t lock;
     struct intern items;
 };
 
-void pool_init(struct pool *pool);
 void pool_done(struct pool *pool);
 
 const void *pool_bytes(struct pool *pool, const void *data, size_t size);

@@ -5,11 +5,6 @@
 #include "base/log.h"
 #include "base/text.h"
 
-void problems_init(struct problems *problems)
-{
-    *problems = (struct problems){.lock = PTHREAD_MUTEX_INITIALIZER};
-}
-
 void problems_done(struct problems *problems)
 {
     for (size_t i = 0; i < PROBLEMS_SHOWN_MAX; i++)

@@ -8,13 +8,13 @@
 
 #define PROBLEMS_SHOWN_MAX 5
 
+/* Initialize `lock`, and leave the rest zero. */
 struct problems {
     pthread_mutex_t lock;
     uint32_t count, damaged;
     char *texts[PROBLEMS_SHOWN_MAX];
 };
 
-void problems_init(struct problems *problems);
 void problems_done(struct problems *problems);
 
 /* Part of the file NAME is left out, because of WHY. */

@@ -261,7 +261,7 @@ static uint64_t time_before_first_sample(const struct source *source)
 }
 
 /* The span and the gaps of a file of perf's, which states neither. */
-static void settle_times(struct first_pass *pass)
+static void derive_times(struct first_pass *pass)
 {
     struct source *source = pass->source;
     const struct recording *recording = source->recording;
@@ -299,7 +299,7 @@ static int run_first_pass(struct source *source, const struct source_environment
         return r;
     process_history_seal(source->history);
     if (source->recording)
-        settle_times(&pass);
+        derive_times(&pass);
     return 0;
 }
 
@@ -404,8 +404,8 @@ static int load(struct source *source, int fd, const struct source_environment *
     return run_first_pass(source, environment);
 }
 
-static int finish(struct segment *segment, int fd, const char *name,
-                  const struct source_environment *environment, struct source **ret)
+static int source_new(struct segment *segment, int fd, const char *name,
+                      const struct source_environment *environment, struct source **ret)
 {
     _cleanup_(source_freep) struct source *source = xnew(struct source);
     int r;
@@ -422,7 +422,7 @@ static int finish(struct segment *segment, int fd, const char *name,
 int source_from_segment(struct segment *segment, const char *name,
                         const struct source_environment *environment, struct source **ret)
 {
-    return finish(segment, segment->fd, name, environment, ret);
+    return source_new(segment, segment->fd, name, environment, ret);
 }
 
 int source_open(int fd, const char *name, const struct source_environment *environment,
@@ -433,7 +433,7 @@ int source_open(int fd, const char *name, const struct source_environment *envir
     /* Whatever else keeps it from being a segment, it may still be perf.data. */
     if (!recording_is_folder(fd) && segment_open_fd(fd, name, &segment) == -ENEWERFORMAT)
         return -ENEWERFORMAT;
-    return finish(segment, fd, name, environment, ret);
+    return source_new(segment, fd, name, environment, ret);
 }
 
 struct gap source_damage_gap(const struct source *source, const struct segment_chunk *chunk)

@@ -40,7 +40,7 @@ void client_set_timeout(struct client *client, uint64_t timeout_ns)
     set_socket_timeout(client->fd, SO_RCVTIMEO, timeout_ns);
 }
 
-bool client_daemon_is_down(int connect_result)
+static bool daemon_is_down(int connect_result)
 {
     return connect_result == -ENOENT || connect_result == -ECONNREFUSED;
 }
@@ -54,7 +54,7 @@ static int fail_timeout(const char *path, uint64_t timeout_ns)
 
 static int fail_connect(const char *path, int code)
 {
-    if (client_daemon_is_down(code))
+    if (daemon_is_down(code))
         return fail(code,
                     "perfcompd is not running: nothing listens at %s; start it with 'systemctl "
                     "start perfcompd', or give --socket",
@@ -220,7 +220,7 @@ int client_find_store(const char *socket_path, const char *named, char **ret_pat
     /* Someone with a copy of a store need not be allowed near this machine's daemon. */
     if (r == -EUSAGE || (r == -EACCES && !named))
         return r;
-    if (r < 0 && r != -EACCES && !client_daemon_is_down(r))
+    if (r < 0 && r != -EACCES && !daemon_is_down(r))
         client_warn_reading_alone(r);
     *ret_path = xstrdup(named ? named : DEFAULT_STORE);
     return 0;

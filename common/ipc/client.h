@@ -5,12 +5,10 @@
 
 struct client;
 
-/* -ENOENT or -ECONNREFUSED if no daemon listens there: see client_daemon_is_down(). */
+/* -ENOENT or -ECONNREFUSED if no daemon listens there. */
 int client_connect(const char *socket_path, struct client **ret);
 void client_free(struct client *client);
 DEFINE_CLEANUP(struct client *, client_free)
-
-bool client_daemon_is_down(int connect_result);
 
 /*
  * Calls METHOD ("Status") of io.perfcomp.Daemon. It takes over PARAMETERS, which may be NULL. The

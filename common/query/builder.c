@@ -13,6 +13,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+/* Against bombs: the memory that distinct stacks may take, given the size of the input. */
+#define STACKS_ALLOWANCE_BYTES (256 * MiB)
+#define STACKS_BYTES_PER_INPUT_BYTE 256
+
 enum item_table {
     TABLE_NONE,
     TABLE_TEXTS,
@@ -44,12 +48,27 @@ struct context_item {
     uint32_t host, process, thread, cgroup, unit, container, pod, session, pid, tid, cpu;
 };
 
-/* All zeros is empty. */
-struct item_tables {
+struct known_code {
+    struct resolver_binary *binary; /* NULL unless it is a file */
+    uint32_t item, name;            /* in TABLE_BINARIES and TABLE_TEXTS */
+};
+
+struct builder {
+    pthread_mutex_t lock;
+    struct resolver *resolver;
+    unsigned dimensions;
+    uint64_t stack_bytes_max;
+
     struct intern items[TABLE_COUNT];
     struct stack_table stacks;
     struct row_table rows;
-    bool keeps_order; /* the items stay in order of arrival */
+
+    struct map codes; /* struct code -> struct known_code */
+    struct pair_table places;
+    struct runs frames; /* by place */
+    /* Spares most addresses the work on texts: a code and the resolver's name -> a frame. */
+    struct pair_table names;
+    ARRAY(uint32_t) frames_by_name;
 };
 
 #define RANK_UNUSED UINT32_MAX
@@ -66,9 +85,7 @@ struct keyed {
     uint32_t number;
 };
 
-struct keyed_list {
-    ARRAY(struct keyed) list;
-};
+typedef ARRAY(struct keyed) keyed_array;
 
 static void sort_by_digit(const struct keyed *from, struct keyed *to, size_t count, unsigned shift)
 {
@@ -83,23 +100,23 @@ static void sort_by_digit(const struct keyed *from, struct keyed *to, size_t cou
 }
 
 /* A radix sort, so equal keys keep their order. */
-static void sort_by_key(struct keyed_list *keyed)
+static void sort_by_key(keyed_array *keyed)
 {
-    size_t count = keyed->list.count;
+    size_t count = keyed->count;
     _cleanup_free_ struct keyed *spare = xcalloc(count, sizeof(*spare));
     uint64_t used_bits = 0;
 
-    array_for_each (item, &keyed->list)
+    array_for_each (item, keyed)
         used_bits |= item->key;
     for (unsigned shift = 0; shift < 64; shift += DIGIT_BITS) {
         struct keyed *sorted = spare;
 
         if ((used_bits >> shift) % DIGIT_VALUES == 0)
             continue;
-        sort_by_digit(keyed->list.items, sorted, count, shift);
-        spare = keyed->list.items;
-        keyed->list.items = sorted;
-        keyed->list.capacity = count;
+        sort_by_digit(keyed->items, sorted, count, shift);
+        spare = keyed->items;
+        keyed->items = sorted;
+        keyed->capacity = count;
     }
 }
 
@@ -117,12 +134,14 @@ static void mark_frames(const struct runs *stacks, const uint32_t *stack_ranks,
     }
 }
 
-/* Any order will do that follows from the contents, so it is that of their hashes. */
-/* Fills in the profile's stacks with the used ones, and their STACK_RANKS. STACKS is spoilt. */
+/*
+ * Fills in the profile's stacks with the used ones, and their STACK_RANKS. STACKS is spoilt. Any
+ * order will do that follows from the contents, so it is that of their hashes.
+ */
 static void order_stacks(struct runs *stacks, const uint32_t *frame_ranks, uint32_t *stack_ranks,
                          struct profile *profile)
 {
-    _cleanup_(array_done) struct keyed_list keyed = {0};
+    _cleanup_(array_done) keyed_array keyed = {0};
     uint32_t *copy;
 
     for (uint32_t number = 0; number < stacks->ends.count; number++) {
@@ -132,19 +151,18 @@ static void order_stacks(struct runs *stacks, const uint32_t *frame_ranks, uint3
             continue;
         for (size_t i = 1; i < stack.count; i++)
             stack.words[i] = frame_ranks[stack.words[i]];
-        array_push(&keyed.list, (struct keyed){stack_hash(stack).first, number});
+        array_push(&keyed, (struct keyed){stack_hash(stack).first, number});
     }
     sort_by_key(&keyed);
     /* Copied in that order, so that whoever goes through the rows reads memory in sequence. */
     copy = profile->stack_frames = xreallocarray(NULL, stacks->words.count + 1, sizeof(*copy));
-    array_reserve(&profile->stacks, keyed.list.count);
-    for (uint32_t rank = 0; rank < keyed.list.count; rank++) {
-        struct run stack = runs_at(stacks, keyed.list.items[rank].number);
+    array_reserve(&profile->stacks, keyed.count);
+    for (uint32_t rank = 0; rank < keyed.count; rank++) {
+        struct run stack = runs_at(stacks, keyed.items[rank].number);
 
-        if (rank + PREFETCH_DISTANCE < keyed.list.count)
-            __builtin_prefetch(
-                runs_at(stacks, keyed.list.items[rank + PREFETCH_DISTANCE].number).words);
-        stack_ranks[keyed.list.items[rank].number] = rank;
+        if (rank + PREFETCH_DISTANCE < keyed.count)
+            __builtin_prefetch(runs_at(stacks, keyed.items[rank + PREFETCH_DISTANCE].number).words);
+        stack_ranks[keyed.items[rank].number] = rank;
         array_push(&profile->stacks,
                    (struct profile_stack){copy, (uint32_t)stack.count - 1, stack.words[0]});
         copy = mempcpy(copy, stack.words + 1, (stack.count - 1) * sizeof(*copy));
@@ -153,23 +171,23 @@ static void order_stacks(struct runs *stacks, const uint32_t *frame_ranks, uint3
 
 static void order_rows(struct profile *profile)
 {
-    _cleanup_(array_done) struct keyed_list keyed = {0};
+    _cleanup_(array_done) keyed_array keyed = {0};
     _cleanup_free_ struct profile_row *rows = profile->rows.items;
     size_t count = profile->rows.count;
 
-    array_reserve(&keyed.list, count);
+    array_reserve(&keyed, count);
     for (uint32_t i = 0; i < count; i++)
-        array_push(&keyed.list, (struct keyed){(uint64_t)rows[i].context << 32 | rows[i].stack, i});
+        array_push(&keyed, (struct keyed){(uint64_t)rows[i].context << 32 | rows[i].stack, i});
     sort_by_key(&keyed);
     if (profile->bucket_count > 1) {
-        array_for_each (item, &keyed.list)
+        array_for_each (item, &keyed)
             item->key = rows[item->number].bucket;
         sort_by_key(&keyed);
     }
     profile->rows.items = xcalloc(count, sizeof(*rows));
     profile->rows.capacity = count;
     for (size_t i = 0; i < count; i++)
-        profile->rows.items[i] = rows[keyed.list.items[i].number];
+        profile->rows.items[i] = rows[keyed.items[i].number];
 }
 
 #define COLUMNS_MAX 10
@@ -196,14 +214,6 @@ struct numbering {
     uint32_t *stack_ranks;
 };
 
-static void tables_done(struct item_tables *tables)
-{
-    for (size_t i = 0; i < TABLE_COUNT; i++)
-        intern_done(&tables->items[i]);
-    stack_table_done(&tables->stacks);
-    row_table_done(&tables->rows);
-}
-
 static void numbering_done(struct numbering *numbering)
 {
     for (size_t i = 0; i < TABLE_COUNT; i++) {
@@ -224,10 +234,10 @@ static size_t words_in(const struct item *item)
 }
 
 /* Lists the items that are marked as used, and marks those that they refer to. */
-static void collect_used(const struct item_tables *tables, enum item_table table,
+static void collect_used(const struct builder *builder, enum item_table table,
                          struct numbering *numbering)
 {
-    const struct intern *items = &tables->items[table];
+    const struct intern *items = &builder->items[table];
 
     for (uint32_t number = 0; number < intern_count(items); number++) {
         /* Nothing is looked up any more, so the items may be changed in place. */
@@ -260,7 +270,7 @@ static int compare_words(const void *a, const void *b)
 }
 
 /* The tables that it refers to are ranked already. */
-static void rank_items(enum item_table table, bool keeps_order, struct numbering *numbering)
+static void rank_items(enum item_table table, bool any_order, struct numbering *numbering)
 {
     uint32_t rank = 0;
 
@@ -268,7 +278,7 @@ static void rank_items(enum item_table table, bool keeps_order, struct numbering
         for (size_t i = 0; i < words_in(item); i++)
             if (reference_of(table, i) != TABLE_NONE)
                 item->words[i] = numbering->of[reference_of(table, i)].ranks[item->words[i]];
-    if (!keeps_order)
+    if (!any_order)
         array_sort(&numbering->of[table].items,
                    table == TABLE_TEXTS ? compare_texts : compare_words);
     array_for_each (item, &numbering->of[table].items)
@@ -280,21 +290,21 @@ static uint32_t *all_unused(size_t count)
     return memset(xcalloc(count, sizeof(uint32_t)), 0xff, count * sizeof(uint32_t));
 }
 
-static void renumber(const struct item_tables *tables, const struct profile *profile,
+static void renumber(const struct builder *builder, const struct profile *profile, bool any_order,
                      struct numbering *numbering)
 {
     for (enum item_table table = TABLE_NONE; table < TABLE_COUNT; table++)
-        numbering->of[table].ranks = all_unused(intern_count(&tables->items[table]));
-    numbering->stack_ranks = all_unused(tables->stacks.list.ends.count);
+        numbering->of[table].ranks = all_unused(intern_count(&builder->items[table]));
+    numbering->stack_ranks = all_unused(builder->stacks.list.ends.count);
     array_for_each (row, &profile->rows) {
         numbering->stack_ranks[row->stack] = 0;
         numbering->of[TABLE_CONTEXTS].ranks[row->context] = 0;
     }
-    mark_frames(&tables->stacks.list, numbering->stack_ranks, numbering->of[TABLE_FRAMES].ranks);
+    mark_frames(&builder->stacks.list, numbering->stack_ranks, numbering->of[TABLE_FRAMES].ranks);
     for (enum item_table table = TABLE_COUNT - 1; table > TABLE_NONE; table--)
-        collect_used(tables, table, numbering);
+        collect_used(builder, table, numbering);
     for (enum item_table table = TABLE_TEXTS; table < TABLE_COUNT; table++)
-        rank_items(table, tables->keeps_order, numbering);
+        rank_items(table, any_order, numbering);
 }
 
 static const char *text_at(const struct numbering *numbering, uint32_t rank)
@@ -409,52 +419,6 @@ static void take_rows(struct row_table *rows, uint32_t event, struct profile *pr
     row_table_done(rows);
 }
 
-/* Fills the profile with the rows of one event and what they use. Only tables_done() may follow. */
-static void tables_finish(struct item_tables *tables, uint32_t event, bool by_host,
-                          struct profile *profile)
-{
-    _cleanup_(numbering_done) struct numbering numbering = {0};
-
-    pair_table_done(&tables->stacks.numbers);
-    take_rows(&tables->rows, event, profile);
-    renumber(tables, profile, &numbering);
-    fill_hosts(&numbering, profile);
-    fill_code(&numbering, profile);
-    fill_frames(&numbering, profile);
-    order_stacks(&tables->stacks.list, numbering.of[TABLE_FRAMES].ranks, numbering.stack_ranks,
-                 profile);
-    stack_table_done(&tables->stacks);
-    fill_contexts(&numbering, by_host, profile);
-    array_for_each (row, &profile->rows) {
-        row->stack = numbering.stack_ranks[row->stack];
-        row->context = numbering.of[TABLE_CONTEXTS].ranks[row->context];
-    }
-    order_rows(profile);
-    sum_up(profile);
-    profile->texts = tables->items[TABLE_TEXTS];
-    tables->items[TABLE_TEXTS] = (struct intern){0};
-}
-
-struct known_code {
-    struct resolver_binary *binary; /* NULL unless it is a file */
-    uint32_t item, name;            /* in TABLE_BINARIES and TABLE_TEXTS */
-};
-
-struct builder {
-    pthread_mutex_t lock;
-    struct resolver *resolver;
-    unsigned dimensions;
-    uint64_t stack_bytes_max;
-    struct item_tables tables;
-
-    struct map codes; /* struct code -> struct known_code */
-    struct pair_table places;
-    struct runs frames; /* by place */
-    /* Spares most addresses the work on texts: a code and the resolver's name -> a frame. */
-    struct pair_table names;
-    ARRAY(uint32_t) frames_by_name;
-};
-
 struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint64_t input_bytes)
 {
     struct builder *builder = xnew(struct builder);
@@ -472,7 +436,10 @@ void builder_free(struct builder *builder)
 {
     if (!builder)
         return;
-    tables_done(&builder->tables);
+    for (size_t i = 0; i < TABLE_COUNT; i++)
+        intern_done(&builder->items[i]);
+    stack_table_done(&builder->stacks);
+    row_table_done(&builder->rows);
     map_for_each (slot, &builder->codes)
         free(slot->value);
     map_done(&builder->codes);
@@ -486,12 +453,12 @@ void builder_free(struct builder *builder)
 static uint32_t add_item(struct builder *builder, enum item_table table, const void *item,
                          size_t size)
 {
-    return intern_add(&builder->tables.items[table], item, size);
+    return intern_add(&builder->items[table], item, size);
 }
 
 static uint32_t add_text(struct builder *builder, const char *text)
 {
-    return intern_add_text(&builder->tables.items[TABLE_TEXTS], text ? text : "");
+    return intern_add_text(&builder->items[TABLE_TEXTS], text ? text : "");
 }
 
 static const struct known_code *know_code(struct builder *builder, const struct code *code)
@@ -657,20 +624,20 @@ int builder_absorb(struct builder *builder, struct partial_profile *partial)
     _cleanup_free_ uint32_t *stacks = NULL;
     SCOPED_LOCK(&builder->lock);
 
-    stacks = stack_table_absorb(&builder->tables.stacks, &partial->stacks);
-    if (stack_table_bytes(&builder->tables.stacks) > builder->stack_bytes_max)
+    stacks = stack_table_absorb(&builder->stacks, &partial->stacks);
+    if (stack_table_bytes(&builder->stacks) > builder->stack_bytes_max)
         return fail(
             -EFBIG,
             "the input has more distinct stacks than a real recording of its size can hold");
     for (uint32_t i = 0; i < intern_count(&partial->contexts); i++)
         contexts[i] = add_context(builder, intern_data(&partial->contexts, i));
-    row_table_reserve(&builder->tables.rows, MAX(builder->tables.rows.count, partial->rows.count));
+    row_table_reserve(&builder->rows, MAX(builder->rows.count, partial->rows.count));
     for (const struct counted_row *row = NULL; (row = row_table_next(&partial->rows, row));) {
         struct counted_row merged = *row;
 
         merged.key.stack = stacks[row->key.stack];
         merged.key.context = contexts[row->key.context];
-        row_table_add(&builder->tables.rows, &merged);
+        row_table_add(&builder->rows, &merged);
     }
     return 0;
 }
@@ -678,6 +645,24 @@ int builder_absorb(struct builder *builder, struct partial_profile *partial)
 void builder_finish(struct builder *builder, uint32_t event, bool any_order,
                     struct profile *profile)
 {
-    builder->tables.keeps_order = any_order;
-    tables_finish(&builder->tables, event, builder->dimensions & PROFILE_BY_HOST, profile);
+    _cleanup_(numbering_done) struct numbering numbering = {0};
+
+    pair_table_done(&builder->stacks.numbers);
+    take_rows(&builder->rows, event, profile);
+    renumber(builder, profile, any_order, &numbering);
+    fill_hosts(&numbering, profile);
+    fill_code(&numbering, profile);
+    fill_frames(&numbering, profile);
+    order_stacks(&builder->stacks.list, numbering.of[TABLE_FRAMES].ranks, numbering.stack_ranks,
+                 profile);
+    stack_table_done(&builder->stacks);
+    fill_contexts(&numbering, builder->dimensions & PROFILE_BY_HOST, profile);
+    array_for_each (row, &profile->rows) {
+        row->stack = numbering.stack_ranks[row->stack];
+        row->context = numbering.of[TABLE_CONTEXTS].ranks[row->context];
+    }
+    order_rows(profile);
+    sum_up(profile);
+    profile->texts = builder->items[TABLE_TEXTS];
+    builder->items[TABLE_TEXTS] = (struct intern){0};
 }

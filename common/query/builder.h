@@ -9,10 +9,6 @@
 #include "query/profile.h"
 #include "symbols/resolver.h"
 
-/* Against bombs: the memory that distinct stacks may take, given the size of the input. */
-#define STACKS_ALLOWANCE_BYTES (256 * MiB)
-#define STACKS_BYTES_PER_INPUT_BYTE 256
-
 struct builder;
 
 /* The resolver is borrowed. */
@@ -31,6 +27,6 @@ const struct host_labels *host_labels_pool(struct pool *pool, const struct label
 /* For the profile's list, also if none of its samples is counted. */
 void builder_add_host(struct builder *builder, const struct host_labels *host);
 
-/* Only builder_free() may follow. */
+/* Fills in the rows of one event, and what they use. Only builder_free() may follow. */
 void builder_finish(struct builder *builder, uint32_t event, bool any_order,
                     struct profile *profile);

@@ -110,7 +110,7 @@ static int compare_ranks(const void *a, const void *b)
 }
 
 /* The higher the better; 0 is not to be shown. */
-static int merit(const struct event_set *event_set, const struct profile_event *event)
+static int preference(const struct event_set *event_set, const struct profile_event *event)
 {
     if (event_set->wanted && streq(event->name, event_set->wanted))
         return 3;
@@ -147,8 +147,8 @@ int event_set_choose(const struct event_set *event_set, struct profile *profile)
         event.name =
             intern_data(&profile->event_names, intern_add_text(&profile->event_names, name));
         array_push(&profile->events, event);
-        if (merit(event_set, &event) > best) {
-            best = merit(event_set, &event);
+        if (preference(event_set, &event) > best) {
+            best = preference(event_set, &event);
             chosen = *known;
             profile->event = array_last(&profile->events);
         }

@@ -286,7 +286,7 @@ static void scale_to_all_hosts(const struct exposure *exposure, struct host_even
                   fmin(all_ns, fmax(own_ns, (double)host_event->period_ns));
 }
 
-static void even_out_hosts(struct exposure *exposure, uint32_t bucket)
+static void scale_hosts(struct exposure *exposure, uint32_t bucket)
 {
     map_for_each (event, &exposure->events) {
         double all_ns = time_in(exposure, event->value, bucket);
@@ -298,7 +298,7 @@ static void even_out_hosts(struct exposure *exposure, uint32_t bucket)
 }
 
 /* Keeps only the counts of samples. */
-static void forget_scales(struct exposure *exposure)
+static void clear_scales(struct exposure *exposure)
 {
     map_for_each (slot, &exposure->events)
         recorded_time_done(slot->value);
@@ -331,9 +331,9 @@ static void find_scales(struct exposure *exposure)
     }
     if (exposure->as_totals || exposure->host_events.count == exposure->events.count)
         return;
-    even_out_hosts(exposure, WHOLE_WINDOW);
+    scale_hosts(exposure, WHOLE_WINDOW);
     for (uint32_t i = 0; exposure->profile->step_ns && i < exposure->profile->bucket_count; i++)
-        even_out_hosts(exposure, i);
+        scale_hosts(exposure, i);
 }
 
 static struct host_event *host_event_of(struct exposure *exposure, const struct sampling *sampling)
@@ -375,7 +375,7 @@ void exposure_free(struct exposure *exposure)
 {
     if (!exposure)
         return;
-    forget_scales(exposure);
+    clear_scales(exposure);
     map_for_each (slot, &exposure->host_events)
         free_values(&((struct host_event *)slot->value)->cells);
     free_values(&exposure->host_events);
@@ -430,15 +430,15 @@ bool exposure_revise(struct exposure *exposure)
 {
     if (!exposure->is_provisional || exposure->is_revised)
         return false;
-    forget_scales(exposure);
+    clear_scales(exposure);
     find_scales(exposure);
     exposure->is_revised = true;
     return true;
 }
 
 /* Lists the buckets in which a CPU of FILE's host and event was not observed at all. */
-static void exposure_add_blind_buckets(const struct exposure *exposure,
-                                       const struct planned_file *file, struct coverage *coverage)
+static void add_blind_buckets(const struct exposure *exposure, const struct planned_file *file,
+                              struct coverage *coverage)
 {
     map_for_each (slot, &exposed(exposure, file)->host_event->cells)
         if (((const struct cell *)slot->value)->is_blind && (uint32_t)slot->key != WHOLE_WINDOW)
@@ -467,7 +467,7 @@ void coverage_finish(struct coverage *coverage, const struct plan *plan,
             continue;
         recorded_time_add(&time, file);
         if (map_add_key(&host_events, hash_pair(file->sampling.host, file->sampling.event)))
-            exposure_add_blind_buckets(exposure, file, coverage);
+            add_blind_buckets(exposure, file, coverage);
     }
     recorded_time_seal(&time);
     coverage->recorded_ns = recorded_time_total(&time);

@@ -129,11 +129,6 @@ void inputs_seek_symbols(struct inputs *inputs, const char *path)
     }
 }
 
-static void add_loose(struct inputs *inputs, const char *path, bool was_named)
-{
-    array_push(&inputs->loose, (struct loose_input){xstrdup(path), was_named});
-}
-
 static bool belongs_in_catalog(const struct catalog_entry *entry)
 {
     _cleanup_(segment_freep) struct segment *segment = NULL;
@@ -145,7 +140,8 @@ static bool belongs_in_catalog(const struct catalog_entry *entry)
 }
 
 /* Takes out of the catalog, from these positions on, what the daemon did not record. */
-static void sort_out(struct inputs *inputs, size_t first_entry, size_t first_reject, bool was_named)
+static void move_to_loose(struct inputs *inputs, size_t first_entry, size_t first_reject,
+                          bool was_named)
 {
     struct catalog *catalog = &inputs->catalog;
     size_t kept = first_entry;
@@ -171,7 +167,7 @@ static void add_file(struct inputs *inputs, const char *path, bool was_named)
     size_t entries = inputs->catalog.entries.count, rejects = inputs->catalog.rejects.count;
 
     catalog_add_file(&inputs->catalog, path);
-    sort_out(inputs, entries, rejects, was_named);
+    move_to_loose(inputs, entries, rejects, was_named);
 }
 
 /* perf.data, NAME.data, and the perf.data.TIME of `--switch-output` or perf.data.1 of a snapshot.
@@ -245,7 +241,7 @@ static int add_folder(struct inputs *inputs, const char *path)
 
     if (r < 0)
         return r;
-    sort_out(inputs, entries, rejects, false);
+    move_to_loose(inputs, entries, rejects, false);
     add_other_files(inputs, path, 0);
     if (inputs->catalog.entries.count + inputs->loose.count == found_before)
         return fail(-ENOENT,
@@ -273,17 +269,11 @@ static int add_path(struct inputs *inputs, const char *path)
     } else if (size >= 0 || errno != EISDIR) {
         add_file(inputs, path, true);
     } else if (recording_is_folder(fd)) {
-        add_loose(inputs, path, true);
+        array_push(&inputs->loose, (struct loose_input){xstrdup(path), true});
     } else {
         return add_folder(inputs, path);
     }
     return 0;
-}
-
-static void list_names(const struct intern *names, struct buffer *out)
-{
-    for (uint32_t i = 0; i < intern_count(names); i++)
-        buffer_printf(out, "%s%s", i ? ", " : "", (const char *)intern_data(names, i));
 }
 
 /* Two sessions may sample the same CPUs at once, so adding them up would count time twice. */
@@ -301,7 +291,8 @@ static int choose_session(struct catalog *catalog, const char *session)
         catalog_keep_session(catalog, wanted);
         return 0;
     }
-    list_names(&names, &list);
+    for (uint32_t i = 0; i < intern_count(&names); i++)
+        buffer_printf(&list, "%s%s", i ? ", " : "", (const char *)intern_data(&names, i));
     if (session)
         return fail(-ENOENT, "the input has no session '%s'; name one of: %s", session,
                     buffer_text(&list));

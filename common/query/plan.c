@@ -306,7 +306,7 @@ static int compare_origins(const void *a, const void *b)
                                          : COMPARE(times_of(left).from, times_of(right).from);
 }
 
-static void share(struct planned_file *file, struct validity times)
+static void add_shared_times(struct planned_file *file, struct validity times)
 {
     bool is_first = file->shared.from == file->shared.until;
 
@@ -329,8 +329,8 @@ static void find_overlaps(struct plan *plan)
             furthest && furthest->origin == (*item)->origin ? times_of(furthest).until : 0;
 
         if (furthest && times.from < reach) {
-            share(furthest, (struct validity){times.from, MIN(times.until, reach)});
-            share(*item, (struct validity){times.from, MIN(times.until, reach)});
+            add_shared_times(furthest, (struct validity){times.from, MIN(times.until, reach)});
+            add_shared_times(*item, (struct validity){times.from, MIN(times.until, reach)});
         }
         if (times.until > reach)
             furthest = *item;
@@ -373,7 +373,7 @@ static void merge_gaps(struct gaps *gaps)
     gaps_merge(gaps);
 }
 
-static void widen(struct plan *plan, const struct span *span)
+static void extend_window(struct plan *plan, const struct span *span)
 {
     plan->start_ns = MIN(plan->start_ns, span_wall_start(span));
     plan->end_ns = MAX(plan->end_ns, span_wall_end(span));
@@ -386,7 +386,7 @@ static bool share_a_folder(const char *path, const char *other)
     return slash && strncmp(path, other, (size_t)(slash - path) + 1) == 0;
 }
 
-static void settle(struct plan *plan)
+static void complete_plan(struct plan *plan)
 {
     const char *previous = "";
 
@@ -396,10 +396,10 @@ static void settle(struct plan *plan)
     plan->start_ns = INT64_MAX;
     plan->end_ns = INT64_MIN;
     array_for_each (gap, &plan->gaps.list)
-        widen(plan, &gap->span);
+        extend_window(plan, &gap->span);
     array_for_each (file, &plan->files) {
         array_for_each (stretch, &file->stretches)
-            widen(plan, &stretch->span);
+            extend_window(plan, &stretch->span);
         if (!plan->inputs.catalog.is_store && !share_a_folder(file->path, previous))
             inputs_seek_symbols(&plan->inputs, file->path);
         previous = file->path;
@@ -426,7 +426,7 @@ int plan_make(struct plan *plan, const struct selection *selection,
         add_loose_file(plan, loose);
     if (plan->files.count == 0 && !wanted->may_be_empty)
         return refuse_window(plan, &files);
-    settle(plan);
+    complete_plan(plan);
     if (plan->start_ns > plan->end_ns)
         plan->start_ns = plan->end_ns = wanted->bounds.since.wall_ns;
     return 0;

@@ -131,5 +131,12 @@ struct wall_range cut_to_window(const struct coverage *coverage, int64_t start, 
 /* Cut to the window. */
 struct wall_range bucket_range(const struct profile *profile, uint32_t bucket);
 
+/*
+ * Sorts COUNT indexes of rows by bucket, context, and then frames from the outermost, so that
+ * neighbours are alike and compress well. CHOSEN is NULL for the first COUNT rows. The caller frees
+ * the result.
+ */
+uint32_t *rows_by_callers(const struct profile *profile, const uint32_t *chosen, size_t count);
+
 void profile_free(struct profile *profile);
 DEFINE_CLEANUP(struct profile *, profile_free)

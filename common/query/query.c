@@ -67,9 +67,9 @@ int query_open(const struct selection *selection, struct query **ret)
     _cleanup_(query_freep) struct query *query = xnew(struct query);
     int r;
 
-    query->selection = selection;
-    pool_init(&query->pool);
-    problems_init(&query->problems);
+    *query = (struct query){.selection = selection,
+                            .pool.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .problems.lock = PTHREAD_MUTEX_INITIALIZER};
     r = plan_make(&query->plan, selection,
                   &(struct source_environment){&query->pool, &query->problems, NULL});
     if (r >= 0)
@@ -122,38 +122,27 @@ static void pass_done(struct pass *pass)
     builder_free(take_ptr(&pass->builder));
 }
 
-static int count(struct query *query, unsigned dimensions, struct exposure *exposure,
-                 struct pass *pass, struct profile *profile)
+static int run_pass(struct query *query, unsigned dimensions, struct exposure *exposure,
+                    struct pass *pass, struct profile *profile)
 {
     struct event_set *event_set = &pass->event_set;
-    _cleanup_(duplicates_done) struct duplicates duplicates;
-    const struct counting counting = {
-        .filter = &query->selection->filter,
-        .dimensions = dimensions,
-        .bucket_origin_ns = profile->bucket_origin_ns,
-        .step_ns = profile->step_ns,
-        .bucket_count = profile->bucket_count,
-        .pool = &query->pool,
-        .event_set = event_set,
-        .exposure = exposure,
-        .duplicates = &duplicates,
-        .unwind_tables = query->unwind_tables,
-    };
     int r;
 
     pass_done(pass);
     event_set_init(event_set, query->selection->event, query->plan.inputs.catalog.is_store);
     pass->builder = builder_new(query->resolver, dimensions, query->plan.bytes);
     coverage_begin(&profile->coverage, &query->plan);
-    duplicates_init(&duplicates);
     r = scan_run(&(struct scan_task){
+        .selection = query->selection,
         .plan = &query->plan,
-        .counting = &counting,
-        .builder = pass->builder,
+        .dimensions = dimensions,
+        .profile = profile,
+        .pool = &query->pool,
         .problems = &query->problems,
-        .gaps = &profile->coverage.gaps,
-        .threads = query->selection->jobs,
-        .observer = &query->selection->observer,
+        .unwind_tables = query->unwind_tables,
+        .exposure = exposure,
+        .event_set = event_set,
+        .builder = pass->builder,
     });
     /* Without this, damage would look like an idle machine. */
     return r >= 0 && event_set_samples(event_set) == 0 ? problems_fail(&query->problems) : r;
@@ -175,13 +164,13 @@ int query_run(struct query *query, const struct query_request *request, struct p
     if (r < 0)
         return r;
     exposure = exposure_new(&query->plan, profile, request->dimensions & PROFILE_TOTALS);
-    r = count(query, request->dimensions, exposure, &pass, profile);
+    r = run_pass(query, request->dimensions, exposure, &pass, profile);
     coverage->damaged = query->problems.damaged;
     if (r >= 0 && exposure_revise(exposure)) {
         /* The same damage is met again. */
         unsigned listed = query->problems.count;
 
-        r = count(query, request->dimensions, exposure, &pass, profile);
+        r = run_pass(query, request->dimensions, exposure, &pass, profile);
         query->problems.count = listed;
         query->problems.damaged = coverage->damaged;
     }

@@ -21,7 +21,7 @@ enum query_outcome {
 
 struct query;
 
-/* Finds the sources and settles the window. The selection must outlive the query. */
+/* Finds the sources and fixes the window. The selection must outlive the query. */
 int query_open(const struct selection *selection, struct query **ret);
 void query_free(struct query *query);
 DEFINE_CLEANUP(struct query *, query_free)

@@ -4,20 +4,22 @@
  */
 #pragma once
 
+#include "input/chain.h"
 #include "query/builder.h"
-#include "query/counter.h"
-
-#define SCAN_THREADS_MAX 256
+#include "query/exposure.h"
 
 /* All is borrowed. */
 struct scan_task {
+    const struct selection *selection;
     const struct plan *plan;
-    const struct counting *counting;
-    struct builder *builder;
+    unsigned dimensions;
+    struct profile *profile; /* has its buckets, and gets the gaps that damage or expiry leaves */
+    struct pool *pool;
     struct problems *problems;
-    struct gaps *gaps; /* gets those that damage or expiry leaves */
-    uint64_t threads;  /* 0: one for each CPU that this process may use */
-    const struct observer *observer;
+    struct unwind_tables *unwind_tables;
+    struct exposure *exposure;
+    struct event_set *event_set;
+    struct builder *builder;
 };
 
 int scan_run(const struct scan_task *task);

@@ -130,21 +130,21 @@ static void append_truncation_map(struct buffer *out, const struct raw_record *c
     set_size(out, start);
 }
 
+/* A hardware trace is copied in pieces of this size. */
+#define PAYLOAD_PIECE_BYTES MiB
+
 /*
  * Rewrites a recording of perf's as a segment, so that perf delivers the same records in the same
  * order. Rounds stay as they are. Inside one, context goes into chunks ahead of the samples. perf
  * sorts by time, so that changes nothing unless a time is missing or equal: then the samples so far
  * are written first.
  */
-/* A hardware trace is copied in pieces of this size. */
-#define PAYLOAD_PIECE_BYTES MiB
-
 struct convert {
     const struct rewrite *rewrite;
     const struct source *source;
     struct segment_writer *writer;
     struct stream *stream;
-    struct tracer *tracer; /* NULL unless stacks are unwound */
+    struct chain_reader *chain_reader; /* NULL unless stacks are unwound */
 
     struct buffer context, samples; /* that wait */
     struct map sample_times;        /* of those */
@@ -155,10 +155,10 @@ static void convert_done(struct convert *convert)
 {
     segment_writer_freep(&convert->writer);
     stream_free(convert->stream);
-    if (convert->tracer) {
-        unwind_tables_free(convert->tracer->unwind_tables);
-        tracer_done(convert->tracer);
-        free(convert->tracer);
+    if (convert->chain_reader) {
+        unwind_tables_free(convert->chain_reader->unwind_tables);
+        chain_reader_done(convert->chain_reader);
+        free(convert->chain_reader);
     }
     buffer_done(&convert->context);
     buffer_done(&convert->samples);
@@ -208,7 +208,7 @@ static void append_unwound(struct convert *convert, const struct raw_record *rec
     struct validity validity = VALIDITY_ALWAYS;
     const struct image *image =
         process_history_image(source->history, sample->pid, time, &validity);
-    const struct chain *chain = tracer_trace(convert->tracer, source, sample, image, time);
+    const struct chain *chain = chain_read(convert->chain_reader, source, sample, image, time);
 
     result->truncated += append_sample_with_chain(&convert->samples, record, sample, chain);
     result->unwound += chain->unwound;
@@ -225,7 +225,7 @@ static int add_sample(struct convert *convert, const struct raw_record *record)
         return 0;
     if (convert->samples.size + record->size > CHUNK_RAW_MAX)
         r = flush(convert);
-    if (convert->tracer && event_copies_stacks(sample.event))
+    if (convert->chain_reader && event_copies_stacks(sample.event))
         append_unwound(convert, record, &sample);
     else
         buffer_append(&convert->samples, record->data, record->size);
@@ -252,7 +252,7 @@ static int add_context(struct convert *convert, const struct raw_record *record)
         convert->context.size + record->size > CHUNK_RAW_MAX)
         r = flush(convert);
     buffer_append(&convert->context, record->data, record->size);
-    if (convert->tracer && record->type == PERF_RECORD_COMM && context.pid == context.tid)
+    if (convert->chain_reader && record->type == PERF_RECORD_COMM && context.pid == context.tid)
         append_truncation_map(&convert->context, record, &context);
     return r;
 }
@@ -357,8 +357,8 @@ static int describe(struct convert *convert, struct description *description)
             -EOPNOTSUPP,
             "cannot unwind %s: it is from %s, and only x86-64 is supported; leave out --unwind",
             source->name, source->recording->arch);
-    convert->tracer = xnew(struct tracer);
-    convert->tracer->unwind_tables = unwind_tables_new(options->symbol_dirs);
+    convert->chain_reader = xnew(struct chain_reader);
+    convert->chain_reader->unwind_tables = unwind_tables_new(options->symbol_dirs);
     return 0;
 }
 
@@ -599,7 +599,7 @@ static void keep_time(const struct recording *recording, int fd)
     (void)futimens(fd, times);
 }
 
-static int write_anew(const struct rewrite *rewrite)
+static int write_output(const struct rewrite *rewrite)
 {
     const struct source *source = rewrite->source;
     const struct problems *problems = rewrite->environment->problems;
@@ -621,44 +621,26 @@ static int write_anew(const struct rewrite *rewrite)
                                                                        : 0;
 }
 
-static int read_and_write(int input_fd, const char *name, struct rewrite rewrite)
-{
-    const struct source_environment *environment = rewrite.environment;
-    _cleanup_(progress_done) struct progress progress = {0};
-    struct source_environment shown = {environment->pool, environment->problems, &progress};
-    _cleanup_(source_freep) struct source *source = NULL;
-    struct stat status;
-    int r;
-
-    progress_start(&progress, &rewrite.options->observer, "reading processes",
-                   fstat(input_fd, &status) == 0 ? (uint64_t)status.st_size : 0);
-    r = source_open(input_fd, name, &shown, &source);
-    if (r >= 0 && !source->recording && environment->problems->damaged > 0)
-        r = repair_context(&source, environment);
-    if (r < 0)
-        return r;
-    rewrite.source = source;
-    rewrite.environment = &shown;
-    return write_anew(&rewrite);
-}
-
 int rewrite_recording(int input_fd, const char *name, int output_fd,
                       const struct rewrite_options *options, struct rewrite_result *ret)
 {
     SCOPED_LOG_REDIRECT(&options->observer.warnings);
-    _cleanup_(pool_done) struct pool pool;
-    _cleanup_(problems_done) struct problems problems;
-    const struct source_environment environment = {&pool, &problems, NULL};
+    _cleanup_(pool_done) struct pool pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    _cleanup_(problems_done) struct problems problems = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    _cleanup_(progress_done) struct progress progress = {0};
+    const struct source_environment environment = {&pool, &problems, &progress};
+    _cleanup_(source_freep) struct source *source = NULL;
+    struct stat status;
     int r;
 
-    pool_init(&pool);
-    problems_init(&problems);
     *ret = (struct rewrite_result){0};
-    r = read_and_write(input_fd, name,
-                       (struct rewrite){.options = options,
-                                        .environment = &environment,
-                                        .output_fd = output_fd,
-                                        .result = ret});
+    progress_start(&progress, &options->observer, "reading processes",
+                   fstat(input_fd, &status) == 0 ? (uint64_t)status.st_size : 0);
+    r = source_open(input_fd, name, &environment, &source);
+    if (r >= 0 && !source->recording && problems.damaged > 0)
+        r = repair_context(&source, &(struct source_environment){&pool, &problems, NULL});
+    if (r >= 0)
+        r = write_output(&(struct rewrite){source, options, &environment, output_fd, ret});
     if (r >= 0)
         problems_warn(&problems);
     return r;
