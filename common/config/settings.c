@@ -200,8 +200,7 @@ static int parse_cgroup(const struct setting *setting, const char *text, void *f
     return 0;
 }
 
-/* Only these kinds of unit have processes. */
-static bool has_unit_suffix(const char *name)
+bool has_unit_suffix(const char *name)
 {
     static const char *const suffixes[] = {".service", ".scope", ".slice",
                                            ".socket",  ".mount", ".swap"};

@@ -17,6 +17,9 @@
 /* Letters, digits, '_', '-' and '.', beginning with a letter or digit: safe as a folder's name. */
 int session_name_check(const char *name);
 
+/* Of a kind of systemd unit that has processes. */
+bool has_unit_suffix(const char *name);
+
 enum stacks {
     STACKS_UNWIND,
     STACKS_FP,

@@ -669,12 +669,12 @@ static const char *name_of(const struct process_history *history, int32_t pid, i
                      tid == 0 ? "swapper" : text_format(number, sizeof(number), ":%d", tid));
 }
 
-struct task process_history_task(const struct process_history *history,
-                                 const struct parsed_sample *sample, uint64_t time)
+struct sample_task process_history_task(const struct process_history *history,
+                                        const struct parsed_sample *sample, uint64_t time)
 {
-    struct task task = {.cgroup = {map_get(&history->cgroups, sample->cgroup),
-                                   map_get(&history->pods, sample->cgroup)},
-                        .validity = VALIDITY_ALWAYS};
+    struct sample_task task = {.cgroup = {map_get(&history->cgroups, sample->cgroup),
+                                          map_get(&history->pods, sample->cgroup)},
+                               .validity = VALIDITY_ALWAYS};
 
     task.image = process_history_image(history, sample->pid, time, &task.validity);
     task.process = name_of(history, sample->pid, sample->pid, time, &task.validity);

@@ -56,15 +56,15 @@ struct cgroup_names {
 };
 
 /* Whose a sample is. */
-struct task {
+struct sample_task {
     const struct image *image;    /* or NULL */
     const char *process, *thread; /* pooled; as in perf, ":TID" if the name is not known */
     struct cgroup_names cgroup;
     struct validity validity;
 };
 
-struct task process_history_task(const struct process_history *history,
-                                 const struct parsed_sample *sample, uint64_t time);
+struct sample_task process_history_task(const struct process_history *history,
+                                        const struct parsed_sample *sample, uint64_t time);
 
 /* Its offset is as resolver_lookup() takes it; in code that is no file, it is the address. */
 struct place {

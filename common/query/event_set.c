@@ -28,12 +28,7 @@ bool event_is_called(const char *name, const char *typed)
 static struct event_set_event describe(const struct perf_event_attr *attr, uint64_t rank)
 {
     return (struct event_set_event){
-        .event =
-            {
-                .has_cpu_time = event_is_clock(attr),
-                .frequency = attr->freq ? attr->sample_freq : 0,
-                .period = attr->freq ? 0 : attr->sample_period,
-            },
+        .event.has_cpu_time = event_is_clock(attr),
         .rank = rank,
         .is_group_member = attr->sample_period == 0 && (attr->read_format & PERF_FORMAT_GROUP),
     };

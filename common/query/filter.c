@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "config/settings.h"
 #include "input/process_history.h"
 #include "symbols/cgroup.h"
 
@@ -43,14 +44,9 @@ static int add_ids(struct filter_ids *ids, const char *text)
 
 static char *unit_glob(const char *text)
 {
-    static const char *const types[] = {".service", ".scope", ".slice", ".socket",
-                                        ".mount",   ".swap",  ".*"};
-
-    for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-        if (text_has_suffix(text, types[i]))
-            return xstrdup(text);
     /* As in systemctl, a pattern that ends open may match any type. */
-    return text_has_suffix(text, "*") ? xstrdup(text) : xasprintf("%s.service", text);
+    return has_unit_suffix(text) || text_has_suffix(text, "*") ? xstrdup(text)
+                                                               : xasprintf("%s.service", text);
 }
 
 /* With one slash before each part, and none after: the root is "". */
@@ -243,7 +239,7 @@ bool filter_allows_cgroup(const struct filter *filter, const char *path, const c
            allows_text(&filter->pods, pod, is_pod);
 }
 
-bool filter_allows_sample(const struct task *task, const struct parsed_sample *sample,
+bool filter_allows_sample(const struct sample_task *task, const struct parsed_sample *sample,
                           const struct filter *filter)
 {
     return filter_allows_task(filter, sample->pid, sample->tid, task->process) &&

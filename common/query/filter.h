@@ -48,8 +48,8 @@ bool filter_allows_task(const struct filter *filter, int32_t pid, int32_t tid, c
 bool filter_allows_cgroup(const struct filter *filter, const char *path, const char *pod);
 
 struct parsed_sample;
-struct task;
+struct sample_task;
 
 /* The last two at once. */
-bool filter_allows_sample(const struct task *task, const struct parsed_sample *sample,
+bool filter_allows_sample(const struct sample_task *task, const struct parsed_sample *sample,
                           const struct filter *filter);

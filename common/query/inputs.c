@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "config/settings.h"
 #include "input/source.h"
 #include "perfdata/recording.h"
 
@@ -10,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define DEFAULT_SESSION "default"
 #define SPOOL_BLOCK_BYTES (256 * KiB)
 
 /* BUCKET/segments/day=D/host=H/SESSION/FILE is the deepest layout. */
@@ -281,7 +281,7 @@ static int choose_session(struct catalog *catalog, const char *session)
 {
     _cleanup_(intern_done) struct intern names = {0};
     _cleanup_(buffer_done) struct buffer list = {0};
-    const char *wanted = session ? session : DEFAULT_SESSION;
+    const char *wanted = session ? session : SESSION_DEFAULT;
 
     array_for_each (entry, &catalog->entries)
         intern_add_text(&names, entry->summary.session);
@@ -302,7 +302,7 @@ static int choose_session(struct catalog *catalog, const char *session)
 static int load_session(struct catalog *catalog, const struct selection *selection,
                         const char *store, const struct window *window)
 {
-    const char *session = selection->session ? selection->session : DEFAULT_SESSION;
+    const char *session = selection->session ? selection->session : SESSION_DEFAULT;
     int r = catalog_load_window(catalog, store, session, window);
 
     if (r < 0)

@@ -73,9 +73,8 @@ struct profile_row {
 
 struct profile_event {
     const char *name;
-    uint64_t samples;           /* in the window, before filters */
-    bool has_cpu_time;          /* it is a clock, so a rate is a number of cores */
-    uint64_t frequency, period; /* as it was set up; one of them is 0 */
+    uint64_t samples;  /* in the window, before filters */
+    bool has_cpu_time; /* it is a clock, so a rate is a number of cores */
 };
 
 struct wall_range {

@@ -133,7 +133,7 @@ static void clear_caches(struct worker *worker)
 }
 
 static uint32_t number_context(struct worker *worker, const struct cached_task *key,
-                               const struct task *task)
+                               const struct sample_task *task)
 {
     unsigned wanted = worker->task->dimensions;
     struct sample_context context = {
@@ -158,7 +158,7 @@ static const struct cached_task *find_task(struct worker *worker,
     struct cached_task *cached =
         &worker
              ->task_cache[hash_u64((uint64_t)cpu << 32 | (uint32_t)sample->tid) % TASK_CACHE_SIZE];
-    struct task task;
+    struct sample_task task;
 
     if (cached->tid == sample->tid && cached->pid == sample->pid && cached->cpu == cpu &&
         cached->cgroup == sample->cgroup && validity_has(cached->validity, time))

@@ -416,7 +416,7 @@ static bool want_sample(struct segment_copy *copy, const struct raw_record *reco
 {
     const struct source *source = copy->rewrite->source;
     struct parsed_sample sample;
-    struct task task;
+    struct sample_task task;
 
     if (parse_sample(source->events, record, &sample) < 0 ||
         !filter_allows_cpu(copy->filter, sample.cpu))

@@ -17,9 +17,7 @@ struct profile *made_profile(uint32_t seconds)
     array_push(&profile->coverage.recorded.list, (struct wall_range){wall_at(0), wall_at(seconds)});
     profile->step_ns = NS_PER_SEC;
     profile->bucket_count = seconds;
-    array_push(&profile->events, (struct profile_event){.name = "cpu-clock",
-                                                        .has_cpu_time = true,
-                                                        .period = MADE_PERIOD_NS});
+    array_push(&profile->events, (struct profile_event){.name = "cpu-clock", .has_cpu_time = true});
     profile->event = profile->events.items;
     array_push(&profile->binaries, (struct profile_binary){.path = "/bin/app", .name = "app"});
     array_push(&profile->binaries,
