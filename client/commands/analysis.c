@@ -10,11 +10,12 @@
 
 #define OWN_GROUPS_MAX 2
 #define INPUTS_NAMED_MAX 3
+#define STEPS_MAX 100000
 
-void subject_done(struct subject *subject)
+void analysis_done(struct analysis *analysis)
 {
-    selection_done(&subject->selection);
-    store_access_done(&subject->access);
+    selection_done(&analysis->selection);
+    store_access_done(&analysis->access);
 }
 
 /* In "-i a.data b.data", which is what a glob gives, the second file would go unread. */
@@ -31,9 +32,9 @@ static int check_name_is_no_file(const struct selection *selection, const struct
     return FLAGS_PARSED;
 }
 
-int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own)
+int analysis_parse(struct analysis *analysis, struct invocation *call, const struct flag_group *own)
 {
-    struct selection *selection = &subject->selection;
+    struct selection *selection = &analysis->selection;
     struct flag_group groups[OWN_GROUPS_MAX + 4] = {0};
     size_t count = 0;
     int r;
@@ -41,51 +42,56 @@ int subject_parse(struct subject *subject, struct invocation *call, const struct
     for (; count < OWN_GROUPS_MAX && own[count].flags; count++)
         groups[count] = own[count];
     groups[count++] = (struct flag_group){"Source", source_flags, selection, NULL};
-    groups[count++] = (struct flag_group){"Window", window_flags, &subject->window, NULL};
+    groups[count++] = (struct flag_group){"Window", window_flags, &analysis->window, NULL};
     groups[count] = (struct flag_group){"Filter", filter_flags, &selection->filter, NULL};
     r = command_parse(call, groups);
     return r <= 0 ? r : check_name_is_no_file(selection, call);
 }
 
-int subject_attach(struct subject *subject, const struct invocation *call)
+int analysis_attach(struct analysis *analysis, const struct invocation *call)
 {
-    struct selection *selection = &subject->selection;
+    struct selection *selection = &analysis->selection;
     int r;
 
     selection->session = call->session_named ? call->session : NULL;
     selection->observer = progress_line_observer(!selection->quiet);
-    store_access_done(&subject->access);
-    subject->access = (struct store_access){0};
+    store_access_done(&analysis->access);
     if (selection->inputs.list.count) {
         /* Files need no store, but it may have their symbols. */
-        selection->store = !call->store && command_find_store(call, &subject->access) >= 0
-                               ? subject->access.path
+        selection->store = !call->store && command_find_store(call, &analysis->access) >= 0
+                               ? analysis->access.path
                                : flags_store(call->store) ?: DEFAULT_STORE;
-        return window_options_select(&subject->window, 0, &selection->window);
+        return window_options_select(&analysis->window, 0, &selection->window);
     }
-    r = command_sync_store(call, &subject->access);
-    selection->store = subject->access.path;
+    r = command_sync_store(call, &analysis->access);
+    selection->store = analysis->access.path;
     return r < 0 ? r
-                 : window_options_select(&subject->window, subject->access.cut_wall_ns,
+                 : window_options_select(&analysis->window, analysis->access.cut_wall_ns,
                                          &selection->window);
 }
 
-int subject_run(const struct selection *selection, struct query_request request,
-                step_chooser *choose_step, struct profile **ret)
+int analysis_run(const struct selection *selection, struct query_request request,
+                 step_chooser *choose_step, struct profile **ret)
 {
     _cleanup_(query_freep) struct query *query = NULL;
+    uint64_t length, least;
     int64_t start, end;
     int r = query_open(selection, &query);
 
     if (r < 0)
         return r;
     query_window(query, &start, &end);
+    length = (uint64_t)end - (uint64_t)start;
+    least = bucket_step_for(length, STEPS_MAX);
     if (choose_step && !request.step_ns)
-        request.step_ns = choose_step((uint64_t)end - (uint64_t)start);
+        request.step_ns = choose_step(length);
+    else if (choose_step && request.step_ns < least)
+        return fail(-EUSAGE, "--step is too short for a window of %s; use %s or more",
+                    format_duration(length).text, format_duration_exact(least).text);
     return query_run(query, &request, ret);
 }
 
-int subject_refuse_filter(const struct filter *filter, const struct profile *profile)
+int analysis_fail_no_match(const struct filter *filter, const struct profile *profile)
 {
     _cleanup_free_ char *flags = filter_describe(filter);
 
@@ -109,12 +115,12 @@ int subject_refuse_filter(const struct filter *filter, const struct profile *pro
                 flags, format_count(profile->event->samples).text, filter_key(filter));
 }
 
-int subject_query(const struct selection *selection, struct query_request request,
-                  step_chooser *choose_step, struct profile **ret)
+int analysis_query(const struct selection *selection, struct query_request request,
+                   step_chooser *choose_step, struct profile **ret)
 {
-    int r = subject_run(selection, request, choose_step, ret);
+    int r = analysis_run(selection, request, choose_step, ret);
 
-    return r == QUERY_NO_MATCH ? subject_refuse_filter(&selection->filter, *ret) : r;
+    return r == QUERY_NO_MATCH ? analysis_fail_no_match(&selection->filter, *ret) : r;
 }
 
 static void append_hosts(struct buffer *out, const struct profile *profile)
@@ -130,7 +136,7 @@ static void append_hosts(struct buffer *out, const struct profile *profile)
         buffer_printf(out, " on %u hosts", intern_count(&names));
 }
 
-char *subject_title(const struct selection *selection, const struct profile *profile)
+char *analysis_title(const struct selection *selection, const struct profile *profile)
 {
     _cleanup_(buffer_done) struct buffer title = {0};
     size_t count = selection->inputs.list.count;
@@ -193,9 +199,9 @@ static void append_filter(struct buffer *out, const struct filter *filter)
     append_texts(out, "--pod ", &filter->pods);
 }
 
-char *subject_words(const struct subject *subject, const struct invocation *call)
+char *analysis_words(const struct analysis *analysis, const struct invocation *call)
 {
-    const struct selection *selection = &subject->selection;
+    const struct selection *selection = &analysis->selection;
     _cleanup_(buffer_done) struct buffer words = {0};
     const char *usual_store = flags_store(NULL) ?: DEFAULT_STORE;
 
@@ -213,10 +219,10 @@ char *subject_words(const struct subject *subject, const struct invocation *call
     return text_printable(buffer_text(&words));
 }
 
-void subject_summarise(struct summary *summary, const struct selection *selection,
-                       const struct profile *profile)
+void analysis_summarise(struct summary *summary, const struct selection *selection,
+                        const struct profile *profile)
 {
-    _cleanup_free_ char *title = subject_title(selection, profile);
+    _cleanup_free_ char *title = analysis_title(selection, profile);
 
     labels_set(&summary->fields, "Source", title);
     summary_add_profile(summary, profile);
@@ -256,7 +262,8 @@ const struct flag listing_flags[] = {
     {0},
 };
 
-void listing_settle(struct listing *listing, size_t default_limit, struct selection *selection)
+void listing_set_defaults(struct listing *listing, size_t default_limit,
+                          struct selection *selection)
 {
     if (!listing->key)
         listing->key = &group_by_function;

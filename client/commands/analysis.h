@@ -8,48 +8,51 @@
 #include "views/listing.h"
 #include "views/summary.h"
 
-/* What a command is asked about, and its hold on the store. All zeros is empty. */
-struct subject {
+/* What a command is asked about, and the store that has it. All zeros is empty. */
+struct analysis {
     struct selection selection;
     struct window_options window;
     struct store_access access;
 };
 
-void subject_done(struct subject *subject);
+void analysis_done(struct analysis *analysis);
 
 /* Reads the command line: OWN's groups (at most two), then SOURCE. Returns as command_parse(). */
-int subject_parse(struct subject *subject, struct invocation *call, const struct flag_group *own);
+int analysis_parse(struct analysis *analysis, struct invocation *call,
+                   const struct flag_group *own);
 
 /* Finds the store, has a running daemon put its latest samples there, and settles the window. May
  * be repeated. */
-int subject_attach(struct subject *subject, const struct invocation *call);
+int analysis_attach(struct analysis *analysis, const struct invocation *call);
 
 /* Picks the step of the time buckets for a window of this length. */
 typedef uint64_t step_chooser(uint64_t length_ns);
 
-/* CHOOSE_STEP, unless it is NULL, gives the step if the request has none. Returns as query_run().
+/*
+ * CHOOSE_STEP, unless it is NULL, gives the step if the request has none; the request's own is then
+ * the user's --step, and is checked. Returns as query_run().
  */
-int subject_run(const struct selection *selection, struct query_request request,
-                step_chooser *choose_step, struct profile **ret);
+int analysis_run(const struct selection *selection, struct query_request request,
+                 step_chooser *choose_step, struct profile **ret);
 
 /* Fails with the reason why nothing matched, for QUERY_NO_MATCH. */
-int subject_refuse_filter(const struct filter *filter, const struct profile *profile);
+int analysis_fail_no_match(const struct filter *filter, const struct profile *profile);
 
-/* As subject_run(), but it is a failure if nothing matches. */
-int subject_query(const struct selection *selection, struct query_request request,
-                  step_chooser *choose_step, struct profile **ret);
+/* As analysis_run(), but it is a failure if nothing matches. */
+int analysis_query(const struct selection *selection, struct query_request request,
+                   step_chooser *choose_step, struct profile **ret);
 
 /* "default on web-1, --unit a.service", printable. The caller frees it. */
-char *subject_title(const struct selection *selection, const struct profile *profile);
+char *analysis_title(const struct selection *selection, const struct profile *profile);
 
 /* The words that select the same data again, less the window, each after a space. Likewise. */
-char *subject_words(const struct subject *subject, const struct invocation *call);
+char *analysis_words(const struct analysis *analysis, const struct invocation *call);
 
 /* Adds the title and what the profile covers. */
-void subject_summarise(struct summary *summary, const struct selection *selection,
-                       const struct profile *profile);
+void analysis_summarise(struct summary *summary, const struct selection *selection,
+                        const struct profile *profile);
 
-/* For a struct listing, which listing_settle() completes. */
+/* For a struct listing, which listing_set_defaults() completes. */
 extern const struct flag listing_flags[];
 flag_setter flag_group_key; /* const struct group_key * */
 
@@ -60,7 +63,8 @@ flag_setter flag_group_key; /* const struct group_key * */
     "thread-name, cpu, unit, container, pod, cgroup or host.\n\n"
 
 /* Fills in what was not typed, and tells the selection what the key needs. */
-void listing_settle(struct listing *listing, size_t default_limit, struct selection *selection);
+void listing_set_defaults(struct listing *listing, size_t default_limit,
+                          struct selection *selection);
 
 /* Opens PATH. If WHAT ("a web page") is not NULL, a terminal is spared the result. */
 int result_open(struct output *output, const char *path, const char *what);

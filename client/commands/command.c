@@ -88,12 +88,6 @@ int command_parse(struct invocation *call, const struct flag_group *groups)
     return r < 0 ? r : FLAGS_PARSED;
 }
 
-int command_call(const struct invocation *call, const char *method, json_object *parameters,
-                 json_object **ret)
-{
-    return client_call_once(call->socket, method, parameters, ret);
-}
-
 int command_get_status(const struct invocation *call, const char *name, json_object **ret)
 {
     _cleanup_(client_freep) struct client *client = NULL;

@@ -65,10 +65,6 @@ int command_parse(struct invocation *call, const struct flag_group *groups);
 /* For COMMAND_TAKES_ANY: checks the first argument, if there is one, and makes it `session`. */
 int command_take_session(struct invocation *call);
 
-/* One call to the daemon, as client_call_once(). */
-int command_call(const struct invocation *call, const char *method, json_object *parameters,
-                 json_object **ret);
-
 /* Asks for the status of NAME, or if that is NULL of every session. */
 int command_get_status(const struct invocation *call, const char *name, json_object **ret);
 

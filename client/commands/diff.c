@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "store/catalog.h"
-#include "views/diff.h"
 #include "web/flame.h"
 
 #include <sys/stat.h>
@@ -120,15 +119,16 @@ static bool holds_several_sessions(const struct selection_paths *paths)
 }
 
 /* A filter may match on one side only: that is a program that began or ended. */
-static int query_sides(struct sides *sides, const struct subject *subject,
+static int query_sides(struct sides *sides, const struct analysis *analysis,
                        const struct diff_options *options)
 {
     struct query_request request = {
         .dimensions = options->page ? FLAME_DIMENSIONS : options->listing.key->dimensions,
     };
-    const struct selection *selection = &subject->selection;
+    const struct selection *selection = &analysis->selection;
     struct selection *base = &sides->base_selection;
-    int r = subject_run(selection, request, options->page ? flame_step_for : NULL, &sides->current);
+    int r =
+        analysis_run(selection, request, options->page ? flame_step_for : NULL, &sides->current);
 
     if (r < 0)
         return r;
@@ -138,10 +138,10 @@ static int query_sides(struct sides *sides, const struct subject *subject,
         const struct window_options window = {
             .since = options->base_since,
             .until = options->base_until,
-            .span_ns = has_both ? 0 : subject->window.span_ns,
+            .span_ns = has_both ? 0 : analysis->window.span_ns,
         };
 
-        r = window_options_select(&window, subject->access.cut_wall_ns, &base->window);
+        r = window_options_select(&window, analysis->access.cut_wall_ns, &base->window);
         if (r < 0)
             return fail_context(r, "base");
     }
@@ -150,22 +150,22 @@ static int query_sides(struct sides *sides, const struct subject *subject,
         if (base->session && !holds_several_sessions(&options->base))
             base->session = NULL;
     }
-    r = subject_run(base, request, NULL, &sides->base);
+    r = analysis_run(base, request, NULL, &sides->base);
     /* A base from another time is what the window is to be compared with. */
     if (r == -ERANGE && !options->base_since && !options->base_until &&
         !reads_standard_input(&base->inputs)) {
         base->window = (struct selection_window){0};
-        r = subject_run(base, request, NULL, &sides->base);
+        r = analysis_run(base, request, NULL, &sides->base);
     }
     if (r == QUERY_NO_MATCH && sides->current->coverage.samples == 0)
-        r = subject_refuse_filter(&base->filter, sides->base);
+        r = analysis_fail_no_match(&base->filter, sides->base);
     return r < 0 ? fail_context(r, "base") : 0;
 }
 
 static char *title_of(const struct sides *sides, const struct selection *selection)
 {
-    _cleanup_free_ char *base = subject_title(&sides->base_selection, sides->base);
-    _cleanup_free_ char *current = subject_title(selection, sides->current);
+    _cleanup_free_ char *base = analysis_title(&sides->base_selection, sides->base);
+    _cleanup_free_ char *current = analysis_title(selection, sides->current);
 
     return streq(base, current) ? take_ptr(&current) : xasprintf("%s, against %s", current, base);
 }
@@ -187,14 +187,9 @@ static int write_page(const struct comparison *comparison, const char *title, co
 
 static void add_unit(struct summary *summary, enum measure measure, const struct listing *listing)
 {
-    static const char *const units[] = {
-        [MEASURE_CORES] = "CPU cores",
-        [MEASURE_RATE] = "events a second",
-        [MEASURE_SHARE] = "shares of each side",
-    };
     const char *time = listing->by_total ? ", with callees" : ", without callees";
     _cleanup_free_ char *text =
-        xasprintf("%s%s", units[measure], listing->key->of_frame ? time : "");
+        xasprintf("%s%s", measures[measure].description, listing->key->of_frame ? time : "");
 
     labels_set(&summary->fields, "Figures", text);
 }
@@ -220,12 +215,12 @@ static void show_table(const struct comparison *comparison, const char *title,
     diff_print(&diff, &terminal);
 }
 
-static int compare(const struct subject *subject, const struct diff_options *options, bool json)
+static int compare(const struct analysis *analysis, const struct diff_options *options, bool json)
 {
     _cleanup_(sides_done) struct sides sides = {0};
     _cleanup_free_ char *title = NULL;
     struct comparison comparison;
-    int r = query_sides(&sides, subject, options);
+    int r = query_sides(&sides, analysis, options);
 
     if (r < 0)
         return r;
@@ -233,7 +228,7 @@ static int compare(const struct subject *subject, const struct diff_options *opt
     r = choose_measure(&sides, options->relative, &comparison.measure);
     if (r < 0)
         return r;
-    title = title_of(&sides, &subject->selection);
+    title = title_of(&sides, &analysis->selection);
     if (options->page)
         return write_page(&comparison, title, options->page);
     show_table(&comparison, title, &options->listing, json);
@@ -243,25 +238,25 @@ static int compare(const struct subject *subject, const struct diff_options *opt
 static int run_diff(struct invocation *call)
 {
     _cleanup_(diff_options_done) struct diff_options options = {0};
-    _cleanup_(subject_done) struct subject subject = {0};
+    _cleanup_(analysis_done) struct analysis analysis = {0};
     const struct flag_group groups[] = {
         {.flags = diff_flags, .target = &options},
         {.title = "Table", .flags = listing_flags, .target = &options.listing},
         {0},
     };
-    int r = subject_parse(&subject, call, groups);
+    int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
         return r;
-    r = check_options(&options, &subject.selection, call->json);
+    r = check_options(&options, &analysis.selection, call->json);
     if (r < 0)
         return r;
-    listing_settle(&options.listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT,
-                   &subject.selection);
-    r = subject_attach(&subject, call);
+    listing_set_defaults(&options.listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT,
+                         &analysis.selection);
+    r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    return compare(&subject, &options, call->json);
+    return compare(&analysis, &options, call->json);
 }
 
 const struct command diff_command = {

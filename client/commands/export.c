@@ -88,7 +88,7 @@ static int write_export(const struct selection *selection, const struct export_o
 
     if (r < 0)
         return r;
-    r = subject_query(selection, options->format->request, NULL, &profile);
+    r = analysis_query(selection, options->format->request, NULL, &profile);
     if (r < 0)
         return r;
     r = options->format->write(profile, output.stream);
@@ -96,16 +96,16 @@ static int write_export(const struct selection *selection, const struct export_o
         return r;
     if (json)
         return result_commit_json(&output, profile);
-    subject_summarise(&summary, selection, profile);
+    analysis_summarise(&summary, selection, profile);
     return result_commit(&output, options->path, &summary);
 }
 
 static int run_export(struct invocation *call)
 {
-    _cleanup_(subject_done) struct subject subject = {0};
+    _cleanup_(analysis_done) struct analysis analysis = {0};
     struct export_options options = {.path = "-"};
     const struct flag_group groups[] = {{.flags = export_flags, .target = &options}, {0}};
-    int r = subject_parse(&subject, call, groups);
+    int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
         return r;
@@ -113,10 +113,10 @@ static int run_export(struct invocation *call)
         return fail(-EUSAGE, "export needs a format; add --format " FORMAT_NAMES);
     r = result_check_json(options.path, call->json);
     if (r >= 0)
-        r = subject_attach(&subject, call);
+        r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    return write_export(&subject.selection, &options, call->json);
+    return write_export(&analysis.selection, &options, call->json);
 }
 
 const struct command export_command = {

@@ -17,11 +17,11 @@ static int write_page(const struct selection *selection, const char *path, bool 
 
     if (r < 0)
         return r;
-    r = subject_query(selection, (struct query_request){.dimensions = FLAME_DIMENSIONS},
-                      flame_step_for, &profile);
+    r = analysis_query(selection, (struct query_request){.dimensions = FLAME_DIMENSIONS},
+                       flame_step_for, &profile);
     if (r < 0)
         return r;
-    title = subject_title(selection, profile);
+    title = analysis_title(selection, profile);
     summary_add_profile(&summary, profile);
     flame_write(&(struct flame){.title = title, .summary = &summary, .profile = profile},
                 output.stream);
@@ -30,10 +30,10 @@ static int write_page(const struct selection *selection, const char *path, bool 
 
 static int run_flame(struct invocation *call)
 {
-    _cleanup_(subject_done) struct subject subject = {0};
+    _cleanup_(analysis_done) struct analysis analysis = {0};
     const char *path = "flame.html";
     const struct flag_group groups[] = {{.flags = flame_flags, .target = &path}, {0}};
-    int r = subject_parse(&subject, call, groups);
+    int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
         return r;
@@ -42,10 +42,10 @@ static int run_flame(struct invocation *call)
         r = result_check_json(path, call->json);
     if (r < 0)
         return r;
-    r = subject_attach(&subject, call);
+    r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    return write_page(&subject.selection, path, call->json);
+    return write_page(&analysis.selection, path, call->json);
 }
 
 const struct command flame_command = {

@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "base/output.h"
 #include "base/text.h"
-#include "commands/command.h"
+#include "commands/status.h"
 #include "config.h"
 #include "ipc/shipping.h"
 #include "store/catalog.h"
@@ -258,24 +258,14 @@ static void add_field(struct exposition *out, const struct status_field *field,
     }
 }
 
-static const char *text_or_empty(const char *text)
-{
-    return text ? text : "";
-}
-
-static bool has_state(const json_object *session, const char *state)
-{
-    return streq(text_or_empty(json_get_text(session, "state")), state);
-}
-
 static bool is_running(const json_object *session)
 {
-    return has_state(session, "running");
+    return status_is_in_state(session, "running");
 }
 
 static bool is_failing(const json_object *session)
 {
-    return has_state(session, "paused") || has_state(session, "failed");
+    return status_is_in_state(session, "paused") || status_is_in_state(session, "failed");
 }
 
 static bool falls_short(const json_object *session)
@@ -298,7 +288,7 @@ static void add_sessions(struct exposition *out, const json_object *sessions)
     for (size_t i = 0; i < ARRAY_SIZE(conditions) + ARRAY_SIZE(session_fields); i++)
         for (size_t j = 0; j < json_count(sessions); j++) {
             const json_object *session = json_object_array_get_idx(sessions, j);
-            const char *name = text_or_empty(json_get_text(session, "name"));
+            const char *name = json_get_text(session, "name") ?: "";
 
             if (i < ARRAY_SIZE(conditions))
                 exposition_add(out, &conditions[i].metric, (const char *[]){"session", name, NULL},
@@ -327,9 +317,9 @@ static void add_info(struct exposition *out, const char *store, const char *vers
 
     labels_set(&labels, "version", version ? version : PERFCOMP_VERSION);
     if (find_newest_description(store, &newest)) {
-        labels_set(&labels, "host", text_or_empty(newest.hostname));
-        labels_set(&labels, "machine_id", text_or_empty(newest.machine_id));
-        labels_set(&labels, "kernel", text_or_empty(newest.kernel_release));
+        labels_set(&labels, "host", newest.hostname ?: "");
+        labels_set(&labels, "machine_id", newest.machine_id ?: "");
+        labels_set(&labels, "kernel", newest.kernel_release ?: "");
     }
     array_for_each (label, &newest.labels.list)
         set_host_label(&labels, label);

@@ -25,7 +25,7 @@ static int run_reload(struct invocation *call)
 
     if (r <= 0)
         return r;
-    r = command_call(call, "Reload", NULL, &reply);
+    r = client_call_once(call->socket, "Reload", NULL, &reply);
     if (r < 0)
         return r;
     if (call->json)

@@ -1,7 +1,6 @@
 #include "commands/analysis.h"
 
 #include "base/text.h"
-#include "views/report.h"
 
 static const struct flag report_flags[] = {
     {"callers", 0, "FUNCTION", "count only its samples, and list what called it", flag_text, 0},
@@ -21,7 +20,7 @@ static void add_callee(struct summary *summary, const struct report *report, con
     labels_set(&summary->fields, "Callers", text);
 }
 
-static int show(const struct invocation *call, const struct subject *subject,
+static int show(const struct invocation *call, const struct analysis *analysis,
                 const struct profile *profile, const struct listing *listing, const char *callee)
 {
     _cleanup_(summary_done) struct summary summary = {0};
@@ -37,7 +36,7 @@ static int show(const struct invocation *call, const struct subject *subject,
         json_print(object);
         return 0;
     }
-    subject_summarise(&summary, &subject->selection, profile);
+    analysis_summarise(&summary, &analysis->selection, profile);
     if (callee)
         add_callee(&summary, &report, callee);
     summary_print(&summary, &terminal);
@@ -47,7 +46,7 @@ static int show(const struct invocation *call, const struct subject *subject,
 
 static int run_report(struct invocation *call)
 {
-    _cleanup_(subject_done) struct subject subject = {0};
+    _cleanup_(analysis_done) struct analysis analysis = {0};
     _cleanup_(profile_freep) struct profile *profile = NULL;
     struct listing listing = {0};
     const char *callee = NULL;
@@ -56,20 +55,21 @@ static int run_report(struct invocation *call)
         {.flags = report_flags, .target = &callee},
         {0},
     };
-    int r = subject_parse(&subject, call, groups);
+    int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
         return r;
-    listing_settle(&listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT, &subject.selection);
-    r = subject_attach(&subject, call);
+    listing_set_defaults(&listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT,
+                         &analysis.selection);
+    r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    r = subject_query(&subject.selection,
-                      (struct query_request){.dimensions = listing.key->dimensions}, NULL,
-                      &profile);
+    r = analysis_query(&analysis.selection,
+                       (struct query_request){.dimensions = listing.key->dimensions}, NULL,
+                       &profile);
     if (r < 0)
         return r;
-    return show(call, &subject, profile, &listing, callee);
+    return show(call, &analysis, profile, &listing, callee);
 }
 
 const struct command report_command = {

@@ -123,7 +123,7 @@ static int call_method(const struct invocation *call, const char *method,
         return r;
     parameters = json_new_object();
     json_set_text(parameters, "name", call->session);
-    r = command_call(call, method, parameters, &reply);
+    r = client_call_once(call->socket, method, parameters, &reply);
     if (r < 0)
         return r;
     if (call->json)

@@ -20,22 +20,11 @@ struct options {
     struct filter filter;
 };
 
-struct draft_file {
+/* One file of the snapshot, up to the moment when it gets its name. */
+struct part_file {
     struct output output;    /* unless it is staged */
     int fd;                  /* its own descriptor of the finished contents */
     struct segment *segment; /* those, read back */
-};
-
-/* The files of a snapshot, up to the moment when they get their names. All zeros is empty. */
-struct draft {
-    ARRAY(struct draft_file) files;
-    struct gaps gaps;
-};
-
-struct draft_request {
-    const char *path; /* where the files will go; NULL stages them in nameless scratch files */
-    const struct filter *filter;
-    bool uncompressed;
 };
 
 /* One run of the command. */
@@ -45,27 +34,21 @@ struct job {
     struct store_access access;
     struct catalog catalog;
     struct snapshot_plan plan;
-    struct draft draft;
+    ARRAY(struct part_file) files;
+    struct gaps gaps;
     struct output output; /* of a bundle, a pipe or a device */
     char *advice;         /* how to open the result with perf */
 };
 
-static void draft_file_done(struct draft_file *file)
+static void part_file_done(struct part_file *file)
 {
     segment_free(file->segment);
     close_fd(&file->fd);
     output_done(&file->output);
 }
 
-static void draft_done(struct draft *draft)
-{
-    array_for_each (file, &draft->files)
-        draft_file_done(file);
-    array_free(&draft->files);
-    gaps_done(&draft->gaps);
-}
-
-static int open_file(struct draft_file *file, const char *path)
+/* Without a PATH, it is staged in a nameless scratch file. */
+static int open_file(struct part_file *file, const char *path)
 {
     int r;
 
@@ -79,11 +62,10 @@ static int open_file(struct draft_file *file, const char *path)
 }
 
 /* The window is joined first, so that one piece of code knows edges, damage and gaps. */
-static int write_filtered(int fd, const struct snapshot_plan *plan, size_t part,
-                          const struct draft_request *request, struct gaps *gaps)
+static int write_filtered(struct job *job, size_t part, int fd)
 {
-    struct rewrite_options options = {.filter = request->filter,
-                                      .uncompressed = request->uncompressed,
+    struct rewrite_options options = {.filter = &job->options.filter,
+                                      .uncompressed = job->options.uncompressed,
                                       .observer = progress_line_observer(true)};
     _cleanup_(segment_freep) struct segment *whole = NULL;
     _cleanup_close_ int whole_fd = -1;
@@ -92,7 +74,8 @@ static int write_filtered(int fd, const struct snapshot_plan *plan, size_t part,
     int r = scratch_file_open(&whole_fd);
 
     if (r >= 0)
-        r = snapshot_write(plan, part, &(struct snapshot_options){0}, whole_fd, &joined, gaps);
+        r = snapshot_write(&job->plan, part, &(struct snapshot_options){0}, whole_fd, &joined,
+                           &job->gaps);
     if (r >= 0)
         r = segment_open_fd(whole_fd, "the window", &whole);
     if (r < 0)
@@ -101,62 +84,60 @@ static int write_filtered(int fd, const struct snapshot_plan *plan, size_t part,
     return rewrite_recording(whole_fd, "the window", fd, &options, &rewritten);
 }
 
-static int make_file(struct draft *draft, const struct snapshot_plan *plan, size_t part,
-                     const struct draft_request *request)
+static int make_file(struct job *job, size_t part, const char *path)
 {
-    struct snapshot_options options = {.uncompressed = request->uncompressed};
-    bool is_filtered = !filter_is_empty(request->filter);
+    struct snapshot_options options = {.uncompressed = job->options.uncompressed};
+    bool is_filtered = !filter_is_empty(&job->options.filter);
     struct snapshot_result result;
-    struct draft_file *file;
+    struct part_file *file;
     int r;
 
-    array_push(&draft->files, (struct draft_file){.fd = -1});
-    file = array_last(&draft->files);
-    r = open_file(file, request->path);
+    array_push(&job->files, (struct part_file){.fd = -1});
+    file = array_last(&job->files);
+    r = open_file(file, path);
     if (r < 0)
         return r;
-    r = is_filtered ? write_filtered(file->fd, plan, part, request, &draft->gaps)
-                    : snapshot_write(plan, part, &options, file->fd, &result, &draft->gaps);
+    r = is_filtered ? write_filtered(job, part, file->fd)
+                    : snapshot_write(&job->plan, part, &options, file->fd, &result, &job->gaps);
     if (r >= 0)
         r = segment_open_fd(file->fd, "the snapshot", &file->segment);
     if (r < 0)
-        return fail_context(r, "cannot make %s", request->path ?: "the snapshot");
+        return fail_context(r, "cannot make %s", path ?: "the snapshot");
     if (is_filtered && !file->segment->summary.samples)
-        draft_file_done(&draft->files.items[--draft->files.count]);
+        part_file_done(&job->files.items[--job->files.count]);
     return 0;
 }
 
 /* Makes a file of each part, but for those in which the filter matches nothing. */
-static int draft_make(struct draft *draft, const struct snapshot_plan *plan,
-                      const struct draft_request *request)
+static int make_files(struct job *job, const char *path)
 {
     _cleanup_free_ char *filter = NULL;
 
-    for (size_t part = 0; part < plan->parts.count; part++) {
-        int r = make_file(draft, plan, part, request);
+    for (size_t part = 0; part < job->plan.parts.count; part++) {
+        int r = make_file(job, part, path);
 
         if (r < 0)
             return r;
     }
-    if (draft->files.count)
+    if (job->files.count)
         return 0;
-    filter = filter_describe(request->filter);
+    filter = filter_describe(&job->options.filter);
     return fail(-ESRCH,
                 "no sample in the window matches %s: nothing like that ran; widen the window, or "
                 "see what did with 'perfctl report --by %s'",
-                filter, filter_key(request->filter));
+                filter, filter_key(&job->options.filter));
 }
 
 /* Gives the files their names: PATH for one, or else PATH.1, PATH.2 and so on. */
-static int draft_commit(struct draft *draft, bool keep_old)
+static int commit_files(struct job *job, bool keep_old)
 {
-    _cleanup_free_ char *stem = xstrdup(draft->files.items[0].output.path);
+    _cleanup_free_ char *stem = xstrdup(job->files.items[0].output.path);
 
-    for (size_t i = 0; i < draft->files.count; i++) {
-        struct output *output = &draft->files.items[i].output;
+    for (size_t i = 0; i < job->files.count; i++) {
+        struct output *output = &job->files.items[i].output;
         int r;
 
-        if (draft->files.count > 1) {
+        if (job->files.count > 1) {
             free(output->path);
             output->path = xasprintf("%s.%zu", stem, i + 1);
         }
@@ -166,14 +147,17 @@ static int draft_commit(struct draft *draft, bool keep_old)
             return r;
     }
     /* Or else `perf report` would show the earlier snapshot as if it were this one. */
-    return keep_old && draft->files.count > 1 ? output_retire(AT_FDCWD, stem) : 0;
+    return keep_old && job->files.count > 1 ? output_retire(AT_FDCWD, stem) : 0;
 }
 
 static void job_done(struct job *job)
 {
     free(job->advice);
     output_done(&job->output);
-    draft_done(&job->draft);
+    array_for_each (file, &job->files)
+        part_file_done(file);
+    array_free(&job->files);
+    gaps_done(&job->gaps);
     snapshot_plan_done(&job->plan);
     catalog_done(&job->catalog);
     store_access_done(&job->access);
@@ -187,7 +171,6 @@ static bool goes_to_stdout(const struct options *options)
 
 static int check_usage(const struct job *job)
 {
-    struct instant now = instant_now();
     struct window window;
 
     if (goes_to_stdout(&job->options) && job->call->json)
@@ -195,7 +178,7 @@ static int check_usage(const struct job *job)
     if (goes_to_stdout(&job->options) && isatty(STDOUT_FILENO))
         return fail(-EUSAGE, "a snapshot is binary, and standard output is a terminal; redirect "
                              "it, or name a file with -o");
-    return window_options_resolve(&job->options.window, now, &window);
+    return window_options_resolve(&job->options.window, instant_now(), &window);
 }
 
 static int make_plan(struct job *job)
@@ -222,13 +205,6 @@ static int make_plan(struct job *job)
     return snapshot_plan_make(&job->catalog, &window, &job->plan);
 }
 
-static int make_draft(struct job *job, const char *path)
-{
-    struct draft_request request = {path, &job->options.filter, job->options.uncompressed};
-
-    return draft_make(&job->draft, &job->plan, &request);
-}
-
 /* The host's name is outside text, and must not steer the path. */
 static char *default_bundle_path(const struct segment *newest)
 {
@@ -253,7 +229,7 @@ static int pack_bundle(struct job *job, const char *path)
     _cleanup_(array_done) ARRAY(struct bundle_data) files = {0};
     struct bundle_contents contents = {.name = name, .symbols_fd = symbols_fd};
 
-    array_for_each (file, &job->draft.files) {
+    array_for_each (file, &job->files) {
         const struct build_ids *ids = &file->segment->index.ids;
 
         array_push(&files, (struct bundle_data){file->fd, ids->list.items, ids->list.count});
@@ -267,11 +243,11 @@ static int pack_bundle(struct job *job, const char *path)
 static int write_bundle(struct job *job)
 {
     _cleanup_free_ char *default_path = NULL;
-    int r = make_draft(job, NULL);
+    int r = make_files(job, NULL);
 
     if (r < 0)
         return r;
-    default_path = default_bundle_path(array_last(&job->draft.files)->segment);
+    default_path = default_bundle_path(array_last(&job->files)->segment);
     r = command_open_output(&job->output, job->options.output ?: default_path);
     if (r >= 0)
         r = pack_bundle(job, job->output.direct ? default_path : job->output.path);
@@ -281,17 +257,16 @@ static int write_bundle(struct job *job)
 /* perf's header comes first and is known last, so what cannot seek is fed from a finished file. */
 static int write_direct(struct job *job)
 {
-    int from_fd, to_fd = job->output.fd, r = make_draft(job, NULL);
+    int r = make_files(job, NULL);
 
     if (r < 0)
         return r;
-    if (job->draft.files.count > 1)
+    if (job->files.count > 1)
         return fail(-EINVAL,
                     "the window spans a reboot, or a change of event or of the kernel's map, and "
                     "needs %zu files; name a file with -o, or add --bundle",
-                    job->draft.files.count);
-    from_fd = job->draft.files.items[0].fd;
-    r = rewrite_copy_out(from_fd, to_fd);
+                    job->files.count);
+    r = rewrite_copy_out(job->files.items[0].fd, job->output.fd);
     return r < 0 ? fail_context(r, "%s", job->output.path) : 0;
 }
 
@@ -305,8 +280,8 @@ static int write_files(struct job *job)
     if (job->output.direct)
         return write_direct(job);
     output_done(&job->output);
-    r = make_draft(job, path);
-    return r < 0 ? r : draft_commit(&job->draft, streq(basename(path), DEFAULT_OUTPUT));
+    r = make_files(job, path);
+    return r < 0 ? r : commit_files(job, streq(basename(path), DEFAULT_OUTPUT));
 }
 
 /* What the user gets: a bundle counts as one file. */
@@ -318,19 +293,19 @@ struct written_file {
 
 static size_t count_written_files(const struct job *job)
 {
-    return job->options.bundle ? 1 : job->draft.files.count;
+    return job->options.bundle ? 1 : job->files.count;
 }
 
 static struct written_file written_file_at(const struct job *job, size_t i)
 {
-    const struct draft_file *file = &job->draft.files.items[i];
+    const struct part_file *file = &job->files.items[i];
     struct written_file written_file = {job->output.path ?: file->output.path,
                                         file->segment->summary, file->segment->file_size};
 
     if (!job->options.bundle)
         return written_file;
     written_file.bytes = (uint64_t)MAX(lseek(job->output.fd, 0, SEEK_END), 0);
-    while (++file <= array_last(&job->draft.files)) {
+    while (++file <= array_last(&job->files)) {
         written_file.summary.samples += file->segment->summary.samples;
         written_file.summary.span.end_ns = file->segment->summary.span.end_ns;
         written_file.summary.end_anchor = file->segment->summary.end_anchor;
@@ -349,7 +324,7 @@ static void print_json(const struct job *job)
         json_set_file(json_append(files, json_new_object()), written_file.path,
                       &written_file.summary, written_file.bytes);
     }
-    json_set(root, "gaps", gaps_to_json(&job->draft.gaps));
+    json_set(root, "gaps", gaps_to_json(&job->gaps));
     json_print(root);
 }
 
@@ -416,7 +391,7 @@ static int run_snapshot(struct invocation *call)
         print_json(&job);
         return 0;
     }
-    gaps_warn(&job.draft.gaps);
+    gaps_warn(&job.gaps);
     if (!goes_to_stdout(&job.options))
         print_text(&job);
     return 0;

@@ -59,9 +59,7 @@ char *status_describe_session(const json_object *session)
 
 static const char *text_of(const json_object *object, const char *key)
 {
-    const char *text = json_get_text(object, key);
-
-    return text ? text : "";
+    return json_get_text(object, key) ?: "";
 }
 
 static struct short_text size_of(const json_object *object, const char *key)
@@ -170,7 +168,7 @@ static void print_data(struct buffer *line, const json_object *session)
     print_field("Data", line);
 }
 
-static bool is_in_state(const json_object *session, const char *state)
+bool status_is_in_state(const json_object *session, const char *state)
 {
     return streq(text_of(session, "state"), state);
 }
@@ -181,7 +179,7 @@ static bool will_reach(const json_object *session)
     int64_t deadline_us = json_get_int(session, "deadline_us");
     int64_t missing_us = json_get_int(session, "reach_us") - json_get_int(session, "history_us");
 
-    return is_in_state(session, "running") && json_get_int(session, "reach_us") > 0 &&
+    return status_is_in_state(session, "running") && json_get_int(session, "reach_us") > 0 &&
            (!deadline_us || deadline_us - wall_ns() / (int64_t)NS_PER_US >= missing_us);
 }
 
@@ -205,10 +203,11 @@ static void print_history(struct buffer *line, const json_object *session)
 static void print_session(struct buffer *line, const json_object *session)
 {
     _cleanup_free_ char *description = status_describe_session(session);
-    bool is_recording = is_in_state(session, "running") || is_in_state(session, "paused");
+    bool is_recording =
+        status_is_in_state(session, "running") || status_is_in_state(session, "paused");
 
     printf("\n%s: %s", text_of(session, "name"), text_of(session, "state"));
-    if (is_in_state(session, "running"))
+    if (status_is_in_state(session, "running"))
         printf(" for %s", duration_of(session, "running_us").text);
     if (json_get_int(session, "deadline_us"))
         printf(", until %s", time_of(session, "deadline_us").text);
@@ -229,7 +228,7 @@ static void print_session(struct buffer *line, const json_object *session)
 static void print_daemon(struct buffer *line, const json_object *status)
 {
     const json_object *disk = json_get(status, "disk", json_type_object);
-    json_object *blamed = json_get(status, "truncated_in", json_type_array);
+    json_object *binaries = json_get(status, "truncated_in", json_type_array);
 
     printf("perfcompd %s, pid %d, up %s\n", text_of(status, "version"),
            (int)json_get_int(status, "pid"), duration_of(status, "uptime_us").text);
@@ -241,8 +240,8 @@ static void print_daemon(struct buffer *line, const json_object *status)
                   size_of(disk, "bytes").text, size_of(disk, "max_size").text,
                   size_of(disk, "free_bytes").text);
     print_field("Store", line);
-    for (size_t i = 0; i < json_count(blamed); i++) {
-        const json_object *binary = json_object_array_get_idx(blamed, i);
+    for (size_t i = 0; i < json_count(binaries); i++) {
+        const json_object *binary = json_object_array_get_idx(binaries, i);
 
         buffer_printf(line, "%s stacks end in %s", count_of(binary, "stacks").text,
                       text_of(binary, "path"));
@@ -275,9 +274,9 @@ static int check_status(const json_object *status, bool quietly)
     for (size_t i = 0; i < json_count(sessions); i++) {
         const json_object *session = json_object_array_get_idx(sessions, i);
 
-        if (is_in_state(session, "running"))
+        if (status_is_in_state(session, "running"))
             buffer_printf(&running, "%s%s", running.size ? ", " : "", text_of(session, "name"));
-        else if (!is_in_state(session, "stopped"))
+        else if (!status_is_in_state(session, "stopped"))
             return fail(-EIO, "session '%s' has %s: %s", text_of(session, "name"),
                         text_of(session, "state"), text_of(session, "reason"));
     }

@@ -1,11 +1,8 @@
 #include "commands/analysis.h"
 
-#include "base/error.h"
-#include "views/figures.h"
 #include "views/timeline.h"
 
 #define DEFAULT_STEPS_MAX 40
-#define STEPS_MAX 100000
 
 struct timeline_options {
     const struct group_key *key;
@@ -20,34 +17,17 @@ static const struct flag timeline_flags[] = {
     {0},
 };
 
-static int query_steps(const struct selection *selection, const struct timeline_options *options,
-                       struct profile **ret)
+static uint64_t default_step_for(uint64_t length_ns)
 {
-    struct query_request request = {.dimensions = options->key->dimensions};
-    _cleanup_(query_freep) struct query *query = NULL;
-    uint64_t length, least;
-    int64_t start, end;
-    int r = query_open(selection, &query);
-
-    if (r < 0)
-        return r;
-    query_window(query, &start, &end);
-    length = (uint64_t)end - (uint64_t)start;
-    least = bucket_step_for(length, STEPS_MAX);
-    request.step_ns = options->step_ns ?: bucket_step_for(length, DEFAULT_STEPS_MAX);
-    if (request.step_ns < least)
-        return fail(-EUSAGE, "--step is too short for a window of %s; use %s or more",
-                    format_duration(length).text, format_duration_exact(least).text);
-    r = query_run(query, &request, ret);
-    return r == QUERY_NO_MATCH ? subject_refuse_filter(&selection->filter, *ret) : r;
+    return bucket_step_for(length_ns, DEFAULT_STEPS_MAX);
 }
 
-static void show(const struct invocation *call, const struct subject *subject,
+static void show(const struct invocation *call, const struct analysis *analysis,
                  const struct profile *profile, const struct group_key *key)
 {
     _cleanup_(timeline_done) struct timeline timeline = {0};
     _cleanup_(summary_done) struct summary summary = {0};
-    _cleanup_free_ char *words = subject_words(subject, call);
+    _cleanup_free_ char *words = analysis_words(analysis, call);
     struct terminal terminal = terminal_describe(stdout);
 
     timeline_build(&timeline, profile, key);
@@ -57,29 +37,32 @@ static void show(const struct invocation *call, const struct subject *subject,
         json_print(object);
         return;
     }
-    subject_summarise(&summary, &subject->selection, profile);
+    analysis_summarise(&summary, &analysis->selection, profile);
     summary_print(&summary, &terminal);
     timeline_print(&timeline, words, &terminal);
 }
 
 static int run_timeline(struct invocation *call)
 {
-    _cleanup_(subject_done) struct subject subject = {0};
+    _cleanup_(analysis_done) struct analysis analysis = {0};
     _cleanup_(profile_freep) struct profile *profile = NULL;
     struct timeline_options options = {.key = &group_by_comm};
     const struct flag_group groups[] = {{.flags = timeline_flags, .target = &options}, {0}};
-    int r = subject_parse(&subject, call, groups);
+    int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
         return r;
-    subject.selection.lines |= options.key->needs_lines;
-    r = subject_attach(&subject, call);
+    analysis.selection.lines |= options.key->needs_lines;
+    r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    r = query_steps(&subject.selection, &options, &profile);
+    r = analysis_query(
+        &analysis.selection,
+        (struct query_request){.dimensions = options.key->dimensions, .step_ns = options.step_ns},
+        default_step_for, &profile);
     if (r < 0)
         return r;
-    show(call, &subject, profile, options.key);
+    show(call, &analysis, profile, options.key);
     return 0;
 }
 

@@ -134,7 +134,7 @@ static int run_trigger(struct invocation *call)
         return r;
     r = command_check_store(call);
     if (r >= 0)
-        r = command_call(call, "Trigger", parameters_of(call, &options), &reply);
+        r = client_call_once(call->socket, "Trigger", parameters_of(call, &options), &reply);
     if (r < 0)
         return r;
     path = json_get_text(reply, "path");

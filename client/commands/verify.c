@@ -11,7 +11,7 @@
 
 #include <unistd.h>
 
-struct report {
+struct verification {
     json_object *files; /* NULL for text */
     size_t checked, damaged;
     size_t sound_symbol_files, without_checksum;
@@ -20,170 +20,170 @@ struct report {
     struct inputs beside; /* only its symbol folders */
 };
 
-static void report_done(struct report *report)
+static void verification_done(struct verification *verification)
 {
-    intern_done(&report->ids);
-    intern_done(&report->symbol_files);
-    intern_done(&report->beside.symbol_folders);
+    intern_done(&verification->ids);
+    intern_done(&verification->symbol_files);
+    intern_done(&verification->beside.symbol_folders);
 }
 
 /* REMARK is NULL for a file that is no recording. */
-static void print_verdict(const char *path, const struct verify_report *verdict, const char *remark)
+static void print_report(const char *path, const struct verify_report *report, const char *remark)
 {
     _cleanup_free_ char *name = text_printable(path);
 
-    printf("%s: %s", name, verdict->n_problems ? "NOT OK" : "ok");
+    printf("%s: %s", name, report->n_problems ? "NOT OK" : "ok");
     if (remark)
-        printf(", %s samples%s", format_count(verdict->samples).text, remark);
+        printf(", %s samples%s", format_count(report->samples).text, remark);
     putchar('\n');
-    array_for_each (problem, &verdict->problems) {
+    array_for_each (problem, &report->problems) {
         _cleanup_free_ char *text = text_printable(*problem);
 
         printf("    %s\n", text);
     }
-    if (verdict->n_problems > verdict->problems.count)
-        printf("    and %s more\n",
-               format_count(verdict->n_problems - verdict->problems.count).text);
+    if (report->n_problems > report->problems.count)
+        printf("    and %s more\n", format_count(report->n_problems - report->problems.count).text);
 }
 
-static void add_verdict(struct report *report, const char *path,
-                        const struct verify_report *verdict, const char *remark)
+static void add_report(struct verification *verification, const char *path,
+                       const struct verify_report *report, const char *remark)
 {
     json_object *file, *problems;
 
-    report->checked++;
-    report->damaged += verdict->n_problems > 0;
-    if (!report->files) {
-        print_verdict(path, verdict, remark);
+    verification->checked++;
+    verification->damaged += report->n_problems > 0;
+    if (!verification->files) {
+        print_report(path, report, remark);
         return;
     }
-    file = json_append(report->files, json_new_object());
+    file = json_append(verification->files, json_new_object());
     json_set_text(file, "path", path);
-    json_set_bool(file, "ok", verdict->n_problems == 0);
-    json_set_uint(file, "samples", verdict->samples);
+    json_set_bool(file, "ok", report->n_problems == 0);
+    json_set_uint(file, "samples", report->samples);
     problems = json_set(file, "problems", json_new_array());
-    array_for_each (problem, &verdict->problems)
+    array_for_each (problem, &report->problems)
         json_append(problems, json_new_text(*problem));
 }
 
-static void add_failure(struct report *report, const char *path, const char *message)
+static void add_failure(struct verification *verification, const char *path, const char *message)
 {
-    _cleanup_(verify_report_done) struct verify_report verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
 
-    verify_report_add_about(&verdict, path, message);
-    add_verdict(report, path, &verdict, "");
+    verify_report_add_about(&report, path, message);
+    add_report(verification, path, &report, "");
 }
 
 /* A store has thousands, so only the damaged ones are listed. FOLDER is for the user to read. */
-static void check_symbol_file(struct report *report, int folder_fd, const char *folder,
+static void check_symbol_file(struct verification *verification, int folder_fd, const char *folder,
                               const char *file)
 {
     _cleanup_free_ char *path = xasprintf("%s/%s", folder, file);
-    _cleanup_(verify_report_done) struct verify_report verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
     _cleanup_close_ int fd = -1;
-    uint32_t known = intern_count(&report->symbol_files);
+    uint32_t known = intern_count(&verification->symbol_files);
     struct symbol_check check;
     int r;
 
-    if (intern_add_text(&report->symbol_files, path) != known)
+    if (intern_add_text(&verification->symbol_files, path) != known)
         return;
     r = symbol_store_open_path(folder_fd, file, &fd, &check);
     if (r > 0) {
-        report->sound_symbol_files++;
-        report->without_checksum += !check.has_checksum;
+        verification->sound_symbol_files++;
+        verification->without_checksum += !check.has_checksum;
     } else if (r < 0) {
-        verify_report_add_about(&verdict, file, error_text(r));
-        add_verdict(report, path, &verdict, NULL);
+        verify_report_add_about(&report, file, error_text(r));
+        add_report(verification, path, &report, NULL);
     }
 }
 
-static void check_symbol_folder(struct report *report, const char *path, const char *name)
+static void check_symbol_folder(struct verification *verification, const char *path,
+                                const char *name)
 {
     _cleanup_close_ int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
     if (fd < 0 && errno != ENOENT)
-        add_failure(report, name, strerror(errno));
-    for (uint32_t i = 0; fd >= 0 && i < intern_count(&report->ids); i++) {
+        add_failure(verification, name, strerror(errno));
+    for (uint32_t i = 0; fd >= 0 && i < intern_count(&verification->ids); i++) {
         _cleanup_(array_done) struct symbol_paths files = {0};
         struct build_id id;
 
-        memcpy(&id, intern_data(&report->ids, i), sizeof(id));
+        memcpy(&id, intern_data(&verification->ids, i), sizeof(id));
         symbol_store_list(fd, &id, &files);
         array_push(&files.list, symbol_store_file(&id, SYMBOL_FILE_KALLSYMS));
         array_for_each (file, &files.list)
-            check_symbol_file(report, fd, name, file->text);
+            check_symbol_file(verification, fd, name, file->text);
     }
 }
 
 /* Those that the recordings since the last call refer to, wherever a report would find them. */
-static void check_symbols(struct report *report)
+static void check_symbols(struct verification *verification)
 {
-    struct intern *folders = &report->beside.symbol_folders;
+    struct intern *folders = &verification->beside.symbol_folders;
 
     for (uint32_t i = 0; i < intern_count(folders); i++)
-        check_symbol_folder(report, intern_data(folders, i), intern_data(folders, i));
+        check_symbol_folder(verification, intern_data(folders, i), intern_data(folders, i));
     intern_done(folders);
-    intern_done(&report->ids);
+    intern_done(&verification->ids);
 }
 
-static void check_segment(struct report *report, const struct segment *segment)
+static void check_segment(struct verification *verification, const struct segment *segment)
 {
     _cleanup_(array_done) struct build_ids ids = {0};
-    _cleanup_(verify_report_done) struct verify_report verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
 
     segment_list_ids(segment, &ids);
     array_for_each (id, &ids.list)
-        intern_add(&report->ids, id, sizeof(*id));
-    verify_segment(segment, &verdict);
-    add_verdict(report, segment->path, &verdict,
-                text_has_suffix(segment->path, OPEN_SUFFIX) ? " so far" : "");
+        intern_add(&verification->ids, id, sizeof(*id));
+    verify_segment(segment, &report);
+    add_report(verification, segment->path, &report,
+               text_has_suffix(segment->path, OPEN_SUFFIX) ? " so far" : "");
 }
 
-static void check_catalog(struct report *report, const struct catalog *catalog)
+static void check_catalog(struct verification *verification, const struct catalog *catalog)
 {
     array_for_each (entry, &catalog->entries) {
         _cleanup_(segment_freep) struct segment *segment = NULL;
         int r = catalog_open(entry, &segment);
 
         if (r >= 0)
-            check_segment(report, segment);
+            check_segment(verification, segment);
         else if (r != -ENOENT) /* it has expired meanwhile */
-            add_failure(report, entry->path, error_text(r));
+            add_failure(verification, entry->path, error_text(r));
     }
     array_for_each (reject, &catalog->rejects)
-        add_failure(report, reject->path, reject->why);
+        add_failure(verification, reject->path, reject->why);
 }
 
-static void walk_records(const struct recording *recording, struct verify_report *verdict)
+static void walk_records(const struct recording *recording, struct verify_report *report)
 {
     _cleanup_(stream_freep) struct stream *stream = stream_new(recording);
     struct raw_record record;
 
     if (recording->damage)
-        verify_report_add(verdict, "%s", recording->damage);
+        verify_report_add(report, "%s", recording->damage);
     for (int r; (r = stream_next(stream, &record)) != 0;) {
         if (r < 0)
-            verify_report_add(verdict, "%s", error_text(r));
+            verify_report_add(report, "%s", error_text(r));
         else
-            verdict->samples += record.type == PERF_RECORD_SAMPLE;
+            report->samples += record.type == PERF_RECORD_SAMPLE;
     }
 }
 
 /* Another program's file has no checksums; all that can be told is whether it reads through. */
-static int check_foreign(struct report *report, int fd, const char *path)
+static int check_foreign(struct verification *verification, int fd, const char *path)
 {
     _cleanup_(recording_freep) struct recording *recording = NULL;
-    _cleanup_(verify_report_done) struct verify_report verdict = {0};
+    _cleanup_(verify_report_done) struct verify_report report = {0};
     int r = recording_open(fd, &recording);
 
     if (r < 0)
         return r;
-    walk_records(recording, &verdict);
-    add_verdict(report, path, &verdict, " (not written by perfcomp: no index, no checksums)");
+    walk_records(recording, &report);
+    add_report(verification, path, &report, " (not written by perfcomp: no index, no checksums)");
     return 0;
 }
 
-static int check_folder(struct report *report, const char *path)
+static int check_folder(struct verification *verification, const char *path)
 {
     _cleanup_(catalog_done) struct catalog catalog = {0};
     int r = catalog_add_folder(&catalog, path);
@@ -193,13 +193,13 @@ static int check_folder(struct report *report, const char *path)
     if (!catalog.entries.count && !catalog.rejects.count)
         return fail(-ENOENT, "it holds no *" SEALED_SUFFIX " files");
     catalog_sort(&catalog);
-    check_catalog(report, &catalog);
+    check_catalog(verification, &catalog);
     array_for_each (entry, &catalog.entries)
-        inputs_seek_symbols(&report->beside, entry->path);
+        inputs_seek_symbols(&verification->beside, entry->path);
     return 0;
 }
 
-static int check_file(struct report *report, int fd, const char *name)
+static int check_file(struct verification *verification, int fd, const char *name)
 {
     _cleanup_free_ char *path = xasprintf("/proc/self/fd/%d", fd);
     _cleanup_(segment_freep) struct segment *segment = NULL;
@@ -207,15 +207,15 @@ static int check_file(struct report *report, int fd, const char *name)
     int r = segment_open_fd(fd, name, &segment);
 
     if (r >= 0)
-        check_segment(report, segment);
+        check_segment(verification, segment);
     if (r != -ENOTSEGMENT)
         return r;
     if (segment_read_outline(path, &outline) >= 0)
         return fail(-EBADMSG, "its head is damaged");
-    return check_foreign(report, fd, name);
+    return check_foreign(verification, fd, name);
 }
 
-static int check_bundle(struct report *report, int fd, const char *path)
+static int check_bundle(struct verification *verification, int fd, const char *path)
 {
     _cleanup_(bundle_done) struct bundle bundle = {0};
     _cleanup_free_ char *symbols = xasprintf("%s:" STORE_SYMBOLS, input_name(path));
@@ -229,15 +229,15 @@ static int check_bundle(struct report *report, int fd, const char *path)
 
         r = input_open(*member, &member_fd);
         if (r >= 0)
-            r = check_file(report, member_fd, name);
+            r = check_file(verification, member_fd, name);
         if (r < 0)
-            add_failure(report, name, error_text(r));
+            add_failure(verification, name, error_text(r));
     }
-    check_symbol_folder(report, bundle.symbols_path, symbols);
+    check_symbol_folder(verification, bundle.symbols_path, symbols);
     return 0;
 }
 
-static int check_path(struct report *report, const char *path)
+static int check_path(struct verification *verification, const char *path)
 {
     _cleanup_close_ int fd = -1;
     int r = input_open(path, &fd);
@@ -248,15 +248,15 @@ static int check_path(struct report *report, const char *path)
         return r;
     size = pread(fd, start, sizeof(start), 0);
     if (size < 0 && errno == EISDIR)
-        return recording_is_folder(fd) ? check_foreign(report, fd, path)
-                                       : check_folder(report, path);
+        return recording_is_folder(fd) ? check_foreign(verification, fd, path)
+                                       : check_folder(verification, path);
     if (size > 0 && bundle_has_magic(start, (size_t)size))
-        return check_bundle(report, fd, path);
-    inputs_seek_symbols(&report->beside, path);
-    return check_file(report, fd, path);
+        return check_bundle(verification, fd, path);
+    inputs_seek_symbols(&verification->beside, path);
+    return check_file(verification, fd, path);
 }
 
-static int check_session(struct report *report, struct invocation *call)
+static int check_session(struct verification *verification, struct invocation *call)
 {
     _cleanup_(store_access_done) struct store_access access = {0};
     _cleanup_(catalog_done) struct catalog catalog = {0};
@@ -275,33 +275,33 @@ static int check_session(struct report *report, struct invocation *call)
         return r;
     if (!catalog.entries.count && !catalog.rejects.count)
         return fail_for_empty_session(access.path, call->session);
-    check_catalog(report, &catalog);
+    check_catalog(verification, &catalog);
     symbols = xasprintf("%s/" STORE_SYMBOLS, access.path);
-    check_symbol_folder(report, symbols, symbols);
+    check_symbol_folder(verification, symbols, symbols);
     return 0;
 }
 
-static void check_inputs(struct report *report, struct selection_paths *inputs,
+static void check_inputs(struct verification *verification, struct selection_paths *inputs,
                          const struct arguments *more)
 {
     for (size_t i = 0; i < more->count; i++)
         array_push(&inputs->list, more->items[i]);
     array_for_each (path, &inputs->list) {
-        int r = check_path(report, *path);
+        int r = check_path(verification, *path);
 
         if (r < 0)
-            add_failure(report, *path, error_text(r));
-        check_symbols(report);
+            add_failure(verification, *path, error_text(r));
+        check_symbols(verification);
     }
 }
 
-static void print_symbol_files(const struct report *report)
+static void print_symbol_files(const struct verification *verification)
 {
-    if (!report->sound_symbol_files)
+    if (!verification->sound_symbol_files)
         return;
-    printf("symbol files: %s ok", format_count(report->sound_symbol_files).text);
-    if (report->without_checksum)
-        printf(" (%s without a checksum)", format_count(report->without_checksum).text);
+    printf("symbol files: %s ok", format_count(verification->sound_symbol_files).text);
+    if (verification->without_checksum)
+        printf(" (%s without a checksum)", format_count(verification->without_checksum).text);
     putchar('\n');
 }
 
@@ -314,31 +314,31 @@ static int run_verify(struct invocation *call)
     };
     _cleanup_(array_done) struct selection_paths inputs = {0};
     _cleanup_json_ json_object *root = json_new_object();
-    _cleanup_(report_done) struct report report = {0};
+    _cleanup_(verification_done) struct verification verification = {0};
     int r =
         command_parse(call, (const struct flag_group[]){{.flags = flags, .target = &inputs}, {0}});
 
     if (r <= 0)
         return r;
     if (call->json)
-        report.files = json_set(root, "files", json_new_array());
+        verification.files = json_set(root, "files", json_new_array());
     if (inputs.list.count)
-        check_inputs(&report, &inputs, &call->arguments);
+        check_inputs(&verification, &inputs, &call->arguments);
     else
-        r = check_session(&report, call);
+        r = check_session(&verification, call);
     if (r < 0)
         return r;
-    json_set_uint(root, "sound_symbol_files", report.sound_symbol_files);
-    json_set_uint(root, "symbol_files_without_checksum", report.without_checksum);
+    json_set_uint(root, "sound_symbol_files", verification.sound_symbol_files);
+    json_set_uint(root, "symbol_files_without_checksum", verification.without_checksum);
     if (call->json)
         json_print(root);
     else
-        print_symbol_files(&report);
-    if (report.damaged)
+        print_symbol_files(&verification);
+    if (verification.damaged)
         return fail(-EBADMSG,
                     "%zu of %zu files are damaged or unreadable; snapshots and reports use what is "
                     "sound, and show the rest as gaps",
-                    report.damaged, report.checked + report.sound_symbol_files);
+                    verification.damaged, verification.checked + verification.sound_symbol_files);
     return 0;
 }
 

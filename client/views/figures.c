@@ -5,17 +5,18 @@
 
 #include <math.h>
 
+const struct measure_names measures[] = {
+    [MEASURE_CORES] = {"cores", "CORES", " cores", "CPU cores"},
+    [MEASURE_RATE] = {"events_per_second", "EVENTS/S", " events/s", "events a second"},
+    [MEASURE_SHARE] = {"share", "SHARE", "", "shares of each side"},
+};
+
 void amount_add(struct amount *amount, const struct profile_row *row)
 {
     amount->samples += row->samples;
     amount->period += row->period;
     amount->weight += row->weight;
     amount->bucket_weight += row->bucket_weight;
-}
-
-struct amount amount_of_all(const struct coverage *coverage)
-{
-    return (struct amount){coverage->samples, coverage->period, coverage->weight, 0};
 }
 
 double share_of(uint64_t part, uint64_t whole)
@@ -40,28 +41,6 @@ double measure_in(enum measure measure, const struct amount *amount, const struc
     return measure_over(measure, amount->weight, profile->coverage.recorded_ns);
 }
 
-const char *measure_name(enum measure measure)
-{
-    static const char *const names[] = {
-        [MEASURE_CORES] = "cores",
-        [MEASURE_RATE] = "events_per_second",
-        [MEASURE_SHARE] = "share",
-    };
-
-    return names[measure];
-}
-
-const char *measure_title(enum measure measure)
-{
-    static const char *const titles[] = {
-        [MEASURE_CORES] = "CORES",
-        [MEASURE_RATE] = "EVENTS/S",
-        [MEASURE_SHARE] = "SHARE",
-    };
-
-    return titles[measure];
-}
-
 struct short_text measure_format(enum measure measure, double value)
 {
     struct short_text out;
@@ -79,15 +58,10 @@ struct short_text measure_format(enum measure measure, double value)
 
 struct short_text measure_describe(enum measure measure, double value)
 {
-    static const char *const units[] = {
-        [MEASURE_CORES] = " cores",
-        [MEASURE_RATE] = " events/s",
-        [MEASURE_SHARE] = "",
-    };
     struct short_text out;
 
     text_format(out.text, sizeof(out.text), "%s%s", measure_format(measure, value).text,
-                units[measure]);
+                measures[measure].suffix);
     return out;
 }
 
@@ -121,19 +95,6 @@ uint64_t bucket_recorded_ns(const struct profile *profile, uint32_t bucket, bool
 struct wall_range gap_range(const struct coverage *coverage, const struct gap *gap)
 {
     return cut_to_window(coverage, span_wall_start(&gap->span), span_wall_end(&gap->span));
-}
-
-struct short_text gap_label(const struct gap *gap)
-{
-    char cpu[24] = "", lost[40] = "";
-    struct short_text out;
-
-    if (gap->cpu != CPU_ANY)
-        text_format(cpu, sizeof(cpu), " on CPU %u", gap->cpu);
-    if (gap->lost)
-        text_format(lost, sizeof(lost), ", %s lost", format_count(gap->lost).text);
-    text_format(out.text, sizeof(out.text), "%s%s%s", gap_cause_name(gap->cause), cpu, lost);
-    return out;
 }
 
 struct local_time local_time_at(int64_t wall)

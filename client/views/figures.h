@@ -10,7 +10,6 @@ struct amount {
 };
 
 void amount_add(struct amount *amount, const struct profile_row *row);
-struct amount amount_of_all(const struct coverage *coverage);
 
 /* How amounts from windows of different lengths and sampling rates are made comparable. */
 enum measure {
@@ -18,6 +17,11 @@ enum measure {
     MEASURE_RATE,  /* events a second */
     MEASURE_SHARE, /* of the profile's period, from 0 to 1 */
 };
+
+/* By enum measure. */
+extern const struct measure_names {
+    const char *json, *column, *suffix, *description;
+} measures[];
 
 /* Cores if the event stands for time on a CPU, or else its rate. */
 enum measure measure_of(const struct profile *profile);
@@ -28,8 +32,6 @@ double measure_over(enum measure measure, uint64_t weight, uint64_t recorded_ns)
 /* Over all that the profile covers. */
 double measure_in(enum measure measure, const struct amount *amount, const struct profile *profile);
 
-const char *measure_name(enum measure measure);  /* for JSON: "cores" */
-const char *measure_title(enum measure measure); /* for a column: "CORES" */
 struct short_text measure_format(enum measure measure, double value);
 
 /* With its unit: "1.250 cores". */
@@ -47,9 +49,6 @@ uint64_t bucket_recorded_ns(const struct profile *profile, uint32_t bucket, bool
 
 /* The gap's times, cut to the window. */
 struct wall_range gap_range(const struct coverage *coverage, const struct gap *gap);
-
-/* "ring-overflow on CPU 1, 12 lost" */
-struct short_text gap_label(const struct gap *gap);
 
 struct local_time {
     char date[24];  /* "2026-03-01" */

@@ -57,12 +57,6 @@ static struct group numbered(int32_t number, struct buffer *text)
     return named(buffer_text(text), MARK_UNKNOWN);
 }
 
-static struct group comm_of(const struct profile_context *context, struct buffer *text)
-{
-    (void)text;
-    return named(context->process, MARK_UNKNOWN);
-}
-
 static struct group pid_of(const struct profile_context *context, struct buffer *text)
 {
     struct group group = numbered(context->pid, text);
@@ -77,39 +71,9 @@ static struct group thread_of(const struct profile_context *context, struct buff
     return (struct group){.name = buffer_text(text), .detail = context->process, .binary = ""};
 }
 
-static struct group thread_name_of(const struct profile_context *context, struct buffer *text)
-{
-    (void)text;
-    return named(context->thread, MARK_UNKNOWN);
-}
-
 static struct group cpu_of(const struct profile_context *context, struct buffer *text)
 {
     return numbered(context->cpu, text);
-}
-
-static struct group unit_of(const struct profile_context *context, struct buffer *text)
-{
-    (void)text;
-    return named(context->unit, MARK_NONE);
-}
-
-static struct group container_of(const struct profile_context *context, struct buffer *text)
-{
-    (void)text;
-    return named(context->container, MARK_NONE);
-}
-
-static struct group pod_of(const struct profile_context *context, struct buffer *text)
-{
-    (void)text;
-    return named(context->pod, MARK_NONE);
-}
-
-static struct group cgroup_of(const struct profile_context *context, struct buffer *text)
-{
-    (void)text;
-    return named(context->cgroup, MARK_UNKNOWN);
 }
 
 static struct group host_of(const struct profile_context *context, struct buffer *text)
@@ -124,32 +88,36 @@ const struct group_key group_by_function_name = {.name = "function",
                                                  .title = "FUNCTION",
                                                  .detail_title = "BINARY",
                                                  .of_frame = function_name_of};
-const struct group_key group_by_comm = {
-    .name = "comm", .title = "COMM", .dimensions = PROFILE_BY_PROCESS_NAME, .of_context = comm_of};
 
-#define CONTEXT_KEY(name_, title_, dimensions_, of_context_) \
-    (&(const struct group_key){.name = (name_),              \
-                               .title = (title_),            \
-                               .dimensions = (dimensions_),  \
-                               .of_context = (of_context_)})
+#define TEXT_KEY(name_, title_, dimensions_, member, if_empty_)                          \
+    {                                                                                    \
+        .name = (name_), .title = (title_), .dimensions = (dimensions_),                 \
+        .text_offset = offsetof(struct profile_context, member), .if_empty = (if_empty_) \
+    }
+
+const struct group_key group_by_comm =
+    TEXT_KEY("comm", "COMM", PROFILE_BY_PROCESS_NAME, process, MARK_UNKNOWN);
 
 static const struct group_key *const keys[] = {
     &group_by_function,
     &(const struct group_key){.name = "binary", .title = "BINARY", .of_frame = binary_of},
-    &(const struct group_key){"line", "LINE", "FUNCTION", "function", 0, true, line_of, NULL},
+    &(const struct group_key){"line", "LINE", "FUNCTION", "function", .needs_lines = true,
+                              .of_frame = line_of},
     &group_by_comm,
     &(const struct group_key){"pid", "PID", "COMM", "comm",
-                              PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME, false, NULL, pid_of},
+                              PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME, .of_context = pid_of},
     &(const struct group_key){"thread", "THREAD", "COMM", "comm",
                               PROFILE_BY_TID | PROFILE_BY_THREAD_NAME | PROFILE_BY_PROCESS_NAME,
-                              false, NULL, thread_of},
-    CONTEXT_KEY("thread-name", "THREAD", PROFILE_BY_THREAD_NAME, thread_name_of),
-    CONTEXT_KEY("cpu", "CPU", PROFILE_BY_CPU, cpu_of),
-    CONTEXT_KEY("unit", "UNIT", PROFILE_BY_CGROUP, unit_of),
-    CONTEXT_KEY("container", "CONTAINER", PROFILE_BY_CGROUP, container_of),
-    CONTEXT_KEY("pod", "POD", PROFILE_BY_CGROUP, pod_of),
-    CONTEXT_KEY("cgroup", "CGROUP", PROFILE_BY_CGROUP, cgroup_of),
-    CONTEXT_KEY("host", "HOST", PROFILE_BY_HOST, host_of),
+                              .of_context = thread_of},
+    &(const struct group_key)TEXT_KEY("thread-name", "THREAD", PROFILE_BY_THREAD_NAME, thread,
+                                      MARK_UNKNOWN),
+    &(const struct group_key){"cpu", "CPU", .dimensions = PROFILE_BY_CPU, .of_context = cpu_of},
+    &(const struct group_key)TEXT_KEY("unit", "UNIT", PROFILE_BY_CGROUP, unit, MARK_NONE),
+    &(const struct group_key)TEXT_KEY("container", "CONTAINER", PROFILE_BY_CGROUP, container,
+                                      MARK_NONE),
+    &(const struct group_key)TEXT_KEY("pod", "POD", PROFILE_BY_CGROUP, pod, MARK_NONE),
+    &(const struct group_key)TEXT_KEY("cgroup", "CGROUP", PROFILE_BY_CGROUP, cgroup, MARK_UNKNOWN),
+    &(const struct group_key){"host", "HOST", .dimensions = PROFILE_BY_HOST, .of_context = host_of},
 };
 
 int group_key_find(const char *name, const struct group_key **ret)
@@ -195,6 +163,14 @@ static uint32_t add_group(struct grouping *grouping, struct group group)
     return number;
 }
 
+static struct group group_of_context(const struct group_key *key,
+                                     const struct profile_context *context, struct buffer *text)
+{
+    if (key->of_context)
+        return key->of_context(context, text);
+    return named(*(const char *const *)((const char *)context + key->text_offset), key->if_empty);
+}
+
 void grouping_add_profile(struct grouping *grouping, const struct group_key *key,
                           const struct profile *profile)
 {
@@ -207,7 +183,7 @@ void grouping_add_profile(struct grouping *grouping, const struct group_key *key
         text.size = 0;
         grouping->group_of[i] = add_group(
             grouping, key->of_frame ? key->of_frame(profile, &profile->frames.items[i], &text)
-                                    : key->of_context(&profile->contexts.items[i], &text));
+                                    : group_of_context(key, &profile->contexts.items[i], &text));
     }
 }
 

@@ -19,10 +19,14 @@ struct group_key {
     unsigned dimensions;      /* that the query needs */
     bool needs_lines;
 
-    /* One of these is set. They may format the name in TEXT. */
+    /* At most one of these is set. They may format the name in TEXT. */
     struct group (*of_frame)(const struct profile *profile, const struct profile_frame *frame,
                              struct buffer *text);
     struct group (*of_context)(const struct profile_context *context, struct buffer *text);
+
+    /* Without either, the name is this string of struct profile_context. */
+    size_t text_offset;
+    const char *if_empty;
 };
 
 extern const struct group_key group_by_function, group_by_comm;

@@ -1,16 +1,164 @@
 #include "views/listing.h"
 
-#include "base/units.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "export/marks.h"
+#include "views/summary.h"
+#include "views/table.h"
 
-void listing_add_columns(const struct listing *listing, struct table *table, const char *title)
+#include <fnmatch.h>
+#include <math.h>
+
+/* Longer names are no typing mistakes, and comparing them costs the square of their length. */
+#define SUGGESTED_NAME_MAX 200
+
+/* Counting self and total time. */
+
+struct counter {
+    struct breakdown *breakdown;
+    const struct grouping *grouping;
+    const struct profile *profile;
+    const bool *callees;
+    uint32_t truncated, no_caller;        /* groups, when counting callers */
+    const struct profile_row **last_seen; /* by group */
+};
+
+static void breakdown_done(struct breakdown *breakdown)
 {
-    table_add_column(table, title, COLUMN_NAME, 0);
+    array_free(&breakdown->rows);
+}
+
+static void count_in(const struct counter *counter, uint32_t group, const struct profile_row *row,
+                     uint32_t distance)
+{
+    struct breakdown_row *figures = &counter->breakdown->rows.items[group];
+
+    figures->distance = MIN(figures->distance, distance);
+    if (distance == 0)
+        amount_add(&figures->self, row);
+    if (counter->last_seen[group] != row)
+        amount_add(&figures->total, row);
+    counter->last_seen[group] = row;
+}
+
+static bool is_callee(const struct counter *counter, uint32_t frame)
+{
+    return counter->callees && counter->callees[counter->profile->frames.items[frame].function];
+}
+
+static void count_frames(const struct counter *counter, const struct profile_row *row,
+                         uint32_t first)
+{
+    const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
+    uint32_t distance = 0;
+
+    for (uint32_t i = first; i < stack->depth; i++) {
+        if (is_callee(counter, stack->frames[i]))
+            continue;
+        count_in(counter, counter->grouping->group_of[stack->frames[i]], row, distance++);
+    }
+    if (distance == 0)
+        count_in(counter, stack->truncated ? counter->truncated : counter->no_caller, row, 0);
+}
+
+static void count_row(const struct counter *counter, const struct profile_row *row)
+{
+    const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
+    uint32_t first = 0;
+
+    while (counter->callees && first < stack->depth && !is_callee(counter, stack->frames[first]))
+        first++;
+    if (first == stack->depth)
+        return;
+    amount_add(&counter->breakdown->counted, row);
+    if (counter->grouping->key->of_frame)
+        count_frames(counter, row, first);
+    else
+        count_in(counter, counter->grouping->group_of[row->context], row, 0);
+}
+
+/*
+ * PROFILE must be the grouping's latest. CALLEES is NULL, or marks functions by index: then only
+ * samples with one of those on the stack count, and only the frames outside the innermost one.
+ */
+static void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
+                            const struct profile *profile, const bool *callees)
+{
+    struct counter counter = {
+        .breakdown = breakdown, .grouping = grouping, .profile = profile, .callees = callees};
+
+    if (callees) {
+        counter.truncated = grouping_add_mark(grouping, MARK_TRUNCATED);
+        counter.no_caller = grouping_add_mark(grouping, "[no caller]");
+    }
+    for (uint32_t group = 0; group < grouping->groups.count; group++)
+        array_push(&breakdown->rows,
+                   (struct breakdown_row){.group = group, .distance = UINT32_MAX});
+    counter.last_seen = xcalloc(grouping->groups.count, sizeof(*counter.last_seen));
+    array_for_each (row, &profile->rows)
+        count_row(&counter, row);
+    free(counter.last_seen);
+}
+
+static int no_such_function(const struct profile *profile, const char *name)
+{
+    struct suggestion suggestion = {.typed = name};
+    const char *containing = NULL, *nearest;
+
+    array_for_each (function, &profile->functions) {
+        size_t length = strlen(function->name);
+
+        if (length > SUGGESTED_NAME_MAX)
+            continue;
+        suggestion_offer(&suggestion, function->name);
+        if (strstr(function->name, name) && (!containing || length < strlen(containing)))
+            containing = function->name;
+    }
+    nearest = containing ?: suggestion.nearest;
+    if (nearest)
+        return fail(-ENOENT, "no stack holds a function '%s'; did you mean '%s'?", name, nearest);
+    return fail(-ENOENT, "no stack holds a function '%s'; perfctl report --limit 0 lists them all",
+                name);
+}
+
+/*
+ * Marks the functions called NAME, with or without parameters or a symbol version, or else those
+ * that match it as a glob. The caller frees the array. With none, the message names the nearest.
+ */
+static int breakdown_find_callees(const struct profile *profile, const char *name, bool **ret)
+{
+    _cleanup_free_ bool *callees = xcalloc(profile->functions.count, sizeof(*callees));
+    bool found = false;
+
+    for (size_t i = 0; i < profile->functions.count; i++) {
+        const char *rest = text_after_prefix(profile->functions.items[i].name, name);
+
+        callees[i] = rest && (*rest == '\0' || *rest == '(' || text_after_prefix(rest, "@@"));
+        found |= callees[i];
+    }
+    /* Only now is it a glob, because C++ and Go have names such as "operator*" and "(*T).Get". */
+    for (size_t i = 0, count = found ? 0 : profile->functions.count; i < count; i++) {
+        callees[i] = fnmatch(name, profile->functions.items[i].name, FNM_NOESCAPE) == 0;
+        found |= callees[i];
+    }
+    if (!found)
+        return no_such_function(profile, name);
+    *ret = take_ptr(&callees);
+    return 0;
+}
+
+/* What both tables share. */
+
+/* The columns that name a group. They come last, since their widths vary most. */
+static void listing_add_columns(const struct listing *listing, struct table *table)
+{
+    table_add_column(table, listing->key->title, COLUMN_NAME, 0);
     if (listing->key->detail_title)
         table_add_column(table, listing->key->detail_title, COLUMN_NOTE, 1);
 }
 
-void listing_add_cells(const struct listing *listing, struct table *table,
-                       const struct group *group)
+static void listing_add_cells(const struct listing *listing, struct table *table,
+                              const struct group *group)
 {
     table_add_cell(table, group->kernel ? STYLE_KERNEL : STYLE_PLAIN, group->name);
     if (listing->key->detail_title)
@@ -18,8 +166,9 @@ void listing_add_cells(const struct listing *listing, struct table *table,
                        listing->key->detail_field ? group->detail : group->binary);
 }
 
-json_object *listing_add_json(const struct listing *listing, json_object *rows,
-                              const struct group *group)
+/* Appends {"name", "binary", …} to ROWS, and returns it. */
+static json_object *listing_add_json(const struct listing *listing, json_object *rows,
+                                     const struct group *group)
 {
     json_object *row = json_append(rows, json_new_object());
 
@@ -32,8 +181,9 @@ json_object *listing_add_json(const struct listing *listing, json_object *rows,
     return row;
 }
 
-void listing_print(const struct listing *listing, struct table *table, size_t count,
-                   const struct terminal *terminal)
+/* Prints the table, and says so if it has no rows or only some of COUNT. */
+static void listing_print(const struct listing *listing, struct table *table, size_t count,
+                          const struct terminal *terminal)
 {
     _cleanup_free_ char *note = NULL;
 
@@ -48,4 +198,268 @@ void listing_print(const struct listing *listing, struct table *table, size_t co
     note = xasprintf("and %s more; --limit 0 shows all", format_count(count - listing->limit).text);
     terminal_write(terminal, STYLE_FAINT, note);
     fputc('\n', terminal->out);
+}
+
+/* The table of one profile. */
+
+void report_done(struct report *report)
+{
+    grouping_done(&report->grouping);
+    breakdown_done(&report->breakdown);
+}
+
+static int compare_report_rows(const void *left, const void *right, void *context)
+{
+    const struct breakdown_row *a = left, *b = right;
+    const struct report *report = context;
+    const struct group *groups = report->grouping.groups.items;
+    int self = COMPARE(b->self.period, a->self.period);
+    int total = COMPARE(b->total.period, a->total.period);
+    int order = report->listing.by_total ? total ?: self : self ?: total;
+
+    /* Functions that only call one another have equal figures, and are listed as a chain. */
+    return order ?: COMPARE(a->distance, b->distance) ?: group_compare(&groups[a->group], &groups[b->group]);
+}
+
+int report_build(struct report *report, const struct profile *profile,
+                 const struct listing *listing, const char *callee)
+{
+    _cleanup_free_ bool *callees = NULL;
+    size_t kept = 0;
+
+    if (callee) {
+        int r = breakdown_find_callees(profile, callee, &callees);
+
+        if (r < 0)
+            return r;
+    }
+    report->profile = profile;
+    report->listing = *listing;
+    report->of_callers = callee && listing->key->of_frame;
+    grouping_add_profile(&report->grouping, listing->key, profile);
+    breakdown_count(&report->breakdown, &report->grouping, profile, callees);
+
+    array_for_each (row, &report->breakdown.rows)
+        if (row->total.samples)
+            report->breakdown.rows.items[kept++] = *row;
+    report->breakdown.rows.count = kept;
+    if (kept)
+        qsort_r(report->breakdown.rows.items, kept, sizeof(struct breakdown_row),
+                compare_report_rows, report);
+    return 0;
+}
+
+/* Only code has a total that differs from its self time. */
+static bool has_totals(const struct report *report)
+{
+    return report->listing.key->of_frame != NULL;
+}
+
+static void add_report_columns(const struct report *report, struct table *table)
+{
+    const char *rate = measures[measure_of(report->profile)].column;
+    const char *self = report->of_callers ? "DIRECT" : has_totals(report) ? "SELF" : "SHARE";
+
+    table_add_column(table, self, COLUMN_NUMBER, 0);
+    table_add_column(table, rate, COLUMN_NUMBER, 2);
+    table_add_column(table, "SAMPLES", COLUMN_NUMBER, 4);
+    if (has_totals(report)) {
+        table_add_column(table, "  TOTAL", COLUMN_NUMBER, 0);
+        table_add_column(table, rate, COLUMN_NUMBER, 3);
+    }
+    listing_add_columns(&report->listing, table);
+}
+
+static void add_amount(const struct report *report, struct table *table,
+                       const struct amount *amount, bool is_sort_key)
+{
+    const struct profile *profile = report->profile;
+    double share = measure_in(MEASURE_SHARE, amount, profile);
+    enum measure measure = measure_of(profile);
+    enum style style = amount->samples ? STYLE_PLAIN : STYLE_FAINT;
+
+    table_add_cell(table, is_sort_key && share >= 0.05 ? STYLE_HEADING : style,
+                   measure_format(MEASURE_SHARE, share).text);
+    table_add_cell(table, style,
+                   measure_format(measure, measure_in(measure, amount, profile)).text);
+}
+
+void report_print(const struct report *report, const struct terminal *terminal)
+{
+    const struct listing *listing = &report->listing;
+    _cleanup_(table_done) struct table table = {0};
+
+    add_report_columns(report, &table);
+    for (size_t i = 0; i < MIN(report->breakdown.rows.count, listing->limit); i++) {
+        const struct breakdown_row *row = &report->breakdown.rows.items[i];
+
+        add_amount(report, &table, &row->self, !listing->by_total);
+        table_add_cell(&table, STYLE_FAINT, format_count(row->self.samples).text);
+        if (has_totals(report))
+            add_amount(report, &table, &row->total, listing->by_total);
+        listing_add_cells(listing, &table, &report->grouping.groups.items[row->group]);
+    }
+    listing_print(listing, &table, report->breakdown.rows.count, terminal);
+}
+
+json_object *report_to_json(const struct report *report)
+{
+    const struct profile *profile = report->profile;
+    json_object *object = json_new_object(), *rows;
+
+    summary_set_json(object, profile);
+    json_set_text(object, "by", report->listing.key->name);
+    rows = json_set(object, "rows", json_new_array());
+    for (size_t i = 0; i < MIN(report->breakdown.rows.count, report->listing.limit); i++) {
+        const struct breakdown_row *row = &report->breakdown.rows.items[i];
+        json_object *entry =
+            listing_add_json(&report->listing, rows, &report->grouping.groups.items[row->group]);
+
+        json_set_uint(entry, "self", row->self.samples);
+        json_set_uint(entry, "total", row->total.samples);
+        json_set_uint(entry, "self_period", row->self.period);
+        json_set_uint(entry, "total_period", row->total.period);
+        if (profile->event->has_cpu_time) {
+            json_set_double(entry, "self_cores", measure_in(MEASURE_CORES, &row->self, profile));
+            json_set_double(entry, "total_cores", measure_in(MEASURE_CORES, &row->total, profile));
+        }
+    }
+    return object;
+}
+
+/* The table of two profiles. */
+
+void diff_done(struct diff *diff)
+{
+    grouping_done(&diff->grouping);
+    array_free(&diff->rows);
+}
+
+static double change_of(struct diff_pair pair)
+{
+    return pair.current - pair.base;
+}
+
+static int compare_diff_rows(const void *left, const void *right, void *context)
+{
+    const struct diff_row *a = left, *b = right;
+    const struct diff *diff = context;
+    const struct group *groups = diff->grouping.groups.items;
+    int self = COMPARE(fabs(change_of(b->self)), fabs(change_of(a->self)));
+    int total = COMPARE(fabs(change_of(b->total)), fabs(change_of(a->total)));
+    int order = diff->listing.by_total ? total ?: self : self ?: total;
+
+    return order ?: COMPARE(a->distance, b->distance) ?: group_compare(&groups[a->group], &groups[b->group]);
+}
+
+static struct diff_pair pair_of(const struct comparison *sides, const struct amount *base,
+                                const struct amount *current)
+{
+    return (struct diff_pair){measure_in(sides->measure, base, sides->base),
+                              measure_in(sides->measure, current, sides->current)};
+}
+
+void diff_build(struct diff *diff, const struct comparison *sides, const struct listing *listing)
+{
+    const struct group_key *key =
+        listing->key == &group_by_function ? &group_by_function_name : listing->key;
+    _cleanup_(breakdown_done) struct breakdown current = {0};
+    _cleanup_(breakdown_done) struct breakdown base = {0};
+    static const struct breakdown_row absent = {.distance = UINT32_MAX};
+
+    diff->sides = *sides;
+    diff->listing = *listing;
+
+    /* The current side goes first, so that a function is shown with the binary it is in now. */
+    grouping_add_profile(&diff->grouping, key, sides->current);
+    breakdown_count(&current, &diff->grouping, sides->current, NULL);
+    grouping_add_profile(&diff->grouping, key, sides->base);
+    breakdown_count(&base, &diff->grouping, sides->base, NULL);
+
+    array_for_each (then, &base.rows) {
+        const struct breakdown_row *now =
+            then->group < current.rows.count ? &current.rows.items[then->group] : &absent;
+
+        if (then->total.samples || now->total.samples)
+            array_push(&diff->rows,
+                       (struct diff_row){then->group, MIN(then->distance, now->distance),
+                                         pair_of(sides, &then->self, &now->self),
+                                         pair_of(sides, &then->total, &now->total)});
+    }
+    if (diff->rows.count)
+        qsort_r(diff->rows.items, diff->rows.count, sizeof(struct diff_row), compare_diff_rows,
+                diff);
+}
+
+static void add_change(struct table *table, enum measure measure, double change)
+{
+    struct short_text size = measure_format(measure, fabs(change));
+    char text[sizeof(size) + 1];
+
+    if (streq(size.text, measure_format(measure, 0).text))
+        table_add_cell(table, STYLE_FAINT, size.text);
+    else
+        table_add_cell(table, change > 0 ? STYLE_GREW : STYLE_SHRANK,
+                       text_format(text, sizeof(text), "%c%s", change > 0 ? '+' : '-', size.text));
+}
+
+static void add_ratio(struct table *table, struct diff_pair pair)
+{
+    char text[32] = "";
+
+    if (pair.base > 0 && pair.current >= 10 * pair.base)
+        text_format(text, sizeof(text), "x%.0f", pair.current / pair.base);
+    else if (pair.base > 0 && pair.current > 0)
+        text_format(text, sizeof(text), "%+.0f%%", 100 * change_of(pair) / pair.base);
+    else if (pair.base > 0 || pair.current > 0)
+        text_copy(text, sizeof(text), pair.base > 0 ? "gone" : "new");
+    table_add_cell(table, STYLE_FAINT, text);
+}
+
+void diff_print(const struct diff *diff, const struct terminal *terminal)
+{
+    const struct listing *listing = &diff->listing;
+    _cleanup_(table_done) struct table table = {0};
+    enum measure measure = diff->sides.measure;
+
+    table_add_column(&table, "DELTA", COLUMN_NUMBER, 0);
+    table_add_column(&table, "BASE", COLUMN_NUMBER, 2);
+    table_add_column(&table, "CURRENT", COLUMN_NUMBER, 0);
+    table_add_column(&table, "CHANGE", COLUMN_NUMBER, 3);
+    listing_add_columns(listing, &table);
+    for (size_t i = 0; i < MIN(diff->rows.count, listing->limit); i++) {
+        const struct diff_row *row = &diff->rows.items[i];
+        struct diff_pair pair = listing->by_total ? row->total : row->self;
+
+        add_change(&table, measure, change_of(pair));
+        table_add_cell(&table, STYLE_PLAIN, measure_format(measure, pair.base).text);
+        table_add_cell(&table, STYLE_PLAIN, measure_format(measure, pair.current).text);
+        add_ratio(&table, pair);
+        listing_add_cells(listing, &table, &diff->grouping.groups.items[row->group]);
+    }
+    listing_print(listing, &table, diff->rows.count, terminal);
+}
+
+json_object *diff_to_json(const struct diff *diff)
+{
+    json_object *object = json_new_object(), *rows;
+
+    json_set_text(object, "unit", measures[diff->sides.measure].json);
+    json_set_text(object, "by", diff->listing.key->name);
+    summary_set_json(json_set(object, "base", json_new_object()), diff->sides.base);
+    summary_set_json(json_set(object, "current", json_new_object()), diff->sides.current);
+    rows = json_set(object, "rows", json_new_array());
+    for (size_t i = 0; i < MIN(diff->rows.count, diff->listing.limit); i++) {
+        const struct diff_row *row = &diff->rows.items[i];
+        json_object *entry =
+            listing_add_json(&diff->listing, rows, &diff->grouping.groups.items[row->group]);
+
+        json_set_double(entry, "base", row->self.base);
+        json_set_double(entry, "current", row->self.current);
+        json_set_double(entry, "delta", change_of(row->self));
+        json_set_double(entry, "base_total", row->total.base);
+        json_set_double(entry, "current_total", row->total.current);
+        json_set_double(entry, "delta_total", change_of(row->total));
+    }
+    return object;
 }

@@ -1,12 +1,13 @@
 /*
- * What the tables of groups have in common: their options, name columns and last line. A listing
- * owns nothing. Any thread.
+ * The tables that have a row for each group: a report of self and total time, and a diff of what
+ * grew and shrank between two profiles. One thread.
  */
 #pragma once
 
 #include "base/json.h"
+#include "views/figures.h"
 #include "views/grouping.h"
-#include "views/table.h"
+#include "views/terminal.h"
 
 struct listing {
     const struct group_key *key;
@@ -14,15 +15,64 @@ struct listing {
     size_t limit;  /* of rows; SIZE_MAX for all */
 };
 
-/* The columns and cells that name a group. They come last, since their widths vary most. */
-void listing_add_columns(const struct listing *listing, struct table *table, const char *title);
-void listing_add_cells(const struct listing *listing, struct table *table,
-                       const struct group *group);
+struct breakdown_row {
+    uint32_t group;
+    struct amount self;  /* the group was running; or it made the call, when counting callers */
+    struct amount total; /* it was anywhere on the stack; recursion counts once */
+    uint32_t distance;   /* the fewest calls between it and the innermost counted frame */
+};
 
-/* Appends {"name", "binary", …} to ROWS, and returns it. */
-json_object *listing_add_json(const struct listing *listing, json_object *rows,
-                              const struct group *group);
+/* All zeros is empty. */
+struct breakdown {
+    ARRAY(struct breakdown_row) rows; /* by group, for all groups known at the time of counting */
+    struct amount counted;
+};
 
-/* Prints the table, and says so if it has no rows or only some of COUNT. */
-void listing_print(const struct listing *listing, struct table *table, size_t count,
-                   const struct terminal *terminal);
+/* All zeros is empty. It borrows the profile. */
+struct report {
+    const struct profile *profile;
+    struct listing listing;
+    bool of_callers;
+    struct grouping grouping;
+    struct breakdown breakdown; /* sorted, without the groups that have no samples */
+};
+
+void report_done(struct report *report);
+
+/* CALLEE is NULL, or the function whose callers are wanted. It fails only if that is unknown. */
+int report_build(struct report *report, const struct profile *profile,
+                 const struct listing *listing, const char *callee);
+
+void report_print(const struct report *report, const struct terminal *terminal);
+
+/* The caller owns the result. */
+json_object *report_to_json(const struct report *report);
+
+struct comparison {
+    const struct profile *base, *current;
+    enum measure measure;
+};
+
+struct diff_pair {
+    double base, current;
+};
+
+struct diff_row {
+    uint32_t group, distance; /* as in a breakdown */
+    struct diff_pair self, total;
+};
+
+/* All zeros is empty. It borrows the profiles. */
+struct diff {
+    struct comparison sides;
+    struct listing listing;
+    struct grouping grouping;
+    ARRAY(struct diff_row) rows; /* the largest change first, whichever its sign */
+};
+
+void diff_done(struct diff *diff);
+void diff_build(struct diff *diff, const struct comparison *sides, const struct listing *listing);
+void diff_print(const struct diff *diff, const struct terminal *terminal);
+
+/* The caller owns the result. */
+json_object *diff_to_json(const struct diff *diff);

@@ -6,14 +6,12 @@
 #define GAPS_LISTED_MAX 4
 /* Less than this is only the jitter with which segments tie themselves to the wall clock. */
 #define SHORTEST_HOLE_NS NS_PER_MS
-#define FACT_INDENT 9
+#define FIELD_INDENT 9
 
 void summary_done(struct summary *summary)
 {
     labels_done(&summary->fields);
-    array_for_each (warning, &summary->warnings)
-        free(*warning);
-    array_free(&summary->warnings);
+    string_list_done(&summary->warnings);
 }
 
 static void describe_window(struct buffer *out, const struct profile *profile)
@@ -30,7 +28,8 @@ static void describe_window(struct buffer *out, const struct profile *profile)
 
 static void describe_samples(struct buffer *out, const struct profile *profile)
 {
-    struct amount all = amount_of_all(&profile->coverage);
+    const struct coverage *coverage = &profile->coverage;
+    struct amount all = {coverage->samples, coverage->period, coverage->weight, 0};
     _cleanup_free_ char *event = text_printable(profile->event->name);
     enum measure measure = measure_of(profile);
 
@@ -164,8 +163,8 @@ void summary_add_comparison(struct summary *summary, const struct profile *base,
 static size_t print_line(const struct terminal *terminal, const char *name, enum style style,
                          const char *text)
 {
-    _cleanup_free_ char *padded = xasprintf("%-*s", FACT_INDENT, name);
-    size_t width = FACT_INDENT + terminal_text_width(text);
+    _cleanup_free_ char *padded = xasprintf("%-*s", FIELD_INDENT, name);
+    size_t width = FIELD_INDENT + terminal_text_width(text);
 
     terminal_write(terminal, STYLE_FAINT, padded);
     terminal_write(terminal, style, text);
@@ -173,15 +172,15 @@ static size_t print_line(const struct terminal *terminal, const char *name, enum
     return terminal->width ? (width - 1) / terminal->width + 1 : 1;
 }
 
-static size_t print_fact(const struct terminal *terminal, const char *name, enum style style,
-                         const char *text)
+static size_t print_field(const struct terminal *terminal, const char *name, enum style style,
+                          const char *text)
 {
     _cleanup_free_ char *printable = text_printable(text);
     _cleanup_(buffer_done) struct buffer wrapped = {0};
     size_t lines = 0;
 
     text_append_wrapped(&wrapped, printable, 0, 0,
-                        terminal->width > FACT_INDENT ? terminal->width - FACT_INDENT : SIZE_MAX);
+                        terminal->width > FIELD_INDENT ? terminal->width - FIELD_INDENT : SIZE_MAX);
     for (char *rest = buffer_text(&wrapped); rest; name = "")
         lines += print_line(terminal, name, style, strsep(&rest, "\n"));
     return lines;
@@ -196,10 +195,10 @@ size_t summary_print(const struct summary *summary, const struct terminal *termi
         const char *name = field->name;
 
         for (char *rest = value; rest; name = "")
-            lines += print_fact(terminal, name, STYLE_PLAIN, strsep(&rest, "\n"));
+            lines += print_field(terminal, name, STYLE_PLAIN, strsep(&rest, "\n"));
     }
     array_for_each (warning, &summary->warnings)
-        lines += print_fact(terminal, "Note", STYLE_WARNING, *warning);
+        lines += print_field(terminal, "Note", STYLE_WARNING, *warning);
     return lines;
 }
 

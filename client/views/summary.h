@@ -6,13 +6,14 @@
 
 #include "base/json.h"
 #include "base/labels.h"
+#include "base/string_list.h"
 #include "query/profile.h"
 #include "views/terminal.h"
 
 /* All zeros is empty. It owns its strings. A newline in a field begins another line of it. */
 struct summary {
     struct labels fields;
-    ARRAY(char *) warnings;
+    struct string_list warnings;
 };
 
 void summary_done(struct summary *summary);

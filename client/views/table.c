@@ -20,9 +20,9 @@ void table_done(struct table *table)
 }
 
 void table_add_column(struct table *table, const char *title, enum column_kind kind,
-                      unsigned dispensable)
+                      unsigned drop_order)
 {
-    array_push(&table->columns, (struct table_column){title, kind, dispensable, 0});
+    array_push(&table->columns, (struct table_column){title, kind, drop_order, 0});
 }
 
 void table_add_cell(struct table *table, enum style style, const char *text)
@@ -65,7 +65,7 @@ static bool drop_a_column(struct table *table)
     struct table_column *chosen = NULL;
 
     array_for_each (column, &table->columns)
-        if (column->width && column->dispensable > (chosen ? chosen->dispensable : 0))
+        if (column->width && column->drop_order > (chosen ? chosen->drop_order : 0))
             chosen = column;
     if (chosen)
         chosen->width = 0;

@@ -14,7 +14,7 @@ enum column_kind {
 struct table_column {
     const char *title;
     enum column_kind kind;
-    unsigned dispensable; /* if not 0, a narrow terminal loses the column, the highest first */
+    unsigned drop_order; /* if not 0, a narrow terminal loses the column, the highest first */
     size_t width;
 };
 
@@ -33,7 +33,7 @@ void table_done(struct table *table);
 
 /* TITLE is borrowed. */
 void table_add_column(struct table *table, const char *title, enum column_kind kind,
-                      unsigned dispensable);
+                      unsigned drop_order);
 void table_add_cell(struct table *table, enum style style, const char *text);
 
 /* Shortens the cells in place. */

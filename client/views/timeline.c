@@ -5,8 +5,8 @@
 #include "views/summary.h"
 #include "views/table.h"
 
-#define USERS_PRINTED 3
-#define USER_NAME_WIDTH 32
+#define TOP_PRINTED 3
+#define NAME_WIDTH 32
 #define BAR_WIDTH 20
 
 void timeline_done(struct timeline *timeline)
@@ -15,16 +15,16 @@ void timeline_done(struct timeline *timeline)
     array_free(&timeline->steps);
 }
 
-static void offer_user(struct timeline_step *step, struct timeline_user user)
+static void offer_group(struct timeline_step *step, struct timeline_group entry)
 {
-    size_t at = step->user_count;
+    size_t at = step->top_count;
 
-    for (; at > 0 && step->users[at - 1].amount.period < user.amount.period; at--)
-        if (at < TIMELINE_USERS_MAX)
-            step->users[at] = step->users[at - 1];
-    if (at < TIMELINE_USERS_MAX)
-        step->users[at] = user;
-    step->user_count = MIN(step->user_count + 1, TIMELINE_USERS_MAX);
+    for (; at > 0 && step->top[at - 1].amount.period < entry.amount.period; at--)
+        if (at < TIMELINE_TOP_MAX)
+            step->top[at] = step->top[at - 1];
+    if (at < TIMELINE_TOP_MAX)
+        step->top[at] = entry;
+    step->top_count = MIN(step->top_count + 1, TIMELINE_TOP_MAX);
 }
 
 /* Counts the rows from FIRST to END. BY_GROUP is all zeros before and after. */
@@ -43,7 +43,7 @@ static void count_step(struct timeline *timeline, struct timeline_step *step, si
         uint32_t group = grouping_of_row(&timeline->grouping, profile, &profile->rows.items[i]);
 
         if (by_group[group].samples)
-            offer_user(step, (struct timeline_user){group, by_group[group]});
+            offer_group(step, (struct timeline_group){group, by_group[group]});
         by_group[group] = (struct amount){0};
     }
 }
@@ -114,15 +114,15 @@ static void describe_gaps(struct buffer *out, const struct coverage *coverage,
         buffer_append_text(out, "]");
 }
 
-static void describe_users(struct buffer *out, const struct timeline *timeline,
-                           const struct timeline_step *step)
+static void describe_top(struct buffer *out, const struct timeline *timeline,
+                         const struct timeline_step *step)
 {
-    for (size_t i = 0; i < MIN(step->user_count, USERS_PRINTED); i++) {
-        const struct timeline_user *user = &step->users[i];
+    for (size_t i = 0; i < MIN(step->top_count, TOP_PRINTED); i++) {
+        const struct timeline_group *entry = &step->top[i];
         _cleanup_free_ char *whole =
-            text_printable(timeline->grouping.groups.items[user->group].name);
-        _cleanup_free_ char *name = terminal_shorten(whole, USER_NAME_WIDTH);
-        double percent = 100 * share_of(user->amount.period, step->amount.period);
+            text_printable(timeline->grouping.groups.items[entry->group].name);
+        _cleanup_free_ char *name = terminal_shorten(whole, NAME_WIDTH);
+        double percent = 100 * share_of(entry->amount.period, step->amount.period);
 
         if (i > 0 && percent < 1)
             return;
@@ -157,7 +157,7 @@ static void add_step(struct table *table, const struct timeline *timeline,
 
     describe_gaps(&note, &profile->coverage, step->range);
     note_style = note.size ? STYLE_WARNING : STYLE_PLAIN;
-    describe_users(&note, timeline, step);
+    describe_top(&note, timeline, step);
     table_add_cell(table, STYLE_PLAIN, format_step_start(profile, step->range.start_ns).text);
     if (step->recorded_ns) {
         _cleanup_free_ char *text = xasprintf("%s%s", step->is_lower_bound ? ">" : "",
@@ -212,7 +212,7 @@ void timeline_print(const struct timeline *timeline, const char *source,
     _cleanup_(table_done) struct table table = {0};
 
     table_add_column(&table, "TIME", COLUMN_TEXT, 0);
-    table_add_column(&table, measure_title(measure_of(timeline->profile)), COLUMN_NUMBER, 0);
+    table_add_column(&table, measures[measure_of(timeline->profile)].column, COLUMN_NUMBER, 0);
     table_add_column(&table, "", COLUMN_TEXT, 1);
     table_add_column(&table, timeline->grouping.key->title, COLUMN_NOTE, 0);
     for (size_t next = 0; next < timeline->steps.count;) {
@@ -244,19 +244,19 @@ json_object *timeline_to_json(const struct timeline *timeline)
     json_set_uint(object, "step_us", timeline->profile->step_ns / NS_PER_US);
     rows = json_set(object, "rows", json_new_array());
     array_for_each (step, &timeline->steps) {
-        json_object *row = json_append(rows, json_new_object()), *users;
+        json_object *row = json_append(rows, json_new_object()), *top;
 
         json_set_int(row, "start_us", step->range.start_ns / (int64_t)NS_PER_US);
         json_set_int(row, "end_us", step->range.end_ns / (int64_t)NS_PER_US);
         json_set_uint(row, "recorded_us", step->recorded_ns / NS_PER_US);
         json_set_bool(row, "lower_bound", step->is_lower_bound);
         set_amount(row, timeline, step, &step->amount);
-        users = json_set(row, "top", json_new_array());
-        for (size_t i = 0; i < step->user_count; i++) {
-            json_object *user = json_append(users, json_new_object());
+        top = json_set(row, "top", json_new_array());
+        for (size_t i = 0; i < step->top_count; i++) {
+            json_object *entry = json_append(top, json_new_object());
 
-            json_set_text(user, "name", timeline->grouping.groups.items[step->users[i].group].name);
-            set_amount(user, timeline, step, &step->users[i].amount);
+            json_set_text(entry, "name", timeline->grouping.groups.items[step->top[i].group].name);
+            set_amount(entry, timeline, step, &step->top[i].amount);
         }
     }
     return object;

@@ -6,9 +6,9 @@
 #include "views/grouping.h"
 #include "views/terminal.h"
 
-#define TIMELINE_USERS_MAX 5
+#define TIMELINE_TOP_MAX 5
 
-struct timeline_user {
+struct timeline_group {
     uint32_t group;
     struct amount amount;
 };
@@ -18,8 +18,8 @@ struct timeline_step {
     uint64_t recorded_ns;
     bool is_lower_bound; /* some CPU has lost all its samples */
     struct amount amount;
-    struct timeline_user users[TIMELINE_USERS_MAX]; /* the largest first */
-    size_t user_count;
+    struct timeline_group top[TIMELINE_TOP_MAX]; /* the largest first */
+    size_t top_count;
 };
 
 /* All zeros is empty. It borrows the profile. */

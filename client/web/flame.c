@@ -130,6 +130,20 @@ static void set_range(json_object *object, struct wall_range range, long offset_
     json_set_double(object, "end", to_ms(range.end_ns, offset_seconds));
 }
 
+/* "ring-overflow on CPU 1, 12 lost" */
+static struct short_text gap_label(const struct gap *gap)
+{
+    char cpu[24] = "", lost[40] = "";
+    struct short_text out;
+
+    if (gap->cpu != CPU_ANY)
+        text_format(cpu, sizeof(cpu), " on CPU %u", gap->cpu);
+    if (gap->lost)
+        text_format(lost, sizeof(lost), ", %s lost", format_count(gap->lost).text);
+    text_format(out.text, sizeof(out.text), "%s%s%s", gap_cause_name(gap->cause), cpu, lost);
+    return out;
+}
+
 static void set_time(json_object *time, const struct profile *profile)
 {
     const struct coverage *coverage = &profile->coverage;

@@ -1,5 +1,5 @@
 /* The doctor on hosts that the test machine is not. */
-#include "commands/diagnosis.h"
+#include "commands/doctor.h"
 
 #include "common/config/messages.h"
 

@@ -5,9 +5,8 @@
 #include "base/error.h"
 #include "export/folded.h"
 #include "export/jsonl.h"
-#include "views/diff.h"
 #include "views/figures.h"
-#include "views/report.h"
+#include "views/listing.h"
 #include "views/summary.h"
 #include "views/timeline.h"
 
