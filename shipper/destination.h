@@ -4,9 +4,10 @@
  */
 #pragma once
 
+#include "http.h"
+#include "inventory.h"
 #include "options.h"
-#include "rate_limit.h"
-#include "upload_log.h"
+#include "query_context.h"
 
 /* Notes in every upload log. The destination adds to the first three. */
 #define TOTAL_SENT "total/sent"
@@ -17,8 +18,11 @@
 
 #define DESTINATION_KINDS_MAX 4
 
+/* When this many objects in a row are refused, the fault is not theirs. */
+#define REFUSALS_IN_A_ROW_MAX 5
+
 /* What all destinations share. It outlives them. */
-struct shipment {
+struct shipper {
     const struct ship_options *options;
     struct rate_limit *rate_limit;
     struct query_context *query_context;
@@ -38,22 +42,47 @@ enum {
     SEND_EXPIRED, /* it has left the store, or is too old, since the last scan */
 };
 
+/* The first member of a destination's own struct, which is freed along with it. */
 struct destination {
+    const struct shipper *shipper;
     const char *name; /* "s3" */
     char *address;    /* progress belongs to it: another address starts from nothing */
-    const struct entry_kind *kinds; /* DESTINATION_KINDS_MAX of them */
-    uint64_t retry_after_ns;        /* what the server asked for when `send` last failed */
+    struct entry_kind kinds[DESTINATION_KINDS_MAX];
+    struct http *http;
+    struct inventory inventory;
 
     /* Brings the upload log up to date with the store. */
     int (*scan)(struct destination *destination, struct upload_log *upload_log);
-    /* Returns SEND_DONE, SEND_EXPIRED or a failure (see failure.h). It drops no entry. */
+    /* Returns SEND_DONE, SEND_EXPIRED or a failure (see http.h). It drops no entry. */
     int (*send)(struct destination *destination, struct upload_log *upload_log,
                 const struct entry *entry);
-    void (*free)(struct destination *destination);
 };
 
 static inline void destination_free(struct destination *destination)
 {
-    destination->free(destination);
+    inventory_done(&destination->inventory);
+    http_free(destination->http);
+    free(destination->address);
+    free(destination);
 }
 DEFINE_CLEANUP(struct destination *, destination_free)
+
+static inline int fail_all_refused(void)
+{
+    return fail(-ENEEDS_OPERATOR, "one object after another is refused: %s",
+                error_text(-EOBJECT_REFUSED));
+}
+
+/* What `send` returns when reading a segment gave R: a missing file has expired, and a damaged one
+ * is refused. */
+static inline int send_result_of_read(int r)
+{
+    _cleanup_free_ char *why = NULL;
+
+    if (r == -ENOENT)
+        return SEND_EXPIRED;
+    if (r != -EBADMSG && r != -ENOTSEGMENT && r != -ENEWERFORMAT)
+        return r;
+    why = xstrdup(error_text(r));
+    return fail(-EOBJECT_REFUSED, "%s", why);
+}

@@ -4,16 +4,19 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "config.h"
-#include "failure.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
 #include <unistd.h>
 
+#define CREDENTIAL_MAX_BYTES (16 * KiB)
+
 struct http {
     struct http_options options;
     CURL *curl;
-    bool distrusts; /* the last server's certificate */
+    struct credentials credentials;
+    uint64_t retry_after_ns; /* what the last answer asked for, or 0 */
+    bool certificate_failed; /* in the last request */
 };
 
 struct transfer {
@@ -26,6 +29,95 @@ struct transfer {
 };
 
 DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
+
+static void credentials_done(struct credentials *credentials)
+{
+    free(take_ptr(&credentials->user));
+    free(take_ptr(&credentials->secret));
+    free(take_ptr(&credentials->token));
+}
+
+static int read_credential(const char *folder, const struct credential_name *name,
+                           struct buffer *out)
+{
+    _cleanup_free_ char *path = NULL;
+    int r;
+
+    if (!folder) {
+        const char *value = getenv(name->variable);
+
+        buffer_append_text(out, value ? value : "");
+        return 0;
+    }
+    path = xasprintf("%s/%s", folder, name->file);
+    r = read_file_at(AT_FDCWD, path, CREDENTIAL_MAX_BYTES, out);
+    return r == -ENOENT ? 0 : r;
+}
+
+static int load_credential(const char *folder, const struct credential_name *name, char **ret)
+{
+    _cleanup_(buffer_done) struct buffer value = {0};
+    int r = name->file ? read_credential(folder, name, &value) : 0;
+
+    if (r < 0)
+        return r;
+    while (value.size && isspace(value.data[value.size - 1]))
+        value.size--;
+    for (size_t i = 0; i < value.size; i++)
+        if (iscntrl(value.data[i]))
+            return fail(-EUSAGE, "%s holds a control character; give the key alone, on one line",
+                        folder ? name->file : name->variable);
+    *ret = value.size ? buffer_take_text(&value) : NULL;
+    return 0;
+}
+
+/* A set comes from one place, so that a stale token is never paired with another key. */
+static int load_set(struct credentials *credentials, const char *folder,
+                    const struct credential_name *names)
+{
+    char **values[] = {&credentials->user, &credentials->secret, &credentials->token};
+    int r = 0;
+
+    credentials_done(credentials);
+    for (size_t i = 0; i < ARRAY_SIZE(values) && r >= 0; i++)
+        r = load_credential(folder, &names[i], values[i]);
+    return r;
+}
+
+int http_load_credentials(struct http *http)
+{
+    const struct credential_name *names = http->options.credential_names;
+    struct credentials *credentials = &http->credentials;
+    const char *folder = getenv("CREDENTIALS_DIRECTORY");
+    int r = load_set(credentials, folder, names);
+
+    if (r >= 0 && folder && !credentials->user && !credentials->secret)
+        r = load_set(credentials, NULL, names);
+    if (r < 0 || (credentials->user && credentials->secret))
+        return r;
+    if (!http->options.aws_region && !credentials->user && !credentials->secret)
+        return 0;
+    return fail(-EUSAGE,
+                "a key is missing; give the systemd credentials %s and %s, or set %s and %s",
+                names[0].file, names[1].file, names[0].variable, names[1].variable);
+}
+
+const struct credentials *http_credentials(const struct http *http)
+{
+    return &http->credentials;
+}
+
+void credentials_redact(const struct credentials *credentials, char *text)
+{
+    const char *keys[] = {credentials->token, credentials->secret, credentials->user};
+
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+        size_t length = keys[i] ? strlen(keys[i]) : 0;
+
+        for (char *at = text; length && (at = strstr(at, keys[i])); at += length)
+            memset(at, '*', length);
+    }
+}
 
 void http_reply_done(struct http_reply *reply)
 {
@@ -52,8 +144,8 @@ struct http *http_new(const struct http_options *options)
 
 void http_free(struct http *http)
 {
-    if (http)
-        curl_easy_cleanup(http->curl);
+    curl_easy_cleanup(http->curl);
+    credentials_done(&http->credentials);
     free(http);
 }
 
@@ -167,48 +259,45 @@ static void set_method(CURL *curl, const struct http_request *request)
     }
 }
 
-static void set_target(CURL *curl, const char *base, const struct http_request *request)
+static void set_target(const struct http *http, const struct http_request *request)
 {
+    const char *base = http->options.base_url;
+    CURL *curl = http->curl;
     _cleanup_free_ char *url =
         xasprintf("%s%s%s", base, text_has_suffix(base, "/") ? "" : "/", request->path);
 
     curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, request->credentials->user);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, request->credentials->secret);
-    if (request->aws_region) {
-        _cleanup_free_ char *scope = xasprintf("aws:amz:%s:s3", request->aws_region);
+    curl_easy_setopt(curl, CURLOPT_USERNAME, http->credentials.user);
+    curl_easy_setopt(curl, CURLOPT_PASSWORD, http->credentials.secret);
+    if (http->options.aws_region) {
+        _cleanup_free_ char *scope = xasprintf("aws:amz:%s:s3", http->options.aws_region);
 
         curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, scope);
     }
 }
 
-static struct curl_slist *list_headers(const struct http_request *request)
+static void add_header(struct curl_slist **list, const char *name, const char *value)
 {
-    struct curl_slist *list = NULL;
+    _cleanup_free_ char *line = NULL;
 
-    for (size_t i = 0; i < HTTP_HEADERS_MAX; i++) {
-        _cleanup_free_ char *line = NULL;
-
-        if (!request->headers[i].value)
-            continue;
-        line = xasprintf("%s: %s", request->headers[i].name, request->headers[i].value);
-        list = curl_slist_append(list, line);
-        if (!list)
-            out_of_memory();
-    }
-    return list;
+    if (!value)
+        return;
+    line = xasprintf("%s: %s", name, value);
+    *list = curl_slist_append(*list, line);
+    if (!*list)
+        out_of_memory();
 }
 
-static void read_reply_headers(CURL *curl, struct http_reply *reply)
+static void read_reply_headers(struct http *http, struct http_reply *reply)
 {
+    CURL *curl = http->curl;
     struct curl_header *date, *etag, *type;
     curl_off_t retry_after = 0;
 
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
     curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
-    if (retry_after > 0)
-        reply->retry_after_ns =
-            MIN((uint64_t)retry_after, BACKOFF_MAX_NS / NS_PER_SEC) * NS_PER_SEC;
+    http->retry_after_ns =
+        MIN((uint64_t)MAX(retry_after, 0), BACKOFF_MAX_NS / NS_PER_SEC) * NS_PER_SEC;
     reply->has_etag = curl_easy_header(curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK;
     if (curl_easy_header(curl, "Content-Type", 0, CURLH_HEADER, -1, &type) == CURLHE_OK)
         text_copy(reply->content_type, sizeof(reply->content_type), type->value);
@@ -221,7 +310,7 @@ static void read_reply_headers(CURL *curl, struct http_reply *reply)
 }
 
 /* The same cause gives the same text, so that the log can leave out repeats. */
-static int explain(struct http *http, CURLcode code, const char *detail)
+static int fail_for_transfer(struct http *http, CURLcode code, const char *detail)
 {
     const char *url = http->options.base_url;
     long os_error = 0;
@@ -229,7 +318,7 @@ static int explain(struct http *http, CURLcode code, const char *detail)
     switch (code) {
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
-        http->distrusts = true;
+        http->certificate_failed = true;
         return fail(-ENEEDS_OPERATOR,
                     "the certificate of %s cannot be verified (%s); check the host name, or give "
                     "its authority as ca-file",
@@ -245,20 +334,20 @@ static int explain(struct http *http, CURLcode code, const char *detail)
     }
 }
 
-static int conclude(struct http *http, const struct transfer *transfer, CURLcode code,
-                    const char *detail)
+static int check_transfer(struct http *http, const struct transfer *transfer, CURLcode code,
+                          const char *detail)
 {
     struct http_reply *reply = transfer->reply;
 
     if (transfer->failure == -ETIMEDOUT)
-        return explain(http, CURLE_OPERATION_TIMEDOUT, detail);
+        return fail_for_transfer(http, CURLE_OPERATION_TIMEDOUT, detail);
     if (transfer->failure < 0)
         return transfer->failure;
     /* A server may refuse and hang up without waiting for the body; that is still an answer. */
     if (reply->status >= 300)
         return 0;
     if (code != CURLE_OK && reply->body.size < HTTP_REPLY_MAX)
-        return explain(http, code, detail);
+        return fail_for_transfer(http, code, detail);
     /* A login page, or a server's console, says 200 to everything and stores nothing. */
     if (strcasestr(buffer_text(&reply->body), "<html"))
         return fail(-ENEEDS_OPERATOR, "%s answered with a web page; check the address and the port",
@@ -272,33 +361,46 @@ static int conclude(struct http *http, const struct transfer *transfer, CURLcode
 static void reset(struct http *http)
 {
     curl_easy_reset(http->curl);
-    if (!http->distrusts)
+    if (!http->certificate_failed)
         return;
     /* The authorities that the handle keeps would hide a mended file for a day. */
     curl_easy_cleanup(http->curl);
     http->curl = new_handle();
-    http->distrusts = false;
+    http->certificate_failed = false;
 }
 
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply)
 {
-    _cleanup_(curl_slist_free_allp) struct curl_slist *headers = list_headers(request);
+    _cleanup_(curl_slist_free_allp) struct curl_slist *headers = NULL;
     struct transfer transfer = {&http->options, request, reply, .progress_ns = monotonic_ns()};
     char detail[CURL_ERROR_SIZE] = "";
     CURLcode code;
-    int r;
+    int r = http_load_credentials(http);
 
+    if (r < 0)
+        return r;
+    add_header(&headers, "x-amz-security-token", http->credentials.token);
+    for (size_t i = 0; i < HTTP_HEADERS_MAX; i++)
+        add_header(&headers, request->headers[i].name, request->headers[i].value);
     set_connection(http->curl, &http->options);
     set_callbacks(http->curl, &transfer);
     set_method(http->curl, request);
-    set_target(http->curl, http->options.base_url, request);
+    set_target(http, request);
     curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, detail);
     code = curl_easy_perform(http->curl);
-    read_reply_headers(http->curl, reply);
-    r = conclude(http, &transfer, code, detail);
+    read_reply_headers(http, reply);
+    r = check_transfer(http, &transfer, code, detail);
     reset(http);
     return r;
+}
+
+uint64_t http_take_retry_after(struct http *http)
+{
+    uint64_t ns = http->retry_after_ns;
+
+    http->retry_after_ns = 0;
+    return ns;
 }
 
 uint64_t http_skew_ns(const struct http_reply *reply)

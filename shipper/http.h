@@ -5,20 +5,46 @@
  */
 #pragma once
 
-#include "base/array.h"
+#include "base/alloc.h"
 #include "base/buffer.h"
-#include "credentials.h"
+#include "base/error.h"
 #include "rate_limit.h"
 
 /* Of a reply's body, which matters only as an error message. The rest is not read. */
 #define HTTP_REPLY_MAX (16 * KiB)
 #define HTTP_HEADERS_MAX 8
 
+/*
+ * The failures that the uploader tells apart. Any other code, a server's "not now" or a local
+ * fault, is worth another try soon. They are negated like errnos, but above the last one, so that
+ * no failing system call is taken for one.
+ */
+enum send_failure {
+    /* This object will never be accepted as it is. Others may be. */
+    EOBJECT_REFUSED = 4096,
+    /* Nothing will be accepted until someone mends the keys, the address, the clock or the like. */
+    ENEEDS_OPERATOR,
+    /* The server says that too much is being sent. */
+    ERATE_LIMITED,
+};
+
+/* A key comes from systemd's credentials folder or else the environment. No message holds one. */
+struct credential_name {
+    const char *file, *variable;
+};
+
+/* Each is NULL if it was not given. */
+struct credentials {
+    char *user, *secret, *token;
+};
+
 struct http_options {
     const char *base_url;
     const char *ca_file; /* NULL: the system's authorities */
     uint64_t timeout_ns; /* for connecting, and for each silence */
     struct rate_limit *rate_limit;
+    struct credential_name credential_names[3]; /* user, secret and, for AWS, session token */
+    const char *aws_region; /* signs requests; NULL: basic authentication, if there are keys */
 };
 
 enum http_method {
@@ -33,9 +59,7 @@ struct http_request {
     struct {
         const char *name, *value; /* left out if the value is NULL */
     } headers[HTTP_HEADERS_MAX];
-    const struct credentials *credentials;
-    const char *aws_region; /* signs the request; NULL: basic authentication */
-    const void *data;       /* the body; if NULL, it is read from fd */
+    const void *data; /* the body; if NULL, it is read from fd */
     int fd;
     uint64_t size;
 };
@@ -45,8 +69,7 @@ struct http_reply {
     struct buffer body;
     bool has_etag;
     char content_type[64];
-    int64_t clock_ahead_ns;  /* of ours, against Date; 0 without one */
-    uint64_t retry_after_ns; /* from Retry-After, or 0 */
+    int64_t clock_ahead_ns; /* of ours, against Date; 0 without one */
 };
 
 void http_reply_done(struct http_reply *reply);
@@ -57,8 +80,18 @@ struct http;
 struct http *http_new(const struct http_options *options);
 void http_free(struct http *http);
 
+/* -EUSAGE if keys are missing. Each request loads them again, as they may expire. */
+int http_load_credentials(struct http *http);
+const struct credentials *http_credentials(const struct http *http);
+
+/* Overwrites the keys in TEXT with '*'. Servers repeat them in their errors. */
+void credentials_redact(const struct credentials *credentials, char *text);
+
 /* Succeeds when there is an answer, whatever its status. -ECANCELED after rate_limit_stop(). */
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply);
+
+/* The Retry-After of the last answer since the previous call, or 0. */
+uint64_t http_take_retry_after(struct http *http);
 
 /* How far apart the two clocks are, and the failure for an answer that is put down to that. */
 uint64_t http_skew_ns(const struct http_reply *reply);

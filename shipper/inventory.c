@@ -1,9 +1,8 @@
 #include "inventory.h"
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "destination.h"
-#include "failure.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -169,16 +168,4 @@ int inventory_open(const char *store, const char *name, struct segment **ret)
             return r < 0 ? r : 1;
     }
     return 0;
-}
-
-int inventory_read_outcome(int result)
-{
-    _cleanup_free_ char *why = NULL;
-
-    if (result == -ENOENT)
-        return SEND_EXPIRED;
-    if (result != -EBADMSG && result != -ENOTSEGMENT && result != -ENEWERFORMAT)
-        return result;
-    why = xstrdup(error_text(result));
-    return fail(-EOBJECT_REFUSED, "%s", why);
 }

@@ -34,7 +34,3 @@ char *inventory_key(const char *prefix, const struct stored_segment *segment);
 
 /* Opens the segment whose "SESSION/STEM" NAME begins with: 1, or 0 if it has left the store. */
 int inventory_open(const char *store, const char *name, struct segment **ret);
-
-/* What `send` returns when reading a segment gave RESULT: a file that is gone has expired, and a
- * damaged one is refused. */
-int inventory_read_outcome(int result);

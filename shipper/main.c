@@ -1,13 +1,10 @@
-/* perfcomp-ship: each destination has an uploader and a thread, so one that hangs delays no other.
- */
+/* perfcomp-ship: reads its configuration, and runs an uploader for each destination. */
 #include "base/file.h"
 #include "base/log.h"
-#include "base/thread.h"
 #include "ipc/client.h"
 #include "ipc/shipping.h"
-#include "pyroscope/pusher.h"
-#include "query_context.h"
-#include "s3/bucket.h"
+#include "pyroscope.h"
+#include "s3.h"
 #include "uploader.h"
 
 #include <curl/curl.h>
@@ -21,15 +18,10 @@ struct command_line {
     bool once, check_config;
 };
 
-struct route {
-    const struct shipment *shipment;
-    struct uploader *uploader;
-    pthread_t thread;
-    bool is_started, is_behind;
-};
-
-struct routes {
-    struct route each[SHIPPING_DESTINATIONS];
+/* In the order of shipping_destinations. */
+static struct destination *(*const constructors[SHIPPING_DESTINATIONS])(const struct shipper *) = {
+    s3_new,
+    pyroscope_new,
 };
 
 #define FIELD(name) offsetof(struct command_line, name)
@@ -64,67 +56,28 @@ static void on_signal(__attribute__((unused)) int number)
     errno = saved;
 }
 
-static void *run_route(void *argument)
+/* 1 if something was left behind. */
+static int run_uploaders(const struct shipper *shipper)
 {
-    struct route *route = argument;
-
-    if (route->shipment->once)
-        route->is_behind = !uploader_catch_up(route->uploader);
-    else
-        uploader_follow(route->uploader);
-    return NULL;
-}
-
-static void routes_done(struct routes *routes)
-{
-    for (size_t i = 0; i < SHIPPING_DESTINATIONS; i++)
-        uploader_free(routes->each[i].uploader);
-}
-
-static int make_routes(const struct shipment *shipment, struct routes *routes)
-{
-    /* In the order of shipping_destinations. */
-    int (*const makers[])(const struct shipment *, struct destination **) = {bucket_new,
-                                                                             pusher_new};
-    const char *addresses[] = {shipment->options->s3.endpoint, shipment->options->pyroscope.url};
+    struct uploader *uploaders[SHIPPING_DESTINATIONS];
+    size_t count = 0;
     int r = 0;
 
     for (size_t i = 0; i < SHIPPING_DESTINATIONS && r >= 0; i++) {
-        struct destination *destination = NULL;
+        struct destination *destination = constructors[i](shipper);
 
-        routes->each[i].shipment = shipment;
-        if (!addresses[i]) {
-            shipping_status_remove(shipment->state_fd, shipping_destinations[i]);
-            continue;
-        }
-        r = makers[i](shipment, &destination);
-        if (r >= 0)
-            r = uploader_new(shipment, destination, &routes->each[i].uploader);
+        if (destination)
+            r = uploader_new(destination, &uploaders[count++]);
+        else
+            shipping_status_remove(shipper->state_fd, shipping_destinations[i]);
     }
-    return r;
-}
-
-/* 1 if something was left behind. */
-static int run_routes(const struct shipment *shipment)
-{
-    _cleanup_(routes_done) struct routes routes = {0};
-    int r = make_routes(shipment, &routes);
-
-    for (size_t i = 0; i < SHIPPING_DESTINATIONS && r >= 0; i++) {
-        struct route *route = &routes.each[i];
-
-        if (route->uploader)
-            r = thread_start(&route->thread, shipping_destinations[i], run_route, route);
-        route->is_started = route->uploader && r >= 0;
-    }
+    for (size_t i = 0; i < count && r >= 0; i++)
+        r = uploader_start(uploaders[i]);
     if (r < 0)
         rate_limit_stop(&rate_limit);
-    for (size_t i = 0; i < SHIPPING_DESTINATIONS; i++) {
-        if (routes.each[i].is_started)
-            pthread_join(routes.each[i].thread, NULL);
-        if (r == 0 && routes.each[i].is_behind)
+    for (size_t i = 0; i < count; i++)
+        if (!uploader_finish(uploaders[i]) && r == 0)
             r = 1;
-    }
     return r;
 }
 
@@ -189,8 +142,8 @@ static int ship(const struct command_line *line, const struct ship_options *opti
     if (r < 0)
         return r;
     query_context = query_context_new(store);
-    return run_routes(&(struct shipment){options, &rate_limit, query_context, store, state,
-                                         state_fd, line->once});
+    return run_uploaders(
+        &(struct shipper){options, &rate_limit, query_context, store, state, state_fd, line->once});
 }
 
 static int run(int argc, char **argv)

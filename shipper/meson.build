@@ -8,11 +8,14 @@ endif
 
 shipper_deps = [common_dep, curl_dep, crypto_dep]
 shipper_sources = files(
-  'credentials.c', 'http.c', 'inventory.c', 'options.c', 'query_context.c',
-  'rate_limit.c', 'upload_log.c', 'uploader.c',
+  'http.c', 'inventory.c', 'options.c', 'pyroscope.c', 'query_context.c', 'rate_limit.c', 's3.c',
+  'upload_log.c', 'uploader.c',
 )
-subdir('s3')
-subdir('pyroscope')
+shipper_sources += custom_target('push-messages',
+  input: 'push.proto',
+  output: ['push.pb-c.c', 'push.pb-c.h'],
+  command: protoc_command,
+)
 
 shipper_dep = declare_dependency(
   link_with: static_library('shipper', shipper_sources, dependencies: shipper_deps),

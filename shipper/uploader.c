@@ -8,8 +8,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "base/units.h"
-#include "failure.h"
 #include "ipc/shipping.h"
 
 #include <inttypes.h>
@@ -22,9 +22,12 @@
 #define STATUS_REFRESH_NS NS_PER_MIN
 
 struct uploader {
-    const struct shipment *shipment;
+    const struct shipper *shipper;
     struct destination *destination;
     struct upload_log upload_log;
+    pthread_t thread;
+    bool is_started;
+    bool is_behind; /* with --once: something was left unsent */
 
     unsigned failures;  /* in a row, that were put down to the server */
     unsigned refusals;  /* first ones, since a success */
@@ -51,31 +54,22 @@ struct queue {
     ARRAY(struct candidate) list;
 };
 
-int uploader_new(const struct shipment *shipment, struct destination *destination,
-                 struct uploader **ret)
+int uploader_new(struct destination *destination, struct uploader **ret)
 {
-    _cleanup_(uploader_freep) struct uploader *uploader = xnew(struct uploader);
+    const struct shipper *shipper = destination->shipper;
+    struct uploader *uploader = *ret = xnew(struct uploader);
     uint64_t address = XXH3_64bits(destination->address, strlen(destination->address));
     _cleanup_free_ char *name = xasprintf("%s-%016" PRIx64 ".progress", destination->name, address);
     int r;
 
-    uploader->shipment = shipment;
+    uploader->shipper = shipper;
     uploader->destination = destination;
     uploader->scanned_wall_ns = wall_ns();
-    r = upload_log_open(&uploader->upload_log, shipment->state_fd, name);
+    r = http_load_credentials(destination->http);
     if (r < 0)
-        return fail_context(r, "%s", shipment->state);
-    *ret = take_ptr(&uploader);
-    return 0;
-}
-
-void uploader_free(struct uploader *uploader)
-{
-    if (!uploader)
-        return;
-    upload_log_done(&uploader->upload_log);
-    destination_free(uploader->destination);
-    free(uploader);
+        return fail_context(r, "%s", destination->name);
+    r = upload_log_open(&uploader->upload_log, shipper->state_fd, name);
+    return r < 0 ? fail_context(r, "%s", shipper->state) : 0;
 }
 
 static uint64_t total(const struct uploader *uploader, const char *key)
@@ -148,7 +142,7 @@ static bool publish(struct uploader *uploader)
         return synced;
     uploader->published = status;
     uploader->published_ns = monotonic_ns();
-    return check_local(uploader, shipping_status_write(uploader->shipment->state_fd,
+    return check_local(uploader, shipping_status_write(uploader->shipper->state_fd,
                                                        uploader->destination->name, &status)) &&
            synced;
 }
@@ -179,7 +173,7 @@ static int compare_candidates(const void *left, const void *right)
 static bool is_due(const struct uploader *uploader, const struct entry *entry, uint64_t now_ns)
 {
     if (entry->state == ENTRY_WAITING)
-        return uploader->shipment->once || entry->retry_ns <= now_ns;
+        return uploader->shipper->once || entry->retry_ns <= now_ns;
     return entry->state == ENTRY_REFUSED && entry->retry_ns <= now_ns;
 }
 
@@ -232,9 +226,9 @@ static void record_refusal(struct uploader *uploader, struct entry *entry)
 }
 
 static void record_failure(struct uploader *uploader, const struct candidate *candidate,
-                           int failure)
+                           int failure, uint64_t retry_after_ns)
 {
-    uint64_t first_ns = uploader->shipment->options->retry_delay_ns, now_ns = monotonic_ns();
+    uint64_t first_ns = uploader->shipper->options->retry_delay_ns, now_ns = monotonic_ns();
     struct entry *entry = candidate->entry;
 
     if (is_new_cause(uploader->send_error, error_text(failure)))
@@ -243,7 +237,7 @@ static void record_failure(struct uploader *uploader, const struct candidate *ca
     upload_log_add(&uploader->upload_log, TOTAL_FAILURES, 1);
     uploader->last_failure = failure;
     uploader->kind_failed_ns[candidate->kind] = now_ns;
-    if (++entry->failures == 1 || failure == -ENEEDS_OPERATOR || uploader->shipment->once)
+    if (++entry->failures == 1 || failure == -ENEEDS_OPERATOR || uploader->shipper->once)
         uploader->server_works = false;
     if (uploader->server_works)
         entry->retry_ns = now_ns + backoff_ns(first_ns, entry->failures);
@@ -251,8 +245,7 @@ static void record_failure(struct uploader *uploader, const struct candidate *ca
         uploader->failures++;
     if (failure == -ENEEDS_OPERATOR)
         first_ns = MIN(first_ns, BACKOFF_MAX_NS) * OPERATOR_DELAY_FACTOR;
-    uploader->resume_ns = now_ns + MAX(backoff_ns(first_ns, uploader->failures),
-                                       uploader->destination->retry_after_ns);
+    uploader->resume_ns = now_ns + MAX(backoff_ns(first_ns, uploader->failures), retry_after_ns);
 }
 
 /* False if the pass must end. */
@@ -260,6 +253,7 @@ static bool send_one(struct uploader *uploader, const struct candidate *candidat
 {
     int r =
         uploader->destination->send(uploader->destination, &uploader->upload_log, candidate->entry);
+    uint64_t retry_after_ns = http_take_retry_after(uploader->destination->http);
 
     if (r == -EOBJECT_REFUSED && candidate->entry->state == ENTRY_WAITING &&
         ++uploader->refusals >= REFUSALS_IN_A_ROW_MAX)
@@ -271,9 +265,9 @@ static bool send_one(struct uploader *uploader, const struct candidate *candidat
     else if (r == -EOBJECT_REFUSED)
         record_refusal(uploader, candidate->entry);
     else if (r != -ECANCELED)
-        record_failure(uploader, candidate, r);
+        record_failure(uploader, candidate, r, retry_after_ns);
     check_local(uploader, upload_log_sync(&uploader->upload_log));
-    return (r >= 0 || r == -EOBJECT_REFUSED) && !rate_limit_stopped(uploader->shipment->rate_limit);
+    return (r >= 0 || r == -EOBJECT_REFUSED) && !rate_limit_stopped(uploader->shipper->rate_limit);
 }
 
 /* Sends what is due, until a failure or the deadline. True if it came to the end. */
@@ -302,11 +296,11 @@ static bool sleep_until(const struct uploader *uploader, uint64_t deadline_ns)
 {
     uint64_t now_ns = monotonic_ns();
 
-    return rate_limit_sleep(uploader->shipment->rate_limit,
+    return rate_limit_sleep(uploader->shipper->rate_limit,
                             deadline_ns > now_ns ? deadline_ns - now_ns : 0);
 }
 
-void uploader_follow(struct uploader *uploader)
+static void follow(struct uploader *uploader)
 {
     uint64_t next_scan_ns = 0, wake_ns, expired = total(uploader, TOTAL_EXPIRED);
 
@@ -314,7 +308,7 @@ void uploader_follow(struct uploader *uploader)
         bool is_idle = false, scanned = true;
 
         if (monotonic_ns() >= next_scan_ns) {
-            next_scan_ns = monotonic_ns() + uploader->shipment->options->interval_ns;
+            next_scan_ns = monotonic_ns() + uploader->shipper->options->interval_ns;
             scanned = scan(uploader);
             if (publish(uploader) && scanned)
                 *uploader->local_error = '\0';
@@ -329,7 +323,8 @@ void uploader_follow(struct uploader *uploader)
     } while (sleep_until(uploader, wake_ns));
 }
 
-bool uploader_catch_up(struct uploader *uploader)
+/* Sends what the store holds now. False, with the reason logged, if anything was left behind. */
+static bool catch_up(struct uploader *uploader)
 {
     uint64_t expired = total(uploader, TOTAL_EXPIRED), refused = total(uploader, TOTAL_REFUSED);
     uint64_t sent = total(uploader, TOTAL_SENT), bytes = total(uploader, TOTAL_BYTES);
@@ -348,4 +343,36 @@ bool uploader_catch_up(struct uploader *uploader)
                  counts[SHIPPING_WAITING]);
     return !counts[SHIPPING_WAITING] && !counts[SHIPPING_SET_ASIDE] &&
            counts[SHIPPING_REFUSED] == refused && !*uploader->local_error;
+}
+
+static void *run(void *argument)
+{
+    struct uploader *uploader = argument;
+
+    if (uploader->shipper->once)
+        uploader->is_behind = !catch_up(uploader);
+    else
+        follow(uploader);
+    return NULL;
+}
+
+int uploader_start(struct uploader *uploader)
+{
+    int r = thread_start(&uploader->thread, uploader->destination->name, run, uploader);
+
+    uploader->is_started = r >= 0;
+    return r;
+}
+
+bool uploader_finish(struct uploader *uploader)
+{
+    bool is_behind;
+
+    if (uploader->is_started)
+        pthread_join(uploader->thread, NULL);
+    is_behind = uploader->is_behind;
+    upload_log_done(&uploader->upload_log);
+    destination_free(uploader->destination);
+    free(uploader);
+    return !is_behind;
 }

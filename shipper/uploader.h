@@ -1,6 +1,6 @@
 /*
  * Keeps one destination up to date: what to send next, when to try again, and what to tell the
- * operator. One thread.
+ * operator. Each has its own thread, so one that hangs delays no other.
  */
 #pragma once
 
@@ -8,14 +8,11 @@
 
 struct uploader;
 
-/* It takes over DESTINATION, also when it fails. */
-int uploader_new(const struct shipment *shipment, struct destination *destination,
-                 struct uploader **ret);
-void uploader_free(struct uploader *uploader);
-DEFINE_CLEANUP(struct uploader *, uploader_free)
+/* It takes over DESTINATION. *RET needs uploader_finish() also after a failure. */
+int uploader_new(struct destination *destination, struct uploader **ret);
 
-/* Follows the store until rate_limit_stop(). */
-void uploader_follow(struct uploader *uploader);
+/* Follows the store until rate_limit_stop(), or with `once` sends what the store holds now. */
+int uploader_start(struct uploader *uploader);
 
-/* Sends what the store holds now. False, with the reason logged, if anything was left behind. */
-bool uploader_catch_up(struct uploader *uploader);
+/* Waits for the thread, and frees everything. False if `once` left anything behind. */
+bool uploader_finish(struct uploader *uploader);

@@ -1,10 +1,9 @@
 /* Any bytes as each of the files that the shipper reads: its progress, its keys and its status. */
 #include "base/file.h"
 #include "base/text.h"
-#include "credentials.h"
 #include "ipc/shipping.h"
-#include "pyroscope/pusher.h"
-#include "s3/bucket.h"
+#include "pyroscope.h"
+#include "s3.h"
 
 #include <ctype.h>
 #include <unistd.h>
@@ -17,6 +16,11 @@ static const char *const names[] = {"progress", "s3.json", "aws-access-key-id",
  */
 static char folder[] = "/dev/shm/perfcomp-fuzz-XXXXXX";
 static int folder_fd = -1;
+
+/* A scan sends nothing, so the servers need no address. */
+static const struct ship_options options = {
+    .s3 = {.endpoint = "", .region = "", .bucket = "", .prefix = ""},
+    .pyroscope = {.url = "", .max_age_ns = NS_PER_HOUR}};
 
 static void remove_folder(void)
 {
@@ -64,12 +68,9 @@ static void check_round_trip(struct upload_log *upload_log)
 
 static void try_upload_log(const uint8_t *data, size_t size)
 {
-    /* A scan sends nothing, so the servers need no address. */
-    const struct ship_options options = {.s3 = {.endpoint = "", .bucket = "", .prefix = ""},
-                                         .pyroscope = {.url = "", .max_age_ns = NS_PER_HOUR}};
-    const struct shipment shipment = {.options = &options, .store = folder};
-    _cleanup_(destination_freep) struct destination *pusher = NULL;
-    _cleanup_(destination_freep) struct destination *bucket = NULL;
+    const struct shipper shipper = {.options = &options, .store = folder};
+    _cleanup_(destination_freep) struct destination *pyroscope = pyroscope_new(&shipper);
+    _cleanup_(destination_freep) struct destination *s3 = s3_new(&shipper);
     _cleanup_(upload_log_done) struct upload_log upload_log = {0};
 
     put("progress", data, size);
@@ -77,8 +78,8 @@ static void try_upload_log(const uint8_t *data, size_t size)
         return;
     for (size_t i = 0; i < 3; i++)
         put(names[2 + i], (const uint8_t *)"key", 3);
-    if (pusher_new(&shipment, &pusher) < 0 || bucket_new(&shipment, &bucket) < 0 ||
-        pusher->scan(pusher, &upload_log) < 0 || bucket->scan(bucket, &upload_log) < 0)
+    if (http_load_credentials(pyroscope->http) < 0 || http_load_credentials(s3->http) < 0 ||
+        pyroscope->scan(pyroscope, &upload_log) < 0 || s3->scan(s3, &upload_log) < 0)
         abort();
     check_round_trip(&upload_log);
 }
@@ -93,18 +94,20 @@ static void check_key(const char *key)
 
 static void try_credentials(const uint8_t *data, size_t size)
 {
-    _cleanup_(credentials_done) struct credentials keys = {0};
+    const struct shipper shipper = {.options = &options};
+    _cleanup_(destination_freep) struct destination *s3 = s3_new(&shipper);
+    const struct credentials *keys = http_credentials(s3->http);
     _cleanup_free_ char *text = xstrndup((const char *)data, size);
 
     for (size_t i = 0; i < 3; i++)
         put(names[2 + i], data + size * i / 3, size * (i + 1) / 3 - size * i / 3);
-    if (credentials_load_s3(&keys) < 0)
+    if (http_load_credentials(s3->http) < 0)
         return;
-    check_key(keys.user);
-    check_key(keys.secret);
-    check_key(keys.token);
-    credentials_redact(&keys, text);
-    if (!strchr(keys.secret, '*') && strstr(text, keys.secret))
+    check_key(keys->user);
+    check_key(keys->secret);
+    check_key(keys->token);
+    credentials_redact(keys, text);
+    if (!strchr(keys->secret, '*') && strstr(text, keys->secret))
         abort();
 }
 

@@ -5,9 +5,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "failure.h"
-#include "pyroscope/pyroscope.h"
-#include "s3/s3.h"
+#include "pyroscope.h"
+#include "s3.h"
 
 #include <netinet/in.h>
 #include <signal.h>
@@ -113,8 +112,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct s3_object object = {
         "key", "text/plain", -1, {.sha256_hex = "0"}, .keep_existing = size % 2};
-    _cleanup_(pyroscope_done) struct pyroscope pyroscope = {0};
-    _cleanup_(s3_done) struct s3 s3 = {0};
+    const struct shipper shipper = {.options = &options, .rate_limit = &rate_limit};
+    _cleanup_(destination_freep) struct destination *pyroscope = NULL;
+    _cleanup_(destination_freep) struct destination *s3 = NULL;
     int r;
 
     if (server.listener < 0) {
@@ -122,14 +122,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         start_server();
     }
     set_answer(data, size);
-    if (s3_init(&s3, &options, &rate_limit) < 0 ||
-        pyroscope_init(&pyroscope, &options, &rate_limit) < 0)
+    s3 = s3_new(&shipper);
+    pyroscope = pyroscope_new(&shipper);
+    if (http_load_credentials(s3->http) < 0 || http_load_credentials(pyroscope->http) < 0)
         abort();
-    r = s3_put(&s3, &object);
-    check(r, s3.retry_after_ns);
-    r = s3_exists(&s3, object.key, object.content_type);
-    check(r, s3.retry_after_ns);
-    r = pyroscope_push(&pyroscope, &(struct labels){0}, &(struct buffer){(uint8_t[]){1}, 1, 1});
-    check(r, pyroscope.retry_after_ns);
+    r = s3_put(s3, &object);
+    check(r, http_take_retry_after(s3->http));
+    r = s3_exists(s3, object.key, object.content_type);
+    check(r, http_take_retry_after(s3->http));
+    r = pyroscope_push(pyroscope, &(struct labels){0}, &(struct buffer){(uint8_t[]){1}, 1, 1});
+    check(r, http_take_retry_after(pyroscope->http));
     return 0;
 }

@@ -1,9 +1,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "export/gzip.h"
-#include "pyroscope/pyroscope.h"
-#include "pyroscope/service.h"
-#include "query_context.h"
+#include "pyroscope.h"
 
 #include <zlib.h>
 
@@ -110,7 +108,8 @@ static void a_service_keeps_its_name_when_its_pods_change(__attribute__((unused)
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        _cleanup_free_ char *name = service_name(&(struct profile_context){.pod = cases[i][0]});
+        _cleanup_free_ char *name =
+            pyroscope_service_name(&(struct profile_context){.pod = cases[i][0]});
 
         assert_string_equal(name, cases[i][1]);
     }

@@ -1,1 +1,0 @@
-shipper_sources += files('bucket.c', 's3.c', 'spool.c')
