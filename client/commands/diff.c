@@ -203,9 +203,7 @@ static void show_table(const struct comparison *comparison, const char *title,
 
     diff_build(&diff, comparison, listing);
     if (json) {
-        _cleanup_json_ json_object *object = diff_to_json(&diff);
-
-        json_print(object);
+        diff_print_json(&diff);
         return;
     }
     labels_set(&summary.fields, "Source", title);

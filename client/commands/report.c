@@ -31,9 +31,7 @@ static int show(const struct invocation *call, const struct analysis *analysis,
     if (r < 0)
         return r;
     if (call->json) {
-        _cleanup_json_ json_object *object = report_to_json(&report);
-
-        json_print(object);
+        report_print_json(&report);
         return 0;
     }
     analysis_summarise(&summary, &analysis->selection, profile);

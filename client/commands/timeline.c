@@ -32,9 +32,7 @@ static void show(const struct invocation *call, const struct analysis *analysis,
 
     timeline_build(&timeline, profile, key);
     if (call->json) {
-        _cleanup_json_ json_object *object = timeline_to_json(&timeline);
-
-        json_print(object);
+        timeline_print_json(&timeline);
         return;
     }
     analysis_summarise(&summary, &analysis->selection, profile);

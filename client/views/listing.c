@@ -302,10 +302,11 @@ void report_print(const struct report *report, const struct terminal *terminal)
     listing_print(listing, &table, report->breakdown.rows.count, terminal);
 }
 
-json_object *report_to_json(const struct report *report)
+void report_print_json(const struct report *report)
 {
     const struct profile *profile = report->profile;
-    json_object *object = json_new_object(), *rows;
+    _cleanup_json_ json_object *object = json_new_object();
+    json_object *rows;
 
     summary_set_json(object, profile);
     json_set_text(object, "by", report->listing.key->name);
@@ -324,7 +325,7 @@ json_object *report_to_json(const struct report *report)
             json_set_double(entry, "total_cores", measure_in(MEASURE_CORES, &row->total, profile));
         }
     }
-    return object;
+    json_print(object);
 }
 
 /* The table of two profiles. */
@@ -440,9 +441,10 @@ void diff_print(const struct diff *diff, const struct terminal *terminal)
     listing_print(listing, &table, diff->rows.count, terminal);
 }
 
-json_object *diff_to_json(const struct diff *diff)
+void diff_print_json(const struct diff *diff)
 {
-    json_object *object = json_new_object(), *rows;
+    _cleanup_json_ json_object *object = json_new_object();
+    json_object *rows;
 
     json_set_text(object, "unit", measures[diff->sides.measure].json);
     json_set_text(object, "by", diff->listing.key->name);
@@ -461,5 +463,5 @@ json_object *diff_to_json(const struct diff *diff)
         json_set_double(entry, "current_total", row->total.current);
         json_set_double(entry, "delta_total", change_of(row->total));
     }
-    return object;
+    json_print(object);
 }

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "base/json.h"
 #include "views/figures.h"
 #include "views/grouping.h"
 #include "views/terminal.h"
@@ -44,9 +43,7 @@ int report_build(struct report *report, const struct profile *profile,
                  const struct listing *listing, const char *callee);
 
 void report_print(const struct report *report, const struct terminal *terminal);
-
-/* The caller owns the result. */
-json_object *report_to_json(const struct report *report);
+void report_print_json(const struct report *report);
 
 struct comparison {
     const struct profile *base, *current;
@@ -73,6 +70,4 @@ struct diff {
 void diff_done(struct diff *diff);
 void diff_build(struct diff *diff, const struct comparison *sides, const struct listing *listing);
 void diff_print(const struct diff *diff, const struct terminal *terminal);
-
-/* The caller owns the result. */
-json_object *diff_to_json(const struct diff *diff);
+void diff_print_json(const struct diff *diff);

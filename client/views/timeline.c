@@ -235,9 +235,10 @@ static void set_amount(json_object *object, const struct timeline *timeline,
         json_set_double(object, "cores", rate_of(timeline, step, amount));
 }
 
-json_object *timeline_to_json(const struct timeline *timeline)
+void timeline_print_json(const struct timeline *timeline)
 {
-    json_object *object = json_new_object(), *rows;
+    _cleanup_json_ json_object *object = json_new_object();
+    json_object *rows;
 
     summary_set_json(object, timeline->profile);
     json_set_text(object, "by", timeline->grouping.key->name);
@@ -259,5 +260,5 @@ json_object *timeline_to_json(const struct timeline *timeline)
             set_amount(entry, timeline, step, &step->top[i].amount);
         }
     }
-    return object;
+    json_print(object);
 }

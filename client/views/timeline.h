@@ -1,7 +1,6 @@
 /* Use over time, who used it, and the gaps. One thread. */
 #pragma once
 
-#include "base/json.h"
 #include "views/figures.h"
 #include "views/grouping.h"
 #include "views/terminal.h"
@@ -38,6 +37,4 @@ void timeline_build(struct timeline *timeline, const struct profile *profile,
 /* SOURCE is printable, and has the words that select the same data again, each after a space. */
 void timeline_print(const struct timeline *timeline, const char *source,
                     const struct terminal *terminal);
-
-/* The caller owns the result. */
-json_object *timeline_to_json(const struct timeline *timeline);
+void timeline_print_json(const struct timeline *timeline);
