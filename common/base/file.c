@@ -68,6 +68,18 @@ int pread_all(int fd, void *data, size_t size, uint64_t offset)
     return 0;
 }
 
+int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out)
+{
+    int r;
+
+    out->size = 0;
+    r = pread_all(fd, buffer_reserve(out, size), size, offset);
+    if (r < 0)
+        return r;
+    out->size = size;
+    return 0;
+}
+
 int read_to_end(int fd, size_t max, struct buffer *out)
 {
     out->size = 0;

@@ -28,6 +28,9 @@ int write_all(int fd, const void *data, size_t size);
 int pwrite_all(int fd, const void *data, size_t size, uint64_t offset);
 int pread_all(int fd, void *data, size_t size, uint64_t offset);
 
+/* Replaces the contents of OUT. The caller has checked SIZE against that of the file. */
+int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out);
+
 /* Replace the contents of OUT, with a NUL after them. More than MAX bytes is -EFBIG. */
 int read_to_end(int fd, size_t max, struct buffer *out);
 int read_file_at(int dir_fd, const char *path, size_t max, struct buffer *out);

@@ -295,3 +295,25 @@ Elf_Data *elf_file_section_data(const struct elf_file *file, Elf_Scn *section, u
 
     return data && data->d_buf && data->d_size ? data : NULL;
 }
+
+Elf_Scn *elf_file_next_section(const struct elf_file *file, Elf_Scn *section, uint32_t type,
+                               GElf_Shdr *ret_header)
+{
+    while ((section = elf_nextscn(file->elf, section)))
+        if (gelf_getshdr(section, ret_header) && ret_header->sh_type == type)
+            return section;
+    return NULL;
+}
+
+bool elf_file_linked_section(const struct elf_file *file, const GElf_Shdr *header, GElf_Shdr *ret)
+{
+    Elf_Scn *section = elf_getscn(file->elf, header->sh_link);
+
+    return section && gelf_getshdr(section, ret);
+}
+
+bool elf_file_is_swapped(const struct elf_file *file)
+{
+    return (file->header.e_ident[EI_DATA] == ELFDATA2LSB) !=
+           (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+}

@@ -59,6 +59,16 @@ const char *elf_file_section_name(const struct elf_file *file, const GElf_Shdr *
 /* The first section of that name, or NULL. RET_HEADER may be NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
 
+/* The section after SECTION (NULL to begin) that has TYPE, or NULL. */
+Elf_Scn *elf_file_next_section(const struct elf_file *file, Elf_Scn *section, uint32_t type,
+                               GElf_Shdr *ret_header);
+
+/* The section that HEADER's sh_link names. */
+bool elf_file_linked_section(const struct elf_file *file, const GElf_Shdr *header, GElf_Shdr *ret);
+
+/* Whether the file's byte order is not this machine's. */
+bool elf_file_is_swapped(const struct elf_file *file);
+
 /*
  * The contents, owned by FILE. A compressed section is decompressed in place, so libdw sees it so
  * too. NULL if SECTION is NULL, empty, damaged or larger than MAX_BYTES.

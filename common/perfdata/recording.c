@@ -10,8 +10,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "perfdata/record_reader.h"
 #include "perfdata/swap.h"
-#include "perfdata/walker.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -269,11 +269,11 @@ static void read_event_type(struct recording *recording, struct cursor body)
             event_set_name(*event, name);
 }
 
-static int read_piped_record(struct recording *recording, const struct walker *walker,
+static int read_piped_record(struct recording *recording, const struct record_reader *reader,
                              const struct raw_record *record)
 {
     struct cursor body = cursor_in(recording, record->data, record->size);
-    uint64_t end = walker->offset + record->size, bit;
+    uint64_t end = reader->offset + record->size, bit;
 
     cursor_take(&body, RECORD_HEAD_SIZE);
     switch (record->type) {
@@ -288,10 +288,10 @@ static int read_piped_record(struct recording *recording, const struct walker *w
     case RECORD_TRACING_DATA:
         recording->features[FEATURE_TRACING_DATA].size = 0;
         return read_feature(recording, FEATURE_TRACING_DATA,
-                            (struct perf_file_section){end, walker->payload_size});
+                            (struct perf_file_section){end, reader->payload_size});
     case RECORD_BUILD_ID:
         return read_feature(recording, FEATURE_BUILD_ID,
-                            (struct perf_file_section){walker->offset, record->size});
+                            (struct perf_file_section){reader->offset, record->size});
     case RECORD_EVENT_UPDATE:
         read_event_update(recording, body);
         return 0;
@@ -306,22 +306,23 @@ static int read_piped_record(struct recording *recording, const struct walker *w
 /* These records may stand anywhere: `perf inject` adds a build id before its first sample. */
 static int read_piped_header(struct recording *recording)
 {
-    _cleanup_(walker_done) struct walker walker = {0};
+    _cleanup_(record_reader_done) struct record_reader reader = {0};
     struct raw_record record;
     int r;
 
     recording->piped = true;
     array_push(&recording->parts,
                (struct recording_part){.start = PIPE_HEADER_BYTES, .end = recording->size});
-    walker_start(&walker, recording->fd, PIPE_HEADER_BYTES, recording->size, recording->swapped);
-    while ((r = walker_next(&walker, &record)) > 0) {
-        r = record.type >= RECORD_USER_FIRST ? read_piped_record(recording, &walker, &record) : 0;
+    record_reader_start(&reader, recording->fd, PIPE_HEADER_BYTES, recording->size,
+                        recording->swapped);
+    while ((r = record_reader_next(&reader, &record)) > 0) {
+        r = record.type >= RECORD_USER_FIRST ? read_piped_record(recording, &reader, &record) : 0;
         if (r < 0)
-            return fail_context(r, "at offset %" PRIu64, walker.offset);
+            return fail_context(r, "at offset %" PRIu64, reader.offset);
     }
     /* Later damage is the stream's to report. */
     if (r < 0 && recording->events.list.count == 0)
-        return fail_context(r, "at offset %" PRIu64, walker.offset);
+        return fail_context(r, "at offset %" PRIu64, reader.offset);
     return 0;
 }
 

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "perfdata/record_reader.h"
 #include "perfdata/swap.h"
-#include "perfdata/walker.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -149,7 +149,7 @@ struct stream {
     size_t parts_begun;
     uint64_t bytes_behind; /* in earlier parts */
     int part_fd;           /* of a part that is a file of its own */
-    struct walker walker;
+    struct record_reader reader;
     struct inflater inflater;
     struct buffer swapped;
 };
@@ -168,7 +168,7 @@ void stream_free(struct stream *stream)
     if (!stream)
         return;
     close_fd(&stream->part_fd);
-    walker_done(&stream->walker);
+    record_reader_done(&stream->reader);
     inflater_done(&stream->inflater);
     buffer_done(&stream->swapped);
     free(stream);
@@ -178,21 +178,21 @@ int stream_locate_failure(const struct stream *stream, int code)
 {
     const char *name = stream->part ? stream->part->name : NULL;
 
-    return fail_context(code, "at offset %" PRIu64 "%s%s", stream->walker.offset,
+    return fail_context(code, "at offset %" PRIu64 "%s%s", stream->reader.offset,
                         name ? " of " : "", name ? name : "");
 }
 
 uint64_t stream_progress(const struct stream *stream)
 {
-    return stream->bytes_behind + stream->walker.next;
+    return stream->bytes_behind + stream->reader.next;
 }
 
 struct stream_payload stream_payload(const struct stream *stream)
 {
-    const struct walker *walker = &stream->walker;
+    const struct record_reader *reader = &stream->reader;
 
-    return (struct stream_payload){walker->fd, walker->next - walker->payload_size,
-                                   walker->payload_size};
+    return (struct stream_payload){reader->fd, reader->next - reader->payload_size,
+                                   reader->payload_size};
 }
 
 /* 1 if there is another part. */
@@ -206,7 +206,7 @@ static int begin_part(struct stream *stream)
     if (stream->parts_begun == recording->parts.count)
         return 0;
     part = stream->part = &recording->parts.items[stream->parts_begun++];
-    stream->bytes_behind += stream->walker.end;
+    stream->bytes_behind += stream->reader.end;
     close_fd(&stream->part_fd);
     if (part->name) {
         stream->part_fd =
@@ -214,8 +214,8 @@ static int begin_part(struct stream *stream)
         if (stream->part_fd < 0)
             return fail_errno("cannot open it");
     }
-    walker_start(&stream->walker, part->name ? stream->part_fd : recording->fd, part->start,
-                 part->end, recording->swapped);
+    record_reader_start(&stream->reader, part->name ? stream->part_fd : recording->fd, part->start,
+                        part->end, recording->swapped);
     return 1;
 }
 
@@ -241,7 +241,7 @@ static int next_inflated(struct stream *stream, struct raw_record *ret)
     int r = inflater_next(&stream->inflater, stream->recording->swapped, ret);
 
     if (r == -EFBIG) {
-        stream->walker.next = stream->walker.end;
+        stream->reader.next = stream->reader.end;
         stream->parts_begun = stream->recording->parts.count;
     }
     if (r > 0 && (ret->type == RECORD_COMPRESSED || ret->type == RECORD_COMPRESSED2 ||
@@ -257,7 +257,7 @@ static int next_stored(struct stream *stream, struct raw_record *ret)
 
         if (r != 0)
             return r;
-        r = walker_next(&stream->walker, ret);
+        r = record_reader_next(&stream->reader, ret);
         if (r == 0) {
             r = begin_part(stream);
             if (r <= 0)

@@ -51,7 +51,8 @@ struct description {
     enum gap_cause cause_before;
     uint64_t lost_before;
 
-    /* A series sets these. The sequence counts a session's segments from 1; other files have 0. */
+    /* The daemon sets these. The sequence counts a session's segments from 1; other files have 0.
+     */
     uint64_t sequence;
     struct retention retention;
 };
@@ -74,3 +75,12 @@ void description_append_json(const struct description *description, struct buffe
 
 /* DESCRIPTION has its events already, and nothing else that needs freeing. */
 int description_parse_json(struct description *description, const char *text, size_t size);
+
+/*
+ * machine-id(5) asks that the machine id never leave the host. What perfcomp shows and stores in
+ * its place is libsystemd's application-specific id: an HMAC, from which the id cannot be told.
+ */
+#define MACHINE_ID_LENGTH 32
+
+/* That of the machine whose /etc/machine-id is RAW, or NULL if it is no id. The caller frees it. */
+char *machine_id_from_raw(const char *raw);

@@ -77,15 +77,3 @@ bool footer_read(int fd, uint64_t file_size, struct segment_footer *ret)
            ret->summary.span.start_ns <= ret->summary.span.end_ns &&
            memchr(ret->summary.session, 0, sizeof(ret->summary.session));
 }
-
-int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out)
-{
-    int r;
-
-    out->size = 0;
-    r = pread_all(fd, buffer_reserve(out, size), size, offset);
-    if (r < 0)
-        return r;
-    out->size = size;
-    return 0;
-}

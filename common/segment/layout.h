@@ -141,6 +141,3 @@ void footer_seal(struct segment_footer *footer);
 
 /* False if it is missing, unreadable or damaged. */
 bool footer_read(int fd, uint64_t file_size, struct segment_footer *ret);
-
-/* Replaces the contents of OUT. The caller has checked SIZE against that of the file. */
-int pread_into(int fd, uint64_t size, uint64_t offset, struct buffer *out);

@@ -1,7 +1,6 @@
 #include "segment/redact.h"
 
 #include "base/file.h"
-#include "segment/machine_id.h"
 
 #define BLOCK_SIZE (256 * KiB)
 

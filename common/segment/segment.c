@@ -6,8 +6,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "perfdata/feature.h"
-#include "segment/machine_id.h"
+#include "perfdata/record.h"
 #include "segment/pipe.h"
 
 #include <inttypes.h>
@@ -16,6 +15,19 @@
 #include <xxhash.h>
 
 #define SEARCH_STEP (64 * KiB)
+
+/* Longer names are not paths, and would overflow an entry's size. */
+#define BUILD_ID_NAME_MAX 4096
+
+/*
+ * Where chunk headers had to be read and one was damaged, the bytes up to the next sound one are
+ * listed as a placeholder: a chunk that cannot be read, with the times of its round and the kind it
+ * may be.
+ */
+static bool is_placeholder(const struct segment_chunk *chunk)
+{
+    return chunk->info.raw_size == 0;
+}
 
 static int damaged_head(void)
 {
@@ -199,7 +211,7 @@ struct segment_summary segment_index_summarize(const struct segment_index *index
         summary.samples += chunk->info.samples;
         summary.lost += chunk->info.lost;
         summary.raw_bytes += chunk->info.raw_size;
-        summary.n_gaps += chunk->info.kind == CHUNK_GAP || segment_chunk_is_debris(chunk);
+        summary.n_gaps += chunk->info.kind == CHUNK_GAP || is_placeholder(chunk);
     }
     return summary;
 }
@@ -357,7 +369,7 @@ static void add_chunk(struct scan *scan, const struct chunk_info *info, uint64_t
 }
 
 /* A round's context comes first, so what follows its samples is harmless to later names. */
-static enum chunk_kind kind_of_debris(const struct scan *scan, uint64_t size)
+static enum chunk_kind kind_of_damaged(const struct scan *scan, uint64_t size)
 {
     const struct segment_index *index = &scan->segment->index;
     bool follows_samples = index->chunks.count > scan->whole_chunks &&
@@ -372,7 +384,7 @@ static enum chunk_kind kind_of_debris(const struct scan *scan, uint64_t size)
 
 static int skip_damage(struct scan *scan)
 {
-    struct chunk_info debris = {.cpu = CPU_ANY};
+    struct chunk_info placeholder = {.cpu = CPU_ANY};
     uint64_t end;
     int r = find_header(scan, &end);
 
@@ -384,8 +396,8 @@ static int skip_damage(struct scan *scan)
             return r;
         end -= at_round_end(scan) ? sizeof(finished_round) : 0;
     }
-    debris.kind = (uint8_t)kind_of_debris(scan, end - scan->offset);
-    add_chunk(scan, &debris, end - scan->offset);
+    placeholder.kind = (uint8_t)kind_of_damaged(scan, end - scan->offset);
+    add_chunk(scan, &placeholder, end - scan->offset);
     return 0;
 }
 
@@ -416,8 +428,8 @@ static int scan_step(struct scan *scan)
     return r < 0 ? r : 1;
 }
 
-/* Debris lies in time between the round before its own and the round after. */
-static void date_debris(struct segment *segment, const struct span *span)
+/* A placeholder lies in time between the round before its own and the round after. */
+static void date_placeholders(struct segment *segment, const struct span *span)
 {
     struct segment_chunk *chunks = segment->index.chunks.items;
     size_t count = segment->index.chunks.count;
@@ -425,7 +437,7 @@ static void date_debris(struct segment *segment, const struct span *span)
 
     for (size_t i = 0; i < count; i++) {
         bound = i && chunks[i].round != chunks[i - 1].round ? extreme : bound;
-        if (segment_chunk_is_debris(&chunks[i]))
+        if (is_placeholder(&chunks[i]))
             chunks[i].info.first_ns = bound;
         else
             extreme = MAX(extreme, chunks[i].info.last_ns);
@@ -433,7 +445,7 @@ static void date_debris(struct segment *segment, const struct span *span)
     bound = extreme = span->end_ns;
     for (size_t i = count; i-- > 0;) {
         bound = i + 1 < count && chunks[i].round != chunks[i + 1].round ? extreme : bound;
-        if (segment_chunk_is_debris(&chunks[i]))
+        if (is_placeholder(&chunks[i]))
             chunks[i].info.last_ns = MAX(bound, chunks[i].info.first_ns);
         else if (chunks[i].info.kind == CHUNK_SAMPLES)
             extreme = MIN(extreme, chunks[i].info.first_ns);
@@ -454,7 +466,7 @@ static void summarize_scan(struct segment *segment, const struct segment_progres
     array_for_each (chunk, &segment->index.chunks)
         if (chunk->info.samples && chunk->info.last_ns < UINT64_MAX)
             span.end_ns = MAX(span.end_ns, chunk->info.last_ns + 1);
-    date_debris(segment, &span);
+    date_placeholders(segment, &span);
     array_push(&segment->index.spans, span);
     segment->summary = segment_index_summarize(&segment->index, description, end);
 }
@@ -599,9 +611,8 @@ void segment_free(struct segment *segment)
 static int damage(const struct segment *segment, const struct segment_chunk *chunk, const char *why)
 {
     static const char *const kinds[] = {"unknown", "context", "sample", "gap", "opaque"};
-    size_t kind = chunk->info.kind < ARRAY_SIZE(kinds) && !segment_chunk_is_debris(chunk)
-                      ? chunk->info.kind
-                      : 0;
+    size_t kind =
+        chunk->info.kind < ARRAY_SIZE(kinds) && !is_placeholder(chunk) ? chunk->info.kind : 0;
 
     return fail(-EBADMSG, "%s: the %s chunk at offset %" PRIu64 " is damaged: %s", segment->path,
                 kinds[kind], chunk->offset, why);
@@ -612,7 +623,7 @@ static int read_bytes(const struct segment *segment, const struct segment_chunk 
 {
     int r;
 
-    if (segment_chunk_is_debris(chunk))
+    if (is_placeholder(chunk))
         return damage(segment, chunk, "its header is unreadable");
     if (chunk->size > SEGMENT_PART_MAX)
         return damage(segment, chunk, "it is too large");
@@ -672,6 +683,63 @@ int segment_check_seal(const struct segment *segment)
     if (seal_checksum(&head, features.data, features.size) != footer.seal_checksum)
         return fail(-EBADMSG, "the file header or a feature section is damaged");
     return 0;
+}
+
+void mapped_binaries_done(struct mapped_binaries *binaries)
+{
+    intern_done(&binaries->ids);
+    intern_done(&binaries->entries);
+    binaries->entry_bytes = 0;
+}
+
+struct build_id_entry {
+    struct perf_event_header header;
+    uint32_t pid;
+    uint8_t id[BUILD_ID_MAX];
+    uint32_t id_size;
+    char name[BUILD_ID_NAME_MAX + 8];
+};
+
+static void add_entry(struct mapped_binaries *binaries, const struct parsed_mmap *map,
+                      uint16_t misc)
+{
+    const char *name = text_after_prefix(map->path, KERNEL_NAME) ? KERNEL_NAME : map->path;
+    size_t length = strlen(name);
+    size_t size = ALIGN_UP(offsetof(struct build_id_entry, name) + length + 1, 8);
+    uint32_t known = intern_count(&binaries->entries);
+    struct build_id_entry entry;
+
+    if (length >= BUILD_ID_NAME_MAX)
+        return;
+    memset(&entry, 0, size);
+    entry.header.misc = (misc & PERF_RECORD_MISC_CPUMODE_MASK) | WIRE_BUILD_ID_HAS_SIZE;
+    entry.header.size = (uint16_t)size;
+    entry.pid = PID_NONE;
+    entry.id_size = map->id.size;
+    memcpy(entry.id, map->id.bytes, BUILD_ID_MAX);
+    memcpy(entry.name, name, length + 1);
+    if (intern_add(&binaries->entries, &entry, size) == known)
+        binaries->entry_bytes += size;
+}
+
+void mapped_binaries_add(struct mapped_binaries *binaries, struct cursor records)
+{
+    struct raw_record record;
+    struct parsed_mmap map;
+
+    while (raw_record_next(&records, &record) > 0) {
+        if (!raw_record_map(&record, &map) || !map.id.size)
+            continue;
+        intern_add(&binaries->ids, &map.id, sizeof(map.id));
+        if (!map.id.is_content_key)
+            add_entry(binaries, &map, record.misc);
+    }
+}
+
+void mapped_binaries_append_feature(const struct mapped_binaries *binaries, struct buffer *body)
+{
+    for (uint32_t i = 0; i < intern_count(&binaries->entries); i++)
+        buffer_append(body, intern_data(&binaries->entries, i), intern_size(&binaries->entries, i));
 }
 
 void segment_collect_binaries(const struct segment *segment, struct mapped_binaries *binaries)
@@ -752,7 +820,7 @@ void segment_add_gaps(const struct segment *segment, const struct window *window
     array_for_each (chunk, &segment->index.chunks) {
         struct gap gap;
 
-        if (segment_chunk_is_debris(chunk))
+        if (is_placeholder(chunk))
             gap = segment_damage_gap(segment, chunk);
         else if (chunk->info.kind == CHUNK_GAP)
             gap = gap_of(segment, &chunk->info, chunk->info.cause, chunk->info.lost);

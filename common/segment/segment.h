@@ -8,21 +8,12 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/intern.h"
 #include "segment/layout.h"
 
 /* What opening gives for a file of another program, and for one of a later format version. */
 #define ENOTSEGMENT EMEDIUMTYPE
 #define ENEWERFORMAT EPROTONOSUPPORT
-
-/*
- * Where chunk headers had to be read and one was damaged, the bytes up to the next sound one are
- * listed as debris: a chunk that cannot be read, with the times of its round and the kind it may
- * be.
- */
-static inline bool segment_chunk_is_debris(const struct segment_chunk *chunk)
-{
-    return chunk->info.raw_size == 0;
-}
 
 struct build_ids {
     ARRAY(struct build_id) list;
@@ -82,8 +73,18 @@ int segment_read_chunk(const struct segment *segment, const struct segment_chunk
 /* The distinct build ids and content keys of all maps. Free RET with array_free(&ret->list). */
 void segment_list_ids(const struct segment *segment, struct build_ids *ret);
 
+/* What the MMAP2 records of a file say of its binaries. All zeros is empty. */
+struct mapped_binaries {
+    struct intern ids;     /* each struct build_id, content keys too */
+    struct intern entries; /* of the BUILD_ID feature */
+    size_t entry_bytes;
+};
+
+void mapped_binaries_done(struct mapped_binaries *binaries);
+void mapped_binaries_add(struct mapped_binaries *binaries, struct cursor records);
+void mapped_binaries_append_feature(const struct mapped_binaries *binaries, struct buffer *body);
+
 /* Adds those of the preamble and of every context chunk that can be read. */
-struct mapped_binaries;
 void segment_collect_binaries(const struct segment *segment, struct mapped_binaries *binaries);
 void build_ids_add_mapped(struct build_ids *ids, const struct mapped_binaries *binaries);
 

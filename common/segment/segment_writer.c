@@ -1,7 +1,7 @@
 #include "segment/segment_writer.h"
 
 #include "base/file.h"
-#include "perfdata/feature.h"
+#include "perfdata/record.h"
 
 #include <unistd.h>
 #include <xxhash.h>
@@ -15,6 +15,11 @@
 #define CLOCK_DATA_VERSION 1
 #define CLOCK_RESOLUTION_NS 1
 #define PERF_PAGE_SIZE 4096
+
+/* perf's feature sections, which follow the data, by bit. An empty one is absent. */
+struct feature_set {
+    struct buffer bodies[FEATURE_WRITABLE_END];
+};
 
 struct segment_writer {
     int fd;
@@ -120,6 +125,62 @@ static int head_encode(const struct description *description, struct buffer *out
     head.progress = progress_make(out->size, description->start_ns, SEGMENT_UNFINISHED);
     opening_seal(&head, out);
     return 0;
+}
+
+static void feature_set_done(struct feature_set *features)
+{
+    for (size_t bit = 0; bit < FEATURE_WRITABLE_END; bit++)
+        buffer_done(&features->bodies[bit]);
+}
+
+static size_t feature_table_size(const struct feature_set *features)
+{
+    size_t size = 0;
+
+    for (size_t bit = 0; bit < FEATURE_WRITABLE_END; bit++)
+        size += features->bodies[bit].size ? sizeof(struct perf_file_section) : 0;
+    return size;
+}
+
+/* The bytes that feature_set_encode() appends. */
+static size_t feature_set_size(const struct feature_set *features)
+{
+    size_t size = feature_table_size(features);
+
+    for (size_t bit = 0; bit < FEATURE_WRITABLE_END; bit++)
+        size += features->bodies[bit].size;
+    return size;
+}
+
+/* Appends the table and the bodies, for a file whose data ends at OFFSET. Returns their bits. */
+static uint64_t feature_set_encode(const struct feature_set *features, uint64_t offset,
+                                   struct buffer *out)
+{
+    uint64_t bits = 0;
+
+    offset += feature_table_size(features);
+    for (size_t bit = 0; bit < FEATURE_WRITABLE_END; bit++) {
+        struct perf_file_section section = {offset, features->bodies[bit].size};
+
+        if (!section.size)
+            continue;
+        buffer_append(out, &section, sizeof(section));
+        offset += section.size;
+        bits |= 1ULL << bit;
+    }
+    for (size_t bit = 0; bit < FEATURE_WRITABLE_END; bit++)
+        buffer_append(out, features->bodies[bit].data, features->bodies[bit].size);
+    return bits;
+}
+
+static void feature_append_string(struct buffer *body, const char *text)
+{
+    size_t length = strlen(text);
+    size_t padded = ALIGN_UP(length + 1, 8);
+
+    buffer_u32(body, (uint32_t)padded);
+    buffer_append(body, text, length);
+    buffer_append_zeros(body, padded - length);
 }
 
 /* The body to fill in, or NULL if the feature was passed through from another file. */

@@ -279,7 +279,7 @@ static int compare_boots(const struct segment_summary *a, const struct segment_s
     return memcmp(&a->span.boot, &b->span.boot, sizeof(a->span.boot));
 }
 
-static int compare_streams(const struct segment_summary *a, const struct segment_summary *b)
+static int compare_sessions(const struct segment_summary *a, const struct segment_summary *b)
 {
     return COMPARE(a->host_key, b->host_key) ?: strcmp(a->session, b->session);
 }
@@ -288,7 +288,7 @@ static int compare_ranked(const void *left, const void *right)
 {
     const struct ranked_entry *x = left, *y = right;
     const struct segment_summary *a = &x->entry.summary, *b = &y->entry.summary;
-    int order = compare_streams(a, b) ?: COMPARE(x->boot_wall_ns, y->boot_wall_ns);
+    int order = compare_sessions(a, b) ?: COMPARE(x->boot_wall_ns, y->boot_wall_ns);
 
     order = order ?: compare_boots(a, b) ?: COMPARE(a->span.start_ns, b->span.start_ns);
     return order ?: COMPARE(a->sequence, b->sequence) ?: strcmp(x->entry.path, y->entry.path);
@@ -315,7 +315,7 @@ void catalog_sort(struct catalog *catalog)
     array_for_each (item, &ranked) {
         const struct segment_summary *summary = &item->entry.summary;
 
-        if (!first || compare_streams(&first->entry.summary, summary) ||
+        if (!first || compare_sessions(&first->entry.summary, summary) ||
             compare_boots(&first->entry.summary, summary))
             first = item;
         item->boot_wall_ns = span_wall_start(&first->entry.summary.span);
@@ -325,10 +325,11 @@ void catalog_sort(struct catalog *catalog)
         catalog->entries.items[i] = ranked.items[i].entry;
 }
 
-bool catalog_same_stream(const struct catalog *catalog, const struct catalog_entry *a,
+/* Whether both are of one session on one machine. */
+static bool same_session(const struct catalog *catalog, const struct catalog_entry *a,
                          const struct catalog_entry *b)
 {
-    return catalog->is_store || compare_streams(&a->summary, &b->summary) == 0;
+    return catalog->is_store || compare_sessions(&a->summary, &b->summary) == 0;
 }
 
 void catalog_keep_session(struct catalog *catalog, const char *session)
@@ -515,7 +516,7 @@ static void add_uncovered(const struct catalog *catalog, const struct exports *e
         uint64_t to_ns = (uint64_t)MAX(instant_distance(&origin, &end), 0);
         struct gap before = {gap.span, gap.cause, gap.cpu, 0};
 
-        if (!catalog_same_stream(catalog, earlier, *export) || from_ns >= length_ns ||
+        if (!same_session(catalog, earlier, *export) || from_ns >= length_ns ||
             to_ns <= gap.span.start_ns - origin_ns)
             continue;
         before.span.end_ns = origin_ns + from_ns;
@@ -602,7 +603,7 @@ static void add_gaps_between(const struct catalog *catalog, size_t first, size_t
     for (size_t i = first; i <= end && i < catalog->entries.count; i++) {
         const struct catalog_entry *entry = &catalog->entries.items[i];
         const struct segment_summary *later = &entry->summary;
-        bool follows = furthest && catalog_same_stream(catalog, furthest, entry);
+        bool follows = furthest && same_session(catalog, furthest, entry);
         struct gap gap;
 
         if (!later->sequence) {

@@ -60,10 +60,6 @@ void catalog_add_file(struct catalog *catalog, const char *path);
 int catalog_add_folder(struct catalog *catalog, const char *folder);
 void catalog_sort(struct catalog *catalog);
 
-/* Whether both are of one session on one machine. */
-bool catalog_same_stream(const struct catalog *catalog, const struct catalog_entry *a,
-                         const struct catalog_entry *b);
-
 /* Drops the entries of other sessions. */
 void catalog_keep_session(struct catalog *catalog, const char *session);
 

@@ -134,11 +134,11 @@ static int claim_open(struct claim *claim, int store_fd, const struct build_id *
 {
     struct symbol_path entry = symbol_store_entry(id, SYMBOL_FILE_ELF);
     _cleanup_free_ char *path = xasprintf("%s/origin", entry.text);
-    int r = make_directories_at(store_fd, entry.text, SYMBOL_STORE_DIRECTORY_MODE);
+    int r = make_directories_at(store_fd, entry.text, STORE_DIRECTORY_MODE);
 
     if (r < 0)
         return r;
-    claim->fd = openat(store_fd, path, O_RDWR | O_CREAT | O_CLOEXEC, SYMBOL_STORE_FILE_MODE);
+    claim->fd = openat(store_fd, path, O_RDWR | O_CREAT | O_CLOEXEC, STORE_FILE_MODE);
     if (claim->fd < 0 || flock(claim->fd, LOCK_EX) < 0)
         return fail_errno("cannot write %s", path);
     if (pread_all(claim->fd, &claim->origin, sizeof(claim->origin), 0) >= 0 &&

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/safe_open.h"
 #include "base/text.h"
-#include "symbols/entries.h"
 
 #include <limits.h>
 #include <zlib.h>
@@ -44,7 +43,7 @@ static const char *read_debug_link(const struct elf_file *binary, uint32_t *ret_
     const char *name = cursor_text(&cursor);
     size_t size = name ? strlen(name) + 1 : 0;
 
-    cursor.swap = file_is_swapped(binary);
+    cursor.swap = elf_file_is_swapped(binary);
     cursor_take(&cursor, ALIGN_UP(size, 4) - size);
     *ret_crc = cursor_u32(&cursor);
     return name && !cursor.overrun && size <= NAME_MAX && !strchr(name, '/') ? name : NULL;
@@ -113,7 +112,7 @@ static bool try_path(const struct search *search, const char *path)
         safe_open_regular(path_fd, &fd) <= 0 || !opened_elf_adopt(search->found, fd))
         return false;
     /* A debug link often has the name of the stripped binary itself. */
-    if (section_next_of_type(search->found->file, NULL, SHT_SYMTAB, &symbols) &&
+    if (elf_file_next_section(search->found->file, NULL, SHT_SYMTAB, &symbols) &&
         debug_file_matches(search->binary, search->found->file))
         return true;
     opened_elf_done(search->found);

@@ -45,12 +45,8 @@ void debug_server_free(struct debug_server *server)
     free(server);
 }
 
-int debug_server_debug_file(struct debug_server *server, const struct build_id *id)
+int debug_server_fetch(struct debug_server *server, const struct build_id *id, bool binary)
 {
-    return server->find_debug_file(server->client, id->bytes, id->size, NULL);
-}
-
-int debug_server_binary(struct debug_server *server, const struct build_id *id)
-{
-    return server->find_binary(server->client, id->bytes, id->size, NULL);
+    return (binary ? server->find_binary : server->find_debug_file)(server->client, id->bytes,
+                                                                    id->size, NULL);
 }

@@ -9,6 +9,5 @@ struct debug_server;
 struct debug_server *debug_server_new(void);
 void debug_server_free(struct debug_server *server);
 
-/* These give a descriptor or a negative number. What comes back is not yet checked. */
-int debug_server_debug_file(struct debug_server *server, const struct build_id *id);
-int debug_server_binary(struct debug_server *server, const struct build_id *id);
+/* The binary or else its debug file, not yet checked: a descriptor or a negative number. */
+int debug_server_fetch(struct debug_server *server, const struct build_id *id, bool binary);

@@ -20,14 +20,10 @@ void debug_server_free(struct debug_server *server)
     (void)server;
 }
 
-int debug_server_debug_file(struct debug_server *server, const struct build_id *id)
+int debug_server_fetch(struct debug_server *server, const struct build_id *id, bool binary)
 {
     (void)server;
     (void)id;
+    (void)binary;
     return -ENOSYS;
-}
-
-int debug_server_binary(struct debug_server *server, const struct build_id *id)
-{
-    return debug_server_debug_file(server, id);
 }

@@ -1,11 +1,132 @@
 #include "symbols/extract.h"
 
+#include "base/error.h"
 #include "base/file.h"
 #include "elf/go.h"
-#include "symbols/entries.h"
 #include "symbols/sorted.h"
 #include "symbols/symtab.h"
-#include "symbols/unpack.h"
+
+#include <lzma.h>
+#include <sys/mman.h>
+
+#define XZ_MAX_BYTES (64 * MiB)
+/* Enough for `xz -9`. Only as much of a dictionary as the output fills is ever touched. */
+#define XZ_MEMORY_MAX (68 * MiB)
+
+/*
+ * Reads the entries of a symbol or relocation section a few at a time, where libelf would hold the
+ * whole section in memory.
+ */
+struct entries {
+    const struct elf_file *file;
+    uint64_t offset, left; /* of what is not yet in the batch */
+    struct cursor cursor;
+    uint8_t batch[48 * 256]; /* a multiple of every size of entry */
+};
+
+static bool is_64_bit(const struct elf_file *file)
+{
+    return file->header.e_ident[EI_CLASS] == ELFCLASS64;
+}
+
+static void entries_begin(struct entries *entries, const struct elf_file *file,
+                          const GElf_Shdr *section)
+{
+    entries->file = file;
+    entries->offset = section->sh_offset;
+    entries->left = MIN(section->sh_size, ELF_SECTION_MAX_BYTES);
+    entries->cursor = cursor_over(NULL, 0);
+    if (section->sh_flags & SHF_COMPRESSED)
+        entries->left = 0;
+}
+
+static bool refill(struct entries *entries)
+{
+    size_t size = (size_t)MIN(entries->left, sizeof(entries->batch));
+
+    if (entries->cursor.left)
+        return true;
+    if (!size || elf_file_read(entries->file, entries->offset, entries->batch, size) < 0)
+        return false;
+    entries->offset += size;
+    entries->left -= size;
+    entries->cursor = cursor_over(entries->batch, size);
+    entries->cursor.swap = elf_file_is_swapped(entries->file);
+    return true;
+}
+
+static bool parse_symbol(struct cursor *cursor, bool wide, GElf_Sym *ret)
+{
+    ret->st_name = cursor_u32(cursor);
+    if (!wide) {
+        ret->st_value = cursor_u32(cursor);
+        ret->st_size = cursor_u32(cursor);
+    }
+    ret->st_info = cursor_u8(cursor);
+    ret->st_other = cursor_u8(cursor);
+    ret->st_shndx = cursor_u16(cursor);
+    if (wide) {
+        ret->st_value = cursor_u64(cursor);
+        ret->st_size = cursor_u64(cursor);
+    }
+    return !cursor->overrun;
+}
+
+/* False at the end, or where the file cannot be read. */
+static bool entries_next_symbol(struct entries *entries, GElf_Sym *ret)
+{
+    return refill(entries) && parse_symbol(&entries->cursor, is_64_bit(entries->file), ret);
+}
+
+/* For 64-bit files only. */
+static bool entries_next_relocation(struct entries *entries, GElf_Rela *ret)
+{
+    if (!refill(entries))
+        return false;
+    ret->r_offset = cursor_u64(&entries->cursor);
+    ret->r_info = cursor_u64(&entries->cursor);
+    ret->r_addend = (int64_t)cursor_u64(&entries->cursor);
+    return !entries->cursor.overrun;
+}
+
+static bool entries_symbol_at(const struct elf_file *file, const GElf_Shdr *section, uint64_t index,
+                              GElf_Sym *ret)
+{
+    uint8_t bytes[sizeof(Elf64_Sym)];
+    size_t size = is_64_bit(file) ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym);
+    struct cursor cursor = cursor_over(bytes, size);
+
+    cursor.swap = elf_file_is_swapped(file);
+    return index < section->sh_size / size &&
+           elf_file_read(file, section->sh_offset + index * size, bytes, size) >= 0 &&
+           parse_symbol(&cursor, is_64_bit(file), ret);
+}
+
+/* Decompresses into a file in memory. */
+static int unpack_xz(const void *data, size_t size, int *ret_fd)
+{
+    _cleanup_(lzma_end) lzma_stream stream = {.next_in = data, .avail_in = size};
+    _cleanup_close_ int fd = memfd_create("symbols", MFD_CLOEXEC);
+    lzma_ret state = lzma_stream_decoder(&stream, XZ_MEMORY_MAX, 0);
+    uint8_t out[16 * KiB];
+
+    if (fd < 0)
+        return fail_errno("cannot unpack symbols");
+    while (state == LZMA_OK && stream.total_out <= XZ_MAX_BYTES) {
+        int r;
+
+        stream.next_out = out;
+        stream.avail_out = sizeof(out);
+        state = lzma_code(&stream, LZMA_FINISH);
+        r = write_all(fd, out, sizeof(out) - stream.avail_out);
+        if (r < 0)
+            return r;
+    }
+    if (state != LZMA_STREAM_END)
+        return fail(-EBADMSG, "packed symbols are damaged or too large");
+    *ret_fd = take_fd(&fd);
+    return 0;
+}
 
 /* Names PLT stubs "function@plt", on x86-64 and AArch64. For the thread that builds the table. */
 
@@ -132,11 +253,11 @@ static void find_names(struct stubs *stubs, struct symtab *table, const struct e
     GElf_Rela relocation;
     GElf_Shdr header;
 
-    imports.present = section_next_of_type(binary, NULL, SHT_DYNSYM, &imports.symbols) &&
-                      section_linked(binary, &imports.symbols, &imports.strings) &&
+    imports.present = elf_file_next_section(binary, NULL, SHT_DYNSYM, &imports.symbols) &&
+                      elf_file_linked_section(binary, &imports.symbols, &imports.strings) &&
                       symtab_add_strings(table, binary, &imports.strings, &imports.position);
     for (Elf_Scn *section = NULL;
-         (section = section_next_of_type(binary, section, SHT_RELA, &header));) {
+         (section = elf_file_next_section(binary, section, SHT_RELA, &header));) {
         if (!(header.sh_flags & SHF_ALLOC))
             continue;
         entries_begin(&entries, binary, &header);
@@ -184,7 +305,7 @@ bool has_full_symbols(const struct elf_file *file)
 {
     GElf_Shdr header;
 
-    return section_next_of_type(file, NULL, SHT_SYMTAB, &header);
+    return elf_file_next_section(file, NULL, SHT_SYMTAB, &header);
 }
 
 static enum symbol_rank rank_of(const GElf_Sym *symbol)
@@ -230,8 +351,8 @@ void extract_symbol_section(struct symtab *table, const struct elf_file *file, u
     uint32_t base;
     GElf_Sym symbol;
 
-    if (!section_next_of_type(file, NULL, type, &header) ||
-        !section_linked(file, &header, &strings) ||
+    if (!elf_file_next_section(file, NULL, type, &header) ||
+        !elf_file_linked_section(file, &header, &strings) ||
         !symtab_add_strings(table, file, &strings, &base))
         return;
     entries_begin(&entries, file, &header);
@@ -319,8 +440,8 @@ static void extract_unsized(struct symtab *table, const struct elf_file *file)
     GElf_Sym symbol;
     uint32_t base;
 
-    if (file->header.e_type == ET_REL || !section_next_of_type(file, NULL, SHT_SYMTAB, &header) ||
-        !section_linked(file, &header, &strings))
+    if (file->header.e_type == ET_REL || !elf_file_next_section(file, NULL, SHT_SYMTAB, &header) ||
+        !elf_file_linked_section(file, &header, &strings))
         return;
     base = table->pieces.items[0].position; /* a .symtab's strings are the first to be added */
     entries_begin(&entries, file, &header);

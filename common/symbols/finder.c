@@ -371,9 +371,8 @@ static bool try_server(const struct search *search, struct finder *finder)
 
     if (!finder->server || !id->size || id->is_content_key)
         return false;
-    return opened_elf_adopt(search->found, search->want == WANT_LAYOUT
-                                               ? debug_server_binary(finder->server, id)
-                                               : debug_server_debug_file(finder->server, id)) &&
+    return opened_elf_adopt(search->found,
+                            debug_server_fetch(finder->server, id, search->want == WANT_LAYOUT)) &&
            keep_if_right(search);
 }
 

@@ -4,7 +4,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "elf/elf.h"
-#include "symbols/entries.h"
 #include "symbols/sorted.h"
 
 #include <dwarf.h>
@@ -79,7 +78,7 @@ static struct cursor contents(const struct elf_file *file, Elf_Scn *section)
     Elf_Data *data = elf_file_section_data(file, section, DWARF_SECTION_MAX_BYTES);
     struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
 
-    cursor.swap = file_is_swapped(file);
+    cursor.swap = elf_file_is_swapped(file);
     return cursor;
 }
 
@@ -553,7 +552,7 @@ static bool move_to_origin(const struct source_lines *lines, Dwarf_Die *die)
     if (link.form != DW_FORM_ref_sup4)
         return dwarf_formref_die(&link, die);
     offset = cursor_over(link.valp, sizeof(uint32_t));
-    offset.swap = file_is_swapped(lines->file);
+    offset.swap = elf_file_is_swapped(lines->file);
     return lines->shared && dwarf_offdie(lines->shared, cursor_u32(&offset), die);
 }
 

@@ -5,20 +5,20 @@
 #include "base/log.h"
 #include "base/safe_open.h"
 #include "base/text.h"
-#include "symbols/entries.h"
 #include "symbols/extract.h"
 #include "symbols/kallsyms.h"
-#include "symbols/unpack.h"
 
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
+#include <zstd.h>
 
 #define CHECKSUM_PREFIX "# perfcomp "
 #define BLOCK_BYTES (64 * KiB)
 #define PACKED_SUFFIX ".zst"
+#define UNPACKED_MAX_BYTES (512 * MiB)
 #define PARTIAL_PREFIX "elf-"
 #define PARTIAL_FILES_MAX 4096
 #define FUNCTIONS_SECTION ".perfcomp.functions"
@@ -193,8 +193,8 @@ struct symbol_path symbol_store_file(const struct build_id *id, enum symbol_file
 
 int symbol_store_create(const char *store_path, int *ret_fd)
 {
-    _cleanup_free_ char *path = xasprintf("%s/" SYMBOL_STORE_FOLDER, store_path);
-    int fd, r = make_directories_at(AT_FDCWD, path, SYMBOL_STORE_DIRECTORY_MODE);
+    _cleanup_free_ char *path = xasprintf("%s/" STORE_SYMBOLS, store_path);
+    int fd, r = make_directories_at(AT_FDCWD, path, STORE_DIRECTORY_MODE);
 
     if (r < 0)
         return r;
@@ -262,6 +262,41 @@ void symbol_store_list(int store_fd, const struct build_id *id, struct symbol_pa
 static enum symbol_file kind_at(const char *path)
 {
     return text_after_prefix(path, SYMBOL_STORE_KERNELS) ? SYMBOL_FILE_KALLSYMS : SYMBOL_FILE_ELF;
+}
+
+DEFINE_CLEANUP(ZSTD_DCtx *, ZSTD_freeDCtx)
+
+/* Decompresses into a file in memory. */
+static int unpack_zstd(int packed_fd, int *ret_fd)
+{
+    _cleanup_(ZSTD_freeDCtxp) ZSTD_DCtx *context = ZSTD_createDCtx();
+    _cleanup_close_ int fd = memfd_create("symbols", MFD_CLOEXEC);
+    uint8_t in[16 * KiB], out[16 * KiB];
+    ZSTD_inBuffer input = {.src = in};
+    size_t expected = 1, total = 0;
+
+    if (fd < 0 || !context)
+        return fail_errno("cannot unpack symbols");
+    while (expected) {
+        ZSTD_outBuffer output = {.dst = out, .size = sizeof(out)};
+        int r;
+
+        if (input.pos == input.size) {
+            ssize_t got = read(packed_fd, in, sizeof(in));
+
+            input = (ZSTD_inBuffer){.src = in, .size = got > 0 ? (size_t)got : 0};
+        }
+        expected = ZSTD_decompressStream(context, &output, &input);
+        total += output.pos;
+        if (ZSTD_isError(expected) || (expected && !input.size && !output.pos) ||
+            total > UNPACKED_MAX_BYTES)
+            return fail(-EBADMSG, "packed symbols are damaged or too large");
+        r = write_all(fd, out, output.pos);
+        if (r < 0)
+            return r;
+    }
+    *ret_fd = take_fd(&fd);
+    return 0;
 }
 
 static int open_unpacked(int store_fd, const char *path, int *ret_fd)
@@ -340,11 +375,10 @@ int symbol_store_open(int store_fd, const struct build_id *id, enum symbol_file 
 int symbol_store_begin_file(int store_fd, const struct build_id *id, enum symbol_file kind,
                             struct output *output)
 {
-    int r = make_directories_at(store_fd, symbol_store_entry(id, kind).text,
-                                SYMBOL_STORE_DIRECTORY_MODE);
+    int r = make_directories_at(store_fd, symbol_store_entry(id, kind).text, STORE_DIRECTORY_MODE);
 
     if (r >= 0)
-        r = output_open(output, store_fd, symbol_store_file(id, kind).text, SYMBOL_STORE_FILE_MODE);
+        r = output_open(output, store_fd, symbol_store_file(id, kind).text, STORE_FILE_MODE);
     if (r >= 0)
         symbol_checksum_begin(output, kind);
     return r;
@@ -582,7 +616,7 @@ static void read_unnamed_functions(struct symtab *table, const struct elf_file *
                                            ELF_SECTION_MAX_BYTES);
     struct cursor cursor = data ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);
 
-    cursor.swap = file_is_swapped(file);
+    cursor.swap = elf_file_is_swapped(file);
     while (cursor.left >= 8) {
         uint32_t offset = cursor_u32(&cursor), size = cursor_u32(&cursor);
         const struct elf_segment *code = symtab_code_at_offset(table, offset);

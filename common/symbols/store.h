@@ -17,25 +17,23 @@
  * ignores it at the end of an ELF file and at the start of kallsyms, where it also shows that a
  * list was cut short. Files of the first release have none.
  *
- * `elf` is a 64-bit ELF file with the binary's build id, the addresses
- * and file offsets of its executable segments, and a .symtab in address order. The segments'
- * contents are absent; perf needs only their headers. The section .perfcomp.functions holds a
- * 32-bit file offset and a 32-bit size for each function that has no name. The checksum follows
- * the section headers.
+ * `elf` is a 64-bit ELF file with the binary's build id, the addresses and file offsets of its
+ * executable segments, and a .symtab in address order. The segments' contents are absent; perf
+ * needs only their headers. The section .perfcomp.functions holds a 32-bit file offset and a 32-bit
+ * size for each function that has no name. The checksum follows the section headers.
  */
 #pragma once
 
 #include "base/array.h"
 #include "base/build_id.h"
 #include "base/output.h"
+#include "store/segment_name.h"
 #include "symbols/symtab.h"
 
-#define SYMBOL_STORE_FOLDER "symbols"
+#define SYMBOL_STORE_FOLDER STORE_SYMBOLS
 #define SYMBOL_STORE_BUILD_IDS ".build-id"
 #define SYMBOL_STORE_CONTENT_KEYS ".content"
 #define SYMBOL_STORE_KERNELS "[kernel.kallsyms]"
-#define SYMBOL_STORE_DIRECTORY_MODE 0750
-#define SYMBOL_STORE_FILE_MODE 0640
 
 /* What an entry takes beyond the size of its file: two folders, `origin`, and rounding. */
 #define SYMBOL_ENTRY_OVERHEAD_BYTES (16 * KiB)

@@ -11,7 +11,7 @@
 #define BLOCKS_PER_SLICE 2
 
 struct unwind_table {
-    uint64_t serial;
+    uint64_t serial; /* no two tables ever have the same, and none has 0 */
     struct unwind_pages *pages;
     /* The file in slices of 2^slice_bits bytes: the block in which each begins, and the last. */
     uint32_t *slices;
@@ -113,11 +113,6 @@ size_t unwind_table_size(const struct unwind_table *table)
 {
     return sizeof(*table) + table->size + (table->slice_count + 1) * sizeof(*table->slices) +
            (table->pages ? sizeof(*table->pages) : 0);
-}
-
-uint64_t unwind_table_serial(const struct unwind_table *table)
-{
-    return table->serial;
 }
 
 static inline uint64_t read_number(const uint8_t **at)
@@ -379,7 +374,7 @@ int rows_encode(struct rows *rows, struct buffer *out)
 const struct unwind_rule *rule_cache_find(struct rule_cache *cache,
                                           const struct unwind_table *table, uint64_t file_offset)
 {
-    uint64_t serial = unwind_table_serial(table);
+    uint64_t serial = table->serial;
     struct rule_cache_entry *entry =
         &cache->entries[hash_u64(serial << 32 ^ file_offset) % ARRAY_SIZE(cache->entries)];
 

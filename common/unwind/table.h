@@ -52,9 +52,6 @@ DEFINE_CLEANUP(struct unwind_table *, unwind_table_free)
 /* The memory that it holds. */
 size_t unwind_table_size(const struct unwind_table *table);
 
-/* No two tables ever have the same, and none has 0. */
-uint64_t unwind_table_serial(const struct unwind_table *table);
-
 /* Never NULL: where nothing is known, the rule says so. */
 const struct unwind_rule *unwind_table_find(const struct unwind_table *table, uint64_t file_offset);
 

@@ -7,7 +7,7 @@
 
 #include "perfdata/parse.h"
 
-struct walker {
+struct record_reader {
     int fd; /* borrowed */
     bool swapped;
     uint64_t next, end;
@@ -20,12 +20,13 @@ struct walker {
     size_t window_size;
 };
 
-/* WALKER is all zeros, or was used before. */
-void walker_start(struct walker *walker, int fd, uint64_t start, uint64_t end, bool swapped);
-void walker_done(struct walker *walker);
+/* READER is all zeros, or was used before. */
+void record_reader_start(struct record_reader *reader, int fd, uint64_t start, uint64_t end,
+                         bool swapped);
+void record_reader_done(struct record_reader *reader);
 
 /*
  * 1 and a record that lasts until the next call, or 0 at the end. After a failure, whose message
- * has no offset, the walker is at its end.
+ * has no offset, the reader is at its end.
  */
-int walker_next(struct walker *walker, struct raw_record *ret);
+int record_reader_next(struct record_reader *reader, struct raw_record *ret);
