@@ -296,6 +296,16 @@ Elf_Data *elf_file_section_data(const struct elf_file *file, Elf_Scn *section, u
     return data && data->d_buf && data->d_size ? data : NULL;
 }
 
+struct cursor elf_file_section_cursor(const struct elf_file *file, Elf_Scn *section,
+                                      uint64_t max_bytes)
+{
+    Elf_Data *data = elf_file_section_data(file, section, max_bytes);
+    struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
+
+    cursor.swap = elf_file_is_swapped(file);
+    return cursor;
+}
+
 Elf_Scn *elf_file_next_section(const struct elf_file *file, Elf_Scn *section, uint32_t type,
                                GElf_Shdr *ret_header)
 {

@@ -75,6 +75,10 @@ bool elf_file_is_swapped(const struct elf_file *file);
  */
 Elf_Data *elf_file_section_data(const struct elf_file *file, Elf_Scn *section, uint64_t max_bytes);
 
+/* The same in the file's byte order, and empty in place of NULL. */
+struct cursor elf_file_section_cursor(const struct elf_file *file, Elf_Scn *section,
+                                      uint64_t max_bytes);
+
 /* Link-time addresses; the end is exclusive. */
 struct elf_range {
     uint64_t start, end;

@@ -71,6 +71,19 @@ const struct event_kind *event_kind_default(void)
     return &events[0];
 }
 
+const char *event_generic_name(uint32_t type, uint64_t config)
+{
+    /* Recordings may have these, but no session can sample them. */
+    static const char *const others[] = {"dummy", "bpf-output", "cgroup-switches"};
+
+    if (type == PERF_TYPE_SOFTWARE && config - PERF_COUNT_SW_DUMMY < ARRAY_SIZE(others))
+        return others[config - PERF_COUNT_SW_DUMMY];
+    for (size_t i = 0; type != PERF_TYPE_HW_CACHE && i < ARRAY_SIZE(events); i++)
+        if (events[i].type == type && events[i].config == config)
+            return events[i].name;
+    return NULL;
+}
+
 bool event_kind_is_clock(const struct event_kind *event)
 {
     return event->type == PERF_TYPE_SOFTWARE &&

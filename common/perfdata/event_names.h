@@ -15,6 +15,9 @@ int event_kind_find(const char *name, const struct event_kind **ret);
 
 const struct event_kind *event_kind_default(void);
 
+/* The name of a generic software or hardware event, or NULL. */
+const char *event_generic_name(uint32_t type, uint64_t config);
+
 /* cpu-clock and task-clock, whose period is in nanoseconds. */
 bool event_kind_is_clock(const struct event_kind *event);
 

@@ -1,39 +1,20 @@
 #include "perfdata/events.h"
 
 #include "base/error.h"
+#include "perfdata/event_names.h"
 
 #include <inttypes.h>
-
-static const char *const hardware_names[] = {
-    "cycles",
-    "instructions",
-    "cache-references",
-    "cache-misses",
-    "branches",
-    "branch-misses",
-    "bus-cycles",
-    "stalled-cycles-frontend",
-    "stalled-cycles-backend",
-    "ref-cycles",
-};
-
-static const char *const software_names[] = {
-    "cpu-clock",        "task-clock",   "page-faults",  "context-switches",
-    "cpu-migrations",   "minor-faults", "major-faults", "alignment-faults",
-    "emulation-faults", "dummy",        "bpf-output",   "cgroup-switches",
-};
 
 static char *usual_name(const struct perf_event_attr *attr)
 {
     uint64_t config = attr->config;
+    const char *name = event_generic_name(attr->type, config);
     const char *levels = attr->exclude_kernel == attr->exclude_user ? ""
                          : attr->exclude_kernel                     ? ":u"
                                                                     : ":k";
 
-    if (attr->type == PERF_TYPE_HARDWARE && config < ARRAY_SIZE(hardware_names))
-        return xasprintf("%s%s", hardware_names[config], levels);
-    if (attr->type == PERF_TYPE_SOFTWARE && config < ARRAY_SIZE(software_names))
-        return xasprintf("%s%s", software_names[config], levels);
+    if (name)
+        return xasprintf("%s%s", name, levels);
     if (attr->type == PERF_TYPE_RAW)
         return xasprintf("r%" PRIx64 "%s", config, levels);
     return xasprintf("type=%u/config=0x%" PRIx64 "/", attr->type, config);

@@ -172,7 +172,7 @@ static bool has_own_names(const struct elf_file *binary)
            elf_file_section(binary, ".debug_frame", NULL);
 }
 
-static bool may_share(const struct origin *first, const struct origin *later, bool is_bare)
+static bool may_share(const struct origin *first, const struct origin *later, bool is_stripped)
 {
     bool trusts_first = first->user == 0 || first->user == later->user;
 
@@ -180,7 +180,7 @@ static bool may_share(const struct origin *first, const struct origin *later, bo
         return false;
     if (first->names_hash == later->names_hash)
         return trusts_first || !(first->flags & ORIGIN_PRIVATE);
-    return trusts_first && is_bare; /* a stripped copy */
+    return trusts_first && is_stripped;
 }
 
 static int claim_binary(int store_fd, const struct elf_file *binary, bool to_save)

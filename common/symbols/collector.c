@@ -23,14 +23,14 @@ struct entry {
     int64_t made_wall_ns, used_wall_ns;
 };
 
-struct survey {
+struct listing {
     ARRAY(struct entry) entries;
     uint64_t bytes;
 };
 
-static void survey_done(struct survey *survey)
+static void listing_done(struct listing *listing)
 {
-    array_free(&survey->entries);
+    array_free(&listing->entries);
 }
 
 void symbol_collector_done(struct symbol_collector *collector)
@@ -80,7 +80,7 @@ static uint64_t disk_bytes(const struct stat *status)
     return MAX((uint64_t)status->st_blocks * 512, (uint64_t)status->st_size);
 }
 
-static void survey_entry(struct survey *survey, int parent_fd, const char *name, struct entry entry)
+static void list_entry(struct listing *listing, int parent_fd, const char *name, struct entry entry)
 {
     _cleanup_(closedirp) DIR *folder = open_directory_at(parent_fd, name);
     struct dirent *file;
@@ -98,12 +98,12 @@ static void survey_entry(struct survey *survey, int parent_fd, const char *name,
         /* In a copy of a store, only the times of change are the original's. */
         entry.made_wall_ns = MIN(entry.made_wall_ns, status.st_mtime * (int64_t)NS_PER_SEC);
     }
-    survey->bytes += entry.bytes;
-    array_push(&survey->entries, entry);
+    listing->bytes += entry.bytes;
+    array_push(&listing->entries, entry);
 }
 
 /* The entries in TREE/PREFIX, whose names are the rest of their ids. */
-static void survey_folder(struct survey *survey, int store_fd, const char *tree, const char *prefix)
+static void list_folder(struct listing *listing, int store_fd, const char *tree, const char *prefix)
 {
     _cleanup_free_ char *path = xasprintf("%s/%s", tree, prefix);
     _cleanup_(closedirp) DIR *folder = open_directory_at(store_fd, path);
@@ -112,7 +112,7 @@ static void survey_folder(struct survey *survey, int store_fd, const char *tree,
 
     if (!folder || fstat(dirfd(folder), &status) < 0)
         return;
-    survey->bytes += disk_bytes(&status);
+    listing->bytes += disk_bytes(&status);
     while ((item = directory_next(folder))) {
         _cleanup_free_ char *hex = xasprintf("%s%s", prefix, item->d_name);
         struct entry entry = {.is_kernel = streq(tree, SYMBOL_STORE_KERNELS)};
@@ -120,26 +120,26 @@ static void survey_folder(struct survey *survey, int store_fd, const char *tree,
         if (!build_id_from_hex(hex, &entry.id))
             continue;
         entry.id.is_content_key = streq(tree, SYMBOL_STORE_CONTENT_KEYS);
-        survey_entry(survey, dirfd(folder), item->d_name, entry);
+        list_entry(listing, dirfd(folder), item->d_name, entry);
     }
 }
 
-static void survey_tree(struct survey *survey, int store_fd, const char *tree)
+static void list_tree(struct listing *listing, int store_fd, const char *tree)
 {
     _cleanup_(closedirp) DIR *folder = open_directory_at(store_fd, tree);
     struct dirent *item;
 
     while (folder && (item = directory_next(folder)))
-        survey_folder(survey, store_fd, tree, item->d_name);
+        list_folder(listing, store_fd, tree, item->d_name);
 }
 
-static int survey_store(struct survey *survey, int store_fd)
+static int list_store(struct listing *listing, int store_fd)
 {
     if (faccessat(store_fd, ".", R_OK | X_OK, AT_EACCESS) < 0)
         return fail_errno("cannot read the symbol store");
-    survey_tree(survey, store_fd, SYMBOL_STORE_BUILD_IDS);
-    survey_tree(survey, store_fd, SYMBOL_STORE_CONTENT_KEYS);
-    survey_folder(survey, store_fd, SYMBOL_STORE_KERNELS, "");
+    list_tree(listing, store_fd, SYMBOL_STORE_BUILD_IDS);
+    list_tree(listing, store_fd, SYMBOL_STORE_CONTENT_KEYS);
+    list_folder(listing, store_fd, SYMBOL_STORE_KERNELS, "");
     return 0;
 }
 
@@ -184,7 +184,7 @@ static bool count_if_needed(const struct symbol_collector *collector, const stru
     return is_in_use;
 }
 
-/* The survey of a large store takes a while, in which the binary may have run again. */
+/* Listing a large store takes a while, in which the binary may have run again. */
 static bool is_untouched(int store_fd, const struct entry *entry)
 {
     struct stat status;
@@ -196,13 +196,13 @@ static bool is_untouched(int store_fd, const struct entry *entry)
 int symbol_collector_run(const struct symbol_collector *collector, int store_fd,
                          int64_t in_use_since_wall_ns, struct symbol_usage *ret)
 {
-    _cleanup_(survey_done) struct survey survey = {0};
-    int r = survey_store(&survey, store_fd);
+    _cleanup_(listing_done) struct listing listing = {0};
+    int r = list_store(&listing, store_fd);
 
     if (r < 0)
         return r;
-    *ret = (struct symbol_usage){.bytes = survey.bytes, .entries = survey.entries.count};
-    array_for_each (entry, &survey.entries) {
+    *ret = (struct symbol_usage){.bytes = listing.bytes, .entries = listing.entries.count};
+    array_for_each (entry, &listing.entries) {
         uint64_t freed;
 
         if (count_if_needed(collector, entry, in_use_since_wall_ns, ret) ||
@@ -218,10 +218,10 @@ int symbol_collector_run(const struct symbol_collector *collector, int store_fd,
 
 int symbol_store_measure(int store_fd, struct symbol_usage *ret)
 {
-    _cleanup_(survey_done) struct survey survey = {0};
-    int r = survey_store(&survey, store_fd);
+    _cleanup_(listing_done) struct listing listing = {0};
+    int r = list_store(&listing, store_fd);
 
-    *ret = (struct symbol_usage){.bytes = survey.bytes, .entries = survey.entries.count};
+    *ret = (struct symbol_usage){.bytes = listing.bytes, .entries = listing.entries.count};
     return r;
 }
 

@@ -37,13 +37,11 @@ uid_t binary_owner(const struct elf_file *binary)
 
 static const char *read_debug_link(const struct elf_file *binary, uint32_t *ret_crc)
 {
-    Elf_Data *data = elf_file_section_data(binary, elf_file_section(binary, ".gnu_debuglink", NULL),
-                                           ELF_SECTION_MAX_BYTES);
-    struct cursor cursor = data ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);
+    struct cursor cursor = elf_file_section_cursor(
+        binary, elf_file_section(binary, ".gnu_debuglink", NULL), ELF_SECTION_MAX_BYTES);
     const char *name = cursor_text(&cursor);
     size_t size = name ? strlen(name) + 1 : 0;
 
-    cursor.swap = elf_file_is_swapped(binary);
     cursor_take(&cursor, ALIGN_UP(size, 4) - size);
     *ret_crc = cursor_u32(&cursor);
     return name && !cursor.overrun && size <= NAME_MAX && !strchr(name, '/') ? name : NULL;

@@ -73,18 +73,10 @@ static void split_unit_free(struct split_unit *unit)
 }
 DEFINE_CLEANUP(struct split_unit *, split_unit_free)
 
-static struct cursor contents(const struct elf_file *file, Elf_Scn *section)
-{
-    Elf_Data *data = elf_file_section_data(file, section, DWARF_SECTION_MAX_BYTES);
-    struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
-
-    cursor.swap = elf_file_is_swapped(file);
-    return cursor;
-}
-
 static struct cursor named_contents(const struct elf_file *file, const char *name)
 {
-    return contents(file, elf_file_section(file, name, NULL));
+    return elf_file_section_cursor(file, elf_file_section(file, name, NULL),
+                                   DWARF_SECTION_MAX_BYTES);
 }
 
 static struct cursor slice(struct cursor whole, uint64_t offset, uint64_t size)
@@ -189,7 +181,7 @@ static struct split_unit *open_in_section(const struct elf_file *binary,
     _cleanup_(split_unit_freep) struct split_unit *unit = xnew(struct split_unit);
     struct cursor index = named_contents(part, ".debug_cu_index");
     struct cursor sections[VIEW_SECTIONS] = {
-        [VIEW_INFO] = contents(part, info),
+        [VIEW_INFO] = elf_file_section_cursor(part, info, DWARF_SECTION_MAX_BYTES),
         [VIEW_ABBREV] = named_contents(part, ".debug_abbrev.dwo"),
         [VIEW_STR_OFFSETS] = named_contents(part, ".debug_str_offsets.dwo"),
         [VIEW_RNGLISTS] = named_contents(part, ".debug_rnglists.dwo"),
@@ -295,8 +287,7 @@ static char *path_beside(const char *neighbour, const char *name)
 static const char *read_supplement_link(const struct elf_file *file, struct build_id *ret_id)
 {
     Elf_Scn *section = elf_file_section(file, ".debug_sup", NULL);
-    Elf_Data *data = elf_file_section_data(file, section, 64 * KiB);
-    struct cursor cursor = cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
+    struct cursor cursor = elf_file_section_cursor(file, section, 64 * KiB);
     const char *name = cursor_take(&cursor, 3) ? cursor_text(&cursor) : NULL;
     uint8_t size = cursor_u8(&cursor);
     const void *checksum = cursor_take(&cursor, size);

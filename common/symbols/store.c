@@ -612,11 +612,9 @@ bool is_stored_symtab(const struct elf_file *file)
 
 static void read_unnamed_functions(struct symtab *table, const struct elf_file *file)
 {
-    Elf_Data *data = elf_file_section_data(file, elf_file_section(file, FUNCTIONS_SECTION, NULL),
-                                           ELF_SECTION_MAX_BYTES);
-    struct cursor cursor = data ? cursor_over(data->d_buf, data->d_size) : cursor_over(NULL, 0);
+    struct cursor cursor = elf_file_section_cursor(
+        file, elf_file_section(file, FUNCTIONS_SECTION, NULL), ELF_SECTION_MAX_BYTES);
 
-    cursor.swap = elf_file_is_swapped(file);
     while (cursor.left >= 8) {
         uint32_t offset = cursor_u32(&cursor), size = cursor_u32(&cursor);
         const struct elf_segment *code = symtab_code_at_offset(table, offset);

@@ -114,11 +114,8 @@ static const char *name_in_file(struct symtab *table, const struct string_piece 
     for (size_t wanted = WINDOW_BYTES; !name && wanted <= SYMBOL_NAME_MAX; wanted *= 8) {
         size_t size = MIN(wanted, piece->size - skip);
 
-        table->window.size = 0;
-        if (pread_all(piece->fd, buffer_reserve(&table->window, size), size,
-                      piece->file_offset + skip) < 0)
+        if (pread_into(piece->fd, size, piece->file_offset + skip, &table->window) < 0)
             break;
-        table->window.size = size;
         table->window_position = position;
         name = name_in_window(table, position);
     }
