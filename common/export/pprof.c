@@ -46,7 +46,7 @@ static void *allocate(struct pprof_message *message, size_t count, size_t size)
 {
     size_t needed = ALIGN_UP(count * size, sizeof(uint64_t));
 
-    if (needed > message->free_size) {
+    if (!message->free_at || needed > message->free_size) {
         message->free_size = MAX(needed, BLOCK_SIZE);
         message->free_at = xmalloc(message->free_size);
         array_push(&message->owned, message->free_at);
