@@ -133,6 +133,9 @@ static void go_add_rows(const struct go_function *function, struct rows *rows)
         rows_add(rows, run.range.start, run.range.end, rule_for(function, (int32_t)run.depth));
 }
 
+/* Code without rules is read a stretch at a time, which may be all of the file's. */
+#define PART_INFER_MAX_BYTES (512 * KiB)
+
 enum source {
     SOURCE_EH_FRAME,
     SOURCE_GO,
@@ -359,6 +362,9 @@ static int add_stretch(struct builder *builder, const struct region *region, uin
     *address = stretch.end;
     if (!is_wanted(builder, stretch))
         return 0;
+    if (builder->pages &&
+        builder->inference.bytes_read + (stretch.end - stretch.start) > PART_INFER_MAX_BYTES)
+        return fail(-E2BIG, "these pages lie in too much code without rules");
     return inference_add_rows(&builder->inference, stretch, region->is_plt, &builder->rows);
 }
 

@@ -14,7 +14,8 @@ int unwind_table_build(const struct elf_file *file, struct buffer *out);
 /*
  * The same rules, but only for the functions that reach into PAGES; NULL is the whole file. With an
  * .eh_frame_hdr, no other function is looked at. DEBUG is a debug file whose .debug_frame stands in
- * for the file's own, or NULL.
+ * for the file's own, or NULL. -E2BIG if the part would be slow, so that only the whole is worth
+ * it.
  */
 int unwind_table_build_pages(const struct elf_file *file, const struct elf_file *debug,
                              const struct unwind_pages *pages, struct buffer *out);

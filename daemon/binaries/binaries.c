@@ -119,29 +119,30 @@ static void symbol_demand_settle(struct binary *binary, const struct symbols_sav
 #define QUICK_WHOLE_MAX_BYTES (4 * MiB)
 #define QUICK_PART_MAX_BYTES (64 * MiB)
 
-/* Each has a thread and a child of its own, so that quick work never queues behind slow. */
+/* Each has a queue and a child of its own, so that quick work never queues behind slow. */
 enum {
-    LANE_IDENTIFY,
-    LANE_SMALL_TABLES,
-    LANE_LARGE_TABLES,
-    LANE_SYMBOLS,
-    LANES
+    THREAD_IDENTIFY,
+    THREAD_SMALL_TABLES,
+    THREAD_LARGE_TABLES,
+    THREAD_WHOLE_TABLES,
+    THREAD_SYMBOLS,
+    THREAD_COUNT
 };
 
-/* In each lane. Each may hold a descriptor. */
+/* In each thread's queue. Each may hold a descriptor. */
 #define JOBS_MAX 1024
 
 /* It owns the reference and the descriptor. */
 struct job {
     struct work work;
-    struct lane *lane;
+    struct loader_thread *thread;
     struct mapped_file *file;
     struct file_site site;
     int fd; /* open for reading, or negative */
 };
 
-struct lane {
-    const char *name; /* of the thread */
+struct loader_thread {
+    const char *name;
     void (*run)(struct binaries *binaries, struct loader *loader, struct job *job);
     /* Once a minute, and soon after work ends. It may be NULL. */
     void (*when_idle)(struct binaries *binaries);
@@ -162,10 +163,10 @@ struct binaries {
     struct disk_manager *disk_manager;
     struct binary_cache cache;
     struct open_files open_files;
-    struct lane lanes[LANES];
+    struct loader_thread threads[THREAD_COUNT];
     atomic_bool loader_fails;
 
-    /* The symbols lane's. */
+    /* The symbols thread's. */
     struct log_limit warning_limit;
     ARRAY(struct watched) watched; /* the oldest first */
 };
@@ -174,10 +175,10 @@ DEFINE_CLEANUP(struct binaries *, binaries_free)
 static int run_job(struct work *work)
 {
     struct job *job = (struct job *)work;
-    struct lane *lane = job->lane;
+    struct loader_thread *thread = job->thread;
 
-    lane->run(lane->binaries, lane->loader, job);
-    lane->idle_at_ns = monotonic_ns() + LOADER_IDLE_NS;
+    thread->run(thread->binaries, thread->loader, job);
+    thread->idle_at_ns = monotonic_ns() + LOADER_IDLE_NS;
     return 0;
 }
 
@@ -192,29 +193,30 @@ static void free_job(struct work *work, int result)
 }
 
 /* Takes over FD. False if the queue is full. */
-static bool add_job(struct lane *lane, struct mapped_file *file, struct file_site site, int fd)
+static bool add_job(struct loader_thread *thread, struct mapped_file *file, struct file_site site,
+                    int fd)
 {
     struct job *job = xnew(struct job);
 
     *job =
-        (struct job){{.run = run_job, .finish = free_job}, lane, mapped_file_ref(file), site, fd};
-    if (work_queue_add(lane->queue, &job->work))
+        (struct job){{.run = run_job, .finish = free_job}, thread, mapped_file_ref(file), site, fd};
+    if (work_queue_add(thread->queue, &job->work))
         return true;
     free_job(&job->work, 0);
     return false;
 }
 
-static uint64_t tick_lane(void *context)
+static uint64_t tick_thread(void *context)
 {
-    struct lane *lane = context;
+    struct loader_thread *thread = context;
 
-    if (monotonic_ns() >= lane->idle_at_ns) {
-        loader_rest(lane->loader);
-        if (lane->when_idle)
-            lane->when_idle(lane->binaries);
-        lane->idle_at_ns = monotonic_ns() + NS_PER_MIN;
+    if (monotonic_ns() >= thread->idle_at_ns) {
+        loader_rest(thread->loader);
+        if (thread->when_idle)
+            thread->when_idle(thread->binaries);
+        thread->idle_at_ns = monotonic_ns() + NS_PER_MIN;
     }
-    return lane->idle_at_ns;
+    return thread->idle_at_ns;
 }
 
 struct build *mapped_file_build(const struct mapped_file *file)
@@ -233,11 +235,16 @@ bool mapped_file_is_anonymous(const struct mapped_file *file)
     return text_after_prefix(file->path, "/memfd:");
 }
 
+static bool is_table_ordered(const struct build *build)
+{
+    return build->table_ordered || (build->slow_whole_ordered && build->refuses_parts);
+}
+
 static bool lacks_table(const struct binary *binary, uint64_t now_ns)
 {
     const struct build *build = binary->build;
 
-    return binary->wants_table && !build->table_ordered &&
+    return binary->wants_table && !is_table_ordered(build) &&
            (!build->table || (build->is_partial && binary->wants_more_rules)) &&
            binary->table_due_ns <= now_ns;
 }
@@ -319,7 +326,7 @@ static void save_all_if_it_runs(struct binaries *binaries, const struct watched 
     binary->wants_all_symbols = true;
     binary->wants_more_symbols = true;
     if (open_files_open(&binaries->open_files, watched->file, &watched->site, &fd) >= 0)
-        add_job(&binaries->lanes[LANE_SYMBOLS], watched->file, watched->site, fd);
+        add_job(&binaries->threads[THREAD_SYMBOLS], watched->file, watched->site, fd);
 }
 
 static void review_watched(struct binaries *binaries)
@@ -387,12 +394,12 @@ static void save_symbols(struct binaries *binaries, struct loader *loader, struc
     review_watched(binaries);
 }
 
-/* Gives another lane a copy of the job. */
-static bool pass_on(struct lane *lane, const struct job *job)
+/* Gives another thread a copy of the job. */
+static bool pass_on(struct loader_thread *thread, const struct job *job)
 {
     int fd = job->fd < 0 ? job->fd : fcntl(job->fd, F_DUPFD_CLOEXEC, 0);
 
-    return (fd >= 0 || job->fd < 0) && add_job(lane, job->file, job->site, fd);
+    return (fd >= 0 || job->fd < 0) && add_job(thread, job->file, job->site, fd);
 }
 
 static void order_symbols(struct binaries *binaries, const struct job *job)
@@ -400,7 +407,7 @@ static void order_symbols(struct binaries *binaries, const struct job *job)
     struct binary *binary = job->file->binary;
 
     binary->symbols_ordered = true;
-    if (pass_on(&binaries->lanes[LANE_SYMBOLS], job))
+    if (pass_on(&binaries->threads[THREAD_SYMBOLS], job))
         return;
     binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
     binary->symbols_ordered = false;
@@ -421,41 +428,79 @@ static int identify(struct binaries *binaries, struct loader *loader, const stru
     return is_fault_of_file(r) ? 0 : r;
 }
 
-static void build_table(struct binaries *binaries, struct loader *loader, struct job *job)
+/* PAGES is NULL for the whole file. */
+static void add_table(struct binaries *binaries, struct loader *loader, const struct job *job,
+                      const struct unwind_pages *pages)
 {
     struct binary *binary = job->file->binary;
+    _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+    struct loader_origin origin = {root_fd, job->file->path, binary->build->id};
     struct unwind_table *table;
-    struct unwind_pages pages;
+    int r = loader_build_table(loader, job->fd, &origin, pages, &table);
+
+    if (r == -E2BIG && pages) {
+        binary->build->refuses_parts = true;
+    } else if (r < 0 || !binary_cache_add_table(&binaries->cache, binary, table)) {
+        binary->build->is_partial = binary->build->table != NULL;
+        binary->table_due_ns = next_attempt(r, &binary->failures);
+    }
+}
+
+static void build_slow_whole(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    add_table(binaries, loader, job, NULL);
+    job->file->binary->build->slow_whole_ordered = false;
+}
+
+/* Orders a whole table that is slow to build. True if there is also quick work, which is in RET. */
+static bool plan_quick_table(struct binaries *binaries, const struct job *job,
+                             struct table_plan *ret)
+{
+    struct binary *binary = job->file->binary;
+    struct build *build = binary->build;
+
+    binary_cache_plan_table(&binaries->cache, binary, ret);
+    if (ret->wants_whole &&
+        (binary->version.size > QUICK_WHOLE_MAX_BYTES || build->refuses_parts)) {
+        ret->wants_whole = false;
+        if (!atomic_exchange(&build->slow_whole_ordered, true) &&
+            !pass_on(&binaries->threads[THREAD_WHOLE_TABLES], job)) {
+            binary->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+            build->slow_whole_ordered = false;
+        }
+    }
+    return ret->wants_whole || ret->wants_part;
+}
+
+static void build_table(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct build *build = job->file->binary->build;
+    struct table_plan plan;
 
     /* More may be wanted than when it was ordered. */
-    if (binary_cache_plan_table(&binaries->cache, binary, &pages)) {
-        _cleanup_close_ int root_fd = file_open_root(job->site.tid);
-        struct loader_origin origin = {root_fd, job->file->path, binary->build->id};
-        int r = loader_build_table(loader, job->fd, &origin, &pages, &table);
-        bool is_added = r >= 0 && binary_cache_add_table(&binaries->cache, binary, table);
-
-        /* Only a partial table is ever built again. */
-        binary->build->is_partial = is_added ? pages.count > 0 : binary->build->table != NULL;
-        if (!is_added)
-            binary->table_due_ns = next_attempt(r, &binary->failures);
+    if (plan_quick_table(binaries, job, &plan)) {
+        add_table(binaries, loader, job, plan.wants_whole ? NULL : &plan.pages);
+        /* The process may be gone before a sample asks again. */
+        if (build->refuses_parts)
+            plan_quick_table(binaries, job, &plan);
     }
-    binary->build->table_ordered = false;
+    build->table_ordered = false;
 }
 
 static void order_table(struct binaries *binaries, const struct job *job)
 {
     struct binary *binary = job->file->binary;
-    struct unwind_pages pages;
-    bool is_small;
+    bool is_small = binary->version.size <= QUICK_PART_MAX_BYTES;
+    struct table_plan plan;
 
     binary->wants_more_rules = false;
-    if (!binary_cache_plan_table(&binaries->cache, binary, &pages))
+    if (!plan_quick_table(binaries, job, &plan))
         return;
-    is_small = binary->version.size <= (pages.count ? QUICK_PART_MAX_BYTES : QUICK_WHOLE_MAX_BYTES);
-    binary->build->is_partial = pages.count;
+    binary->build->is_partial = !plan.wants_whole;
     binary->build->table_ordered = true;
-    if (pass_on(&binaries->lanes[is_small ? LANE_SMALL_TABLES : LANE_LARGE_TABLES], job))
+    if (pass_on(&binaries->threads[is_small ? THREAD_SMALL_TABLES : THREAD_LARGE_TABLES], job))
         return;
+    binary->build->is_partial = true;
     binary->table_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
     binary->build->table_ordered = false;
 }
@@ -514,28 +559,29 @@ int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
                  struct binaries **ret)
 {
     _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
-    static const struct lane lanes[LANES] = {
-        [LANE_IDENTIFY] = {.name = "identify", .run = load, .when_idle = release_memory},
-        [LANE_SMALL_TABLES] = {.name = "small-tables", .run = build_table},
-        [LANE_LARGE_TABLES] = {.name = "large-tables", .run = build_table},
-        [LANE_SYMBOLS] = {.name = "symbols", .run = save_symbols, .when_idle = review_watched},
+    static const struct loader_thread threads[THREAD_COUNT] = {
+        [THREAD_IDENTIFY] = {.name = "identify", .run = load, .when_idle = release_memory},
+        [THREAD_SMALL_TABLES] = {.name = "small-tables", .run = build_table},
+        [THREAD_LARGE_TABLES] = {.name = "large-tables", .run = build_table},
+        [THREAD_WHOLE_TABLES] = {.name = "whole-tables", .run = build_slow_whole},
+        [THREAD_SYMBOLS] = {.name = "symbols", .run = save_symbols, .when_idle = review_watched},
     };
 
     binaries->disk_manager = disk_manager;
     binary_cache_init(&binaries->cache, readers);
     open_files_init(&binaries->open_files);
-    for (size_t i = 0; i < LANES; i++) {
-        struct lane *lane = &binaries->lanes[i];
+    for (size_t i = 0; i < THREAD_COUNT; i++) {
+        struct loader_thread *thread = &binaries->threads[i];
         struct work_queue_options options = {
-            .name = lanes[i].name, .max = JOBS_MAX, .tick = tick_lane, .context = lane};
+            .name = threads[i].name, .max = JOBS_MAX, .tick = tick_thread, .context = thread};
         int r;
 
-        *lane = lanes[i];
-        lane->binaries = binaries;
-        lane->loader =
+        *thread = threads[i];
+        thread->binaries = binaries;
+        thread->loader =
             loader_new(&(struct loader_options){.store = disk_manager_store(disk_manager)});
-        lane->idle_at_ns = monotonic_ns() + NS_PER_MIN;
-        r = work_queue_new(&options, &lane->queue);
+        thread->idle_at_ns = monotonic_ns() + NS_PER_MIN;
+        r = work_queue_new(&options, &thread->queue);
         if (r < 0)
             return r;
     }
@@ -548,13 +594,13 @@ void binaries_free(struct binaries *binaries)
     if (!binaries)
         return;
     /* The first feeds the others, so it ends first. */
-    for (size_t i = 0; i < LANES; i++) {
-        struct lane *lane = &binaries->lanes[i];
+    for (size_t i = 0; i < THREAD_COUNT; i++) {
+        struct loader_thread *thread = &binaries->threads[i];
 
-        if (lane->loader)
-            loader_cancel(lane->loader);
-        work_queue_free(lane->queue);
-        loader_free(lane->loader);
+        if (thread->loader)
+            loader_cancel(thread->loader);
+        work_queue_free(thread->queue);
+        loader_free(thread->loader);
     }
     array_for_each (watched, &binaries->watched)
         mapped_file_unref(watched->file);
@@ -619,7 +665,7 @@ static bool order_reading(struct binaries *binaries, const struct binary_query *
     if (binary->queued || atomic_exchange(&binary->queued, true))
         return true;
     /* With a full queue, the held sample will order it again. */
-    if (!add_job(&binaries->lanes[LANE_IDENTIFY], query->file, query->site, -1))
+    if (!add_job(&binaries->threads[THREAD_IDENTIFY], query->file, query->site, -1))
         binary->queued = false;
     return true;
 }
@@ -633,7 +679,7 @@ static void want_rules(struct binaries *binaries, const struct binary_query *que
 static enum unwind_code order_rules(struct binaries *binaries, const struct binary_query *query)
 {
     const struct binary *binary = query->file->binary;
-    bool is_ordered = binary->build->table_ordered;
+    bool is_ordered = is_table_ordered(binary->build);
 
     if (!is_ordered && query->time_ns < binary->table_due_ns)
         return UNWIND_CODE_UNREADABLE;
@@ -712,26 +758,26 @@ void binaries_await_identity(struct binaries *binaries, const struct mapped_file
                              uint64_t deadline_ns)
 {
     if (file->settled && file->binary && file->binary->state == BINARY_UNREAD)
-        work_queue_wait(binaries->lanes[LANE_IDENTIFY].queue, NEVER, deadline_ns);
+        work_queue_wait(binaries->threads[THREAD_IDENTIFY].queue, NEVER, deadline_ns);
 }
 
 bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
 {
-    return work_queue_wait(binaries->lanes[LANE_IDENTIFY].queue, NEVER, deadline_ns) &&
-           work_queue_wait(binaries->lanes[LANE_SYMBOLS].queue, NEVER, deadline_ns);
+    return work_queue_wait(binaries->threads[THREAD_IDENTIFY].queue, NEVER, deadline_ns) &&
+           work_queue_wait(binaries->threads[THREAD_SYMBOLS].queue, NEVER, deadline_ns);
 }
 
-static void drain(struct lane *lane, uint64_t deadline_ns)
+static void drain(struct loader_thread *thread, uint64_t deadline_ns)
 {
-    loader_lift_budget(lane->loader, true);
-    work_queue_wait(lane->queue, FINISH_STEP_NS, deadline_ns);
-    loader_lift_budget(lane->loader, false);
+    loader_lift_budget(thread->loader, true);
+    work_queue_wait(thread->queue, FINISH_STEP_NS, deadline_ns);
+    loader_lift_budget(thread->loader, false);
 }
 
 void binaries_finish_symbols(struct binaries *binaries)
 {
     uint64_t deadline_ns = monotonic_ns() + FINISH_MAX_NS;
 
-    drain(&binaries->lanes[LANE_IDENTIFY], deadline_ns);
-    drain(&binaries->lanes[LANE_SYMBOLS], deadline_ns);
+    drain(&binaries->threads[THREAD_IDENTIFY], deadline_ns);
+    drain(&binaries->threads[THREAD_SYMBOLS], deadline_ns);
 }

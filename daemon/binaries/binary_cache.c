@@ -194,25 +194,27 @@ bool build_note_use(struct build *build)
     return ++build->demand >= WHOLE_TABLE_DEMAND;
 }
 
-bool binary_cache_plan_table(struct binary_cache *cache, const struct binary *binary,
-                             struct unwind_pages *ret)
+void binary_cache_plan_table(struct binary_cache *cache, const struct binary *binary,
+                             struct table_plan *ret)
 {
     SCOPED_LOCK(&cache->lock);
-    const struct unwind_table *table = binary->build->table;
+    struct build *build = binary->build;
+    const struct unwind_table *table = build->table;
     const struct unwind_pages *covered = table ? unwind_table_pages(table) : NULL;
     uint64_t most = binary->version.size / UNWIND_PAGE_BYTES / WHOLE_TABLE_DIVISOR;
 
-    *ret = covered ? *covered : (struct unwind_pages){0};
+    *ret = (struct table_plan){0};
     if (table && !covered)
-        return false;
+        return;
+    if (covered)
+        ret->pages = *covered;
     if (binary->wanted)
-        unwind_pages_add_all(ret, binary->wanted);
-    if (is_built_whole(binary) || ret->count >= MIN(most, UNWIND_PAGES_MAX) ||
-        binary->build->demand >= WHOLE_TABLE_DEMAND) {
-        ret->count = 0;
-        return true;
-    }
-    return ret->count > (covered ? covered->count : 0);
+        unwind_pages_add_all(&ret->pages, binary->wanted);
+    if (ret->pages.count == UNWIND_PAGES_MAX)
+        build->refuses_parts = true;
+    ret->wants_whole = is_built_whole(binary) || build->refuses_parts || ret->pages.count >= most ||
+                       build->demand >= WHOLE_TABLE_DEMAND;
+    ret->wants_part = !build->refuses_parts && ret->pages.count > (covered ? covered->count : 0);
 }
 
 enum table_choice {
@@ -273,8 +275,12 @@ static struct unwind_table *exchange_table(struct binary_cache *cache, struct bi
                                            struct unwind_table *table)
 {
     SCOPED_LOCK(&cache->lock);
+    const struct unwind_table *last = binary->build->table;
 
     free(take_ptr(&binary->wanted));
+    if (last && !unwind_table_pages(last))
+        return table;
+    binary->build->is_partial = unwind_table_pages(table) != NULL;
     binary->build->demand += demand_of(binary, unwind_table_pages(table));
     binary->build->last_used_ns = monotonic_ns();
     return atomic_exchange(&binary->build->table, table);

@@ -20,13 +20,15 @@ struct build {
     struct build_id id;
     _Atomic(struct unwind_table *) table;
     atomic_bool table_ordered;
-    atomic_bool symbols_checked;   /* in the store, since the last segment began */
-    atomic_bool has_all_symbols;   /* had them saved once, so nothing less will do */
-    uint64_t symbol_cost;          /* of growing its entry; the symbols lane's */
-    atomic_bool is_partial;        /* the last table ordered: the file may be needed again */
-    atomic_uint demand;            /* grows with each partial table, and each second of its use */
-    _Atomic uint64_t last_used_ns; /* of the table, to the second */
-    size_t binaries;               /* under the lock of binaries.c */
+    atomic_bool slow_whole_ordered; /* parts go on being built meanwhile */
+    atomic_bool refuses_parts;      /* they would be slow, or have too many pages */
+    atomic_bool symbols_checked;    /* in the store, since the last segment began */
+    atomic_bool has_all_symbols;    /* had them saved once, so nothing less will do */
+    uint64_t symbol_cost;           /* of growing its entry; the symbols thread's */
+    atomic_bool is_partial;         /* the last table ordered: the file may be needed again */
+    atomic_uint demand;             /* grows with each partial table, and each second of its use */
+    _Atomic uint64_t last_used_ns;  /* of the table, to the second */
+    size_t binaries;                /* under the lock of binaries.c */
 };
 
 enum binary_state {
@@ -46,7 +48,7 @@ struct binary {
     struct unwind_pages *wanted;  /* under the cache's lock; may be NULL */
     atomic_bool symbols_ordered, wants_more_symbols, wants_all_symbols;
     ARRAY(uint32_t) sampled; /* file offsets, in order; see binaries.c */
-    bool is_watched;         /* to see whether its process lasts; the symbols lane's */
+    bool is_watched;         /* to see whether its process lasts; the symbols thread's */
     /*
      * After a failure, that step is not tried again before then; UINT64_MAX is never. These are not
      * the build's, or one doctored copy could spoil all others.
@@ -103,14 +105,21 @@ void binary_cache_want_rules(struct binary_cache *cache, struct binary *binary,
 /* Counts a second in which the table was used. True if it is now worth having whole. */
 bool build_note_use(struct build *build);
 
-/* False if the table has all that is wanted. No pages in RET means the whole file. */
-bool binary_cache_plan_table(struct binary_cache *cache, const struct binary *binary,
-                             struct unwind_pages *ret);
+/* Neither, if the table has all that is wanted. */
+struct table_plan {
+    bool wants_whole, wants_part;
+    struct unwind_pages pages; /* of the part */
+};
+
+void binary_cache_plan_table(struct binary_cache *cache, const struct binary *binary,
+                             struct table_plan *ret);
 
 /* The caller of the next two must not hold `readers`. */
 
-/* Takes over TABLE, in place of its build's last. False if there is no room beside the tables in
- * use. */
+/*
+ * Takes over TABLE, in place of its build's last, unless that is whole. False if there is no room
+ * beside the tables in use.
+ */
 bool binary_cache_add_table(struct binary_cache *cache, struct binary *binary,
                             struct unwind_table *table);
 void binary_cache_drop_idle_tables(struct binary_cache *cache);

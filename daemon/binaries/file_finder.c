@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "binaries/mounts.h"
 #include "kernel/timed_call.h"
 
 #include <inttypes.h>

@@ -4,17 +4,11 @@
  */
 #pragma once
 
-#include "base/macros.h"
+#include "binaries/mounts.h"
 
 /* As the kernel reports a mapping. /proc gives no generation. */
 struct file_key {
     uint64_t device, inode, generation;
-};
-
-/* Where a file was seen mapped. */
-struct file_site {
-    uint32_t pid, tid, parent_pid;
-    uint64_t start, end;
 };
 
 /* Changes when the contents may have. It has no padding, so it may be hashed and compared whole. */

@@ -4,7 +4,13 @@
  */
 #pragma once
 
-#include "binaries/file_finder.h"
+#include "base/macros.h"
+
+/* Where a file was seen mapped. */
+struct file_site {
+    uint32_t pid, tid, parent_pid;
+    uint64_t start, end;
+};
 
 /* Whether FD is on a mount that the daemon or init keeps busy anyway: its root or its program's. */
 bool mount_is_permanent(int fd);
