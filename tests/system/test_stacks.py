@@ -212,8 +212,9 @@ def test_a_coroutine_ends_at_a_return_address_of_zero(recording):
 @pytest.mark.parametrize("algorithm", ["aes-128-gcm", "sha512"])
 def test_openssl(recording, algorithm):
     command = "speed", "-seconds", 1, "-bytes", 16384, "-evp", algorithm
-    found = recording.folded("EVP_", need_program("openssl"), *command)
-    assert found.total() >= 100
+    # A stack that is cut in the assembly never reaches `EVP_`, so all of the process's count.
+    found = recording.folded(".", need_program("openssl"), *command)
+    assert sum(n for stack, n in found.items() if "EVP_" in stack) >= 100
     assert sum(n for stack, n in found.items() if CUT in stack) <= 0.01 * found.total(), found
 
 
@@ -381,7 +382,12 @@ def test_go_stack_switches_are_crossed_or_marked(recording, go):
 
     before = recording.cut_for("other-stack"), recording.cut_for("no-mapping")
     for stack in stacks_in("main.leaf$", "callback"):
-        assert stack.startswith(f"{CUT};calledBack;crosscall2;runtime.cgocallback;")
+        assert re.fullmatch(
+            f"{re.escape(CUT)};calledBack;crosscall2;runtime.cgocallback;"
+            r"(runtime.cgocallbackg;)+runtime.cgocallbackg1;_cgoexp_\w+_calledBack;"
+            "(main.calledBack;)?main.leaf",
+            stack,
+        )
     for stack in stacks_in("runtime.copystack", "grow"):
         assert stack.startswith(f"{CUT};runtime.morestack;runtime.newstack;")
     assert recording.cut_for("other-stack") >= before[0] + 50
