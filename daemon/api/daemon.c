@@ -10,7 +10,6 @@
 #include "api/daemon.h"
 
 #include "api/built_in.h"
-#include "api/listener.h"
 #include "api/server.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -51,7 +50,7 @@ struct daemon {
     struct event *signals[3], *doorbell, *work_done, *retry;
     struct listener *listener;
     struct server *server;
-    struct registry registry; /* its host has the disk manager, the recorder and the queue */
+    struct registry registry; /* it has the disk manager, the recorder and the queue */
     struct triggers *triggers;
     ARRAY(struct pending_sync) syncs;
     struct service *service;
@@ -67,7 +66,7 @@ struct reload_work {
 /* Has the loop take a turn soon. */
 static void daemon_wake(struct daemon *daemon)
 {
-    doorbell_ring(recorder_doorbell(daemon->registry.host.recorder));
+    doorbell_ring(recorder_doorbell(daemon->registry.recorder));
 }
 
 static bool is_recording(void *context, const char *name)
@@ -114,7 +113,7 @@ static void take_turn(void *argument)
     struct daemon *daemon = argument;
     uint64_t next_ns, now_ns;
 
-    doorbell_clear(recorder_doorbell(daemon->registry.host.recorder));
+    doorbell_clear(recorder_doorbell(daemon->registry.recorder));
     registry_reap(&daemon->registry);
     finish_syncs(daemon);
     server_poke(daemon->server);
@@ -128,11 +127,6 @@ static void take_turn(void *argument)
         loop_timer_set(daemon->retry, next_ns > now_ns ? next_ns - now_ns : 0);
 }
 
-static void on_progress(void *daemon)
-{
-    daemon_wake(daemon);
-}
-
 /* All but the sessions, which the registry follows. */
 static void apply_configuration(struct daemon *daemon)
 {
@@ -140,7 +134,7 @@ static void apply_configuration(struct daemon *daemon)
 
     daemon->policy.admin_group = configuration->admin_group;
     listener_admit(daemon->listener, &daemon->policy);
-    disk_manager_set_limits(daemon->registry.host.disk_manager, &configuration->limits);
+    disk_manager_set_limits(daemon->registry.disk_manager, &configuration->limits);
     triggers_configure(daemon->triggers, &configuration->triggers, configuration->incidents);
 }
 
@@ -205,7 +199,7 @@ static void begin_reload(struct daemon *daemon)
     reload = xnew(struct reload_work);
     reload->work = (struct work){.run = run_reload, .finish = finish_reload};
     reload->daemon = daemon;
-    (void)work_queue_add(daemon->registry.host.queue, &reload->work);
+    (void)work_queue_add(daemon->registry.queue, &reload->work);
 }
 
 /* The reload is done when `reloads.finished` reaches the result. */
@@ -299,7 +293,7 @@ static int replace_session(struct request *request, struct managed_session *mana
                     "session '%s' is running with other settings (%s); start a second session "
                     "with 'perfctl start NAME', or add --replace",
                     managed->name, difference);
-    r = managed_session_check(managed->host, settings);
+    r = managed_session_check(managed->registry, settings);
     if (r < 0)
         return fail_context(r, "session '%s' stays as it is", managed->name);
     managed_session_interrupt(managed, SESSION_STOP);
@@ -563,7 +557,7 @@ static void pin_window(struct request *request, const struct managed_session *ma
 {
     _cleanup_(catalog_done) struct catalog covering = {0};
     bool is_brief = json_get_bool(request->call.parameters, "brief");
-    struct disk_manager *disk_manager = managed->host->disk_manager;
+    struct disk_manager *disk_manager = managed->registry->disk_manager;
     struct session_status status;
 
     request_attach(
@@ -817,26 +811,25 @@ static int open_store(struct daemon *daemon)
     /* No bound of its own: it holds one reload, and two pieces of work for each session. */
     const struct work_queue_options options = {
         .name = "chores", .max = SIZE_MAX, .has_doorbell = true};
-    struct managed_session_host *host = &daemon->registry.host;
-    int r =
-        disk_manager_open(daemon->paths.store, &daemon->configuration.limits, &host->disk_manager);
+    struct registry *registry = &daemon->registry;
+    int r = disk_manager_open(daemon->paths.store, &daemon->configuration.limits,
+                              &registry->disk_manager);
 
     if (r >= 0)
-        r = recorder_new(host->disk_manager, &host->recorder);
+        r = recorder_new(registry->disk_manager, &registry->recorder);
     if (r >= 0)
-        r = work_queue_new(&options, &host->queue);
+        r = work_queue_new(&options, &registry->queue);
     if (r < 0)
         return r;
-    host->configuration = &daemon->configuration;
-    host->progressed = on_progress;
-    host->context = daemon;
+    registry->configuration = &daemon->configuration;
+
     daemon->doorbell =
-        loop_on_readable(daemon->base, recorder_doorbell(host->recorder), take_turn, daemon);
-    daemon->work_done =
-        loop_on_readable(daemon->base, work_queue_doorbell(host->queue), finish_work, host->queue);
+        loop_on_readable(daemon->base, recorder_doorbell(registry->recorder), take_turn, daemon);
+    daemon->work_done = loop_on_readable(daemon->base, work_queue_doorbell(registry->queue),
+                                         finish_work, registry->queue);
     const struct trigger_host trigger_host = {
         .base = daemon->base,
-        .disk_manager = host->disk_manager,
+        .disk_manager = registry->disk_manager,
         .context = daemon,
         .is_recording = is_recording,
         .sync = sync_for_trigger,
@@ -853,7 +846,7 @@ static int daemon_open(struct daemon *daemon)
     daemon->policy = (struct access_policy){geteuid(), group_named(READER_GROUP), NO_GROUP};
     privileges_join(daemon->policy.reader_group);
     names_list_bpf_programs();
-    privileges_shed();
+    privileges_drop_admin();
     privileges_raise_file_limit();
     daemon->may_sample = event_kind_probe(event_kind_default()) == 0;
 
@@ -868,14 +861,14 @@ static int daemon_open(struct daemon *daemon)
         return r;
 
     apply_configuration(daemon);
-    daemon->server = server_new(daemon->base, listener_fd(daemon->listener), &daemon->policy,
-                                dispatch_request, daemon);
+    daemon->server =
+        server_new(daemon->base, daemon->listener, &daemon->policy, dispatch_request, daemon);
     return 0;
 }
 
 static void daemon_done(struct daemon *daemon)
 {
-    struct managed_session_host *host = &daemon->registry.host;
+    struct registry *registry = &daemon->registry;
 
     daemon->is_stopping = true;
     service_free(daemon->service);
@@ -883,10 +876,10 @@ static void daemon_done(struct daemon *daemon)
     server_free(daemon->server);
     registry_done(&daemon->registry);
     loop_event_free(daemon->work_done);
-    work_queue_free(host->queue);
+    work_queue_free(registry->queue);
     loop_event_free(daemon->doorbell);
-    recorder_freep(&host->recorder);
-    disk_manager_freep(&host->disk_manager);
+    recorder_freep(&registry->recorder);
+    disk_manager_freep(&registry->disk_manager);
     /* Last: whoever sees the socket gone may start the next daemon. */
     listener_free(daemon->listener);
 
@@ -909,7 +902,7 @@ int daemon_run(const struct daemon_paths *paths)
     if (r < 0)
         return r;
     log_info("version %s is listening at %s, with the store %s", PERFCOMP_VERSION, paths->socket,
-             disk_manager_store(daemon.registry.host.disk_manager));
+             disk_manager_store(daemon.registry.disk_manager));
     if (!daemon.may_sample)
         log_warning("the kernel does not let this process sample; 'perfctl doctor' says why");
     registry_load(&daemon.registry);

@@ -5,4 +5,4 @@ foreach name, file : {'DAEMON': 'io.perfcomp.Daemon', 'SERVICE': 'org.varlink.se
 endforeach
 configure_file(output: 'built_in.h', configuration: built_in)
 
-daemon_sources += files('access.c', 'connection.c', 'daemon.c', 'listener.c', 'server.c')
+daemon_sources += files('connection.c', 'daemon.c', 'server.c')

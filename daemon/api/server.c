@@ -4,11 +4,137 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "ipc/varlink.h"
 
+#include <fcntl.h>
+#include <libgen.h>
+#include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define ACCEPT_PAUSE_NS (200 * NS_PER_MS)
 #define REFUSALS_LOGGED_A_MINUTE 10
+#define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+/* The listening socket */
+
+struct listener {
+    int fd;
+    struct sockaddr_un address;
+    struct stat file; /* all zeros until bound */
+};
+
+/* A killed daemon's socket lives on for a moment in a child that has not reached exec. */
+static bool listener_is_dead(int connected_fd)
+{
+    _cleanup_(peer_done) struct peer peer = {0};
+
+    return peer_of_socket(connected_fd, &peer) >= 0 && peer.pid > 0 && kill(peer.pid, 0) < 0 &&
+           errno == ESRCH;
+}
+
+static int remove_stale_socket(const struct sockaddr_un *address)
+{
+    _cleanup_close_ int fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    const char *path = address->sun_path;
+    struct stat file;
+    int error;
+
+    if (lstat(path, &file) < 0)
+        return 0;
+    if (!S_ISSOCK(file.st_mode))
+        return fail(-EEXIST, "%s exists and is not a socket; remove it, or give another --socket",
+                    path);
+    error = connect(fd, (const struct sockaddr *)address, sizeof(*address)) < 0 ? errno : 0;
+    if (error == EAGAIN || (error == 0 && !listener_is_dead(fd)))
+        return fail(-EADDRINUSE,
+                    "another perfcompd is already listening at %s; stop it, or give another "
+                    "--socket and --store",
+                    path);
+    if (error == 0 || error == ECONNREFUSED)
+        error = unlink(path) < 0 ? errno : 0;
+    if (error)
+        return fail(-error, "cannot take over %s: %s; give another --socket", path,
+                    strerror(error));
+    return 0;
+}
+
+/* The umask is the whole process's, so this must run before there are threads. */
+static int bind_privately(const struct listener *listener)
+{
+    _cleanup_free_ char *copy = xstrdup(listener->address.sun_path);
+    mode_t before = umask(0);
+    int r = make_directories_at(AT_FDCWD, dirname(copy), 0755);
+
+    umask(0177);
+    if (r >= 0 && bind(listener->fd, (const struct sockaddr *)&listener->address,
+                       sizeof(listener->address)) < 0)
+        r = -errno;
+    umask(before);
+    if (r < 0)
+        return fail(r, "cannot listen at %s: %s; give --socket a path that this user can write",
+                    listener->address.sun_path, strerror(-r));
+    return 0;
+}
+
+int listener_open(const char *path, struct listener **ret)
+{
+    _cleanup_(listener_freep) struct listener *listener = xnew(struct listener);
+    int r;
+
+    listener->fd = socket(AF_UNIX, SOCKET_TYPE, 0);
+    if (listener->fd < 0)
+        return fail_errno("cannot make a socket");
+    r = varlink_address(path, &listener->address);
+    if (r >= 0)
+        r = remove_stale_socket(&listener->address);
+    if (r >= 0)
+        r = bind_privately(listener);
+    if (r < 0)
+        return r;
+    if (listen(listener->fd, SOMAXCONN) < 0 || lstat(path, &listener->file) < 0)
+        return fail_errno("cannot listen at %s", path);
+    *ret = take_ptr(&listener);
+    return 0;
+}
+
+static bool name_is_ours(const struct listener *listener)
+{
+    struct stat file;
+
+    return lstat(listener->address.sun_path, &file) == 0 && file.st_dev == listener->file.st_dev &&
+           file.st_ino == listener->file.st_ino;
+}
+
+void listener_free(struct listener *listener)
+{
+    if (!listener)
+        return;
+    if (name_is_ours(listener))
+        (void)unlink(listener->address.sun_path);
+    close_fd(&listener->fd);
+    free(listener);
+}
+
+void listener_admit(const struct listener *listener, const struct access_policy *policy)
+{
+    const char *path = listener->address.sun_path;
+    mode_t mode = 0600;
+
+    if (!name_is_ours(listener))
+        return;
+    if (policy->reader_group == listener->file.st_gid)
+        mode = 0660;
+    /* A file has one group. With two, the check of credentials alone turns strangers away. */
+    if (policy->admin_group != (gid_t)-1)
+        mode = 0666;
+    if (chmod(path, mode) < 0)
+        log_warning("cannot set the mode of %s: %m; only its owner can connect", path);
+}
+
+/* Its clients */
 
 struct server {
     struct connection_host host;
@@ -51,50 +177,51 @@ static void forget_connection(void *context, struct connection *connection)
 }
 
 /* A set of connections that has a limit. */
-struct crowd {
+struct connection_group {
     size_t count;
     struct connection *longest_idle; /* or NULL */
 };
 
-static void crowd_add(struct crowd *crowd, struct connection *connection)
+static void group_add(struct connection_group *group, struct connection *connection)
 {
-    uint64_t best = crowd->longest_idle ? connection_idle_since(crowd->longest_idle) : UINT64_MAX;
+    uint64_t best = group->longest_idle ? connection_idle_since(group->longest_idle) : UINT64_MAX;
 
-    crowd->count++;
+    group->count++;
     if (connection_idle_since(connection) < best)
-        crowd->longest_idle = connection;
+        group->longest_idle = connection;
 }
 
-/* Whoever has sat idle longest makes way, so that leaked connections lock nobody out. */
-static int crowd_make_room(const struct crowd *crowd, size_t limit)
+/* The connection that has been idle longest is closed, so that leaked connections lock nobody out.
+ */
+static int close_longest_idle(const struct connection_group *group, size_t limit)
 {
     int r = fail(-ENOBUFS, "perfcompd is at its limit of %zu connections; close some and try again",
                  limit);
 
-    if (!crowd->longest_idle)
+    if (!group->longest_idle)
         return r;
-    connection_dismiss(crowd->longest_idle, r);
+    connection_dismiss(group->longest_idle, r);
     return 0;
 }
 
-static int make_room(struct server *server, const struct peer *newcomer, enum role role)
+static int make_room(struct server *server, const struct peer *new_peer, enum role role)
 {
-    struct crowd all = {0}, readers = {0}, same_user = {0};
+    struct connection_group all = {0}, readers = {0}, same_user = {0};
 
     for (size_t i = 0; i < server->count; i++) {
         const struct peer *peer = connection_peer(server->connections[i]);
 
-        crowd_add(&all, server->connections[i]);
+        group_add(&all, server->connections[i]);
         if (access_role(server->policy, peer) != ROLE_ADMIN)
-            crowd_add(&readers, server->connections[i]);
-        if (peer->uid == newcomer->uid)
-            crowd_add(&same_user, server->connections[i]);
+            group_add(&readers, server->connections[i]);
+        if (peer->uid == new_peer->uid)
+            group_add(&same_user, server->connections[i]);
     }
     if (role == ROLE_READER && same_user.count >= CONNECTIONS_OF_ONE_READER_MAX)
-        return crowd_make_room(&same_user, CONNECTIONS_OF_ONE_READER_MAX);
+        return close_longest_idle(&same_user, CONNECTIONS_OF_ONE_READER_MAX);
     if (role == ROLE_READER && readers.count >= READER_CONNECTIONS_MAX)
-        return crowd_make_room(&readers, READER_CONNECTIONS_MAX);
-    return all.count == CONNECTIONS_MAX ? crowd_make_room(&all, CONNECTIONS_MAX) : 0;
+        return close_longest_idle(&readers, READER_CONNECTIONS_MAX);
+    return all.count == CONNECTIONS_MAX ? close_longest_idle(&all, CONNECTIONS_MAX) : 0;
 }
 
 static int admit(struct server *server, int fd, struct peer *peer)
@@ -173,7 +300,7 @@ static void serve_within_bounds(void *context, struct request *request)
     server->serve(server->context, request);
 }
 
-struct server *server_new(struct event_base *base, int listening_fd,
+struct server *server_new(struct event_base *base, const struct listener *listener,
                           const struct access_policy *policy, server_handler *serve, void *context)
 {
     struct server *server = xnew(struct server);
@@ -182,7 +309,7 @@ struct server *server_new(struct event_base *base, int listening_fd,
     server->policy = policy;
     server->serve = serve;
     server->context = context;
-    server->acceptable = loop_on_readable(base, listening_fd, accept_client, server);
+    server->acceptable = loop_on_readable(base, listener->fd, accept_client, server);
     server->accept_pause = loop_timer(base, resume_accepting, server);
     return server;
 }

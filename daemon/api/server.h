@@ -8,13 +8,27 @@
 #define CONNECTIONS_OF_ONE_READER_MAX 32
 #define UNSENT_BYTES_MAX (32 * MiB) /* of all replies together */
 
+/* The listening socket, and its name in the file system. It outlives the server. */
+
+struct listener;
+
+/* Replaces a socket that a dead daemon left. A live daemon's, or any other file, is a failure. */
+int listener_open(const char *path, struct listener **ret);
+
+/* Also removes the name, unless it has come to mean something else. */
+void listener_free(struct listener *listener);
+DEFINE_CLEANUP(struct listener *, listener_free)
+
+/* Sets the file's group and mode so that all who have a role can connect. */
+void listener_admit(const struct listener *listener, const struct access_policy *policy);
+
 struct server;
 
 /* As in struct connection_host. */
 typedef void server_handler(void *context, struct request *request);
 
-/* LISTENING_FD and POLICY are borrowed. The policy may change at any time. */
-struct server *server_new(struct event_base *base, int listening_fd,
+/* LISTENER and POLICY are borrowed. The policy may change at any time. */
+struct server *server_new(struct event_base *base, const struct listener *listener,
                           const struct access_policy *policy, server_handler *serve, void *context);
 
 /* Ends every connection, held requests too. */

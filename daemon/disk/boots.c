@@ -1,5 +1,6 @@
 #include "disk/boots.h"
 
+#include "base/build_id.h"
 #include "base/file.h"
 #include "base/output.h"
 #include "base/text.h"
@@ -45,11 +46,9 @@ uint64_t boots_age(struct boots *boots, const struct instant *then, const struct
 static void append_boot(json_object *list, const struct boot_id *id, int64_t reading_ns)
 {
     json_object *item = json_append(list, json_new_object());
-    char text[2 * sizeof(id->bytes) + 1];
+    struct build_id bytes = build_id_from(id->bytes, sizeof(id->bytes));
 
-    for (size_t i = 0; i < sizeof(id->bytes); i++)
-        text_format(text + 2 * i, 3, "%02x", id->bytes[i]);
-    json_set_text(item, "id", text);
+    json_set_text(item, "id", build_id_hex(&bytes).text);
     json_set_int(item, "clock_ns", reading_ns);
 }
 

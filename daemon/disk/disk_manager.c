@@ -16,9 +16,13 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/work_queue.h"
-#include "disk/needed_symbols.h"
-#include "disk/store_lock.h"
+#include "store/catalog.h"
+#include "store/segment_name.h"
+#include "symbols/collector.h"
 
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -43,6 +47,10 @@
 #define INCIDENTS_PERIOD_MIN_NS NS_PER_SEC
 #define INCIDENTS_PERIOD_MAX_NS NS_PER_HOUR
 
+/* Not the folder itself, which any reader could lock. */
+#define LOCK_NAME "lock"
+#define LOCK_MODE 0600
+
 struct disk_manager_pin {
     struct disk_manager *disk;
     char *session;
@@ -50,7 +58,7 @@ struct disk_manager_pin {
 };
 
 /* Keeps a task's share of a CPU small, however large the store. */
-struct pace {
+struct paced_task {
     uint64_t last_ns, cost_ns;
     int result;
 };
@@ -62,7 +70,7 @@ struct disk_manager {
     atomic_bool is_closing;
 
     /* The disk manager's thread alone. */
-    struct pace listing, repairing, collecting;
+    struct paced_task listing, repairing, collecting;
     uint64_t save_boots_ns;
     int boots_result;
 
@@ -80,6 +88,51 @@ struct disk_manager {
     ARRAY(struct session_dir *) dirs;
     ARRAY(struct disk_manager_pin *) pins;
 };
+
+/* One daemon to a store. */
+
+static bool is_file_at(int fd, const char *path)
+{
+    struct stat held, named;
+
+    return fd >= 0 && fstat(fd, &held) == 0 && stat(path, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* Makes the store and locks it, unless it still is locked: people may delete it at any time.
+ * -EBUSY if another daemon has it. */
+static int lock_store(struct disk_manager *disk)
+{
+    const char *store = disk->store;
+    _cleanup_free_ char *path = xasprintf("%s/" LOCK_NAME, store);
+    _cleanup_close_ int fd = -1;
+    int r;
+
+    if (is_file_at(disk->lock_fd, path))
+        return 0;
+    r = make_directories_at(AT_FDCWD, store, STORE_DIRECTORY_MODE);
+    if (r < 0)
+        return r;
+    fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, LOCK_MODE);
+    if (fd < 0) {
+        r = -errno;
+        return fail(
+            r, "cannot write to the store %s: %s; run as its owner, or name another with --store",
+            store, strerror(-r));
+    }
+    /* A POSIX lock ends with us; any other would live on in a child that has not exec'd yet. */
+    r = fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK});
+    if (r < 0 && (errno == EAGAIN || errno == EACCES))
+        return fail(
+            -EBUSY,
+            "another perfcompd is using the store %s; stop it, or name another with --store",
+            store);
+    if (r < 0)
+        return fail_errno("cannot lock %s", path);
+    close_fd(&disk->lock_fd);
+    disk->lock_fd = take_fd(&fd);
+    return 0;
+}
 
 /* Bookkeeping, with `state_lock` held. */
 
@@ -280,7 +333,7 @@ static int list_store(struct disk_manager *disk)
     measure_incidents(disk);
     /* A store that was deleted is made again only to write to it. */
     if (prune_session_dirs(disk, &names) > 0)
-        r = store_lock(disk->store, &disk->lock_fd) ?: r;
+        r = lock_store(disk) ?: r;
     return r;
 }
 
@@ -500,7 +553,7 @@ static void impose_retention(struct disk_manager *disk, struct session_dir *dir,
 int disk_manager_prepare_segment(struct disk_manager *disk, struct session_dir *dir,
                                  const struct retention *retention, uint64_t bytes)
 {
-    int r = store_lock(disk->store, &disk->lock_fd);
+    int r = lock_store(disk);
 
     if (r >= 0 && !dir->is_listed)
         r = list_dir(disk, dir);
@@ -591,6 +644,75 @@ static uint64_t incidents_due_in_ns(struct disk_manager *disk)
 }
 
 /* Symbols. */
+
+/* Fails only if the file may need symbols that we cannot learn of just now. */
+static int add_needs(struct symbol_collector *collector, char *path, bool expires)
+{
+    struct catalog_entry entry = {.path = path, .is_open = text_has_suffix(path, OPEN_SUFFIX)};
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    _cleanup_(array_done) struct build_ids ids = {0};
+    int r = catalog_open(&entry, &segment);
+    struct stat status;
+
+    /* A later release, or a repair, may yet read it. */
+    if (r == -ENOTSEGMENT || r == -EBADMSG || r == -ENEWERFORMAT) {
+        if (stat(path, &status) < 0)
+            return errno == ENOENT ? 0 : fail_errno("cannot read %s", path);
+        if (status.st_size)
+            symbol_collector_need_unknown(collector, MAX(status.st_mtime, status.st_ctime) *
+                                                         (int64_t)NS_PER_SEC);
+        return 0;
+    }
+    if (r < 0)
+        return r == -ENOENT ? 0 : r;
+    segment_list_ids(segment, &ids);
+    array_for_each (id, &ids.list)
+        symbol_collector_need(collector, id, expires && !entry.is_open);
+    return 0;
+}
+
+/* The folder is read and not its session dir, which lacks the files that the disk manager leaves
+ * alone. */
+static int add_folder_needs(const atomic_bool *cancel, struct symbol_collector *collector,
+                            const char *folder, bool are_segments)
+{
+    _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
+    struct segment_name name;
+    int r = 0;
+
+    if (!directory && errno != ENOENT && errno != ENOTDIR)
+        return fail_errno("cannot read %s", folder);
+    for (struct dirent *entry; r >= 0 && directory && (entry = directory_next(directory));) {
+        _cleanup_free_ char *path = xasprintf("%s/%s", folder, entry->d_name);
+
+        if (*cancel)
+            return -ECANCELED;
+        if (are_segments ? segment_name_parse(entry->d_name, &name)
+                         : text_has_suffix(entry->d_name, SEALED_SUFFIX))
+            r = add_needs(collector, path, are_segments);
+    }
+    return r;
+}
+
+/* Tells COLLECTOR of each. -ECANCELED once *CANCEL is set. After a failure nothing may go. */
+static int needed_symbols_find(const char *store, const atomic_bool *cancel,
+                               struct symbol_collector *collector)
+{
+    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_free_ char *incidents = xasprintf("%s/" STORE_INCIDENTS, store);
+    int r = catalog_list_sessions(store, &names);
+
+    if (r < 0 && r != -ENOENT)
+        return r;
+    array_for_each (name, &names.list) {
+        _cleanup_free_ char *folder = session_folder(store, *name);
+
+        r = add_folder_needs(cancel, collector, folder, true);
+        if (r < 0)
+            return r;
+    }
+    return add_folder_needs(cancel, collector, incidents, false);
+}
 
 static int open_symbols(const struct disk_manager *disk)
 {
@@ -726,19 +848,19 @@ int disk_manager_collect_symbols(struct disk_manager *disk)
 
 /* The thread. */
 
-static bool pace_is_due(const struct pace *pace, uint64_t rest)
+static bool task_is_due(const struct paced_task *task, uint64_t rest)
 {
-    return monotonic_ns() - pace->last_ns >= pace->cost_ns * rest;
+    return monotonic_ns() - task->last_ns >= task->cost_ns * rest;
 }
 
-static void pace_run(struct pace *pace, int (*task)(struct disk_manager *),
+static void task_run(struct paced_task *task, int (*run)(struct disk_manager *),
                      struct disk_manager *disk)
 {
     uint64_t cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 
-    log_new_failure(&pace->result, task(disk));
-    pace->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
-    pace->last_ns = monotonic_ns();
+    log_new_failure(&task->result, run(disk));
+    task->cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+    task->last_ns = monotonic_ns();
 }
 
 static bool take_must_list(struct disk_manager *disk)
@@ -762,7 +884,7 @@ static bool collecting_is_due(struct disk_manager *disk)
     uint64_t rest = collecting_is_urgent(disk) ? COLLECTING_REST_WHEN_FULL : COLLECTING_REST;
     SCOPED_LOCK(&disk->state_lock);
 
-    return disk->must_collect || (disk->has_garbage && pace_is_due(&disk->collecting, rest));
+    return disk->must_collect || (disk->has_garbage && task_is_due(&disk->collecting, rest));
 }
 
 /* Returns how long it is until something expires. */
@@ -794,15 +916,15 @@ static uint64_t run_tasks(void *context)
     struct disk_manager *disk = context;
     uint64_t sleep_ns;
 
-    if (take_must_list(disk) || pace_is_due(&disk->listing, LISTING_REST))
-        pace_run(&disk->listing, list_store, disk);
+    if (take_must_list(disk) || task_is_due(&disk->listing, LISTING_REST))
+        task_run(&disk->listing, list_store, disk);
     /* Another daemon has taken a store that was deleted under us. */
     if (disk->listing.result == -EBUSY)
         return monotonic_ns() + IDLE_PERIOD_NS;
     if (collecting_is_due(disk))
-        pace_run(&disk->collecting, disk_manager_collect_symbols, disk);
-    if (disk->repairing.result == 0 || pace_is_due(&disk->repairing, REPAIRING_REST))
-        pace_run(&disk->repairing, repair_store, disk);
+        task_run(&disk->collecting, disk_manager_collect_symbols, disk);
+    if (disk->repairing.result == 0 || task_is_due(&disk->repairing, REPAIRING_REST))
+        task_run(&disk->repairing, repair_store, disk);
     if (!incidents_due_in_ns(disk))
         disk_manager_expire_incidents(disk, 0);
     sleep_ns = MIN(expire(disk), incidents_due_in_ns(disk));
@@ -816,7 +938,7 @@ static uint64_t run_tasks(void *context)
 static int load_store(struct disk_manager *disk)
 {
     struct instant now = instant_now();
-    int r = store_lock(disk->store, &disk->lock_fd);
+    int r = lock_store(disk);
 
     if (r < 0)
         return r;

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "disk/incident_dir.h"
+#include "disk/retention.h"
 #include "disk/session_dir.h"
-#include "disk/space.h"
 #include "store/catalog.h"
 
 #include <pthread.h>

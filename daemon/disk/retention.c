@@ -1,18 +1,21 @@
 #include "disk/retention.h"
 
+#include "base/units.h"
+#include "symbols/collector.h"
+
 #define BLOCK_SIZE (4 * KiB)
 
 /* Pins may hold a size up to this many times its limit, so that readers cannot fill the disk. */
 #define PINNED_SIZE_FACTOR 2
 
-struct tally {
+struct session_totals {
     struct retention_session_dir *dir;
     uint64_t *ages;
     uint64_t footprint; /* of what is left */
 };
 
 struct decision {
-    ARRAY(struct tally) tallies;
+    ARRAY(struct session_totals) sessions;
     uint64_t total, freed;
 };
 
@@ -51,9 +54,9 @@ uint64_t retention_ages(const struct kept_segment *segments, size_t count, struc
     return age;
 }
 
-static bool can_expire(const struct tally *tally, enum spare spare)
+static bool can_expire(const struct session_totals *session, enum spare spare)
 {
-    const struct retention_session_dir *dir = tally->dir;
+    const struct retention_session_dir *dir = session->dir;
 
     if (dir->n_expired == dir->count)
         return false;
@@ -67,41 +70,41 @@ static enum spare spare_at(uint64_t size, uint64_t limit)
     return size / PINNED_SIZE_FACTOR > limit ? SPARE_NOTHING : SPARE_PINNED;
 }
 
-static uint64_t oldest_age(const struct tally *tally)
+static uint64_t oldest_age(const struct session_totals *session)
 {
-    return tally->ages[tally->dir->n_expired];
+    return session->ages[session->dir->n_expired];
 }
 
-static void expire_oldest(struct decision *decision, struct tally *tally, size_t *count)
+static void expire_oldest(struct decision *decision, struct session_totals *session, size_t *count)
 {
-    struct retention_session_dir *dir = tally->dir;
+    struct retention_session_dir *dir = session->dir;
     uint64_t footprint = retention_footprint(dir->segments[dir->n_expired++].bytes);
 
     ++*count;
-    tally->footprint -= footprint;
+    session->footprint -= footprint;
     decision->total -= footprint;
     decision->freed += footprint;
 }
 
-static void apply_session_limits(struct decision *decision, struct tally *tally)
+static void apply_session_limits(struct decision *decision, struct session_totals *session)
 {
-    const struct retention *limits = &tally->dir->retention;
+    const struct retention *limits = &session->dir->retention;
 
-    while (limits->keep_time_ns && can_expire(tally, SPARE_PINNED) &&
-           oldest_age(tally) >= limits->keep_time_ns)
-        expire_oldest(decision, tally, &tally->dir->expired_by.by_time);
-    while (limits->keep_size && tally->footprint > limits->keep_size &&
-           can_expire(tally, spare_at(tally->footprint, limits->keep_size)))
-        expire_oldest(decision, tally, &tally->dir->expired_by.by_size[LIMIT_KEEP_SIZE]);
+    while (limits->keep_time_ns && can_expire(session, SPARE_PINNED) &&
+           oldest_age(session) >= limits->keep_time_ns)
+        expire_oldest(decision, session, &session->dir->expired_by.by_time);
+    while (limits->keep_size && session->footprint > limits->keep_size &&
+           can_expire(session, spare_at(session->footprint, limits->keep_size)))
+        expire_oldest(decision, session, &session->dir->expired_by.by_size[LIMIT_KEEP_SIZE]);
 }
 
 static bool expire_oldest_of_all(struct decision *decision, enum spare spare, enum size_limit limit)
 {
-    struct tally *oldest = NULL;
+    struct session_totals *oldest = NULL;
 
-    array_for_each (tally, &decision->tallies)
-        if (can_expire(tally, spare) && (!oldest || oldest_age(tally) > oldest_age(oldest)))
-            oldest = tally;
+    array_for_each (session, &decision->sessions)
+        if (can_expire(session, spare) && (!oldest || oldest_age(session) > oldest_age(oldest)))
+            oldest = session;
     if (oldest)
         expire_oldest(decision, oldest, &oldest->dir->expired_by.by_size[limit]);
     return oldest != NULL;
@@ -119,8 +122,8 @@ static uint64_t recyclable_bytes(const struct decision *decision)
 {
     uint64_t bytes = 0;
 
-    array_for_each (tally, &decision->tallies) {
-        const struct retention_session_dir *dir = tally->dir;
+    array_for_each (session, &decision->sessions) {
+        const struct retention_session_dir *dir = session->dir;
 
         for (size_t i = dir->n_expired; i + dir->is_recording < dir->count; i++)
             bytes += retention_footprint(dir->segments[i].bytes);
@@ -146,18 +149,19 @@ static bool apply_keep_free(struct decision *decision, const struct retention_in
     return true;
 }
 
-static void add_tally(struct decision *decision, struct retention_session_dir *dir,
-                      const struct retention_input *input)
+static void add_session(struct decision *decision, struct retention_session_dir *dir,
+                        const struct retention_input *input)
 {
-    struct tally tally = {dir, xcalloc(dir->count, sizeof(uint64_t)), dir->open_footprint};
+    struct session_totals session = {dir, xcalloc(dir->count, sizeof(uint64_t)),
+                                     dir->open_footprint};
 
     dir->n_expired = 0;
     dir->expired_by = (struct expiry){0};
-    retention_ages(dir->segments, dir->count, input->boots, &input->now, tally.ages);
+    retention_ages(dir->segments, dir->count, input->boots, &input->now, session.ages);
     for (size_t i = 0; i < dir->count; i++)
-        tally.footprint += retention_footprint(dir->segments[i].bytes);
-    decision->total += tally.footprint;
-    array_push(&decision->tallies, tally);
+        session.footprint += retention_footprint(dir->segments[i].bytes);
+    decision->total += session.footprint;
+    array_push(&decision->sessions, session);
 }
 
 struct retention_outcome retention_decide(const struct retention_input *input,
@@ -168,11 +172,11 @@ struct retention_outcome retention_decide(const struct retention_input *input,
     uint64_t undeletable = input->other_bytes;
 
     for (size_t i = 0; i < n_dirs; i++) {
-        add_tally(&decision, &dirs[i], input);
+        add_session(&decision, &dirs[i], input);
         undeletable += dirs[i].open_footprint;
     }
-    array_for_each (tally, &decision.tallies)
-        apply_session_limits(&decision, tally);
+    array_for_each (session, &decision.sessions)
+        apply_session_limits(&decision, session);
     outcome.exceeds_max_size = undeletable + input->extra_bytes > input->max_size;
     /* No history goes for what would not fit anyway. */
     if (!outcome.exceeds_max_size)
@@ -180,13 +184,83 @@ struct retention_outcome retention_decide(const struct retention_input *input,
     apply_max_size(&decision, input->max_size);
     outcome.lacks_free_space = !apply_keep_free(&decision, input);
     outcome.freed_bytes = decision.freed;
-    array_for_each (tally, &decision.tallies) {
-        uint64_t keep_ns = tally->dir->retention.keep_time_ns;
+    array_for_each (session, &decision.sessions) {
+        uint64_t keep_ns = session->dir->retention.keep_time_ns;
 
-        if (keep_ns && can_expire(tally, SPARE_PINNED) && oldest_age(tally) < keep_ns)
-            outcome.next_expiry_ns = MIN(outcome.next_expiry_ns, keep_ns - oldest_age(tally));
-        free(tally->ages);
+        if (keep_ns && can_expire(session, SPARE_PINNED) && oldest_age(session) < keep_ns)
+            outcome.next_expiry_ns = MIN(outcome.next_expiry_ns, keep_ns - oldest_age(session));
+        free(session->ages);
     }
-    array_free(&decision.tallies);
+    array_free(&decision.sessions);
     return outcome;
+}
+
+/* Sharing the store's limits */
+
+#define DEFAULT_MAX_SIZE_PERCENT 10
+#define DEFAULT_KEEP_FREE_PERCENT 5
+#define DEFAULT_KEEP_FREE_MAX (2 * GiB)
+
+/* Shares of max-size. */
+#define SYMBOLS_LEAVE_DIVISOR 8 /* what symbols never take */
+#define FREE_DIVISOR 32         /* what they leave free once they are beyond their quota */
+#define HEADROOM_DIVISOR 16     /* what is kept ready for new ones */
+
+void space_apply_limits(struct store_space *space)
+{
+    uint64_t percent = space->disk_bytes / 100;
+
+    space->limits = space->configured;
+    if (space->limits.max_size == DISK_MANAGER_LIMIT_DEFAULT && space->disk_bytes)
+        space->limits.max_size = percent * DEFAULT_MAX_SIZE_PERCENT;
+    if (space->limits.keep_free == DISK_MANAGER_LIMIT_DEFAULT)
+        space->limits.keep_free = MIN(percent * DEFAULT_KEEP_FREE_PERCENT, DEFAULT_KEEP_FREE_MAX);
+}
+
+static uint64_t less(uint64_t a, uint64_t b)
+{
+    return a - MIN(a, b);
+}
+
+static uint64_t most_symbol_bytes(const struct store_space *space)
+{
+    return space->limits.max_size - space->limits.max_size / SYMBOLS_LEAVE_DIVISOR;
+}
+
+uint64_t space_other_bytes(const struct store_space *space)
+{
+    return MIN(space->symbol_bytes, most_symbol_bytes(space)) + space->incident_bytes;
+}
+
+/*
+ * Within their quota, symbols push out old segments as new segments do. Beyond it they take only
+ * what is unused: a segment may be tiny beside its symbols, which go only when they are collected,
+ * so making room on the spot could cost all of them.
+ */
+uint64_t space_symbol_room(const struct store_space *space, uint64_t footprint)
+{
+    uint64_t max_size = space->limits.max_size;
+    uint64_t room = MAX(less(symbol_store_quota(max_size), space->symbol_bytes),
+                        less(less(max_size, footprint), max_size / FREE_DIVISOR));
+
+    return MIN(room, less(most_symbol_bytes(space), space->symbol_bytes));
+}
+
+uint64_t space_missing_symbol_room(const struct store_space *space, uint64_t footprint)
+{
+    return less(space->limits.max_size / HEADROOM_DIVISOR, space_symbol_room(space, footprint)) +
+           less(space->symbol_bytes, most_symbol_bytes(space));
+}
+
+struct segment_budgets space_budgets(const struct store_space *space, uint64_t footprint)
+{
+    uint64_t others = space->symbol_bytes + space->incident_bytes;
+    uint64_t usable = footprint - others + space->free_bytes;
+    uint64_t spare = usable - MIN(space->limits.keep_free, usable);
+    uint64_t held = space->held_bytes - MIN(others, space->held_bytes);
+
+    return (struct segment_budgets){
+        .by_max_size = space->limits.max_size - MIN(others, space->limits.max_size),
+        .by_keep_free = MAX(spare, held),
+    };
 }

@@ -16,8 +16,6 @@
 #define WALK_DEPTH_MAX 32
 #define ROOT_CGROUP_ID 1
 
-#define MEMBERSHIP_MAX_BYTES (64 * KiB)
-
 struct cgroup {
     uint64_t seen_ns;
     uint64_t missed_ns; /* when it was first found gone, or 0 */

@@ -5,10 +5,10 @@
 #include "symbols/kallsyms.h"
 
 /* A range begins at one symbol, and ends at another or, if none is named, at the next. */
-static const struct landmark {
+static const struct symbol_range {
     const char *start, *end;
     size_t offset;
-} landmarks[] = {
+} symbol_ranges[] = {
     {"_text", "_etext", offsetof(struct kernel_text, core)},
     {"_stext", "_etext", offsetof(struct kernel_text, core)},
     {"__cpuidle_text_start", "__cpuidle_text_end", offsetof(struct kernel_text, halt)},
@@ -21,8 +21,8 @@ static const struct landmark {
 
 static void note_symbol(struct kernel_text *text, const char *name, uint64_t address)
 {
-    for (const struct landmark *mark = landmarks; mark < landmarks + ARRAY_SIZE(landmarks);
-         mark++) {
+    for (const struct symbol_range *mark = symbol_ranges;
+         mark < symbol_ranges + ARRAY_SIZE(symbol_ranges); mark++) {
         struct address_range *range = (struct address_range *)((char *)text + mark->offset);
 
         if (!range->start && streq(name, mark->start))

@@ -22,7 +22,7 @@ static bool set_sys_admin(cap_t capabilities, cap_flag_t set, cap_flag_value_t v
            cap_set_proc(capabilities) == 0;
 }
 
-void privileges_shed(void)
+void privileges_drop_admin(void)
 {
     _cleanup_(cap_freep) cap_t capabilities = cap_get_proc();
 
@@ -57,6 +57,13 @@ json_object *privileges_list(void)
         cap_free(name);
     }
     return names;
+}
+
+bool privileges_may_read_others(void)
+{
+    _cleanup_(cap_freep) cap_t capabilities = cap_get_proc();
+
+    return capabilities && holds(capabilities, CAP_SYS_PTRACE);
 }
 
 void privileges_join(gid_t group)

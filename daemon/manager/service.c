@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "manager/loop.h"
+#include "kernel/loop.h"
 #include "manager/status.h"
 
 #include <inttypes.h>
@@ -76,7 +76,7 @@ static void feed_watchdog(void *argument)
 
     if (stuck)
         log_error("session %s is stuck; unless it recovers, systemd restarts perfcompd", stuck);
-    else if (!recorder_is_healthy(service->registry->host.recorder, patience_ns))
+    else if (!recorder_is_healthy(service->registry->recorder, patience_ns))
         log_error("the tracker is stuck; unless it recovers, systemd restarts perfcompd");
     else
         (void)sd_notify(0, "WATCHDOG=1");

@@ -1,11 +1,94 @@
 #include "manager/status.h"
 
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "config.h"
-#include "kernel/cost.h"
 
+#include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+/* What the daemon costs the host, with its children, running or ended */
+
+struct cost {
+    uint64_t cpu_us;
+    uint64_t memory_bytes; /* resident */
+};
+
+#define CHILD_LIST_MAX (4 * KiB)
+#define COST_TRIES 3
+
+static uint64_t cpu_time_us(int who)
+{
+    struct rusage usage = {0};
+
+    (void)getrusage(who, &usage);
+    return (uint64_t)(usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000 +
+           (uint64_t)(usage.ru_utime.tv_usec + usage.ru_stime.tv_usec);
+}
+
+static uint64_t resident_bytes(const char *statm)
+{
+    _cleanup_(buffer_done) struct buffer sizes = {0};
+    const char *second;
+
+    if (read_file_at(AT_FDCWD, statm, KiB, &sizes) < 0)
+        return 0;
+    second = strchr(buffer_text(&sizes), ' ');
+    return second ? strtoul(second, NULL, 10) * (size_t)getpagesize() : 0;
+}
+
+static void add_child(struct cost *cost, pid_t pid)
+{
+    _cleanup_free_ char *statm = xasprintf("/proc/%d/statm", pid);
+    struct timespec used;
+    clockid_t clock;
+
+    if (clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0)
+        cost->cpu_us += ((uint64_t)used.tv_sec * NS_PER_SEC + (uint64_t)used.tv_nsec) / NS_PER_US;
+    cost->memory_bytes += resident_bytes(statm);
+}
+
+/* The kernel lists a child under the thread that started it. */
+static struct cost cost_of_running_children(void)
+{
+    _cleanup_(closedirp) DIR *threads = open_directory_at(AT_FDCWD, "/proc/self/task");
+    _cleanup_(buffer_done) struct buffer list = {0};
+    struct cost cost = {0};
+
+    for (struct dirent *entry; threads && (entry = directory_next(threads));) {
+        _cleanup_free_ char *path = xasprintf("%s/children", entry->d_name);
+        char *end;
+        long pid;
+
+        if (read_file_at(dirfd(threads), path, CHILD_LIST_MAX, &list) < 0)
+            continue;
+        for (const char *at = buffer_text(&list); (pid = strtol(at, &end, 10)) > 0; at = end)
+            add_child(&cost, (pid_t)pid);
+    }
+    return cost;
+}
+
+static struct cost cost_measure(void)
+{
+    struct cost cost;
+    uint64_t ended_us;
+    int tries = 0;
+
+    /* A child that is reaped meanwhile would count twice, or not at all. */
+    do {
+        ended_us = cpu_time_us(RUSAGE_CHILDREN);
+        cost = cost_of_running_children();
+    } while (ended_us != cpu_time_us(RUSAGE_CHILDREN) && ++tries < COST_TRIES);
+    cost.cpu_us += ended_us + cpu_time_us(RUSAGE_SELF);
+    cost.memory_bytes += resident_bytes("/proc/self/statm");
+    return cost;
+}
+
+/* The replies */
 
 const char *status_state_name(const struct managed_session *managed,
                               const struct session_status *status)
@@ -50,7 +133,7 @@ static void add_recording(json_object *object, const struct session_status *stat
 static void add_history(json_object *object, const struct managed_session *managed)
 {
     struct session_usage usage =
-        disk_manager_session_usage(managed->host->disk_manager, managed->name);
+        disk_manager_session_usage(managed->registry->disk_manager, managed->name);
 
     json_set_uint(object, "bytes_stored", usage.bytes);
     json_set_uint(object, "segments_stored", usage.segments);
@@ -79,7 +162,7 @@ json_object *status_of_session(const struct managed_session *managed)
     if (managed->desired.should_record && managed->desired.settings.duration_ns)
         json_set_int(
             object, "deadline_us",
-            desired_state_deadline_wall_ns(&managed->desired, managed->host->disk_manager) /
+            desired_state_deadline_wall_ns(&managed->desired, managed->registry->disk_manager) /
                 (int64_t)NS_PER_US);
     add_recording(object, &status);
     add_history(object, managed);
@@ -118,7 +201,7 @@ static void add_disk(json_object *reply, struct disk_manager *disk_manager)
 static void add_tracker(json_object *reply, const struct recorder_status *status)
 {
     json_object *tracker = json_set(reply, "tracker", json_new_object());
-    json_object *blamed = json_set(reply, "truncated_in", json_new_array());
+    json_object *truncated_in = json_set(reply, "truncated_in", json_new_array());
 
     json_set_uint(tracker, "processes", status->processes);
     json_set_uint(tracker, "mappings", status->mappings);
@@ -130,18 +213,18 @@ static void add_tracker(json_object *reply, const struct recorder_status *status
     json_set_uint(tracker, "jit_lines_broken", status->names.jit_lines_broken);
     json_set_uint(tracker, "jit_lines_dropped", status->names.jit_lines_dropped);
     json_set_uint(tracker, "jit_maps_refused", status->names.jit_maps_refused);
-    for (size_t i = 0; i < status->blamed_count; i++) {
-        json_object *binary = json_append(blamed, json_new_object());
+    for (size_t i = 0; i < status->truncation_count; i++) {
+        json_object *binary = json_append(truncated_in, json_new_object());
 
-        json_set_text(binary, "path", status->blamed[i].path);
-        json_set_uint(binary, "stacks", status->blamed[i].stacks);
+        json_set_text(binary, "path", status->truncations[i].path);
+        json_set_uint(binary, "stacks", status->truncations[i].stacks);
     }
 }
 
 static void warn_of_session(json_object *warnings, const struct managed_session *managed)
 {
     struct session_usage usage =
-        disk_manager_session_usage(managed->host->disk_manager, managed->name);
+        disk_manager_session_usage(managed->registry->disk_manager, managed->name);
     char line[256];
 
     if (managed->session && usage.falls_short)
@@ -169,13 +252,13 @@ void status_of_daemon(const struct registry *registry, const struct managed_sess
     struct recorder_status recorder;
     json_object *warnings, *sessions;
 
-    recorder_get_status(registry->host.recorder, &recorder);
+    recorder_get_status(registry->recorder, &recorder);
     json_set_text(reply, "version", PERFCOMP_VERSION);
     json_set_int(reply, "pid", getpid());
-    json_set_text(reply, "store", disk_manager_store(registry->host.disk_manager));
+    json_set_text(reply, "store", disk_manager_store(registry->disk_manager));
     json_set_uint(reply, "uptime_us", (monotonic_ns() - started_ns) / NS_PER_US);
     add_cost(reply, registry, recorder.ring_bytes);
-    add_disk(reply, registry->host.disk_manager);
+    add_disk(reply, registry->disk_manager);
     add_tracker(reply, &recorder);
 
     warnings = json_set(reply, "warnings", json_new_array());

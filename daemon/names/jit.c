@@ -699,21 +699,22 @@ static void answer_group(struct jit_process *process, const struct question_grou
                          struct jit_questions *unanswered, struct name_results *answers)
 {
     _cleanup_(array_done) ARRAY(struct used_line) lines = {0};
-    struct jit_turns turns = {0};
+    struct jit_versions versions = {0};
     uint64_t now_ns = monotonic_ns();
 
     for (const struct jit_address *newest = group->begin, *oldest; newest < group->end;
          newest = oldest + 1) {
         oldest = oldest_like(newest, group->end);
         if (process->map)
-            jit_map_trace(process->map, newest->address, oldest->time_ns, newest->time_ns, &turns);
-        array_for_each (turn, &turns.list)
-            array_push(&lines, (struct used_line){turn->line, newest->bias, oldest->time_ns,
-                                                  turn->is_doubtful});
-        if (!turns.list.count && !process->ended_ns && newest->time_ns + IDLE_MAX_NS > now_ns)
+            jit_map_trace(process->map, newest->address, oldest->time_ns, newest->time_ns,
+                          &versions);
+        array_for_each (version, &versions.list)
+            array_push(&lines, (struct used_line){version->line, newest->bias, oldest->time_ns,
+                                                  version->is_doubtful});
+        if (!versions.list.count && !process->ended_ns && newest->time_ns + IDLE_MAX_NS > now_ns)
             array_push(&unanswered->list, *newest);
     }
-    array_free(&turns.list);
+    array_free(&versions.list);
     array_sort(&lines, compare_uses);
     for (size_t first = 0, next = 0; first < lines.count; first = next) {
         struct used_line *used = &lines.items[first];

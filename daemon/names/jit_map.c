@@ -219,15 +219,15 @@ static bool say_the_same(const struct jit_map *map, const struct jit_line *a,
 }
 
 void jit_map_trace(struct jit_map *map, uint64_t address, uint64_t first_ns, uint64_t last_ns,
-                   struct jit_turns *turns)
+                   struct jit_versions *versions)
 {
     const struct jit_line *first = jit_map_find(map, address, first_ns);
     size_t after = sorted_count_up_to(&map->lines, start, address);
 
-    turns->list.count = 0;
+    versions->list.count = 0;
     if (!first)
         return;
-    array_push(&turns->list, (struct jit_turn){*first, false});
+    array_push(&versions->list, (struct jit_version){*first, false});
     for (size_t back = 1; back <= MIN(after, SEARCH_STEPS_MAX); back++) {
         const struct jit_line *line = &map->lines.items[after - back];
 
@@ -236,13 +236,14 @@ void jit_map_trace(struct jit_map *map, uint64_t address, uint64_t first_ns, uin
         if (line == first || address - line->start >= line->size || line->seen_ns <= first_ns)
             continue;
         if (line->offset < first->offset)
-            turns->list.items[0].is_doubtful |= !say_the_same(map, line, first);
+            versions->list.items[0].is_doubtful |= !say_the_same(map, line, first);
         else if (line->unseen_ns < last_ns)
-            array_push(&turns->list, (struct jit_turn){*line, true});
+            array_push(&versions->list, (struct jit_version){*line, true});
     }
-    if (turns->list.count == 2)
-        turns->list.items[1].is_doubtful = turns->list.items[0].is_doubtful ||
-                                           !say_the_same(map, &turns->list.items[1].line, first);
+    if (versions->list.count == 2)
+        versions->list.items[1].is_doubtful =
+            versions->list.items[0].is_doubtful ||
+            !say_the_same(map, &versions->list.items[1].line, first);
 }
 
 char *jit_map_name(const struct jit_map *map, const struct jit_line *line)

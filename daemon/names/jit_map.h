@@ -45,19 +45,20 @@ void jit_map_trim(struct jit_map *map, size_t keep, struct names_stats *stats);
  */
 const struct jit_line *jit_map_find(struct jit_map *map, uint64_t address, uint64_t time_ns);
 
-struct jit_turn {
+struct jit_version {
     struct jit_line line;
     bool is_doubtful; /* between its two times, other code may have had the address */
 };
 
-struct jit_turns {
-    ARRAY(struct jit_turn) list;
+struct jit_versions {
+    ARRAY(struct jit_version) list;
 };
 
-/* Sets TURNS to the line that jit_map_find() gives for FIRST_NS, and those that follow by LAST_NS.
+/* Sets VERSIONS to the line that jit_map_find() gives for FIRST_NS, and those that follow by
+ * LAST_NS.
  */
 void jit_map_trace(struct jit_map *map, uint64_t address, uint64_t first_ns, uint64_t last_ns,
-                   struct jit_turns *turns);
+                   struct jit_versions *versions);
 
 /* The caller frees the result. NULL if the line is no longer in the file. */
 char *jit_map_name(const struct jit_map *map, const struct jit_line *line);

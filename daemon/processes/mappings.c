@@ -179,7 +179,7 @@ static void shrink_live(struct mappings *set)
 }
 
 /* Ends all that NEWER overlaps, in one move however many they are, and keeps what sticks out. */
-static void make_way(struct mappings *set, const struct mapping *newer)
+static void end_overlapped(struct mappings *set, const struct mapping *newer)
 {
     size_t first = first_from(set, newer->end - 1), end = first;
     struct mapping highest, lowest;
@@ -211,7 +211,7 @@ static bool changes_nothing(const struct mapping *old, const struct mapping *new
 }
 
 /* Anonymous memory that grows or is mapped anew may take its own place again. */
-static bool clash(const struct mapping *a, const struct mapping *b)
+static bool places_overlap(const struct mapping *a, const struct mapping *b)
 {
     return a->start + a->bias < b->end + b->bias && b->start + b->bias < a->end + a->bias &&
            (a->file || b->file || a->bias != b->bias);
@@ -220,10 +220,10 @@ static bool clash(const struct mapping *a, const struct mapping *b)
 static bool is_place_taken(const struct mappings *set, const struct mapping *mapping)
 {
     array_for_each (other, &set->live)
-        if (clash(mapping, other))
+        if (places_overlap(mapping, other))
             return true;
     array_for_each (other, &set->replaced)
-        if (clash(mapping, other))
+        if (places_overlap(mapping, other))
             return true;
     return false;
 }
@@ -263,11 +263,11 @@ void mappings_add(struct mappings **set, const struct mapping *mapping)
     for (int tries = 0; is_place_taken(*set, &placed); tries++) {
         if (tries == PLACE_TRIES_MAX) {
             (*set)->pool->refusals++;
-            make_way(*set, mapping);
+            end_overlapped(*set, mapping);
             return;
         }
         placed.bias = fresh_bias(*set, mapping);
     }
-    make_way(*set, mapping);
+    end_overlapped(*set, mapping);
     insert_part(*set, &placed, mapping->start, mapping->end, mapping->since_ns);
 }

@@ -1,3 +1,1 @@
-daemon_sources += files(
-  'mappings.c', 'moved_text.c', 'process_table.c', 'procfs.c', 'tracker.c',
-)
+daemon_sources += files('mappings.c', 'moved_text.c', 'process_table.c', 'procfs.c', 'tracker.c')

@@ -420,7 +420,7 @@ static bool is_same_program(const struct image *image, const struct process_read
 }
 
 /* Begins a new image at complete_ns with just what records have told since. */
-static struct image *start_afresh(struct process_table *table, struct image *old)
+static struct image *restart_image(struct process_table *table, struct image *old)
 {
     __typeof__(old->threads) threads = old->threads;
     struct image *image;
@@ -491,7 +491,7 @@ static void add_threads(struct process_table *table, struct image *image,
     }
 }
 
-static void give_up(struct process_table *table, struct image *image)
+static void end_at_doubt(struct process_table *table, struct image *image)
 {
     if (!image)
         return;
@@ -508,13 +508,13 @@ void process_table_reconcile(struct process_table *table, const struct process_r
     if (!process_table_needs_reading(table, reading->pid) || reading->began_ns < since_ns)
         return;
     if (!reading->threads.count) {
-        give_up(table, image);
+        end_at_doubt(table, image);
         return;
     }
     if (!image)
         image = begin_image(table, reading->pid, since_ns);
     else if (image->life.since_ns < since_ns && !is_same_program(image, reading, since_ns))
-        image = start_afresh(table, image);
+        image = restart_image(table, image);
     if (!image)
         return;
     table->pool.refusals += reading->is_stuck;

@@ -7,7 +7,6 @@
 #include "kernel/timed_call.h"
 #include "processes/moved_text.h"
 
-#include <sys/capability.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -77,16 +76,6 @@ bool procfs_in_pid_namespace(void)
     struct stat status;
 
     return stat("/proc/self/ns/pid", &status) == 0 && status.st_ino != FIRST_PID_NAMESPACE;
-}
-
-DEFINE_CLEANUP(cap_t, cap_free)
-
-bool procfs_may_read_others(void)
-{
-    _cleanup_(cap_freep) cap_t own = cap_get_proc();
-    cap_flag_value_t value = CAP_CLEAR;
-
-    return own && cap_get_flag(own, CAP_SYS_PTRACE, CAP_EFFECTIVE, &value) == 0 && value == CAP_SET;
 }
 
 /* /proc adds a kernel worker's latest job to its name, and that would soon be wrong. */

@@ -13,6 +13,3 @@ void procfs_list(struct pid_list *list);
 
 /* Whether processes may run that we cannot see. */
 bool procfs_in_pid_namespace(void);
-
-/* Whether we may read the mappings of other users' processes. */
-bool procfs_may_read_others(void);

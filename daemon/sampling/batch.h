@@ -35,7 +35,7 @@ struct context_ref {
         struct {
             uint64_t real, stored;
         } address;
-        uint64_t value; /* a cgroup id */
+        uint64_t cgroup; /* its id */
     };
 };
 

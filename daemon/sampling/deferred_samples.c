@@ -46,7 +46,7 @@ static const void *append(struct deferred_samples *deferred, const void *data, s
     return copy;
 }
 
-/* SAMPLE may be in the room itself, further on. */
+/* SAMPLE may be in the same memory, further on. */
 static void put(struct deferred_samples *deferred, struct ring_sample sample)
 {
     struct ring_sample *copy = (struct ring_sample *)(deferred->memory + deferred->used);

@@ -28,7 +28,7 @@
 #define BATCH_SIZE_MIN (4 * KiB)
 #define TYPICAL_COMPRESSION 8
 
-#define WAITING_ROOMS_TOTAL_BYTES (64 * MiB)
+#define DEFERRED_SAMPLES_TOTAL_BYTES (64 * MiB)
 #define DEFERRED_SAMPLES_MIN MiB
 #define DEFERRED_SAMPLES_MAX (16 * MiB)
 
@@ -191,7 +191,7 @@ int capture_plan_make(const struct settings *settings, struct capture_plan *plan
     event->ring_size = MAX(event->ring_size, (uint64_t)getpagesize());
     plan->batch_size = choose_batch_size(settings, cpuset_count(&cpus));
     event->flush_size = settings->flush_size ? settings->flush_size : choose_flush_size(plan);
-    plan->deferred_samples_size = (size_t)CLAMP(WAITING_ROOMS_TOTAL_BYTES / cpuset_count(&cpus),
+    plan->deferred_samples_size = (size_t)CLAMP(DEFERRED_SAMPLES_TOTAL_BYTES / cpuset_count(&cpus),
                                                 DEFERRED_SAMPLES_MIN, DEFERRED_SAMPLES_MAX);
     plan->memory_bytes = most_memory(plan, cpuset_count(&cpus));
     return 0;

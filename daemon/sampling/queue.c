@@ -90,12 +90,12 @@ void queue_remove_worker(struct queue *queue)
     queue->workers--;
 }
 
-struct queue_orders queue_orders(struct queue *queue, const struct queue_position *position)
+struct round_limits queue_round_limits(struct queue *queue, const struct queue_position *position)
 {
     SCOPED_LOCK(&queue->lock);
     bool is_cut = queue->is_cut && position->round == queue->round;
 
-    return (struct queue_orders){
+    return (struct round_limits){
         .limit_ns = stored_time_now(),
         .cut_ns = is_cut ? round_at(queue, queue->round)->end_ns : TIME_NEVER,
         .deadline_ns = is_cut ? queue->deadline_ns : TIME_NEVER,

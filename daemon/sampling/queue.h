@@ -4,10 +4,10 @@
  *
  *   writer: queue_cut(), wake the workers, wait until queue_take_round() gives the round, store it,
  *           queue_release_round()
- *   worker: queue_orders(); store the samples before its limit, pushing batches; once all before a
- *           pending cut are in, queue_finish_round()
+ *   worker: queue_round_limits(); store the samples before its limit, pushing batches; once all
+ * before a pending cut are in, queue_finish_round()
  *
- * Orders and cuts read the clock under one lock, so no worker is ever past a cut that it has not
+ * Limits and cuts read the clock under one lock, so no worker is ever past a cut that it has not
  * been told of. Nobody waits for the disk but the writer, and nothing else holds a round beyond the
  * deadline that comes with its cut.
  */
@@ -38,7 +38,7 @@ struct queue_position {
     uint64_t round, start_ns;
 };
 
-struct queue_orders {
+struct round_limits {
     uint64_t limit_ns;    /* take no sample from this time on */
     uint64_t cut_ns;      /* where the worker's round ends, or TIME_NEVER */
     uint64_t deadline_ns; /* from then on, no sample from before the cut may wait */
@@ -55,7 +55,7 @@ void queue_free(struct queue *queue);
 struct queue_position queue_add_worker(struct queue *queue);
 void queue_remove_worker(struct queue *queue);
 
-struct queue_orders queue_orders(struct queue *queue, const struct queue_position *position);
+struct round_limits queue_round_limits(struct queue *queue, const struct queue_position *position);
 
 /* Takes over the batch. If it does not fit, its samples become a gap. */
 void queue_push(struct queue *queue, const struct queue_position *position, struct batch *batch);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "names/names.h"
+#include "symbols/cgroup.h"
 #include "symbols/kallsyms.h"
 
 /* What perf would show instead is the name of the task that last had the id, or "swapper". */
@@ -22,6 +23,34 @@ struct encoding {
     bool has_perf_map, is_kernel_truncated;
     bool is_premature; /* it would come out better later */
 };
+
+static bool ends_component(const char *rest)
+{
+    return rest && (*rest == 0 || *rest == '/');
+}
+
+bool selector_wants_path(const struct settings *settings, const char *path)
+{
+    if (settings->cgroup[0])
+        return streq(settings->cgroup, "/") ||
+               ends_component(text_after_prefix(path, settings->cgroup));
+    return cgroup_is_in_unit(path, settings->unit);
+}
+
+bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id)
+{
+    size_t at = hash_u64(id) % SELECTOR_CACHE_SIZE;
+    const char *path;
+
+    if (selector->cache[at].cgroup == id)
+        return selector->cache[at].wanted;
+    path = cgroups_path(cgroups, id);
+    if (!path)
+        return false;
+    selector->cache[at].cgroup = id;
+    selector->cache[at].wanted = selector_wants_path(selector->settings, path);
+    return selector->cache[at].wanted;
+}
 
 static bool is_idle_task(const struct capture_plan *plan, const struct ring_sample *sample)
 {
@@ -58,20 +87,20 @@ static bool has_process(const struct ring_sample *sample)
     return sample->pid != 0 && sample->pid != PID_NONE;
 }
 
-static bool has_user_stack(const struct encoding *work)
+static bool has_user_stack(const struct encoding *encoding)
 {
-    const struct ring_sample *sample = work->sample;
+    const struct ring_sample *sample = encoding->sample;
 
     if (sample->mode != PERF_RECORD_MISC_KERNEL)
         return sample->mode == PERF_RECORD_MISC_USER;
-    if (work->image && sample->time_ns < work->image->exec_until_ns)
+    if (encoding->image && sample->time_ns < encoding->image->exec_until_ns)
         return false;
     return has_process(sample) && ring_sample_has_user_part(sample);
 }
 
-static uint64_t rebase_kernel_frame(struct encoding *work, uint64_t address)
+static uint64_t rebase_kernel_frame(struct encoding *encoding, uint64_t address)
 {
-    struct sample_encoder *encoder = work->encoder;
+    struct sample_encoder *encoder = encoding->encoder;
     struct address_range core = encoder->plan->kernel.core;
 
     if (range_holds(core, address))
@@ -79,53 +108,53 @@ static uint64_t rebase_kernel_frame(struct encoding *work, uint64_t address)
     if (!core.end)
         return UNKNOWN_KERNEL_FRAME;
     return kernel_places_rebase(names_kernel_places(encoder->state->names), &encoder->kernel_places,
-                                address, work->sample->time_ns, &work->is_premature);
+                                address, encoding->sample->time_ns, &encoding->is_premature);
 }
 
-static size_t stored_kernel_count(const struct encoding *work)
+static size_t stored_kernel_count(const struct encoding *encoding)
 {
-    return work->encoder->plan->stacks == STACKS_NONE
+    return encoding->encoder->plan->stacks == STACKS_NONE
                ? 0
-               : MIN(work->sample->kernel_count, KERNEL_FRAMES_MAX);
+               : MIN(encoding->sample->kernel_count, KERNEL_FRAMES_MAX);
 }
 
-static uint64_t *append_kernel_frames(struct encoding *work, uint64_t *chain)
+static uint64_t *append_kernel_frames(struct encoding *encoding, uint64_t *chain)
 {
-    const struct ring_sample *sample = work->sample;
-    size_t count = stored_kernel_count(work);
+    const struct ring_sample *sample = encoding->sample;
+    size_t count = stored_kernel_count(encoding);
 
     if (sample->mode != PERF_RECORD_MISC_KERNEL)
         return chain;
     *chain++ = (uint64_t)PERF_CONTEXT_KERNEL;
-    work->kernel_frames = chain;
+    encoding->kernel_frames = chain;
     for (size_t i = 0; i < count; i++)
-        *chain++ = rebase_kernel_frame(work, sample->kernel_frames[i]);
+        *chain++ = rebase_kernel_frame(encoding, sample->kernel_frames[i]);
     if (!count)
-        *chain++ = rebase_kernel_frame(work, sample->ip);
+        *chain++ = rebase_kernel_frame(encoding, sample->ip);
     return chain;
 }
 
-static void check_perf_map(struct encoding *work)
+static void check_perf_map(struct encoding *encoding)
 {
-    struct sample_encoder *encoder = work->encoder;
+    struct sample_encoder *encoder = encoding->encoder;
     struct names *names = encoder->state->names;
-    uint64_t image = work->image->life.serial, time_ns = work->sample->time_ns;
+    uint64_t image = encoding->image->life.serial, time_ns = encoding->sample->time_ns;
     struct jit_status status =
         jit_statuses_get(names_jit_statuses(names), &encoder->statuses, image, time_ns);
 
-    work->has_perf_map = status.has_perf_map;
+    encoding->has_perf_map = status.has_perf_map;
     if (time_ns < status.until_ns)
         return;
-    names_follow_jit(names, (int32_t)work->sample->pid, image);
-    work->is_premature = true;
+    names_follow_jit(names, (int32_t)encoding->sample->pid, image);
+    encoding->is_premature = true;
 }
 
-static uint64_t bias_of(const struct encoding *work, const struct stack_mapping *used)
+static uint64_t bias_of(const struct encoding *encoding, const struct stack_mapping *used)
 {
-    return used->code == UNWIND_CODE_ANONYMOUS && work->has_perf_map ? 0 : used->mapping->bias;
+    return used->code == UNWIND_CODE_ANONYMOUS && encoding->has_perf_map ? 0 : used->mapping->bias;
 }
 
-static uint64_t *rebase_user_frames(const struct encoding *work, const uint64_t *frames,
+static uint64_t *rebase_user_frames(const struct encoding *encoding, const uint64_t *frames,
                                     size_t count, uint64_t *out)
 {
     uint64_t start = 0, size = 0, bias = 0; /* a caller tends to be in its callee's mapping */
@@ -133,7 +162,7 @@ static uint64_t *rebase_user_frames(const struct encoding *work, const uint64_t 
     for (size_t i = 0; i < count; i++) {
         if (frames[i] - start >= size) {
             const struct stack_mapping *used =
-                user_stack_mapping_at(&work->encoder->stack, frames[i]);
+                user_stack_mapping_at(&encoding->encoder->stack, frames[i]);
 
             if (!used) {
                 *out++ = UNKNOWN_USER_FRAME;
@@ -141,7 +170,7 @@ static uint64_t *rebase_user_frames(const struct encoding *work, const uint64_t 
             }
             start = used->mapping->start;
             size = used->mapping->end - start;
-            bias = bias_of(work, used);
+            bias = bias_of(encoding, used);
         }
         *out++ = frames[i] + bias;
     }
@@ -149,116 +178,110 @@ static uint64_t *rebase_user_frames(const struct encoding *work, const uint64_t 
 }
 
 /* For a sample with no user stack, such as a kernel thread's. It is marked like any other. */
-static uint64_t *mark_truncated_kernel_stack(struct encoding *work, uint64_t *chain)
+static uint64_t *mark_truncated_kernel_stack(struct encoding *encoding, uint64_t *chain)
 {
-    const struct ring_sample *sample = work->sample;
+    const struct ring_sample *sample = encoding->sample;
 
-    work->is_kernel_truncated = stored_kernel_count(work) && has_process(sample) &&
-                                (sample->kernel_count >= work->encoder->stack.chain_max ||
-                                 sample->kernel_count > KERNEL_FRAMES_MAX);
-    if (work->is_kernel_truncated) {
+    encoding->is_kernel_truncated = stored_kernel_count(encoding) && has_process(sample) &&
+                                    (sample->kernel_count >= encoding->encoder->stack.chain_max ||
+                                     sample->kernel_count > KERNEL_FRAMES_MAX);
+    if (encoding->is_kernel_truncated) {
         *chain++ = (uint64_t)PERF_CONTEXT_USER;
         *chain++ = TRUNCATED_FRAME;
     }
     return chain;
 }
 
-static uint64_t *append_user_frames(struct encoding *work, uint64_t *chain)
+static uint64_t *append_user_frames(struct encoding *encoding, uint64_t *chain)
 {
-    struct user_stack *stack = &work->encoder->stack;
-    uint64_t *frames = work->encoder->user_frames;
+    struct user_stack *stack = &encoding->encoder->stack;
+    uint64_t *frames = encoding->encoder->user_frames;
 
-    if (!has_user_stack(work))
-        return mark_truncated_kernel_stack(work, chain);
+    if (!has_user_stack(encoding))
+        return mark_truncated_kernel_stack(encoding, chain);
     *chain++ = (uint64_t)PERF_CONTEXT_USER;
-    work->user_count = user_stack_walk(stack, work->sample, work->image, frames);
-    work->is_premature |= stack->incomplete;
-    if (stack->runs_jit && work->image)
-        check_perf_map(work);
-    chain = rebase_user_frames(work, frames, work->user_count, chain);
-    if (stack->cut && has_process(work->sample))
+    encoding->user_count = user_stack_walk(stack, encoding->sample, encoding->image, frames);
+    encoding->is_premature |= stack->incomplete;
+    if (stack->runs_jit && encoding->image)
+        check_perf_map(encoding);
+    chain = rebase_user_frames(encoding, frames, encoding->user_count, chain);
+    if (stack->cut && has_process(encoding->sample))
         *chain++ = TRUNCATED_FRAME;
     return chain;
 }
 
 /* After the user frames, whose walk finds its mapping. */
-static uint64_t rebase_ip(struct encoding *work)
+static uint64_t rebase_ip(struct encoding *encoding)
 {
     uint64_t ip = UNKNOWN_USER_FRAME;
 
-    if (work->sample->mode == PERF_RECORD_MISC_KERNEL)
-        return rebase_kernel_frame(work, work->sample->ip);
-    if (work->sample->mode == PERF_RECORD_MISC_USER)
-        rebase_user_frames(work, &work->sample->ip, 1, &ip);
+    if (encoding->sample->mode == PERF_RECORD_MISC_KERNEL)
+        return rebase_kernel_frame(encoding, encoding->sample->ip);
+    if (encoding->sample->mode == PERF_RECORD_MISC_USER)
+        rebase_user_frames(encoding, &encoding->sample->ip, 1, &ip);
     return ip;
 }
 
 /* Writes the record without committing it. */
-static void write_record(struct encoding *work)
+static void write_record(struct encoding *encoding)
 {
-    const struct sample_encoder *encoder = work->encoder;
-    const struct ring_sample *sample = work->sample;
+    const struct sample_encoder *encoder = encoding->encoder;
+    const struct ring_sample *sample = encoding->sample;
     struct stored_sample *record = batch_builder_next_sample(encoder->builder);
     uint64_t *count = (uint64_t *)(record + 1);
-    uint64_t *end = append_user_frames(work, append_kernel_frames(work, count + 1));
+    uint64_t *end = append_user_frames(encoding, append_kernel_frames(encoding, count + 1));
 
     *count = (uint64_t)(end - (count + 1));
     if (encoder->plan->stacks == STACKS_NONE)
         end = count;
-    *end++ = work->cgroup;
-    work->record = record;
+    *end++ = encoding->cgroup;
+    encoding->record = record;
     *record = (struct stored_sample){
         .header = {PERF_RECORD_SAMPLE, sample->mode,
                    (uint16_t)((uint8_t *)end - (uint8_t *)record)},
         .id = STORED_EVENT_ID,
-        .ip = rebase_ip(work),
+        .ip = rebase_ip(encoding),
         .pid = sample->pid,
         .tid = sample->tid,
-        .time_ns = work->time_ns,
+        .time_ns = encoding->time_ns,
         .cpu = encoder->cpu,
         .period = sample->period,
     };
 }
 
 /* For what belongs to the sample's process. */
-static struct context_ref *add_image_ref(const struct encoding *work, enum context_ref_kind kind,
-                                         uint64_t identity, bool *ret_new)
+static struct context_ref *add_image_ref(const struct encoding *encoding,
+                                         enum context_ref_kind kind, uint64_t identity,
+                                         bool *ret_new)
 {
-    uint64_t image = work->image ? work->image->life.serial : 0;
+    uint64_t image = encoding->image ? encoding->image->life.serial : 0;
     struct context_ref *ref = batch_builder_add_ref(
-        work->encoder->builder, kind, image,
-        image ? identity : hash_pair(work->sample->pid, identity), work->time_ns, ret_new);
+        encoding->encoder->builder, kind, image,
+        image ? identity : hash_pair(encoding->sample->pid, identity), encoding->time_ns, ret_new);
 
-    ref->pid = work->sample->pid;
+    ref->pid = encoding->sample->pid;
     return ref;
 }
 
-static void refer_to_value(const struct encoding *work, enum context_ref_kind kind, uint64_t value)
+static const struct task *find_task(const struct encoding *encoding, uint32_t tid)
 {
-    bool is_new;
+    struct task_ids ids = {encoding->sample->pid, tid};
 
-    batch_builder_add_ref(work->encoder->builder, kind, 0, value, work->time_ns, &is_new)->value =
-        value;
+    return encoding->image ? process_table_find_task(&encoding->encoder->state->table, ids,
+                                                     encoding->sample->time_ns)
+                           : NULL;
 }
 
-static const struct task *find_task(const struct encoding *work, uint32_t tid)
+static void refer_to_thread(const struct encoding *encoding)
 {
-    struct task_ids ids = {work->sample->pid, tid};
-
-    return work->image
-               ? process_table_find_task(&work->encoder->state->table, ids, work->sample->time_ns)
-               : NULL;
-}
-
-static void refer_to_thread(const struct encoding *work)
-{
-    uint32_t pid = work->sample->pid, tid = work->sample->tid == PID_NONE ? pid : work->sample->tid;
-    const struct task *first = find_task(work, pid);
-    const struct task *own = tid == pid ? first : find_task(work, tid);
+    uint32_t pid = encoding->sample->pid,
+             tid = encoding->sample->tid == PID_NONE ? pid : encoding->sample->tid;
+    const struct task *first = find_task(encoding, pid);
+    const struct task *own = tid == pid ? first : find_task(encoding, tid);
     uint64_t identity = hash_pair(own ? own->life.serial << 1 : (uint64_t)tid << 1 | 1,
                                   first ? first->life.serial : 0);
     bool is_new;
-    struct context_ref *ref = add_image_ref(work, REF_THREAD, identity, &is_new);
+    struct context_ref *ref = add_image_ref(encoding, REF_THREAD, identity, &is_new);
 
     if (!is_new)
         return;
@@ -267,168 +290,175 @@ static void refer_to_thread(const struct encoding *work)
     text_copy(ref->thread.process_comm, COMM_SIZE, first ? first->comm : UNKNOWN_COMM);
 }
 
-static void refer_to_mapping(const struct encoding *work, const struct stack_mapping *used,
+static void refer_to_mapping(const struct encoding *encoding, const struct stack_mapping *used,
                              bool truncates_stack)
 {
     const struct mapping *mapping = used->mapping;
-    uint64_t bias = bias_of(work, used);
+    uint64_t bias = bias_of(encoding, used);
     bool is_new;
     struct context_ref *ref =
-        add_image_ref(work, REF_MAPPING, mapping->serial << 1 | !bias, &is_new);
+        add_image_ref(encoding, REF_MAPPING, mapping->serial << 1 | !bias, &is_new);
 
     if (is_new) {
         ref->mapping = (__typeof__(ref->mapping)){
             mapping->serial, mapping->start + bias,          mapping->end + bias,
             mapping->offset, mapped_file_ref(mapping->file), 0};
         if (used->code == UNWIND_CODE_ANONYMOUS)
-            names_follow_jit(work->encoder->state->names, (int32_t)ref->pid, ref->image);
+            names_follow_jit(encoding->encoder->state->names, (int32_t)ref->pid, ref->image);
     }
     ref->mapping.stacks_truncated += truncates_stack;
 }
 
-static void refer_to_jit_frames(const struct encoding *work, const uint64_t *frames, size_t count)
+static void refer_to_jit_frames(const struct encoding *encoding, const uint64_t *frames,
+                                size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        const struct stack_mapping *used = user_stack_mapping_at(&work->encoder->stack, frames[i]);
+        const struct stack_mapping *used =
+            user_stack_mapping_at(&encoding->encoder->stack, frames[i]);
         struct context_ref *ref;
         uint64_t stored;
         bool is_new;
 
         if (!used || used->code != UNWIND_CODE_ANONYMOUS)
             continue;
-        stored = frames[i] + bias_of(work, used);
-        ref = add_image_ref(work, REF_JIT_ADDRESS, stored, &is_new);
+        stored = frames[i] + bias_of(encoding, used);
+        ref = add_image_ref(encoding, REF_JIT_ADDRESS, stored, &is_new);
         ref->address.real = frames[i];
         ref->address.stored = stored;
     }
 }
 
 /* So that the functions which hold them are saved. */
-static void note_frames(const struct encoding *work, const struct mapping *mapping,
+static void note_frames(const struct encoding *encoding, const struct mapping *mapping,
                         const uint64_t *frames)
 {
-    const struct ring_sample *sample = work->sample;
+    const struct ring_sample *sample = encoding->sample;
     struct binary_query query = {
         .file = mapping->file,
-        .site = {sample->pid, sample->tid, work->image->parent_pid, mapping->start, mapping->end},
+        .site = {sample->pid, sample->tid, encoding->image->parent_pid, mapping->start,
+                 mapping->end},
         .time_ns = sample->time_ns,
     };
     uint64_t offsets[USER_FRAMES_MAX + 1];
     size_t count = 0;
 
     /* A precise event's address may differ from the first frame. */
-    for (size_t i = 0; i <= work->user_count; i++) {
-        uint64_t address = i < work->user_count ? frames[i] : sample->ip;
+    for (size_t i = 0; i <= encoding->user_count; i++) {
+        uint64_t address = i < encoding->user_count ? frames[i] : sample->ip;
 
         if (address >= mapping->start && address < mapping->end)
             offsets[count++] = address - mapping->start + mapping->offset;
     }
-    binaries_note_frames(work->encoder->stack.binaries, &query, offsets, count);
+    binaries_note_frames(encoding->encoder->stack.binaries, &query, offsets, count);
 }
 
-static void refer_to_user_stack(const struct encoding *work)
+static void refer_to_user_stack(const struct encoding *encoding)
 {
-    const struct user_stack *stack = &work->encoder->stack;
+    const struct user_stack *stack = &encoding->encoder->stack;
     /* Without stacks the frames were not kept. */
     const uint64_t *frames =
-        stack->method == STACKS_NONE ? &work->sample->ip : work->encoder->user_frames;
+        stack->method == STACKS_NONE ? &encoding->sample->ip : encoding->encoder->user_frames;
     const struct stack_mapping *last = NULL;
     bool is_new;
 
     if (stack->cut) {
-        last = user_stack_mapping_at(stack, frames[work->user_count - 1]);
-        add_image_ref(work, REF_TRUNCATED, 0, &is_new);
+        last = user_stack_mapping_at(stack, frames[encoding->user_count - 1]);
+        add_image_ref(encoding, REF_TRUNCATED, 0, &is_new);
     }
     for (size_t i = 0; i < stack->mapping_count; i++) {
         const struct mapping *mapping = stack->mappings[i].mapping;
 
-        refer_to_mapping(work, &stack->mappings[i], &stack->mappings[i] == last);
+        refer_to_mapping(encoding, &stack->mappings[i], &stack->mappings[i] == last);
         if (mapping->file && mapped_file_needs_frames(mapping->file))
-            note_frames(work, mapping, frames);
+            note_frames(encoding, mapping, frames);
     }
     if (stack->runs_jit)
-        refer_to_jit_frames(work, frames, work->user_count);
+        refer_to_jit_frames(encoding, frames, encoding->user_count);
     if (stack->method == STACKS_UNWIND)
-        batch_builder_counts(work->encoder->builder)->stacks_by_end[stack->end]++;
+        batch_builder_counts(encoding->encoder->builder)->stacks_by_end[stack->end]++;
 }
 
-static void refer_to_kernel_address(const struct encoding *work, uint64_t real, uint64_t stored)
+static void refer_to_kernel_address(const struct encoding *encoding, uint64_t real, uint64_t stored)
 {
     struct context_ref *ref;
     bool is_new;
 
-    if (range_holds(work->encoder->plan->kernel.core, real))
+    if (range_holds(encoding->encoder->plan->kernel.core, real))
         return;
-    ref = batch_builder_add_ref(work->encoder->builder, REF_KERNEL_ADDRESS, 0,
-                                hash_pair(real, stored), work->time_ns, &is_new);
+    ref = batch_builder_add_ref(encoding->encoder->builder, REF_KERNEL_ADDRESS, 0,
+                                hash_pair(real, stored), encoding->time_ns, &is_new);
     ref->address.real = real;
     ref->address.stored = stored;
 }
 
 /* Modules and BPF programs. */
-static void refer_to_kernel_code(const struct encoding *work)
+static void refer_to_kernel_code(const struct encoding *encoding)
 {
-    const struct capture_plan *plan = work->encoder->plan;
-    const struct ring_sample *sample = work->sample;
-    size_t count = stored_kernel_count(work);
+    const struct capture_plan *plan = encoding->encoder->plan;
+    const struct ring_sample *sample = encoding->sample;
+    size_t count = stored_kernel_count(encoding);
 
     if (sample->mode != PERF_RECORD_MISC_KERNEL || !plan->kernel.core.end)
         return;
-    refer_to_kernel_address(work, sample->ip, work->record->ip);
+    refer_to_kernel_address(encoding, sample->ip, encoding->record->ip);
     for (size_t i = 0; i < count; i++)
-        refer_to_kernel_address(work, sample->kernel_frames[i], work->kernel_frames[i]);
+        refer_to_kernel_address(encoding, sample->kernel_frames[i], encoding->kernel_frames[i]);
 }
 
-static void note_truncated_kernel_stack(const struct encoding *work)
+static void note_truncated_kernel_stack(const struct encoding *encoding)
 {
     bool is_new;
 
-    add_image_ref(work, REF_TRUNCATED, 0, &is_new);
-    if (work->encoder->stack.method == STACKS_UNWIND)
-        batch_builder_counts(work->encoder->builder)->stacks_by_end[UNWIND_END_DEPTH]++;
+    add_image_ref(encoding, REF_TRUNCATED, 0, &is_new);
+    if (encoding->encoder->stack.method == STACKS_UNWIND)
+        batch_builder_counts(encoding->encoder->builder)->stacks_by_end[UNWIND_END_DEPTH]++;
 }
 
-static void refer_to_all(const struct encoding *work)
+static void refer_to_all(const struct encoding *encoding)
 {
-    if (has_process(work->sample))
-        refer_to_thread(work);
-    if (has_process(work->sample) && work->user_count)
-        refer_to_user_stack(work);
-    if (work->is_kernel_truncated)
-        note_truncated_kernel_stack(work);
-    refer_to_kernel_code(work);
-    if (work->cgroup)
-        refer_to_value(work, REF_CGROUP, work->cgroup);
+    bool is_new;
+
+    if (has_process(encoding->sample))
+        refer_to_thread(encoding);
+    if (has_process(encoding->sample) && encoding->user_count)
+        refer_to_user_stack(encoding);
+    if (encoding->is_kernel_truncated)
+        note_truncated_kernel_stack(encoding);
+    refer_to_kernel_code(encoding);
+    if (encoding->cgroup)
+        batch_builder_add_ref(encoding->encoder->builder, REF_CGROUP, 0, encoding->cgroup,
+                              encoding->time_ns, &is_new)
+            ->cgroup = encoding->cgroup;
 }
 
 bool sample_encoder_store(struct sample_encoder *encoder, const struct ring_sample *sample,
                           bool may_wait)
 {
     const struct host_state *state = encoder->state;
-    struct encoding work = {.encoder = encoder, .sample = sample, .cgroup = sample->cgroup};
+    struct encoding encoding = {.encoder = encoder, .sample = sample, .cgroup = sample->cgroup};
     bool in_doubt = false;
 
     if (has_process(sample))
-        work.image =
+        encoding.image =
             process_table_find_image(&state->table, sample->pid, sample->time_ns, &in_doubt);
     if (in_doubt && may_wait)
         return false;
     if (state->cgroups.from_proc)
-        work.cgroup = work.image ? work.image->cgroup : 0;
+        encoding.cgroup = encoding.image ? encoding.image->cgroup : 0;
     /* The record that announced its cgroup may be among the lost. */
-    if (may_wait && sample->time_ns >= state->table.doubt_ns && work.cgroup &&
-        !cgroups_path(&state->cgroups, work.cgroup))
+    if (may_wait && sample->time_ns >= state->table.doubt_ns && encoding.cgroup &&
+        !cgroups_path(&state->cgroups, encoding.cgroup))
         return false;
-    if (selector_uses_cgroups(&encoder->selector) &&
-        !selector_wants_cgroup(&encoder->selector, &state->cgroups, work.cgroup))
+    if ((encoder->plan->settings.cgroup[0] || encoder->plan->settings.unit[0]) &&
+        !selector_wants_cgroup(&encoder->selector, &state->cgroups, encoding.cgroup))
         return true;
     /* A sample that was being taken during the cut shows up a moment too late for its round. */
-    work.time_ns =
+    encoding.time_ns =
         MAX(sample->time_ns / STORED_TIME_STEP_NS * STORED_TIME_STEP_NS, encoder->round_start_ns);
-    write_record(&work);
-    if (work.is_premature && may_wait)
+    write_record(&encoding);
+    if (encoding.is_premature && may_wait)
         return false;
     batch_builder_commit(encoder->builder);
-    refer_to_all(&work);
+    refer_to_all(&encoding);
     return true;
 }

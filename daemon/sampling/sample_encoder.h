@@ -6,13 +6,34 @@
  */
 #pragma once
 
+#include "config/settings.h"
+#include "kernel/cgroups.h"
 #include "names/jit.h"
 #include "names/kernel.h"
 #include "processes/tracker.h"
 #include "sampling/batch.h"
 #include "sampling/plan.h"
-#include "sampling/selector.h"
 #include "sampling/user_stack.h"
+
+/*
+ * Which samples a session keeps. Events always cover whole CPUs and the choice is made here, so a
+ * unit is followed across restarts, and a process with all its threads.
+ */
+
+#define SELECTOR_CACHE_SIZE 64
+
+struct selector {
+    const struct settings *settings; /* borrowed */
+    struct {
+        uint64_t cgroup;
+        bool wanted;
+    } cache[SELECTOR_CACHE_SIZE];
+};
+
+/* Any thread. */
+bool selector_wants_path(const struct settings *settings, const char *path);
+
+bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id);
 
 struct sample_encoder {
     const struct capture_plan *plan; /* borrowed, as are the next two */

@@ -11,8 +11,8 @@ const struct stack_mapping *user_stack_mapping_at(const struct user_stack *stack
     return NULL;
 }
 
-static enum unwind_code consult(struct user_stack *stack, struct stack_mapping *found,
-                                uint64_t address)
+static enum unwind_code ask_binaries(struct user_stack *stack, struct stack_mapping *found,
+                                     uint64_t address)
 {
     const struct ring_sample *sample = stack->sample;
     const struct mapping *mapping = found->mapping;
@@ -45,7 +45,7 @@ static const struct stack_mapping *look_up(struct user_stack *stack, uint64_t ad
         .mapping = mappings_find(stack->image->mappings, address, stack->sample->time_ns)};
     if (!found->mapping)
         return NULL;
-    found->code = consult(stack, found, address);
+    found->code = ask_binaries(stack, found, address);
     stack->incomplete |= found->code == UNWIND_CODE_LOADING;
     stack->runs_jit |= found->code == UNWIND_CODE_ANONYMOUS;
     stack->mapping_count++;
@@ -64,7 +64,7 @@ static enum unwind_code narrow_to_page(struct user_stack *stack, const struct st
     ret->file_offset = offset - offset % UNWIND_PAGE_BYTES;
     if (unwind_table_covers(found->table, offset))
         return UNWIND_CODE_TABLE;
-    if (consult(stack, &newer, address) == UNWIND_CODE_UNREADABLE)
+    if (ask_binaries(stack, &newer, address) == UNWIND_CODE_UNREADABLE)
         return UNWIND_CODE_UNREADABLE;
     /* Even if a newer table has just come: it may keep registers that this walk has dropped. */
     stack->incomplete = true;

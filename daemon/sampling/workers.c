@@ -28,7 +28,7 @@ struct worker {
     pthread_t thread;
     bool started;
     struct tracker_reader reader;
-    atomic_bool abandoned;
+    atomic_bool stopping;
     _Atomic uint64_t ring_size; /* 0 while the CPU is offline */
     _Atomic uint64_t bytes_transferred, halted_samples;
 
@@ -38,7 +38,7 @@ struct worker {
     uint64_t cpu_changes, checked_ns;
     bool suspects_event, open_failed;
     struct queue_position position;
-    struct queue_orders orders;
+    struct round_limits limits;
     bool finished;
     struct losses losses;
     struct deferred_samples deferred;
@@ -50,7 +50,7 @@ struct worker {
 static void worker_free(struct worker *worker)
 {
     if (worker->started) {
-        worker->abandoned = true;
+        worker->stopping = true;
         doorbell_ring(worker->reader.doorbell);
         pthread_join(worker->thread, NULL);
     }
@@ -80,7 +80,7 @@ static int open_event(struct worker *worker)
 }
 
 /* Compressing takes long at high levels, so the table is let go meanwhile. */
-static void hand_in(struct worker *worker)
+static void push_batch(struct worker *worker)
 {
     struct batch *batch;
 
@@ -94,7 +94,7 @@ static void hand_in(struct worker *worker)
 static bool store(struct worker *worker, const struct ring_sample *sample, bool may_wait)
 {
     if (batch_builder_is_full(worker->encoder.builder))
-        hand_in(worker);
+        push_batch(worker);
     return sample_encoder_store(&worker->encoder, sample, may_wait);
 }
 
@@ -102,7 +102,7 @@ static bool retry_sample(void *context, const struct ring_sample *sample)
 {
     struct worker *worker = context;
 
-    return sample->time_ns < worker->orders.cut_ns &&
+    return sample->time_ns < worker->limits.cut_ns &&
            store(worker, sample, sample->time_ns >= worker->give_up_ns);
 }
 
@@ -114,16 +114,16 @@ static void retry_deferred(struct worker *worker, uint64_t give_up_ns)
 
 static bool is_overdue(const struct worker *worker)
 {
-    return worker->orders.limit_ns >= worker->orders.deadline_ns;
+    return worker->limits.limit_ns >= worker->limits.deadline_ns;
 }
 
 static void retry_deferred_if_due(struct worker *worker)
 {
-    uint64_t now_ns = worker->orders.limit_ns;
+    uint64_t now_ns = worker->limits.limit_ns;
 
-    if (now_ns < MIN(worker->retry_ns, worker->orders.deadline_ns))
+    if (now_ns < MIN(worker->retry_ns, worker->limits.deadline_ns))
         return;
-    retry_deferred(worker, is_overdue(worker) ? worker->orders.cut_ns
+    retry_deferred(worker, is_overdue(worker) ? worker->limits.cut_ns
                                               : now_ns - MIN(now_ns, SAMPLE_WAIT_MAX_NS));
     worker->retry_ns = now_ns + CLAMP((now_ns - MIN(now_ns, worker->deferred.oldest_ns)) / 8,
                                       RETRY_MIN_NS, RETRY_MAX_NS);
@@ -132,14 +132,14 @@ static void retry_deferred_if_due(struct worker *worker)
 /* The ring holds nothing from before the cut. False while samples from before it still wait. */
 static bool try_finish_round(struct worker *worker)
 {
-    if (worker->deferred.oldest_ns < worker->orders.cut_ns)
+    if (worker->deferred.oldest_ns < worker->limits.cut_ns)
         return false;
-    hand_in(worker);
-    losses_end_round(&worker->losses, worker->orders.cut_ns);
+    push_batch(worker);
+    losses_end_round(&worker->losses, worker->limits.cut_ns);
     queue_finish_round(worker->setup.queue, &worker->position);
     worker->encoder.round_start_ns = worker->position.start_ns;
-    worker->finished = worker->orders.is_last;
-    worker->orders.cut_ns = worker->orders.deadline_ns = TIME_NEVER;
+    worker->finished = worker->limits.is_last;
+    worker->limits.cut_ns = worker->limits.deadline_ns = TIME_NEVER;
     return true;
 }
 
@@ -157,10 +157,10 @@ static bool defer(struct worker *worker, const struct ring_sample *sample)
 static bool take_sample(struct worker *worker, const struct ring_sample *sample)
 {
     /* The builder holds one round at a time, so the next one's samples wait for this one's. */
-    if (sample->time_ns >= worker->orders.cut_ns && !try_finish_round(worker)) {
-        if (worker->orders.is_last || deferred_samples_add(&worker->deferred, sample))
+    if (sample->time_ns >= worker->limits.cut_ns && !try_finish_round(worker)) {
+        if (worker->limits.is_last || deferred_samples_add(&worker->deferred, sample))
             return true;
-        retry_deferred(worker, worker->orders.cut_ns);
+        retry_deferred(worker, worker->limits.cut_ns);
         try_finish_round(worker);
     }
     if (worker->finished)
@@ -178,7 +178,7 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
     enum sample_kind kind;
 
     if (record->type != PERF_RECORD_SAMPLE) {
-        if (ring_record_time(record) >= worker->orders.limit_ns)
+        if (ring_record_time(record) >= worker->limits.limit_ns)
             return false;
         losses_note_record(&worker->losses, record, ring_record_time(record));
         return true;
@@ -187,7 +187,7 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
         losses_note_corruption(&worker->losses, worker->losses.last_sample_ns);
         return true;
     }
-    if (sample.time_ns >= worker->orders.limit_ns)
+    if (sample.time_ns >= worker->limits.limit_ns)
         return false;
     kind = sample_encoder_classify(&worker->encoder, &sample);
     worker->losses.last_sample_ns = sample.time_ns;
@@ -207,9 +207,9 @@ static void drain_ring(struct worker *worker)
     while ((record = ring_peek(&batch)) && take_record(worker, record, &halted_samples))
         ring_advance(&batch);
     if (batch.corrupt)
-        losses_note_corruption(&worker->losses, worker->orders.limit_ns);
+        losses_note_corruption(&worker->losses, worker->limits.limit_ns);
     if (ring_is_open(batch.ring) && ring_room(batch.ring) < batch.tail - first + UINT16_MAX)
-        worker->losses.full_ns = worker->orders.limit_ns;
+        worker->losses.full_ns = worker->limits.limit_ns;
     worker->bytes_transferred += batch.tail - first;
     worker->halted_samples += halted_samples;
 }
@@ -229,12 +229,12 @@ static bool event_check_is_due(struct worker *worker)
     uint64_t cpu_changes = tracker_cpu_changes(worker->setup.tracker);
     bool is_due =
         worker->suspects_event || cpu_changes != worker->cpu_changes ||
-        (worker->orders.cut_ns != TIME_NEVER && worker->checked_ns < worker->orders.cut_ns);
+        (worker->limits.cut_ns != TIME_NEVER && worker->checked_ns < worker->limits.cut_ns);
 
     worker->cpu_changes = cpu_changes;
     worker->suspects_event = false;
     if (is_due)
-        worker->checked_ns = worker->orders.limit_ns;
+        worker->checked_ns = worker->limits.limit_ns;
     return is_due;
 }
 
@@ -243,7 +243,7 @@ static void replace_dead_event(struct worker *worker, uint64_t died_ns)
     if (ring_is_open(&worker->event.ring)) {
         cpu_event_close(&worker->event);
         worker->ring_size = 0;
-        losses_note_offline(&worker->losses, MIN(died_ns, worker->orders.limit_ns));
+        losses_note_offline(&worker->losses, MIN(died_ns, worker->limits.limit_ns));
         tracker_check_cpus(worker->setup.tracker);
     }
     reopen_event(worker);
@@ -255,8 +255,8 @@ static void work(struct worker *worker)
     struct cpu_event_reading reading = {0};
     bool checks_event;
 
-    worker->orders = queue_orders(worker->setup.queue, &worker->position);
-    tracker_catch_up(tracker, worker->orders.limit_ns);
+    worker->limits = queue_round_limits(worker->setup.queue, &worker->position);
+    tracker_catch_up(tracker, worker->limits.limit_ns);
     checks_event = event_check_is_due(worker);
     if (checks_event)
         reading = cpu_event_read(&worker->event);
@@ -264,23 +264,23 @@ static void work(struct worker *worker)
     retry_deferred_if_due(worker);
     drain_ring(worker);
     if (checks_event) {
-        losses_note_total(&worker->losses, reading.lost, worker->orders.limit_ns);
-        losses_note_times(&worker->losses, &reading, worker->orders.limit_ns);
+        losses_note_total(&worker->losses, reading.lost, worker->limits.limit_ns);
+        losses_note_times(&worker->losses, &reading, worker->limits.limit_ns);
     }
     if (reading.dead) {
         tracker_unlock(tracker);
         replace_dead_event(worker, reading.died_ns);
         tracker_lock(tracker);
     }
-    if (worker->orders.cut_ns != TIME_NEVER)
+    if (worker->limits.cut_ns != TIME_NEVER)
         try_finish_round(worker);
     tracker_unlock(tracker);
-    worker->reader.passed_ns = MIN(worker->orders.limit_ns, worker->deferred.oldest_ns);
+    worker->reader.passed_ns = MIN(worker->limits.limit_ns, worker->deferred.oldest_ns);
 }
 
 static int sleep_ms(const struct worker *worker)
 {
-    uint64_t due_ns = MIN(worker->retry_ns, worker->orders.deadline_ns);
+    uint64_t due_ns = MIN(worker->retry_ns, worker->limits.deadline_ns);
     uint64_t left_ns = due_ns - MIN(due_ns, monotonic_ns());
 
     return worker->deferred.used ? (int)(left_ns / NS_PER_MS + 1) : -1;
@@ -303,7 +303,7 @@ static void *run(void *argument)
 {
     struct worker *worker = argument;
 
-    while (!worker->finished && !worker->abandoned) {
+    while (!worker->finished && !worker->stopping) {
         await_work(worker);
         work(worker);
     }

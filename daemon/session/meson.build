@@ -1,3 +1,1 @@
-daemon_sources += files(
-  'context.c', 'session.c', 'writer.c',
-)
+daemon_sources += files('session.c', 'writer.c')

@@ -13,10 +13,10 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "sampling/selector.h"
+#include "kernel/privileges.h"
+#include "sampling/sample_encoder.h"
 #include "sampling/workers.h"
 #include "segment/gap.h"
-#include "session/writer.h"
 
 #include <inttypes.h>
 #include <malloc.h>
@@ -124,8 +124,8 @@ static void list_warnings(const struct recorder *recorder, struct recorder_statu
         {!recorder->kernel.core.end,
          "the kernel hides its addresses, so its functions have no names and interrupts on idle "
          "CPUs are left out; grant CAP_SYSLOG, and keep kernel.kptr_restrict below 2"},
-        {!procfs_may_read_others(), "other users' programs have no names or stacks; grant "
-                                    "CAP_SYS_PTRACE"},
+        {!privileges_may_read_others(), "other users' programs have no names or stacks; grant "
+                                        "CAP_SYS_PTRACE"},
         {binaries_loader_fails(tracker_binaries(recorder->tracker)),
          "perfcomp-loader does not start, so stacks are cut and programs have no names; the log "
          "says why"},
@@ -144,8 +144,8 @@ void recorder_get_status(struct recorder *recorder, struct recorder_status *ret)
     struct binary_cache *cache;
 
     *ret = (struct recorder_status){.names = names_stats(recorder->names)};
-    ret->blamed_count =
-        truncations_list(&recorder->truncations, ret->blamed, ARRAY_SIZE(ret->blamed));
+    ret->truncation_count =
+        truncations_list(&recorder->truncations, ret->truncations, ARRAY_SIZE(ret->truncations));
     if (!recorder->tracker)
         return;
     tracker = tracker_status(recorder->tracker);

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/labels.h"
-#include "session/context.h"
+#include "session/writer.h"
 
 struct disk_manager;
 struct recorder;
@@ -28,7 +28,7 @@ DEFINE_CLEANUP(struct recorder *, recorder_free)
 int recorder_doorbell(const struct recorder *recorder);
 
 #define RECORDER_WARNINGS_MAX 5
-#define RECORDER_BLAMED_MAX 5
+#define RECORDER_TRUNCATIONS_MAX 5
 
 struct recorder_status {
     uint64_t processes, mappings, binaries; /* in the process table */
@@ -43,8 +43,8 @@ struct recorder_status {
     size_t warning_count;
 
     /* The binaries in which most truncated stacks ended, over all sessions, worst first. */
-    struct truncation_count blamed[RECORDER_BLAMED_MAX];
-    size_t blamed_count;
+    struct truncation_count truncations[RECORDER_TRUNCATIONS_MAX];
+    size_t truncation_count;
 };
 
 void recorder_get_status(struct recorder *recorder, struct recorder_status *ret);

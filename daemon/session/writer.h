@@ -7,9 +7,38 @@
 
 #include "base/error.h"
 #include "base/labels.h"
+#include "names/names.h"
+#include "processes/tracker.h"
 #include "sampling/plan.h"
+#include "sampling/queue.h"
 #include "segment/segment.h"
-#include "session/context.h"
+
+#define TRUNCATION_PATH_MAX 256
+#define TRUNCATION_ENTRIES 32
+
+struct truncation_count {
+    char path[TRUNCATION_PATH_MAX];
+    uint64_t stacks;
+};
+
+/*
+ * Counts the binaries in which truncated stacks ended, over all sessions. When it is full, a new
+ * binary replaces the one with the lowest count. Any thread.
+ */
+struct truncations {
+    pthread_mutex_t lock;
+    struct truncation_count entries[TRUNCATION_ENTRIES]; /* highest count first */
+};
+
+/* Copies the first MAX entries, and returns how many there were. */
+size_t truncations_list(struct truncations *truncations, struct truncation_count *out, size_t max);
+
+/* All is borrowed. */
+struct context_sources {
+    struct tracker *tracker;
+    struct names *names;
+    struct truncations *truncations;
+};
 
 /* All is borrowed. */
 struct writer_setup {

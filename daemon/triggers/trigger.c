@@ -15,10 +15,9 @@
 #include "base/units.h"
 #include "base/work_queue.h"
 #include "config/settings.h"
+#include "kernel/loop.h"
 #include "triggers/incident.h"
 #include "triggers/watch.h"
-
-#include <event2/event.h>
 
 #define RECORD_NAME "triggers.json"
 #define RECORD_MAX_BYTES (4 * MiB)
@@ -56,7 +55,7 @@ struct trigger {
     struct trigger_rule rule;
     struct watch watch;
     struct event *timer; /* NULL for a manual one */
-    bool is_blind;       /* its source cannot be read, and that has been logged */
+    bool is_unreadable;  /* its source cannot be read, and that has been logged */
 };
 
 struct trigger_list {
@@ -93,15 +92,10 @@ struct triggers {
     bool is_stopping;
 };
 
-static struct timeval timeval_of(uint64_t ns)
-{
-    return (struct timeval){(time_t)(ns / NS_PER_SEC), (suseconds_t)(ns % NS_PER_SEC / NS_PER_US)};
-}
-
 static void item_free(struct tracked_incident *item)
 {
     disk_manager_unpinp(&item->pin);
-    event_free(item->timer);
+    loop_event_free(item->timer);
     free(item);
 }
 
@@ -126,13 +120,12 @@ static void pin_and_wait(struct tracked_incident *item, uint64_t delay_ns)
 {
     struct disk_manager_pin *old = item->pin;
     struct window window = incident_window(&item->incident);
-    struct timeval delay = timeval_of(MIN(delay_ns, PIN_RENEWAL_NS));
 
     item->pin =
         disk_manager_pin(item->triggers->host.disk_manager, item->incident.session, &window, NULL);
     disk_manager_unpinp(&old);
     item->stage = STAGE_WAITING;
-    evtimer_add(item->timer, &delay);
+    loop_timer_set(item->timer, MIN(delay_ns, PIN_RENEWAL_NS));
 }
 
 /* After a reboot the wall clock decides, and that may have been set back. */
@@ -144,8 +137,7 @@ static uint64_t time_left_ns(const struct incident *incident)
     return left_ns > 0 && (uint64_t)left_ns <= incident->after_ns ? (uint64_t)left_ns : 0;
 }
 
-static void on_timer(__attribute__((unused)) evutil_socket_t fd,
-                     __attribute__((unused)) short events, void *argument)
+static void on_timer(void *argument)
 {
     struct tracked_incident *item = argument;
     uint64_t left_ns = time_left_ns(&item->incident);
@@ -183,7 +175,6 @@ static void finish_record(struct work *work, int result)
 {
     struct record_work *writing = (struct record_work *)work;
     struct triggers *triggers = writing->triggers;
-    struct timeval delay = timeval_of(RECORD_RETRY_NS);
 
     free(take_ptr(&writing->text));
     if (triggers->is_stopping)
@@ -193,7 +184,7 @@ static void finish_record(struct work *work, int result)
     if (triggers->tried < triggers->tickets)
         begin_record(triggers);
     else if (result < 0)
-        evtimer_add(triggers->record_retry, &delay);
+        loop_timer_set(triggers->record_retry, RECORD_RETRY_NS);
 }
 
 static void begin_record(struct triggers *triggers)
@@ -207,8 +198,7 @@ static void begin_record(struct triggers *triggers)
     (void)work_queue_add(triggers->queue, &triggers->writing.work);
 }
 
-static void retry_record(__attribute__((unused)) evutil_socket_t fd,
-                         __attribute__((unused)) short events, void *triggers)
+static void retry_record(void *triggers)
 {
     begin_record(triggers);
 }
@@ -328,8 +318,7 @@ static void answer(struct tracked_incident *item, int result)
          NULL);
 }
 
-static void make_progress(__attribute__((unused)) evutil_socket_t fd,
-                          __attribute__((unused)) short events, void *argument)
+static void make_progress(void *argument)
 {
     struct triggers *triggers = argument;
 
@@ -348,9 +337,7 @@ static struct tracked_incident *add_item(struct triggers *triggers, const struct
 
     *item =
         (struct tracked_incident){.triggers = triggers, .incident = *incident, .stage = STAGE_OVER};
-    item->timer = evtimer_new(triggers->host.base, on_timer, item);
-    if (!item->timer)
-        out_of_memory();
+    item->timer = loop_timer(triggers->host.base, on_timer, item);
     if (incident->is_pending)
         pin_and_wait(item, time_left_ns(incident));
     array_push(&triggers->items, item);
@@ -420,16 +407,15 @@ static void fire_on_threshold(struct trigger *trigger)
     trigger->watch.is_answered = true;
 }
 
-static void take_reading(__attribute__((unused)) evutil_socket_t fd,
-                         __attribute__((unused)) short events, void *argument)
+static void take_reading(void *argument)
 {
     struct trigger *trigger = argument;
     struct gauge_reading reading;
     int r = gauge_read(trigger->rule.source, &reading);
 
-    if (r < 0 && !trigger->is_blind)
+    if (r < 0 && !trigger->is_unreadable)
         log_error("trigger %s cannot fire: %s", trigger->rule.name, error_text(r));
-    trigger->is_blind = r < 0;
+    trigger->is_unreadable = r < 0;
     if (r >= 0 && watch_update(&trigger->watch, &trigger->rule, reading, monotonic_ns()) &&
         !find_cooling(trigger->triggers, &trigger->rule))
         fire_on_threshold(trigger);
@@ -447,7 +433,6 @@ static struct trigger *trigger_new(struct triggers *triggers, const struct trigg
 {
     const struct trigger *old = find_trigger(&triggers->configured, rule->name);
     struct trigger *trigger = xnew(struct trigger);
-    struct timeval step = timeval_of(watch_step_ns(rule));
 
     *trigger = (struct trigger){.triggers = triggers, .rule = *rule};
     if (rule->source == TRIGGER_MANUAL)
@@ -455,17 +440,14 @@ static struct trigger *trigger_new(struct triggers *triggers, const struct trigg
     /* A reload in the middle of a spike must neither miss it nor save it twice. */
     if (old && old->rule.source == rule->source && old->rule.above == rule->above)
         trigger->watch = old->watch;
-    trigger->timer = event_new(triggers->host.base, -1, EV_PERSIST, take_reading, trigger);
-    if (!trigger->timer || event_add(trigger->timer, &step) < 0)
-        out_of_memory();
+    trigger->timer = loop_every(triggers->host.base, watch_step_ns(rule), take_reading, trigger);
     return trigger;
 }
 
 static void trigger_list_done(struct trigger_list *triggers)
 {
     array_for_each (trigger, &triggers->list) {
-        if ((*trigger)->timer)
-            event_free((*trigger)->timer);
+        loop_event_free((*trigger)->timer);
         free(*trigger);
     }
     array_free(&triggers->list);
@@ -500,13 +482,11 @@ int triggers_new(const struct trigger_host *host, struct triggers **ret)
     *triggers = (struct triggers){
         .host = *host,
         .queue = queue,
-        .progress = event_new(host->base, work_queue_doorbell(queue), EV_READ | EV_PERSIST,
-                              make_progress, triggers),
+        .progress =
+            loop_on_readable(host->base, work_queue_doorbell(queue), make_progress, triggers),
         .record_path = xasprintf("%s/" RECORD_NAME, disk_manager_store(host->disk_manager)),
-        .record_retry = evtimer_new(host->base, retry_record, triggers),
+        .record_retry = loop_timer(host->base, retry_record, triggers),
     };
-    if (!triggers->progress || !triggers->record_retry || event_add(triggers->progress, NULL) < 0)
-        out_of_memory();
     root = read_record(triggers->record_path);
     incidents = json_get(root, "incidents", json_type_array);
     for (size_t i = 0; i < json_count(incidents); i++) {
@@ -525,8 +505,8 @@ void triggers_free(struct triggers *triggers)
         return;
     triggers->is_stopping = true;
     trigger_list_done(&triggers->configured);
-    event_free(triggers->progress);
-    event_free(triggers->record_retry);
+    loop_event_free(triggers->progress);
+    loop_event_free(triggers->record_retry);
     work_queue_free(triggers->queue);
     if (triggers->tried < triggers->tickets || triggers->record_result < 0)
         note_record_result(triggers, write_record(triggers, triggers->record));

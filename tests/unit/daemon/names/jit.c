@@ -143,7 +143,7 @@ static void expect_turns(struct fixture *fixture, uint64_t address, uint64_t fir
                          uint64_t last_ns, const char *expected)
 {
     _cleanup_(buffer_done) struct buffer found = {0};
-    struct jit_turns turns = {0};
+    struct jit_versions turns = {0};
 
     jit_map_trace(fixture->map, address, first_ns, last_ns, &turns);
     for (uint32_t offset = 0; offset < fixture->map->read_bytes; offset++) {

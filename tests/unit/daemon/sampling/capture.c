@@ -5,7 +5,6 @@
 #include "sampling/deferred_samples.h"
 #include "sampling/losses.h"
 #include "sampling/sample_encoder.h"
-#include "sampling/selector.h"
 
 #include "check.h"
 

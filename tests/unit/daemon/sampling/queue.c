@@ -64,7 +64,7 @@ static void a_gap_across_a_cut_is_on_record_in_both_rounds(void **state)
 
     (void)state;
     queue_cut(queue, false, TIME_NEVER);
-    cut_ns = queue_orders(queue, &position).cut_ns;
+    cut_ns = queue_round_limits(queue, &position).cut_ns;
     queue_push_gap(queue, &position,
                    (struct round_gap){GAP_RING_OVERFLOW, 0, cut_ns - 100, cut_ns + 300, 40});
     before = finish_round(queue, &position);
@@ -90,10 +90,10 @@ static void *run_worker(void *argument)
 {
     struct runner *runner = argument;
     uint64_t taken_ns = runner->position.start_ns, pushed_ns = taken_ns;
-    struct queue_orders orders;
+    struct round_limits orders;
 
     do {
-        orders = queue_orders(runner->queue, &runner->position);
+        orders = queue_round_limits(runner->queue, &runner->position);
         taken_ns = MAX(taken_ns, MIN(orders.limit_ns, orders.cut_ns));
         if (orders.cut_ns != TIME_NEVER) {
             queue_push(runner->queue, &runner->position, batch_of(pushed_ns, taken_ns, 0));

@@ -13,6 +13,9 @@ struct event *loop_on_readable(struct event_base *base, int fd, loop_callback *c
 struct event *loop_on_signal(struct event_base *base, int signal, loop_callback *call,
                              void *argument);
 
+struct event *loop_every(struct event_base *base, uint64_t period_ns, loop_callback *call,
+                         void *argument);
+
 /* It does nothing until it is set. */
 struct event *loop_timer(struct event_base *base, loop_callback *call, void *argument);
 

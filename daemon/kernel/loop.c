@@ -1,4 +1,4 @@
-#include "manager/loop.h"
+#include "kernel/loop.h"
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -21,7 +21,7 @@ static struct event *new_event(struct event_base *base, int fd, short what, stru
 {
     struct event *event = event_new(base, fd, what, dispatch, xmemdup(&closure, sizeof(closure)));
 
-    if (!event || (what && event_add(event, NULL) < 0))
+    if (!event || (fd >= 0 && event_add(event, NULL) < 0))
         out_of_memory();
     return event;
 }
@@ -49,6 +49,15 @@ void loop_timer_set(struct event *timer, uint64_t delay_ns)
 
     if (event_add(timer, &delay) < 0)
         out_of_memory();
+}
+
+struct event *loop_every(struct event_base *base, uint64_t period_ns, loop_callback *call,
+                         void *argument)
+{
+    struct event *timer = new_event(base, -1, EV_PERSIST, (struct closure){call, argument});
+
+    loop_timer_set(timer, period_ns);
+    return timer;
 }
 
 void loop_event_free(struct event *event)
