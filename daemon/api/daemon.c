@@ -494,7 +494,7 @@ static int method_trigger(struct daemon *daemon, struct request *request, const 
     (void)reply;
     log_action(request, "asked for an incident of ", name);
     request->is_held = true;
-    r = triggers_fire(daemon->triggers, parameters, answer_trigger, request);
+    r = triggers_fire(daemon->triggers, name, parameters, answer_trigger, request);
     return r < 0 ? r : METHOD_WAITS;
 }
 

@@ -14,6 +14,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define CONNECTIONS_MAX 128
+#define READER_CONNECTIONS_MAX 96 /* the rest are kept for those who may stop a session */
+#define CONNECTIONS_OF_ONE_READER_MAX 32
+#define UNSENT_BYTES_MAX (32 * MiB) /* of all replies together */
+
 #define ACCEPT_PAUSE_NS (200 * NS_PER_MS)
 #define REFUSALS_LOGGED_A_MINUTE 10
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)

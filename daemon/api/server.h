@@ -3,11 +3,6 @@
 
 #include "api/connection.h"
 
-#define CONNECTIONS_MAX 128
-#define READER_CONNECTIONS_MAX 96 /* the rest are kept for those who may stop a session */
-#define CONNECTIONS_OF_ONE_READER_MAX 32
-#define UNSENT_BYTES_MAX (32 * MiB) /* of all replies together */
-
 /* The listening socket, and its name in the file system. It outlives the server. */
 
 struct listener;

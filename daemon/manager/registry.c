@@ -523,11 +523,3 @@ bool registry_has_reached(const struct registry *registry, const char *name, uin
     return !managed || !managed->session || managed->run != run ||
            session_has_reached(managed->session, ticket);
 }
-
-const char *registry_find_stuck(const struct registry *registry, uint64_t patience_ns)
-{
-    array_for_each (managed, &registry->sessions)
-        if ((*managed)->session && !session_is_healthy((*managed)->session, patience_ns))
-            return (*managed)->name;
-    return NULL;
-}

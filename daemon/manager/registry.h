@@ -88,9 +88,6 @@ uint64_t registry_resume(struct registry *registry);
 bool registry_has_reached(const struct registry *registry, const char *name, uint64_t run,
                           uint64_t ticket);
 
-/* The name of a session whose threads are stuck, or NULL. */
-const char *registry_find_stuck(const struct registry *registry, uint64_t patience_ns);
-
 /* Whether SETTINGS could be started here. It changes nothing. */
 int managed_session_check(const struct registry *registry, const struct settings *settings);
 

@@ -68,11 +68,20 @@ void service_update(struct service *service)
     service->status_line = take_ptr(&line);
 }
 
+/* The name of a session whose threads are stuck, or NULL. */
+static const char *find_stuck_session(const struct registry *registry, uint64_t patience_ns)
+{
+    array_for_each (managed, &registry->sessions)
+        if ((*managed)->session && !session_is_healthy((*managed)->session, patience_ns))
+            return (*managed)->name;
+    return NULL;
+}
+
 static void feed_watchdog(void *argument)
 {
     const struct service *service = argument;
     uint64_t patience_ns = service->watchdog_ns;
-    const char *stuck = registry_find_stuck(service->registry, patience_ns);
+    const char *stuck = find_stuck_session(service->registry, patience_ns);
 
     if (stuck)
         log_error("session %s is stuck; unless it recovers, systemd restarts perfcompd", stuck);

@@ -150,10 +150,9 @@ static uint64_t first_sample_ns(struct name_records *written, const struct name_
         first->image == result->image)
         return first->time_ns;
     *first = (struct first_sample){round->end_ns, result->image, UINT64_MAX, result->pid};
-    for (size_t i = 0; i < round->jit_address_count; i++)
-        if (round->jit_addresses[i].pid == result->pid &&
-            round->jit_addresses[i].image == result->image)
-            first->time_ns = MIN(first->time_ns, round->jit_addresses[i].time_ns);
+    array_for_each (address, &round->jit_addresses)
+        if (address->pid == result->pid && address->image == result->image)
+            first->time_ns = MIN(first->time_ns, address->time_ns);
     return first->time_ns;
 }
 

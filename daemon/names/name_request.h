@@ -32,19 +32,16 @@ struct kernel_address {
 
 struct named_cgroup {
     uint64_t id;
-    const char *path;
+    char *path;
 };
 
-/* What the samples of one round refer to, in any order. All is borrowed for the call. */
+/* What the samples of one round refer to, in any order. */
 struct names_round {
     uint64_t start_ns, end_ns; /* records are stamped within these */
     uint64_t deadline_ns;      /* for waiting */
-    const struct kernel_address *kernel_addresses;
-    size_t kernel_address_count;
-    const struct jit_address *jit_addresses;
-    size_t jit_address_count;
-    const struct named_cgroup *cgroups;
-    size_t cgroup_count;
+    ARRAY(struct kernel_address) kernel_addresses;
+    ARRAY(struct jit_address) jit_addresses;
+    ARRAY(struct named_cgroup) cgroups;
 };
 
 enum name_kind {

@@ -208,7 +208,7 @@ static void publish_stats(struct names *names)
     names->stats = names->jit.stats;
 }
 
-static void hand_back(struct names *names, struct name_request *request)
+static void finish_request(struct names *names, struct name_request *request)
 {
     SCOPED_LOCK(&names->lock);
 
@@ -224,7 +224,7 @@ static void answer(struct names *names, struct name_request *request)
     pods_answer(&names->pods, request);
     jit_answer(&names->jit, &request->jit, &request->answers);
     publish_stats(names);
-    hand_back(names, request);
+    finish_request(names, request);
 }
 
 struct kernel_places *names_kernel_places(struct names *names)
@@ -345,7 +345,7 @@ struct names_writer {
     struct names *names;
     struct name_request *request;
     uint64_t deadline_ns; /* until when its answers are worth waiting for; 0 once they are in */
-    /* What comes up while the request is away. */
+    /* What comes up while the names thread has the request. */
     struct jit_questions backlog;
     ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct pod_question) pods;
@@ -383,14 +383,14 @@ void names_writer_begin_segment(struct names_writer *writer)
 
 static void ask_for_pods(struct names_writer *writer, const struct names_round *round)
 {
-    for (size_t i = 0; i < round->cgroup_count; i++) {
-        struct pod_question question = {.cgroup_id = round->cgroups[i].id};
+    array_for_each (cgroup, &round->cgroups) {
+        struct pod_question question = {.cgroup_id = cgroup->id};
         struct cgroup_owner owner;
 
-        if (!strstr(round->cgroups[i].path, "pod") ||
+        if (!strstr(cgroup->path, "pod") ||
             name_records_has_pod(&writer->written, question.cgroup_id))
             continue;
-        cgroup_owner_parse(round->cgroups[i].path, &owner);
+        cgroup_owner_parse(cgroup->path, &owner);
         memcpy(question.uid, owner.pod_uid, sizeof(question.uid));
         if (question.uid[0])
             array_push(&writer->pods, question);
@@ -399,10 +399,10 @@ static void ask_for_pods(struct names_writer *writer, const struct names_round *
 
 static void gather_questions(struct names_writer *writer, const struct names_round *round)
 {
-    for (size_t i = 0; i < round->jit_address_count; i++)
-        array_push(&writer->backlog.list, round->jit_addresses[i]);
-    for (size_t i = 0; i < round->kernel_address_count; i++)
-        array_push(&writer->kernel_addresses, round->kernel_addresses[i]);
+    array_for_each (address, &round->jit_addresses)
+        array_push(&writer->backlog.list, *address);
+    array_for_each (address, &round->kernel_addresses)
+        array_push(&writer->kernel_addresses, *address);
     ask_for_pods(writer, round);
 }
 
@@ -435,7 +435,7 @@ static bool prepare_request(struct names_writer *writer, const struct names_roun
            request->jit.list.count || request->pods.count;
 }
 
-/* False if the request is still away. */
+/* False if the names thread still has the request. */
 static bool write_answers(struct names_writer *writer, const struct names_round *round,
                           struct buffer *records)
 {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "kernel/sample.h"
+#include "kernel/ring.h"
 
 struct deferred_samples {
     uint8_t *memory;

@@ -4,7 +4,7 @@
 #include "config/settings.h"
 #include "kernel/cpu_event.h"
 #include "kernel/kernel_text.h"
-#include "kernel/sample.h"
+#include "kernel/ring.h"
 
 struct capture_plan {
     struct settings settings;

@@ -3,7 +3,7 @@
 
 #include "binaries/binaries.h"
 #include "config/settings.h"
-#include "kernel/sample.h"
+#include "kernel/ring.h"
 #include "perfdata/format.h"
 #include "processes/process_table.h"
 

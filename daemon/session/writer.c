@@ -45,13 +45,6 @@ struct context {
     uint64_t last_generation;
 };
 
-/* What a round needs named by others. */
-struct wanted_names {
-    ARRAY(struct kernel_address) kernel_addresses;
-    ARRAY(struct jit_address) jit_addresses;
-    ARRAY(struct named_cgroup) cgroups; /* it owns the paths */
-};
-
 static void truncations_add(struct truncations *truncations, const char *path, uint64_t stacks)
 {
     struct truncation_count entry = {.stacks = stacks};
@@ -170,7 +163,7 @@ static void write_mapping(struct context *context, const struct context_ref *ref
 }
 
 static void write_cgroup(struct context *context, const struct context_ref *ref,
-                         struct wanted_names *wanted, struct buffer *out)
+                         struct names_round *wanted, struct buffer *out)
 {
     const char *path;
 
@@ -185,7 +178,7 @@ static void write_cgroup(struct context *context, const struct context_ref *ref,
     tracker_unlock(context->sources.tracker);
 }
 
-static void want_jit_name(const struct context_ref *ref, struct wanted_names *wanted)
+static void want_jit_name(const struct context_ref *ref, struct names_round *wanted)
 {
     struct jit_address address = {
         .pid = (int32_t)ref->pid,
@@ -202,7 +195,7 @@ static void want_jit_name(const struct context_ref *ref, struct wanted_names *wa
 }
 
 static void write_ref(struct context *context, const struct context_ref *ref,
-                      struct wanted_names *wanted, struct buffer *out)
+                      struct names_round *wanted, struct buffer *out)
 {
     switch (ref->kind) {
     case REF_THREAD:
@@ -228,28 +221,10 @@ static void write_ref(struct context *context, const struct context_ref *ref,
     }
 }
 
-static void write_names(struct context *context, const struct round *round,
-                        const struct wanted_names *wanted, struct buffer *out)
-{
-    struct names_round names = {
-        .start_ns = round->start_ns,
-        .end_ns = round->end_ns,
-        .deadline_ns = round->deadline_ns,
-        .kernel_addresses = wanted->kernel_addresses.items,
-        .kernel_address_count = wanted->kernel_addresses.count,
-        .jit_addresses = wanted->jit_addresses.items,
-        .jit_address_count = wanted->jit_addresses.count,
-        .cgroups = wanted->cgroups.items,
-        .cgroup_count = wanted->cgroups.count,
-    };
-
-    names_writer_round(context->names, &names, out);
-}
-
-static void wanted_names_done(struct wanted_names *wanted)
+static void names_round_done(struct names_round *wanted)
 {
     array_for_each (cgroup, &wanted->cgroups)
-        free((char *)cgroup->path);
+        free(cgroup->path);
     array_free(&wanted->cgroups);
     array_free(&wanted->kernel_addresses);
     array_free(&wanted->jit_addresses);
@@ -268,7 +243,8 @@ static void context_describe_round(struct context *context, const struct round *
                                    struct buffer *records)
 {
     _cleanup_(array_done) ARRAY(const struct context_ref *) refs = {0};
-    _cleanup_(wanted_names_done) struct wanted_names wanted = {0};
+    _cleanup_(names_round_done) struct names_round wanted = {
+        .start_ns = round->start_ns, .end_ns = round->end_ns, .deadline_ns = round->deadline_ns};
     struct binaries *binaries = tracker_binaries(context->sources.tracker);
     uint64_t deadline_ns = MIN(monotonic_ns() + IDENTITY_WAIT_NS, round->deadline_ns);
 
@@ -281,7 +257,7 @@ static void context_describe_round(struct context *context, const struct round *
             binaries_await_identity(binaries, (*ref)->mapping.file, deadline_ns);
         write_ref(context, *ref, &wanted, records);
     }
-    write_names(context, round, &wanted, records);
+    names_writer_round(context->names, &wanted, records);
 }
 
 /* Segments and rounds */

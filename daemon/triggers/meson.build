@@ -1,1 +1,1 @@
-daemon_sources += files('incident.c', 'rule.c', 'trigger.c', 'watch.c')
+daemon_sources += files('incident.c', 'rule.c', 'trigger.c')

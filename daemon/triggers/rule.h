@@ -1,4 +1,4 @@
-/* [trigger NAME]: when to save an incident. No side effects. Any thread. */
+/* [trigger NAME]: when to save an incident. Any thread. */
 #pragma once
 
 #include "base/array.h"
@@ -41,3 +41,35 @@ struct trigger_rule trigger_rule_for_session(const char *session);
 
 /* As the key `on` spells it. */
 const char *trigger_source_name(enum trigger_source source);
+
+/*
+ * Reading what a rule watches, and deciding when it has been above the threshold for long enough.
+ * The files are the kernel's, so nothing blocks.
+ */
+
+/* Two counters of one unit that only grow: the time that was busy or stalled, and all time. */
+struct gauge_reading {
+    uint64_t part, whole;
+};
+
+int gauge_read(enum trigger_source source, struct gauge_reading *ret);
+
+/* TEXT is the beginning of the source's file, read at NOW_NS. False if it makes no sense. */
+bool gauge_parse(enum trigger_source source, const char *text, uint64_t now_ns,
+                 struct gauge_reading *ret);
+
+/* All zeros has had no reading. */
+struct watch {
+    struct gauge_reading last;
+    uint64_t last_ns;
+    uint64_t above_ns; /* how long every step has been above the threshold */
+    double share;      /* in the last step */
+    bool is_answered;  /* set by the caller: this stretch needs no further incident */
+};
+
+/* How often to take a reading. */
+uint64_t watch_step_ns(const struct trigger_rule *rule);
+
+/* True if an incident is due. It stays so until is_answered is set or the reading falls. */
+bool watch_update(struct watch *watch, const struct trigger_rule *rule,
+                  struct gauge_reading reading, uint64_t now_ns);

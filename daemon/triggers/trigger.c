@@ -14,10 +14,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "base/work_queue.h"
-#include "config/settings.h"
 #include "kernel/loop.h"
 #include "triggers/incident.h"
-#include "triggers/watch.h"
+#include "triggers/rule.h"
 
 #define RECORD_NAME "triggers.json"
 #define RECORD_MAX_BYTES (4 * MiB)
@@ -531,17 +530,6 @@ void triggers_configure(struct triggers *triggers, const struct trigger_rules *r
     disk_manager_set_incident_quota(triggers->host.disk_manager, quota);
 }
 
-/* Leaves *RET alone if the parameter is absent or null. */
-static int get_text(const json_object *parameters, const char *key, const char **ret)
-{
-    json_object *value = json_object_object_get(parameters, key);
-
-    if (value && !json_get_text(parameters, key))
-        return fail(-EUSAGE, "%s must be a string", key);
-    *ret = value ? json_get_text(parameters, key) : *ret;
-    return 0;
-}
-
 static int get_duration(const json_object *parameters, const char *key, uint64_t min_ns,
                         uint64_t max_ns, uint64_t *ret_ns)
 {
@@ -549,8 +537,7 @@ static int get_duration(const json_object *parameters, const char *key, uint64_t
 
     if (!json_object_object_get(parameters, key))
         return 0;
-    if (!json_get(parameters, key, json_type_int) || us < (int64_t)(min_ns / NS_PER_US) ||
-        us > (int64_t)(max_ns / NS_PER_US))
+    if (us < (int64_t)(min_ns / NS_PER_US) || us > (int64_t)(max_ns / NS_PER_US))
         return fail(-EUSAGE, "the time %.*s the event must be from %s to %s",
                     (int)strcspn(key, "_"), key, format_duration_exact(min_ns).text,
                     format_duration_exact(max_ns).text);
@@ -558,35 +545,18 @@ static int get_duration(const json_object *parameters, const char *key, uint64_t
     return 0;
 }
 
-static int get_rule(const struct triggers *triggers, const json_object *parameters,
-                    struct trigger_rule *ret)
+int triggers_fire(struct triggers *triggers, const char *name, const json_object *parameters,
+                  trigger_done *done, void *argument)
 {
-    const char *name = SESSION_DEFAULT;
-    const struct trigger *trigger;
-    int r = get_text(parameters, "name", &name);
-
-    if (r >= 0)
-        r = session_name_check(name);
-    if (r < 0)
-        return r;
-    trigger = find_trigger(&triggers->configured, name);
-    *ret = trigger ? trigger->rule : trigger_rule_for_session(name);
-    r = get_duration(parameters, "before_us", TRIGGER_BEFORE_MIN_NS, TRIGGER_BEFORE_MAX_NS,
-                     &ret->before_ns);
-    return r < 0 ? r
-                 : get_duration(parameters, "after_us", 0, TRIGGER_AFTER_MAX_NS, &ret->after_ns);
-}
-
-int triggers_fire(struct triggers *triggers, const json_object *parameters, trigger_done *done,
-                  void *argument)
-{
-    const char *reason = "manual";
+    const struct trigger *trigger = find_trigger(&triggers->configured, name);
+    struct trigger_rule rule = trigger ? trigger->rule : trigger_rule_for_session(name);
+    const char *reason = json_get_text(parameters, "reason") ?: "manual";
     const struct incident *earlier;
-    struct trigger_rule rule;
-    int r = get_rule(triggers, parameters, &rule);
+    int r = get_duration(parameters, "before_us", TRIGGER_BEFORE_MIN_NS, TRIGGER_BEFORE_MAX_NS,
+                         &rule.before_ns);
 
     if (r >= 0)
-        r = get_text(parameters, "reason", &reason);
+        r = get_duration(parameters, "after_us", 0, TRIGGER_AFTER_MAX_NS, &rule.after_ns);
     if (r < 0)
         return r;
     if (strlen(reason) > TRIGGER_REASON_MAX)

@@ -49,11 +49,12 @@ typedef void trigger_done(void *argument, int result, json_object *reply);
 
 /*
  * The method Trigger(name: ?string, reason: ?string, before_us: ?int, after_us: ?int), with its
- * PARAMETERS borrowed and checked here. A failure is -EUSAGE, -ESRCH or -EBUSY. Otherwise DONE is
- * called exactly once, maybe before this returns, when the incident would survive a crash.
+ * PARAMETERS borrowed. The caller has checked NAME and their types. A failure is -EUSAGE, -ESRCH or
+ * -EBUSY. Otherwise DONE is called exactly once, maybe before this returns, when the incident would
+ * survive a crash.
  */
-int triggers_fire(struct triggers *triggers, const json_object *parameters, trigger_done *done,
-                  void *argument);
+int triggers_fire(struct triggers *triggers, const char *name, const json_object *parameters,
+                  trigger_done *done, void *argument);
 
 /* The field `unsaved_incidents` of the method Status. The caller owns it. */
 json_object *triggers_list_unsaved(const struct triggers *triggers);

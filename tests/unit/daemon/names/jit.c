@@ -182,9 +182,9 @@ static void expect_records(struct name_records *written, struct name_result resu
                            const char *expected)
 {
     _cleanup_(buffer_done) struct buffer records = {0}, found = {0};
-    const struct jit_address sample = {.pid = 1, .image = result.image, .time_ns = 12};
+    struct jit_address sample = {.pid = 1, .image = result.image, .time_ns = 12};
     const struct names_round round = {
-        .start_ns = 10, .end_ns = 20, .jit_addresses = &sample, .jit_address_count = 1};
+        .start_ns = 10, .end_ns = 20, .jit_addresses = {.items = &sample, .count = 1}};
     struct raw_record record;
     struct cursor cursor;
 

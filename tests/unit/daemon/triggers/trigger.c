@@ -1,6 +1,6 @@
 #include "base/text.h"
 #include "triggers/incident.h"
-#include "triggers/watch.h"
+#include "triggers/rule.h"
 
 #include "check.h"
 
