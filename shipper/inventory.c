@@ -14,7 +14,7 @@
 
 void inventory_done(struct inventory *inventory)
 {
-    session_names_done(&inventory->sessions);
+    string_list_done(&inventory->sessions);
     array_free(&inventory->segments);
     inventory->stamp = 0;
 }
@@ -36,11 +36,11 @@ uint64_t inventory_stamp(const char *folder)
     return folder_stamp(&status);
 }
 
-static uint64_t store_stamp(const char *store, const struct session_names *sessions)
+static uint64_t store_stamp(const char *store, const struct string_list *sessions)
 {
     uint64_t stamp = 1;
 
-    array_for_each (session, &sessions->list) {
+    array_for_each (session, sessions) {
         _cleanup_free_ char *path = session_folder(store, *session);
         uint64_t own = inventory_stamp(path);
 
@@ -100,7 +100,7 @@ int inventory_refresh(struct inventory *inventory, const char *store)
     other.stamp = store_stamp(store, &other.sessions);
     if (other.stamp && other.stamp == inventory->stamp)
         return 0;
-    array_for_each (session, &other.sessions.list) {
+    array_for_each (session, &other.sessions) {
         r = upload_log_key_is_valid(*session) ? list_session(&other, store, *session) : 0;
         if (r < 0)
             return r;
@@ -132,7 +132,7 @@ uint64_t inventory_count_missed(const struct inventory *inventory, struct upload
 {
     uint64_t missed = 0;
 
-    array_for_each (session, &inventory->sessions.list)
+    array_for_each (session, &inventory->sessions)
         if (upload_log_key_is_valid(*session))
             missed += count_missed(inventory, upload_log, *session);
     upload_log_sweep(upload_log, NEWEST_PREFIX);

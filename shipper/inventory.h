@@ -13,7 +13,7 @@ struct stored_segment {
 
 /* All zeros is empty. One thread. */
 struct inventory {
-    struct session_names sessions;
+    struct string_list sessions;
     ARRAY(struct stored_segment) segments;
     uint64_t stamp; /* of the folders when they were listed; 0 if it cannot be relied on */
 };

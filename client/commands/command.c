@@ -142,13 +142,13 @@ int command_find_store(const struct invocation *call, struct store_access *ret)
 
 int fail_for_empty_session(const char *store, const char *session)
 {
-    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(string_list_done) struct string_list names = {0};
     _cleanup_(buffer_done) struct buffer others = {0};
 
     (void)catalog_list_sessions(store, &names);
-    for (size_t i = 0; i < MIN(names.list.count, SESSIONS_NAMED_MAX); i++)
-        if (!streq(names.list.items[i], session))
-            buffer_printf(&others, "%s%s", others.size ? ", " : "", names.list.items[i]);
+    for (size_t i = 0; i < MIN(names.count, SESSIONS_NAMED_MAX); i++)
+        if (!streq(names.items[i], session))
+            buffer_printf(&others, "%s%s", others.size ? ", " : "", names.items[i]);
     if (others.size)
         return fail(-ENOENT, "session %s has no data in %s; name one that has: %s", session, store,
                     buffer_text(&others));
@@ -158,13 +158,13 @@ int fail_for_empty_session(const char *store, const char *session)
 
 int command_check_session(const struct invocation *call, const char *store)
 {
-    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(string_list_done) struct string_list names = {0};
     const char *flag = flag_for_file(call, call->session);
 
     /* A store that cannot be read is for its reader to explain. */
     if (catalog_list_sessions(store, &names) < 0)
         return 0;
-    array_for_each (name, &names.list)
+    array_for_each (name, &names)
         if (streq(*name, call->session))
             return 0;
     if (flag)

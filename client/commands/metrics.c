@@ -184,7 +184,7 @@ static uint64_t add_session(json_object *sessions, const char *store, const char
  */
 static json_object *status_from_store(const char *store)
 {
-    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(string_list_done) struct string_list names = {0};
     json_object *status = json_new_object(), *sessions, *disk;
     uint64_t symbols = folder_bytes(store, STORE_SYMBOLS);
     uint64_t incidents = folder_bytes(store, STORE_INCIDENTS), bytes = symbols + incidents;
@@ -192,7 +192,7 @@ static json_object *status_from_store(const char *store)
     sessions = json_set(status, "sessions", json_new_array());
     if (catalog_list_sessions(store, &names) < 0)
         return status;
-    array_for_each (name, &names.list)
+    array_for_each (name, &names)
         bytes += add_session(sessions, store, *name);
     disk = json_set(status, "disk", json_new_object());
     json_set_uint(disk, "bytes", bytes);
@@ -218,12 +218,12 @@ static char *newest_path(const char *store, const char *session, int64_t *ret_st
 /* The description of the segment that began last; false if there is none. */
 static bool find_newest_description(const char *store, struct description *ret)
 {
-    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(string_list_done) struct string_list names = {0};
     int64_t best_sec = INT64_MIN;
 
     if (catalog_list_sessions(store, &names) < 0)
         return false;
-    array_for_each (name, &names.list) {
+    array_for_each (name, &names) {
         int64_t start_sec;
         _cleanup_free_ char *path = newest_path(store, *name, &start_sec);
         _cleanup_(segment_freep) struct segment *segment = NULL;

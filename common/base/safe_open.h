@@ -30,10 +30,7 @@ bool safe_open_copy_set_owner(int fd, uid_t owner);
 uid_t safe_open_owner(int fd);
 
 /* Other names for the above. */
-#define reach_in_root safe_open_in_root
 #define reach_reopen safe_open_regular
-#define reach_file safe_open_at
 #define reach_copy_new safe_open_copy_new
 #define reach_copy_reopen safe_open_copy_reopen
 #define reach_copy_set_owner safe_open_copy_set_owner
-#define reach_owner safe_open_owner

@@ -204,23 +204,13 @@ static bool is_folder(DIR *directory, const struct dirent *entry, int stat_flags
            S_ISDIR(status.st_mode);
 }
 
-static int compare_texts(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-void session_names_sort(struct session_names *names)
-{
-    array_sort(&names->list, compare_texts);
-}
-
-int catalog_list_sessions(const char *store, struct session_names *ret)
+int catalog_list_sessions(const char *store, struct string_list *ret)
 {
     _cleanup_free_ char *path = xasprintf("%s/" STORE_SESSIONS, store);
     _cleanup_(closedirp) DIR *directory = NULL;
     int r = check_store(store);
 
-    *ret = (struct session_names){0};
+    *ret = (struct string_list){0};
     if (r < 0)
         return r;
     directory = open_directory_at(AT_FDCWD, path);
@@ -228,16 +218,9 @@ int catalog_list_sessions(const char *store, struct session_names *ret)
         return errno == ENOENT ? 0 : fail_errno("cannot read %s", path);
     for (struct dirent *entry; (entry = directory_next(directory));)
         if (entry->d_name[0] != '.' && is_folder(directory, entry, 0))
-            array_push(&ret->list, xstrdup(entry->d_name));
-    session_names_sort(ret);
+            string_list_add(ret, entry->d_name);
+    string_list_sort(ret);
     return 0;
-}
-
-void session_names_done(struct session_names *names)
-{
-    array_for_each (name, &names->list)
-        free(*name);
-    array_free(&names->list);
 }
 
 static int add_folder(struct catalog *catalog, const char *folder, int depth)

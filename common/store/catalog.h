@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/string_list.h"
 #include "segment/segment.h"
 #include "store/segment_name.h"
 
@@ -31,10 +32,6 @@ struct catalog {
     bool is_store; /* so the time after an interrupted last segment is a gap */
 };
 
-struct session_names {
-    ARRAY(char *) list;
-};
-
 void catalog_done(struct catalog *catalog);
 
 /* A session that has no data gives an empty catalog. A missing store is -ENOENT. */
@@ -48,9 +45,7 @@ int catalog_load_window(struct catalog *catalog, const char *store, const char *
                         const struct window *window);
 
 /* The sessions that have a folder, sorted. */
-int catalog_list_sessions(const char *store, struct session_names *ret);
-void session_names_sort(struct session_names *names);
-void session_names_done(struct session_names *names);
+int catalog_list_sessions(const char *store, struct string_list *ret);
 
 /* These add to a catalog; call catalog_sort() after the last. Bad files become rejects. */
 void catalog_add_file(struct catalog *catalog, const char *path);

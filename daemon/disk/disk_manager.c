@@ -284,31 +284,23 @@ static struct session_dir *dir_at(struct disk_manager *disk, size_t i)
     return i < disk->dirs.count ? disk->dirs.items[i] : NULL;
 }
 
-static void add_session_dirs(struct disk_manager *disk, const struct session_names *names)
+static void add_session_dirs(struct disk_manager *disk, const struct string_list *names)
 {
     SCOPED_LOCK(&disk->state_lock);
-    array_for_each (name, &names->list)
+    array_for_each (name, names)
         get_dir(disk, *name);
-}
-
-static bool has_name(const struct session_names *names, const char *session)
-{
-    array_for_each (name, &names->list)
-        if (streq(*name, session))
-            return true;
-    return false;
 }
 
 /* Frees the session dirs that have neither a folder nor a segment sink. Returns how many segments
  * are left. */
-static size_t prune_session_dirs(struct disk_manager *disk, const struct session_names *folders)
+static size_t prune_session_dirs(struct disk_manager *disk, const struct string_list *folders)
 {
     SCOPED_LOCK(&disk->state_lock);
     size_t kept = 0, segments = 0;
 
     array_for_each (dir, &disk->dirs) {
         segments += (*dir)->segments.list.count;
-        if ((*dir)->has_sink || has_name(folders, (*dir)->session))
+        if ((*dir)->has_sink || string_list_contains(folders, (*dir)->session))
             disk->dirs.items[kept++] = *dir;
         else
             session_dir_free(*dir);
@@ -319,7 +311,7 @@ static size_t prune_session_dirs(struct disk_manager *disk, const struct session
 
 static int list_store(struct disk_manager *disk)
 {
-    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(string_list_done) struct string_list names = {0};
     SCOPED_LOCK(&disk->files_lock);
     int r = catalog_list_sessions(disk->store, &names);
     struct session_dir *dir;
@@ -698,13 +690,13 @@ static int add_folder_needs(const atomic_bool *cancel, struct symbol_collector *
 static int needed_symbols_find(const char *store, const atomic_bool *cancel,
                                struct symbol_collector *collector)
 {
-    _cleanup_(session_names_done) struct session_names names = {0};
+    _cleanup_(string_list_done) struct string_list names = {0};
     _cleanup_free_ char *incidents = xasprintf("%s/" STORE_INCIDENTS, store);
     int r = catalog_list_sessions(store, &names);
 
     if (r < 0 && r != -ENOENT)
         return r;
-    array_for_each (name, &names.list) {
+    array_for_each (name, &names) {
         _cleanup_free_ char *folder = session_folder(store, *name);
 
         r = add_folder_needs(cancel, collector, folder, true);
@@ -1041,14 +1033,14 @@ void disk_manager_wake(struct disk_manager *disk)
 
 /* Pins and usage, from memory alone. */
 
-void disk_manager_list_sessions(struct disk_manager *disk, struct session_names *ret)
+void disk_manager_list_sessions(struct disk_manager *disk, struct string_list *ret)
 {
     SCOPED_LOCK(&disk->state_lock);
-    *ret = (struct session_names){0};
+    *ret = (struct string_list){0};
     array_for_each (dir, &disk->dirs)
         if ((*dir)->has_sink || (*dir)->segments.list.count)
-            array_push(&ret->list, xstrdup((*dir)->session));
-    session_names_sort(ret);
+            string_list_add(ret, (*dir)->session);
+    string_list_sort(ret);
 }
 
 static void pin_if_covering(struct disk_manager_pin *pin, const struct session_dir *dir,

@@ -76,7 +76,7 @@ struct store_usage disk_manager_store_usage(struct disk_manager *disk);
 struct session_usage disk_manager_session_usage(struct disk_manager *disk, const char *session);
 
 /* The sessions that have data or a segment sink, sorted. */
-void disk_manager_list_sessions(struct disk_manager *disk, struct session_names *ret);
+void disk_manager_list_sessions(struct disk_manager *disk, struct string_list *ret);
 
 /*
  * Keeps the segments that overlap WINDOW, and all later ones, from expiring until

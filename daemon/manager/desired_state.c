@@ -177,7 +177,7 @@ int desired_state_delete(const char *store, const char *name)
     return sync_parent_at(AT_FDCWD, path);
 }
 
-void desired_state_list(const char *store, struct session_names *ret)
+void desired_state_list(const char *store, struct string_list *ret)
 {
     _cleanup_free_ char *folder = state_folder(store);
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
@@ -189,6 +189,6 @@ void desired_state_list(const char *store, struct session_names *ret)
             continue;
         name = xstrndup(entry->d_name, strlen(entry->d_name) - strlen(STATE_SUFFIX));
         if (session_name_check(name) >= 0)
-            array_push(&ret->list, take_ptr(&name));
+            array_push(ret, take_ptr(&name));
     }
 }

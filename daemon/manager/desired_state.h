@@ -32,4 +32,4 @@ const char *desired_state_why_over(const struct desired_state *desired, struct d
 int desired_state_save(const char *store, const char *name, const struct desired_state *desired);
 int desired_state_load(const char *store, const char *name, struct desired_state *ret);
 int desired_state_delete(const char *store, const char *name);
-void desired_state_list(const char *store, struct session_names *ret);
+void desired_state_list(const char *store, struct string_list *ret);

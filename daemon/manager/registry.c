@@ -458,16 +458,16 @@ static void load_managed_session(struct registry *registry, const char *name)
 
 void registry_load(struct registry *registry)
 {
-    _cleanup_(session_names_done) struct session_names saved = {0};
-    _cleanup_(session_names_done) struct session_names stored = {0};
+    _cleanup_(string_list_done) struct string_list saved = {0};
+    _cleanup_(string_list_done) struct string_list stored = {0};
     _cleanup_json_ json_object *changes = json_new_object();
 
     desired_state_list(disk_manager_store(registry->disk_manager), &saved);
-    array_for_each (name, &saved.list)
+    array_for_each (name, &saved)
         if (registry->sessions.count < MANAGED_SESSIONS_MAX)
             load_managed_session(registry, *name);
     disk_manager_list_sessions(registry->disk_manager, &stored);
-    array_for_each (name, &stored.list)
+    array_for_each (name, &stored)
         if (registry->sessions.count < MANAGED_SESSIONS_MAX && session_name_check(*name) >= 0)
             find_or_add(registry, *name);
     registry_configure(registry, changes);
