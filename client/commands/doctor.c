@@ -24,7 +24,7 @@
 
 static const char *const severity_names[] = {"ok", "warning", "failure"};
 
-static void check_kernel(const struct host_state *host, struct diagnosis *diagnosis)
+static void check_kernel(const struct host_facts *host, struct diagnosis *diagnosis)
 {
     if (host->paranoid == SYSCTL_ABSENT)
         add_finding(
@@ -53,7 +53,7 @@ static void check_kernel(const struct host_state *host, struct diagnosis *diagno
             "at /sys/fs/cgroup");
 }
 
-static bool daemon_holds(const struct host_state *host, const char *capability)
+static bool daemon_holds(const struct host_facts *host, const char *capability)
 {
     json_object *names = json_get(host->status, "capabilities", json_type_array);
 
@@ -64,7 +64,7 @@ static bool daemon_holds(const struct host_state *host, const char *capability)
     return false;
 }
 
-static void check_own_permission(const struct host_state *host, struct diagnosis *diagnosis)
+static void check_own_permission(const struct host_facts *host, struct diagnosis *diagnosis)
 {
     if (host->own_probe == 0)
         add_finding(diagnosis, "permission", SEVERITY_OK, "this user may sample every CPU");
@@ -81,7 +81,7 @@ static void check_own_permission(const struct host_state *host, struct diagnosis
             strerror(-host->own_probe));
 }
 
-static void check_daemon_permission(const struct host_state *host, struct diagnosis *diagnosis)
+static void check_daemon_permission(const struct host_facts *host, struct diagnosis *diagnosis)
 {
     bool is_admin = daemon_holds(host, "CAP_SYS_ADMIN");
     bool is_allowed = json_get_bool(host->status, "may_sample");
@@ -113,7 +113,7 @@ static void check_daemon_permission(const struct host_state *host, struct diagno
         add_finding(diagnosis, "permission", SEVERITY_OK, "perfcompd may sample every CPU");
 }
 
-static void check_capabilities(const struct host_state *host, struct diagnosis *diagnosis)
+static void check_capabilities(const struct host_facts *host, struct diagnosis *diagnosis)
 {
     static const struct {
         const char *name, *alternative, *loss;
@@ -133,7 +133,7 @@ static void check_capabilities(const struct host_state *host, struct diagnosis *
                         needs[i].name, needs[i].loss);
 }
 
-static void check_limits(const struct host_state *host, struct diagnosis *diagnosis)
+static void check_limits(const struct host_facts *host, struct diagnosis *diagnosis)
 {
     const char *counters = host->hardware_probe == 0 ? "; hardware events work"
                            : host->own_probe == 0    ? "; no hardware events, only software ones"
@@ -144,7 +144,7 @@ static void check_limits(const struct host_state *host, struct diagnosis *diagno
                     host->max_sample_rate, counters);
 }
 
-static void check_store(const struct host_state *host, struct diagnosis *diagnosis)
+static void check_store(const struct host_facts *host, struct diagnosis *diagnosis)
 {
     uint64_t keep_free =
         json_get_uint(json_get(host->status, "disk", json_type_object), "keep_free");
@@ -219,7 +219,7 @@ static void check_recording(const json_object *status, struct diagnosis *diagnos
                     json_object_get_string(json_object_array_get_idx(warnings, i)));
 }
 
-void diagnose(const struct host_state *host, struct diagnosis *ret)
+void diagnose(const struct host_facts *host, struct diagnosis *ret)
 {
     check_kernel(host, ret);
     if (host->status) {
@@ -263,7 +263,7 @@ static bool has_cgroup2(void)
     return false;
 }
 
-static void gather_machine(struct host_state *host)
+static void gather_machine(struct host_facts *host)
 {
     const struct event_kind *cycles;
 
@@ -277,7 +277,7 @@ static void gather_machine(struct host_state *host)
         host->hardware_probe = event_kind_probe(cycles);
 }
 
-static void gather_store(struct host_state *host, const char *named)
+static void gather_store(struct host_facts *host, const char *named)
 {
     struct statvfs disk;
 
@@ -298,7 +298,7 @@ static void examine(const struct invocation *call, struct diagnosis *ret)
     int calls = kernel_check_calls();
     _cleanup_free_ char *refused_call = calls < 0 ? xstrdup(error_text(calls)) : NULL;
     struct utsname system = {0};
-    struct host_state host = {.kernel_release = system.release,
+    struct host_facts host = {.kernel_release = system.release,
                               .refused_call = refused_call,
                               .status = status,
                               .status_error = status_error};

@@ -9,7 +9,7 @@
 #define SYSCTL_ABSENT LLONG_MIN
 
 /* All of it is borrowed. */
-struct host_state {
+struct host_facts {
     const char *kernel_release;
     long long paranoid, kptr_restrict, max_sample_rate; /* the sysctls of those names */
     const char *refused_call; /* why kernel_check_calls() fails for the caller, or NULL */
@@ -41,5 +41,5 @@ struct diagnosis {
     ARRAY(struct finding) findings;
 };
 
-void diagnose(const struct host_state *host, struct diagnosis *ret);
+void diagnose(const struct host_facts *host, struct diagnosis *ret);
 void diagnosis_done(struct diagnosis *diagnosis);

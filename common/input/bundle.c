@@ -101,8 +101,8 @@ static int add_symbols(struct archive *archive, const struct bundle_contents *co
                        const struct build_id *id)
 {
     for (enum symbol_file kind = 0; kind < SYMBOL_FILE_KINDS; kind++) {
-        _cleanup_free_ char *name = xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s", contents->name,
-                                              symbol_store_file(id, kind).text);
+        _cleanup_free_ char *name =
+            xasprintf("%s/" STORE_SYMBOLS "/%s", contents->name, symbol_store_file(id, kind).text);
         _cleanup_close_ int fd = -1;
         int r = symbol_store_open(contents->symbols_fd, id, kind, &fd);
 
@@ -193,7 +193,7 @@ static void append_kallsyms(struct buffer *out, const struct bundle_contents *co
 
 char *bundle_perf_commands(const char *bundle_path, const struct bundle_contents *contents)
 {
-    _cleanup_free_ char *symbols = xasprintf("%s/" SYMBOL_STORE_FOLDER, contents->name);
+    _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, contents->name);
     struct buffer out = {0};
 
     buffer_append_text(&out, "tar");
@@ -398,7 +398,7 @@ static int unpack_member(struct unpacking *unpacking, struct archive_entry *entr
         return copy_contents(unpacking, -1);
     if (is_data_name(inside + 1))
         return unpack_data(unpacking);
-    symbol_path = text_after_prefix(inside, "/" SYMBOL_STORE_FOLDER "/");
+    symbol_path = text_after_prefix(inside, "/" STORE_SYMBOLS "/");
     if (!symbol_path || !parse_symbol_path(symbol_path, &id, &kind))
         return copy_contents(unpacking, -1);
     r = count_bytes(unpacking, SYMBOL_ENTRY_OVERHEAD_BYTES);
@@ -437,7 +437,7 @@ static int make_folder(struct bundle *bundle, uint64_t *ret_bytes_max)
     start_cleaner(bundle);
     (void)statvfs(parent, &disk);
     *ret_bytes_max = disk.f_blocks ? (uint64_t)disk.f_bavail * disk.f_frsize / 4 * 3 : UINT64_MAX;
-    bundle->symbols_path = xasprintf("%s/" SYMBOL_STORE_FOLDER, bundle->folder);
+    bundle->symbols_path = xasprintf("%s/" STORE_SYMBOLS, bundle->folder);
     return 0;
 }
 

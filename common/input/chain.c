@@ -43,10 +43,10 @@ void unwind_tables_free(struct unwind_tables *tables)
 
 static struct unwind_table *load(struct finder *finder, const struct code *code)
 {
-    struct mapped_file file = {.path = code->path,
-                               .id = code->id,
-                               .is_from_this_host = code->is_from_this_host,
-                               .inode = code->inode};
+    struct recorded_file file = {.path = code->path,
+                                 .id = code->id,
+                                 .is_from_this_host = code->is_from_this_host,
+                                 .inode = code->inode};
     _cleanup_close_ int root_fd = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     _cleanup_(opened_elf_done) struct opened_elf binary = {0}, debug = {0};
     struct unwind_table *table;

@@ -471,8 +471,8 @@ static const struct known_code *know_code(struct builder *builder, const struct 
     known = xnew(struct known_code);
     if (code->kind == CODE_FILE)
         known->binary = resolver_binary(
-            builder->resolver, &(struct mapped_file){code->path, code->id, code->is_kernel,
-                                                     code->is_from_this_host, code->inode});
+            builder->resolver, &(struct recorded_file){code->path, code->id, code->is_kernel,
+                                                       code->is_from_this_host, code->inode});
     item.id = code->id;
     item.path =
         add_text(builder, text_after_prefix(code->path, KERNEL_NAME) ? KERNEL_NAME : code->path);

@@ -50,7 +50,7 @@ enum want {
 
 struct search {
     struct finder *finder;
-    const struct mapped_file *file;
+    const struct recorded_file *file;
     const struct elf_file *binary; /* may be NULL */
     enum want want;
     const struct dwarf_part *part; /* if not NULL, it alone says what is right */
@@ -254,7 +254,7 @@ static bool find_next_path(const struct finder *finder, const struct build_id *i
     return true;
 }
 
-bool finder_next_stored(struct finder *finder, const struct mapped_file *file,
+bool finder_next_stored(struct finder *finder, const struct recorded_file *file,
                         struct stored_search *search, struct opened_elf *ret)
 {
     while (file->id.size && find_next_path(finder, &file->id, search)) {
@@ -336,7 +336,7 @@ static bool try_directories(const struct search *search, struct finder *finder)
 /* Without an id, the best evidence is that the path still leads to the inode that was mapped. */
 static bool try_recorded_path(const struct search *search)
 {
-    const struct mapped_file *file = search->file;
+    const struct recorded_file *file = search->file;
     struct stat status;
 
     if (file->path[0] != '/' || file->path[1] == '/')
@@ -376,7 +376,7 @@ static bool try_server(const struct search *search, struct finder *finder)
            keep_if_right(search);
 }
 
-bool finder_find_layout(struct finder *finder, const struct mapped_file *file,
+bool finder_find_layout(struct finder *finder, const struct recorded_file *file,
                         struct opened_elf *ret)
 {
     struct search search = {.finder = finder, .file = file, .want = WANT_LAYOUT, .found = ret};
@@ -399,7 +399,7 @@ static bool try_copies(const struct search *search)
     return false;
 }
 
-bool finder_find_binary(struct finder *finder, const struct mapped_file *file,
+bool finder_find_binary(struct finder *finder, const struct recorded_file *file,
                         struct opened_elf *ret)
 {
     struct search search = {.finder = finder, .file = file, .want = WANT_BINARY, .found = ret};
@@ -426,7 +426,7 @@ static bool try_host(const struct search *search, struct finder *finder, struct 
            is_wanted(search, search->found->file);
 }
 
-bool finder_find_debug_file(struct finder *finder, const struct mapped_file *file,
+bool finder_find_debug_file(struct finder *finder, const struct recorded_file *file,
                             const struct elf_file *binary, bool need_lines, struct opened_elf *ret)
 {
     _cleanup_(opened_elf_done) struct opened_elf at_path = {0};
@@ -450,7 +450,7 @@ bool finder_find_debug_file(struct finder *finder, const struct mapped_file *fil
 bool finder_find_dwarf_part(struct finder *finder, const struct dwarf_part *part,
                             struct opened_elf *ret)
 {
-    struct mapped_file file = {.path = part->path, .id = part->id};
+    struct recorded_file file = {.path = part->path, .id = part->id};
     struct search search = {
         .finder = finder, .file = &file, .want = WANT_LINES, .part = part, .found = ret};
 
@@ -474,7 +474,7 @@ static bool read_kallsyms(int fd, const char *anchor, struct symtab *table)
     return usable;
 }
 
-bool finder_read_kernel(struct finder *finder, const struct mapped_file *file, const char *anchor,
+bool finder_read_kernel(struct finder *finder, const struct recorded_file *file, const char *anchor,
                         struct symtab *table)
 {
     struct symbol_path path = symbol_store_file(&file->id, SYMBOL_FILE_KALLSYMS);

@@ -4,7 +4,7 @@
 #include "base/build_id.h"
 
 /* An MMAP or MMAP2 record, less the address range. */
-struct mapped_file {
+struct recorded_file {
     const char *path;   /* "/usr/bin/x", "[vdso]", "[kernel.kallsyms]_text", "[ext4]", "//anon" */
     struct build_id id; /* from the record, or else from BUILD_ID; size 0 if neither has one */
     bool is_kernel;     /* the kernel or a module */

@@ -16,7 +16,7 @@
 
 struct resolver_binary {
     struct resolver *resolver;
-    struct mapped_file file;
+    struct recorded_file file;
     const char *name;
 
     /* The first says where the code lies. Each further one is read when a name is missing. */
@@ -111,14 +111,14 @@ static const char *keep_text(struct resolver *resolver, const char *text)
 }
 
 /* The symbol that the kernel's mapping is measured from, or NULL for any other file. */
-static const char *kernel_anchor(const struct mapped_file *file)
+static const char *kernel_anchor(const struct recorded_file *file)
 {
     const char *anchor = text_after_prefix(file->path, SYMBOL_STORE_KERNELS);
 
     return anchor && !*anchor ? "_text" : anchor;
 }
 
-static const char *display_name(struct resolver *resolver, const struct mapped_file *file)
+static const char *display_name(struct resolver *resolver, const struct recorded_file *file)
 {
     const char *name = basename(file->path);
     const char *module_suffix = file->is_kernel ? strstr(name, ".ko") : NULL;
@@ -133,7 +133,7 @@ static const char *display_name(struct resolver *resolver, const struct mapped_f
     return *name && !text_after_prefix(file->path, "//") ? name : file->path;
 }
 
-static uint32_t number_of(struct resolver *resolver, const struct mapped_file *file)
+static uint32_t number_of(struct resolver *resolver, const struct recorded_file *file)
 {
     struct buffer *key = &resolver->scratch;
 
@@ -146,7 +146,7 @@ static uint32_t number_of(struct resolver *resolver, const struct mapped_file *f
     return intern_add(&resolver->keys, key->data, key->size);
 }
 
-struct resolver_binary *resolver_binary(struct resolver *resolver, const struct mapped_file *file)
+struct resolver_binary *resolver_binary(struct resolver *resolver, const struct recorded_file *file)
 {
     uint32_t number = number_of(resolver, file);
     struct resolver_binary *binary;

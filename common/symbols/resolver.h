@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "symbols/mapped_file.h"
+#include "symbols/recorded_file.h"
 
 /* The most frames that one address becomes. */
 #define RESOLVER_FRAMES_MAX 64
@@ -48,7 +48,8 @@ void resolver_spare_memory(struct resolver *resolver);
 void resolver_retry_missing(struct resolver *resolver);
 
 /* The same object for the same file; the resolver owns it. Nothing is read until a lookup. */
-struct resolver_binary *resolver_binary(struct resolver *resolver, const struct mapped_file *file);
+struct resolver_binary *resolver_binary(struct resolver *resolver,
+                                        const struct recorded_file *file);
 
 /* What to call it: "libc.so.6", "[kernel.kallsyms]", "[ext4]". */
 const char *resolver_binary_name(const struct resolver_binary *binary);

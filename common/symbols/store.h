@@ -30,7 +30,6 @@
 #include "store/segment_name.h"
 #include "symbols/symtab.h"
 
-#define SYMBOL_STORE_FOLDER STORE_SYMBOLS
 #define SYMBOL_STORE_BUILD_IDS ".build-id"
 #define SYMBOL_STORE_CONTENT_KEYS ".content"
 #define SYMBOL_STORE_KERNELS "[kernel.kallsyms]"

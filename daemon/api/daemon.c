@@ -810,7 +810,7 @@ static int open_store(struct daemon *daemon)
 {
     /* No bound of its own: it holds one reload, and two pieces of work for each session. */
     const struct work_queue_options options = {
-        .name = "chores", .max = SIZE_MAX, .has_doorbell = true};
+        .name = "slow-calls", .max = SIZE_MAX, .has_doorbell = true};
     struct registry *registry = &daemon->registry;
     int r = disk_manager_open(daemon->paths.store, &daemon->configuration.limits,
                               &registry->disk_manager);

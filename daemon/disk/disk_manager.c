@@ -979,7 +979,7 @@ int disk_manager_open(const char *store, const struct disk_manager_limits *limit
     r = load_store(disk);
     if (r >= 0)
         r = work_queue_new(
-            &(struct work_queue_options){.name = "keeper", .tick = run_tasks, .context = disk},
+            &(struct work_queue_options){.name = "disk", .tick = run_tasks, .context = disk},
             &disk->thread);
     if (r < 0)
         return r;

@@ -68,7 +68,7 @@ int timed_call_run(const struct timed_call *timed_call)
 
     call->timed_call = *timed_call;
     r = would_hang(timed_call->target) ? fail(-ETIMEDOUT, "it still does not answer")
-                                       : thread_start(&thread, "errand", run, call);
+                                       : thread_start(&thread, "timed-call", run, call);
     if (r < 0) {
         timed_call->discard(timed_call->data);
         return r;

@@ -227,7 +227,7 @@ static int save_symbols(struct module *module, struct symtab *table,
 
 char *module_path(const struct module *module, const struct disk_manager *disk_manager)
 {
-    return xasprintf("%s/" SYMBOL_STORE_FOLDER "/%s/%s.ko", disk_manager_store(disk_manager),
+    return xasprintf("%s/" STORE_SYMBOLS "/%s/%s.ko", disk_manager_store(disk_manager),
                      symbol_store_entry(&module->id, SYMBOL_FILE_ELF).text, module->name);
 }
 

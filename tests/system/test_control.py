@@ -329,7 +329,7 @@ def test_replies_do_not_wait_for_the_threads_that_write(daemon, spawn):
     wait_for(lambda: list(daemon.store.glob("sessions/default/*.open")))
     tasks = Path(f"/proc/{daemon.pid}/task").iterdir()
     threads = {proc_status(daemon.pid, task.name)["Name"]: task.name for task in tasks}
-    held = [threads[name] for name in ("writer", "keeper", "chores")]
+    held = [threads[name] for name in ("writer", "disk", "slow-calls")]
     wait_for(lambda: all(proc_status(daemon.pid, t)["State"].startswith("S") for t in held))
     holders = [spawn(workload("hold_thread"), thread) for thread in held]
     wait_for(lambda: all(proc_status(daemon.pid, t)["State"].startswith("t") for t in held))

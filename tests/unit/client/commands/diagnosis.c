@@ -7,7 +7,7 @@
     "\"cap_perfmon\",\"cap_ipc_lock\",\"cap_syslog\",\"cap_sys_ptrace\",\"cap_dac_read_search\"," \
     "\"cap_checkpoint_restore\""
 
-static struct host_state host;
+static struct host_facts host;
 static json_object *status;
 
 static int set_up_healthy_host(void **state)
@@ -17,7 +17,7 @@ static int set_up_healthy_host(void **state)
         "{\"version\":\"1\",\"may_sample\":true,\"capabilities\":[" CAPABILITIES "],"
         "\"disk\":{\"keep_free\":1073741824},"
         "\"sessions\":[{\"name\":\"web\",\"state\":\"running\",\"samples\":100000,\"lost\":3}]}");
-    host = (struct host_state){
+    host = (struct host_facts){
         .kernel_release = "6.1.0-18-amd64",
         .paranoid = 2,
         .max_sample_rate = 100000,

@@ -65,7 +65,7 @@ static void print_frames(struct resolver_binary *binary, uint64_t offset)
 static int resolve(bool want_lines, char **arguments)
 {
     _cleanup_(resolver_freep) struct resolver *resolver = resolver_new(want_lines);
-    struct mapped_file file = {.path = arguments[1]};
+    struct recorded_file file = {.path = arguments[1]};
     bool is_key = arguments[0][0] == '#';
     char line[32];
 
