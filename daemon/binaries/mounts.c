@@ -12,10 +12,6 @@
 
 #define PROC_PATH_MAX 32
 
-struct mount {
-    uint64_t id, device;
-};
-
 static const char *const permanent_paths[] = {"/", "/proc/self/exe", "/proc/1/root", "/proc/1/exe"};
 static struct mount permanent[ARRAY_SIZE(permanent_paths)];
 static pthread_once_t permanent_once = PTHREAD_ONCE_INIT;
@@ -93,6 +89,20 @@ static bool is_root_of(struct mount mount, uint32_t pid)
     return mount_root_is_namespace_root(pid) && is_same(mount, mount_of_process(pid, "root"));
 }
 
+struct mount mount_release(int *fd)
+{
+    struct mount mount = mount_at(*fd, "");
+
+    if (!is_permanent(mount))
+        close_fd(fd);
+    return mount;
+}
+
+bool mount_is_root_at(struct mount mount, const struct file_site *site)
+{
+    return is_root_of(mount, site->tid) || is_root_of(mount, site->parent_pid);
+}
+
 bool mount_may_be_held(int fd, const struct file_site *site)
 {
     struct mount mount = mount_at(fd, "");
@@ -100,12 +110,20 @@ bool mount_may_be_held(int fd, const struct file_site *site)
     if (is_permanent(mount))
         return true;
     /* A container on a volume of its own could be unmounted, but its volume not be removed. */
-    return (is_root_of(mount, site->tid) || is_root_of(mount, site->parent_pid)) &&
+    return mount_is_root_at(mount, site) &&
            (mount_device_is_permanent(mount.device) || is_overlay(fd));
+}
+
+/* A bind mount shares its device with the root, and working in the root does not keep it busy. */
+static bool works_on(uint32_t pid, uint64_t device)
+{
+    struct mount cwd = mount_of_process(pid, "cwd");
+
+    return cwd.device == device && !(mount_device_is_permanent(device) && is_root_of(cwd, pid));
 }
 
 bool mount_is_in_use(uint64_t device, const struct file_site *site)
 {
     return link_length(site->tid, "exe") > 0 || link_length(site->pid, "exe") > 0 ||
-           mount_of_process(site->parent_pid, "cwd").device == device;
+           works_on(site->parent_pid, device);
 }

@@ -12,6 +12,10 @@ struct file_site {
     uint64_t start, end;
 };
 
+struct mount {
+    uint64_t id, device;
+};
+
 /* Whether FD is on a mount that the daemon or init keeps busy anyway: its root or its program's. */
 bool mount_is_permanent(int fd);
 
@@ -20,6 +24,12 @@ bool mount_device_is_permanent(uint64_t device);
 
 /* False in a chroot. The root of a mount namespace is never unmounted: it goes with its users. */
 bool mount_root_is_namespace_root(uint32_t pid);
+
+/* Closes *FD unless its mount is permanent, and returns the mount. */
+struct mount mount_release(int *fd);
+
+/* Whether MOUNT is the root of the namespace of the site's process, or of its parent's. */
+bool mount_is_root_at(struct mount mount, const struct file_site *site);
 
 /* Whether FD may stay open after the site's process has ended. */
 bool mount_may_be_held(int fd, const struct file_site *site);

@@ -128,7 +128,7 @@ void open_files_put(struct open_files *files, struct binary *binary, int fd,
 {
     struct open_file *kept;
 
-    if (!mount_may_be_held(fd, site))
+    if (fd >= 0 && !mount_may_be_held(fd, site))
         close_fd(&fd);
 
     SCOPED_LOCK(&files->lock);
@@ -141,9 +141,8 @@ void open_files_put(struct open_files *files, struct binary *binary, int fd,
         files->has_costly = true;
 }
 
-/* An O_PATH descriptor, or -1. */
-static int find_again(const struct mapped_file *file, const struct file_site *site,
-                      const struct file_version *version)
+int open_files_find_again(const struct mapped_file *file, const struct file_site *site,
+                          const struct file_version *version)
 {
     struct file_version found;
     _cleanup_close_ int fd =
@@ -182,7 +181,7 @@ static void continue_copy(void *data)
 
     if (done < 0 || !mount_is_in_use(version->device, &copying->site))
         return;
-    path_fd = find_again(copying->file, &copying->site, version);
+    path_fd = open_files_find_again(copying->file, &copying->site, version);
     if (path_fd < 0 || reach_reopen(path_fd, &fd) <= 0 || fstat(fd, &status) < 0)
         return;
     while (sendfile(copying->copy_fd, fd, &done, COPY_STEP_BYTES) > 0 &&
@@ -289,7 +288,7 @@ static int open_removable(struct open_files *files, const struct mapped_file *fi
         return -ESRCH;
     copy_fd = begin_copy(files, file->binary, site->pid, &sampled_limits);
     if (copy_fd < 0) {
-        path_fd = find_again(file, site, version);
+        path_fd = open_files_find_again(file, site, version);
         return path_fd < 0 ? -ESRCH : file_open_for_reading(path_fd, version->device, ret_fd);
     }
     r = fill_copy(files, file, site, copy_fd, &sampled_limits);
@@ -311,7 +310,7 @@ int open_files_open(struct open_files *files, const struct mapped_file *file,
     if (*ret_fd >= 0)
         return 0;
     if (path_fd < 0) {
-        path_fd = find_again(file, site, version);
+        path_fd = open_files_find_again(file, site, version);
         if (path_fd >= 0 && !mount_may_be_held(path_fd, site)) {
             close_fd(&path_fd);
             return open_removable(files, file, site, ret_fd);

@@ -28,9 +28,13 @@ struct open_files {
 void open_files_init(struct open_files *files);
 void open_files_done(struct open_files *files);
 
-/* Takes over FD, an O_PATH descriptor of the file that is mapped at SITE. */
+/* Takes over FD, an O_PATH descriptor of the file that is mapped at SITE, or -1. */
 void open_files_put(struct open_files *files, struct binary *binary, int fd,
                     const struct file_site *site, uint64_t now_ns);
+
+/* An O_PATH descriptor of the file if it still has these contents, or -1. */
+int open_files_find_again(const struct mapped_file *file, const struct file_site *site,
+                          const struct file_version *version);
 
 /*
  * For a file that was just mapped and settled: copies it if it could not be held, since its process

@@ -143,7 +143,9 @@ def expect_leaf(chains, *patterns):
 # First, so that few other binaries have cut stacks to be blamed for.
 def test_broken_rules_cut_the_stack_and_the_daemon_goes_on(recording, scratch):
     program, rules = scratch / "broken", scratch / "rules"
-    run("objcopy", f"--dump-section=.eh_frame={rules}", stacks("static"), program)
+    # With the original's build id, stock perf would name the original from this copy's symbols.
+    changes = f"--dump-section=.eh_frame={rules}", "--remove-section=.note.gnu.build-id"
+    run("objcopy", *changes, stacks("static"), program)
     image, section = bytearray(program.read_bytes()), rules.read_bytes()
     base, at = image.index(section), 0
     # Every entry keeps its addresses, and gets instructions that do not exist.
