@@ -35,6 +35,11 @@ def pytest_runtest_makereport():
         report.longrepr = f"skipped under CI: {report.longrepr}"
 
 
+def pytest_collection_modifyitems(items):
+    if choice := os.environ.get("PERFCOMP_ALONE"):
+        items[:] = [i for i in items if bool(i.get_closest_marker("alone")) == (choice == "yes")]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def sanitizer_logs():
     """A folder in which any program that a test starts, as any user, leaves its reports."""

@@ -28,6 +28,8 @@ def group(daemon, scratch):
     group.remove()
 
 
+# Every daemon on the host looks up the program, and the bound is for one.
+@pytest.mark.alone
 @pytest.mark.parametrize("kind", ["tmpfs", "bind"])
 def test_a_program_that_has_ended_does_not_block_an_unmount(daemon, group, scratch, kind):
     for name in ("mount", "source"):
