@@ -19,6 +19,7 @@ struct diff_options {
 struct sides {
     struct selection base_selection; /* a shallow copy */
     struct profile *base, *current;
+    bool base_is_outside_window;
 };
 
 static const struct flag diff_flags[] = {
@@ -155,6 +156,7 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
     if (r == -ERANGE && !options->base_since && !options->base_until &&
         !reads_standard_input(&base->inputs)) {
         base->window = (struct selection_window){0};
+        sides->base_is_outside_window = true;
         r = analysis_run(base, request, NULL, &sides->base);
     }
     if (r == QUERY_NO_MATCH && sides->current->coverage.samples == 0)
@@ -167,6 +169,8 @@ static char *title_of(const struct sides *sides, const struct selection *selecti
     _cleanup_free_ char *base = analysis_title(&sides->base_selection, sides->base);
     _cleanup_free_ char *current = analysis_title(selection, sides->current);
 
+    if (sides->base_is_outside_window)
+        return xasprintf("%s, against all of %s, which has nothing in the window", current, base);
     return streq(base, current) ? take_ptr(&current) : xasprintf("%s, against %s", current, base);
 }
 

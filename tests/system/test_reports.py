@@ -174,6 +174,10 @@ def test_diff_allows_for_rates_lengths_and_builds(perfctl, scratch):
     assert row["current"] == pytest.approx(new["busy_inner"]["self_cores"])
     shares = perfctl.json("diff", *sides, "--relative")["rows"]
     assert [sum(r[side] for r in shares) for side in ("base", "current")] == pytest.approx([1, 1])
+    start = perfctl.json("report", "-i", "new.data")["start_us"]
+    head = " ".join(perfctl("diff", *sides, "--since", f"@{start / 1e6:.6f}").stdout.split())
+    assert re.search("against all of old.data.*, which has nothing in the window", head)
+    assert "against all of" not in perfctl("diff", *sides).stdout
     perfctl("diff", *sides, "-o", "diff.html")
     run(need_program("xmllint"), "--noout", scratch / "diff.html")
 
