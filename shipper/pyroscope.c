@@ -54,6 +54,7 @@ struct pyroscope {
     bool server_works; /* no part has failed for the first time since one was accepted */
     unsigned refusals; /* since a part was accepted */
     struct log_limit refusal_log;
+    int64_t server_boot_ns; /* when this host booted, by the last answer's Date; or 0 */
 };
 
 /* The protocol. */
@@ -180,6 +181,9 @@ int pyroscope_push(struct destination *pyroscope, const struct labels *series,
     request.data = body.data;
     request.size = body.size;
     r = http_perform(pyroscope->http, &request, &reply);
+    if (r >= 0 && reply.clock_ahead_ns)
+        ((struct pyroscope *)pyroscope)->server_boot_ns =
+            wall_ns() - reply.clock_ahead_ns - (int64_t)clock_ns(CLOCK_BOOTTIME);
     return r < 0 ? r : check_reply(pyroscope, &reply);
 }
 
@@ -372,26 +376,32 @@ static int64_t next_minute(int64_t wall)
     return (wall / (int64_t)NS_PER_MIN + 1) * (int64_t)NS_PER_MIN;
 }
 
-static int64_t oldest_accepted_ns(const struct shipper *shipper)
+/* Expiry is for good, so our clock does not decide it alone once the server has told its time. */
+static int64_t oldest_accepted_ns(const struct pyroscope *pyroscope)
 {
-    return MAX(wall_ns() - (int64_t)shipper->options->pyroscope.max_age_ns, 0);
+    uint64_t max_age_ns = pyroscope->destination.shipper->options->pyroscope.max_age_ns;
+    int64_t now_ns = wall_ns();
+
+    if (pyroscope->server_boot_ns)
+        now_ns = MIN(now_ns, pyroscope->server_boot_ns + (int64_t)clock_ns(CLOCK_BOOTTIME));
+    return MAX(now_ns - (int64_t)max_age_ns, 0);
 }
 
 /* False if KEY is not a slice's, or the server would no longer take the slice. */
-static bool parse_slice_key(const struct shipper *shipper, const char *key, struct slice *ret)
+static bool parse_slice_key(const struct pyroscope *pyroscope, const char *key, struct slice *ret)
 {
     char *end;
 
     ret->start_ns = strtoll(strrchr(key, '/') + 1, &end, 10);
     ret->end_ns = *end == '-' ? strtoll(end + 1, NULL, 10) : 0;
-    return ret->end_ns > ret->start_ns && ret->start_ns >= oldest_accepted_ns(shipper);
+    return ret->end_ns > ret->start_ns && ret->start_ns >= oldest_accepted_ns(pyroscope);
 }
 
 /* Passes over the minutes that are too old. Those from before the first start are not a loss. */
-static int64_t skip_old(const struct shipper *shipper, struct upload_log *upload_log,
+static int64_t skip_old(const struct pyroscope *pyroscope, struct upload_log *upload_log,
                         struct slice rest)
 {
-    int64_t oldest_ns = oldest_accepted_ns(shipper), start_ns;
+    int64_t oldest_ns = oldest_accepted_ns(pyroscope), start_ns;
 
     if (rest.start_ns >= oldest_ns || rest.start_ns >= rest.end_ns)
         return rest.start_ns;
@@ -403,19 +413,20 @@ static int64_t skip_old(const struct shipper *shipper, struct upload_log *upload
 }
 
 /* Lists the slices from POSITION_NS on, and returns where the last one ends. */
-static int64_t add_slices(const struct shipper *shipper, struct upload_log *upload_log,
+static int64_t add_slices(const struct pyroscope *pyroscope, struct upload_log *upload_log,
                           const char *name, const struct segment *segment, int64_t position_ns)
 {
     const struct span *span = &segment->summary.span;
     int64_t end_ns = span_wall_end(span);
 
     position_ns = MAX(position_ns, span_wall_start(span));
-    position_ns = skip_old(shipper, upload_log, (struct slice){position_ns, end_ns});
+    position_ns = skip_old(pyroscope, upload_log, (struct slice){position_ns, end_ns});
     for (int count = 0; position_ns < end_ns && count < SLICES_MAX; count++) {
         struct slice slice = {position_ns, MIN(next_minute(position_ns), end_ns)};
         _cleanup_free_ char *key = NULL;
 
-        if (next_minute(position_ns) > end_ns && segment->is_live && !shipper->once)
+        if (next_minute(position_ns) > end_ns && segment->is_live &&
+            !pyroscope->destination.shipper->once)
             break;
         slice = query_context_fit(segment, slice);
         key = xasprintf(KEY_SLICE "%s/%" PRId64 "-%" PRId64, name, slice.start_ns, slice.end_ns);
@@ -425,17 +436,19 @@ static int64_t add_slices(const struct shipper *shipper, struct upload_log *uplo
     return MAX(position_ns, 0);
 }
 
-static int slice_segment(const struct shipper *shipper, struct upload_log *upload_log,
+static int slice_segment(const struct pyroscope *pyroscope, struct upload_log *upload_log,
                          const struct stored_segment *stored)
 {
     _cleanup_free_ char *key = inventory_key(KEY_SLICED_UNTIL, stored);
     _cleanup_(segment_freep) struct segment *segment = NULL;
     const char *name = key + strlen(KEY_SLICED_UNTIL);
     int64_t position_ns = upload_log_value(upload_log, key);
-    int r = position_ns == FINISHED ? 0 : inventory_open(shipper->store, name, &segment);
+    int r = position_ns == FINISHED
+                ? 0
+                : inventory_open(pyroscope->destination.shipper->store, name, &segment);
 
     if (r > 0)
-        position_ns = add_slices(shipper, upload_log, name, segment, position_ns);
+        position_ns = add_slices(pyroscope, upload_log, name, segment, position_ns);
     /* An open file may be unreadable only because it has just been made. */
     r = stored->name.is_open ? 0 : send_result_of_read(r);
     if (r == -EOBJECT_REFUSED) {
@@ -449,14 +462,14 @@ static int slice_segment(const struct shipper *shipper, struct upload_log *uploa
     return r;
 }
 
-static bool is_slice_wanted(const struct shipper *shipper, const struct entry *entry)
+static bool is_slice_wanted(const struct pyroscope *pyroscope, const struct entry *entry)
 {
     struct slice slice;
 
-    return entry && entry->state == ENTRY_WAITING && parse_slice_key(shipper, entry->key, &slice);
+    return entry && entry->state == ENTRY_WAITING && parse_slice_key(pyroscope, entry->key, &slice);
 }
 
-static void sweep_slices(const struct shipper *shipper, struct upload_log *upload_log)
+static void sweep_slices(const struct pyroscope *pyroscope, struct upload_log *upload_log)
 {
     map_for_each (slot, &upload_log->entries) {
         struct entry *entry = slot->value;
@@ -464,11 +477,11 @@ static void sweep_slices(const struct shipper *shipper, struct upload_log *uploa
         _cleanup_free_ char *slice_key = NULL;
 
         if (text_after_prefix(entry->key, KEY_SLICE))
-            entry->seen = is_slice_wanted(shipper, entry);
+            entry->seen = is_slice_wanted(pyroscope, entry);
         if (!part || !strchr(part, '/'))
             continue;
         slice_key = xstrndup(part, (size_t)(strrchr(part, '/') - part));
-        entry->seen = is_slice_wanted(shipper, upload_log_find(upload_log, slice_key));
+        entry->seen = is_slice_wanted(pyroscope, upload_log_find(upload_log, slice_key));
     }
     upload_log_add(upload_log, TOTAL_EXPIRED, upload_log_sweep(upload_log, KEY_SLICE));
     upload_log_sweep(upload_log, KEY_PART);
@@ -476,14 +489,15 @@ static void sweep_slices(const struct shipper *shipper, struct upload_log *uploa
 
 static int scan_store(struct destination *destination, struct upload_log *upload_log)
 {
-    const struct shipper *shipper = destination->shipper;
+    const struct pyroscope *pyroscope = (struct pyroscope *)destination;
     struct inventory *inventory = &destination->inventory;
-    int relisted = inventory_refresh(inventory, shipper->store), result = 0;
+    int relisted = inventory_refresh(inventory, destination->shipper->store), result = 0;
 
     if (relisted < 0)
         return relisted;
     array_for_each (segment, &inventory->segments) {
-        int r = relisted || segment->name.is_open ? slice_segment(shipper, upload_log, segment) : 0;
+        int r =
+            relisted || segment->name.is_open ? slice_segment(pyroscope, upload_log, segment) : 0;
 
         if (r < 0) {
             result = r;
@@ -495,7 +509,7 @@ static int scan_store(struct destination *destination, struct upload_log *upload
         upload_log_sweep(upload_log, KEY_SLICED_UNTIL);
     }
     if (relisted || upload_log->waiting)
-        sweep_slices(shipper, upload_log);
+        sweep_slices(pyroscope, upload_log);
     return result;
 }
 
@@ -592,7 +606,7 @@ static int send_slice(struct destination *destination, struct upload_log *upload
     struct slice slice;
     int r;
 
-    if (!parse_slice_key(destination->shipper, entry->key, &slice))
+    if (!parse_slice_key(pyroscope, entry->key, &slice))
         return SEND_EXPIRED;
     r = make_parts(destination->shipper, name, slice, &parts);
     /* It may only have been sealed meanwhile. */

@@ -209,6 +209,23 @@ def test_a_skewed_clock_loses_nothing(store, total, server, scratch):
     assert server.samples() == total
 
 
+def test_a_clock_that_jumps_ahead_expires_nothing(store, total, server, scratch):
+    jumped = scratch / "jumped"
+    library = workload("wrong_clock", "-shared", "-fPIC")
+    env = {"LD_PRELOAD": library, "CLOCK_ERROR_DAYS": "400", "CLOCK_ERROR_FILE": jumped}
+
+    def fault(request):
+        if len(server.requests) == 3:
+            jumped.touch()
+        return len(server.requests) < 6 and Reply(503)
+
+    server.fault = fault
+    shipper = Shipper(scratch, store, server.config(), env=env)
+    with shipper.following():
+        wait_for(lambda: shipper.is_caught_up("pyroscope"), "the backlog to clear")
+    assert jumped.exists() and server.samples() == total
+
+
 def test_a_refusal_of_everything_is_left_to_the_operator(store, server, scratch):
     server.fault = lambda request: Reply(400)
     shipper = Shipper(scratch, store, server.config(**{"max-profile-size": "4K"}))
