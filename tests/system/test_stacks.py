@@ -376,10 +376,11 @@ def test_go_stack_switches_are_crossed_or_marked(recording, go):
     # Go 1.19 switches stacks without a frame, which hides the caller of the function that does it.
     start = GO_MAIN if go else f"{CUT};{GO_MAIN}"
     cgocall, callers = ("runtime.cgocall;", "runtime.callers;") if go else ("", "")
-    assert stacks_in("c_leaf$", "cgo") == {
+    assert stacks_in(";c_leaf$", "cgo") == {
         f"{start};main.callC;main._Cfunc_c_leaf;{cgocall}runtime.asmcgocall;c_leaf"
     }
-    for stack in stacks_in("runtime.callers.func1", "system"):
+    # The runtime also takes a trace of its own, in mcommoninit, when it makes a thread.
+    for stack in stacks_in("^(?!.*mcommoninit).*runtime.callers.func1", "system"):
         assert stack.startswith(f"{start};main.trace;{callers}runtime.systemstack;")
 
     before = recording.cut_for("other-stack"), recording.cut_for("no-mapping")
