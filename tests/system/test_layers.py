@@ -36,9 +36,9 @@ def tree(scratch):
         ("daemon/a.c", "../client/query/query.h", "daemon", False),
         ("daemon/kernel/a.c", "session/session.h", "daemon", False),
         ("daemon/session/a.c", "kernel/ring.h", "daemon", True),
-        ("shipper/a.c", "s3/bucket.h", "shipper", False),
-        ("shipper/main.c", "s3/bucket.h", "shipper", True),
-        ("shipper/s3/a.c", "views/table.h", "client", False),
+        ("client/a.c", "views/table.h", "client", False),
+        ("client/main.c", "views/table.h", "client", True),
+        ("shipper/a.c", "views/table.h", "client", False),
     ],
 )
 def test_includes_across_layers_are_refused(tree, source, header, found_in, allowed):
