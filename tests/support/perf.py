@@ -103,17 +103,24 @@ def _complaints(stderr, path):
     return [line for line in stderr.splitlines() if line != f"The {path} data has no samples!"]
 
 
-def assert_readable(path, *, symbols=None, programs=PERFS):
-    """Asserts that every perf opens the file without a warning. Returns the count of samples."""
+def assert_readable(path, *, symbols=None, programs=PERFS, lost=0):
+    """Asserts that every perf opens the file without a warning. Returns the count of samples.
+
+    If `lost` samples are known to be missing, perf may warn of a loss of up to so many.
+    """
     counts = {}
     for program in programs:
         options = {"program": program, "symbols": symbols}
         report = perf("report", "-f", "-i", path, "--stdio", "--no-inline", "-g", "none", **options)
         script = perf("script", "-f", "-i", path, "-G", "-F", "tid", **options)
+        counts[program] = count = script.stdout.count("\n")
         for result in (report, script):
-            lines = _complaints(result.stderr, path)
+            stderr = result.stderr
+            loss = re.search(r"Warning:\nProcessed (\d+) samples and lost \S+\s*", stderr)
+            if loss and count < int(loss[1]) <= count + lost:
+                stderr = stderr.replace(loss[0], "")
+            lines = _complaints(stderr, path)
             assert lines in ([], ["Error:"]), f"{' '.join(result.args)} warns:\n{result.stderr}"
-        counts[program] = script.stdout.count("\n")
     assert len(set(counts.values())) == 1, f"the counts of samples in {path} differ: {counts}"
     if checker := os.environ.get("PERFCOMP_CHECKER"):
         run(checker, path)

@@ -166,7 +166,9 @@ def test_a_full_disk_pauses_the_session_until_there_is_room(new_daemon, record, 
     (gap,) = (gap for gap in listing["gaps"] if gap["cause"] == "disk-full")
     assert gap["lost"] > 100
     assert sum(gap["lost"] for gap in listing["gaps"]) == daemon.session()["lost"]
-    counts = [assert_readable(s["path"], programs=["perf"]) for s in listing["segments"]]
+    # A busy machine also loses samples for other causes, and perf rightly warns of those.
+    lost = daemon.session()["lost"]
+    counts = [assert_readable(s["path"], programs=["perf"], lost=lost) for s in listing["segments"]]
     assert sum(counts) == daemon.session()["samples"]
 
 
