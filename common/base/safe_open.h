@@ -28,9 +28,3 @@ bool safe_open_copy_set_owner(int fd, uid_t owner);
 
 /* The owner of the file or, for a copy, of its original; -1 if unknown. */
 uid_t safe_open_owner(int fd);
-
-/* Other names for the above. */
-#define reach_reopen safe_open_regular
-#define reach_copy_new safe_open_copy_new
-#define reach_copy_reopen safe_open_copy_reopen
-#define reach_copy_set_owner safe_open_copy_set_owner

@@ -69,7 +69,7 @@ void open_files_done(struct open_files *files)
 /* A descriptor whose lock tells, wherever it is passed, that the copy's memory is still taken. */
 static int lend_copy(const struct open_file *kept)
 {
-    int fd = reach_copy_reopen(kept->copy_fd);
+    int fd = safe_open_copy_reopen(kept->copy_fd);
 
     if (fd >= 0)
         (void)flock(fd, LOCK_SH);
@@ -182,13 +182,13 @@ static void continue_copy(void *data)
     if (done < 0 || !mount_is_in_use(version->device, &copying->site))
         return;
     path_fd = open_files_find_again(copying->file, &copying->site, version);
-    if (path_fd < 0 || reach_reopen(path_fd, &fd) <= 0 || fstat(fd, &status) < 0)
+    if (path_fd < 0 || safe_open_regular(path_fd, &fd) <= 0 || fstat(fd, &status) < 0)
         return;
     while (sendfile(copying->copy_fd, fd, &done, COPY_STEP_BYTES) > 0 &&
            (uint64_t)done < version->size && mount_is_in_use(version->device, &copying->site))
         ;
     copying->is_whole = (uint64_t)done == version->size && file_has_contents(fd, version) &&
-                        reach_copy_set_owner(copying->copy_fd, status.st_uid);
+                        safe_open_copy_set_owner(copying->copy_fd, status.st_uid);
 }
 
 /* Lends the copy that is to be filled; -1 if there is no room for it. */
@@ -201,7 +201,7 @@ static int begin_copy(struct open_files *files, struct binary *binary, uint32_t 
 
     if (kept->copy_fd < 0 && size <= limits->file_bytes &&
         files->copy_bytes + size <= limits->total_bytes) {
-        kept->copy_fd = reach_copy_new();
+        kept->copy_fd = safe_open_copy_new();
         files->copy_bytes += kept->copy_fd < 0 ? 0 : size;
         files->has_costly = true;
     }
@@ -217,7 +217,7 @@ static int fill_copy(struct open_files *files, const struct mapped_file *file,
     int r;
 
     *copying = (struct copying){mapped_file_new(&file->key, file->path), *site,
-                                file->binary->version, reach_copy_reopen(copy_fd), false};
+                                file->binary->version, safe_open_copy_reopen(copy_fd), false};
     r = timed_call_run(&(struct timed_call){file->binary->version.device, limits->patience_ns,
                                             continue_copy, copying_free, copying});
     if (r < 0)
