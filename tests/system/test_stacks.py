@@ -423,5 +423,5 @@ def test_stack_bytes_never_reach_the_disk(recording):
     secret = "a-password-on-the-stack"
     recording.run(stacks(), SECONDS, "plain", secret, env={"PASSWORD": secret})
     path = recording.daemon.snapshot("--all", "--uncompressed")
-    assert assert_readable(path) >= 20
+    assert assert_readable(path, lost=recording.daemon.session()["lost"]) >= 20
     assert secret.encode() not in path.read_bytes()

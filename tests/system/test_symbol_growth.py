@@ -84,7 +84,8 @@ def test_an_entry_grows_with_the_samples_and_perf_reads_it(daemon, sprawl):
     assert stored.stat().st_size < 4 * KIB
     ours = chains(perfctl_stacks(daemon.perfctl, "--comm", "sprawl"))
     assert len(ours) == 5
-    assert chains(perf_stacks(daemon.folder / "all.data", daemon.store / "symbols")) == ours
+    theirs = perf_stacks(daemon.folder / "all.data", daemon.store / "symbols", comm="sprawl")
+    assert chains(theirs) == ours
 
 
 def test_a_binary_that_keeps_growing_is_saved_in_full(daemon, sprawl):
