@@ -107,17 +107,21 @@ def test_every_object_arrives_whole(fleet):
     tables = contents(fleet.copy / "tables", "*/*/*.jsonl.gz")
     assert len(list(map(gzip.decompress, tables))) == 19
 
+    # Each version of a partial file has a key of its own, with a suffix.
     symbols = {
-        str(path.relative_to(store)): path
+        (str(path.relative_to(store)), path.read_bytes())
         for store in stores
         for path in store.glob("symbols/**/*")
         if path.name in ("elf", "vdso", "kallsyms")
     }
-    assert len(symbols) == len(list(fleet.copy.glob("symbols/**/*.zst")))
-    for name, path in symbols.items():
-        assert (
-            run("zstd", "-dc", fleet.copy / f"{name}.zst", text=False).stdout == path.read_bytes()
+    uploaded = {
+        (
+            re.sub(r"(-\w+)?\.zst$", "", str(path.relative_to(fleet.copy))),
+            run("zstd", "-dc", path, text=False).stdout,
         )
+        for path in fleet.copy.glob("symbols/**/*.zst")
+    }
+    assert uploaded == symbols != set()
 
 
 def samples_by_host(fleet):
