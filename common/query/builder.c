@@ -378,6 +378,9 @@ static void fill_contexts(const struct numbering *numbering, bool by_host, struc
                        .pod = text_at(numbering, context->pod),
                        .host = by_host ? &profile->hosts.items[context->host] : NULL,
                        .session = text_at(numbering, context->session),
+                       .wait = "",
+                       .waker = "",
+                       .waker_pid = -1,
                    });
     }
 }

@@ -58,14 +58,24 @@ struct profile_context {
     const char *cgroup, *unit, *container, *pod;
     const struct profile_host *host; /* NULL without PROFILE_BY_HOST */
     const char *session;
+
+    /* Whatever the dimensions, time on a CPU and time off it are never in one context. */
+    bool is_wait;
+    bool is_idle;      /* only if the selection names kinds */
+    const char *wait;  /* the kind; with TIME_WALL, PROFILE_RUNNING for time on a CPU */
+    const char *waker; /* the process that ended the wait or, for "cpu", that ran meanwhile */
+    int32_t waker_pid;
 };
+
+#define PROFILE_RUNNING "running"
 
 struct profile_row {
     uint32_t stack, context;
     uint32_t bucket; /* begins at bucket_origin_ns + bucket * step_ns */
+    /* The period of waits is their nanoseconds in the bucket. A wait is a sample in each bucket. */
     uint64_t samples, period;
     /*
-     * Nanoseconds of CPU time, or else events, scaled up for what was not observed (exposure.h).
+     * Nanoseconds, or else events, scaled up for what was not observed (exposure.h).
      * Divided by the recorded time of the window, or of the bucket, they are the rate in it.
      */
     uint64_t weight, bucket_weight;
@@ -75,6 +85,7 @@ struct profile_event {
     const char *name;
     uint64_t samples;  /* in the window, before filters */
     bool has_cpu_time; /* it is a clock, so a rate is a number of cores */
+    bool has_waits;    /* it is waits, or wall time, so a rate is a number of threads */
 };
 
 struct wall_range {
@@ -100,6 +111,10 @@ struct coverage {
     uint64_t truncated;               /* samples with a truncated stack */
     uint64_t frames, unnamed_frames;  /* over all samples */
     uint32_t damaged;                 /* parts of the input left out, each with a warning */
+
+    /* Only with TIME_WAITS and TIME_WALL. */
+    uint64_t idle_weight;       /* of the waits that pass the filter, but are left out as idle */
+    uint64_t waits_recorded_ns; /* with TIME_WALL, this may be less than `recorded_ns` */
 };
 
 struct profile {

@@ -70,6 +70,8 @@ int query_open(const struct selection *selection, struct query **ret)
     *query = (struct query){.selection = selection,
                             .pool.lock = PTHREAD_MUTEX_INITIALIZER,
                             .problems.lock = PTHREAD_MUTEX_INITIALIZER};
+    if (selection->waits.time != TIME_CPU)
+        return fail(-ENODATA, "no waits were recorded");
     r = plan_make(&query->plan, selection,
                   &(struct source_environment){&query->pool, &query->problems, NULL});
     if (r >= 0)

@@ -21,7 +21,10 @@ enum query_outcome {
 
 struct query;
 
-/* Finds the sources and fixes the window. The selection must outlive the query. */
+/*
+ * Finds the sources and fixes the window. The selection must outlive the query. Asking for waits
+ * where none were recorded is -ENODATA, with the reason, unless the window may be empty.
+ */
 int query_open(const struct selection *selection, struct query **ret);
 void query_free(struct query *query);
 DEFINE_CLEANUP(struct query *, query_free)

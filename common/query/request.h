@@ -19,6 +19,9 @@ enum profile_dimension {
     PROFILE_BY_SESSION = 1 << 9,
     /* Weights are to be summed over time, so no host is scaled to the time that others recorded. */
     PROFILE_TOTALS = 1 << 10,
+    PROFILE_BY_WAIT = 1 << 11,  /* the kind of a wait, and whether it is idle */
+    PROFILE_BY_WAKER = 1 << 12, /* the waker's name */
+    PROFILE_BY_WAKER_PID = 1 << 13,
 };
 
 #define QUERY_BUCKETS_MAX (1024 * 1024)

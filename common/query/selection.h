@@ -7,6 +7,7 @@
 
 #include "base/progress.h"
 #include "query/filter.h"
+#include "query/wait_choice.h"
 #include "segment/window.h"
 
 /* All zeros is the default: a session's last five recorded minutes, or all of the inputs. */
@@ -30,6 +31,7 @@ struct selection {
     const char *store;   /* needed without inputs; with them, one more place for symbols */
     const char *session; /* NULL unless it was named */
     const char *event;   /* NULL: the first that has samples */
+    struct wait_choice waits;
     struct selection_window window;
     struct filter filter;
 

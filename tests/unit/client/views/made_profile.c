@@ -61,7 +61,8 @@ static uint32_t context_named(struct profile *profile, const char *word)
         index++;
     if (index == profile->contexts.count)
         array_push(&profile->contexts,
-                   (struct profile_context){-1, -1, -1, name, name, "", "", "", "", NULL, ""});
+                   (struct profile_context){-1, -1, -1, name, name, "", "", "", "", NULL, "",
+                                            .wait = "", .waker = "", .waker_pid = -1});
     return index;
 }
 

@@ -1,0 +1,69 @@
+#include "query/wait_choice.h"
+
+#include "base/alloc.h"
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/text.h"
+
+static const char *const kind_names[] = {"cpu",  "throttled", "disk",  "memory", "lock", "network",
+                                         "pipe", "poll",      "sleep", "child",  "other"};
+
+static int add_kind(struct wait_choice *choice, const char *name)
+{
+    _cleanup_(buffer_done) struct buffer known = {0};
+    struct suggestion suggestion = {.typed = name};
+
+    if (strcasecmp(name, "all") == 0) {
+        choice->kinds = WAIT_KINDS_ALL;
+        return 0;
+    }
+    for (unsigned kind = 0; kind < ARRAY_SIZE(kind_names); kind++) {
+        if (strcasecmp(name, kind_names[kind]) == 0) {
+            choice->kinds |= 1U << kind;
+            return 0;
+        }
+        suggestion_offer(&suggestion, kind_names[kind]);
+        buffer_printf(&known, "%s, ", kind_names[kind]);
+    }
+    if (suggestion.nearest)
+        return fail(-EUSAGE, "unknown kind of wait '%s'; did you mean '%s'?", name,
+                    suggestion.nearest);
+    return fail(-EUSAGE, "unknown kind of wait '%s'; use %sor all", name, buffer_text(&known));
+}
+
+int wait_choice_add_kinds(struct wait_choice *choice, const char *text)
+{
+    _cleanup_free_ char *copy = xstrdup(text);
+
+    for (char *rest = copy; rest;) {
+        int r = add_kind(choice, strsep(&rest, ","));
+
+        if (r < 0)
+            return r;
+    }
+    if (choice->time == TIME_CPU)
+        choice->time = TIME_WAITS;
+    return 0;
+}
+
+char *wait_choice_describe(const struct wait_choice *choice)
+{
+    const char *separator = choice->time == TIME_WALL ? " --wait-kind " : "--wait-kind ";
+    struct buffer out = {0};
+
+    if (choice->time == TIME_WALL)
+        buffer_append_text(&out, "--wall");
+    else if (choice->time == TIME_WAITS && !choice->kinds)
+        buffer_append_text(&out, "--waits");
+    if (choice->kinds == WAIT_KINDS_ALL) {
+        buffer_printf(&out, "%sall", separator);
+        return buffer_take_text(&out);
+    }
+    for (unsigned kind = 0; kind < ARRAY_SIZE(kind_names); kind++) {
+        if (choice->kinds & 1U << kind) {
+            buffer_printf(&out, "%s%s", separator, kind_names[kind]);
+            separator = ",";
+        }
+    }
+    return buffer_take_text(&out);
+}
