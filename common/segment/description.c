@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "config.h"
+#include "perfdata/wait.h"
 
 #include <sha2.h>
 #include <sys/utsname.h>
@@ -136,7 +137,8 @@ bool description_has_stored_form(const struct description *description)
     const struct described_event *event = description->events.items;
 
     return description->events.count == 1 && event->attr.sample_id_all &&
-           (event->attr.sample_type & ~(uint64_t)PERF_SAMPLE_CALLCHAIN) == STORED_SAMPLE_TYPE;
+           ((event->attr.sample_type & ~(uint64_t)PERF_SAMPLE_CALLCHAIN) == STORED_SAMPLE_TYPE ||
+            wait_attr_matches(&event->attr));
 }
 
 void description_append_json(const struct description *description, struct buffer *out)

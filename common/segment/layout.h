@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "perfdata/wait.h"
 #include "segment/description.h"
 #include "segment/gap.h"
 
@@ -61,7 +62,8 @@ struct segment_summary {
     uint8_t cause_before; /* enum gap_cause */
     uint8_t is_filtered;
     uint8_t is_in_order; /* see SEGMENT_ORDER_SLACK_NS; 0 if that is not known */
-    char session[DESCRIPTION_SESSION_MAX + 8];
+    char session[DESCRIPTION_SESSION_MAX + 7];
+    uint8_t stream; /* enum stream_kind */
 };
 _Static_assert(sizeof(struct segment_summary) == 216, "stored");
 

@@ -203,6 +203,10 @@ struct segment_summary segment_index_summarize(const struct segment_index *index
         .end = (uint8_t)end,
         .cause_before = (uint8_t)description->cause_before,
         .is_filtered = description->filter != NULL,
+        .stream =
+            description->events.count == 1 && wait_attr_matches(&description->events.items[0].attr)
+                ? STREAM_WAITS
+                : STREAM_CPU,
     };
 
     summary.span.end_ns = MAX(summary.span.start_ns, array_last(&index->spans)->end_ns);

@@ -137,3 +137,9 @@ char *session_folder(const char *store, const char *session)
 {
     return xasprintf("%s/" STORE_SESSIONS "/%s", store, session);
 }
+
+char *stream_folder(const char *store, const char *session, enum stream_kind stream)
+{
+    return xasprintf("%s/" STORE_SESSIONS "/%s%s", store, session,
+                     stream == STREAM_WAITS ? "/" STORE_WAITS : "");
+}

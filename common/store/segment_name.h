@@ -3,6 +3,7 @@
  *
  *     STORE/sessions/NAME/20260301T031200Z-000042.perf.data
  *     STORE/sessions/NAME/20260301T031700Z-000043.open
+ *     STORE/sessions/NAME/waits/20260301T031200Z-000042.perf.data
  *     STORE/incidents/ANYTHING.perf.data
  *     STORE/symbols/
  *     STORE/trims.json
@@ -11,8 +12,10 @@
 
 #include "base/array.h"
 #include "base/units.h"
+#include "perfdata/wait.h"
 
 #define STORE_SESSIONS "sessions"
+#define STORE_WAITS "waits"
 #define STORE_INCIDENTS "incidents"
 #define STORE_SYMBOLS "symbols"
 #define STORE_TRIMS "trims.json"
@@ -43,3 +46,4 @@ void segment_names_done(struct segment_names *names);
 char *segment_name_path(const char *folder, const struct segment_name *name);
 char *sealed_path_of(const char *open_path);
 char *session_folder(const char *store, const char *session);
+char *stream_folder(const char *store, const char *session, enum stream_kind stream);
