@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "export/paths.h"
 #include "views/figures.h"
+#include "web/lines.h"
 
 #include <inttypes.h>
 
@@ -77,13 +78,20 @@ static json_object *printable_json(const char *text)
     return json_new_text(printable);
 }
 
+void flame_set_unit(json_object *object, const struct profile *profile)
+{
+    _cleanup_free_ char *rate = xasprintf("%s/s", profile->event->name);
+
+    json_set(object, "unit", printable_json(profile->event->has_cpu_time ? "cores" : rate));
+}
+
 static void set_heading(json_object *data, const struct flame *flame)
 {
     json_object *facts = json_set(data, "facts", json_new_array());
     json_object *warnings = json_set(data, "warnings", json_new_array());
 
     json_set(data, "title", printable_json(flame->title));
-    json_set(data, "event", printable_json(flame->profile->event->name));
+    flame_set_unit(data, flame->profile);
     array_for_each (label, &flame->summary->fields.list) {
         json_object *fact = json_append(facts, json_new_object());
 
@@ -119,15 +127,17 @@ static void set_frames(json_object *data, const struct intern *labels)
     }
 }
 
-static double to_ms(int64_t ns, long offset_seconds)
+static double to_ms(int64_t ns)
 {
-    return (double)ns / (double)NS_PER_MS + (double)offset_seconds * 1000;
+    int64_t whole = ns / (int64_t)NS_PER_MS;
+
+    return (double)whole + (double)(ns % (int64_t)NS_PER_MS) / (double)NS_PER_MS;
 }
 
-static void set_range(json_object *object, struct wall_range range, long offset_seconds)
+void flame_set_range(json_object *object, struct wall_range range)
 {
-    json_set_double(object, "start", to_ms(range.start_ns, offset_seconds));
-    json_set_double(object, "end", to_ms(range.end_ns, offset_seconds));
+    json_set_double(object, "start", to_ms(range.start_ns));
+    json_set_double(object, "end", to_ms(range.end_ns));
 }
 
 /* "ring-overflow on CPU 1, 12 lost" */
@@ -144,7 +154,7 @@ static struct short_text gap_label(const struct gap *gap)
     return out;
 }
 
-static void set_time(json_object *time, const struct profile *profile)
+void flame_set_time(json_object *time, const struct profile *profile)
 {
     const struct coverage *coverage = &profile->coverage;
     json_object *recorded = json_set(time, "recorded", json_new_array());
@@ -156,19 +166,21 @@ static void set_time(json_object *time, const struct profile *profile)
         has_samples[row->bucket] = true;
     json_set_double(time, "recordedInAll", share_of(coverage->recorded_ns, NS_PER_MS));
     json_set_text(time, "zone", local.zone);
-    set_range(time, (struct wall_range){coverage->start_ns, coverage->end_ns},
-              local.offset_seconds);
-    json_set_double(time, "origin", to_ms(profile->bucket_origin_ns, local.offset_seconds));
-    json_set_uint(time, "step", profile->step_ns / NS_PER_MS);
+    json_set_int(time, "offset", local.offset_seconds * 1000);
+    flame_set_range(time, (struct wall_range){coverage->start_ns, coverage->end_ns});
+    json_set_double(time, "origin", to_ms(profile->bucket_origin_ns));
+    json_set_double(time, "step",
+                    to_ms((int64_t)profile->step_ns ?: coverage->end_ns - coverage->start_ns));
     for (uint32_t bucket = 0; bucket < profile->bucket_count; bucket++) {
-        uint64_t ns = bucket_recorded_ns(profile, bucket, has_samples[bucket]);
+        uint64_t ns = profile->step_ns ? bucket_recorded_ns(profile, bucket, has_samples[bucket])
+                                       : coverage->recorded_ns;
 
         json_append(recorded, json_object_new_double(share_of(ns, NS_PER_MS)));
     }
     array_for_each (gap, &coverage->gaps.list) {
         json_object *entry = json_append(gaps, json_new_object());
 
-        set_range(entry, gap_range(coverage, gap), local.offset_seconds);
+        flame_set_range(entry, gap_range(coverage, gap));
         json_set_text(entry, "text", gap_label(gap).text);
     }
 }
@@ -296,7 +308,8 @@ static void write_data(const struct page *page)
 
     set_heading(data, page->flame);
     set_frames(data, &page->paths.labels);
-    set_time(json_set(data, "time", json_new_object()), page->flame->profile);
+    flame_set_time(json_set(data, "time", json_new_object()), page->flame->profile);
+    json_set(data, "lines", source_lines_json(page->flame->profile, NULL));
     if (page->flame->base)
         set_base(json_set(data, "base", json_new_object()), page);
 
@@ -310,7 +323,7 @@ static void write_data(const struct page *page)
     fputc('}', page->out);
 }
 
-void flame_write(const struct flame *flame, FILE *out)
+void flame_write_data(const struct flame *flame, FILE *out)
 {
     struct page page = {
         .flame = flame,
@@ -324,12 +337,20 @@ void flame_write(const struct flame *flame, FILE *out)
         page.path_of_base_row = paths_add_profile(&page.paths, flame->base);
     page.order = paths_sort(&page.paths);
 
-    fputs(flame_page_head, out);
     write_data(&page);
-    fputs(flame_page_tail, out);
 
     free(page.order);
     free(page.path_of_base_row);
     free(page.path_of_row);
     paths_done(&page.paths);
+}
+
+void flame_write(const struct flame *flame, FILE *out)
+{
+    fputs(flame_page_head, out);
+    if (flame)
+        flame_write_data(flame, out);
+    else
+        fputs("null", out);
+    fputs(flame_page_tail, out);
 }

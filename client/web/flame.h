@@ -21,5 +21,16 @@ struct flame {
     enum measure measure; /* of a comparison */
 };
 
-/* A failed write is left in the stream's error flag. */
+/*
+ * Without FLAME, the page asks the server that it came from. A failed write is left in the stream's
+ * error flag.
+ */
 void flame_write(const struct flame *flame, FILE *out);
+
+/* Only the data: a PageData of page/data.d.ts. */
+void flame_write_data(const struct flame *flame, FILE *out);
+
+/* These set the members of a TimeData, those of a TimeRange, and "unit". */
+void flame_set_time(json_object *time, const struct profile *profile);
+void flame_set_range(json_object *object, struct wall_range range);
+void flame_set_unit(json_object *object, const struct profile *profile);

@@ -2,10 +2,11 @@ client_sources += custom_target('flame-page',
   input: 'page/index.html',
   output: 'flame_page.c',
   depend_files: files(
-    'page/format.js', 'page/graph.js', 'page/main.js', 'page/paint.js', 'page/panels.js',
-    'page/profile.js', 'page/style.css', 'page/timeline.js', 'page/tree.js',
+    'page/format.js', 'page/functions.js', 'page/graph.js', 'page/main.js', 'page/page.js',
+    'page/paint.js', 'page/panels.js', 'page/profile.js', 'page/search.js', 'page/style.css',
+    'page/timeline.js', 'page/tree.js', 'page/view.js',
   ),
   command: [find_program('page/embed.py'), '@INPUT@', '@OUTPUT@'],
 )
 
-client_sources += files('flame.c')
+client_sources += files('flame.c', 'lines.c')

@@ -9,6 +9,7 @@ from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 
 from support.needs import need_program
+from support.waiting import wait_for
 
 ROW_HEIGHT = 20
 _FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -22,7 +23,7 @@ def browser(folder):
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for flag in [*_FLAGS.split(), f"--user-data-dir={folder}/chromium"]:
         options.add_argument(flag)
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
     if os.geteuid() == 0:
         options.add_argument("--no-sandbox")
     driver = webdriver.Chrome(service=Service(need_program("chromedriver")), options=options)
@@ -39,13 +40,33 @@ class Page:
         self.driver = driver
         features = [{"name": "prefers-color-scheme", "value": scheme}]
         driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-        driver.get(path.as_uri())
+        driver.get("about:blank")
+        driver.get(path if isinstance(path, str) else path.as_uri())
 
     def element(self, name):
         return self.driver.find_element(By.ID, name)
 
     def text(self, name):
         return self.element(name).text
+
+    def wait_for_text(self, name, wanted):
+        wait_for(lambda: wanted in self.text(name), f"{wanted!r} in #{name}")
+        return self.text(name)
+
+    def rows(self, selector):
+        """The cells' texts, of the table rows in SELECTOR."""
+        script = """return [...document.querySelectorAll(arguments[0] + " tr")].map(
+            (row) => [...row.cells].map((cell) => cell.firstChild?.textContent ?? ""))"""
+        return self.driver.execute_script(script, selector)
+
+    @contextlib.contextmanager
+    def sized(self, width, height):
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        try:
+            yield
+        finally:
+            self.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
     def _actions(self):
         return ActionChains(self.driver, duration=0)
@@ -70,10 +91,15 @@ class Page:
     def click(self, row, across):
         self._pointing("graph", across, (row + 0.5) * ROW_HEIGHT).click().perform()
 
-    def drag_time(self, start, end):
+    def drag_time(self, start, end, holding=None):
         width = self.element("timeline").rect["width"]
-        actions = self._pointing("timeline", start, 50).click_and_hold()
-        actions.move_by_offset(int((end - start) * width), 0).release().perform()
+        actions = self._pointing("timeline", start, 50)
+        if holding:
+            actions.key_down(holding)
+        actions.click_and_hold().move_by_offset(int((end - start) * width), 0).release()
+        if holding:
+            actions.key_up(holding)
+        actions.perform()
 
     def press(self, *keys, holding=None):
         actions = self._actions()

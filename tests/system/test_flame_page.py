@@ -78,11 +78,15 @@ def test_search_counts_each_sample_once(show):
     for query, result in [
         ("write", "Matched 12.5% · 0.13 cores · 100 samples"),
         ("/^(scan|parse)$/", "Matched 50.0% · 0.50 cores · 400 samples"),
+        ("scan | parse", "Matched 50.0% · 0.50 cores · 400 samples"),
+        ("^sc.*n$", "Matched 25.0% · 0.25 cores · 200 samples"),
+        ("malloc ", "Matched 62.5% · 0.63 cores · 500 samples"),
+        ("sys_write [k]", "Matched 12.5% · 0.13 cores · 100 samples"),
         ("(", "No match"),
         ("/(/", "Not a valid regular expression"),
     ]:
         page.press(Keys.ESCAPE, "/", query)
-        assert page.text("matched") == result
+        assert page.wait_for_text("matched", result) == result
 
 
 def test_the_inverted_view_joins_a_function_over_its_callers(show):
@@ -95,7 +99,8 @@ def test_the_inverted_view_joins_a_function_over_its_callers(show):
 def test_dragging_selects_time_and_gaps_are_shaded(show):
     page = show(SERVICE)
     assert page.hover_time(0.25)[1:] == ["Not recorded", "Gap: daemon-down"]
-    assert page.hover_time(0.45)[1:] == ["0.00 cores · kernel 0.0%"]
+    assert page.hover_time(0.45)[1:] == ["0.00 cores"]
+    assert page.hover_time(0.55)[1:] == ["3.00 cores", "user 3.00"]
     assert sum(page.pixel("timeline", 0.25, 70)) < sum(page.pixel("timeline", 0.45, 70)) - 50
 
     page.drag_time(0.65, 0.35)
@@ -129,6 +134,118 @@ def test_the_keyboard_does_all_that_the_pointer_does(show):
     assert page.text("range").endswith("(2s) · 2.00 cores · 400 samples")
     page.press("?")
     assert page.element("help").is_displayed()
+
+
+def test_an_endless_expression_is_stopped(show):
+    page = show("profile 1\nrow 0 1 t\t" + "a_long_name" * 6 + "\n")
+    page.element("search").send_keys(r"/^(\w+)*::$/")
+    page.wait_for_text("matched", "takes too long")
+    page.press(Keys.ESCAPE, "/", "long")
+    assert page.text("matched").startswith("Matched 100.0%")
+
+
+def test_a_reload_keeps_the_view_and_back_undoes_a_step(show, driver):
+    page = show(SERVICE)
+    page.drag_time(0.05, 0.65)
+    page.click(3, 0.2)
+    page.press("i", "/", "write", Keys.ENTER)
+
+    def seen():
+        return page.text("range"), page.text("matched"), page.text("reset"), page.hover(1, 0.9)
+
+    before = seen()
+    assert before[1].startswith("Matched 25.0% of render")
+    driver.refresh()
+    assert seen() == before
+    driver.back()
+    assert (page.text("matched"), page.hover(1, 0.9)[0]) == ("", "sys_write")
+    driver.back()
+    assert page.hover(1, 0.9)[0] == "web"
+    driver.back()
+    assert not page.element("reset").is_displayed()
+
+
+ALLOCATIONS = """profile 1
+row 0 142 web\tparse\tl:malloc
+row 0 461 web\trender\tl:malloc\tl:_int_malloc
+row 0 397 db\tscan
+"""
+
+
+def test_inverting_keeps_the_zoom_and_a_function_has_all_its_callers(show):
+    page = show(ALLOCATIONS)
+    page.click(1, 0.3)
+    page.press("i")
+    assert [page.hover(1, across)[0] for across in (0.1, 0.95)] == ["_int_malloc", "malloc"]
+    page.click(1, 0.95)
+    assert page.hover(1, 0.5)[:2] == ["malloc", "60.3% · 6.03 cores · 603 samples"]
+    assert [page.hover(2, across)[0] for across in (0.1, 0.95)] == ["render", "parse"]
+
+
+def test_the_table_ranks_the_zoom_and_sums_callers_and_callees(show, driver):
+    page = show(ALLOCATIONS)
+    page.click(1, 0.3)
+    page.press("f")
+    assert page.rows("#table")[1:3] == [
+        ["76.5%", "4.61", "76.5%", "4.61", "_int_malloc"],
+        ["23.5%", "1.42", "100.0%", "6.03", "malloc"],
+    ]
+    page.press(Keys.DOWN)
+    assert page.rows("#function") == [
+        ["76.5%", "4.61", "render"],
+        ["23.5%", "1.42", "parse"],
+        ["76.5%", "4.61", "_int_malloc"],
+    ]
+    driver.find_element("xpath", "//th/button[.='Total']").click()
+    assert page.rows("#table")[1][-1] == "malloc"
+
+
+def test_the_zoom_outlasts_a_time_in_which_it_was_idle(show):
+    page = show(SERVICE)
+    page.click(3, 0.2)
+    page.drag_time(0.05, 0.15)
+    assert page.text("empty") == "No samples of render in this stretch of time."
+    page.drag_time(0.05, 0.55)
+    assert page.hover(3, 0.95)[0] == "render"
+
+
+def test_narrow_frames_can_be_reached(show):
+    rows = "".join(f"row 0 {1 + (i < 50)} t\tsmall_{i}\tleaf_{i}\n" for i in range(100))
+    page = show(f"profile 1\nrow 0 1000000 t\tbig\n{rows}")
+    page.click(1, 0.5)
+    page.click(2, 0.998)
+    assert page.hover(2, 0.01)[0].startswith("small_")
+    assert page.hover(2, 0.95)[0] == "60 frames too narrow to draw"
+    page.press(Keys.ESCAPE, "/", "leaf_77", Keys.ENTER, Keys.ENTER)
+    assert page.hover(3, 0.5)[0] == "leaf_77"
+
+
+def test_a_few_keys_select_a_time_and_copy_a_frame(show):
+    page = show(SERVICE)
+    for keys, selected in [
+        (["g", "4:10:05 +3s", Keys.ENTER], "04:10:05 – 04:10:08"),
+        (["g", "04:10:01-04:10:02", Keys.ENTER], "04:10:01 – 04:10:02"),
+        (["g", "3 s", Keys.ENTER], "04:10:01 – 04:10:04"),
+        (["t", Keys.UP, Keys.END, "t"], "04:10:04 – 04:10:10"),
+    ]:
+        page.press(*keys)
+        assert page.text("range").startswith(selected)
+    page.press(Keys.DOWN * 3, "c", "/")
+    page.press("v", holding=Keys.CONTROL)
+    assert page.element("search").get_property("value") == "render"
+
+
+def test_a_comparison_sorts_by_growth_and_fits_a_small_window(show):
+    current = "profile 1\nrow 0 500 t\tbig\nrow 0 90 t\tgrown\n"
+    page = show(current + "profile 1\nrow 0 600 t\tbig\nrow 0 10 t\tgrown\nrow 0 20 t\tgone\n")
+    page.element("order").send_keys("by growth")
+    assert page.hover(2, 0.02)[0] == "grown"
+    page.element("search").send_keys("gone")
+    assert page.text("matched") == "Matched −0.20 cores · base 0.20 cores · current 0.00 cores"
+    with page.sized(640, 400):
+        assert page.element("viewport").rect["height"] > 170
+    page.press(Keys.ESCAPE, "f")
+    assert [row[-1] for row in page.rows("#table")[1:]] == ["grown", "gone", "big"]
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(show):

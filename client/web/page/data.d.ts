@@ -3,8 +3,9 @@ interface PageData {
   title: string;
   facts: { name: string; value: string }[];
   warnings: string[];
-  event: string;
-  /** Weights are nanoseconds of CPU time, not counts of events. */
+  /** Of a rate: "cores", "threads" or "EVENT/s". */
+  unit: string;
+  /** Weights are nanoseconds, not counts of events. */
   timed: boolean;
   binaries: string[];
   /** By frame. */
@@ -20,15 +21,28 @@ interface PageData {
   /** The weights of both kinds are multiples of this. */
   weightUnit: number;
   time: TimeData;
+  /** Only where source lines are known. They are of the whole window. */
+  lines?: SourceLine[];
   /** Only in a comparison: each stack's rate in the base, or its share there if `relative`. */
   base?: { relative: boolean; values: number[] };
 }
 
-type FrameKind = "user" | "kernel" | "jit" | "unnamed" | "thread" | "truncated";
+type FrameKind = "user" | "kernel" | "jit" | "wait" | "unnamed" | "thread" | "truncated";
 
-/** Times are milliseconds, shifted so that reading them as UTC gives the time in `zone`. */
+interface SourceLine {
+  function: string;
+  file: string;
+  line: number;
+  /** Rates. */
+  self: number;
+  total: number;
+}
+
+/** Times are milliseconds since 1970. */
 interface TimeData {
   zone: string;
+  /** How far the zone is ahead of UTC. */
+  offset: number;
   start: number;
   end: number;
   /** Where bucket 0 begins; at or before `start`. */
@@ -47,5 +61,27 @@ interface BucketRange {
   to: number;
 }
 
-/** A line of the tooltip or the footer, and its class. */
-type TextLine = [text: string, style?: "name" | "note"];
+interface TimeRange {
+  start: number;
+  end: number;
+}
+
+/** What the timeline draws. Rates are by bucket, and the layers are stacked. */
+interface Chart {
+  time: TimeData;
+  unit: string;
+  layers: { name: string; colour: string; rates: number[] }[];
+}
+
+/** What some stacks add up to. `base` is 0 outside a comparison. */
+interface Amount {
+  samples: number;
+  weight: number;
+  base: number;
+}
+
+/** Keys of the URL's fragment. An empty value removes its key. */
+type ViewChanges = Record<string, string | string[] | TimeRange | null>;
+
+/** A line of the tooltip or the footer, its class, and the colour of its swatch. */
+type TextLine = [text: string, style?: "name" | "note" | "swatch", colour?: string];

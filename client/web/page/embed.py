@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """embed.py INDEX.html OUTPUT.c: puts the page's style and scripts into it, as two C strings."""
 
+import base64
+import hashlib
 import re
 import sys
 from pathlib import Path
@@ -12,6 +14,13 @@ def inline(tag: str, path: Path) -> str:
     if f"</{tag}" in text.lower() or "]]>" in text or "<!--" in text:
         sys.exit(f"{path}: holds markup that would end its <{tag}> early")
     return f"<{tag}>/*<![CDATA[*/\n{text}/*]]>*/</{tag}>"
+
+
+def hashes(tag: str, page: str) -> str:
+    """For the page's policy, under which nothing else runs."""
+    texts = re.findall(f"<{tag}>(.*?)</{tag}>", page, re.DOTALL)
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in texts)
+    return " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
 
 
 def c_string(name: str, text: str) -> str:
@@ -31,6 +40,7 @@ def main() -> None:
     ):
         for match in list(re.finditer(pattern, page)):
             page = page.replace(match[0], inline(tag, index.parent / match[1]))
+        page = page.replace(f"@{tag.upper()}_HASHES@", hashes(tag, page))
     head, tail = page.split("@DATA@")
     output.write_text(c_string("flame_page_head", head) + c_string("flame_page_tail", tail))
 

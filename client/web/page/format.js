@@ -42,16 +42,44 @@ const Format = {
 
   /** A time as precise as `step` calls for. @param {TimeData} time @param {number} ms */
   moment(time, ms, step = time.step) {
-    const text = new Date(ms).toISOString().replace("T", " ");
+    const text = new Date(ms + time.offset).toISOString().replace("T", " ");
     const withDate = time.end - time.start > 86400000;
     return text.slice(withDate ? 5 : 11, step < 1000 ? 23 : step < 60000 ? 19 : 16);
   },
 
   /** @param {TimeData} time @param {number} start @param {number} end */
   stretch(time, start, end) {
-    const step = end - start < 10000 ? Math.min(time.step, 1000) : 1000;
+    const step = end - start < 10000 && (time.step < 1000 || start % 1000 || end % 1000) ? 1 : 1000;
     const ends = `${Format.moment(time, start, step)} – ${Format.moment(time, end, step)}`;
     return `${ends} ${time.zone} (${Format.duration(end - start)})`;
+  },
+
+  /** With its unit. @param {number} rate @param {string} unit */
+  rate(rate, unit) {
+    return `${Format.number(rate)} ${unit}`;
+  },
+
+  /** "1.5s" or "2 min" in milliseconds, or NaN. @param {string} text */
+  parseDuration(text) {
+    const [, count, unit] = /^(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)(?:ec|in)?$/i.exec(text.trim()) ?? [];
+    return (
+      Number(count) * ({ ms: 1, s: 1e3, m: 6e4, h: 36e5, d: 864e5 }[unit?.toLowerCase()] ?? NaN)
+    );
+  },
+
+  /**
+   * "03:12" or "2026-03-01 03:12:00.5" as the stretch that it names: a minute, or a tenth of a
+   * second. Without a date, it is the last such that begins before `latest`.
+   * @param {string} text @param {number} offset @param {number} latest @returns {TimeRange}
+   */
+  parseMoment(text, offset, latest) {
+    const form = /^(?:(\d{4}-\d\d-\d\d)[ T]+)?(\d\d?):(\d\d)(?::(\d\d)([.,]\d{1,3})?)?$/;
+    const [, date, hours, minutes, seconds, part] = form.exec(text.trim()) ?? [];
+    const day = date ?? new Date(latest + offset).toISOString().slice(0, 10);
+    const clock = `${hours?.padStart(2, "0")}:${minutes}:${seconds ?? "00"}`;
+    let start = Date.parse(`${day}T${clock}${part?.replace(",", ".") ?? ""}Z`) - offset;
+    if (!date && start >= latest) start -= 864e5;
+    return { start, end: start + (part ? 10 ** (4 - part.length) : seconds ? 1e3 : 6e4) };
   },
 
   /** Never cuts a surrogate pair. @param {string} text @param {number} length */

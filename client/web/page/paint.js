@@ -69,6 +69,7 @@ function prepareCanvas(canvas) {
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   context.setTransform(density, 0, 0, density, 0, 0);
   context.clearRect(0, 0, canvas.clientWidth, canvas.clientHeight);
+  context.setLineDash([]);
   context.textBaseline = "middle";
   return context;
 }

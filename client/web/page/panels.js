@@ -1,5 +1,5 @@
 // The text around the canvases. Names reach the document only through textContent.
-/* exported Panels, byId */
+/* exported Panels, Tooltip, byId, button */
 "use strict";
 
 const LONGEST_SHOWN_NAME = 600;
@@ -9,6 +9,7 @@ const KIND_NAMES = {
   user: "user",
   kernel: "kernel",
   jit: "JIT",
+  wait: "waiting",
   unnamed: "unnamed",
   thread: "thread",
   truncated: "truncated",
@@ -29,21 +30,58 @@ function textElement(tag, text, className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
+/** @param {string} text @param {() => void} action */
+function button(text, action, className = "") {
+  const element = textElement("button", text, className);
+  element.addEventListener("click", action);
+  return element;
+}
+
+const Tooltip = {
+  /** @param {MouseEvent} event @param {TextLine[]} lines */
+  show(event, lines) {
+    const tooltip = byId("tooltip", HTMLElement);
+    tooltip.replaceChildren(
+      ...lines.map(([text, style, colour]) => {
+        const line = textElement("div", text, style);
+        if (colour) line.style.setProperty("--swatch", `var(--${colour})`);
+        return line;
+      }),
+    );
+    tooltip.hidden = false;
+    const x = Math.min(event.clientX + 12, window.innerWidth - tooltip.offsetWidth - 8);
+    const fitsBelow = event.clientY + 26 + tooltip.offsetHeight < window.innerHeight;
+    const y = event.clientY + (fitsBelow ? 18 : -10 - tooltip.offsetHeight);
+    tooltip.style.transform = `translate(${Math.max(x, 0)}px, ${Math.max(y, 0)}px)`;
+  },
+
+  hide() {
+    byId("tooltip", HTMLElement).hidden = true;
+  },
+};
+
 class Panels {
   /** @param {Profile} profile */
   constructor(profile) {
     const { title, facts, warnings, base } = profile.data;
     this.profile = profile;
-    this.tooltip = byId("tooltip", HTMLElement);
 
     document.title = `${title} · perfcomp`;
     byId("title", HTMLElement).textContent = title;
-    for (const { name, value } of facts) {
-      const fact = byId("facts", HTMLElement).appendChild(document.createElement("div"));
-      fact.append(textElement("dt", name), textElement("dd", value));
-    }
-    byId("warnings", HTMLElement).append(...warnings.map((text) => textElement("li", text)));
-    byId("widths-label", HTMLElement).hidden = !base;
+    byId("facts", HTMLElement).replaceChildren(
+      ...facts.map(({ name, value }) => {
+        const fact = document.createElement("div");
+        fact.append(textElement("dt", name), textElement("dd", value));
+        return fact;
+      }),
+    );
+    const notes = warnings.map((text) => textElement("li", text));
+    byId("warnings", HTMLElement).replaceChildren(...notes);
+    byId("show-facts", HTMLElement).textContent = notes.length
+      ? Format.counted(notes.length, "note")
+      : "Details";
+    byId("show-facts", HTMLElement).classList.toggle("warning", notes.length > 0);
+    byId("widths", HTMLElement).hidden = byId("by-growth", HTMLElement).hidden = !base;
     this.showLegend();
   }
 
@@ -53,62 +91,64 @@ class Panels {
     const entries = base
       ? Object.entries({ grew: "grew", same: "unchanged", shrank: "shrank" })
       : Object.entries(KIND_NAMES).filter(([kind]) => present.has(kind));
-    for (const [colour, text] of entries) {
-      const item = byId("legend", HTMLElement).appendChild(textElement("li", text));
-      item.style.setProperty("--swatch", `var(--${colour})`);
-    }
+    Panels.showSwatches("legend", entries);
   }
 
-  showRange() {
+  /** @param {string} id @param {string[][]} entries a colour and a text each */
+  static showSwatches(id, entries) {
+    byId(id, HTMLElement).replaceChildren(
+      ...entries.map(([colour, text]) => {
+        const item = textElement("li", text, "swatch");
+        item.style.setProperty("--swatch", `var(--${colour})`);
+        return item;
+      }),
+    );
+  }
+
+  /** @param {TimeRange} times */
+  showRange({ start, end }) {
     const { profile } = this;
-    const { time } = profile.data;
-    const [start, end] = profile.range ? profile.timesOf(profile.range) : [time.start, time.end];
     byId("range", HTMLElement).textContent = [
-      Format.stretch(time, start, end),
+      Format.stretch(profile.data.time, start, end),
       profile.rateText(profile.rate(profile.totalWeight)),
       Format.counted(profile.totalSamples, "sample"),
     ].join(" · ");
-    byId("clear-range", HTMLElement).hidden = !profile.range;
   }
 
-  /** @param {string} problem with the search, or "" */
-  showMatches(problem) {
+  /**
+   * A stack counts once, however many of its frames match.
+   * @param {string} problem with the search, or ""
+   * @param {number[]} stacks those in the zoom @param {string} zoom its name, or ""
+   */
+  showMatches(problem, stacks, zoom) {
     const { profile } = this;
     let text = problem;
     if (profile.searching) {
-      const amount = this.amount(
-        profile.sumMatched(profile.weights),
-        profile.sumMatched(profile.samples),
-      );
-      text = profile.matchedFrames.includes(1) ? `Matched ${amount}` : "No match";
+      const matched = profile.sum(stacks.filter((stack) => profile.matchedStacks[stack]));
+      const within = zoom && ` of ${Format.shorten(zoom, 24)}`;
+      text = !profile.matchedFrames.includes(1)
+        ? "No match"
+        : `Matched ${this.figures(matched, profile.sum(stacks).weight, within)}`;
     }
     byId("matched", HTMLElement).textContent = text;
-    byId("search", HTMLElement).setAttribute("aria-invalid", String(problem !== ""));
+    const isInvalid = problem !== "" && !problem.endsWith("…");
+    byId("search", HTMLElement).setAttribute("aria-invalid", String(isInvalid));
   }
 
-  /** @param {number} weight @param {number} samples */
-  amount(weight, samples) {
+  /** @param {Amount} amount */
+  figures(amount, whole = this.profile.totalWeight, ofWhat = "") {
     const { profile } = this;
-    return [
-      Format.percent(profile.share(weight)),
-      profile.rateText(profile.rate(weight)),
-      Format.counted(samples, "sample"),
-    ].join(" · ");
-  }
-
-  /** @param {CallTree} tree @param {TreeNode} node */
-  figures(tree, node) {
-    const { profile } = this;
-    const weight = tree.total(node, "weight");
     if (!profile.data.base) {
-      const text = this.amount(weight, tree.total(node, "samples"));
-      if (tree.inverted || !node.parent) return text;
-      return `${text} · self ${Format.percent(profile.share(tree.selfWeight(node)))}`;
+      return [
+        Format.percent(whole > 0 ? amount.weight / whole : 0) + ofWhat,
+        profile.rateText(profile.rate(amount.weight)),
+        Format.counted(amount.samples, "sample"),
+      ].join(" · ");
     }
     const show = profile.data.base.relative ? Format.percent : profile.rateText.bind(profile);
-    const [before, now] = [tree.total(node, "base"), profile.comparable(weight)];
+    const [before, now] = [amount.base, profile.comparable(amount.weight)];
     const change = `${now < before ? "−" : "+"}${show(Math.abs(now - before))}`;
-    return `${change} · base ${show(before)} · current ${show(now)}`;
+    return `${change}${ofWhat} · base ${show(before)} · current ${show(now)}`;
   }
 
   /** @param {number} frame */
@@ -121,10 +161,12 @@ class Panels {
 
   /** @param {CallTree} tree @param {TreeNode} node @returns {TextLine[]} */
   describeNode(tree, node) {
-    const name = node.parent ? this.profile.data.names[node.frame] : "all";
+    const { profile } = this;
+    const hasSelf = node.parent && !tree.inverted && !profile.data.base;
+    const self = hasSelf ? ` · self ${Format.percent(profile.share(tree.selfWeight(node)))}` : "";
     return [
-      [Format.shorten(name, LONGEST_SHOWN_NAME), "name"],
-      [this.figures(tree, node)],
+      [Format.shorten(profile.data.names[node.frame] ?? "all", LONGEST_SHOWN_NAME), "name"],
+      [this.figures(tree.amount(node)) + self],
       [this.origin(node.frame), "note"],
     ];
   }
@@ -134,24 +176,7 @@ class Panels {
     if (!box.narrow) return this.describeNode(tree, box.node);
     return [
       [`${Format.counted(box.narrow, "frame")} too narrow to draw`],
-      ["Zoom in, search, or select less time", "note"],
-    ];
-  }
-
-  /** @param {Timeline} timeline @param {number} bucket @returns {TextLine[]} */
-  describeBucket(timeline, bucket) {
-    const { profile } = this;
-    const { time } = profile.data;
-    const [start, end] = profile.timesOf({ from: bucket, to: bucket + 1 });
-    const [all, kernel] = [timeline.all[bucket], timeline.kernel[bucket]];
-    const use = `${profile.rateText(all)} · kernel ${Format.percent(all ? kernel / all : 0)}`;
-    const gaps = time.gaps
-      .filter((gap) => gap.start < end && (gap.end > start || gap.start >= start))
-      .slice(0, 4);
-    return [
-      [Format.stretch(time, start, end), "note"],
-      [time.recorded[bucket] > 0 ? use : "Not recorded"],
-      ...gaps.map((gap) => /** @type {TextLine} */ ([`Gap: ${gap.text}`])),
+      ["Click to see them", "note"],
     ];
   }
 
@@ -161,20 +186,6 @@ class Panels {
     const second = textElement("div", figures);
     if (origin) second.append(textElement("span", ` · ${origin}`, "note"));
     byId("details", HTMLElement).replaceChildren(textElement("div", name, "name"), second);
-  }
-
-  /** @param {MouseEvent} event @param {TextLine[]} lines */
-  showTooltip(event, lines) {
-    const { tooltip } = this;
-    tooltip.replaceChildren(...lines.map(([text, style]) => textElement("div", text, style)));
-    tooltip.hidden = false;
-    const x = Math.min(event.clientX + 12, window.innerWidth - tooltip.offsetWidth - 8);
-    const fitsBelow = event.clientY + 26 + tooltip.offsetHeight < window.innerHeight;
-    const y = event.clientY + (fitsBelow ? 18 : -10 - tooltip.offsetHeight);
-    tooltip.style.transform = `translate(${Math.max(x, 0)}px, ${Math.max(y, 0)}px)`;
-  }
-
-  hideTooltip() {
-    this.tooltip.hidden = true;
+    byId("frame-actions", HTMLElement).hidden = !node.parent;
   }
 }

@@ -21,6 +21,17 @@ class Profile {
     /** @type {BucketRange | null} */
     this.range = null;
 
+    this.allStacks = Array.from({ length: this.stackCount }, (_, stack) => stack);
+    // The mark tells kernel frames apart where colour cannot: in a comparison, or a search.
+    this.labels = data.names.map((name, i) => (data.kinds[i] === "kernel" ? `${name} [k]` : name));
+    /** @type {Map<string, number[]>} */
+    this.framesByKey = new Map();
+    this.labels.forEach((label, frame) => {
+      for (const key of [label, this.longKeyOf(frame)]) {
+        this.framesByKey.set(key, [...(this.framesByKey.get(key) ?? []), frame]);
+      }
+    });
+
     this.searching = false;
     this.matchedFrames = new Uint8Array(data.names.length);
     this.matchedStacks = new Uint8Array(this.stackCount);
@@ -80,13 +91,50 @@ class Profile {
     this.recordedMs = range ? recorded.slice(from, to).reduce((a, b) => a + b, 0) : recordedInAll;
   }
 
-  /** @param {((name: string) => boolean) | null} test */
-  search(test) {
+  /** @param {number} frame */
+  longKeyOf(frame) {
+    const { binaries, frameBinaries, kinds } = this.data;
+    return `${this.labels[frame]} in ${binaries[frameBinaries[frame]] || kinds[frame]}`;
+  }
+
+  /** What stands for the frame in a URL, and so in another profile. @param {number} frame */
+  keyOf(frame) {
+    const label = this.labels[frame];
+    return this.framesOf(label).length > 1 ? this.longKeyOf(frame) : label;
+  }
+
+  /** A comparison knows no binaries, so a long key falls back on its name. @param {string} key */
+  framesOf(key) {
+    const short = this.data.base ? key.replace(/ in \S+$/, "") : key;
+    return this.framesByKey.get(key) ?? this.framesByKey.get(short) ?? [];
+  }
+
+  /** The outermost place of one of the frames, or -1. @param {number} stack @param {number[]} wanted */
+  find(stack, wanted) {
+    for (let at = this.starts[stack]; at < this.starts[stack + 1]; at++) {
+      if (wanted.includes(this.frames[at])) return at;
+    }
+    return -1;
+  }
+
+  /** Adds a stack's figures. @param {Amount} amount @param {number} stack */
+  add(amount, stack) {
+    amount.samples += this.samples[stack];
+    amount.weight += this.weights[stack];
+    amount.base += this.data.base?.values[stack] ?? 0;
+    return amount;
+  }
+
+  /** @param {number[]} stacks */
+  sum(stacks) {
+    return stacks.reduce((sum, stack) => this.add(sum, stack), { samples: 0, weight: 0, base: 0 });
+  }
+
+  /** @param {boolean[] | null} matched by frame */
+  search(matched) {
     const { starts, frames, matchedFrames } = this;
-    this.searching = test !== null;
-    this.data.names.forEach((name, frame) => {
-      matchedFrames[frame] = Number(test !== null && test(name));
-    });
+    this.searching = matched !== null;
+    matchedFrames.set(matchedFrames.map((_, frame) => Number(matched?.[frame] ?? 0)));
     for (let stack = 0; stack < this.stackCount; stack++) {
       let at = starts[stack];
       while (at < starts[stack + 1] && !matchedFrames[frames[at]]) at++;
@@ -94,14 +142,30 @@ class Profile {
     }
   }
 
-  /** A stack counts once, however many of its frames match. @param {Float64Array} values */
-  sumMatched(values) {
-    return values.reduce((sum, value, stack) => sum + value * this.matchedStacks[stack], 0);
+  /** By bucket. @param {(stack: number) => boolean} counts */
+  ratesOf(counts) {
+    const { recorded } = this.data.time;
+    const weights = recorded.map(() => 0);
+    this.forEachCell((stack, bucket, _samples, weight) => {
+      if (counts(stack)) weights[bucket] += weight;
+    });
+    return weights.map((weight, bucket) => this.rate(weight, recorded[bucket]));
   }
 
-  /** @param {number} stack */
-  endsInKernel(stack) {
-    return this.data.kinds[this.frames[this.starts[stack + 1] - 1]] === "kernel";
+  /** @returns {Chart} */
+  chart() {
+    const { time, unit, kinds } = this.data;
+    /** @param {number} stack */
+    const layerOf = (stack) => {
+      const kind = kinds[this.frames[this.starts[stack + 1] - 1]];
+      return kind === "kernel" || kind === "wait" ? kind : "user";
+    };
+    const layers = ["kernel", "user", "wait"].map((name) => ({
+      name,
+      colour: name,
+      rates: this.ratesOf((stack) => layerOf(stack) === name),
+    }));
+    return { time, unit, layers };
   }
 
   /** Cores, or events a second. @param {number} weight */
@@ -122,12 +186,18 @@ class Profile {
 
   /** @param {number} rate */
   rateText(rate) {
-    return `${Format.number(rate)} ${this.data.timed ? "cores" : `${this.data.event}/s`}`;
+    return Format.rate(rate, this.data.unit);
   }
 
-  /** Where the buckets begin and end, inside the window. @param {BucketRange} range */
-  timesOf({ from, to }) {
-    const { start, end, origin, step } = this.data.time;
-    return [Math.max(start, origin + from * step), Math.min(end, origin + to * step)];
+  /** @param {Amount} amount */
+  growth({ weight, base }) {
+    return this.comparable(weight) - base;
+  }
+
+  /** The buckets that the times touch. @param {TimeRange} times @returns {BucketRange} */
+  bucketsOf({ start, end }) {
+    const { origin, step } = this.data.time;
+    const from = Math.max(Math.floor((start - origin) / step), 0);
+    return { from, to: Math.max(Math.ceil((end - origin) / step), from) };
   }
 }

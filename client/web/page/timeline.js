@@ -1,8 +1,8 @@
-// The chart of use over time: user and kernel time stacked, matches, gaps and the selection.
+// The chart of use over time, with matches, gaps and incidents, and the selecting of time in it.
 /* exported Timeline */
 "use strict";
 
-const AXIS_HEIGHT = 20;
+const AXIS_HEIGHT = 18;
 const TICK_SPACING = 120;
 const TICK_STEPS_MS = [
   ...[1, 2, 5, 10, 20, 50, 100, 200, 500],
@@ -12,19 +12,27 @@ const TICK_STEPS_MS = [
 ];
 
 class Timeline {
-  /** @param {HTMLCanvasElement} canvas @param {Profile} profile */
-  constructor(canvas, profile) {
+  /** @param {HTMLCanvasElement} canvas @param {Chart} chart */
+  constructor(canvas, chart) {
     this.canvas = canvas;
-    this.profile = profile;
-    this.time = profile.data.time;
-    this.all = this.ratesOf(() => true);
-    this.kernel = this.ratesOf((stack) => profile.endsInKernel(stack));
-    /** @type {Float64Array | null} */
+    this.chart = chart;
+    this.time = chart.time;
+    /** What lies between the edges. @type {TimeRange} */
+    this.visible = chart.time;
+    /** @type {TimeRange | null} */
+    this.selection = null;
+    /** @type {TimeRange | null} */
+    this.base = null;
+    /** @type {{time: TimeData, rates: number[]} | null} */
     this.matched = null;
+    /** @type {TimeData["gaps"]} */
+    this.incidents = [];
 
+    const { recorded } = this.time;
+    this.all = recorded.map((_, at) => chart.layers.reduce((sum, { rates }) => sum + rates[at], 0));
     // A bucket that was barely recorded can show any rate, so it does not set the scale.
-    const enough = Math.max(...this.time.recorded) / 2;
-    const peak = Math.max(...this.all.filter((_, bucket) => this.time.recorded[bucket] >= enough));
+    const enough = recorded.reduce((a, b) => Math.max(a, b), 0) / 2;
+    const peak = this.all.reduce((a, b, at) => (recorded[at] >= enough ? Math.max(a, b) : a), 0);
     this.ceiling = Timeline.roundUp(peak > 0 ? peak : 1);
   }
 
@@ -34,47 +42,83 @@ class Timeline {
     return power * ([1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8].find((n) => n * power >= value) ?? 10);
   }
 
-  /** @param {(stack: number) => boolean} counts */
-  ratesOf(counts) {
-    const weights = new Float64Array(this.profile.bucketCount);
-    this.profile.forEachCell((stack, bucket, _samples, weight) => {
-      if (counts(stack)) weights[bucket] += weight;
-    });
-    return weights.map((weight, bucket) => this.profile.rate(weight, this.time.recorded[bucket]));
-  }
-
-  updateMatches() {
-    const { searching, matchedStacks } = this.profile;
-    this.matched = searching ? this.ratesOf((stack) => matchedStacks[stack] !== 0) : null;
-  }
-
   /** @param {number} ms */
   xOf(ms) {
-    const { start, end } = this.time;
-    return Math.round(((ms - start) / (end - start || 1)) * this.canvas.clientWidth);
+    const { start, end } = this.visible;
+    const share = (ms - start) / (end - start || 1);
+    return Math.round(Math.max(-0.01, Math.min(share, 1.01)) * this.canvas.clientWidth);
   }
 
   /** @param {MouseEvent} event */
-  bucketAt(event) {
-    const { start, end, origin, step } = this.time;
+  timeAt(event) {
+    const { start, end } = this.visible;
     const { left, width } = this.canvas.getBoundingClientRect();
-    const ms = start + ((event.clientX - left) / width) * (end - start);
-    return Math.max(0, Math.min(this.profile.bucketCount - 1, Math.floor((ms - origin) / step)));
+    return start + Math.max(0, Math.min((event.clientX - left) / width, 0.99999)) * (end - start);
+  }
+
+  /** The whole buckets from one time to another. @param {number} a @param {number} b */
+  between(a, b) {
+    const { origin, step } = this.time;
+    /** @param {number} ms */
+    const floor = (ms) => origin + Math.floor((ms - origin) / step) * step;
+    return { start: floor(Math.min(a, b)), end: floor(Math.max(a, b)) + step };
+  }
+
+  /** @returns {TimeRange} */
+  busiest() {
+    const peak = this.all.reduce((a, b) => Math.max(a, b), 0);
+    const start = this.time.origin + this.all.indexOf(peak) * this.time.step;
+    return { start, end: start + this.time.step };
   }
 
   /**
-   * The selection after an arrow key. The first press selects the busiest bucket.
-   * @param {number} direction -1 or 1 @param {boolean} resize @returns {BucketRange}
+   * The selection after a key. The first press selects the busiest bucket.
+   * @param {string} key @param {boolean} shift @returns {TimeRange | undefined}
    */
-  nudged(direction, resize) {
-    const { range, bucketCount } = this.profile;
-    if (!range) {
-      const from = this.all.indexOf(Math.max(...this.all));
-      return { from, to: from + 1 };
-    }
-    const to = range.to + direction;
-    const from = range.from + (resize ? 0 : direction);
-    return from >= 0 && from < to && to <= bucketCount ? { from, to } : range;
+  afterKey(key, shift) {
+    const { step } = this.time;
+    const { start, end } = this.selection ?? this.busiest();
+    const all = this.between(this.visible.start, this.visible.end - 0.001);
+    const length = end - start;
+    const half = Math.max(Math.floor(length / step / 2) * step, Math.min(length, step));
+    const next = {
+      ArrowLeft: shift ? [start, Math.max(length - step, step)] : [start - step, length],
+      ArrowRight: shift ? [start, length + step] : [start + step, length],
+      ArrowUp: [start, 2 * length],
+      ArrowDown: [start, half],
+      PageUp: [start - length, length],
+      PageDown: [start + length, length],
+      Home: [all.start, length],
+      End: [all.end - length, length],
+    }[key];
+    if (!next) return undefined;
+    if (!this.selection && key.startsWith("Arrow")) return { start, end };
+    const from = Math.max(all.start, Math.min(next[0], all.end - next[1]));
+    return { start: from, end: Math.min(from + next[1], all.end) };
+  }
+
+  /** @param {number} ms @returns {TextLine[]} */
+  describe(ms) {
+    const { time, chart } = this;
+    const { start, end } = this.between(ms, ms);
+    const bucket = Math.round((start - time.origin) / time.step);
+    const layers = chart.layers.filter(({ rates }) => rates[bucket] > 0).reverse();
+    /** @param {TimeData["gaps"]} marks @param {string} kind @returns {TextLine[]} */
+    const linesOf = (marks, kind) =>
+      marks
+        .filter((mark) => mark.start < end && (mark.end > start || mark.start >= start))
+        .slice(0, 4)
+        .map((mark) => [`${kind}: ${mark.text}`]);
+    return [
+      [Format.stretch(time, start, end), "note"],
+      [time.recorded[bucket] > 0 ? Format.rate(this.all[bucket], chart.unit) : "Not recorded"],
+      ...(chart.layers.length > 1 ? layers : []).map(
+        ({ name, colour, rates }) =>
+          /** @type {TextLine} */ ([`${name} ${Format.number(rates[bucket])}`, "swatch", colour]),
+      ),
+      ...linesOf(time.gaps, "Gap"),
+      ...linesOf(this.incidents, "Incident"),
+    ];
   }
 
   /** @param {Palette} palette */
@@ -84,39 +128,56 @@ class Timeline {
     context.font = "11px system-ui, sans-serif";
     context.fillStyle = palette.get("panel");
     context.fillRect(0, 0, this.canvas.clientWidth, height);
-    this.paintBars(context, height, this.all, palette.get("user"));
-    this.paintBars(context, height, this.kernel, palette.get("kernel"));
-    if (this.matched) {
-      this.veil(context, palette, 0, this.canvas.clientWidth, height);
-      this.paintBars(context, height, this.matched, palette.get("match"));
-    }
-    this.paintSelection(context, palette, height);
+    this.paintRates(context, palette, height);
     for (const gap of this.time.gaps) this.paintGap(context, palette, gap, height);
-    this.paintAxes(context, palette, height);
+    if (this.base) this.paintRange(context, palette.get("base"), this.base, height);
+    if (this.selection) this.paintRange(context, palette.get("accent"), this.selection, height);
+    for (const incident of this.incidents) this.paintIncident(context, palette, incident);
+    this.paintScale(context, palette, height);
+    this.paintTicks(context, palette, height);
   }
 
-  /** @param {CanvasRenderingContext2D} context @param {number} height @param {Float64Array} rates */
-  paintBars(context, height, rates, /** @type {string} */ colour) {
-    context.fillStyle = colour;
+  /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} height */
+  paintRates(context, palette, height) {
+    let tops = this.all;
+    for (const { colour, rates } of this.chart.layers.toReversed()) {
+      context.fillStyle = palette.get(colour);
+      this.paintBars(context, height, this.time, tops);
+      tops = tops.map((top, bucket) => top - rates[bucket]);
+    }
+    if (!this.matched) return;
+    context.globalAlpha = 0.62;
+    context.fillStyle = palette.get("page");
+    context.fillRect(0, 0, this.canvas.clientWidth, height);
+    context.globalAlpha = 1;
+    context.fillStyle = palette.get("match");
+    this.paintBars(context, height, this.matched.time, this.matched.rates);
+  }
+
+  /** @param {CanvasRenderingContext2D} context @param {number} height @param {TimeData} time */
+  paintBars(context, height, { origin, step, start, end }, /** @type {number[]} */ rates) {
     rates.forEach((rate, bucket) => {
-      const [left, right] = this.edgesOf({ from: bucket, to: bucket + 1 });
-      const bar = Math.min(rate / this.ceiling, 1) * (height - AXIS_HEIGHT);
+      const left = this.xOf(Math.max(start, origin + bucket * step));
+      const right = this.xOf(Math.min(end, origin + (bucket + 1) * step));
+      const bar = Math.min(rate / this.ceiling, 1) * (height - Timeline.headroom(height));
       context.fillRect(left, height - bar, right - left, bar);
     });
   }
 
-  /** @param {BucketRange} range */
-  edgesOf(range) {
-    return this.profile.timesOf(range).map((ms) => this.xOf(ms));
+  /** @param {number} height */
+  static headroom(height) {
+    return height > 50 ? AXIS_HEIGHT : 0;
   }
 
-  /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} left */
-  veil(context, palette, left, /** @type {number} */ right, /** @type {number} */ height) {
-    context.save();
-    context.globalAlpha = 0.62;
-    context.fillStyle = palette.get("page");
-    context.fillRect(left, 0, right - left, height);
-    context.restore();
+  /** Adds the shape of a stretch of time to the path. */
+  trace(
+    /** @type {CanvasRenderingContext2D} */ context,
+    /** @type {TimeRange} */ { start, end },
+    /** @type {number} */ height,
+  ) {
+    const width = Math.max(this.xOf(end) - this.xOf(start), 2);
+    const isLast = start < this.visible.end && this.xOf(start) + 2 > this.canvas.clientWidth;
+    context.rect(this.xOf(start) - (isLast ? 2 : 0), 0, width, height);
   }
 
   /**
@@ -128,10 +189,11 @@ class Timeline {
     const width = Math.max(this.xOf(gap.end) - left, 2);
     context.save();
     context.beginPath();
-    context.rect(left, 0, width, height);
+    this.trace(context, gap, height);
     context.clip();
     context.fillStyle = context.strokeStyle = palette.get("gap");
     context.globalAlpha = 0.28;
+    context.lineWidth = 1;
     context.fill();
     context.beginPath();
     for (let x = left - height; x < left + width; x += 8) {
@@ -147,34 +209,56 @@ class Timeline {
     context.fillText(gap.text, left + (width - textWidth) / 2, height / 2);
   }
 
-  /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} height */
-  paintSelection(context, palette, height) {
-    if (!this.profile.range) return;
-    const [left, right] = this.edgesOf(this.profile.range);
-    this.veil(context, palette, 0, left, height);
-    this.veil(context, palette, right, this.canvas.clientWidth, height);
-    context.strokeStyle = palette.get("accent");
+  /** @param {CanvasRenderingContext2D} context @param {string} colour @param {TimeRange} range */
+  paintRange(context, colour, range, /** @type {number} */ height) {
+    context.fillStyle = context.strokeStyle = colour;
     context.lineWidth = 2;
-    context.strokeRect(left, 1, right - left, height - 1);
+    context.beginPath();
+    this.trace(context, range, height);
+    context.globalAlpha = 0.14;
+    context.fill();
+    context.globalAlpha = 1;
+    context.stroke();
+  }
+
+  /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {TimeRange} range */
+  paintIncident(context, palette, { start, end }) {
+    const [left, right] = [this.xOf(start), this.xOf(end)];
+    context.fillStyle = palette.get("incident");
+    context.fillRect(left, 0, right - left, 3);
+    context.beginPath();
+    context.moveTo((left + right) / 2 - 6, 0);
+    context.lineTo((left + right) / 2 + 6, 0);
+    context.lineTo((left + right) / 2, 10);
+    context.fill();
   }
 
   /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} height */
-  paintAxes(context, palette, height) {
-    const { start, end } = this.time;
+  paintScale(context, palette, height) {
+    context.fillStyle = palette.get("line");
+    context.fillRect(0, Timeline.headroom(height), this.canvas.clientWidth, 1);
+    context.fillStyle = palette.get(Timeline.headroom(height) ? "muted" : "text");
+    context.fillText(Format.rate(this.ceiling, this.chart.unit), 5, AXIS_HEIGHT / 2 + 1);
+  }
+
+  /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} height */
+  paintTicks(context, palette, height, shortestStep = 1) {
+    const { start, end } = this.visible;
+    const { offset } = this.time;
     const width = this.canvas.clientWidth;
-    const wanted = ((end - start) * TICK_SPACING) / Math.max(width, 1);
+    const wanted = Math.max(((end - start) * TICK_SPACING) / Math.max(width, 1), shortestStep);
     const step = TICK_STEPS_MS.find((ms) => ms >= wanted) ?? wanted;
     context.fillStyle = palette.get("line");
-    context.fillRect(0, AXIS_HEIGHT, width, 1);
     context.fillRect(0, height, width, 1);
     context.fillStyle = palette.get("muted");
-    context.fillText(this.profile.rateText(this.ceiling), 5, AXIS_HEIGHT / 2 + 1);
-    for (let ms = Math.ceil(start / step) * step; ms <= end; ms += step) {
-      const text = Format.moment(this.time, ms, step);
+    for (let ms = Math.ceil((start + offset) / step) * step - offset; ms <= end; ms += step) {
+      const day = new Date(ms + offset).toUTCString().slice(0, 11).replace(",", "");
+      const isMidnight = (ms + offset) % 864e5 === 0 && step >= 6e4;
+      const text = isMidnight ? day : Format.moment({ ...this.time, start: 0, end: 0 }, ms, step);
       const half = context.measureText(text).width / 2;
       const x = this.xOf(ms);
       context.fillRect(x, height, 1, 4);
-      context.fillText(text, Math.max(0, Math.min(x - half, width - 2 * half)), height + 13);
+      context.fillText(text, Math.max(0, Math.min(x - half, width - 2 * half)), height + 12);
     }
   }
 }

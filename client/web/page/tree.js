@@ -1,4 +1,4 @@
-// The call tree, from the roots or from the leaves.
+// A call tree: from the roots, from the leaves, or from one function out to its callers.
 //
 // The stacks are sorted, so those that pass through one node lie side by side, and any total of a
 // node is the difference of two running sums. Selecting another time only recomputes those sums,
@@ -17,11 +17,18 @@
  */
 
 class CallTree {
-  /** @param {Profile} profile @param {boolean} inverted */
-  constructor(profile, inverted) {
+  /**
+   * @param {Profile} profile @param {number[]} stacks @param {boolean} inverted
+   * @param {number[] | null} pivot if inverted, the frames to begin at in place of the leaves
+   */
+  constructor(profile, stacks, inverted, pivot) {
+    const { starts } = profile;
     this.profile = profile;
     this.inverted = inverted;
-    this.order = Array.from({ length: profile.stackCount }, (_, stack) => stack);
+    /** By stack, the place after its last frame in this tree. */
+    this.ends = starts.slice(1);
+    if (pivot) for (const stack of stacks) this.ends[stack] = profile.find(stack, pivot) + 1;
+    this.order = stacks.filter((stack) => this.ends[stack] > starts[stack]);
     this.order.sort((a, b) => this.compare(a, b));
 
     /** @type {TreeNode} */
@@ -40,8 +47,48 @@ class CallTree {
   /** The frame at `index` in this tree's direction; -1 past the end. */
   frameAt(/** @type {number} */ stack, /** @type {number} */ index) {
     const { starts, frames } = this.profile;
-    if (index >= starts[stack + 1] - starts[stack]) return -1;
-    return frames[this.inverted ? starts[stack + 1] - 1 - index : starts[stack] + index];
+    if (index >= this.ends[stack] - starts[stack]) return -1;
+    return frames[this.inverted ? this.ends[stack] - 1 - index : starts[stack] + index];
+  }
+
+  /** The node at the end of these frames' keys, if there is one. @param {string[]} path */
+  find(path) {
+    /** @type {TreeNode | undefined} */
+    let node = this.root;
+    for (const key of path) {
+      const frames = this.profile.framesOf(key);
+      node = node && this.children(node).find((child) => frames.includes(child.frame));
+    }
+    return node;
+  }
+
+  /** The frames from the root to the node. @param {TreeNode} node */
+  framesTo(node) {
+    const frames = [];
+    for (; node.parent; node = node.parent) frames.push(node.frame);
+    return frames.reverse();
+  }
+
+  /** @param {TreeNode} node @returns {Amount} */
+  amount(node) {
+    return {
+      samples: this.total(node, "samples"),
+      weight: this.total(node, "weight"),
+      base: this.total(node, "base"),
+    };
+  }
+
+  /** The first matching frames on each way down from the node. @param {TreeNode} top */
+  matchesBelow(top) {
+    const found = [];
+    for (const waiting = [top]; waiting.length > 0;) {
+      for (const node of this.children(/** @type {TreeNode} */ (waiting.pop()))) {
+        if (this.total(node, "matched") <= 0) continue;
+        if (this.profile.matchedFrames[node.frame]) found.push(node);
+        else waiting.push(node);
+      }
+    }
+    return found;
   }
 
   /** @param {number} a @param {number} b */

@@ -1,0 +1,8 @@
+/* The source lines on which functions spent their time, for the page. Any thread. */
+#pragma once
+
+#include "base/json.h"
+#include "query/profile.h"
+
+/* The SourceLine list of page/data.d.ts, for the functions of this printable name, or for all. */
+json_object *source_lines_json(const struct profile *profile, const char *function);
