@@ -1,3 +1,4 @@
 common_sources += files(
-  'build.c', 'cfi.c', 'glibc_x86_64.c', 'infer_x86_64.c', 'instruction_x86_64.c', 'table.c', 'unwind.c',
+  'build.c', 'cfi.c', 'table.c', 'walk.c',
+  'x86_64/glibc.c', 'x86_64/infer.c', 'x86_64/instruction.c', 'x86_64/step.c',
 )

@@ -22,6 +22,9 @@ enum unwind_register {
     REGISTER_COUNT,
 };
 
+/* On any architecture. All have REGISTER_FP, REGISTER_SP and REGISTER_IP under these numbers. */
+#define REGISTERS_MAX 33
+
 enum rule_kind {
     RULE_NONE,
     RULE_UNSUPPORTED,

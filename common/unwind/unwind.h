@@ -9,8 +9,9 @@
 
 /* The user part of one sample. The pointers may lead straight into the ring. */
 struct unwind_sample {
+    enum unwind_arch arch;     /* of the kernel that took it */
     uint64_t abi;              /* PERF_SAMPLE_REGS_ABI_*; with any but 64 only `chain` is used */
-    uint64_t register_mask;    /* attr.sample_regs_user, of an x86-64 kernel */
+    uint64_t register_mask;    /* attr.sample_regs_user */
     const uint64_t *registers; /* one for each bit of the mask */
     const void *stack;
     size_t stack_size; /* dyn_size */

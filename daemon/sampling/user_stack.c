@@ -110,6 +110,7 @@ static size_t unwind(struct user_stack *stack, uint64_t *frames)
 {
     struct unwind_sample user = stack->sample->user;
 
+    user.arch = UNWIND_HOST_ARCH;
     user.relies_on_chain = stack->relies_on_chain;
     user.chain_is_full = chain_is_full(stack);
 

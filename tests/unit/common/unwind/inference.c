@@ -2,7 +2,7 @@
 #include "fixture.h"
 
 #include "unwind/infer.h"
-#include "unwind/instruction.h"
+#include "unwind/x86_64/instruction.h"
 
 #include <dlfcn.h>
 #include <gnu/libc-version.h>

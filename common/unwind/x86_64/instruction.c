@@ -3,7 +3,7 @@
  * (0.7 MB in Debian 12) or Capstone (6.5 MB) would replace the tables but not the code that tells
  * the effects, and would add a library to the loader, which is started anew after each idle spell.
  */
-#include "unwind/instruction.h"
+#include "unwind/x86_64/instruction.h"
 
 #include "base/cursor.h"
 

@@ -2,7 +2,7 @@
 #include "unwind/glibc.h"
 
 #include "base/text.h"
-#include "unwind/instruction.h"
+#include "unwind/x86_64/instruction.h"
 
 #include <string.h>
 

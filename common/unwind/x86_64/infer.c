@@ -1,7 +1,7 @@
 #include "unwind/infer.h"
 
-#include "unwind/instruction.h"
 #include "unwind/table.h"
+#include "unwind/x86_64/instruction.h"
 
 #include <string.h>
 

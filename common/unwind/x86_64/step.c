@@ -1,16 +1,7 @@
-/* The steps from a frame to its caller are those of x86-64. The walk over them comes last. */
-#include "unwind/unwind.h"
+/* From a frame to its caller on x86-64. The return address lies just below the CFA. */
+#include "unwind/step.h"
 
-#include <linux/perf_event.h>
-#include <string.h>
-
-/* A frame pointer further than this above the stack pointer is some other value. */
-#define FRAME_MAX_BYTES (8 * MiB)
-#define RECORD_SLACK_BYTES (2 * KiB)
-/* How much of a frame is searched for a word of some kind. */
-#define SEARCH_BYTES (4 * KiB)
 #define CALL_ALIGNMENT 16
-#define LOWEST_CODE_ADDRESS 4096
 
 /* Offsets in the kernel's signal frame, as its trampoline finds it. */
 #define SIGNAL_ALT_STACK_BASE 16
@@ -27,7 +18,6 @@ static const uint8_t from_perf[] = {0,  3,      2,      1,      4,      5,      
 static const uint8_t signal_order[REGISTER_COUNT] = {13, 12, 14, 11, 9, 8, 10, 15, 0,
                                                      1,  2,  3,  4,  5, 6, 7,  16};
 
-#define BIT(number) (1U << (number))
 /*
  * A call may change these, so a caller whose rules rely on one has agreed with its callee that it
  * does not. Hand-written assembly does so.
@@ -36,59 +26,18 @@ static const uint8_t signal_order[REGISTER_COUNT] = {13, 12, 14, 11, 9, 8, 10, 1
     (BIT(REGISTER_AX) | BIT(REGISTER_DX) | BIT(REGISTER_CX) | BIT(REGISTER_SI) | \
      BIT(REGISTER_DI) | 0xfU << REGISTER_R8)
 
-/* What a word on the stack would return to. */
-enum return_site {
-    RETURN_SITE_NONE,
-    RETURN_SITE_POSSIBLE,  /* code without call-frame information */
-    RETURN_SITE_DESCRIBED, /* code whose rules allow a call there */
-};
-
-typedef enum return_site step_probe(void *context, uint64_t word);
-
-/* The frame that the walk has reached. */
-struct frame {
-    const struct unwind_sample *sample;
-    uint64_t registers[REGISTER_COUNT];
-    uint32_t known; /* a bit for each register */
-    bool is_exact;  /* it was interrupted at its address, and did not call from just before it */
-    bool on_other_stack;
-    uint64_t sampled_sp, sampled_fp;
-    /* Once the kernel's chain has taken over, the entry that holds the next caller; else 0. */
-    size_t chain_at;
-    bool chain_has_stub_entry; /* its second entry is from a frame below sampled_fp */
-    /* For the walk to set. */
-    bool restores_all; /* also the registers that few rules need, which is slower */
-    step_probe *probe;
-    void *probe_context;
-    /* Why a caller may be missing, or UNWIND_END_ROOT. The walk goes on past it. */
-    enum unwind_end gap;
-    bool gap_is_here; /* the last step left generated code, and probably passed over a frame */
-};
-
-/* Beside the values of enum unwind_end: the frame is now the caller. */
-#define STEP_TAKEN UNWIND_END_COUNT
-
-/*
- * Whether code under RULE can have made a call. The stack is aligned to 16 bytes at a call, so the
- * caller has pushed something.
- */
+/* The stack is aligned to 16 bytes at a call, so the caller has pushed something. */
 static bool step_is_call_site(const struct unwind_rule *rule)
 {
     return rule->kind != RULE_PLT &&
            !(rule->kind == RULE_OFFSET && rule->base == REGISTER_SP && rule->offset == 8);
 }
 
-static bool is_known(const struct frame *frame, unsigned number)
+static void step_begin(struct frame *frame)
 {
-    return frame->known & BIT(number);
-}
-
-/* False if the sample lacks the registers to start from. */
-static bool step_begin(struct frame *frame, const struct unwind_sample *sample)
-{
+    const struct unwind_sample *sample = frame->sample;
     uint64_t mask = sample->register_mask;
 
-    *frame = (struct frame){.sample = sample, .is_exact = true};
     for (unsigned i = 0; mask; mask &= mask - 1, i++) {
         unsigned perf_number = (unsigned)__builtin_ctzll(mask);
 
@@ -97,42 +46,6 @@ static bool step_begin(struct frame *frame, const struct unwind_sample *sample)
             frame->known |= BIT(from_perf[perf_number]);
         }
     }
-    frame->sampled_sp = frame->registers[REGISTER_SP];
-    frame->sampled_fp = frame->registers[REGISTER_FP];
-    return is_known(frame, REGISTER_IP) && is_known(frame, REGISTER_SP);
-}
-
-static bool read_stack(const struct frame *frame, uint64_t address, uint64_t *ret)
-{
-    uint64_t offset = address - frame->sampled_sp;
-    size_t size = frame->sample->stack_size;
-
-    if (offset >= size || size - offset < sizeof(*ret))
-        return false;
-    memcpy(ret, (const uint8_t *)frame->sample->stack + offset, sizeof(*ret));
-    return true;
-}
-
-static enum return_site probe_slot(const struct frame *frame, uint64_t address)
-{
-    uint64_t word;
-
-    return read_stack(frame, address, &word) ? frame->probe(frame->probe_context, word)
-                                             : RETURN_SITE_NONE;
-}
-
-static enum unwind_end beyond_the_copy(const struct frame *frame)
-{
-    const struct unwind_sample *sample = frame->sample;
-
-    if (frame->on_other_stack)
-        return UNWIND_END_OTHER_STACK;
-    if (sample->relies_on_chain)
-        return UNWIND_END_NO_FRAME;
-    /* The kernel takes a little off the largest sizes, to fit the record. */
-    if (!sample->stack_size || sample->stack_size + RECORD_SLACK_BYTES < sample->stack_room)
-        return UNWIND_END_STACK_ABSENT;
-    return UNWIND_END_STACK_SIZE;
 }
 
 /* Whether the frame pointer leads to the caller's, with the return address beside that. */
@@ -423,152 +336,4 @@ static enum unwind_end step_to_caller(struct frame *frame, const struct unwind_r
     }
 }
 
-/* The mapping that held the last address, since neighbouring frames mostly share one. */
-struct code_finder {
-    unwind_find_code *find;
-    void *context;
-    enum unwind_code code;
-    struct unwind_mapping mapping;
-};
-
-const char *unwind_end_name(enum unwind_end end)
-{
-    static const char *const names[UNWIND_END_COUNT] = {
-        [UNWIND_END_ROOT] = "root",
-        [UNWIND_END_STACK_SIZE] = "stack-size",
-        [UNWIND_END_STACK_ABSENT] = "stack-not-resident",
-        [UNWIND_END_OTHER_STACK] = "other-stack",
-        [UNWIND_END_NO_RULES] = "no-rules",
-        [UNWIND_END_NO_FRAME] = "no-frame-pointer",
-        [UNWIND_END_UNSUPPORTED] = "unsupported-rule",
-        [UNWIND_END_UNREADABLE] = "unreadable-binary",
-        [UNWIND_END_LOADING] = "still-loading",
-        [UNWIND_END_UNMAPPED] = "no-mapping",
-        [UNWIND_END_BAD_STACK] = "bad-stack",
-        [UNWIND_END_DEPTH] = "too-deep",
-        [UNWIND_END_FOREIGN] = "not-x86-64",
-    };
-
-    return names[end];
-}
-
-static bool is_mapped(struct code_finder *finder, uint64_t address)
-{
-    if (finder->code == UNWIND_CODE_UNMAPPED || address < finder->mapping.start ||
-        address >= finder->mapping.end)
-        finder->code = finder->find(finder->context, address, &finder->mapping);
-    return finder->code != UNWIND_CODE_UNMAPPED;
-}
-
-/* After is_mapped. NULL if the mapping has no table to ask. */
-static const struct unwind_rule *find_rule(const struct code_finder *finder, uint64_t address,
-                                           bool is_leaf)
-{
-    static const struct unwind_rule frame_pointer = {.kind = RULE_FRAME_POINTER,
-                                                     .flags = RULE_UNPROVEN};
-    const struct unwind_mapping *mapping = &finder->mapping;
-    uint64_t offset = address - mapping->start + mapping->file_offset;
-
-    if (finder->code != UNWIND_CODE_TABLE)
-        return finder->code == UNWIND_CODE_ANONYMOUS ? &frame_pointer : NULL;
-    /* Call sites recur; a leaf may be any instruction, and would only push one of them out. */
-    return mapping->cache && !is_leaf ? rule_cache_find(mapping->cache, mapping->table, offset)
-                                      : unwind_table_find(mapping->table, offset);
-}
-
-/* It bypasses the cache, which holds the rule that is being followed. */
-static enum return_site probe(void *context, uint64_t word)
-{
-    struct code_finder *finder = context;
-
-    if (word < LOWEST_CODE_ADDRESS || !is_mapped(finder, word - 1))
-        return RETURN_SITE_NONE;
-
-    const struct unwind_rule *rule = find_rule(finder, word - 1, true);
-    if (!rule || rule->kind == RULE_NONE || rule->kind >= RULE_FRAME_POINTER)
-        return RETURN_SITE_POSSIBLE;
-    return step_is_call_site(rule) ? RETURN_SITE_DESCRIBED : RETURN_SITE_NONE;
-}
-
-/* The chain ends in garbage wherever frame pointers do, so it is kept up to the first non-code. */
-static struct unwind_result keep_chain(const struct unwind_sample *sample,
-                                       struct code_finder *finder, uint64_t *frames,
-                                       size_t capacity)
-{
-    struct unwind_result result = {.end = UNWIND_END_FOREIGN};
-
-    for (size_t i = 0; i < MIN(sample->chain_length, capacity); i++) {
-        uint64_t address = sample->chain[i] - (i > 0);
-
-        if (!is_mapped(finder, address) && i > 0)
-            break;
-        frames[result.count++] = address;
-        result.guessed = i > 0;
-    }
-    return result;
-}
-
-static struct unwind_result walk(struct frame frame, struct code_finder *finder, uint64_t *frames,
-                                 size_t capacity)
-{
-    struct unwind_result result = {.end = STEP_TAKEN};
-    size_t before_last_gap = 0;
-    bool is_guess = false;
-
-    while (result.end == STEP_TAKEN) {
-        uint64_t ip = frame.registers[REGISTER_IP], address = ip - !frame.is_exact;
-        bool mapped = is_mapped(finder, address);
-        const struct unwind_rule *rule = mapped ? find_rule(finder, address, frame.is_exact) : NULL;
-
-        if (is_guess && (!mapped || (rule && !step_is_call_site(rule)))) {
-            result.end = UNWIND_END_NO_RULES;
-        } else if (result.count == capacity) {
-            result.end = UNWIND_END_DEPTH;
-        } else if (!mapped) {
-            /* The sampled address is a fact wherever it is; a return address is not. */
-            if (!result.count)
-                frames[result.count++] = address;
-            result.end = UNWIND_END_UNMAPPED;
-        } else if (!rule) {
-            frames[result.count++] = address;
-            result.end =
-                finder->code == UNWIND_CODE_LOADING ? UNWIND_END_LOADING : UNWIND_END_UNREADABLE;
-        } else {
-            bool was_called = rule->kind != RULE_SIGNAL && rule->kind != RULE_FIBER_ENTRY;
-
-            frames[result.count++] = was_called ? address : ip;
-            result.guessed |= is_guess;
-            is_guess = rule->kind >= RULE_FRAME_POINTER;
-            frame.gap_is_here = false;
-            result.end = step_to_caller(&frame, rule);
-            if (rule->flags & RULE_UNPROVEN)
-                before_last_gap = frame.gap_is_here ? result.count : 0;
-        }
-    }
-    /* Frames beyond a gap are kept only for the sake of more generated code. */
-    if (before_last_gap)
-        result.count = before_last_gap;
-    if (before_last_gap || result.end == UNWIND_END_ROOT)
-        result.end = frame.gap;
-    return result;
-}
-
-struct unwind_result unwind_stack(const struct unwind_sample *sample, unwind_find_code *find_code,
-                                  void *context, uint64_t *frames, size_t capacity)
-{
-    struct code_finder finder = {.find = find_code, .context = context};
-    struct frame frame;
-
-    if (sample->abi != PERF_SAMPLE_REGS_ABI_64 || !step_begin(&frame, sample))
-        return keep_chain(sample, &finder, frames, capacity);
-
-    struct code_finder prober = finder;
-    frame.probe = probe;
-    frame.probe_context = &prober;
-
-    struct unwind_result result = walk(frame, &finder, frames, capacity);
-    if (result.end != UNWIND_END_UNSUPPORTED)
-        return result;
-    frame.restores_all = true;
-    return walk(frame, &finder, frames, capacity);
-}
+const struct unwind_steps x86_64_steps = {step_begin, step_is_call_site, step_to_caller};
