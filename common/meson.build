@@ -32,6 +32,7 @@ subdir('config')
 subdir('ipc')
 subdir('input')
 subdir('query')
+subdir('why')
 subdir('rewrite')
 subdir('export')
 

@@ -11,7 +11,7 @@ if cmocka_dep.found()
   foreach folder : [
     'common/store', 'client/commands', 'client/views', 'common/base', 'common/config', 'common/elf',
     'common/input', 'common/perfdata', 'common/query', 'common/segment', 'common/symbols',
-    'common/unwind', 'daemon/binaries', 'daemon/disk', 'daemon/kernel', 'daemon/names',
+    'common/unwind', 'common/why', 'daemon/binaries', 'daemon/disk', 'daemon/kernel', 'daemon/names',
     'daemon/processes', 'daemon/sampling', 'daemon/triggers', 'shipper',
   ]
     subdir('unit' / folder)

@@ -159,28 +159,10 @@ char *analysis_title(const struct selection *selection, const struct profile *pr
     return text_printable(buffer_text(&title));
 }
 
-/* Quoted for a shell, if it needs to be. */
-static void append_word(struct buffer *out, const char *flag, const char *word)
-{
-    static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
-                                "+,-./:=@_";
-
-    if (!word)
-        return;
-    if (word[strspn(word, plain)] == '\0') {
-        buffer_printf(out, " %s%s", flag, word);
-        return;
-    }
-    buffer_printf(out, " %s'", flag);
-    for (; *word; word++)
-        buffer_printf(out, *word == '\'' ? "%c\\''" : "%c", *word);
-    buffer_append_text(out, "'");
-}
-
 static void append_texts(struct buffer *out, const char *flag, const struct string_list *texts)
 {
     array_for_each (text, texts)
-        append_word(out, flag, *text);
+        terminal_append_word(out, flag, *text);
 }
 
 static void append_filter(struct buffer *out, const struct filter *filter)
@@ -191,7 +173,7 @@ static void append_filter(struct buffer *out, const struct filter *filter)
         buffer_printf(out, " --pid %d", *pid);
     array_for_each (tid, &filter->tids.list)
         buffer_printf(out, " --tid %d", *tid);
-    append_word(out, "--cpus ", cpus);
+    terminal_append_word(out, "--cpus ", cpus);
     append_texts(out, "--comm ", &filter->comms);
     append_texts(out, "--unit ", &filter->units);
     append_texts(out, "--cgroup ", &filter->cgroups);
@@ -205,16 +187,16 @@ char *analysis_words(const struct analysis *analysis, const struct invocation *c
     _cleanup_(buffer_done) struct buffer words = {0};
     const char *usual_store = flags_store(NULL) ?: DEFAULT_STORE;
 
-    append_word(&words, "", selection->session);
+    terminal_append_word(&words, "", selection->session);
     if (call->store && !streq(call->store, usual_store))
-        append_word(&words, "--store ", call->store);
+        terminal_append_word(&words, "--store ", call->store);
     if (!streq(call->socket, flags_socket(NULL)))
-        append_word(&words, "--socket ", call->socket);
+        terminal_append_word(&words, "--socket ", call->socket);
     array_for_each (path, &selection->inputs.list)
-        append_word(&words, "-i ", *path);
+        terminal_append_word(&words, "-i ", *path);
     array_for_each (path, &selection->symbol_dirs.list)
-        append_word(&words, "--symbol-dir ", *path);
-    append_word(&words, "--event ", selection->event);
+        terminal_append_word(&words, "--symbol-dir ", *path);
+    terminal_append_word(&words, "--event ", selection->event);
     append_filter(&words, &selection->filter);
     return text_printable(buffer_text(&words));
 }

@@ -140,3 +140,20 @@ char *terminal_bar(const struct terminal *terminal, double share, size_t width)
         buffer_append_text(&bar, parts[eighths % 8]);
     return buffer_take_text(&bar);
 }
+
+void terminal_append_word(struct buffer *out, const char *flag, const char *word)
+{
+    static const char plain[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+                                "+,-./:=@_";
+
+    if (!word)
+        return;
+    if (word[strspn(word, plain)] == '\0') {
+        buffer_printf(out, " %s%s", flag, word);
+        return;
+    }
+    buffer_printf(out, " %s'", flag);
+    for (; *word; word++)
+        buffer_printf(out, *word == '\'' ? "%c\\''" : "%c", *word);
+    buffer_append_text(out, "'");
+}

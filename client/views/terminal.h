@@ -1,7 +1,7 @@
 /* Where tables go, and what it can show. The stream is borrowed. Any thread. */
 #pragma once
 
-#include "base/macros.h"
+#include "base/buffer.h"
 
 #include <stdio.h>
 
@@ -40,3 +40,6 @@ char *terminal_cut(const char *text, size_t width);
 
 /* A bar of SHARE (0 to 1) times WIDTH columns. The caller frees it. */
 char *terminal_bar(const struct terminal *terminal, double share, size_t width);
+
+/* Appends a space, FLAG, and WORD, quoted for a shell if need be. Nothing if WORD is NULL. */
+void terminal_append_word(struct buffer *out, const char *flag, const char *word);

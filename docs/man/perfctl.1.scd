@@ -152,6 +152,17 @@ Turn any perf.data into an indexed, compressed one, or into a plain one.
 	Replace the stack copies of *perf record --call-graph dwarf* by call chains.
 	The binaries are looked for on this machine and in each *--symbol-dir*.
 
+## why [SOURCE] [WINDOW] [FILTER]
+
+Say what was different in the window, most important first. It compares each
+service's CPU time and waits with the time before and after the window, and
+finds short bursts by itself. A finding names the service, the function, when it
+began and who held it up, and ends with a command that shows it.
+
+*--base-since* _TIME_, *--base-until* _TIME_
+	Compare with this time, of at most an hour, and not with the time around the
+	window.
+
 ## report [SOURCE] [WINDOW] [FILTER]
 
 Show a table. SELF is the time in a function itself, and TOTAL adds all that it
@@ -475,6 +486,7 @@ perf report
 Find out what happened at 03:12, and where nginx spent its time:
 
 ```
+perfctl why --around 03:12
 perfctl timeline --around 03:12 --by unit
 perfctl report --around 03:12 --unit nginx --sort total
 perfctl flame --around 03:12 --unit nginx -o nginx.html

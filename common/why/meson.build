@@ -1,0 +1,1 @@
+common_sources += files('change.c', 'explanation.c', 'observations.c', 'why.c')

@@ -1,0 +1,3 @@
+unit_tests += {
+  'change': {'source': files('change.c'), 'deps': [common_dep]},
+}
