@@ -12,6 +12,7 @@
 #include "base/line_reader.h"
 #include "base/safe_open.h"
 #include "base/text.h"
+#include "perfdata/wait.h"
 #include "symbols/sorted.h"
 
 #include <fcntl.h>
@@ -254,7 +255,7 @@ static void add_ksymbol(struct process_history *history, const struct parsed_con
                   .offset = address},
     };
 
-    if (context->ksymbol.type == NOTE_LATE)
+    if (context->ksymbol.type == NOTE_LATE || context->ksymbol.type == NOTE_WAIT_END)
         return;
     if (context->ksymbol.type == NOTE_POD) {
         map_put(&history->pods, address, (void *)pool_text(history->pool, context->name));

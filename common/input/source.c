@@ -27,6 +27,7 @@ struct first_pass {
     struct source *source;
     const struct source_environment *environment;
     uint64_t samples, first_ns, last_ns;
+    uint64_t first_context_ns, last_context_ns;
     /* perf may tell of one loss in both ways: as it happens, and as a total at the end. */
     uint64_t lost_as_it_happened, lost_in_total;
     struct gaps overflows, throttles;
@@ -95,6 +96,10 @@ static int read_context(struct first_pass *pass, const struct raw_record *record
         pass->lost_in_total += context.lost;
     } else if (record->type == PERF_RECORD_THROTTLE) {
         note_gap(&pass->throttles, GAP_THROTTLED, 0, context.time, 0);
+    }
+    if (context.time > 0 && context.time <= SAMPLE_TIME_MAX) {
+        pass->first_context_ns = MIN(pass->first_context_ns ?: UINT64_MAX, context.time);
+        pass->last_context_ns = MAX(pass->last_context_ns, context.time);
     }
     if (!source->is_timed)
         context.time = pass->samples + 1;
@@ -278,6 +283,15 @@ static void derive_times(struct first_pass *pass)
         source->segment->description.anchor.wall_offset_ns != 0) {
         source->span.anchor = source->segment->description.anchor;
         source->clock_estimated = false;
+    }
+    source->life = source->span;
+    if (pass->first_context_ns) {
+        source->life.start_ns =
+            MIN(pass->last_ns ? source->span.start_ns : UINT64_MAX, pass->first_context_ns);
+        source->life.end_ns = MAX(source->span.end_ns, pass->last_context_ns + 1);
+        if (source->clock_estimated)
+            source->life.anchor.wall_offset_ns =
+                recording->modified_ns - (int64_t)source->life.end_ns;
     }
     keep_gaps(source, &pass->overflows);
     keep_gaps(source, &pass->throttles);

@@ -33,6 +33,7 @@ struct source {
 
     struct span span;
     /* Only with a recording. */
+    struct span life; /* the span, widened to its context: a program may sleep before it samples */
     struct gaps gaps;
     bool clock_estimated;
 };

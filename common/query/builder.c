@@ -45,7 +45,8 @@ struct frame_item {
 };
 
 struct context_item {
-    uint32_t host, process, thread, cgroup, unit, container, pod, session, pid, tid, cpu;
+    uint32_t host, process, thread, cgroup, unit, container, pod, session, wait, waker;
+    uint32_t pid, tid, cpu, waker_pid, is_wait, is_idle;
 };
 
 struct known_code {
@@ -190,7 +191,7 @@ static void order_rows(struct profile *profile)
         profile->rows.items[i] = rows[keyed.items[i].number];
 }
 
-#define COLUMNS_MAX 10
+#define COLUMNS_MAX 11
 
 /* Which table each word of an item refers to. The last column stands for all later words too. */
 static const enum item_table references[TABLE_COUNT][COLUMNS_MAX] = {
@@ -198,7 +199,7 @@ static const enum item_table references[TABLE_COUNT][COLUMNS_MAX] = {
     [TABLE_BINARIES] = {TABLE_TEXTS, TABLE_TEXTS},
     [TABLE_FUNCTIONS] = {TABLE_TEXTS, TABLE_TEXTS},
     [TABLE_FRAMES] = {TABLE_FUNCTIONS, TABLE_BINARIES, TABLE_TEXTS},
-    [TABLE_CONTEXTS] = {TABLE_HOSTS, [1 ... 7] = TABLE_TEXTS},
+    [TABLE_CONTEXTS] = {TABLE_HOSTS, [1 ... 9] = TABLE_TEXTS},
 };
 
 struct item {
@@ -378,9 +379,11 @@ static void fill_contexts(const struct numbering *numbering, bool by_host, struc
                        .pod = text_at(numbering, context->pod),
                        .host = by_host ? &profile->hosts.items[context->host] : NULL,
                        .session = text_at(numbering, context->session),
-                       .wait = "",
-                       .waker = "",
-                       .waker_pid = -1,
+                       .is_wait = context->is_wait,
+                       .is_idle = context->is_idle,
+                       .wait = text_at(numbering, context->wait),
+                       .waker = text_at(numbering, context->waker),
+                       .waker_pid = (int32_t)context->waker_pid,
                    });
     }
 }
@@ -613,6 +616,11 @@ static uint32_t add_context(struct builder *builder, const struct sample_context
         .container = add_text(builder, owner.container),
         .pod = add_text(builder, context->pod ? context->pod : owner.pod_uid),
         .session = add_text(builder, context->session),
+        .wait = add_text(builder, context->wait),
+        .waker = add_text(builder, context->waker),
+        .waker_pid = (uint32_t)context->waker_pid,
+        .is_wait = context->is_wait,
+        .is_idle = context->is_idle,
         .pid = (uint32_t)context->pid,
         .tid = (uint32_t)context->tid,
         .cpu = context->cpu,

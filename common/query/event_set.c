@@ -2,10 +2,21 @@
 
 #include "base/text.h"
 
-void event_set_init(struct event_set *event_set, const char *wanted, bool newest_first)
+/* The one event that a clock and the waits together make. */
+#define WALL_EVENT_NAME "wall-time"
+
+void event_set_init(struct event_set *event_set, const char *wanted, enum time_choice time,
+                    bool newest_first)
 {
     *event_set = (struct event_set){
-        .lock = PTHREAD_MUTEX_INITIALIZER, .wanted = wanted, .newest_first = newest_first};
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .wanted = time == TIME_WALL    ? WALL_EVENT_NAME
+                  : time == TIME_WAITS ? WAIT_EVENT_NAME
+                                       : wanted,
+        .time = time,
+        .clock = wanted,
+        .newest_first = newest_first,
+    };
 }
 
 void event_set_done(struct event_set *event_set)
@@ -25,10 +36,11 @@ bool event_is_called(const char *name, const char *typed)
     return rest && (!*rest || strchr(":/,", *rest));
 }
 
-static struct event_set_event describe(const struct perf_event_attr *attr, uint64_t rank)
+static struct event_set_event describe(const struct perf_event_attr *attr, bool has_waits,
+                                       uint64_t rank)
 {
     return (struct event_set_event){
-        .event.has_cpu_time = event_is_clock(attr),
+        .event = {.has_cpu_time = event_is_clock(attr) && !has_waits, .has_waits = has_waits},
         .rank = rank,
         .is_group_member = attr->sample_period == 0 && (attr->read_format & PERF_FORMAT_GROUP),
     };
@@ -49,11 +61,28 @@ static void note_event(struct event_set *event_set, uint32_t number,
         *known = described;
 }
 
+/* The clock whose time is added to the waits', or NULL. */
+static const struct event *find_wall_clock(const struct event_set *event_set,
+                                           const struct source *source)
+{
+    const struct event *first = NULL;
+
+    array_for_each (event, &source->events->list) {
+        if (event_set->time != TIME_WALL || !event_is_clock(&(*event)->attr))
+            continue;
+        if (!event_set->clock || event_is_called((*event)->name, event_set->clock))
+            return *event;
+        first = first ?: *event;
+    }
+    return first;
+}
+
 struct event_use *event_set_add(struct event_set *event_set, const struct source *source,
                                 uint32_t file)
 {
     uint64_t file_rank = event_set->newest_first ? UINT32_MAX - file : file;
     struct event_use *uses = xcalloc(source->events->list.count, sizeof(*uses));
+    const struct event *wall_clock = find_wall_clock(event_set, source);
     _cleanup_(intern_done) struct intern in_file = {0};
     SCOPED_LOCK(&event_set->lock);
 
@@ -65,12 +94,17 @@ struct event_use *event_set_add(struct event_set *event_set, const struct source
                                         ? xstrdup(event->name)
                                         : xasprintf("%s#%u", event->name, event->index + 1);
         struct event_use *use = &uses[event->index];
+        enum wait_form wait_form = event_wait_form(event);
+        bool has_waits = wait_form != WAIT_FORM_NONE || event == wall_clock;
+        const char *shown = has_waits && event_set->time != TIME_CPU ? event_set->wanted : name;
 
+        use->wait_form = wait_form;
         if (!(event->attr.sample_type & PERF_SAMPLE_PERIOD))
             use->ns_per_sample = clock_period_ns(&event->attr);
-        use->number = intern_add_text(&event_set->names, name);
-        use->is_wanted = !event_set->wanted || event_is_called(name, event_set->wanted);
-        note_event(event_set, use->number, describe(&event->attr, file_rank << 32 | event->index));
+        use->number = intern_add_text(&event_set->names, shown);
+        use->is_wanted = !event_set->wanted || event_is_called(shown, event_set->wanted);
+        note_event(event_set, use->number,
+                   describe(&event->attr, has_waits, file_rank << 32 | event->index));
         map_add_key(&event_set->uses, (uint64_t)file << 32 | use->number);
         event_set->has_cgroups |= (event->attr.sample_type & PERF_SAMPLE_CGROUP) != 0;
         event_set->has_cpus |= (event->attr.sample_type & PERF_SAMPLE_CPU) != 0;
@@ -150,7 +184,8 @@ int event_set_choose(const struct event_set *event_set, struct profile *profile)
     }
     if (sorted.count == 0) {
         /* No file lies in the window. */
-        array_push(&profile->events, (struct profile_event){.name = ""});
+        array_push(&profile->events,
+                   (struct profile_event){.name = "", .has_waits = event_set->time != TIME_CPU});
         profile->event = profile->events.items;
         return 0;
     }

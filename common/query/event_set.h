@@ -3,7 +3,9 @@
 
 #include "base/thread.h"
 #include "input/source.h"
+#include "input/wait_sample.h"
 #include "query/profile.h"
+#include "query/wait_choice.h"
 
 struct event_set_event {
     struct profile_event event;
@@ -14,6 +16,8 @@ struct event_set_event {
 struct event_set {
     pthread_mutex_t lock;
     const char *wanted; /* as typed, or NULL */
+    enum time_choice time;
+    const char *clock; /* with TIME_WALL: as typed, or NULL */
     struct intern names;
     ARRAY(struct event_set_event) events; /* by number in `names` */
     struct map uses;                      /* which file has which event */
@@ -25,6 +29,7 @@ struct event_set {
 struct event_use {
     uint32_t number;
     bool is_wanted;
+    enum wait_form wait_form;
     uint64_t ns_per_sample; /* of a clock whose samples do not state their period; otherwise 0 */
 };
 
@@ -33,7 +38,8 @@ bool event_is_called(const char *name, const char *typed);
 
 /* NEWEST_FIRST lists the events of later files first: after a change, a session shows its new one.
  */
-void event_set_init(struct event_set *event_set, const char *wanted, bool newest_first);
+void event_set_init(struct event_set *event_set, const char *wanted, enum time_choice time,
+                    bool newest_first);
 void event_set_done(struct event_set *event_set);
 
 /* Any thread. The result, which the caller frees, has an item for each event of the source. */

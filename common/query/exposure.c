@@ -2,6 +2,7 @@
  * A loss is made up for in one of two ways. Our own clocks lose the samples of halted CPUs and of
  * unwanted tasks along with the others, so their count tells only for how long a CPU was blind.
  * For any other recording the count is held against the samples that were kept, which takes a scan.
+ * Lost waits are not made up for: a count says nothing of how long they were.
  */
 #include "query/exposure.h"
 
@@ -158,7 +159,8 @@ static void add_loss(struct host_event *host_event, const struct sampling *sampl
     bool is_of_kept_samples = gap->cause == GAP_QUEUE_FULL;
 
     /* A CPU that is offline runs nothing. */
-    if (loss.times.end_ns <= loss.times.start_ns || gap->cause == GAP_CPU_OFFLINE)
+    if (loss.times.end_ns <= loss.times.start_ns || gap->cause == GAP_CPU_OFFLINE ||
+        sampling->is_of_waits)
         return;
     if (took_every_sample(gap) || (is_of_kept_samples && sampling->period_ns))
         loss.blind_share = 1;
@@ -344,7 +346,8 @@ static struct host_event *host_event_of(struct exposure *exposure, const struct 
     if (host_event)
         return host_event;
     host_event = xnew(struct host_event);
-    host_event->event = sampling->event;
+    /* The two streams of wall time are scaled to a common time, as two hosts are. */
+    host_event->event = exposure->plan->time == TIME_WALL ? 0 : sampling->event;
     map_put(&exposure->host_events, key, host_event);
     if (!map_get(&exposure->events, host_event->event))
         map_put(&exposure->events, host_event->event, xnew(struct recorded_time));
@@ -451,6 +454,7 @@ void coverage_begin(struct coverage *coverage, const struct plan *plan)
     coverage->end_ns = plan->end_ns;
     coverage->clock_estimated = plan->clock_estimated;
     coverage->gaps.list.count = 0;
+    coverage->idle_weight = coverage->waits_left_out = 0;
     array_for_each (gap, &plan->gaps.list)
         array_push(&coverage->gaps.list, *gap);
 }
@@ -460,15 +464,20 @@ void coverage_finish(struct coverage *coverage, const struct plan *plan,
                      uint32_t event)
 {
     _cleanup_(map_done) struct map host_events = {0};
+    _cleanup_(recorded_time_done) struct recorded_time waits_time = {0};
     struct recorded_time time = {0};
 
     array_for_each (file, &plan->files) {
         if (!event_set_file_has(event_set, (uint32_t)(file - plan->files.items), event))
             continue;
         recorded_time_add(&time, file);
+        if (file->has_waits)
+            recorded_time_add(&waits_time, file);
         if (map_add_key(&host_events, hash_pair(file->sampling.host, file->sampling.event)))
             add_blind_buckets(exposure, file, coverage);
     }
+    recorded_time_seal(&waits_time);
+    coverage->waits_recorded_ns = recorded_time_total(&waits_time);
     recorded_time_seal(&time);
     coverage->recorded_ns = recorded_time_total(&time);
     coverage->recorded = time.ranges;

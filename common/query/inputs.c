@@ -19,6 +19,7 @@
 void inputs_done(struct inputs *inputs)
 {
     catalog_done(&inputs->catalog);
+    catalog_done(&inputs->waits);
     array_for_each (loose, &inputs->loose)
         free(loose->path);
     array_free(&inputs->loose);
@@ -249,6 +250,19 @@ static int add_folder(struct inputs *inputs, const char *path)
     return 0;
 }
 
+/* An incident's waits are in a file of its name, in a folder beside it. */
+static void add_incident_waits(struct inputs *inputs, const char *path)
+{
+    const struct catalog *catalog = &inputs->catalog;
+    const struct catalog_entry *entry =
+        catalog->entries.count ? array_last(&catalog->entries) : NULL;
+    _cleanup_free_ char *waits = incident_waits_path(path);
+
+    if (entry && streq(entry->path, path) && entry->summary.end == SEGMENT_EXPORTED &&
+        access(waits, F_OK) == 0)
+        add_file(inputs, waits, true);
+}
+
 static int add_path(struct inputs *inputs, const char *path)
 {
     _cleanup_close_ int fd = -1;
@@ -320,6 +334,20 @@ static int load_session(struct catalog *catalog, const struct selection *selecti
     return 0;
 }
 
+/* The default window is the CPU stream's, also where the waits end earlier. */
+static int load_waits(struct inputs *inputs, const struct selection *selection,
+                      const struct window *window)
+{
+    struct window wanted =
+        window ? *window : catalog_last_window(&inputs->catalog, WINDOW_DEFAULT_NS);
+    int r = catalog_load_waits(&inputs->waits, selection->store,
+                               selection->session ?: SESSION_DEFAULT, &wanted);
+
+    if (r >= 0 && !selection->quiet)
+        catalog_warn_rejects(&inputs->waits);
+    return r;
+}
+
 static int compare_loose(const void *a, const void *b)
 {
     return strcmp(((const struct loose_input *)a)->path, ((const struct loose_input *)b)->path);
@@ -335,6 +363,8 @@ static int load_paths(struct inputs *inputs, const struct selection *selection)
 
         if (r < 0)
             return r;
+        if (selection_time(selection) != TIME_CPU)
+            add_incident_waits(inputs, *path);
         has_folder |= stat(*path, &status) == 0 && S_ISDIR(status.st_mode);
     }
     catalog_sort(&inputs->catalog);
@@ -347,9 +377,15 @@ int inputs_gather(struct inputs *inputs, const struct selection *selection,
                   const struct window *window)
 {
     const char *store = selection->store;
+    int r;
 
     inputs->store_symbols = store ? xasprintf("%s/" STORE_SYMBOLS, store) : NULL;
-    return selection->inputs.list.count > 0
-               ? load_paths(inputs, selection)
-               : load_session(&inputs->catalog, selection, store, window);
+    if (selection->inputs.list.count > 0) {
+        r = load_paths(inputs, selection);
+        catalog_split_waits(&inputs->catalog, &inputs->waits);
+        return r;
+    }
+    r = load_session(&inputs->catalog, selection, store, window);
+    return r >= 0 && selection_time(selection) != TIME_CPU ? load_waits(inputs, selection, window)
+                                                           : r;
 }

@@ -20,6 +20,7 @@ struct input_alias {
 /* All zeros is empty. */
 struct inputs {
     struct catalog catalog; /* what the daemon wrote, and snapshots of it */
+    struct catalog waits;   /* the same for the wait stream; a session's only if it is asked for */
     ARRAY(struct loose_input) loose;
     struct intern symbol_folders; /* that came with the files */
     char *store_symbols;

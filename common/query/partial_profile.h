@@ -122,11 +122,13 @@ const struct counted_row *row_table_next(const struct row_table *rows,
 /* The labels of a host: NAME, NUL, VALUE, NUL for each, and an empty name at the end. Pooled. */
 struct host_labels;
 
-/* Without padding, since it is hashed whole. The texts are pooled, or NULL. */
+/* Without padding, since it is hashed whole. The texts are pooled or constant, or NULL. */
 struct sample_context {
     int32_t pid, tid;
-    uint32_t cpu, zero;
-    const char *process, *thread, *cgroup, *pod, *session;
+    uint32_t cpu;
+    int32_t waker_pid;
+    uint32_t is_wait, is_idle;
+    const char *process, *thread, *cgroup, *pod, *session, *wait, *waker;
     const struct host_labels *host;
 };
 

@@ -3,7 +3,9 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "input/wait_sample.h"
 #include "query/event_set.h"
+#include "store/no_waits.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,8 +14,7 @@
 /* What was learnt by reading a loose input, before the window is known. */
 struct loose_file {
     struct planned_file file;
-    struct span span;
-    bool clock_estimated;
+    bool clock_estimated, has_cpu_time, has_other_samples;
 };
 
 struct loose_files {
@@ -71,7 +72,8 @@ static uint64_t hash_text(const char *text, uint64_t seed)
 static uint64_t origin_of(const struct segment_summary *summary)
 {
     return hash_text(summary->session,
-                     XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot)));
+                     XXH3_64bits(&summary->span.boot, sizeof(summary->span.boot)) +
+                         summary->stream);
 }
 
 static bool keeps_only_some_tasks(const struct description *description)
@@ -90,7 +92,8 @@ static struct sampling sampling_of_segment(const struct description *description
     if (!event)
         return (struct sampling){0};
     return (struct sampling){hash_text(host ?: "", 0), hash_text(event->name ?: "", 0),
-                             clock_period_ns(&event->attr), keeps_only_some_tasks(description)};
+                             clock_period_ns(&event->attr), keeps_only_some_tasks(description),
+                             wait_attr_matches(&event->attr)};
 }
 
 /* Of several events, the one that is likely to be shown. */
@@ -102,10 +105,22 @@ static struct sampling sampling_of_source(const struct source *source, const cha
         return sampling_of_segment(&source->segment->description);
     array_for_each (event, &source->events->list) {
         sampling.event = hash_text((*event)->name, 0);
+        sampling.is_of_waits = event_wait_form(*event) != WAIT_FORM_NONE;
         if (!wanted || event_is_called((*event)->name, wanted))
             break;
     }
     return sampling;
+}
+
+static void note_events(struct loose_file *loose, const struct source *source)
+{
+    array_for_each (event, &source->events->list) {
+        bool is_of_waits = event_wait_form(*event) != WAIT_FORM_NONE;
+
+        loose->file.has_waits |= is_of_waits;
+        loose->has_cpu_time |= event_is_clock(&(*event)->attr);
+        loose->has_other_samples |= !is_of_waits;
+    }
 }
 
 static int read_loose_file(struct plan *plan, const char *path, const char *event,
@@ -123,8 +138,12 @@ static int read_loose_file(struct plan *plan, const char *path, const char *even
                             ? origin_of(&source->segment->summary)
                             : hash_text(host ? host : "", 0);
     loose.file.bytes = source->size;
-    loose.file.sampling = sampling_of_source(source, event);
-    loose.span = source->span;
+    loose.file.sampling =
+        sampling_of_source(source, plan->time == TIME_WAITS ? WAIT_EVENT_NAME : event);
+    note_events(&loose, source);
+    loose.file.span = plan->time != TIME_CPU && source->recording && !source->is_indexed
+                          ? source->life
+                          : source->span;
     loose.clock_estimated = source->clock_estimated;
     array_for_each (gap, &source->gaps.list)
         array_push(&loose.file.gaps.list, *gap);
@@ -154,7 +173,8 @@ static int read_loose_files(struct plan *plan, struct source_environment environ
         if (r < 0)
             problems_add_damage(environment.problems, "a file is left out", error_text(r));
     }
-    if (files->list.count == 0 && plan->inputs.catalog.entries.count == 0)
+    if (files->list.count == 0 && plan->inputs.catalog.entries.count == 0 &&
+        plan->inputs.waits.entries.count == 0)
         return problems_fail(environment.problems);
     return 0;
 }
@@ -166,15 +186,20 @@ static struct instant end_of_input(const struct catalog *catalog, const struct l
     if (catalog->entries.count > 0)
         end = catalog_last_window(catalog, 0).until;
     array_for_each (loose, &files->list)
-        if (span_wall_end(&loose->span) > end.wall_ns)
-            end = instant_at_wall(span_wall_end(&loose->span));
+        if (span_wall_end(&loose->file.span) > end.wall_ns)
+            end = instant_at_wall(span_wall_end(&loose->file.span));
     return end;
 }
 
-static struct window choose_window(const struct catalog *catalog,
-                                   const struct selection_window *wanted,
+static struct window choose_window(const struct plan *plan, const struct selection_window *wanted,
                                    const struct loose_files *files)
 {
+    const struct inputs *inputs = &plan->inputs;
+    const struct catalog *catalog =
+        plan->time == TIME_WAITS && !inputs->catalog.is_store && inputs->waits.entries.count
+            ? &inputs->waits
+            : &inputs->catalog;
+
     if (!wanted->is_given)
         return catalog->is_store ? catalog_last_window(catalog, WINDOW_DEFAULT_NS) : window_all();
     if (wanted->last_ns && !catalog->is_store)
@@ -203,7 +228,9 @@ static void add_stretches(struct planned_file *file, const struct window *window
 
 static void add_loose_file(struct plan *plan, struct loose_file *loose)
 {
-    add_stretches(&loose->file, &plan->window, &loose->span, 1);
+    if (plan->time == TIME_WAITS && !loose->file.has_waits)
+        return;
+    add_stretches(&loose->file, &plan->window, &loose->file.span, 1);
     if (loose->file.stretches.count == 0)
         return;
     array_for_each (gap, &loose->file.gaps.list)
@@ -246,6 +273,7 @@ static void add_entry(struct plan *plan, const struct catalog_entry *entry)
         .path = entry->path,
         .name = inputs_name_of(&plan->inputs, entry->path),
         .bytes = entry->bytes,
+        .has_waits = summary->stream == STREAM_WAITS,
         .origin = origin_of(summary),
     };
 
@@ -269,26 +297,74 @@ static void add_entry(struct plan *plan, const struct catalog_entry *entry)
         planned_file_done(&file);
 }
 
+static void add_entries(struct plan *plan, const struct catalog *catalog)
+{
+    array_for_each (entry, &catalog->entries)
+        if (catalog_entry_overlaps(entry, &plan->window))
+            add_entry(plan, entry);
+    catalog_add_outer_gaps(catalog, &plan->window, &plan->gaps);
+}
+
 static int refuse_window(const struct plan *plan, const struct loose_files *files)
 {
     int64_t first_ns = INT64_MAX, last_ns = INT64_MIN;
     bool is_estimated = false;
 
     if (files->list.count == 0) {
-        int r = catalog_check_window(&plan->inputs.catalog, &plan->window);
+        int r = catalog_check_window(
+            plan->time == TIME_WAITS ? &plan->inputs.waits : &plan->inputs.catalog, &plan->window);
 
         return r < 0
                    ? r
                    : fail(-ERANGE, "nothing was recorded in that window; leave it out to see all");
     }
     array_for_each (loose, &files->list) {
-        first_ns = MIN(first_ns, span_wall_start(&loose->span));
-        last_ns = MAX(last_ns, span_wall_end(&loose->span));
+        first_ns = MIN(first_ns, span_wall_start(&loose->file.span));
+        last_ns = MAX(last_ns, span_wall_end(&loose->file.span));
         is_estimated |= loose->clock_estimated;
     }
     return fail(-ERANGE, "nothing was recorded in that window: the input runs from %s to %s%s",
                 format_time(first_ns).text, format_time(last_ns).text,
                 is_estimated ? ", going by its modification time" : "");
+}
+
+static int check_waits(const struct plan *plan, const struct loose_files *files)
+{
+    const struct inputs *inputs = &plan->inputs;
+
+    array_for_each (file, &plan->files)
+        if (file->has_waits)
+            return 0;
+    if (inputs->catalog.entries.count || inputs->waits.entries.count)
+        return fail_for_no_waits(&inputs->catalog, &inputs->waits, &plan->window);
+    array_for_each (loose, &files->list)
+        if (loose->file.has_waits)
+            return refuse_window(plan, files);
+    return fail(-ENODATA, "the input has no waits; perf records them with `perf record --off-cpu`");
+}
+
+/* Only a clock's samples are time, which can be added to that of waits. */
+static int check_cpu_time(const struct plan *plan, const struct loose_files *files,
+                          bool may_be_empty)
+{
+    bool has_cpu_time = false, has_other_event = false;
+
+    array_for_each (file, &plan->files) {
+        has_cpu_time |= file->sampling.period_ns > 0;
+        has_other_event |=
+            file->entry && !file->has_waits && file->sampling.event && !file->sampling.period_ns;
+    }
+    array_for_each (loose, &files->list) {
+        has_cpu_time |= loose->has_cpu_time;
+        has_other_event |= loose->has_other_samples && !loose->has_cpu_time;
+    }
+    if (has_other_event)
+        return fail(-EINVAL, "--wall needs CPU time, and only cpu-clock and task-clock measure "
+                             "that; use --waits, or record one of them");
+    if (!has_cpu_time && !may_be_empty)
+        return fail(-ENODATA, "--wall needs CPU time, and the input has only waits; use --waits, "
+                              "or name the file with the CPU samples too");
+    return 0;
 }
 
 static struct validity times_of(const struct planned_file *file)
@@ -390,7 +466,6 @@ static void complete_plan(struct plan *plan)
 {
     const char *previous = "";
 
-    catalog_add_outer_gaps(&plan->inputs.catalog, &plan->window, &plan->gaps);
     merge_gaps(&plan->gaps);
     find_overlaps(plan);
     plan->start_ns = INT64_MAX;
@@ -407,6 +482,15 @@ static void complete_plan(struct plan *plan)
     }
 }
 
+static enum time_choice choose_time(const struct inputs *inputs, const struct selection *selection)
+{
+    enum time_choice time = selection_time(selection);
+    bool has_only_waits =
+        inputs->waits.entries.count && !inputs->catalog.entries.count && !inputs->loose.count;
+
+    return time == TIME_CPU && has_only_waits ? TIME_WAITS : time;
+}
+
 int plan_make(struct plan *plan, const struct selection *selection,
               const struct source_environment *environment)
 {
@@ -414,16 +498,24 @@ int plan_make(struct plan *plan, const struct selection *selection,
     const struct selection_window *wanted = &selection->window;
     int r = inputs_gather(&plan->inputs, selection, wanted->is_given ? &wanted->bounds : NULL);
 
+    plan->time = choose_time(&plan->inputs, selection);
     if (r >= 0)
         r = read_loose_files(plan, *environment, selection, &files);
     if (r < 0)
         return r;
-    plan->window = choose_window(&plan->inputs.catalog, wanted, &files);
-    array_for_each (entry, &plan->inputs.catalog.entries)
-        if (catalog_entry_overlaps(entry, &plan->window))
-            add_entry(plan, entry);
+    plan->window = choose_window(plan, wanted, &files);
+    if (plan->time != TIME_WAITS)
+        add_entries(plan, &plan->inputs.catalog);
+    if (plan->time != TIME_CPU)
+        add_entries(plan, &plan->inputs.waits);
     array_for_each (loose, &files.list)
         add_loose_file(plan, loose);
+    if (plan->time != TIME_CPU && !wanted->may_be_empty)
+        r = check_waits(plan, &files);
+    if (r >= 0 && plan->time == TIME_WALL)
+        r = check_cpu_time(plan, &files, wanted->may_be_empty);
+    if (r < 0)
+        return r;
     if (plan->files.count == 0 && !wanted->may_be_empty)
         return refuse_window(plan, &files);
     complete_plan(plan);

@@ -16,6 +16,7 @@ struct sampling {
     uint64_t host, event; /* hashes of their names */
     uint64_t period_ns;   /* of a clock that a session recorded; otherwise 0 */
     bool is_selective;    /* only some tasks were kept, but `lost` counts the samples of all */
+    bool is_of_waits;
 };
 
 struct planned_file {
@@ -23,8 +24,10 @@ struct planned_file {
     const char *path, *name;
     uint64_t bytes;
     struct source *source;           /* if planning had to read it, and it is the only one */
+    struct span span;                /* of a loose input, whatever the window */
     ARRAY(struct stretch) stretches; /* at least one */
     struct sampling sampling;
+    bool has_waits;
     struct gaps gaps; /* those inside the file, not cut to the window */
 
     /* Equal for files that could hold the same sample. */
@@ -36,6 +39,7 @@ struct planned_file {
 /* All zeros is empty. */
 struct plan {
     struct inputs inputs;
+    enum time_choice time;            /* as asked for; but inputs that hold only waits show those */
     ARRAY(struct planned_file) files; /* a session's are oldest first */
     uint64_t bytes;
     struct window window;

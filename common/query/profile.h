@@ -114,6 +114,7 @@ struct coverage {
 
     /* Only with TIME_WAITS and TIME_WALL. */
     uint64_t idle_weight;       /* of the waits that pass the filter, but are left out as idle */
+    uint64_t waits_left_out;    /* samples that pass the filter, but are idle or of other kinds */
     uint64_t waits_recorded_ns; /* with TIME_WALL, this may be less than `recorded_ns` */
 };
 

@@ -1,5 +1,6 @@
 #include "query/query.h"
 
+#include "base/text.h"
 #include "base/units.h"
 #include "query/scan.h"
 
@@ -70,8 +71,9 @@ int query_open(const struct selection *selection, struct query **ret)
     *query = (struct query){.selection = selection,
                             .pool.lock = PTHREAD_MUTEX_INITIALIZER,
                             .problems.lock = PTHREAD_MUTEX_INITIALIZER};
-    if (selection->waits.time != TIME_CPU)
-        return fail(-ENODATA, "no waits were recorded");
+    if (selection->waits.time == TIME_WAITS && selection->event &&
+        !streq(selection->event, WAIT_EVENT_NAME))
+        return fail(-EUSAGE, "waits have an event of their own; leave out --event, or --waits");
     r = plan_make(&query->plan, selection,
                   &(struct source_environment){&query->pool, &query->problems, NULL});
     if (r >= 0)
@@ -131,7 +133,8 @@ static int run_pass(struct query *query, unsigned dimensions, struct exposure *e
     int r;
 
     pass_done(pass);
-    event_set_init(event_set, query->selection->event, query->plan.inputs.catalog.is_store);
+    event_set_init(event_set, query->selection->event, query->plan.time,
+                   query->plan.inputs.catalog.is_store);
     pass->builder = builder_new(query->resolver, dimensions, query->plan.bytes);
     coverage_begin(&profile->coverage, &query->plan);
     r = scan_run(&(struct scan_task){
@@ -189,6 +192,8 @@ int query_run(struct query *query, const struct query_request *request, struct p
     coverage->has_cgroups = pass.event_set.has_cgroups;
     coverage->has_cpus = pass.event_set.has_cpus;
     *ret = take_ptr(&profile);
-    return coverage->samples == 0 && !filter_is_empty(&selection->filter) ? QUERY_NO_MATCH
-                                                                          : QUERY_DONE;
+    return coverage->samples == 0 && coverage->waits_left_out == 0 &&
+                   !filter_is_empty(&selection->filter)
+               ? QUERY_NO_MATCH
+               : QUERY_DONE;
 }

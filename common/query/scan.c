@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "perfdata/stream.h"
 #include "query/request.h"
+#include "query/wait_claims.h"
+#include "store/wait_ends.h"
 
 #include <inttypes.h>
 #include <sched.h>
@@ -67,6 +69,7 @@ struct scanned_file {
     struct event_use *events;
     const struct host_labels *host;
     const char *session; /* pooled; "" for a file of perf's */
+    struct wait_ends wait_ends;
 
     /* How far its samples have been handed out. */
     size_t next_chunk;
@@ -79,10 +82,12 @@ struct scan {
     struct scanned_file *files;
     atomic_size_t next_file;
     struct duplicates duplicates;
+    struct wait_claims wait_claims;
+    struct wait_ends late_ends; /* of the waits that went on past a segment */
     struct progress progress;
     size_t partial_max_bytes;
 
-    pthread_mutex_t lock; /* for the profile's gaps, and the message */
+    pthread_mutex_t lock; /* for the profile's coverage, and the message */
     atomic_int failure;
     char message[ERROR_TEXT_MAX];
 };
@@ -106,6 +111,8 @@ struct worker {
     ARRAY(uint64_t) event_samples;
     struct partial_profile partial;
     struct chain_reader chain_reader;
+    struct time_ranges unclaimed;
+    uint64_t idle_weight, waits_left_out;
     struct cached_scale scale;
     struct cached_task task_cache[TASK_CACHE_SIZE];
     struct cached_place place_cache[PLACE_CACHE_SIZE];
@@ -140,6 +147,9 @@ static uint32_t number_context(struct worker *worker, const struct cached_task *
         .pid = wanted & PROFILE_BY_PID ? key->pid : TASK_UNKNOWN,
         .tid = wanted & PROFILE_BY_TID ? key->tid : TASK_UNKNOWN,
         .cpu = key->cpu,
+        .waker_pid = TASK_UNKNOWN,
+        .wait = wanted & PROFILE_BY_WAIT && worker->task->plan->time == TIME_WALL ? PROFILE_RUNNING
+                                                                                  : NULL,
         .process = wanted & PROFILE_BY_PROCESS_NAME ? task->process : NULL,
         .thread = wanted & PROFILE_BY_THREAD_NAME ? task->thread : NULL,
         .cgroup = wanted & PROFILE_BY_CGROUP ? task->cgroup.path : NULL,
@@ -258,7 +268,6 @@ static bool is_duplicate(const struct worker *worker, const struct parsed_sample
            !duplicates_claim(&worker->scan->duplicates, sample, planned->origin + event, planned);
 }
 
-/* Also counts the sample among those that were kept. */
 static const struct scale *find_scale(struct worker *worker, uint32_t cpu, uint32_t bucket)
 {
     struct cached_scale *cached = &worker->scale;
@@ -267,10 +276,14 @@ static const struct scale *find_scale(struct worker *worker, uint32_t cpu, uint3
         *cached = (struct cached_scale){
             exposure_scale(worker->task->exposure, worker->file->planned, cpu, bucket), cpu, bucket,
             true};
-    for (size_t i = 0; i < ARRAY_SIZE(cached->scale.kept); i++)
-        if (cached->scale.kept[i])
-            atomic_fetch_add_explicit(cached->scale.kept[i], 1, memory_order_relaxed);
     return &cached->scale;
+}
+
+static void count_as_kept(const struct scale *scale)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(scale->kept); i++)
+        if (scale->kept[i])
+            atomic_fetch_add_explicit(scale->kept[i], 1, memory_order_relaxed);
 }
 
 /* The sample's time decides which way it is rounded, so that periods of 1 are right on average. */
@@ -284,13 +297,26 @@ static uint64_t scaled(uint64_t amount, double scale, uint64_t time)
     return result < 0x1p63 ? (uint64_t)result : amount;
 }
 
+static void defer_row(struct worker *worker, const struct parsed_sample *sample,
+                      const struct image *image, uint64_t time, struct counted_row row)
+{
+    struct waiting_sample waiting = {.row = row};
+
+    if (worker->task->dimensions & PROFILE_NO_FRAMES) {
+        waiting.truncated = chain_is_marked_truncated(sample);
+        partial_profile_defer(&worker->partial, &waiting);
+    } else {
+        defer_with_stack(worker, sample, image, time, &waiting);
+    }
+}
+
 static void count_sample(struct worker *worker, const struct parsed_sample *sample, uint64_t time)
 {
     const struct event_use *event = &worker->file->events[sample->event->index];
     const struct stretch *stretch =
         find_stretch(worker->file->planned, MIN(sample->time, UINT64_MAX - 1));
     uint64_t amount = event->ns_per_sample ?: sample->period;
-    struct waiting_sample waiting = {0};
+    uint64_t period = worker->task->plan->time == TIME_WALL ? amount : sample->period;
     const struct cached_task *task;
     const struct scale *scale;
     uint32_t bucket;
@@ -300,22 +326,169 @@ static void count_sample(struct worker *worker, const struct parsed_sample *samp
     worker->event_samples.items[sample->event->index]++;
     bucket = find_bucket(worker->task->profile, &stretch->span, sample->time);
     scale = find_scale(worker, sample->cpu, bucket);
+    count_as_kept(scale);
     if (!event->is_wanted || !filter_allows_cpu(&worker->task->selection->filter, sample->cpu))
         return;
     task = find_task(worker, sample, time);
     if (!task->is_wanted)
         return;
-    waiting.row = (struct counted_row){
-        .key = {.context = task->context, .event = event->number, .bucket = bucket},
-        .sums = {1, sample->period, scaled(amount, scale->in_window, time),
-                 scaled(amount, scale->in_bucket, time)},
-    };
-    if (worker->task->dimensions & PROFILE_NO_FRAMES) {
-        waiting.truncated = chain_is_marked_truncated(sample);
-        partial_profile_defer(&worker->partial, &waiting);
-    } else {
-        defer_with_stack(worker, sample, task->image, time, &waiting);
+    defer_row(worker, sample, task->image, time,
+              (struct counted_row){
+                  .key = {.context = task->context, .event = event->number, .bucket = bucket},
+                  .sums = {1, period, scaled(amount, scale->in_window, time),
+                           scaled(amount, scale->in_bucket, time)},
+              });
+}
+
+/* A wait takes time, so unlike a sample it is cut to the window, and shared out among buckets. */
+
+#define WAKER_DIMENSIONS (PROFILE_BY_WAKER | PROFILE_BY_WAKER_PID)
+
+struct wait_sample {
+    const struct parsed_sample *sample;
+    uint64_t time; /* in the history */
+    struct wait wait;
+};
+
+static const struct waker *find_waker(const struct worker *worker, const struct wait_sample *wait)
+{
+    uint32_t tid = (uint32_t)wait->sample->tid;
+    const struct waker *waker = NULL;
+
+    if (wait->wait.flags & WAIT_ONGOING)
+        waker = wait_ends_find(&worker->file->wait_ends, tid, wait->wait.began_ns)
+                    ?: wait_ends_find(&worker->scan->late_ends, tid, wait->wait.began_ns);
+    return waker ?: &wait->wait.waker;
+}
+
+static uint32_t number_wait_context(struct worker *worker, const struct cached_task *task,
+                                    const struct wait_sample *wait)
+{
+    unsigned wanted = worker->task->dimensions;
+    const struct waker *waker = find_waker(worker, wait);
+    struct sample_context context;
+
+    memcpy(&context, intern_data(&worker->partial.contexts, task->context), sizeof(context));
+    context.is_wait = true;
+    if (wanted & PROFILE_BY_WAIT) {
+        context.wait = wait_kind_name(wait->wait.kind);
+        context.is_idle = (wait->wait.flags & WAIT_IDLE) != 0;
     }
+    if (wanted & PROFILE_BY_WAKER)
+        context.waker = pool_text(worker->task->pool, waker->comm);
+    if (wanted & PROFILE_BY_WAKER_PID && waker->pid)
+        context.waker_pid = (int32_t)waker->pid;
+    return intern_add(&worker->partial.contexts, &context, sizeof(context));
+}
+
+/* In sample time. The last bucket of a span has no end. */
+static uint64_t bucket_end(const struct profile *profile, const struct span *span, uint32_t bucket)
+{
+    int64_t wall_ns =
+        bucket + 1 < profile->bucket_count ? bucket_range(profile, bucket).end_ns : INT64_MAX;
+
+    if (wall_ns >= span_wall_end(span) || wall_ns <= span_wall_start(span))
+        return UINT64_MAX;
+    return span->start_ns + ((uint64_t)wall_ns - (uint64_t)span_wall_start(span));
+}
+
+/* One long wait may cover any number of buckets, so their rows cannot wait for the batch to end. */
+static void count_waiting_if_full(struct worker *worker)
+{
+    if (partial_profile_waiting_bytes(&worker->partial) < worker->scan->partial_max_bytes)
+        return;
+    builder_name_places(worker->task->builder, &worker->partial, true);
+    partial_profile_count_waiting(&worker->partial);
+}
+
+static void count_in_buckets(struct worker *worker, const struct cached_task *task,
+                             const struct wait_sample *wait, const struct span *span,
+                             struct validity times)
+{
+    const struct profile *profile = worker->task->profile;
+    const struct parsed_sample *sample = wait->sample;
+    struct row_key key = {.context = number_wait_context(worker, task, wait),
+                          .event = worker->file->events[sample->event->index].number};
+
+    while (times.from < times.until) {
+        struct wait part = wait->wait;
+        const struct scale *scale;
+        uint64_t end_ns;
+
+        key.bucket = find_bucket(profile, span, times.from);
+        end_ns = CLAMP(bucket_end(profile, span, key.bucket), times.from + 1, times.until);
+        scale = find_scale(worker, sample->cpu, key.bucket);
+        wait_clip(&part, times.from, end_ns);
+        defer_row(worker, sample, task->image, wait->time,
+                  (struct counted_row){key,
+                                       {1, part.period_ns,
+                                        scaled(part.period_ns, scale->in_window, end_ns),
+                                        scaled(part.period_ns, scale->in_bucket, end_ns)}});
+        count_waiting_if_full(worker);
+        times.from = end_ns;
+    }
+}
+
+/* TIMES lie in the wait. */
+static void count_wait_part(struct worker *worker, const struct wait_sample *wait,
+                            const struct span *span, struct validity times)
+{
+    const struct selection *selection = worker->task->selection;
+    const struct parsed_sample *sample = wait->sample;
+    const struct cached_task *task;
+    struct wait part = wait->wait;
+
+    worker->event_samples.items[sample->event->index]++;
+    if (!worker->file->events[sample->event->index].is_wanted ||
+        !filter_allows_cpu(&selection->filter, sample->cpu))
+        return;
+    task = find_task(worker, sample, wait->time);
+    if (!task->is_wanted)
+        return;
+    if (wait_choice_allows(&selection->waits, &wait->wait)) {
+        count_in_buckets(worker, task, wait, span, times);
+        return;
+    }
+    worker->waits_left_out++;
+    if (!selection->waits.kinds && wait_clip(&part, times.from, times.until))
+        worker->idle_weight +=
+            scaled(part.period_ns, find_scale(worker, sample->cpu, 0)->in_window, times.until);
+}
+
+static void count_wait_in(struct worker *worker, const struct wait_sample *wait,
+                          const struct stretch *stretch)
+{
+    const struct planned_file *planned = worker->file->planned;
+    struct validity times = {MAX(wait->wait.start_ns, stretch->accepts.from),
+                             MIN(wait->wait.end_ns, stretch->accepts.until)};
+    uint64_t whose = (uint64_t)wait->sample->tid << 8 | wait->wait.kind;
+
+    if (times.from >= times.until)
+        return;
+    if (times.until <= planned->shared.from || times.from >= planned->shared.until) {
+        count_wait_part(worker, wait, &stretch->span, times);
+        return;
+    }
+    wait_claims_take(&worker->scan->wait_claims,
+                     hash_pair(hash_pair(planned->origin, wait->wait.began_ns), whose), times,
+                     &worker->unclaimed);
+    array_for_each (part, &worker->unclaimed.list)
+        count_wait_part(worker, wait, &stretch->span, *part);
+}
+
+static int count_wait(struct worker *worker, const struct raw_record *record,
+                      struct parsed_sample *sample, uint64_t time)
+{
+    const struct scanned_file *file = worker->file;
+    struct wait_sample wait = {.sample = sample, .time = time};
+    int r = wait_sample_read(file->events[sample->event->index].wait_form, record,
+                             &file->planned->span, sample, &wait.wait);
+
+    if (r <= 0)
+        return r;
+    array_for_each (stretch, &file->planned->stretches)
+        count_wait_in(worker, &wait, stretch);
+    return 0;
 }
 
 /* A malformed sample is left out, and gives a failure after the others have been counted. */
@@ -329,14 +502,21 @@ static int count_samples(struct worker *worker)
     int r, result = 0;
 
     while ((r = raw_record_next(&records, &record)) > 0) {
+        uint64_t time;
+
         if (record.type != PERF_RECORD_SAMPLE)
             continue;
         samples_before++;
         r = parse_sample(source->events, &record, &sample);
-        if (r < 0)
+        if (r < 0) {
             result = r;
-        else
-            count_sample(worker, &sample, source->is_timed ? sample.time : samples_before);
+            continue;
+        }
+        time = source->is_timed ? sample.time : samples_before;
+        if (worker->file->events[sample.event->index].wait_form == WAIT_FORM_NONE)
+            count_sample(worker, &sample, time);
+        else if ((r = count_wait(worker, &record, &sample, time)) < 0)
+            result = r;
     }
     return r < 0 ? r : result;
 }
@@ -356,8 +536,10 @@ static bool is_wanted(const struct planned_file *planned, const struct chunk_inf
 {
     if (info->kind != CHUNK_SAMPLES)
         return false;
+    /* A wait bears the time of its end, which may be after the window's. */
     array_for_each (stretch, &planned->stretches)
-        if (info->first_ns < stretch->accepts.until && info->last_ns >= stretch->accepts.from)
+        if ((planned->has_waits || info->first_ns < stretch->accepts.until) &&
+            info->last_ns >= stretch->accepts.from)
             return true;
     return false;
 }
@@ -505,6 +687,8 @@ static bool open_file(struct scan *scan, size_t index)
     }
     note_limits(task, source);
     scanned->events = event_set_add(task->event_set, source, (uint32_t)index);
+    if (task->dimensions & WAKER_DIMENSIONS && planned->has_waits && source->segment)
+        wait_ends_read(&scanned->wait_ends, source->segment, UINT64_MAX);
     scanned->planned = planned;
     scanned->source = source;
     scanned->host = host_labels_pool(task->pool, &source->labels);
@@ -534,6 +718,7 @@ static void leave_file(struct scanned_file *scanned)
         return;
     stream_free(take_ptr(&scanned->stream));
     free(take_ptr(&scanned->events));
+    wait_ends_done(&scanned->wait_ends);
     source_free(take_ptr(&scanned->opened));
 }
 
@@ -607,6 +792,15 @@ static void visit_file(struct worker *worker, size_t index)
     leave_file(scanned);
 }
 
+static void note_waits_left_out(const struct worker *worker)
+{
+    struct coverage *coverage = &worker->task->profile->coverage;
+    SCOPED_LOCK(&worker->scan->lock);
+
+    coverage->idle_weight += worker->idle_weight;
+    coverage->waits_left_out += worker->waits_left_out;
+}
+
 static void *work(void *argument)
 {
     struct worker *worker = argument;
@@ -621,6 +815,8 @@ static void *work(void *argument)
         visit_file(worker, index);
     if (!scan->failure)
         merge_partial_profile(worker);
+    note_waits_left_out(worker);
+    array_free(&worker->unclaimed.list);
     array_free(&worker->event_samples);
     partial_profile_done(&worker->partial);
     chain_reader_done(&worker->chain_reader);
@@ -663,11 +859,29 @@ static void run_workers(struct scan *scan, size_t count)
         pthread_join(workers[i].thread, NULL);
 }
 
+/* From each segment that follows one in the window. What cannot be read costs only wakers. */
+static void read_late_ends(struct scan *scan)
+{
+    const struct plan *plan = scan->task->plan;
+    const struct catalog *waits = &plan->inputs.waits;
+
+    for (size_t i = 1; i < waits->entries.count; i++) {
+        const struct catalog_entry *entry = &waits->entries.items[i];
+        _cleanup_(segment_freep) struct segment *segment = NULL;
+
+        if (catalog_entry_overlaps(entry - 1, &plan->window) && catalog_open(entry, &segment) >= 0)
+            wait_ends_read(&scan->late_ends, segment, entry->summary.span.start_ns);
+    }
+}
+
 int scan_run(const struct scan_task *task)
 {
     size_t count = task->plan->files.count;
     _cleanup_free_ struct scanned_file *files = xcalloc(count, sizeof(*files));
-    struct scan scan = {.task = task, .files = files, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct scan scan = {.task = task,
+                        .files = files,
+                        .wait_claims.lock = PTHREAD_MUTEX_INITIALIZER,
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
 
     for (size_t i = 0; i < count; i++)
         pthread_mutex_init(&files[i].lock, NULL);
@@ -676,7 +890,11 @@ int scan_run(const struct scan_task *task)
     progress_start(&scan.progress, &task->selection->observer, "reading samples",
                    task->plan->bytes);
     report_progress(&scan);
+    if (task->dimensions & WAKER_DIMENSIONS && task->plan->time != TIME_CPU)
+        read_late_ends(&scan);
     run_workers(&scan, choose_threads(task));
+    wait_ends_done(&scan.late_ends);
+    wait_claims_done(&scan.wait_claims);
     progress_done(&scan.progress);
     for (size_t i = 0; i < DUPLICATES_SHARDS; i++)
         map_done(&scan.duplicates.shards[i].owners);

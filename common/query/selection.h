@@ -10,6 +10,8 @@
 #include "query/wait_choice.h"
 #include "segment/window.h"
 
+#include <string.h>
+
 /* All zeros is the default: a session's last five recorded minutes, or all of the inputs. */
 struct selection_window {
     bool is_given;
@@ -46,3 +48,11 @@ struct selection {
 };
 
 void selection_done(struct selection *selection);
+
+/* That of `waits`; but naming the event of waits asks for them too. */
+static inline enum time_choice selection_time(const struct selection *selection)
+{
+    bool names_waits = selection->event && strcmp(selection->event, WAIT_EVENT_NAME) == 0;
+
+    return selection->waits.time == TIME_CPU && names_waits ? TIME_WAITS : selection->waits.time;
+}

@@ -5,9 +5,6 @@
 #include "base/error.h"
 #include "base/text.h"
 
-static const char *const kind_names[] = {"cpu",  "throttled", "disk",  "memory", "lock", "network",
-                                         "pipe", "poll",      "sleep", "child",  "other"};
-
 static int add_kind(struct wait_choice *choice, const char *name)
 {
     _cleanup_(buffer_done) struct buffer known = {0};
@@ -17,13 +14,13 @@ static int add_kind(struct wait_choice *choice, const char *name)
         choice->kinds = WAIT_KINDS_ALL;
         return 0;
     }
-    for (unsigned kind = 0; kind < ARRAY_SIZE(kind_names); kind++) {
-        if (strcasecmp(name, kind_names[kind]) == 0) {
+    for (enum wait_kind kind = 0; kind < WAIT_KINDS; kind++) {
+        if (strcasecmp(name, wait_kind_name(kind)) == 0) {
             choice->kinds |= 1U << kind;
             return 0;
         }
-        suggestion_offer(&suggestion, kind_names[kind]);
-        buffer_printf(&known, "%s, ", kind_names[kind]);
+        suggestion_offer(&suggestion, wait_kind_name(kind));
+        buffer_printf(&known, "%s, ", wait_kind_name(kind));
     }
     if (suggestion.nearest)
         return fail(-EUSAGE, "unknown kind of wait '%s'; did you mean '%s'?", name,
@@ -59,11 +56,16 @@ char *wait_choice_describe(const struct wait_choice *choice)
         buffer_printf(&out, "%sall", separator);
         return buffer_take_text(&out);
     }
-    for (unsigned kind = 0; kind < ARRAY_SIZE(kind_names); kind++) {
+    for (enum wait_kind kind = 0; kind < WAIT_KINDS; kind++) {
         if (choice->kinds & 1U << kind) {
-            buffer_printf(&out, "%s%s", separator, kind_names[kind]);
+            buffer_printf(&out, "%s%s", separator, wait_kind_name(kind));
             separator = ",";
         }
     }
     return buffer_take_text(&out);
+}
+
+bool wait_choice_allows(const struct wait_choice *choice, const struct wait *wait)
+{
+    return choice->kinds ? choice->kinds & 1U << wait->kind : !(wait->flags & WAIT_IDLE);
 }

@@ -151,11 +151,10 @@ static void add_backwards(struct catalog *catalog, const char *folder,
     array_reverse(&catalog->rejects);
 }
 
-static int load_around(struct catalog *catalog, const char *store, const char *session,
+static int load_around(struct catalog *catalog, const char *store, const char *folder,
                        const struct window *window)
 {
     _cleanup_(segment_names_done) struct segment_names names = {0};
-    _cleanup_free_ char *folder = session_folder(store, session);
     size_t next;
     int r = check_store(store);
 
@@ -174,15 +173,17 @@ static int load_around(struct catalog *catalog, const char *store, const char *s
 
 int catalog_load_session(struct catalog *catalog, const char *store, const char *session)
 {
+    _cleanup_free_ char *folder = session_folder(store, session);
     struct window all = window_all();
 
-    return load_around(catalog, store, session, &all);
+    return load_around(catalog, store, folder, &all);
 }
 
-int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
-                        const struct window *window)
+static int load_window(struct catalog *catalog, const char *store, const char *folder,
+                       const struct window *window)
 {
-    int r = load_around(catalog, store, session, window);
+    struct window all = window_all();
+    int r = load_around(catalog, store, folder, window);
 
     if (r < 0 || !window)
         return r;
@@ -191,7 +192,23 @@ int catalog_load_window(struct catalog *catalog, const char *store, const char *
             return 0;
     /* So that catalog_check_window() can say what is recorded instead. */
     catalog_done(catalog);
-    return catalog_load_session(catalog, store, session);
+    return load_around(catalog, store, folder, &all);
+}
+
+int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
+                        const struct window *window)
+{
+    _cleanup_free_ char *folder = session_folder(store, session);
+
+    return load_window(catalog, store, folder, window);
+}
+
+int catalog_load_waits(struct catalog *catalog, const char *store, const char *session,
+                       const struct window *window)
+{
+    _cleanup_free_ char *folder = stream_folder(store, session, STREAM_WAITS);
+
+    return load_window(catalog, store, folder, window);
 }
 
 static bool is_folder(DIR *directory, const struct dirent *entry, int stat_flags)
@@ -264,7 +281,7 @@ static int compare_boots(const struct segment_summary *a, const struct segment_s
 
 static int compare_sessions(const struct segment_summary *a, const struct segment_summary *b)
 {
-    return COMPARE(a->host_key, b->host_key) ?: strcmp(a->session, b->session);
+    return COMPARE(a->stream, b->stream) ?: COMPARE(a->host_key, b->host_key) ?: strcmp(a->session, b->session);
 }
 
 static int compare_ranked(const void *left, const void *right)
@@ -324,6 +341,19 @@ void catalog_keep_session(struct catalog *catalog, const char *session)
             catalog->entries.items[kept++] = *entry;
         else
             free(entry->path);
+    }
+    catalog->entries.count = kept;
+}
+
+void catalog_split_waits(struct catalog *catalog, struct catalog *waits)
+{
+    size_t kept = 0;
+
+    array_for_each (entry, &catalog->entries) {
+        if (entry->summary.stream == STREAM_WAITS)
+            array_push(&waits->entries, *entry);
+        else
+            catalog->entries.items[kept++] = *entry;
     }
     catalog->entries.count = kept;
 }

@@ -44,6 +44,10 @@ int catalog_load_session(struct catalog *catalog, const char *store, const char 
 int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
                         const struct window *window);
 
+/* As catalog_load_window(), for the session's wait segments. The two above load the CPU stream. */
+int catalog_load_waits(struct catalog *catalog, const char *store, const char *session,
+                       const struct window *window);
+
 /* The sessions that have a folder, sorted. */
 int catalog_list_sessions(const char *store, struct string_list *ret);
 
@@ -57,6 +61,9 @@ void catalog_sort(struct catalog *catalog);
 
 /* Drops the entries of other sessions. */
 void catalog_keep_session(struct catalog *catalog, const char *session);
+
+/* Moves the wait segments to WAITS, in their order. All that follows is for one stream only. */
+void catalog_split_waits(struct catalog *catalog, struct catalog *waits);
 
 /* Follows a file that was sealed since it was listed. One that has expired is -ENOENT. */
 int catalog_open(const struct catalog_entry *entry, struct segment **ret);

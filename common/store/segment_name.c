@@ -133,6 +133,13 @@ char *sealed_path_of(const char *open_path)
                      open_path);
 }
 
+char *incident_waits_path(const char *incident_path)
+{
+    const char *name = basename(incident_path);
+
+    return xasprintf("%.*s" STORE_WAITS "/%s", (int)(name - incident_path), incident_path, name);
+}
+
 char *session_folder(const char *store, const char *session)
 {
     return xasprintf("%s/" STORE_SESSIONS "/%s", store, session);

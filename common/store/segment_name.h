@@ -5,6 +5,7 @@
  *     STORE/sessions/NAME/20260301T031700Z-000043.open
  *     STORE/sessions/NAME/waits/20260301T031200Z-000042.perf.data
  *     STORE/incidents/ANYTHING.perf.data
+ *     STORE/incidents/waits/ANYTHING.perf.data
  *     STORE/symbols/
  *     STORE/trims.json
  */
@@ -45,5 +46,6 @@ void segment_names_done(struct segment_names *names);
 /* The caller frees these. OPEN_PATH ends in OPEN_SUFFIX. */
 char *segment_name_path(const char *folder, const struct segment_name *name);
 char *sealed_path_of(const char *open_path);
+char *incident_waits_path(const char *incident_path);
 char *session_folder(const char *store, const char *session);
 char *stream_folder(const char *store, const char *session, enum stream_kind stream);

@@ -1,6 +1,6 @@
 synthetic_dep = declare_dependency(
-  link_with: static_library('synthetic', 'synthetic.c', include_directories: unit_include,
-    dependencies: common_dep),
+  link_with: static_library('synthetic', 'synthetic.c', 'synthetic_waits.c',
+    include_directories: unit_include, dependencies: common_dep),
   dependencies: common_dep,
 )
 
