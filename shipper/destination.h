@@ -56,22 +56,20 @@ struct destination {
     /* Returns SEND_DONE, SEND_EXPIRED or a failure (see http.h). It drops no entry. */
     int (*send)(struct destination *destination, struct upload_log *upload_log,
                 const struct entry *entry);
+    /* Frees what else the destination's own struct holds. May be NULL. */
+    void (*done)(struct destination *destination);
 };
 
 static inline void destination_free(struct destination *destination)
 {
+    if (destination->done)
+        destination->done(destination);
     inventory_done(&destination->inventory);
     http_free(destination->http);
     free(destination->address);
     free(destination);
 }
 DEFINE_CLEANUP(struct destination *, destination_free)
-
-static inline int fail_all_refused(void)
-{
-    return fail(-ENEEDS_OPERATOR, "one object after another is refused: %s",
-                error_text(-EOBJECT_REFUSED));
-}
 
 /* What `send` returns when reading a segment gave R: a missing file has expired, and a damaged one
  * is refused. */

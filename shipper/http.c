@@ -9,7 +9,8 @@
 #include <curl/curl.h>
 #include <unistd.h>
 
-#define CREDENTIAL_MAX_BYTES (16 * KiB)
+/* At a stop, the answer to a push is worth this wait: sent again, the push would count twice. */
+#define LAST_ANSWER_NS (3 * NS_PER_SEC)
 
 struct http {
     struct http_options options;
@@ -30,93 +31,23 @@ struct transfer {
 
 DEFINE_CLEANUP(struct curl_slist *, curl_slist_free_all)
 
-static void credentials_done(struct credentials *credentials)
+const char *http_base_url(const struct http *http)
 {
-    free(take_ptr(&credentials->user));
-    free(take_ptr(&credentials->secret));
-    free(take_ptr(&credentials->token));
-}
-
-static int read_credential(const char *folder, const struct credential_name *name,
-                           struct buffer *out)
-{
-    _cleanup_free_ char *path = NULL;
-    int r;
-
-    if (!folder) {
-        const char *value = getenv(name->variable);
-
-        buffer_append_text(out, value ? value : "");
-        return 0;
-    }
-    path = xasprintf("%s/%s", folder, name->file);
-    r = read_file_at(AT_FDCWD, path, CREDENTIAL_MAX_BYTES, out);
-    return r == -ENOENT ? 0 : r;
-}
-
-static int load_credential(const char *folder, const struct credential_name *name, char **ret)
-{
-    _cleanup_(buffer_done) struct buffer value = {0};
-    int r = name->file ? read_credential(folder, name, &value) : 0;
-
-    if (r < 0)
-        return r;
-    while (value.size && isspace(value.data[value.size - 1]))
-        value.size--;
-    for (size_t i = 0; i < value.size; i++)
-        if (iscntrl(value.data[i]))
-            return fail(-EUSAGE, "%s holds a control character; give the key alone, on one line",
-                        folder ? name->file : name->variable);
-    *ret = value.size ? buffer_take_text(&value) : NULL;
-    return 0;
-}
-
-/* A set comes from one place, so that a stale token is never paired with another key. */
-static int load_set(struct credentials *credentials, const char *folder,
-                    const struct credential_name *names)
-{
-    char **values[] = {&credentials->user, &credentials->secret, &credentials->token};
-    int r = 0;
-
-    credentials_done(credentials);
-    for (size_t i = 0; i < ARRAY_SIZE(values) && r >= 0; i++)
-        r = load_credential(folder, &names[i], values[i]);
-    return r;
+    return http->options.base_url;
 }
 
 int http_load_credentials(struct http *http)
 {
-    const struct credential_name *names = http->options.credential_names;
-    struct credentials *credentials = &http->credentials;
-    const char *folder = getenv("CREDENTIALS_DIRECTORY");
-    int r = load_set(credentials, folder, names);
+    const struct http_options *options = &http->options;
 
-    if (r >= 0 && folder && !credentials->user && !credentials->secret)
-        r = load_set(credentials, NULL, names);
-    if (r < 0 || (credentials->user && credentials->secret))
-        return r;
-    if (!http->options.aws_region && !credentials->user && !credentials->secret)
+    if (options->renew_credentials)
         return 0;
-    return fail(-EUSAGE,
-                "a key is missing; give the systemd credentials %s and %s, or set %s and %s",
-                names[0].file, names[1].file, names[0].variable, names[1].variable);
+    return credentials_load(&http->credentials, &options->credential_names, options->aws_region);
 }
 
 const struct credentials *http_credentials(const struct http *http)
 {
     return &http->credentials;
-}
-
-void credentials_redact(const struct credentials *credentials, char *text)
-{
-    const char *keys[] = {credentials->token, credentials->secret, credentials->user};
-
-    for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
-        size_t length = keys[i] ? strlen(keys[i]) : 0;
-
-        for (char *at = text; length && (at = strstr(at, keys[i])); at += length)
-            memset(at, '*', length);
-    }
 }
 
 void http_reply_done(struct http_reply *reply)
@@ -198,10 +129,14 @@ static int check_progress(void *argument, __attribute__((unused)) curl_off_t to_
                           __attribute__((unused)) curl_off_t sent)
 {
     struct transfer *transfer = argument;
+    const struct http_request *request = transfer->request;
+    uint64_t silence_ns = monotonic_ns() - transfer->progress_ns;
+    bool is_answer_due = request->method == HTTP_POST && transfer->offset == request->size &&
+                         silence_ns < LAST_ANSWER_NS;
 
-    if (rate_limit_stopped(transfer->options->rate_limit))
+    if (!is_answer_due && rate_limit_stopped(transfer->options->rate_limit))
         transfer->failure = -ECANCELED;
-    else if (monotonic_ns() - transfer->progress_ns > transfer->options->timeout_ns)
+    else if (silence_ns > transfer->options->timeout_ns)
         transfer->failure = -ETIMEDOUT;
     return transfer->failure < 0;
 }
@@ -263,8 +198,8 @@ static void set_target(const struct http *http, const struct http_request *reque
 {
     const char *base = http->options.base_url;
     CURL *curl = http->curl;
-    _cleanup_free_ char *url =
-        xasprintf("%s%s%s", base, text_has_suffix(base, "/") ? "" : "/", request->path);
+    _cleanup_free_ char *url = xasprintf(
+        "%s%s%s", base, text_has_suffix(base, "/") || !*request->path ? "" : "/", request->path);
 
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_USERNAME, http->credentials.user);
@@ -276,16 +211,19 @@ static void set_target(const struct http *http, const struct http_request *reque
     }
 }
 
-static void add_header(struct curl_slist **list, const char *name, const char *value)
+static void add_line(struct curl_slist **list, const char *line)
 {
-    _cleanup_free_ char *line = NULL;
-
-    if (!value)
-        return;
-    line = xasprintf("%s: %s", name, value);
     *list = curl_slist_append(*list, line);
     if (!*list)
         out_of_memory();
+}
+
+static void add_header(struct curl_slist **list, const char *name, const char *value)
+{
+    _cleanup_free_ char *line = value ? xasprintf("%s: %s", name, value) : NULL;
+
+    if (line)
+        add_line(list, line);
 }
 
 static void read_reply_headers(struct http *http, struct http_reply *reply)
@@ -369,16 +307,34 @@ static void reset(struct http *http)
     http->certificate_failed = false;
 }
 
+static int prepare_credentials(struct http *http)
+{
+    const struct http_options *options = &http->options;
+    _cleanup_free_ char *why = NULL;
+    int r = options->renew_credentials
+                ? options->renew_credentials(options->renew_argument, &http->credentials)
+                : http_load_credentials(http);
+
+    if (r != -ENOENT)
+        return r;
+    /* Callers would take that for a recording that has expired. */
+    why = xstrdup(error_text(r));
+    return fail(-ENOKEY, "%s", why);
+}
+
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply)
 {
     _cleanup_(curl_slist_free_allp) struct curl_slist *headers = NULL;
-    struct transfer transfer = {&http->options, request, reply, .progress_ns = monotonic_ns()};
+    struct transfer transfer = {.options = &http->options, .request = request, .reply = reply};
     char detail[CURL_ERROR_SIZE] = "";
     CURLcode code;
-    int r = http_load_credentials(http);
+    int r = prepare_credentials(http);
 
     if (r < 0)
         return r;
+    transfer.progress_ns = monotonic_ns();
+    array_for_each (line, &http->credentials.headers)
+        add_line(&headers, *line);
     add_header(&headers, "x-amz-security-token", http->credentials.token);
     for (size_t i = 0; i < HTTP_HEADERS_MAX; i++)
         add_header(&headers, request->headers[i].name, request->headers[i].value);

@@ -8,10 +8,11 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/error.h"
+#include "credentials.h"
 #include "rate_limit.h"
 
-/* Of a reply's body, which matters only as an error message. The rest is not read. */
-#define HTTP_REPLY_MAX (16 * KiB)
+/* Of a reply's body, which holds errors or keys. The rest is not read. */
+#define HTTP_REPLY_MAX (256 * KiB)
 #define HTTP_HEADERS_MAX 8
 
 /*
@@ -21,21 +22,14 @@
  */
 enum send_failure {
     /* This object will never be accepted as it is. Others may be. */
-    EOBJECT_REFUSED = 4096,
+    EOBJECT_REFUSED = EUSAGE + 1,
     /* Nothing will be accepted until someone mends the keys, the address, the clock or the like. */
     ENEEDS_OPERATOR,
     /* The server says that too much is being sent. */
     ERATE_LIMITED,
-};
-
-/* A key comes from systemd's credentials folder or else the environment. No message holds one. */
-struct credential_name {
-    const char *file, *variable;
-};
-
-/* Each is NULL if it was not given. */
-struct credentials {
-    char *user, *secret, *token;
+    /* The server has kept some of it, which a repeat would count twice. */
+    EPARTLY_STORED,
+    ESTORED_WITH_WARNING,
 };
 
 struct http_options {
@@ -43,7 +37,10 @@ struct http_options {
     const char *ca_file; /* NULL: the system's authorities */
     uint64_t timeout_ns; /* for connecting, and for each silence */
     struct rate_limit *rate_limit;
-    struct credential_name credential_names[3]; /* user, secret and, for AWS, session token */
+    struct credential_names credential_names;
+    /* If not NULL, it is called before each request, in place of reading those. */
+    int (*renew_credentials)(void *argument, struct credentials *credentials);
+    void *renew_argument;
     const char *aws_region; /* signs requests; NULL: basic authentication, if there are keys */
 };
 
@@ -55,7 +52,7 @@ enum http_method {
 
 struct http_request {
     enum http_method method;
-    const char *path; /* percent-encoded, without a leading '/' */
+    const char *path; /* percent-encoded, without a leading '/'; "" for the base URL itself */
     struct {
         const char *name, *value; /* left out if the value is NULL */
     } headers[HTTP_HEADERS_MAX];
@@ -80,12 +77,11 @@ struct http;
 struct http *http_new(const struct http_options *options);
 void http_free(struct http *http);
 
-/* -EUSAGE if keys are missing. Each request loads them again, as they may expire. */
+const char *http_base_url(const struct http *http);
+
+/* -EUSAGE if keys are missing. Each request loads them again. Those that renew are left to it. */
 int http_load_credentials(struct http *http);
 const struct credentials *http_credentials(const struct http *http);
-
-/* Overwrites the keys in TEXT with '*'. Servers repeat them in their errors. */
-void credentials_redact(const struct credentials *credentials, char *text);
 
 /* Succeeds when there is an answer, whatever its status. -ECANCELED after rate_limit_stop(). */
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply);

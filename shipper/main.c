@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "ipc/client.h"
 #include "ipc/shipping.h"
+#include "otlp.h"
 #include "pyroscope.h"
 #include "s3.h"
 #include "uploader.h"
@@ -22,6 +23,7 @@ struct command_line {
 static struct destination *(*const constructors[SHIPPING_DESTINATIONS])(const struct shipper *) = {
     s3_new,
     pyroscope_new,
+    otlp_new,
 };
 
 #define FIELD(name) offsetof(struct command_line, name)
@@ -40,9 +42,10 @@ static const struct flag flags[] = {
 static const struct usage usage = {
     .program = "perfcomp-ship",
     .synopsis = "[--config FILE] [--once]",
-    .summary = "send perfcomp's recordings to S3 and Pyroscope",
+    .summary = "send perfcomp's recordings to S3, Pyroscope and OTLP",
     .details = "Keys come from systemd credentials, or from AWS_ACCESS_KEY_ID,\n"
-               "AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, PYROSCOPE_USER and PYROSCOPE_PASSWORD.\n",
+               "AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN, PYROSCOPE_USER, PYROSCOPE_PASSWORD\n"
+               "and OTEL_EXPORTER_OTLP_HEADERS.\n",
 };
 
 /* Static for the signal handler. */

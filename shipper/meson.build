@@ -8,8 +8,8 @@ endif
 
 shipper_deps = [common_dep, curl_dep, crypto_dep]
 shipper_sources = files(
-  'http.c', 'inventory.c', 'options.c', 'pyroscope.c', 'query_context.c', 'rate_limit.c', 's3.c',
-  'upload_log.c', 'uploader.c',
+  'aws_keys.c', 'credentials.c', 'http.c', 'inventory.c', 'options.c', 'otlp.c', 'pusher.c',
+  'pyroscope.c', 'query_context.c', 'rate_limit.c', 's3.c', 'upload_log.c', 'uploader.c',
 )
 shipper_sources += custom_target('push-messages',
   input: 'push.proto',

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
+#include <arpa/inet.h>
 #include <curl/curl.h>
 #include <unistd.h>
 
@@ -83,6 +84,14 @@ static int set_boolean(void *field, const char *value)
     return parse_boolean(value, field);
 }
 
+static int set_addressing(void *field, const char *value)
+{
+    if (strcasecmp(value, "path") != 0 && strcasecmp(value, "virtual") != 0)
+        return fail(-EUSAGE, "'%s' is no kind of address; give path or virtual", value);
+    *(bool *)field = strcasecmp(value, "virtual") == 0;
+    return 0;
+}
+
 static int set_max_age(void *field, const char *value)
 {
     return parse_duration_limit(value, field);
@@ -129,6 +138,15 @@ static const struct flag s3_keys[] = {
     {"prefix", 0, "PATH", "what all keys begin with", set_prefix, FIELD(s3.prefix)},
     {"tables", 0, "yes|no", "also send each segment as JSON Lines", set_boolean, FIELD(s3.tables)},
     {"ca-file", 0, "FILE", "the authorities to trust", set_readable_file, FIELD(s3.ca_file)},
+    {"addressing", 0, "path|virtual", "where the bucket's name goes in a URL", set_addressing,
+     FIELD(s3.is_virtual_hosted)},
+    {"credentials-file", 0, "FILE", "keys in AWS's form, read for each request", flag_text,
+     FIELD(s3.credentials_file)},
+    {"profile", 0, "NAME", "the section of that file", flag_text, FIELD(s3.profile)},
+    {"sts-endpoint", 0, "URL", "where to exchange a web-identity token for keys", set_url,
+     FIELD(s3.sts_endpoint)},
+    {"role-arn", 0, "ARN", "the role to ask for", flag_text, FIELD(s3.role_arn)},
+    {"web-identity-token-file", 0, "FILE", "the token", flag_text, FIELD(s3.token_file)},
     {0},
 };
 
@@ -143,10 +161,61 @@ static const struct flag pyroscope_keys[] = {
     {0},
 };
 
+static const struct flag otlp_keys[] = {
+    {"url", 0, "URL", "the receiver", set_url, FIELD(otlp.url)},
+    {"max-age", 0, "DURATION", "older profiles are not sent", set_max_age, FIELD(otlp.max_age_ns)},
+    {"ca-file", 0, "FILE", "the authorities to trust", set_readable_file, FIELD(otlp.ca_file)},
+    {0},
+};
+
+static int check_virtual_host(const struct s3_options *s3)
+{
+    _cleanup_(curl_url_cleanupp) CURLU *url = curl_url();
+    _cleanup_(curl_freep) char *host = NULL;
+    _cleanup_free_ char *label = xasprintf("%s.", s3->bucket);
+    struct in_addr address;
+
+    if (!url || curl_url_set(url, CURLUPART_URL, s3->endpoint, 0) != CURLUE_OK ||
+        curl_url_get(url, CURLUPART_HOST, &host, 0) != CURLUE_OK)
+        out_of_memory();
+    if (*host == '[' || inet_pton(AF_INET, host, &address) == 1)
+        return fail(-EUSAGE, "addressing = virtual needs a host name in the endpoint; give one, "
+                             "or use addressing = path");
+    if (text_after_prefix(host, label))
+        return fail(-EUSAGE, "the endpoint begins with the bucket's name, which addressing = "
+                             "virtual adds; take it out of the endpoint");
+    if (strpbrk(s3->bucket, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"))
+        return fail(-EUSAGE, "'%s' cannot be part of a host name; use addressing = path",
+                    s3->bucket);
+    return 0;
+}
+
+/* STS is asked only where the configuration names it. The variables are those that EKS sets. */
+static int complete_s3(struct s3_options *s3)
+{
+    if (!s3->sts_endpoint && (s3->role_arn || s3->token_file))
+        return fail(-EUSAGE, "[s3] has a role or a token, but no 'sts-endpoint'; add it");
+    if (s3->sts_endpoint && s3->credentials_file)
+        return fail(-EUSAGE, "[s3] has both 'sts-endpoint' and 'credentials-file'; remove one");
+    if (s3->profile && !s3->credentials_file)
+        return fail(-EUSAGE, "[s3] has a 'profile', but no 'credentials-file'; add it");
+    s3->profile = s3->profile ?: "default";
+    if (s3->sts_endpoint) {
+        s3->role_arn = s3->role_arn ?: getenv("AWS_ROLE_ARN");
+        s3->token_file = s3->token_file ?: getenv("AWS_WEB_IDENTITY_TOKEN_FILE");
+        if (!s3->role_arn || !s3->token_file)
+            return fail(-EUSAGE, "'sts-endpoint' needs 'role-arn' and 'web-identity-token-file'; "
+                                 "add them, or set AWS_ROLE_ARN and AWS_WEB_IDENTITY_TOKEN_FILE");
+    }
+    return s3->is_virtual_hosted ? check_virtual_host(s3) : 0;
+}
+
 static const char *missing_key(const struct ship_options *options, const char *kind)
 {
     if (streq(kind, "pyroscope"))
         return options->pyroscope.url ? NULL : "url";
+    if (streq(kind, "otlp"))
+        return options->otlp.url ? NULL : "url";
     if (streq(kind, "s3") && !options->s3.endpoint)
         return "endpoint";
     return streq(kind, "s3") && !options->s3.bucket ? "bucket" : NULL;
@@ -154,8 +223,8 @@ static const char *missing_key(const struct ship_options *options, const char *k
 
 static int apply_section(struct ship_options *options, const struct conf_section *section)
 {
-    static const char *const kinds[] = {"ship", "s3", "pyroscope", NULL};
-    static const struct flag *const keys[] = {ship_keys, s3_keys, pyroscope_keys};
+    static const char *const kinds[] = {"ship", "s3", "pyroscope", "otlp", NULL};
+    static const struct flag *const keys[] = {ship_keys, s3_keys, pyroscope_keys, otlp_keys};
     const char *missing;
     size_t i = 0;
     int r;
@@ -189,6 +258,8 @@ int ship_options_read(struct ship_options *options, const char *named)
         .s3 = {.region = "us-east-1", .prefix = "", .tables = true},
         /* A stock server takes bursts of 2 MiB, and profiles up to an hour old. */
         .pyroscope = {.max_profile_bytes = 960 * KiB, .max_age_ns = 58 * NS_PER_MIN},
+        /* A collector may well pass them on to such a server. */
+        .otlp = {.max_age_ns = 58 * NS_PER_MIN},
     };
     r = conf_read(&options->conf, path, !named);
     if (r < 0)
@@ -198,9 +269,10 @@ int ship_options_read(struct ship_options *options, const char *named)
         if (r < 0)
             return r;
     }
-    if (!options->s3.endpoint && !options->pyroscope.url)
-        return fail(-EUSAGE, "%s names no destination; add [s3] or [pyroscope]", path);
-    return 0;
+    if (!options->s3.endpoint && !options->pyroscope.url && !options->otlp.url)
+        return fail(-EUSAGE, "%s names no destination; add [s3], [pyroscope] or [otlp]", path);
+    r = options->s3.endpoint ? complete_s3(&options->s3) : 0;
+    return r < 0 ? fail_context(r, "%s", path) : 0;
 }
 
 void ship_options_done(struct ship_options *options)

@@ -8,7 +8,10 @@
 struct s3_options {
     const char *endpoint; /* NULL if there is no [s3] */
     const char *bucket, *region, *prefix, *ca_file;
-    bool tables;
+    bool tables, is_virtual_hosted;
+    const char *credentials_file, *profile; /* the file is NULL if it is not to be used */
+    const char *sts_endpoint;               /* likewise; or else the next two are set */
+    const char *role_arn, *token_file;
 };
 
 struct pyroscope_options {
@@ -17,12 +20,19 @@ struct pyroscope_options {
     uint64_t max_profile_bytes, max_age_ns;
 };
 
+struct otlp_destination_options {
+    const char *url; /* NULL if there is no [otlp] */
+    const char *ca_file;
+    uint64_t max_age_ns;
+};
+
 struct ship_options {
     struct conf conf;
     uint64_t interval_ns, timeout_ns, retry_delay_ns;
     uint64_t bytes_per_second; /* 0 is no limit */
     struct s3_options s3;
     struct pyroscope_options pyroscope;
+    struct otlp_destination_options otlp;
 };
 
 /*

@@ -1,7 +1,7 @@
-/* The Pyroscope destination: a profile for each service and minute. */
+/* The Pyroscope destination: a profile for each service and minute, many in a request. */
 #pragma once
 
-#include "destination.h"
+#include "pusher.h"
 
 /* NULL if the configuration has no [pyroscope]. */
 struct destination *pyroscope_new(const struct shipper *shipper);
@@ -11,10 +11,3 @@ struct destination *pyroscope_new(const struct shipper *shipper);
  * is taken or reserved, or the series is full.
  */
 void pyroscope_add_label(struct labels *series, const char *name, const char *value);
-
-/* A name that outlasts restarts, where the pod or the cgroup has one. The caller frees it. */
-char *pyroscope_service_name(const struct profile_context *context);
-
-/* One profile a request, so that a retry repeats nothing that was stored. */
-int pyroscope_push(struct destination *pyroscope, const struct labels *series,
-                   const struct buffer *profile);

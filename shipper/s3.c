@@ -12,6 +12,7 @@
  */
 #include "s3.h"
 
+#include "aws_keys.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "export/gzip.h"
@@ -62,6 +63,8 @@ enum bucket_tree {
 
 struct s3 {
     struct destination destination;
+    char *base_url;        /* with the bucket, if that is in the host's name */
+    struct aws_keys *keys; /* NULL unless they renew */
     uint64_t incidents_stamp;
     uint64_t symbols_due_ns; /* monotonic */
 };
@@ -91,15 +94,6 @@ static const struct s3_error known_errors[] = {
     {"IncompleteBody", -EAGAIN, TRY_LATER},
 };
 
-/* The text after the tag OPENING, or "". The caller frees it. */
-static char *element_text(const char *xml, const char *opening)
-{
-    const char *text = strstr(xml, opening);
-
-    text = text ? text + strlen(opening) : "";
-    return xstrndup(text, MIN(strcspn(text, "<"), ERROR_PART_MAX));
-}
-
 static struct s3_error classify(long status, const char *code)
 {
     for (size_t i = 0; i < ARRAY_SIZE(known_errors); i++)
@@ -120,6 +114,7 @@ static struct s3_error classify(long status, const char *code)
 static int check_reply(const struct destination *s3, struct http_reply *reply)
 {
     const struct s3_options *options = &s3->shipper->options->s3;
+    struct aws_keys *keys = ((const struct s3 *)s3)->keys;
     _cleanup_free_ char *code = NULL, *message = NULL;
     char *body = buffer_text(&reply->body);
     struct s3_error error;
@@ -127,15 +122,19 @@ static int check_reply(const struct destination *s3, struct http_reply *reply)
     /* Anything can say 200, but a server that has stored an object gives its ETag. */
     if (reply->status >= 200 && reply->status < 300 && reply->has_etag)
         return 0;
-    code = element_text(body, "<Code>");
+    code = aws_element_text(body, "<Code>", ERROR_PART_MAX);
     if (streq(code, "RequestTimeTooSkewed") ||
         (reply->status == 403 && http_skew_ns(reply) > SKEW_MAX_NS))
         return http_fail_skewed(s3->http, reply);
     error = classify(reply->status, code);
+    if (keys && (streq(code, "ExpiredToken") || streq(code, "InvalidToken"))) {
+        aws_keys_forget(keys);
+        error = (struct s3_error){.failure = -EAGAIN, .advice = "it will be tried with new keys"};
+    }
     free(code);
     credentials_redact(http_credentials(s3->http), body);
-    code = element_text(body, "<Code>");
-    message = element_text(body, "<Message>");
+    code = aws_element_text(body, "<Code>", ERROR_PART_MAX);
+    message = aws_element_text(body, "<Message>", ERROR_PART_MAX);
     return fail(error.failure, "bucket %s at %s answered %ld%s%s%s%s%s; %s", options->bucket,
                 options->endpoint, reply->status, *code ? " " : "", code, *message ? " (" : "",
                 message, *message ? ")" : "", error.advice);
@@ -146,7 +145,8 @@ static char *path_of(const struct s3_options *options, const char *key)
 {
     struct buffer path = {0};
 
-    buffer_printf(&path, "%s/", options->bucket);
+    if (!options->is_virtual_hosted)
+        buffer_printf(&path, "%s/", options->bucket);
     http_append_encoded(&path, options->prefix, "/");
     if (*options->prefix && !text_has_suffix(options->prefix, "/"))
         buffer_append_text(&path, "/");
@@ -663,6 +663,24 @@ static int send_entry(struct destination *s3, struct upload_log *upload_log,
     return send_recording(s3, upload_log, TREE_SEGMENTS, name);
 }
 
+static char *base_url_of(const struct s3_options *options)
+{
+    const char *endpoint = options->endpoint;
+    int scheme = (int)(strcspn(endpoint, ":") + strlen("://"));
+
+    if (!options->is_virtual_hosted)
+        return xstrdup(endpoint);
+    return xasprintf("%.*s%s.%s", scheme, endpoint, options->bucket, endpoint + scheme);
+}
+
+static void s3_done(struct destination *destination)
+{
+    struct s3 *s3 = (struct s3 *)destination;
+
+    aws_keys_free(s3->keys);
+    free(s3->base_url);
+}
+
 struct destination *s3_new(const struct shipper *shipper)
 {
     const struct s3_options *options = &shipper->options->s3;
@@ -671,6 +689,8 @@ struct destination *s3_new(const struct shipper *shipper)
     if (!options->endpoint)
         return NULL;
     s3 = xnew(struct s3);
+    s3->base_url = base_url_of(options);
+    s3->keys = aws_keys_new(shipper);
     s3->destination = (struct destination){
         .shipper = shipper,
         .name = "s3",
@@ -680,17 +700,20 @@ struct destination *s3_new(const struct shipper *shipper)
                   {KEY_SEGMENT, .counts_expiry = true},
                   {KEY_TABLE, .is_urgent = false}},
         .http = http_new(&(struct http_options){
-            .base_url = options->endpoint,
+            .base_url = s3->base_url,
             .ca_file = options->ca_file,
             .timeout_ns = shipper->options->timeout_ns,
             .rate_limit = shipper->rate_limit,
-            .credential_names = {{"aws-access-key-id", "AWS_ACCESS_KEY_ID"},
-                                 {"aws-secret-access-key", "AWS_SECRET_ACCESS_KEY"},
-                                 {"aws-session-token", "AWS_SESSION_TOKEN"}},
+            .credential_names = {.user = {"aws-access-key-id", "AWS_ACCESS_KEY_ID"},
+                                 .secret = {"aws-secret-access-key", "AWS_SECRET_ACCESS_KEY"},
+                                 .token = {"aws-session-token", "AWS_SESSION_TOKEN"}},
+            .renew_credentials = s3->keys ? aws_keys_renew : NULL,
+            .renew_argument = s3->keys,
             .aws_region = options->region,
         }),
         .scan = scan_store,
         .send = send_entry,
+        .done = s3_done,
     };
     return &s3->destination;
 }

@@ -248,6 +248,12 @@ static void record_failure(struct uploader *uploader, const struct candidate *ca
     uploader->resume_ns = now_ns + MAX(backoff_ns(first_ns, uploader->failures), retry_after_ns);
 }
 
+static int fail_all_refused(void)
+{
+    return fail(-ENEEDS_OPERATOR, "one object after another is refused: %s",
+                error_text(-EOBJECT_REFUSED));
+}
+
 /* False if the pass must end. */
 static bool send_one(struct uploader *uploader, const struct candidate *candidate)
 {

@@ -4,9 +4,12 @@
 #include "base/text.h"
 #include "export/folded.h"
 #include "export/jsonl.h"
+#include "export/otlp.h"
 #include "export/pprof.h"
 
-#define FORMAT_NAMES "folded, pprof or jsonl"
+#include <limits.h>
+
+#define FORMAT_NAMES "folded, pprof, otlp or jsonl"
 
 struct format {
     const char *name;
@@ -33,7 +36,8 @@ static int write_jsonl(const struct profile *profile, FILE *out)
 }
 
 /* A failed write shows when the output is committed. */
-static int write_pprof_part(void *out, const struct buffer *gzipped)
+static int write_pprof_part(void *out, const struct buffer *gzipped,
+                            __attribute__((unused)) size_t uncompressed_size)
 {
     fwrite(gzipped->data, 1, gzipped->size, out);
     return 0;
@@ -44,6 +48,17 @@ static int write_pprof(const struct profile *profile, FILE *out)
     return pprof_encode(profile, &(struct pprof_options){0}, write_pprof_part, out);
 }
 
+static int write_otlp(const struct profile *profile, FILE *out)
+{
+    _cleanup_(buffer_done) struct buffer request = {0};
+
+    otlp_encode_all(profile, &request);
+    if (request.size > INT_MAX)
+        return fail(-EFBIG, "the profile is too large for OTLP's format; narrow the window");
+    fwrite(request.data, 1, request.size, out);
+    return 0;
+}
+
 static const struct format formats[] = {
     {"folded", NULL, {.dimensions = FOLDED_DIMENSIONS}, write_folded},
     {"jsonl", NULL, {.dimensions = JSONL_DIMENSIONS, .step_ns = JSONL_STEP_NS}, write_jsonl},
@@ -52,6 +67,12 @@ static const struct format formats[] = {
      {.dimensions = PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME |
                     PROFILE_BY_THREAD_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST},
      write_pprof},
+    {"otlp",
+     "binary OTLP",
+     {.dimensions = PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME |
+                    PROFILE_BY_THREAD_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST |
+                    PROFILE_BY_SESSION | PROFILE_TOTALS},
+     write_otlp},
 };
 
 static int set_format(void *field, const char *value)
@@ -71,7 +92,7 @@ static int set_format(void *field, const char *value)
 }
 
 static const struct flag export_flags[] = {
-    {"format", 0, "folded|pprof|jsonl", "what to write", set_format,
+    {"format", 0, "folded|pprof|otlp|jsonl", "what to write", set_format,
      offsetof(struct export_options, format)},
     {"output", 'o', "FILE", "where to write (default: standard output)", flag_text,
      offsetof(struct export_options, path)},
@@ -122,7 +143,7 @@ static int run_export(struct invocation *call)
 const struct command export_command = {
     .name = "export",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] --format FORMAT [-o FILE]",
-    .summary = "write folded stacks, pprof or JSON Lines for other tools",
+    .summary = "write folded stacks, pprof, OTLP or JSON Lines",
     .details = "Examples:\n"
                "  perfctl export --last 1h --format pprof -o cpu.pb.gz\n"
                "  perfctl export --unit nginx --format folded > nginx.folded\n",

@@ -4,6 +4,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "export/marks.h"
+#include "export/service.h"
 
 #include <inttypes.h>
 
@@ -63,8 +64,11 @@ static void set_host(json_object *object, const struct profile_host *host)
 
 static void set_process(json_object *object, const struct profile_context *context)
 {
+    _cleanup_free_ char *service = service_name(context);
+
     json_set_int(object, "pid", context->pid);
     json_set_text(object, "comm", context->process);
+    json_set_text(object, "service", service);
     json_set_text(object, "unit", context->unit);
     json_set_text(object, "container", context->container);
     json_set_text(object, "pod", context->pod);

@@ -2,8 +2,8 @@
  * JSON Lines for SQL engines: a row for each minute, session, process and stack. Any thread.
  *
  *     {"time": "2026-03-01T03:12:00Z", "time_us", "host", "labels": {…}, "session", "event", "pid",
- *      "comm", "unit", "container", "pod", "cgroup", "function", "binary", "kernel", "stack": […],
- *      "truncated", "samples", "period", "cpu_ns"}
+ *      "comm", "service", "unit", "container", "pod", "cgroup", "function", "binary", "kernel",
+ *      "stack": […], "truncated", "samples", "period", "cpu_ns"}
  *
  * "function", "binary" and "kernel" describe the innermost frame. "stack" begins with the
  * outermost, and its kernel frames end in "_[k]". Text that is not known is "", so that types never

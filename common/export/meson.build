@@ -1,8 +1,10 @@
 common_sources += files(
-  'folded.c', 'gzip.c', 'jsonl.c', 'paths.c', 'pprof.c',
+  'arena.c', 'folded.c', 'gzip.c', 'jsonl.c', 'otlp.c', 'paths.c', 'pprof.c', 'service.c',
 )
-common_sources += custom_target('pprof-messages',
-  input: 'pprof.proto',
-  output: ['pprof.pb-c.c', 'pprof.pb-c.h'],
-  command: protoc_command,
-)
+foreach format : ['otlp', 'pprof']
+  common_sources += custom_target(format + '-messages',
+    input: format + '.proto',
+    output: [format + '.pb-c.c', format + '.pb-c.h'],
+    command: protoc_command,
+  )
+endforeach

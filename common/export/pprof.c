@@ -4,14 +4,13 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "export/arena.h"
 #include "export/gzip.h"
 #include "export/marks.h"
 #include "export/pprof.pb-c.h"
 
 #include <ctype.h>
 #include <limits.h>
-
-#define BLOCK_SIZE (64 * KiB)
 
 /* The labels of one context, which its samples share. */
 struct label_list {
@@ -30,38 +29,16 @@ struct pprof_message {
     ARRAY(Pprof__Function *) functions;
 
     struct intern strings;
-    struct intern location_keys;  /* runs of frames at one address; empty for MARK_TRUNCATED */
+    struct intern location_keys;  /* runs of frames at one address, and names */
     struct map mapping_of_binary; /* to Pprof__Mapping */
     struct map function_of_names; /* name and file, to Pprof__Function */
     struct map labels_of_context; /* to struct label_list */
     uint32_t *location_of_frame;  /* the id, or 0; spares most frames the look-up by key */
-    ARRAY(void *) owned;
-    uint8_t *free_at; /* in the newest block of `owned` */
-    size_t free_size;
+    struct arena arena;
     struct buffer scratch;
 };
 
-/* Zeroed memory that lasts as long as the message. */
-static void *allocate(struct pprof_message *message, size_t count, size_t size)
-{
-    size_t needed = ALIGN_UP(count * size, sizeof(uint64_t));
-
-    if (!message->free_at || needed > message->free_size) {
-        message->free_size = MAX(needed, BLOCK_SIZE);
-        message->free_at = xmalloc(message->free_size);
-        array_push(&message->owned, message->free_at);
-    }
-    message->free_at += needed;
-    message->free_size -= needed;
-    return memset(message->free_at - needed, 0, needed);
-}
-
-#define NEW(message, type, initial)                                  \
-    ({                                                               \
-        __typeof__(type) *new_ = allocate(message, 1, sizeof(type)); \
-        *new_ = (type)initial;                                       \
-        new_;                                                        \
-    })
+#define NEW(message, type, initial) ARENA_NEW(&(message)->arena, type, initial)
 
 static int64_t string_index(struct pprof_message *message, const char *text)
 {
@@ -126,7 +103,16 @@ static void add_frame(struct pprof_message *message, Pprof__Location *location, 
     location->lines[location->n_lines++] = new_line(message, name, frame->file, frame->line);
 }
 
-/* With no frames, this is the location that marks a truncated stack. */
+static Pprof__Location *new_location(struct pprof_message *message, size_t lines)
+{
+    Pprof__Location *location = NEW(message, Pprof__Location, PPROF__LOCATION__INIT);
+
+    array_push(&message->locations, location);
+    location->id = message->locations.count;
+    location->lines = arena_allocate(&message->arena, lines, sizeof(void *));
+    return location;
+}
+
 static uint64_t location_id(struct pprof_message *message, const uint32_t *frames, size_t count)
 {
     uint32_t number = intern_add(&message->location_keys, frames, count * sizeof(*frames));
@@ -134,14 +120,9 @@ static uint64_t location_id(struct pprof_message *message, const uint32_t *frame
 
     if (number < message->locations.count)
         return message->locations.items[number]->id;
-    location = NEW(message, Pprof__Location, PPROF__LOCATION__INIT);
-    array_push(&message->locations, location);
-    location->id = message->locations.count;
-    location->lines = allocate(message, MAX(count, 1), sizeof(void *));
+    location = new_location(message, count);
     for (size_t i = 0; i < count; i++)
         add_frame(message, location, frames[i]);
-    if (count == 0)
-        location->lines[location->n_lines++] = new_line(message, MARK_TRUNCATED, "", 0);
     return location->id;
 }
 
@@ -156,6 +137,20 @@ static uint64_t find_location(struct pprof_message *message, const uint32_t *fra
     return *known;
 }
 
+/* A frame that is no function's. Its key is no run of frames, since no frame has that index. */
+static uint64_t name_location(struct pprof_message *message, const char *name)
+{
+    const uint32_t key[] = {UINT32_MAX, (uint32_t)string_index(message, name)};
+    uint32_t number = intern_add(&message->location_keys, key, sizeof(key));
+
+    if (number == message->locations.count) {
+        Pprof__Location *location = new_location(message, 1);
+
+        location->lines[location->n_lines++] = new_line(message, name, "", 0);
+    }
+    return number + 1;
+}
+
 static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
                           const struct profile_stack *stack)
 {
@@ -163,7 +158,7 @@ static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
     bool too_deep = limit && stack->depth + stack->truncated > limit;
     uint32_t depth = too_deep ? limit - 1 : stack->depth;
 
-    sample->location_ids = allocate(message, depth + 1, sizeof(uint64_t));
+    sample->location_ids = arena_allocate(&message->arena, depth + 2, sizeof(uint64_t));
     for (uint32_t first = 0, i = 0; i < depth; i++) {
         if (message->profile->frames.items[stack->frames[i]].inlined && i + 1 < depth)
             continue;
@@ -172,7 +167,7 @@ static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
         first = i + 1;
     }
     if (too_deep || stack->truncated)
-        sample->location_ids[sample->n_location_ids++] = location_id(message, stack->frames, 0);
+        sample->location_ids[sample->n_location_ids++] = name_location(message, MARK_TRUNCATED);
 }
 
 /* Of two labels with one key, the first stays. */
@@ -209,7 +204,7 @@ static struct label_list *labels_of(struct pprof_message *message, uint32_t inde
 
     if (labels)
         return labels;
-    labels = allocate(message, 1, sizeof(*labels));
+    labels = arena_allocate(&message->arena, 1, sizeof(*labels));
     map_put(&message->labels_of_context, index, labels);
     add_label(message, labels, "comm", context->process);
     add_label(message, labels, "thread", context->thread);
@@ -219,26 +214,32 @@ static struct label_list *labels_of(struct pprof_message *message, uint32_t inde
     add_label(message, labels, "unit", context->unit);
     add_label(message, labels, "container", context->container);
     add_label(message, labels, "pod", context->pod);
-    if (context->host && !message->options->omit_host_labels) {
+    if (context->host) {
         add_label(message, labels, "host", context->host->name);
         array_for_each (label, &context->host->labels.list)
             add_label(message, labels, label->name, label->value);
     }
-    array_push(&message->owned, labels->list.items);
+    array_push(&message->arena.blocks, labels->list.items);
     return labels;
 }
 
 static void pprof_message_add_row(struct pprof_message *message, const struct profile_row *row)
 {
-    const struct label_list *labels = labels_of(message, row->context);
+    const char *process = message->profile->contexts.items[row->context].process;
     Pprof__Sample *sample = NEW(message, Pprof__Sample, PPROF__SAMPLE__INIT);
 
-    sample->values = allocate(message, message->root.n_sample_types, sizeof(int64_t));
+    sample->values = arena_allocate(&message->arena, message->root.n_sample_types, sizeof(int64_t));
     sample->values[sample->n_values++] = (int64_t)row->samples;
     sample->values[sample->n_values++] = (int64_t)row->weight;
-    sample->labels = labels->list.items;
-    sample->n_labels = labels->list.count;
     set_locations(message, sample, &message->profile->stacks.items[row->stack]);
+    if (!message->options->without_labels) {
+        const struct label_list *labels = labels_of(message, row->context);
+
+        sample->labels = labels->list.items;
+        sample->n_labels = labels->list.count;
+    } else if (*process) {
+        sample->location_ids[sample->n_location_ids++] = name_location(message, process);
+    }
     array_push(&message->samples, sample);
 }
 
@@ -263,7 +264,7 @@ static void set_sample_types(struct pprof_message *message)
     const struct profile_event *event = message->profile->event;
     const struct coverage *coverage = &message->profile->coverage;
 
-    message->root.sample_types = allocate(message, 2, sizeof(void *));
+    message->root.sample_types = arena_allocate(&message->arena, 2, sizeof(void *));
     add_sample_type(message, "samples", "count");
     if (event->has_cpu_time)
         add_sample_type(message, "cpu", "nanoseconds");
@@ -287,7 +288,7 @@ static void pprof_message_pack(struct pprof_message *message, struct buffer *out
     root->functions = message->functions.items;
     root->n_functions = message->functions.count;
     root->n_strings = intern_count(&message->strings);
-    root->strings = allocate(message, root->n_strings, sizeof(char *));
+    root->strings = arena_allocate(&message->arena, root->n_strings, sizeof(char *));
     for (uint32_t i = 0; i < root->n_strings; i++)
         root->strings[i] = (char *)intern_data(&message->strings, i);
     out->size +=
@@ -296,9 +297,7 @@ static void pprof_message_pack(struct pprof_message *message, struct buffer *out
 
 static void pprof_message_done(struct pprof_message *message)
 {
-    array_for_each (memory, &message->owned)
-        free(*memory);
-    array_free(&message->owned);
+    arena_done(&message->arena);
     array_free(&message->samples);
     array_free(&message->mappings);
     array_free(&message->locations);
@@ -350,7 +349,7 @@ static void pack_rows(const struct encoder *encoder, size_t first, size_t count,
         .profile = encoder->profile, .options = &encoder->options, .root = PPROF__PROFILE__INIT};
 
     message.location_of_frame =
-        allocate(&message, encoder->profile->frames.count + 1, sizeof(uint32_t));
+        arena_allocate(&message.arena, encoder->profile->frames.count + 1, sizeof(uint32_t));
     message.root.time_ns = encoder->options.time_ns;
     message.root.duration_ns = (int64_t)encoder->options.duration_ns;
     string_index(&message, "");
@@ -410,7 +409,7 @@ int pprof_encode(const struct profile *profile, const struct pprof_options *opti
         encoder.options.time_ns += (int64_t)NS_PER_MS;
         r = compress_part(&packed, &gzipped);
         if (r >= 0)
-            r = sink(context, &gzipped);
+            r = sink(context, &gzipped, packed.size);
     } while (r >= 0 && done < total);
     return MIN(r, 0);
 }

@@ -23,11 +23,13 @@ struct pprof_options {
     size_t max_samples;
     uint32_t max_depth; /* deeper stacks lose their outer frames, and are marked as truncated */
 
-    bool omit_host_labels; /* for a protocol that carries them beside the profile */
+    /* For a server that makes a series of each. The process's name is then one more, outer frame.
+     */
+    bool without_labels;
 };
 
 /* PART lasts for the call. A negative result ends the encoding, and is passed on. */
-typedef int pprof_sink(void *context, const struct buffer *part);
+typedef int pprof_sink(void *context, const struct buffer *part, size_t uncompressed_size);
 
 /*
  * Gives SINK at least one part. Each dimension that the profile has becomes a label of its

@@ -10,7 +10,7 @@
 
 #define STATUS_FILE_MAX (64 * KiB)
 
-const char *const shipping_destinations[SHIPPING_DESTINATIONS] = {"s3", "pyroscope"};
+const char *const shipping_destinations[SHIPPING_DESTINATIONS] = {"s3", "pyroscope", "otlp"};
 
 static const char *const count_names[SHIPPING_COUNTS] = {
     [SHIPPING_WAITING] = "waiting",   [SHIPPING_SET_ASIDE] = "set_aside",

@@ -9,7 +9,7 @@
 
 #define DEFAULT_SHIP_STATE "/var/lib/perfcomp-ship"
 
-#define SHIPPING_DESTINATIONS 2
+#define SHIPPING_DESTINATIONS 3
 extern const char *const shipping_destinations[SHIPPING_DESTINATIONS];
 
 /* The first two count what is so now; the others, all that ever happened. */

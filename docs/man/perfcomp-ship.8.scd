@@ -2,7 +2,7 @@ perfcomp-ship(8) "perfcomp @VERSION@" "perfcomp manual"
 
 # NAME
 
-perfcomp-ship - send perfcomp's recordings to S3 and Pyroscope
+perfcomp-ship - send perfcomp's recordings to S3, Pyroscope and OTLP
 
 # SYNOPSIS
 
@@ -11,10 +11,10 @@ perfcomp-ship - send perfcomp's recordings to S3 and Pyroscope
 # DESCRIPTION
 
 *perfcomp-ship* sends what *perfcompd*(8) has recorded off the host: sealed
-segments, incidents and symbols to S3, and profiles to Pyroscope. It only reads
-the store, and has no default destination. After an outage it sends all that is
-still on disk. It usually runs as _perfcomp-ship.service_, which is not enabled
-until you do so.
+segments, incidents and symbols to S3, and profiles to Pyroscope and to
+OpenTelemetry receivers. It only reads the store, and has no default
+destination. After an outage it sends all that is still on disk. It usually runs
+as _perfcomp-ship.service_, which is not enabled until you do so.
 
 # OPTIONS
 
@@ -76,6 +76,21 @@ that of *perfcompd.conf*(5). Defaults are in parentheses.
 	The certificate authorities to trust, in place of the system's bundle. The
 	file is read again after a certificate has failed.
 
+*addressing* = *path*|*virtual*
+	Whether the bucket's name goes after the endpoint, or before its host name
+	(path).
+
+*credentials-file* = _FILE_, *profile* = _NAME_
+	Take the keys from this section (default) of a file in the form of
+	_~/.aws/credentials_. It is read for each request.
+
+*sts-endpoint* = _URL_
+	Get the keys from this server, in exchange for a web-identity token, and
+	again when half of their time is over. Without it, no STS is asked.
+
+*role-arn* = _ARN_, *web-identity-token-file* = _FILE_
+	The role and the token (*AWS_ROLE_ARN*, *AWS_WEB_IDENTITY_TOKEN_FILE*).
+
 ## [pyroscope]
 
 *url* = _URL_
@@ -85,13 +100,22 @@ that of *perfcompd.conf*(5). Defaults are in parentheses.
 	Sent as X-Scope-OrgID (not sent).
 
 *max-profile-size* = _SIZE_
-	Larger profiles are split (960K).
+	Larger profiles are split, and a request holds no more (960K).
 
 *max-age* = _DURATION_
 	Older profiles are not sent (58m).
 
 *ca-file* = _FILE_
 	As under *[s3]*.
+
+## [otlp]
+
+*url* = _URL_
+	The receiver, for OTLP over HTTP. If the URL has no path,
+	_/v1development/profiles_ is added.
+
+*max-age* = _DURATION_, *ca-file* = _FILE_
+	As under *[pyroscope]*.
 
 # CREDENTIALS
 
@@ -110,6 +134,11 @@ _/etc/credstore_, or else from the environment.
 :  PYROSCOPE_USER
 |  pyroscope-password
 :  PYROSCOPE_PASSWORD
+|  otlp-headers
+:  OTEL_EXPORTER_OTLP_HEADERS
+
+Headers are written as _NAME_=_VALUE_, with commas or new lines between them.
+A value may be percent-encoded.
 
 *https_proxy* and *no_proxy* are honoured.
 

@@ -228,11 +228,13 @@ differ. Filters apply to both sides, and functions match by name across builds.
 
 Write the profile for other tools.
 
-*--format* *folded*|*pprof*|*jsonl*
+*--format* *folded*|*pprof*|*otlp*|*jsonl*
 	A folded line is _COMM_;_outermost_;...;_innermost_ _COUNT_. Kernel frames
 	end in *\_[k]*, and a stack that stops short of its root has *[truncated]*
 	after _COMM_. In names, ; becomes : and a control byte becomes \\xNN. Spaces
-	in _COMM_ become \_. *pprof* is gzipped. *jsonl* has a row for each minute,
+	in _COMM_ become \_. *pprof* is gzipped. *otlp* is one OpenTelemetry
+	ExportProfilesServiceRequest, as binary protobuf.
+	*jsonl* has a row for each minute,
 	session, process and stack.
 
 *-o*, *--output* _FILE_

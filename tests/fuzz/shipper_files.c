@@ -1,7 +1,9 @@
 /* Any bytes as each of the files that the shipper reads: its progress, its keys and its status. */
+#include "aws_keys.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "ipc/shipping.h"
+#include "otlp.h"
 #include "pyroscope.h"
 #include "s3.h"
 
@@ -10,17 +12,19 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-static const char *const names[] = {"progress", "s3.json", "aws-access-key-id",
-                                    "aws-secret-access-key", "aws-session-token"};
+static const char *const names[] = {"progress",          "s3.json",
+                                    "aws-access-key-id", "aws-secret-access-key",
+                                    "aws-session-token", "otlp-headers"};
 /* In memory, because the upload log syncs. It stands for the store, the state and the credentials.
  */
 static char folder[] = "/dev/shm/perfcomp-fuzz-XXXXXX";
 static int folder_fd = -1;
 
-/* A scan sends nothing, so the servers need no address. */
+/* A scan sends nothing while nothing can expire, so the servers need no address. */
 static const struct ship_options options = {
     .s3 = {.endpoint = "", .region = "", .bucket = "", .prefix = ""},
-    .pyroscope = {.url = "", .max_age_ns = NS_PER_HOUR}};
+    .pyroscope = {.url = "", .max_age_ns = INT64_MAX},
+    .otlp = {.url = ""}};
 
 static void remove_folder(void)
 {
@@ -111,6 +115,23 @@ static void try_credentials(const uint8_t *data, size_t size)
         abort();
 }
 
+static void try_other_keys(const uint8_t *data, size_t size)
+{
+    const struct shipper shipper = {.options = &options};
+    _cleanup_(destination_freep) struct destination *otlp = otlp_new(&shipper);
+    _cleanup_(credentials_done) struct credentials keys = {0};
+    _cleanup_free_ char *text = xstrndup((const char *)data, size);
+
+    put("otlp-headers", data, size);
+    (void)http_load_credentials(otlp->http);
+    array_for_each (header, &http_credentials(otlp->http)->headers)
+        check_key(*header);
+    (void)aws_keys_parse_file(text, "file", "default", &keys);
+    check_key(keys.user);
+    check_key(keys.secret);
+    check_key(keys.token);
+}
+
 static void try_status(const uint8_t *data, size_t size)
 {
     struct shipping_status status;
@@ -126,6 +147,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         make_folder();
     try_upload_log(data, size);
     try_credentials(data, size);
+    try_other_keys(data, size);
     try_status(data, size);
     return 0;
 }

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "otlp.h"
 #include "pyroscope.h"
 #include "s3.h"
 
@@ -75,6 +76,7 @@ static void start_server(void)
         .timeout_ns = 10 * NS_PER_SEC,
         .s3 = {.endpoint = url, .bucket = "profiles", .region = "here", .prefix = ""},
         .pyroscope = {.url = url},
+        .otlp = {.url = url},
     };
 }
 
@@ -86,6 +88,7 @@ static void set_environment(void)
         {"AWS_SECRET_ACCESS_KEY", SECRET},
         {"PYROSCOPE_USER", "MADEUP"},
         {"PYROSCOPE_PASSWORD", SECRET},
+        {"OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer " SECRET},
     };
 
     clearenv();
@@ -108,12 +111,22 @@ static void check(int result, uint64_t retry_after_ns)
         abort();
 }
 
+static void push(struct destination *destination)
+{
+    const struct part part = {.body = {(uint8_t[]){1}, 1, 1}};
+    struct pusher *pusher = (struct pusher *)destination;
+    struct batch batch = {.parts = {&part, &part}, .count = MIN(2, pusher->protocol->parts_max)};
+    int r = pusher->protocol->push(pusher, &batch);
+
+    check(r, http_take_retry_after(destination->http));
+    destination_free(destination);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct s3_object object = {
         "key", "text/plain", -1, {.sha256_hex = "0"}, .keep_existing = size % 2};
     const struct shipper shipper = {.options = &options, .rate_limit = &rate_limit};
-    _cleanup_(destination_freep) struct destination *pyroscope = NULL;
     _cleanup_(destination_freep) struct destination *s3 = NULL;
     int r;
 
@@ -123,14 +136,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     set_answer(data, size);
     s3 = s3_new(&shipper);
-    pyroscope = pyroscope_new(&shipper);
-    if (http_load_credentials(s3->http) < 0 || http_load_credentials(pyroscope->http) < 0)
+    if (http_load_credentials(s3->http) < 0)
         abort();
     r = s3_put(s3, &object);
     check(r, http_take_retry_after(s3->http));
     r = s3_exists(s3, object.key, object.content_type);
     check(r, http_take_retry_after(s3->http));
-    r = pyroscope_push(pyroscope, &(struct labels){0}, &(struct buffer){(uint8_t[]){1}, 1, 1});
-    check(r, http_take_retry_after(pyroscope->http));
+    push(pyroscope_new(&shipper));
+    push(otlp_new(&shipper));
     return 0;
 }

@@ -15,7 +15,7 @@ from machine.rigs.s3 import SeaweedFs
 from support.daemon import Daemon
 from support.needs import need_namespaces, need_sampling
 from support.programs import ROOT, run
-from support.receivers import Pyroscope, parse_push
+from support.receivers import Pyroscope, parse_pushes
 from support.shipper import Shipper, named_host, record, report
 from support.waiting import wait_for
 from support.workloads import workload
@@ -196,8 +196,8 @@ def test_promtool_accepts_the_metrics_and_the_rules(follower):
 def test_pyroscope_gets_each_minute_from_the_open_segment(follower):
     wait_for(lambda: follower.server.pushes, "the first minute", timeout=180)
     for request in list(follower.server.requests):
-        push = parse_push(request)
-        assert push.time_ns + push.duration_ns <= request.at * 1e9
+        for push in parse_pushes(request):
+            assert push.time_ns + push.duration_ns <= request.at * 1e9
     ends = [push.time_ns + push.duration_ns for push in follower.server.pushes]
     assert any(end % (60 * 10**9) == 0 for end in ends)
     assert not follower.daemon.segments() and follower.shipper.log() == []

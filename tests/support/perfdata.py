@@ -21,7 +21,7 @@ EPOCH = 1_772_334_000  # the wall clock at sample time 0, in a file that has one
 
 
 def padded(text):
-    data = text.encode() + b"\0"
+    data = text.encode(errors="surrogateescape") + b"\0"
     return data + bytes(-len(data) % 8)
 
 

@@ -1,4 +1,4 @@
-"""Stand-ins for S3 and Pyroscope on loopback, written from the protocols and stricter than both.
+"""Strict stand-ins on loopback for S3, STS, Pyroscope and OTLP, written from the protocols.
 
 A test sets `fault` to a function of the request. What it returns is sent in place of the usual
 answer: a Reply, HANG, or None for no fault.
@@ -127,24 +127,25 @@ def s3_error(status, code, message="", **headers):
     return Reply(status, body.encode(), headers)
 
 
-def _signature(request, scope, names):
+def _signature(request, scope, names, secret):
     path = urllib.parse.quote(urllib.parse.unquote_to_bytes(request.path))
     headers = "".join(f"{name}:{request.headers[name]}\n" for name in names.split(";"))
     canonical = [request.method, path, "", headers, names, request.headers["x-amz-content-sha256"]]
     digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
     text = "\n".join(["AWS4-HMAC-SHA256", request.headers["x-amz-date"], scope, digest])
-    key = f"AWS4{SECRET_KEY}".encode()
+    key = f"AWS4{secret}".encode()
     for part in [*scope.split("/"), text]:
         key = hmac.digest(key, part.encode(), "sha256")
     return key.hex()
 
 
 class S3(Receiver):
-    """The bucket `profiles` in us-east-1."""
+    """The bucket `profiles`, in the path or in the host's name."""
 
     def __init__(self, certificate=None):
         super().__init__(certificate)
-        self.objects, self.types = {}, {}
+        self.objects, self.types, self.region = {}, {}, "us-east-1"
+        self.secrets = {ACCESS_KEY: (SECRET_KEY, None)}  # and the session token, if one is needed
 
     def config(self, **keys):
         return {"s3": {"endpoint": self.url, "bucket": "profiles"} | keys}
@@ -162,23 +163,27 @@ class S3(Receiver):
             (folder / key).write_bytes(body)
         return folder
 
-    @staticmethod
-    def _check_signature(request):
+    def _check_signature(self, request):
         pattern = r"AWS4-HMAC-SHA256 Credential=(\w+)/(\S+), SignedHeaders=(\S+), Signature=(\w+)"
         user, scope, names, signature = re.match(pattern, request.headers["Authorization"]).groups()
         ours = {name.lower() for name in request.headers if name.lower().startswith("x-amz-")}
-        if user != ACCESS_KEY:
+        if user not in self.secrets:
             return s3_error(403, "InvalidAccessKeyId", f"there is no key {user}")
-        if not scope.endswith("/us-east-1/s3/aws4_request"):
+        secret, token = self.secrets[user]
+        if token and request.headers["x-amz-security-token"] != token:
+            return s3_error(400, "InvalidToken")
+        if not scope.endswith(f"/{self.region}/s3/aws4_request"):
             return s3_error(400, "AuthorizationHeaderMalformed", "the region is wrong")
-        if signature != _signature(request, scope, names) or ours - set(names.split(";")):
+        if signature != _signature(request, scope, names, secret) or ours - set(names.split(";")):
             return s3_error(403, "SignatureDoesNotMatch")
         if request.headers["x-amz-content-sha256"] != hashlib.sha256(request.body).hexdigest():
             return s3_error(400, "XAmzContentSHA256Mismatch")
         return None
 
     def serve(self, request):
-        bucket, _, key = urllib.parse.unquote(request.path[1:]).partition("/")
+        in_host = re.fullmatch(r"(.*)\.localhost:\d+", request.headers["Host"])
+        path = in_host[1] + request.path if in_host else request.path[1:]
+        bucket, _, key = urllib.parse.unquote(path).partition("/")
         if error := self._check_signature(request):
             return error
         if bucket != "profiles":
@@ -193,6 +198,49 @@ class S3(Receiver):
             return s3_error(412, "PreconditionFailed")
         self.objects[key], self.types[key] = request.body, request.headers["Content-Type"]
         return Reply(200, headers={"ETag": '"x"'})
+
+
+class Sts(Receiver):
+    """Gives new keys to `s3` in exchange for the token that it keeps in `token_file`."""
+
+    ROLE = "arn:aws:iam::123456789012:role/perfcomp"
+
+    def __init__(self, s3, token_file):
+        super().__init__()
+        self.s3, self.token_file, self.lifetime = s3, token_file, 3600
+        self.replace_token("made.up/identity")
+
+    def replace_token(self, token):
+        self.token = token
+        self.token_file.write_text(f"{token}\n")
+
+    def keys(self):
+        files = {"web-identity-token-file": self.token_file}
+        return {"sts-endpoint": self.url, "role-arn": self.ROLE} | files
+
+    def environment(self):
+        return {"AWS_ROLE_ARN": self.ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": self.token_file}
+
+    def age(self):
+        return time.time() - self.requests[-1].at
+
+    def serve(self, request):
+        form = dict(urllib.parse.parse_qsl(request.body.decode()))
+        wanted = {"Action": "AssumeRoleWithWebIdentity", "Version": "2011-06-15"}
+        wanted |= {"RoleArn": self.ROLE, "WebIdentityToken": self.token}
+        if not form.pop("RoleSessionName", None) or form != wanted:
+            return s3_error(400, "InvalidIdentityToken")
+        user, secret, token = (f"{kind}{len(self.requests)}" for kind in ("KEY", "se/c", "to+ken="))
+        self.s3.secrets[user] = secret, token
+        end = time.strftime("%FT%TZ", time.gmtime(request.at + self.lifetime))
+        parts = {"AccessKeyId": user, "SecretAccessKey": secret, "SessionToken": token}
+        text = "".join(f"<{k}>{v}</{k}>\n" for k, v in (parts | {"Expiration": end}).items())
+        return Reply(200, f"<Credentials>{text}</Credentials>".encode())
+
+
+def length_field(number, data):
+    """A protocol buffer's field, of less than 128 bytes."""
+    return bytes([number << 3 | 2, len(data)]) + data
 
 
 def _varints(data):
@@ -211,8 +259,9 @@ def _fields(data):
     found, data = defaultdict(list), memoryview(data)
     while data:
         numbers = _varints(data)
-        (tag, _), (value, end) = next(numbers), next(numbers)
-        assert tag & 7 in (0, 2), "unexpected wire type"
+        tag, end = next(numbers)
+        assert tag & 7 in (0, 1, 2), "unexpected wire type"
+        value, end = (8, end) if tag & 7 == 1 else next(numbers)
         size = value if tag & 7 else 0
         found[tag >> 3].append(bytes(data[end : end + size]) if tag & 7 else value)
         data = data[end + size :]
@@ -244,9 +293,12 @@ def _series_labels(series):
     return labels
 
 
-def parse_push(request):
+def parse_pushes(request):
     """Asserts what a Pyroscope server would answer 400 for."""
-    (series,) = map(_fields, _fields(request.body)[1])
+    return [_parse_series(request, _fields(series)) for series in _fields(request.body)[1]]
+
+
+def _parse_series(request, series):
     (sample,) = map(_fields, series[2])
     labels, raw = _series_labels(series), gzip.decompress(sample[1][0])
     uuid.UUID(sample[2][0].decode())
@@ -257,18 +309,18 @@ def parse_push(request):
     assert -600 < request.at - profile[9][0] / 1e9 < 3600, "too old, or from the future"
     assert all("-" not in strings[_fields(kind)[1][0]] for kind in profile[1]), "a bad sample type"
     assert all(item[1] for item in [*functions, *map(_fields, profile[4])]), "an id of 0"
-    for row in rows:
-        names = {strings[_fields(label)[1][0]] for label in row[3]}
-        assert len(names | set(labels)) <= 30, "too many labels"
+    assert not any(row[3] for row in rows), "a sample's label would make a series of its own"
     samples = sum(next(_varints(row[2][0]))[0] for row in rows)
     names = {strings[function[2][0]] for function in functions}
     return Push(labels, sample[1][0], len(raw), profile[9][0], profile[10][0], samples, names)
 
 
 class Pyroscope(Receiver):
+    """`push_fault` is given each series, and may return the status, code and text of an error."""
+
     def __init__(self, certificate=None):
         super().__init__(certificate)
-        self.pushes, self.burst = [], 2 << 20
+        self.pushes, self.burst, self.push_fault = [], 2 << 20, lambda push: None
 
     def config(self, **keys):
         return {"pyroscope": {"url": self.url} | keys}
@@ -286,10 +338,51 @@ class Pyroscope(Receiver):
         if request.headers["Content-Type"] != "application/proto":
             return Reply(415)
         try:
-            push = parse_push(request)
+            pushes = parse_pushes(request)
         except (AssertionError, ValueError, IndexError, OSError) as error:
             return connect_error(400, "invalid_argument", repr(error))
+        errors = {index: error for index, p in enumerate(pushes) if (error := self._store(p))}
+        if not errors:
+            return Reply(200)
+        message = "; ".join(
+            f"push series with index {index} and id {uuid.uuid4()} failed: {code}: {text}"
+            for index, (_, code, text) in errors.items()
+        )
+        return connect_error(*next(iter(errors.values()))[:2], message)
+
+    def _store(self, push):
         if push.size > self.burst:
-            return connect_error(429, "resource_exhausted", "above the burst size")
-        self.pushes.append(push)
-        return Reply(200)
+            return 429, "resource_exhausted", "above the burst size"
+        return self.push_fault(push) or self.pushes.append(push)
+
+
+class Otlp(Receiver):
+    """It keeps the requests that it took, for support.otlp to decode."""
+
+    def __init__(self, certificate=None):
+        super().__init__(certificate)
+        self.bodies, self.answer_body = [], b""
+
+    def config(self, **keys):
+        return {"otlp": {"url": self.url} | keys}
+
+    @staticmethod
+    def samples_in(body):
+        count, resources = 0, map(_fields, _fields(body)[1])
+        for profile in (_fields(_fields(resource[2][0])[2][0]) for resource in resources):
+            if profile[6]:  # waits have no period
+                count += sum(next(_varints(_fields(row)[4][0]))[0] for row in profile[2])
+        return count
+
+    def samples(self):
+        with self.lock:
+            return sum(map(self.samples_in, self.bodies))
+
+    def serve(self, request):
+        if request.method != "POST":
+            return Reply(405)
+        if request.headers["Content-Type"] != "application/x-protobuf":
+            return Reply(415)
+        assert request.headers["Content-Encoding"] == "gzip"
+        self.bodies.append(gzip.decompress(request.body))
+        return Reply(200, self.answer_body, {"Content-Type": "application/x-protobuf"})

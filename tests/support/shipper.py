@@ -19,7 +19,7 @@ QUICK = {"interval": "50ms", "retry-delay": "10ms"}
 
 def without_callers_keys():
     """An `env` that removes the caller's keys and proxies."""
-    pattern = r"(?i)AWS_.*|PYROSCOPE_.*|.*_PROXY|CREDENTIALS_DIRECTORY"
+    pattern = r"(?i)AWS_.*|PYROSCOPE_.*|OTEL_.*|.*_PROXY|CREDENTIALS_DIRECTORY"
     return {name: None for name in os.environ if re.fullmatch(pattern, name)}
 
 
@@ -97,6 +97,25 @@ def record(daemon, jobs, *settings, segments=3, seconds=0.1):
         daemon.perfctl("stop")
     builds = [build_id(program) for program in jobs.values()]
     wait_for(lambda: all(map(daemon.has_symbols, builds)), "the symbols to be saved")
+
+
+def record_containers(daemon, count, seconds, *settings):
+    """One segment of `count` containers, in each of which Python computes for `seconds`."""
+    script = """if True:
+        import os, sys, time
+        for path in sys.argv[2:]:
+            with open(f"{path}/cgroup.procs", "w") as file:
+                file.write(str(os.getpid()))
+            end = time.process_time() + float(sys.argv[1])
+            while time.process_time() < end:
+                sorted(map(repr, range(100)))
+    """
+    names = [f"docker-{number:012x}{'c' * 52}.scope" for number in range(count)]
+    with services(daemon.folder, *names) as (cgroup, _):
+        daemon.perfctl("start", "-F", 999, "--cgroup", cgroup, *settings)
+        paths = [f"{hierarchies()['unified']}{cgroup}/{name}" for name in names]
+        run("/usr/bin/python3", "-c", script, seconds, *paths)
+        daemon.perfctl("stop")
 
 
 def report(source, *args):

@@ -80,7 +80,7 @@ def test_every_configuration_key_is_documented():
 
 
 def test_example_configurations_are_valid(scratch):
-    programs = {"daemon|labels|session|trigger": PERFCOMPD, "ship|s3|pyroscope": SHIP}
+    programs = {"daemon|labels|session|trigger": PERFCOMPD, "ship|s3|pyroscope|otlp": SHIP}
     blocks = code_blocks([*GUIDES, *PAGES.values()])
     keys = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret"}
     for kinds, program in programs.items():

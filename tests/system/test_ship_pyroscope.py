@@ -13,13 +13,14 @@ from support.needs import need_sampling
 from support.receivers import (
     HANG,
     S3,
+    Otlp,
     Pyroscope,
     Reply,
     connect_error,
     make_certificate,
-    parse_push,
+    parse_pushes,
 )
-from support.shipper import Shipper, record, report
+from support.shipper import Shipper, record, record_containers, report
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -47,10 +48,6 @@ def server():
         yield receiver.listen()
 
 
-def is_of_container(request):
-    return "container" in parse_push(request).labels
-
-
 def test_each_unit_and_container_is_a_service(store, total, server, perfctl, scratch):
     shipper = Shipper(scratch, store, server.config())
     assert shipper.once() == []
@@ -62,6 +59,11 @@ def test_each_unit_and_container_is_a_service(store, total, server, perfctl, scr
         pushes = [push for push in server.pushes if push.labels["service_name"] == service]
         assert sum(p.samples for p in pushes) == report(store / "sessions", *filters)["samples"]
         assert any(function in push.functions for push in pushes)
+        # The process is a frame, since as a label it would make series.
+        assert any(
+            name.startswith(function.split("_")[0] + "-") or name == function.split("_")[0]
+            for name in pushes[0].functions
+        )
 
     segments = perfctl.json("list", "--store", store)["segments"]
     for push in server.pushes:
@@ -101,43 +103,98 @@ def test_a_large_profile_is_split(store, total, server, scratch):
     server.burst = 4096
     assert Shipper(scratch, store, server.config(**{"max-profile-size": "4K"})).once() == []
     assert server.samples() == total
-    assert len(server.requests) == len(server.pushes) > 8
+    assert len(server.pushes) > 8
+    assert all(sum(p.size for p in parse_pushes(request)) <= 4096 for request in server.requests)
 
 
-def test_a_profile_above_the_burst_limit_is_set_aside(store, total, server, scratch):
-    too_large = connect_error(429, "resource_exhausted", "above the burst size")
-    first = []
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_profile_above_the_burst_limit_is_set_aside(store, total, server, scratch, is_named):
+    error, large = (429, "resource_exhausted", "above the burst size"), []
 
     def fault(request):
-        first[:] = first or [request.body]
-        return too_large if request.body == first[0] else None
+        pushes = parse_pushes(request)
+        large[:] = large or pushes[:1]
+        return not is_named and large[0] in pushes and connect_error(*error)
 
-    server.fault = fault
+    server.fault, server.push_fault = fault, lambda push: push == large[0] and error
     shipper = Shipper(scratch, store, server.config())
     with shipper.following():
         wait_for(lambda: shipper.status("pyroscope").get("refused"), "it to give up")
         wait_for(lambda: not shipper.status("pyroscope")["waiting"], "the rest")
-    assert server.samples() == total - parse_push(server.requests[0]).samples
+    assert server.samples() == total - large[0].samples
     assert shipper.status("pyroscope")["refused"] == 1
-    assert len(server.requests) - len(server.pushes) <= 8
+    assert sum(large[0] in parse_pushes(request) for request in server.requests) <= 10
     assert sum("set aside" in line for line in shipper.log()) == 1
 
 
-def test_a_refused_profile_blocks_no_other(store, total, server, scratch):
-    refusal = connect_error(400, "invalid_argument", "too many series")
-    server.fault = lambda request: is_of_container(request) and refusal
+@pytest.mark.parametrize(
+    ("error", "is_named"),
+    [
+        ((400, "invalid_argument", "too many labels"), True),
+        ((400, "invalid_argument", "too many labels"), False),
+        ((429, "resource_exhausted", "Maximum active series limit exceeded (5000/5000)"), True),
+    ],
+)
+def test_a_refused_profile_blocks_no_other(store, total, server, scratch, error, is_named):
+    def fault(request):
+        return any("container" in p.labels for p in parse_pushes(request)) and connect_error(*error)
+
+    if is_named:
+        server.push_fault = lambda push: "container" in push.labels and error
+    else:
+        server.fault = fault
     shipper = Shipper(scratch, store, server.config())
     (line,) = shipper.once(status=1)
-    assert "set aside" in line and "too many series" in line
-    refused = [parse_push(request) for request in server.requests if is_of_container(request)]
-    assert server.samples() + sum(push.samples for push in refused) == total
+    assert "set aside" in line and error[2] in line
+    assert (
+        server.samples() == total - report(store / "sessions", "--container", CONTAINER)["samples"]
+    )
+    pushes = [push for request in server.requests for push in parse_pushes(request)]
+    refused = {push.pprof for push in pushes if "container" in push.labels}
     assert shipper.status("pyroscope")["refused"] == len(refused)
     assert shipper.once() == []
 
 
+def test_a_request_that_met_the_series_limit_is_not_sent_again(store, total, server, scratch):
+    def store_and_fail(request):
+        server.serve(request)
+        return connect_error(429, "resource_exhausted", "Maximum active series limit exceeded")
+
+    server.fault = store_and_fail
+    (line,) = Shipper(scratch, store, server.config()).once(status=1)
+    assert "limit on series" in line and server.samples() == total
+
+
+def test_only_the_profiles_that_failed_are_sent_again(store, total, server, scratch):
+    errors = [(503, "unavailable", "busy"), (400, "invalid_argument", "no")]
+    failed = []
+    server.push_fault = lambda push: errors and (failed.append(push) or errors.pop())
+    Shipper(scratch, store, server.config()).once(status=1)
+    assert server.samples() == total - failed[0].samples
+
+
+def test_a_stop_waits_for_the_answer_to_a_push(store, total, server, scratch):
+    # A push that is cut off here is stored, and would be sent again.
+    server.fault = lambda request: len(server.requests) == 1 and time.sleep(1.5)
+    shipper = Shipper(scratch, store, server.config())
+    with shipper.following():
+        wait_for(lambda: server.requests, "a push")
+    shipper.once()
+    assert server.samples() == total
+
+
+def test_hundreds_of_containers_take_a_few_requests(daemon, server, scratch):
+    record_containers(daemon, 200, 0.003)
+    with Otlp().listen() as receiver:
+        assert Shipper(scratch, daemon.store, server.config() | receiver.config()).once() == []
+    assert server.samples() == receiver.samples() == report(daemon.store / "sessions")["samples"]
+    assert len({push.labels["service_name"] for push in server.pushes}) > 150
+    assert len(server.requests) <= 4 and len(receiver.requests) <= 2
+
+
 @pytest.mark.parametrize("status", [408, 429, 503])
 def test_a_retry_repeats_nothing_that_was_stored(store, total, server, scratch, status):
-    server.fault = lambda request: len(server.pushes) == 1 and connect_error(status, "unavailable")
+    server.fault = lambda request: len(server.requests) > 1 and connect_error(status, "unavailable")
     shipper = Shipper(scratch, store, server.config())
     (line,) = shipper.once(status=1)
     assert f"answered {status}" in line
@@ -226,11 +283,30 @@ def test_a_clock_that_jumps_ahead_expires_nothing(store, total, server, scratch)
     assert jumped.exists() and server.samples() == total
 
 
+@pytest.mark.parametrize("has_backlog", [False, True])
+def test_a_start_with_the_clock_far_ahead_expires_nothing(store, total, scratch, has_backlog):
+    library = workload("wrong_clock", "-shared", "-fPIC")
+    env = {"LD_PRELOAD": library, "CLOCK_ERROR_DAYS": "400"}
+    with Pyroscope() as server, Otlp() as receiver:
+        sections = server.config() | receiver.config()
+        if has_backlog:
+            Shipper(scratch, store, sections).once(status=1)
+        shipper = Shipper(scratch, store, sections, env=env)
+        assert all("no answer" in line for line in shipper.once(status=1))
+        server.listen()
+        receiver.listen()
+        assert shipper.once() == []
+    assert server.samples() == receiver.samples() == total
+
+
 def test_a_refusal_of_everything_is_left_to_the_operator(store, server, scratch):
     server.fault = lambda request: Reply(400)
     shipper = Shipper(scratch, store, server.config(**{"max-profile-size": "4K"}))
     assert "one object after another" in shipper.once(status=1)[-1]
-    assert len(server.requests) == 5 and shipper.status("pyroscope")["waiting"] > 0
+    assert (
+        shipper.status("pyroscope")["refused"] == 4 and shipper.status("pyroscope")["waiting"] > 0
+    )
+    assert sum(len(parse_pushes(request)) == 1 for request in server.requests) == 5
 
 
 def test_tenant_and_password_are_sent(store, total, server, scratch):
@@ -255,8 +331,12 @@ def test_what_is_too_old_is_counted_and_not_sent(store, server, scratch):
     shipper.once(status=1)
     waiting = shipper.status("pyroscope")["waiting"]
     server.requests.clear()
+    server.fault = lambda request: Reply(
+        404, headers={"Date": email.utils.formatdate(request.at + 1, usegmt=True)}
+    )
     (line,) = Shipper(scratch, store, server.config(**{"max-age": "1ms"})).once()
-    assert f"{waiting} expired" in line and not server.requests
+    assert f"{waiting} expired" in line
+    assert [request.method for request in server.requests] == ["HEAD"]
 
     # What was too old before the first start is no loss.
     assert Shipper(scratch / "new", store, server.config(**{"max-age": "1ms"})).once() == []

@@ -1,6 +1,7 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "export/gzip.h"
+#include "export/service.h"
 #include "pyroscope.h"
 
 #include <zlib.h>
@@ -97,7 +98,7 @@ static void zlib_reads_one_gzip_member_however_it_was_fed(__attribute__((unused)
 
 static void a_service_keeps_its_name_when_its_pods_change(__attribute__((unused)) void **state)
 {
-    static const char *const cases[][2] = {
+    static const char *const cases[][3] = {
         {"shop/web-7d9f8b6c54-x2x4z", "shop/web"},
         {"shop/web-api-5bc66df9-qqjr7", "shop/web-api"},
         {"kube-system/kube-proxy-8kzlm", "kube-system/kube-proxy"},
@@ -105,11 +106,27 @@ static void a_service_keeps_its_name_when_its_pods_change(__attribute__((unused)
         {"shop/db-0", "shop/db-0"},
         {"shop/my-redis", "shop/my-redis"},
         {"my-bcdfg/web", "my-bcdfg/web"},
+        {"a/monitoring-stack-kube-prometheus-state-metrics-eu-7d9f8b6cx2x4z",
+         "a/monitoring-stack-kube-prometheus-state-metrics-eu"},
+        {"kube-system/etcd-node1", "kube-system/etcd",
+         "/kubepods/pod0123456789abcdef0123456789abcdef"},
+        {"", "system", "/"},
+        {"", "nginx", "/system.slice/nginx.service"},
+        {"", "postgresql@15-main", "/system.slice/postgresql@15-main.service"},
+        {"", "user@1000", "/user.slice/user@1000.service"},
+        {"", "session", "/user.slice/user-0.slice/session-42.scope"},
+        {"", "run", "/system.slice/run-r0f3a9c.scope"},
+        {"", "run", "/system.slice/run-u17.service"},
+        {"", "run-reports", "/system.slice/run-reports.service"},
+        {"", "sshd", "/system.slice/sshd@7-10.0.0.1:22-10.0.0.2:40112.service"},
+        {"", "systemd-coredump", "/system.slice/systemd-coredump@3-4711-0.service"},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        _cleanup_free_ char *name =
-            pyroscope_service_name(&(struct profile_context){.pod = cases[i][0]});
+        _cleanup_free_ char *name = service_name(
+            &(struct profile_context){.pod = cases[i][0],
+                                      .cgroup = cases[i][2] ?: "",
+                                      .host = &(struct profile_host){.name = "node1"}});
 
         assert_string_equal(name, cases[i][1]);
     }

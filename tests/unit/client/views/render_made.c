@@ -53,7 +53,8 @@ static void write_page(const struct profile *current, const struct profile *base
     flame_write(&(struct flame){"made up", &summary, current, base, MEASURE_CORES}, stdout);
 }
 
-static int save_part(void *count, const struct buffer *gzipped)
+static int save_part(void *count, const struct buffer *gzipped,
+                     __attribute__((unused)) size_t uncompressed_size)
 {
     _cleanup_free_ char *path = xasprintf("%04u.pb.gz", (*(unsigned *)count)++);
 
