@@ -1,4 +1,4 @@
 daemon_sources += files(
-  'cgroups.c', 'cpu_event.c', 'host_watch.c', 'kernel_text.c', 'loop.c', 'privileges.c', 'ring.c',
-  'side_band.c', 'timed_call.c',
+  'bpf_image.c', 'cgroups.c', 'cpu_event.c', 'host_watch.c', 'kernel_text.c', 'loop.c',
+  'privileges.c', 'ring.c', 'side_band.c', 'timed_call.c',
 )
