@@ -1,7 +1,7 @@
 /*
  * How a runtime's walker steps the unwinder through the code that the runtime has generated. The
  * unwinder calls it at each frame in anonymous memory, and goes on natively where it leaves off.
- * Only for x86-64.
+ * Only for x86-64, and not for frames that are taken from the kernel's chain.
  */
 #pragma once
 

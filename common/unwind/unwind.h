@@ -25,6 +25,7 @@ struct unwind_sample {
      * calls main or a thread's function, since few C libraries keep frame pointers beyond that.
      */
     bool relies_on_chain;
+    const struct generated_walker *generated; /* see generated.h; may be NULL */
 };
 
 enum unwind_code {
@@ -64,6 +65,7 @@ enum unwind_end {
     UNWIND_END_BAD_STACK,    /* the stack contradicts the rules */
     UNWIND_END_DEPTH,        /* no room for more frames */
     UNWIND_END_FOREIGN,      /* not a 64-bit x86 process: the frames are the kernel's chain */
+    UNWIND_END_RUNTIME,      /* a runtime's walker could not find or trust the next frame */
     UNWIND_END_COUNT,
 };
 

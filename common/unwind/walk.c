@@ -1,6 +1,7 @@
 /* The walk: from frame to frame, by the steps of the sample's architecture. */
 #include "unwind/unwind.h"
 
+#include "unwind/generated.h"
 #include "unwind/step.h"
 
 #include <linux/perf_event.h>
@@ -32,6 +33,7 @@ const char *unwind_end_name(enum unwind_end end)
         [UNWIND_END_BAD_STACK] = "bad-stack",
         [UNWIND_END_DEPTH] = "too-deep",
         [UNWIND_END_FOREIGN] = "not-x86-64",
+        [UNWIND_END_RUNTIME] = "runtime-frame",
     };
 
     return names[end];
@@ -93,6 +95,43 @@ static struct unwind_result keep_chain(const struct unwind_sample *sample,
     return result;
 }
 
+/* Lets a runtime's walker take the steps. False if the frame is not for it. */
+static bool walk_generated(struct frame *frame, struct unwind_result *result, uint64_t *frames,
+                           size_t capacity)
+{
+    const struct unwind_sample *sample = frame->sample;
+    struct generated_frame at = {
+        .ip = frame->registers[REGISTER_IP],
+        .sp = frame->registers[REGISTER_SP],
+        .fp = is_known(frame, REGISTER_FP) ? frame->registers[REGISTER_FP] : 0,
+        .is_exact = frame->is_exact,
+        .registers = frame->is_exact ? frame->registers : NULL,
+        .stack = sample->stack,
+        .stack_start = frame->sampled_sp,
+        .stack_size = sample->stack_size,
+    };
+
+    if (sample->arch != UNWIND_ARCH_X86_64 || frame->chain_at || !is_known(frame, REGISTER_SP))
+        return false;
+
+    enum generated_step step =
+        sample->generated->step(sample->generated->context, &at, frames, &result->count, capacity);
+    if (step == GENERATED_NOT_MINE)
+        return false;
+    if (step == GENERATED_LEFT && at.sp > frame->registers[REGISTER_SP]) {
+        frame->registers[REGISTER_IP] = at.ip;
+        frame->registers[REGISTER_SP] = at.sp;
+        frame->registers[REGISTER_FP] = at.fp;
+        frame->known = BIT(REGISTER_IP) | BIT(REGISTER_SP) | (at.fp ? BIT(REGISTER_FP) : 0);
+        frame->is_exact = false;
+    } else if (step == GENERATED_BEYOND_COPY) {
+        result->end = beyond_the_copy(frame);
+    } else {
+        result->end = result->count == capacity ? UNWIND_END_DEPTH : UNWIND_END_RUNTIME;
+    }
+    return true;
+}
+
 static struct unwind_result walk(struct frame *frame, struct code_finder *finder, uint64_t *frames,
                                  size_t capacity)
 {
@@ -119,6 +158,11 @@ static struct unwind_result walk(struct frame *frame, struct code_finder *finder
             frames[result.count++] = address;
             result.end =
                 finder->code == UNWIND_CODE_LOADING ? UNWIND_END_LOADING : UNWIND_END_UNREADABLE;
+        } else if (finder->code == UNWIND_CODE_ANONYMOUS && frame->sample->generated &&
+                   walk_generated(frame, &result, frames, capacity)) {
+            result.guessed |= is_guess;
+            is_guess = false;
+            before_last_gap = 0;
         } else {
             bool was_called = rule->kind != RULE_SIGNAL && rule->kind != RULE_FIBER_ENTRY;
 

@@ -1,7 +1,7 @@
 /* The walk, on made-up stacks in a made-up process. */
 #include "fixture.h"
 
-#include "unwind/unwind.h"
+#include "unwind/generated.h"
 
 #include <linux/perf_event.h>
 
@@ -357,6 +357,37 @@ static void any_set_of_registers_will_do(void **state)
     expect(process, UNWIND_END_UNSUPPORTED, WORDS(LINKED));
 }
 
+/* Its frames hold a name, and then the return address. CONTEXT says how the step ends. */
+static enum generated_step step_named_frame(void *context, struct generated_frame *frame,
+                                            uint64_t *frames, size_t *count, size_t capacity)
+{
+    enum generated_step step = *(enum generated_step *)context;
+
+    assert_true(*count < capacity);
+    if (step == GENERATED_NOT_MINE)
+        return step;
+    assert_true(generated_read_stack(frame, frame->sp, &frames[(*count)++]));
+    assert_true(generated_read_stack(frame, frame->sp + 8, &frame->ip));
+    frame->sp += 16;
+    return step;
+}
+
+static void a_runtime_steps_through_its_own_code(void **state)
+{
+    struct process *process = sample_at(state, ENTRY, 0, WORDS(JIT, 77, JIT, 78, ROOT));
+    enum generated_step step = GENERATED_LEFT;
+    struct generated_walker walker = {step_named_frame, &step};
+
+    process->sample.generated = &walker;
+    expect(process, UNWIND_END_ROOT, WORDS(ENTRY, 77, 78, ROOT - 1));
+    step = GENERATED_LOST;
+    expect(process, UNWIND_END_RUNTIME, WORDS(ENTRY, 77));
+    step = GENERATED_BEYOND_COPY;
+    expect(process, UNWIND_END_STACK_SIZE, WORDS(ENTRY, 77));
+    step = GENERATED_NOT_MINE;
+    expect(process, UNWIND_END_NO_RULES, WORDS(ENTRY, JIT - 1));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -379,6 +410,7 @@ int main(void)
         cmocka_unit_test(system_calls_that_make_tasks),
         cmocka_unit_test(other_processes_keep_the_kernels_chain),
         cmocka_unit_test(any_set_of_registers_will_do),
+        cmocka_unit_test(a_runtime_steps_through_its_own_code),
     };
 
     return cmocka_run_group_tests(tests, make_process, free_process);
