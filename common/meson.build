@@ -23,6 +23,7 @@ common_deps = [
 common_sources = []
 subdir('base')
 subdir('perfdata')
+subdir('archive')
 subdir('segment')
 subdir('store')
 subdir('elf')

@@ -9,7 +9,8 @@ if cmocka_dep.found()
   unit_include = include_directories('unit')
   # common/store comes first, because others use its synthetic store.
   foreach folder : [
-    'common/store', 'client/commands', 'client/views', 'common/base', 'common/config', 'common/elf',
+    'common/store', 'client/commands', 'client/views', 'common/archive', 'common/base',
+    'common/config', 'common/elf',
     'common/input', 'common/perfdata', 'common/query', 'common/segment', 'common/symbols',
     'common/unwind', 'common/why', 'daemon/binaries', 'daemon/disk', 'daemon/kernel', 'daemon/names',
     'daemon/processes', 'daemon/sampling', 'daemon/triggers', 'shipper',

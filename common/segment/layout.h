@@ -72,9 +72,12 @@ struct segment_chunk {
     struct chunk_info info;
     uint64_t offset;
     uint32_t size;
-    uint32_t round;    /* never falls from one chunk to the next */
-    uint32_t is_bare;  /* plain records, with no header and no zstd frame */
-    uint32_t checksum; /* of bare records */
+    uint32_t round;   /* never falls from one chunk to the next */
+    uint32_t is_bare; /* plain records, with no header and no zstd frame */
+    union {
+        uint32_t checksum;        /* of bare records */
+        uint32_t number_in_block; /* in an archive, where the offset is the block's, and no size */
+    };
 };
 _Static_assert(sizeof(struct segment_chunk) == 64, "stored");
 

@@ -1,4 +1,4 @@
 common_sources += files(
-  'description.c', 'gap.c', 'layout.c', 'pipe.c', 'redact.c', 'segment.c',
+  'archive.c', 'description.c', 'gap.c', 'layout.c', 'pipe.c', 'redact.c', 'segment.c',
   'segment_writer.c', 'window.c',
 )

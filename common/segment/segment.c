@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "perfdata/record.h"
+#include "segment/archive.h"
 #include "segment/pipe.h"
 
 #include <inttypes.h>
@@ -15,6 +16,9 @@
 #include <xxhash.h>
 
 #define SEARCH_STEP (64 * KiB)
+
+/* What an archive says of its segment's size is believed up to this many times its own. */
+#define PACKING_RATIO_MAX 64
 
 /* Longer names are not paths, and would overflow an entry's size. */
 #define BUILD_ID_NAME_MAX 4096
@@ -132,6 +136,19 @@ static void hide_raw_machine_id(struct segment *segment)
     segment->has_raw_machine_id = segment->description.machine_id != NULL;
 }
 
+/* BYTES are the head, which has OPENING, and the preamble. */
+static int head_parse(struct segment *segment, const struct buffer *bytes,
+                      const struct segment_opening *opening)
+{
+    int r = opening->checksum == opening_checksum(bytes)
+                ? parse_description(bytes, opening, &segment->description)
+                : damaged_head();
+
+    if (r >= 0 && !(opening->flags & SEGMENT_ID_IS_SPECIFIC))
+        hide_raw_machine_id(segment);
+    return r;
+}
+
 /* Fills in SEGMENT's file size, description and data_start. */
 static int head_read(struct segment *segment, struct segment_head *ret)
 {
@@ -144,14 +161,7 @@ static int head_read(struct segment *segment, struct segment_head *ret)
         return damaged_head();
     segment->data_start = head_data_start(&ret->opening);
     r = pread_into(segment->fd, segment->data_start + ret->opening.preamble_size, 0, &bytes);
-    if (r < 0)
-        return r;
-    if (ret->opening.checksum != opening_checksum(&bytes))
-        return damaged_head();
-    r = parse_description(&bytes, &ret->opening, &segment->description);
-    if (r >= 0 && !(ret->opening.flags & SEGMENT_ID_IS_SPECIFIC))
-        hide_raw_machine_id(segment);
-    return r;
+    return r < 0 ? r : head_parse(segment, &bytes, &ret->opening);
 }
 
 void segment_index_done(struct segment_index *index)
@@ -511,12 +521,61 @@ static bool has_writer(int fd)
     return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
+static bool packed_chunks_are_sound(const struct segment_index *index)
+{
+    uint32_t round = 0;
+
+    array_for_each (chunk, &index->chunks) {
+        if (chunk->is_bare || chunk->round < round || chunk->info.raw_size == 0 ||
+            chunk->info.raw_size > CHUNK_RAW_MAX || chunk->info.first_ns > chunk->info.last_ns ||
+            chunk->info.kind < CHUNK_CONTEXT || chunk->info.kind > CHUNK_GAP)
+            return false;
+        round = chunk->round;
+    }
+    return true;
+}
+
+static int load_archive(struct segment *segment, const struct archive_header *header)
+{
+    _cleanup_(buffer_done) struct buffer bytes = {0}, tables = {0};
+    struct segment_index *index = &segment->index;
+    struct segment_head head;
+    struct cursor in;
+    int r =
+        archive_open(segment->fd, segment->file_size, header, &bytes, &tables, &segment->archive);
+
+    if (r < 0)
+        return r;
+    in = cursor_over(bytes.data, bytes.size);
+    cursor_copy(&in, &head, sizeof(head));
+    r = opening_is_plausible(&head.opening, bytes.size) ? head_parse(segment, &bytes, &head.opening)
+                                                        : damaged_head();
+    if (r < 0)
+        return r;
+    in = cursor_over(tables.data, tables.size);
+    take_table(&in, &index->chunks, header->n_chunks);
+    take_table(&in, &index->spans, header->n_spans);
+    take_table(&in, &index->gaps.list, header->n_gaps);
+    take_table(&in, &index->ids.list, header->n_ids);
+    if (!packed_chunks_are_sound(index) || !lists_are_sound(index))
+        return fail(-EBADMSG, "its index is malformed");
+    segment->has_footer = true;
+    segment->summary = header->summary;
+    return 0;
+}
+
 static int load(struct segment *segment)
 {
+    struct archive_header header;
     struct segment_footer footer;
     struct segment_head head;
+    struct stat status;
     int r;
 
+    segment->file_size = fstat(segment->fd, &status) == 0 ? (uint64_t)status.st_size : 0;
+    r = archive_read_header(segment->fd, segment->file_size, &header);
+    if (r != 0)
+        return r < 0 ? r : load_archive(segment, &header);
     segment->is_live = has_writer(segment->fd);
     r = head_read(segment, &head);
     if (r < 0)
@@ -581,22 +640,29 @@ int segment_read_outline(const char *path, struct segment_outline *ret)
 {
     _cleanup_(segment_freep) struct segment *segment = NULL;
     _cleanup_close_ int fd = open_file(path);
+    struct archive_header header;
     struct segment_footer footer;
     struct stat status;
     int r;
 
     if (fd < 0)
         return fd;
-    if (fstat(fd, &status) == 0 && footer_read(fd, (uint64_t)status.st_size, &footer)) {
+    if (fstat(fd, &status) < 0)
+        return fail_errno("cannot read %s", path);
+    if (footer_read(fd, (uint64_t)status.st_size, &footer)) {
         if (!(footer.signature.flags & SEGMENT_ID_IS_SPECIFIC))
             footer.summary.host_key = read_host_key(fd);
-        *ret = (struct segment_outline){footer.summary, (uint64_t)status.st_size, false};
+        *ret = (struct segment_outline){footer.summary, (uint64_t)status.st_size, false, false};
+        return 0;
+    }
+    if (archive_read_header(fd, (uint64_t)status.st_size, &header) > 0) {
+        *ret = (struct segment_outline){header.summary, (uint64_t)status.st_size, false, true};
         return 0;
     }
     r = segment_open_fd(fd, path, &segment);
     if (r < 0)
         return r;
-    *ret = (struct segment_outline){segment->summary, segment->file_size, segment->is_live};
+    *ret = (struct segment_outline){segment->summary, segment->file_size, segment->is_live, false};
     return 0;
 }
 
@@ -604,6 +670,7 @@ void segment_free(struct segment *segment)
 {
     if (!segment)
         return;
+    archive_free(segment->archive);
     close_fd(&segment->fd);
     free(segment->path);
     description_done(&segment->description);
@@ -618,8 +685,8 @@ static int damage(const struct segment *segment, const struct segment_chunk *chu
     size_t kind =
         chunk->info.kind < ARRAY_SIZE(kinds) && !is_placeholder(chunk) ? chunk->info.kind : 0;
 
-    return fail(-EBADMSG, "%s: the %s chunk at offset %" PRIu64 " is damaged: %s", segment->path,
-                kinds[kind], chunk->offset, why);
+    return fail(-EBADMSG, "%s: the %s %s at offset %" PRIu64 " is damaged: %s", segment->path,
+                kinds[kind], segment->archive ? "block" : "chunk", chunk->offset, why);
 }
 
 static int read_bytes(const struct segment *segment, const struct segment_chunk *chunk,
@@ -649,14 +716,36 @@ int segment_read_chunk(const struct segment *segment, const struct segment_chunk
     return chunk_is_intact(ret) ? 0 : damage(segment, chunk, "its checksum is wrong");
 }
 
+int segment_read_block(const struct segment *segment, const struct segment_chunk *chunk,
+                       struct block *block)
+{
+    int r = archive_read_block(segment->archive, chunk, block);
+
+    return r < 0 ? damage(segment, chunk, error_text(r)) : 0;
+}
+
+uint64_t segment_unpacked_size(const struct segment *segment)
+{
+    if (!segment->archive)
+        return segment->file_size;
+    return MIN(archive_header(segment->archive)->segment_size,
+               segment->file_size * PACKING_RATIO_MAX);
+}
+
 int segment_read_records(const struct segment *segment, const struct segment_chunk *chunk,
                          struct chunk_decoder *decoder, struct cursor *ret)
 {
     struct buffer *input = &decoder->input;
     struct chunk compressed;
-    int r = chunk->is_bare ? read_bytes(segment, chunk, input)
-                           : segment_read_chunk(segment, chunk, input, &compressed);
+    int r;
 
+    if (segment->archive) {
+        r = archive_read_chunk(segment->archive, chunk, input);
+        *ret = cursor_over(input->data, input->size);
+        return r < 0 ? damage(segment, chunk, error_text(r)) : 0;
+    }
+    r = chunk->is_bare ? read_bytes(segment, chunk, input)
+                       : segment_read_chunk(segment, chunk, input, &compressed);
     if (r < 0)
         return r;
     if (!chunk->is_bare) {

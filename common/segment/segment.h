@@ -1,7 +1,7 @@
 /*
  * Reading a segment: a perf.data file with our description and index. docs/format.md has the
  * layout. A file that is still being written, was never repaired, or has a damaged index is read
- * from its chunk headers, up to its last whole round.
+ * from its chunk headers, up to its last whole round. An archive opens as the segment that it was.
  *
  * An open segment never changes, so any number of threads may use it, each with its own decoder.
  */
@@ -43,6 +43,7 @@ struct segment {
     struct description description;
     struct segment_summary summary;
     struct segment_index index;
+    struct archive *archive; /* NULL unless it is packed; then the file is no perf.data */
 };
 
 int segment_open(const char *path, struct segment **ret);
@@ -51,7 +52,7 @@ int segment_open(const char *path, struct segment **ret);
 struct segment_outline {
     struct segment_summary summary;
     uint64_t file_size;
-    bool is_live;
+    bool is_live, is_packed;
 };
 
 /* Reads only the footer, if there is one. */
@@ -66,9 +67,17 @@ DEFINE_CLEANUP(struct segment *, segment_free)
 int segment_read_records(const struct segment *segment, const struct segment_chunk *chunk,
                          struct chunk_decoder *decoder, struct cursor *ret);
 
-/* A chunk that is not bare, checked but still compressed, in STORAGE. */
+/* A chunk that is neither bare nor packed, checked but still compressed, in STORAGE. */
 int segment_read_chunk(const struct segment *segment, const struct segment_chunk *chunk,
                        struct buffer *storage, struct chunk *ret);
+
+/* The block that holds an archive's chunk, for a reader that can do without records. */
+struct block;
+int segment_read_block(const struct segment *segment, const struct segment_chunk *chunk,
+                       struct block *block);
+
+/* The size of the file; of an archive, that of the segment that it was, within reason. */
+uint64_t segment_unpacked_size(const struct segment *segment);
 
 /* The distinct build ids and content keys of all maps. Free RET with array_free(&ret->list). */
 void segment_list_ids(const struct segment *segment, struct build_ids *ret);

@@ -60,6 +60,7 @@ static int add_entry(struct catalog *catalog, const char *path)
                                       .bytes = outline.file_size,
                                       .is_open = text_has_suffix(path, OPEN_SUFFIX),
                                       .is_live = outline.is_live,
+                                      .is_packed = outline.is_packed,
                                       .summary = outline.summary,
                                   });
     return 0;
@@ -73,17 +74,15 @@ void catalog_add_file(struct catalog *catalog, const char *path)
         add_reject(catalog, path, r);
 }
 
-/* The file may have been sealed, or may have expired, since its name was read. */
+/* The file may have been sealed or packed, or may have expired, since its name was read. */
 static void add_listed(struct catalog *catalog, const char *path)
 {
     int r = add_entry(catalog, path);
+    _cleanup_free_ char *next = r == -ENOENT ? next_path_of(path) : NULL;
 
-    if (r == -ENOENT && text_has_suffix(path, OPEN_SUFFIX)) {
-        _cleanup_free_ char *sealed = sealed_path_of(path);
-
-        r = add_entry(catalog, sealed);
-    }
-    if (r < 0 && r != -ENOENT)
+    if (next)
+        add_listed(catalog, next);
+    else if (r < 0 && r != -ENOENT)
         add_reject(catalog, path, r);
 }
 
@@ -243,9 +242,15 @@ int catalog_list_sessions(const char *store, struct string_list *ret)
 static int add_folder(struct catalog *catalog, const char *folder, int depth)
 {
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
+    _cleanup_(segment_names_done) struct segment_names names = {0};
+    struct segment_name parsed;
 
     if (!directory)
         return fail_errno("cannot read %s", folder);
+    /* A daemon may be changing these, and this finds each of them once. */
+    (void)segment_names_list(folder, &names);
+    array_for_each (name, &names.list)
+        add_named(catalog, folder, name);
     for (struct dirent *entry; (entry = directory_next(directory));) {
         _cleanup_free_ char *path = xasprintf("%s/%s", folder, entry->d_name);
 
@@ -256,7 +261,7 @@ static int add_folder(struct catalog *catalog, const char *folder, int depth)
 
             if (r < 0 && r != -ENOENT)
                 add_reject(catalog, path, r);
-        } else if (text_has_suffix(path, SEALED_SUFFIX) || text_has_suffix(path, OPEN_SUFFIX)) {
+        } else if (has_segment_suffix(path) && !segment_name_parse(entry->d_name, &parsed)) {
             add_listed(catalog, path);
         }
     }
@@ -358,15 +363,17 @@ void catalog_split_waits(struct catalog *catalog, struct catalog *waits)
     catalog->entries.count = kept;
 }
 
+int catalog_open_path(const char *path, struct segment **ret)
+{
+    int r = segment_open(path, ret);
+    _cleanup_free_ char *next = r == -ENOENT ? next_path_of(path) : NULL;
+
+    return next ? catalog_open_path(next, ret) : r;
+}
+
 int catalog_open(const struct catalog_entry *entry, struct segment **ret)
 {
-    _cleanup_free_ char *sealed = NULL;
-    int r = segment_open(entry->path, ret);
-
-    if (r != -ENOENT || !entry->is_open)
-        return r;
-    sealed = sealed_path_of(entry->path);
-    return segment_open(sealed, ret);
+    return catalog_open_path(entry->path, ret);
 }
 
 bool catalog_entry_overlaps(const struct catalog_entry *entry, const struct window *window)

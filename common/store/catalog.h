@@ -13,6 +13,7 @@ struct catalog_entry {
     uint64_t bytes;
     bool is_open; /* not sealed yet */
     bool is_live; /* a daemon is writing it */
+    bool is_packed;
     struct segment_summary summary;
 };
 
@@ -54,7 +55,7 @@ int catalog_list_sessions(const char *store, struct string_list *ret);
 /* These add to a catalog; call catalog_sort() after the last. Bad files become rejects. */
 void catalog_add_file(struct catalog *catalog, const char *path);
 
-/* Adds every *.perf.data and *.open in FOLDER and up to CATALOG_DEPTH_MAX levels below it. */
+/* Adds every *.perf.data, *.open and *.archive in FOLDER and up to this many levels below it. */
 #define CATALOG_DEPTH_MAX 8
 int catalog_add_folder(struct catalog *catalog, const char *folder);
 void catalog_sort(struct catalog *catalog);
@@ -65,8 +66,9 @@ void catalog_keep_session(struct catalog *catalog, const char *session);
 /* Moves the wait segments to WAITS, in their order. All that follows is for one stream only. */
 void catalog_split_waits(struct catalog *catalog, struct catalog *waits);
 
-/* Follows a file that was sealed since it was listed. One that has expired is -ENOENT. */
+/* These follow a file that was sealed or packed since it was listed. An expired one is -ENOENT. */
 int catalog_open(const struct catalog_entry *entry, struct segment **ret);
+int catalog_open_path(const char *path, struct segment **ret);
 
 /* Whether the entry may have recorded some of WINDOW. */
 bool catalog_entry_overlaps(const struct catalog_entry *entry, const struct window *window);

@@ -61,12 +61,36 @@ static bool meets_window(const struct copy *copy, const struct segment_chunk *ch
     return chunk->info.first_ns < copy->until_ns && chunk->info.last_ns >= copy->since_ns;
 }
 
+/* An archive has only the records, so they are compressed again. */
+static int copy_packed(struct copy *copy, const struct segment_chunk *chunk)
+{
+    const struct chunk_info *info = &chunk->info;
+    struct join *join = copy->join;
+    struct cursor records;
+    int r;
+
+    if (info->kind == CHUNK_GAP) {
+        join->records.size = 0;
+        chunk_encode_gap(info->cause, info->cpu, info->first_ns, info->last_ns, info->lost,
+                         &join->records);
+        r = segment_writer_append(join->writer, join->records.data, join->records.size);
+    } else if (segment_read_records(copy->segment, chunk, &join->decoder, &records) >= 0) {
+        r = segment_writer_add_records(join->writer, info->kind, info->cpu, records.at,
+                                       records.left);
+    } else {
+        return 0;
+    }
+    return r < 0 ? r : 1;
+}
+
 /* 1 if it was copied, 0 if it is damaged. */
 static int copy_whole(struct copy *copy, const struct segment_chunk *entry)
 {
     struct chunk chunk;
     int r;
 
+    if (copy->segment->archive)
+        return copy_packed(copy, entry);
     if (segment_read_chunk(copy->segment, entry, &copy->join->decoder.input, &chunk) < 0)
         return 0;
     r = segment_writer_append(copy->join->writer, chunk.bytes, chunk.size);
@@ -214,7 +238,7 @@ static int copy_rounds(struct copy *copy, uint64_t end_ns)
         if (r < 0)
             return r;
     }
-    return copy_late_names(copy, end, end_ns);
+    return copy->join->skips_late_names ? 0 : copy_late_names(copy, end, end_ns);
 }
 
 int join_segment(struct join *join, const struct segment *segment, const struct window *window)

@@ -10,6 +10,7 @@
 /* Set `writer`, and leave the rest zero. */
 struct join {
     struct segment_writer *writer; /* borrowed */
+    bool skips_late_names;         /* may be set too: nothing is added from later segments */
     struct map tasks;              /* the tids that the copied context has named */
     struct chunk_decoder decoder;
     struct buffer records;

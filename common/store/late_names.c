@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "perfdata/record.h"
-#include "store/segment_name.h"
+#include "store/catalog.h"
 
 #include <dirent.h>
 
@@ -114,10 +114,8 @@ static bool search_file(struct search *search, const struct segment_summary *ear
                         const char *path)
 {
     _cleanup_(segment_freep) struct segment *segment = NULL;
-    /* It may have been sealed since it was listed. */
-    _cleanup_free_ char *sealed = text_has_suffix(path, OPEN_SUFFIX) ? sealed_path_of(path) : NULL;
 
-    if (segment_open(path, &segment) < 0 && (!sealed || segment_open(sealed, &segment) < 0))
+    if (catalog_open_path(path, &segment) < 0)
         return true;
     if (!boot_id_equal(&segment->summary.span.boot, &earlier->span.boot) ||
         !streq(segment->summary.session, earlier->session) ||
@@ -131,9 +129,8 @@ static bool search_file(struct search *search, const struct segment_summary *ear
 static uint64_t sequence_in(const char *name)
 {
     const char *dash = strstr(name, "Z-");
-    bool is_segment = text_has_suffix(name, SEALED_SUFFIX) || text_has_suffix(name, OPEN_SUFFIX);
 
-    return dash && is_segment && name[0] != '.' ? strtoull(dash + 2, NULL, 10) : 0;
+    return dash && has_segment_suffix(name) && name[0] != '.' ? strtoull(dash + 2, NULL, 10) : 0;
 }
 
 struct sibling {

@@ -23,7 +23,8 @@ bool segment_name_parse(const char *text, struct segment_name *ret)
     if (!number)
         return false;
     *ret = (struct segment_name){timegm(&fields), strtoull(number, NULL, 10),
-                                 text_has_suffix(text, OPEN_SUFFIX)};
+                                 text_has_suffix(text, OPEN_SUFFIX),
+                                 text_has_suffix(text, ARCHIVE_SUFFIX)};
     /* libc also accepts spaces, signs and the 30th of February. */
     return ret->sequence > 0 && ret->sequence <= SEQUENCE_MAX &&
            streq(text, segment_name_format(ret).text);
@@ -38,16 +39,24 @@ struct short_text segment_name_format(const struct segment_name *name)
         strftime(text.text, sizeof(text.text), STAMP_FORMAT, gmtime_r(&seconds, &fields));
 
     text_format(text.text + length, sizeof(text.text) - length, "%06" PRIu64 "%s", name->sequence,
-                name->is_open ? OPEN_SUFFIX : SEALED_SUFFIX);
+                name->is_open     ? OPEN_SUFFIX
+                : name->is_packed ? ARCHIVE_SUFFIX
+                                  : SEALED_SUFFIX);
     return text;
+}
+
+bool has_segment_suffix(const char *name)
+{
+    return text_has_suffix(name, SEALED_SUFFIX) || text_has_suffix(name, OPEN_SUFFIX) ||
+           text_has_suffix(name, ARCHIVE_SUFFIX);
 }
 
 static int compare_names(const void *left, const void *right)
 {
     const struct segment_name *a = left, *b = right;
+    int order = COMPARE(a->sequence, b->sequence) ?: COMPARE(a->start_sec, b->start_sec);
 
-    return COMPARE(a->sequence, b->sequence)
-               ?: COMPARE(a->start_sec, b->start_sec) ?: COMPARE(a->is_open, b->is_open);
+    return order ?: COMPARE(a->is_open, b->is_open) ?: COMPARE(a->is_packed, b->is_packed);
 }
 
 /* Usually the sequences are an unbroken run, so each has a known place. False if they are not. */
@@ -72,7 +81,7 @@ static bool place_in_run(struct segment_names *names)
     return true;
 }
 
-/* A repair that was interrupted can leave both; the sealed one sorts first. */
+/* Repairing and packing leave two for a moment, or if interrupted; the sealed one sorts first. */
 static void drop_superseded(struct segment_names *names)
 {
     size_t kept = 0;
@@ -138,6 +147,15 @@ char *incident_waits_path(const char *incident_path)
     const char *name = basename(incident_path);
 
     return xasprintf("%.*s" STORE_WAITS "/%s", (int)(name - incident_path), incident_path, name);
+}
+
+char *next_path_of(const char *path)
+{
+    if (text_has_suffix(path, OPEN_SUFFIX))
+        return sealed_path_of(path);
+    if (!text_has_suffix(path, SEALED_SUFFIX))
+        return NULL;
+    return xasprintf("%.*s" ARCHIVE_SUFFIX, (int)(strlen(path) - strlen(SEALED_SUFFIX)), path);
 }
 
 char *session_folder(const char *store, const char *session)

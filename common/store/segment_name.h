@@ -1,6 +1,7 @@
 /*
  * The name of everything in the store. Any thread.
  *
+ *     STORE/sessions/NAME/20260301T030700Z-000041.archive
  *     STORE/sessions/NAME/20260301T031200Z-000042.perf.data
  *     STORE/sessions/NAME/20260301T031700Z-000043.open
  *     STORE/sessions/NAME/waits/20260301T031200Z-000042.perf.data
@@ -24,11 +25,12 @@
 #define STORE_FILE_MODE 0640
 #define SEALED_SUFFIX ".perf.data"
 #define OPEN_SUFFIX ".open"
+#define ARCHIVE_SUFFIX ".archive"
 
 struct segment_name {
     int64_t start_sec; /* wall time, for people; only the sequence gives the order */
     uint64_t sequence;
-    bool is_open;
+    bool is_open, is_packed;
 };
 
 /* True only for what segment_name_format() makes. */
@@ -39,7 +41,11 @@ struct segment_names {
     ARRAY(struct segment_name) list;
 };
 
-/* By sequence, without an open file that has a sealed twin. A missing folder is empty. */
+/* Whether NAME, or a path, ends like a segment's or an archive's. */
+bool has_segment_suffix(const char *name);
+
+/* By sequence, and each segment once: as perf.data if it has two forms. A missing folder is empty.
+ */
 int segment_names_list(const char *folder, struct segment_names *ret);
 void segment_names_done(struct segment_names *names);
 
@@ -47,5 +53,8 @@ void segment_names_done(struct segment_names *names);
 char *segment_name_path(const char *folder, const struct segment_name *name);
 char *sealed_path_of(const char *open_path);
 char *incident_waits_path(const char *incident_path);
+
+/* Where the file is after it was sealed, or else packed; NULL if PATH has no later form. */
+char *next_path_of(const char *path);
 char *session_folder(const char *store, const char *session);
 char *stream_folder(const char *store, const char *session, enum stream_kind stream);

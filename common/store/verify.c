@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "segment/archive.h"
 #include "store/segment_name.h"
 
 #include <inttypes.h>
@@ -57,6 +58,17 @@ static bool records_match(struct cursor records, const struct chunk_info *info, 
     return r == 0 && samples == info->samples;
 }
 
+/* The chunks of an archive's block share its offset. */
+static uint64_t samples_lost_with(const struct segment *segment, const struct segment_chunk *chunk)
+{
+    uint64_t samples = chunk->info.samples;
+
+    if (segment->archive)
+        array_for_each (other, &segment->index.chunks)
+            samples += other > chunk && other->offset == chunk->offset ? other->info.samples : 0;
+    return samples;
+}
+
 static void verify_chunk(const struct segment *segment, const struct segment_chunk *chunk,
                          struct chunk_decoder *decoder, struct verify_report *report)
 {
@@ -68,7 +80,7 @@ static void verify_chunk(const struct segment *segment, const struct segment_chu
 
         if (chunk->info.samples)
             verify_report_add(report, "%s (%s samples)", text,
-                              format_count(chunk->info.samples).text);
+                              format_count(samples_lost_with(segment, chunk)).text);
         else
             verify_report_add(report, "%s", text);
     } else if (chunk->info.kind != CHUNK_OPAQUE &&
@@ -122,10 +134,38 @@ static bool should_be_sealed(const struct segment *segment)
             header.data.size != 0);
 }
 
+static void report_mended(void *report, const char *part, uint64_t offset)
+{
+    verify_report_add(report, "the %s at offset %" PRIu64 " is damaged, which costs no samples",
+                      part, offset);
+}
+
+static void verify_archive(const struct segment *segment, struct verify_report *report)
+{
+    _cleanup_(chunk_decoder_done) struct chunk_decoder decoder = {0};
+    _cleanup_(map_done) struct map damaged = {0};
+
+    archive_find_mended(segment->archive, report_mended, report);
+    array_for_each (chunk, &segment->index.chunks) {
+        uint64_t known = report->n_problems;
+
+        /* A block is told of once, and not for each of its chunks. */
+        if (!map_get(&damaged, chunk->offset))
+            verify_chunk(segment, chunk, &decoder, report);
+        if (report->n_problems > known)
+            map_add_key(&damaged, chunk->offset);
+    }
+}
+
 void verify_segment(const struct segment *segment, struct verify_report *report)
 {
-    int r = should_be_sealed(segment) ? segment_check_seal(segment) : 0;
+    int r;
 
+    if (segment->archive) {
+        verify_archive(segment, report);
+        return;
+    }
+    r = should_be_sealed(segment) ? segment_check_seal(segment) : 0;
     if (r < 0)
         verify_report_add(report, "%s", error_text(r));
     verify_data(segment, report);

@@ -185,7 +185,7 @@ static int begin_locked(struct segment_sink *sink, const struct description *giv
 {
     struct description description = *given; /* borrows all that it points to */
     struct span span = {given->boot, given->anchor, given->start_ns, given->start_ns};
-    struct segment_name name = {span_wall_start(&span) / (int64_t)NS_PER_SEC, 0, true};
+    struct segment_name name = {span_wall_start(&span) / (int64_t)NS_PER_SEC, 0, true, false};
     int r = disk_manager_prepare_segment(sink->disk, sink->dir, &sink->retention,
                                          given->preamble.size + EMPTY_SEGMENT_BOUND);
 

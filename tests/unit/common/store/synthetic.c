@@ -156,7 +156,7 @@ char *synthetic_write(const char *store, const struct synthetic_segment *segment
     _cleanup_(description_done) struct description description = {0};
     _cleanup_free_ char *folder = session_folder(store, "default");
     _cleanup_close_ int fd = -1;
-    struct segment_name name = {0, segment->sequence, segment->end == SEGMENT_UNFINISHED};
+    struct segment_name name = {0, segment->sequence, segment->end == SEGMENT_UNFINISHED, false};
     char *path;
 
     synthetic_describe(segment, &description);

@@ -95,7 +95,7 @@ void synthetic_write_waits(const char *store, const struct synthetic_segment *se
 {
     struct segment_name name = {(SYNTHETIC_WALL_OFFSET_NS + (int64_t)segment->start_ns) /
                                     (int64_t)NS_PER_SEC,
-                                segment->sequence, false};
+                                segment->sequence, false, false};
     _cleanup_free_ char *folder = stream_folder(store, "default", STREAM_WAITS);
     _cleanup_free_ char *path = segment_name_path(folder, &name);
     _cleanup_(description_done) struct description description = {0};

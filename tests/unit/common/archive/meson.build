@@ -1,0 +1,7 @@
+test_programs += {
+  'pack-segments': {'source': files('pack_segments.c'), 'deps': [synthetic_dep]},
+}
+unit_tests += {
+  'archive': {'source': files('archive.c'), 'deps': [synthetic_dep]},
+  'archive-block': {'source': files('block.c'), 'deps': [common_dep]},
+}
