@@ -9,7 +9,7 @@ _perfcomp_values() {
     case $kind in
     '' | \[*) return 1 ;;
     *\|*) compgen -W "${kind//|/ }" -- "$3" ;;
-    KEY) compgen -W "$(sed -nE '/^KEY is/,/\.$/{s/^KEY is|\(.*\)|[,.]| or / /g; p}' <<<"$1")" -- "$3" ;;
+    KEY | KIND) compgen -W "$(sed -nE "/^$kind is/"',/\.$/{s/^[A-Z]+ is|\(.*\)|[,.]| or / /g; p}' <<<"$1")" -- "$3" ;;
     FILE* | PATH) compgen -f -- "$3" ;;
     DIR) compgen -d -- "$3" ;;
     esac

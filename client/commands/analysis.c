@@ -35,13 +35,14 @@ static int check_name_is_no_file(const struct selection *selection, const struct
 int analysis_parse(struct analysis *analysis, struct invocation *call, const struct flag_group *own)
 {
     struct selection *selection = &analysis->selection;
-    struct flag_group groups[OWN_GROUPS_MAX + 4] = {0};
+    struct flag_group groups[OWN_GROUPS_MAX + 5] = {0};
     size_t count = 0;
     int r;
 
     for (; count < OWN_GROUPS_MAX && own[count].flags; count++)
         groups[count] = own[count];
     groups[count++] = (struct flag_group){"Source", source_flags, selection, NULL};
+    groups[count++] = (struct flag_group){"Waits", wait_flags, &selection->waits, NULL};
     groups[count++] = (struct flag_group){"Window", window_flags, &analysis->window, NULL};
     groups[count] = (struct flag_group){"Filter", filter_flags, &selection->filter, NULL};
     r = command_parse(call, groups);
@@ -105,6 +106,11 @@ int analysis_fail_no_match(const struct filter *filter, const struct profile *pr
                     "no sample matches %s: the recording has no CPU numbers; record with "
                     "`perf record --sample-cpu`",
                     flags);
+    if (profile->event->has_waits)
+        return fail(-ESRCH,
+                    "no wait matches %s: nothing like that waited in the window; `perfctl report "
+                    "--wait-kind all --by %s` shows what did",
+                    flags, filter_key(filter));
     if (profile->event->samples == 0)
         return fail(-ESRCH, "no sample matches %s: %s; try a longer window", flags,
                     profile->coverage.lost ? "all samples of the window were lost"
@@ -139,6 +145,7 @@ static void append_hosts(struct buffer *out, const struct profile *profile)
 char *analysis_title(const struct selection *selection, const struct profile *profile)
 {
     _cleanup_(buffer_done) struct buffer title = {0};
+    _cleanup_free_ char *waits = wait_choice_describe(&selection->waits);
     size_t count = selection->inputs.list.count;
 
     if (count == 0)
@@ -151,6 +158,8 @@ char *analysis_title(const struct selection *selection, const struct profile *pr
     if (count > INPUTS_NAMED_MAX)
         buffer_printf(&title, " and %zu more", count - INPUTS_NAMED_MAX);
     append_hosts(&title, profile);
+    if (*waits)
+        buffer_printf(&title, ", %s", waits);
     if (!filter_is_empty(&selection->filter)) {
         _cleanup_free_ char *filter = filter_describe(&selection->filter);
 
@@ -185,6 +194,7 @@ char *analysis_words(const struct analysis *analysis, const struct invocation *c
 {
     const struct selection *selection = &analysis->selection;
     _cleanup_(buffer_done) struct buffer words = {0};
+    _cleanup_free_ char *waits = wait_choice_describe(&selection->waits);
     const char *usual_store = flags_store(NULL) ?: DEFAULT_STORE;
 
     terminal_append_word(&words, "", selection->session);
@@ -197,6 +207,8 @@ char *analysis_words(const struct analysis *analysis, const struct invocation *c
     array_for_each (path, &selection->symbol_dirs.list)
         terminal_append_word(&words, "--symbol-dir ", *path);
     terminal_append_word(&words, "--event ", selection->event);
+    if (*waits)
+        buffer_printf(&words, " %s", waits);
     append_filter(&words, &selection->filter);
     return text_printable(buffer_text(&words));
 }
@@ -244,6 +256,33 @@ const struct flag listing_flags[] = {
     {0},
 };
 
+static int set_root(void *field, const char *value)
+{
+    if (!streq(value, "wait") && !streq(value, "waker"))
+        return fail(-EUSAGE, "cannot group whole stacks by '%s'; use wait or waker, or a filter",
+                    value);
+    *(enum path_root *)field = streq(value, "wait") ? PATH_ROOT_WAIT : PATH_ROOT_WAKER;
+    return 0;
+}
+
+const struct flag root_flags[] = {
+    {"by", 0, "wait|waker", "begin each stack with this; implies --waits", set_root, 0},
+    {0},
+};
+
+void selection_prepare_key(struct selection *selection, const struct group_key *key)
+{
+    selection->lines |= key->needs_lines;
+    if (key->needs_waits && selection->waits.time == TIME_CPU)
+        selection->waits.time = TIME_WAITS;
+}
+
+void selection_prepare_root(struct selection *selection, enum path_root root)
+{
+    if (root != PATH_ROOT_THREAD)
+        selection_prepare_key(selection, &group_by_wait);
+}
+
 void listing_set_defaults(struct listing *listing, size_t default_limit,
                           struct selection *selection)
 {
@@ -251,7 +290,7 @@ void listing_set_defaults(struct listing *listing, size_t default_limit,
         listing->key = &group_by_function;
     if (!listing->limit)
         listing->limit = default_limit;
-    selection->lines |= listing->key->needs_lines;
+    selection_prepare_key(selection, listing->key);
 }
 
 int result_open(struct output *output, const char *path, const char *what)

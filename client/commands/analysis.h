@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "commands/command.h"
 #include "commands/selection_flags.h"
+#include "export/paths.h"
 #include "query/query.h"
 #include "views/listing.h"
 #include "views/summary.h"
@@ -58,9 +59,17 @@ flag_setter flag_group_key; /* const struct group_key * */
 
 #define LISTING_DEFAULT_LIMIT 30
 
-#define KEYS_HELP                                                              \
-    "KEY is function, binary, line, comm (the process's name), pid, thread,\n" \
-    "thread-name, cpu, unit, container, pod, cgroup or host.\n\n"
+#define KEYS_HELP                                                                       \
+    "KEY is function, binary, line, comm (the process's name), pid, thread,\n"          \
+    "thread-name, cpu, unit, container, pod, cgroup, host, wait, waker or waker-pid.\n" \
+    "The last three imply --waits.\n\n" KINDS_HELP
+
+/* For an enum path_root: the --by of the commands that write whole stacks. */
+extern const struct flag root_flags[];
+
+/* These tell the selection what is needed. */
+void selection_prepare_key(struct selection *selection, const struct group_key *key);
+void selection_prepare_root(struct selection *selection, enum path_root root);
 
 /* Fills in what was not typed, and tells the selection what the key needs. */
 void listing_set_defaults(struct listing *listing, size_t default_limit,

@@ -55,6 +55,14 @@ static bool reads_standard_input(const struct selection_paths *paths)
     return false;
 }
 
+/* Only these keys can shape a flame graph too. */
+static enum path_root root_of(const struct listing *listing)
+{
+    if (listing->key == &group_by_wait)
+        return PATH_ROOT_WAIT;
+    return listing->key == &group_by_waker ? PATH_ROOT_WAKER : PATH_ROOT_THREAD;
+}
+
 static int check_options(const struct diff_options *options, const struct selection *selection,
                          bool json)
 {
@@ -69,7 +77,8 @@ static int check_options(const struct diff_options *options, const struct select
         return fail(-EUSAGE, "standard input cannot be read twice; save it to a file first");
     if (!options->page)
         return 0;
-    if (json || listing->key || listing->limit || listing->by_total)
+    if (json || (listing->key && root_of(listing) == PATH_ROOT_THREAD) || listing->limit ||
+        listing->by_total)
         return fail(-EUSAGE, "--json, --by, --sort and --limit shape the table, but -o writes a "
                              "flame graph; leave one or the other out");
     return result_check_page_path(options->page);
@@ -85,7 +94,7 @@ static int choose_measure(const struct sides *sides, bool relative, enum measure
     else if (base->has_cpu_time && current->has_cpu_time)
         *ret = MEASURE_CORES;
     else if (streq(base->name, current->name))
-        *ret = MEASURE_RATE;
+        *ret = measure_of(sides->current);
     else
         return fail(-EINVAL,
                     "cannot compare %s with the base's %s; choose one event with --event, or "
@@ -124,7 +133,9 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
                        const struct diff_options *options)
 {
     struct query_request request = {
-        .dimensions = options->page ? FLAME_DIMENSIONS : options->listing.key->dimensions,
+        .dimensions = options->page
+                          ? FLAME_DIMENSIONS | path_root_dimensions(root_of(&options->listing))
+                          : listing_dimensions(&options->listing),
     };
     const struct selection *selection = &analysis->selection;
     struct selection *base = &sides->base_selection;
@@ -159,7 +170,8 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
         sides->base_is_outside_window = true;
         r = analysis_run(base, request, NULL, &sides->base);
     }
-    if (r == QUERY_NO_MATCH && sides->current->coverage.samples == 0)
+    if (r == QUERY_NO_MATCH && sides->current->coverage.samples == 0 &&
+        sides->current->coverage.waits_left_out == 0)
         r = analysis_fail_no_match(&base->filter, sides->base);
     return r < 0 ? fail_context(r, "base") : 0;
 }
@@ -174,12 +186,13 @@ static char *title_of(const struct sides *sides, const struct selection *selecti
     return streq(base, current) ? take_ptr(&current) : xasprintf("%s, against %s", current, base);
 }
 
-static int write_page(const struct comparison *comparison, const char *title, const char *path)
+static int write_page(const struct comparison *comparison, const char *title, enum path_root root,
+                      const char *path)
 {
     _cleanup_(summary_done) struct summary summary = {0};
     _cleanup_(output_done) struct output output = {0};
-    struct flame flame = {title, &summary, comparison->current, comparison->base,
-                          comparison->measure};
+    struct flame flame = {
+        title, &summary, comparison->current, comparison->base, comparison->measure, root};
     int r = result_open(&output, path, "a web page");
 
     if (r < 0)
@@ -232,7 +245,7 @@ static int compare(const struct analysis *analysis, const struct diff_options *o
         return r;
     title = title_of(&sides, &analysis->selection);
     if (options->page)
-        return write_page(&comparison, title, options->page);
+        return write_page(&comparison, title, root_of(&options->listing), options->page);
     show_table(&comparison, title, &options->listing, json);
     return 0;
 }
@@ -273,6 +286,7 @@ const struct command diff_command = {
     "\n"
     "Examples:\n"
     "  perfctl diff --last 5m --base-since -1h --base-until -30m\n"
+    "  perfctl diff --last 1m --base-since -10m --base-until -1m --waits\n"
     "  perfctl diff -i new.data --base old.data --relative -o diff.html\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,

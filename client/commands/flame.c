@@ -7,7 +7,8 @@ static const struct flag flame_flags[] = {
     {0},
 };
 
-static int write_page(const struct selection *selection, const char *path, bool json)
+static int write_page(const struct selection *selection, enum path_root root, const char *path,
+                      bool json)
 {
     _cleanup_(profile_freep) struct profile *profile = NULL;
     _cleanup_(summary_done) struct summary summary = {0};
@@ -17,14 +18,17 @@ static int write_page(const struct selection *selection, const char *path, bool 
 
     if (r < 0)
         return r;
-    r = analysis_query(selection, (struct query_request){.dimensions = FLAME_DIMENSIONS},
-                       flame_step_for, &profile);
+    r = analysis_query(
+        selection,
+        (struct query_request){.dimensions = FLAME_DIMENSIONS | path_root_dimensions(root)},
+        flame_step_for, &profile);
     if (r < 0)
         return r;
     title = analysis_title(selection, profile);
     summary_add_profile(&summary, profile);
-    flame_write(&(struct flame){.title = title, .summary = &summary, .profile = profile},
-                output.stream);
+    flame_write(
+        &(struct flame){.title = title, .summary = &summary, .profile = profile, .root = root},
+        output.stream);
     return json ? result_commit_json(&output, profile) : result_commit(&output, path, &summary);
 }
 
@@ -32,7 +36,9 @@ static int run_flame(struct invocation *call)
 {
     _cleanup_(analysis_done) struct analysis analysis = {0};
     const char *path = "flame.html";
-    const struct flag_group groups[] = {{.flags = flame_flags, .target = &path}, {0}};
+    enum path_root root = PATH_ROOT_THREAD;
+    const struct flag_group groups[] = {
+        {.flags = flame_flags, .target = &path}, {.flags = root_flags, .target = &root}, {0}};
     int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
@@ -42,21 +48,22 @@ static int run_flame(struct invocation *call)
         r = result_check_json(path, call->json);
     if (r < 0)
         return r;
+    selection_prepare_root(&analysis.selection, root);
     r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    return write_page(&analysis.selection, path, call->json);
+    return write_page(&analysis.selection, root, path, call->json);
 }
 
 const struct command flame_command = {
     .name = "flame",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] [-o FILE.html]",
     .summary = "write a flame graph with a timeline, as one web page",
-    .details = "The page needs no network. Press ? in it for its keys.\n"
-               "\n"
-               "Examples:\n"
-               "  perfctl flame --around 03:12\n"
-               "  perfctl flame -i perf.data -o build.html\n",
+    .details = KINDS_HELP "The page needs no network. Press ? in it for its keys.\n"
+                          "\n"
+                          "Examples:\n"
+                          "  perfctl flame --around 03:12\n"
+                          "  perfctl flame -i perf.data -o build.html\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_flame,

@@ -63,7 +63,7 @@ static int run_report(struct invocation *call)
     if (r < 0)
         return r;
     r = analysis_query(&analysis.selection,
-                       (struct query_request){.dimensions = listing.key->dimensions}, NULL,
+                       (struct query_request){.dimensions = listing_dimensions(&listing)}, NULL,
                        &profile);
     if (r < 0)
         return r;
@@ -81,7 +81,8 @@ const struct command report_command = {
                   "\n"
                   "Examples:\n"
                   "  perfctl report --last 10m --by unit\n"
-                  "  perfctl report --around 03:12 --unit nginx --callers malloc\n",
+                  "  perfctl report --around 03:12 --unit nginx --callers malloc\n"
+                  "  perfctl report --around 03:12 --unit nginx --waits\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_report,

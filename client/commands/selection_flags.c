@@ -52,6 +52,37 @@ const struct flag source_flags[] = {
     {0},
 };
 
+static int flag_waits(void *field, const char *value)
+{
+    struct wait_choice *choice = field;
+
+    (void)value;
+    if (choice->time == TIME_CPU)
+        choice->time = TIME_WAITS;
+    return 0;
+}
+
+static int flag_wall(void *field, const char *value)
+{
+    (void)value;
+    ((struct wait_choice *)field)->time = TIME_WALL;
+    return 0;
+}
+
+static int flag_wait_kind(void *field, const char *value)
+{
+    return wait_choice_add_kinds(field, value);
+}
+
+const struct flag wait_flags[] = {
+    {"waits", 0, NULL, "time spent waiting in place of CPU time, but for idle waits", flag_waits,
+     0},
+    {"wall", 0, NULL, "CPU time and waits together", flag_wall, 0},
+    {"wait-kind", 0, "KIND", "only these waits, idle or not, such as lock,disk or all",
+     flag_wait_kind, 0},
+    {0},
+};
+
 const struct flag window_flags[] = {
     {"since", 'S', "TIME", "from this time on", flag_moment,
      offsetof(struct window_options, since)},

@@ -27,7 +27,12 @@ struct instant window_now(int64_t wall_ns);
 
 extern const struct flag source_flags[]; /* for a struct selection */
 extern const struct flag window_flags[]; /* for a struct window_options */
+extern const struct flag wait_flags[];   /* for a struct wait_choice */
 extern const struct flag filter_flags[]; /* for a struct filter */
+
+#define KINDS_HELP                                                                     \
+    "KIND is cpu, throttled, disk, memory, lock, network, pipe, poll, sleep, child,\n" \
+    "other or all.\n\n"
 
 /* Appends to a struct selection_paths. */
 flag_setter flag_path_list;

@@ -50,7 +50,7 @@ static int run_timeline(struct invocation *call)
 
     if (r <= 0)
         return r;
-    analysis.selection.lines |= options.key->needs_lines;
+    selection_prepare_key(&analysis.selection, options.key);
     r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
@@ -72,7 +72,8 @@ const struct command timeline_command = {
                          "\n"
                          "Examples:\n"
                          "  perfctl timeline --last 1h\n"
-                         "  perfctl timeline --around 03:12 --step 5s --by unit\n",
+                         "  perfctl timeline --around 03:12 --step 5s --by unit\n"
+                         "  perfctl timeline --last 1h --unit nginx --by wait\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_timeline,

@@ -195,7 +195,7 @@ static void renew_resolver(struct top *top)
 
 static int refresh(struct top *top)
 {
-    struct query_request request = {.dimensions = top->listing.key->dimensions};
+    struct query_request request = {.dimensions = listing_dimensions(&top->listing)};
     struct profile *profile;
     int r = analysis_attach(&top->analysis, top->call);
 
@@ -230,6 +230,11 @@ static int refresh_or_wait(struct top *top)
     return 0;
 }
 
+static bool shows_waits(const struct top *top)
+{
+    return top->analysis.selection.waits.time != TIME_CPU;
+}
+
 static void print_table(const struct top *top, const struct terminal *terminal)
 {
     _cleanup_(summary_done) struct summary summary = {0};
@@ -244,8 +249,11 @@ static void print_table(const struct top *top, const struct terminal *terminal)
     if (top->screen.has_keys)
         labels_set(&summary.fields, "Keys",
                    top->paused ? "PAUSED: space resumes, q quits"
-                               : "q quit, space pause, s sort; by function, binary, comm, pid, "
-                                 "thread, unit: f b c p t u");
+                   : shows_waits(top)
+                       ? "q quit, space pause, s sort; by function, binary, comm, pid, "
+                         "thread, unit, wait, waker: f b c p t u w k"
+                       : "q quit, space pause, s sort; by function, binary, comm, pid, "
+                         "thread, unit: f b c p t u");
     used = summary_print(&summary, terminal) + LINES_AROUND_ROWS;
     if (top->screen.interactive && terminal->height)
         listing.limit = MIN(listing.limit, MAX(terminal->height, used + 1) - used);
@@ -276,6 +284,10 @@ static bool regroup(struct top *top, int key)
 {
     static const char *const names[] = {"function", "binary", "comm", "pid", "thread", "unit"};
 
+    if (shows_waits(top) && (key == 'w' || key == 'k')) {
+        top->listing.key = key == 'w' ? &group_by_wait : &group_by_waker;
+        return true;
+    }
     for (size_t i = 0; i < ARRAY_SIZE(names); i++)
         if (key == names[i][0])
             return group_key_find(names[i], &top->listing.key) >= 0;
@@ -331,6 +343,7 @@ static int run_top(struct invocation *call)
     const struct flag_group groups[] = {
         {.flags = top_flags, .target = &top},
         {.title = "Table", .flags = listing_flags, .target = &top.listing},
+        {.title = "Waits", .flags = wait_flags, .target = &top.analysis.selection.waits},
         {.title = "Filter", .flags = filter_flags, .target = &top.analysis.selection.filter},
         {0},
     };
@@ -357,7 +370,8 @@ const struct command top_command = {
     .summary = "show report's table, live",
     .details =
         KEYS_HELP "On a terminal q quits, space pauses, s sorts by self or total time, and f, b,\n"
-                  "c, p, t and u group by function, binary, comm, pid, thread and unit.\n"
+                  "c, p, t and u group by function, binary, comm, pid, thread and unit. With\n"
+                  "--waits or --wall, w and k group by wait and waker.\n"
                   "\n"
                   "Examples:\n"
                   "  perfctl top --unit nginx\n"

@@ -7,6 +7,7 @@
 
 const struct measure_names measures[] = {
     [MEASURE_CORES] = {"cores", "CORES", " cores", "CPU cores"},
+    [MEASURE_THREADS] = {"threads", "THREADS", " threads", "threads on average"},
     [MEASURE_RATE] = {"events_per_second", "EVENTS/S", " events/s", "events a second"},
     [MEASURE_SHARE] = {"share", "SHARE", "", "shares of each side"},
 };
@@ -26,12 +27,14 @@ double share_of(uint64_t part, uint64_t whole)
 
 enum measure measure_of(const struct profile *profile)
 {
+    if (profile->event->has_waits)
+        return MEASURE_THREADS;
     return profile->event->has_cpu_time ? MEASURE_CORES : MEASURE_RATE;
 }
 
 double measure_over(enum measure measure, uint64_t weight, uint64_t recorded_ns)
 {
-    return share_of(weight, recorded_ns) * (measure == MEASURE_CORES ? 1 : (double)NS_PER_SEC);
+    return share_of(weight, recorded_ns) * (measure_is_of_time(measure) ? 1 : (double)NS_PER_SEC);
 }
 
 double measure_in(enum measure measure, const struct amount *amount, const struct profile *profile)
@@ -45,7 +48,7 @@ struct short_text measure_format(enum measure measure, double value)
 {
     struct short_text out;
 
-    if (measure == MEASURE_CORES)
+    if (measure_is_of_time(measure))
         text_format(out.text, sizeof(out.text), "%.3f", value);
     else if (measure == MEASURE_SHARE)
         text_format(out.text, sizeof(out.text), "%.2f%%", 100 * value);

@@ -14,8 +14,9 @@ void amount_add(struct amount *amount, const struct profile_row *row);
 /* How amounts from windows of different lengths and sampling rates are made comparable. */
 enum measure {
     MEASURE_CORES,
-    MEASURE_RATE,  /* events a second */
-    MEASURE_SHARE, /* of the profile's period, from 0 to 1 */
+    MEASURE_THREADS, /* how many were waiting, or with wall time running too, on average */
+    MEASURE_RATE,    /* events a second */
+    MEASURE_SHARE,   /* of the profile's period, from 0 to 1 */
 };
 
 /* By enum measure. */
@@ -23,8 +24,14 @@ extern const struct measure_names {
     const char *json, *column, *suffix, *description;
 } measures[];
 
-/* Cores if the event stands for time on a CPU, or else its rate. */
+/* Cores if the event stands for time on a CPU, threads if it has waits, or else its rate. */
 enum measure measure_of(const struct profile *profile);
+
+/* Whether the weights that it divides are nanoseconds. */
+static inline bool measure_is_of_time(enum measure measure)
+{
+    return measure == MEASURE_CORES || measure == MEASURE_THREADS;
+}
 
 /* Over RECORDED_NS, or 0 if that is 0. Not for MEASURE_SHARE. */
 double measure_over(enum measure measure, uint64_t weight, uint64_t recorded_ns);

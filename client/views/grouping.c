@@ -4,8 +4,6 @@
 #include "base/text.h"
 #include "export/marks.h"
 
-#define MARK_NONE "[none]"
-
 static struct group function_name_of(const struct profile *profile,
                                      const struct profile_frame *frame, struct buffer *text)
 {
@@ -82,6 +80,41 @@ static struct group host_of(const struct profile_context *context, struct buffer
     return named(context->host ? context->host->name : "", MARK_UNKNOWN);
 }
 
+static struct group wait_of(const struct profile_context *context, struct buffer *text)
+{
+    (void)text;
+    return named(context->wait, MARK_UNKNOWN);
+}
+
+static struct group waker_of(const struct profile_context *context, struct buffer *text)
+{
+    (void)text;
+    return named(mark_waker(context), "");
+}
+
+static struct group waker_pid_of(const struct profile_context *context, struct buffer *text)
+{
+    struct group group;
+
+    if (context->waker_pid < 0)
+        return waker_of(context, text);
+    group = numbered(context->waker_pid, text);
+    group.detail = context->waker;
+    return group;
+}
+
+const struct group_key group_by_wait = {"wait", "WAIT", .dimensions = PROFILE_BY_WAIT,
+                                        .needs_waits = true, .of_context = wait_of};
+const struct group_key group_by_waker = {"waker", "WAKER", .dimensions = PROFILE_BY_WAKER,
+                                         .needs_waits = true, .of_context = waker_of};
+const struct group_key group_by_waker_pid = {"waker-pid",
+                                             "WAKER",
+                                             "COMM",
+                                             "comm",
+                                             PROFILE_BY_WAKER | PROFILE_BY_WAKER_PID,
+                                             .needs_waits = true,
+                                             .of_context = waker_pid_of};
+
 const struct group_key group_by_function = {
     .name = "function", .title = "FUNCTION", .detail_title = "BINARY", .of_frame = function_of};
 const struct group_key group_by_function_name = {.name = "function",
@@ -118,6 +151,9 @@ static const struct group_key *const keys[] = {
     &(const struct group_key)TEXT_KEY("pod", "POD", PROFILE_BY_CGROUP, pod, MARK_NONE),
     &(const struct group_key)TEXT_KEY("cgroup", "CGROUP", PROFILE_BY_CGROUP, cgroup, MARK_UNKNOWN),
     &(const struct group_key){"host", "HOST", .dimensions = PROFILE_BY_HOST, .of_context = host_of},
+    &group_by_wait,
+    &group_by_waker,
+    &group_by_waker_pid,
 };
 
 int group_key_find(const char *name, const struct group_key **ret)
@@ -142,6 +178,7 @@ void grouping_done(struct grouping *grouping)
 {
     array_free(&grouping->groups);
     free(grouping->group_of);
+    wait_sites_done(&grouping->sites);
     intern_done(&grouping->identities);
     intern_done(&grouping->strings);
 }
@@ -178,6 +215,8 @@ void grouping_add_profile(struct grouping *grouping, const struct group_key *key
     size_t count = key->of_frame ? profile->frames.count : profile->contexts.count;
 
     grouping->key = key;
+    if (key->of_frame)
+        wait_sites_find(&grouping->sites, profile);
     grouping->group_of = xreallocarray(grouping->group_of, count, sizeof(uint32_t));
     for (size_t i = 0; i < count; i++) {
         text.size = 0;
@@ -196,7 +235,8 @@ uint32_t grouping_of_row(const struct grouping *grouping, const struct profile *
                          const struct profile_row *row)
 {
     if (grouping->key->of_frame)
-        return grouping->group_of[profile->stacks.items[row->stack].frames[0]];
+        return grouping->group_of[profile->stacks.items[row->stack]
+                                      .frames[wait_sites_self(&grouping->sites, row)]];
     return grouping->group_of[row->context];
 }
 

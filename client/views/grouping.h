@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "query/query.h"
+#include "query/wait_sites.h"
 
 /* One row of a table. The name and the detail, with the mode, tell groups apart. */
 struct group {
@@ -17,7 +18,7 @@ struct group_key {
     const char *detail_title; /* NULL if groups have no detail */
     const char *detail_field; /* for JSON; NULL if "binary" says it */
     unsigned dimensions;      /* that the query needs */
-    bool needs_lines;
+    bool needs_lines, needs_waits;
 
     /* At most one of these is set. They may format the name in TEXT. */
     struct group (*of_frame)(const struct profile *profile, const struct profile_frame *frame,
@@ -29,7 +30,8 @@ struct group_key {
     const char *if_empty;
 };
 
-extern const struct group_key group_by_function, group_by_comm;
+extern const struct group_key group_by_function, group_by_comm, group_by_wait, group_by_waker,
+    group_by_waker_pid;
 
 /* Functions by name alone, for matching them across builds. The binary is the first one seen. */
 extern const struct group_key group_by_function_name;
@@ -41,7 +43,8 @@ int group_key_find(const char *name, const struct group_key **ret);
 struct grouping {
     const struct group_key *key;
     ARRAY(struct group) groups;
-    uint32_t *group_of; /* by frame or by context of the latest profile */
+    uint32_t *group_of;      /* by frame or by context of the latest profile */
+    struct wait_sites sites; /* likewise */
     struct intern identities, strings;
 };
 
@@ -52,7 +55,7 @@ void grouping_add_profile(struct grouping *grouping, const struct group_key *key
 /* The number of a group that no frame stands for, such as "[truncated]". */
 uint32_t grouping_add_mark(struct grouping *grouping, const char *name);
 
-/* The group in which a row of the latest profile was running. */
+/* The group in which a row of the latest profile was running, or waiting. */
 uint32_t grouping_of_row(const struct grouping *grouping, const struct profile *profile,
                          const struct profile_row *row);
 

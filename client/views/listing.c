@@ -12,6 +12,9 @@
 /* Longer names are no typing mistakes, and comparing them costs the square of their length. */
 #define SUGGESTED_NAME_MAX 200
 
+/* A kind or a waker that has at least this much of a row is named without its share. */
+#define CAUSE_SHARE_UNSAID 0.9
+
 /* Counting self and total time. */
 
 struct counter {
@@ -21,6 +24,8 @@ struct counter {
     const bool *callees;
     uint32_t truncated, no_caller;        /* groups, when counting callers */
     const struct profile_row **last_seen; /* by group */
+    struct wait_causes *causes;           /* NULL without waits */
+    bool causes_by_total;
 };
 
 static void breakdown_done(struct breakdown *breakdown)
@@ -32,11 +37,15 @@ static void count_in(const struct counter *counter, uint32_t group, const struct
                      uint32_t distance)
 {
     struct breakdown_row *figures = &counter->breakdown->rows.items[group];
+    bool is_first = counter->last_seen[group] != row;
 
+    if (counter->causes && (counter->causes_by_total ? is_first : distance == 0))
+        wait_causes_add(counter->causes, group, &counter->profile->contexts.items[row->context],
+                        row->period);
     figures->distance = MIN(figures->distance, distance);
     if (distance == 0)
         amount_add(&figures->self, row);
-    if (counter->last_seen[group] != row)
+    if (is_first)
         amount_add(&figures->total, row);
     counter->last_seen[group] = row;
 }
@@ -50,13 +59,17 @@ static void count_frames(const struct counter *counter, const struct profile_row
                          uint32_t first)
 {
     const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
+    uint32_t site = counter->callees ? first : wait_sites_self(&counter->grouping->sites, row);
     uint32_t distance = 0;
 
-    for (uint32_t i = first; i < stack->depth; i++) {
+    for (uint32_t i = site; i < stack->depth; i++) {
         if (is_callee(counter, stack->frames[i]))
             continue;
         count_in(counter, counter->grouping->group_of[stack->frames[i]], row, distance++);
     }
+    /* What carries a wait out has no self time, and is listed after the callers of its site. */
+    for (uint32_t i = site; i-- > first;)
+        count_in(counter, counter->grouping->group_of[stack->frames[i]], row, distance++);
     if (distance == 0)
         count_in(counter, stack->truncated ? counter->truncated : counter->no_caller, row, 0);
 }
@@ -82,10 +95,17 @@ static void count_row(const struct counter *counter, const struct profile_row *r
  * samples with one of those on the stack count, and only the frames outside the innermost one.
  */
 static void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
-                            const struct profile *profile, const bool *callees)
+                            const struct profile *profile, const bool *callees, bool by_total)
 {
+    _cleanup_(wait_causes_done) struct wait_causes causes = {0};
     struct counter counter = {
-        .breakdown = breakdown, .grouping = grouping, .profile = profile, .callees = callees};
+        .breakdown = breakdown,
+        .grouping = grouping,
+        .profile = profile,
+        .callees = callees,
+        .causes = profile->event->has_waits ? &causes : NULL,
+        .causes_by_total = by_total,
+    };
 
     if (callees) {
         counter.truncated = grouping_add_mark(grouping, MARK_TRUNCATED);
@@ -98,6 +118,8 @@ static void breakdown_count(struct breakdown *breakdown, struct grouping *groupi
     array_for_each (row, &profile->rows)
         count_row(&counter, row);
     free(counter.last_seen);
+    array_for_each (row, &breakdown->rows)
+        row->cause = counter.causes ? wait_causes_find(&causes, row->group) : row->cause;
 }
 
 static int no_such_function(const struct profile *profile, const char *name)
@@ -148,6 +170,60 @@ static int breakdown_find_callees(const struct profile *profile, const char *nam
 }
 
 /* What both tables share. */
+
+static bool is_by_waker(const struct listing *listing)
+{
+    return listing->key == &group_by_waker || listing->key == &group_by_waker_pid;
+}
+
+/* Those that say what a group waited for, unless that is the group itself. */
+static void add_cause_columns(const struct listing *listing, struct table *table)
+{
+    if (listing->key != &group_by_wait)
+        table_add_column(table, "WAIT", COLUMN_TEXT, 0);
+    if (listing->key != &group_by_waker_pid)
+        table_add_column(table, is_by_waker(listing) ? "PID" : "WAKER", COLUMN_TEXT, 0);
+}
+
+static void add_cause_cell(struct table *table, struct buffer *text, double share)
+{
+    if (text->size && share < CAUSE_SHARE_UNSAID)
+        buffer_printf(text, " %.0f%%", 100 * share);
+    table_add_cell(table, STYLE_PLAIN, buffer_text(text));
+    text->size = 0;
+}
+
+static void add_cause_cells(const struct listing *listing, struct table *table,
+                            const struct wait_cause *cause)
+{
+    _cleanup_(buffer_done) struct buffer text = {0};
+
+    if (listing->key != &group_by_wait) {
+        buffer_append_text(&text, cause->wait ?: "");
+        add_cause_cell(table, &text, cause->wait_share);
+    }
+    if (listing->key == &group_by_waker_pid)
+        return;
+    if (cause->wait && !is_by_waker(listing))
+        buffer_append_text(&text, cause->waker);
+    if (cause->wait && cause->waker_pid >= 0)
+        buffer_printf(&text, is_by_waker(listing) ? "%d" : "[%d]", cause->waker_pid);
+    add_cause_cell(table, &text, is_by_waker(listing) ? 1 : cause->waker_share);
+}
+
+static void set_cause(json_object *row, const struct wait_cause *cause)
+{
+    if (!cause->wait)
+        return;
+    json_set_text(row, "wait", cause->wait);
+    json_set_double(row, "wait_share", cause->wait_share);
+    if (!*cause->waker)
+        return;
+    json_set_text(row, "waker", cause->waker);
+    json_set_double(row, "waker_share", cause->waker_share);
+    if (cause->waker_pid >= 0)
+        json_set_int(row, "waker_pid", cause->waker_pid);
+}
 
 /* The columns that name a group. They come last, since their widths vary most. */
 static void listing_add_columns(const struct listing *listing, struct table *table)
@@ -237,7 +313,7 @@ int report_build(struct report *report, const struct profile *profile,
     report->listing = *listing;
     report->of_callers = callee && listing->key->of_frame;
     grouping_add_profile(&report->grouping, listing->key, profile);
-    breakdown_count(&report->breakdown, &report->grouping, profile, callees);
+    breakdown_count(&report->breakdown, &report->grouping, profile, callees, listing->by_total);
 
     array_for_each (row, &report->breakdown.rows)
         if (row->total.samples)
@@ -259,14 +335,17 @@ static void add_report_columns(const struct report *report, struct table *table)
 {
     const char *rate = measures[measure_of(report->profile)].column;
     const char *self = report->of_callers ? "DIRECT" : has_totals(report) ? "SELF" : "SHARE";
+    bool has_waits = report->profile->event->has_waits;
 
     table_add_column(table, self, COLUMN_NUMBER, 0);
     table_add_column(table, rate, COLUMN_NUMBER, 2);
-    table_add_column(table, "SAMPLES", COLUMN_NUMBER, 4);
+    table_add_column(table, has_waits ? "TIME" : "SAMPLES", COLUMN_NUMBER, 4);
     if (has_totals(report)) {
         table_add_column(table, "  TOTAL", COLUMN_NUMBER, 0);
         table_add_column(table, rate, COLUMN_NUMBER, 3);
     }
+    if (has_waits)
+        add_cause_columns(&report->listing, table);
     listing_add_columns(&report->listing, table);
 }
 
@@ -288,15 +367,20 @@ void report_print(const struct report *report, const struct terminal *terminal)
 {
     const struct listing *listing = &report->listing;
     _cleanup_(table_done) struct table table = {0};
+    bool has_waits = report->profile->event->has_waits;
 
     add_report_columns(report, &table);
     for (size_t i = 0; i < MIN(report->breakdown.rows.count, listing->limit); i++) {
         const struct breakdown_row *row = &report->breakdown.rows.items[i];
 
         add_amount(report, &table, &row->self, !listing->by_total);
-        table_add_cell(&table, STYLE_FAINT, format_count(row->self.samples).text);
+        table_add_cell(
+            &table, STYLE_FAINT,
+            (has_waits ? format_duration(row->self.period) : format_count(row->self.samples)).text);
         if (has_totals(report))
             add_amount(report, &table, &row->total, listing->by_total);
+        if (has_waits)
+            add_cause_cells(listing, &table, &row->cause);
         listing_add_cells(listing, &table, &report->grouping.groups.items[row->group]);
     }
     listing_print(listing, &table, report->breakdown.rows.count, terminal);
@@ -305,6 +389,7 @@ void report_print(const struct report *report, const struct terminal *terminal)
 void report_print_json(const struct report *report)
 {
     const struct profile *profile = report->profile;
+    enum measure measure = measure_of(profile);
     _cleanup_json_ json_object *object = json_new_object();
     json_object *rows;
 
@@ -320,10 +405,15 @@ void report_print_json(const struct report *report)
         json_set_uint(entry, "total", row->total.samples);
         json_set_uint(entry, "self_period", row->self.period);
         json_set_uint(entry, "total_period", row->total.period);
-        if (profile->event->has_cpu_time) {
-            json_set_double(entry, "self_cores", measure_in(MEASURE_CORES, &row->self, profile));
-            json_set_double(entry, "total_cores", measure_in(MEASURE_CORES, &row->total, profile));
+        if (measure_is_of_time(measure)) {
+            bool is_cores = measure == MEASURE_CORES;
+
+            json_set_double(entry, is_cores ? "self_cores" : "self_threads",
+                            measure_in(measure, &row->self, profile));
+            json_set_double(entry, is_cores ? "total_cores" : "total_threads",
+                            measure_in(measure, &row->total, profile));
         }
+        set_cause(entry, &row->cause);
     }
     json_print(object);
 }
@@ -373,19 +463,21 @@ void diff_build(struct diff *diff, const struct comparison *sides, const struct 
 
     /* The current side goes first, so that a function is shown with the binary it is in now. */
     grouping_add_profile(&diff->grouping, key, sides->current);
-    breakdown_count(&current, &diff->grouping, sides->current, NULL);
+    breakdown_count(&current, &diff->grouping, sides->current, NULL, listing->by_total);
     grouping_add_profile(&diff->grouping, key, sides->base);
-    breakdown_count(&base, &diff->grouping, sides->base, NULL);
+    breakdown_count(&base, &diff->grouping, sides->base, NULL, listing->by_total);
 
     array_for_each (then, &base.rows) {
         const struct breakdown_row *now =
             then->group < current.rows.count ? &current.rows.items[then->group] : &absent;
+        struct diff_row row = {then->group, MIN(then->distance, now->distance),
+                               pair_of(sides, &then->self, &now->self),
+                               pair_of(sides, &then->total, &now->total), now->cause};
 
+        if (change_of(listing->by_total ? row.total : row.self) < 0)
+            row.cause = then->cause;
         if (then->total.samples || now->total.samples)
-            array_push(&diff->rows,
-                       (struct diff_row){then->group, MIN(then->distance, now->distance),
-                                         pair_of(sides, &then->self, &now->self),
-                                         pair_of(sides, &then->total, &now->total)});
+            array_push(&diff->rows, row);
     }
     if (diff->rows.count)
         qsort_r(diff->rows.items, diff->rows.count, sizeof(struct diff_row), compare_diff_rows,
@@ -422,11 +514,14 @@ void diff_print(const struct diff *diff, const struct terminal *terminal)
     const struct listing *listing = &diff->listing;
     _cleanup_(table_done) struct table table = {0};
     enum measure measure = diff->sides.measure;
+    bool has_waits = diff->sides.current->event->has_waits;
 
     table_add_column(&table, "DELTA", COLUMN_NUMBER, 0);
     table_add_column(&table, "BASE", COLUMN_NUMBER, 2);
     table_add_column(&table, "CURRENT", COLUMN_NUMBER, 0);
     table_add_column(&table, "CHANGE", COLUMN_NUMBER, 3);
+    if (has_waits)
+        add_cause_columns(listing, &table);
     listing_add_columns(listing, &table);
     for (size_t i = 0; i < MIN(diff->rows.count, listing->limit); i++) {
         const struct diff_row *row = &diff->rows.items[i];
@@ -436,6 +531,8 @@ void diff_print(const struct diff *diff, const struct terminal *terminal)
         table_add_cell(&table, STYLE_PLAIN, measure_format(measure, pair.base).text);
         table_add_cell(&table, STYLE_PLAIN, measure_format(measure, pair.current).text);
         add_ratio(&table, pair);
+        if (has_waits)
+            add_cause_cells(listing, &table, &row->cause);
         listing_add_cells(listing, &table, &diff->grouping.groups.items[row->group]);
     }
     listing_print(listing, &table, diff->rows.count, terminal);
@@ -462,6 +559,7 @@ void diff_print_json(const struct diff *diff)
         json_set_double(entry, "base_total", row->total.base);
         json_set_double(entry, "current_total", row->total.current);
         json_set_double(entry, "delta_total", change_of(row->total));
+        set_cause(entry, &row->cause);
     }
     json_print(object);
 }

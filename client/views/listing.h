@@ -7,6 +7,7 @@
 #include "views/figures.h"
 #include "views/grouping.h"
 #include "views/terminal.h"
+#include "views/wait_causes.h"
 
 struct listing {
     const struct group_key *key;
@@ -14,11 +15,18 @@ struct listing {
     size_t limit;  /* of rows; SIZE_MAX for all */
 };
 
+/* That the query needs. Those of waits make no difference to a profile that has none. */
+static inline unsigned listing_dimensions(const struct listing *listing)
+{
+    return listing->key->dimensions | PROFILE_BY_WAIT | PROFILE_BY_WAKER | PROFILE_BY_WAKER_PID;
+}
+
 struct breakdown_row {
     uint32_t group;
-    struct amount self;  /* the group was running; or it made the call, when counting callers */
-    struct amount total; /* it was anywhere on the stack; recursion counts once */
-    uint32_t distance;   /* the fewest calls between it and the innermost counted frame */
+    struct amount self;      /* the group was running; or it made the call, when counting callers */
+    struct amount total;     /* it was anywhere on the stack; recursion counts once */
+    uint32_t distance;       /* the fewest calls between it and the innermost counted frame */
+    struct wait_cause cause; /* of the time that the rows are sorted by */
 };
 
 /* All zeros is empty. */
@@ -57,6 +65,7 @@ struct diff_pair {
 struct diff_row {
     uint32_t group, distance; /* as in a breakdown */
     struct diff_pair self, total;
+    struct wait_cause cause; /* on the side that has more */
 };
 
 /* All zeros is empty. It borrows the profiles. */

@@ -1,4 +1,4 @@
 client_sources += files(
   'figures.c', 'grouping.c', 'listing.c', 'progress_line.c', 'summary.c', 'table.c', 'terminal.c',
-  'timeline.c', 'why.c',
+  'timeline.c', 'wait_causes.c', 'why.c',
 )

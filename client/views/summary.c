@@ -7,6 +7,8 @@
 /* Less than this is only the jitter with which segments tie themselves to the wall clock. */
 #define SHORTEST_HOLE_NS NS_PER_MS
 #define FIELD_INDENT 9
+/* The streams of a session begin and end a moment apart. */
+#define WAITS_RECORDED_MIN 0.95
 
 void summary_done(struct summary *summary)
 {
@@ -35,6 +37,21 @@ static void describe_samples(struct buffer *out, const struct profile *profile)
 
     buffer_printf(out, "%s of %s, %s on average", format_count(all.samples).text, event,
                   measure_describe(measure, measure_in(measure, &all, profile)).text);
+}
+
+static void describe_idle(struct buffer *out, const struct profile *profile)
+{
+    const struct coverage *coverage = &profile->coverage;
+
+    if (!coverage->idle_weight) {
+        buffer_append_text(out, "none left out");
+        return;
+    }
+    buffer_printf(
+        out, "%s left out, %s on average; --wait-kind all shows it",
+        format_duration(coverage->idle_weight).text,
+        measure_describe(MEASURE_THREADS, share_of(coverage->idle_weight, coverage->recorded_ns))
+            .text);
 }
 
 /* Rounding must not turn "some" into "none". */
@@ -78,11 +95,11 @@ static void describe_gaps(struct buffer *out, const struct profile *profile)
 static const struct field {
     const char *name;
     void (*describe)(struct buffer *out, const struct profile *profile);
+    bool is_about_waits;
 } fields[] = {
-    {"Window", describe_window},
-    {"Samples", describe_samples},
-    {"Stacks", describe_stacks},
-    {"Gaps", describe_gaps},
+    {"Window", describe_window, false}, {"Samples", describe_samples, false},
+    {"Idle", describe_idle, true},      {"Stacks", describe_stacks, false},
+    {"Gaps", describe_gaps, false},
 };
 
 static void warn_of_gaps(struct summary *summary, const struct gaps *gaps, const char *side)
@@ -113,6 +130,24 @@ static void warn_of_other_events(struct summary *summary, const struct profile *
                    xasprintf("%sNot shown: %s; choose with --event", side, buffer_text(&others)));
 }
 
+static void warn_of_missing_waits(struct summary *summary, const struct coverage *coverage,
+                                  const char *side)
+{
+    if (coverage->lost)
+        array_push(&summary->warnings,
+                   xasprintf("%sLost waits are not made up for: the figures may be too low", side));
+    if (share_of(coverage->waits_recorded_ns, coverage->recorded_ns) < WAITS_RECORDED_MIN &&
+        coverage->recorded_ns)
+        array_push(
+            &summary->warnings,
+            xasprintf("%sWaits were recorded for only %s of the window, and are averaged over that",
+                      side, format_duration(coverage->waits_recorded_ns).text));
+    if (coverage->has_untimed_waits)
+        array_push(&summary->warnings, xasprintf("%sperf has summed waits without their times: "
+                                                 "they are spread over its whole recording",
+                                                 side));
+}
+
 static void add_warnings(struct summary *summary, const struct profile *profile, const char *side)
 {
     warn_of_gaps(summary, &profile->coverage.gaps, side);
@@ -122,7 +157,10 @@ static void add_warnings(struct summary *summary, const struct profile *profile,
     if (profile->coverage.clock_estimated)
         array_push(&summary->warnings,
                    xasprintf("%sThe recording has no wall clock: times are estimates", side));
-    warn_of_other_events(summary, profile, side);
+    if (profile->event->has_waits)
+        warn_of_missing_waits(summary, &profile->coverage, side);
+    else
+        warn_of_other_events(summary, profile, side);
 }
 
 void summary_add_profile(struct summary *summary, const struct profile *profile)
@@ -130,6 +168,8 @@ void summary_add_profile(struct summary *summary, const struct profile *profile)
     for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
         _cleanup_(buffer_done) struct buffer text = {0};
 
+        if (fields[i].is_about_waits && !profile->event->has_waits)
+            continue;
         fields[i].describe(&text, profile);
         labels_set(&summary->fields, fields[i].name, buffer_text(&text));
     }
@@ -143,6 +183,10 @@ static void add_side(struct summary *summary, const char *name, const struct pro
     describe_window(&text, profile);
     buffer_append_text(&text, "\nsamples: ");
     describe_samples(&text, profile);
+    if (profile->event->has_waits) {
+        buffer_append_text(&text, "\nidle: ");
+        describe_idle(&text, profile);
+    }
     buffer_append_text(&text, "\nstacks: ");
     describe_stacks(&text, profile);
     buffer_append_text(&text, "; gaps: ");
@@ -205,6 +249,7 @@ size_t summary_print(const struct summary *summary, const struct terminal *termi
 void summary_set_json(json_object *object, const struct profile *profile)
 {
     const struct coverage *coverage = &profile->coverage;
+    enum measure measure = measure_of(profile);
     json_object *events, *hosts;
 
     json_set_int(object, "start_us", coverage->start_ns / (int64_t)NS_PER_US);
@@ -214,8 +259,15 @@ void summary_set_json(json_object *object, const struct profile *profile)
     json_set_text(object, "event", profile->event->name);
     json_set_uint(object, "samples", coverage->samples);
     json_set_uint(object, "period", coverage->period);
-    if (profile->event->has_cpu_time)
-        json_set_double(object, "cores", share_of(coverage->weight, coverage->recorded_ns));
+    if (measure_is_of_time(measure))
+        json_set_double(object, measures[measure].json,
+                        share_of(coverage->weight, coverage->recorded_ns));
+    if (profile->event->has_waits) {
+        json_set_uint(object, "idle_us", coverage->idle_weight / NS_PER_US);
+        json_set_double(object, "idle_threads",
+                        share_of(coverage->idle_weight, coverage->recorded_ns));
+        json_set_uint(object, "waits_recorded_us", coverage->waits_recorded_ns / NS_PER_US);
+    }
     json_set_uint(object, "lost", coverage->lost);
     json_set_uint(object, "stacks_truncated", coverage->truncated);
     json_set_uint(object, "frames", coverage->frames);

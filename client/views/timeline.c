@@ -196,7 +196,8 @@ static void print_busiest(const struct timeline *timeline, const struct timeline
     struct local_time around = local_time_at(middle);
     double rate = rate_of(timeline, step, &step->amount);
 
-    fprintf(terminal->out, "\nBusiest at %s, with %s. To see why:\n",
+    fprintf(terminal->out, "\n%s at %s, with %s. To see why:\n",
+            profile->event->has_waits ? "Highest" : "Busiest",
             format_step_start(profile, step->range.start_ns).text,
             measure_describe(measure_of(profile), rate).text);
     fprintf(terminal->out, "  perfctl flame%s --around %sT%s%.3s:%s --span %s\n", source,
@@ -229,10 +230,12 @@ void timeline_print(const struct timeline *timeline, const char *source,
 static void set_amount(json_object *object, const struct timeline *timeline,
                        const struct timeline_step *step, const struct amount *amount)
 {
+    enum measure measure = measure_of(timeline->profile);
+
     json_set_uint(object, "samples", amount->samples);
     json_set_uint(object, "period", amount->period);
-    if (timeline->profile->event->has_cpu_time)
-        json_set_double(object, "cores", rate_of(timeline, step, amount));
+    if (measure_is_of_time(measure))
+        json_set_double(object, measures[measure].json, rate_of(timeline, step, amount));
 }
 
 void timeline_print_json(const struct timeline *timeline)

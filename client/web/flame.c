@@ -81,8 +81,10 @@ static json_object *printable_json(const char *text)
 void flame_set_unit(json_object *object, const struct profile *profile)
 {
     _cleanup_free_ char *rate = xasprintf("%s/s", profile->event->name);
+    enum measure measure = measure_of(profile);
 
-    json_set(object, "unit", printable_json(profile->event->has_cpu_time ? "cores" : rate));
+    json_set(object, "unit",
+             printable_json(measure_is_of_time(measure) ? measures[measure].json : rate));
 }
 
 static void set_heading(json_object *data, const struct flame *flame)
@@ -107,6 +109,7 @@ static void set_frames(json_object *data, const struct intern *labels)
     static const char *const kind_names[] = {
         [FRAME_USER] = "user",       [FRAME_KERNEL] = "kernel", [FRAME_JIT] = "jit",
         [FRAME_UNNAMED] = "unnamed", [FRAME_THREAD] = "thread", [FRAME_TRUNCATED] = "truncated",
+        [FRAME_WAIT] = "wait",
     };
     json_object *names = json_set(data, "names", json_new_array());
     json_object *kinds = json_set(data, "kinds", json_new_array());
@@ -328,8 +331,10 @@ void flame_write_data(const struct flame *flame, FILE *out)
     struct page page = {
         .flame = flame,
         .out = out,
-        .timed = flame->profile->event->has_cpu_time,
-        .paths = {.labeller = flame->base ? label_frame_by_name : label_frame},
+        .timed = measure_is_of_time(measure_of(flame->profile)),
+        .paths = {.labeller = flame->base ? label_frame_by_name : label_frame,
+                  .root = flame->root,
+                  .ends_with_wait = true},
     };
 
     page.path_of_row = paths_add_profile(&page.paths, flame->profile);

@@ -1,13 +1,14 @@
 /* The flame graph: one HTML page that holds its data, script and style. Any thread. */
 #pragma once
 
+#include "export/paths.h"
 #include "query/query.h"
 #include "views/figures.h"
 #include "views/summary.h"
 
 #include <stdio.h>
 
-#define FLAME_DIMENSIONS PROFILE_BY_THREAD_NAME
+#define FLAME_DIMENSIONS (PROFILE_BY_THREAD_NAME | PROFILE_BY_WAIT)
 
 /* The step with which to query the profile, for a window of this length. */
 uint64_t flame_step_for(uint64_t length_ns);
@@ -19,6 +20,7 @@ struct flame {
     /* For a comparison, or NULL. Functions then match by name, whatever their binaries. */
     const struct profile *base;
     enum measure measure; /* of a comparison */
+    enum path_root root;
 };
 
 /*

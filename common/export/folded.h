@@ -1,4 +1,8 @@
-/* Folded stacks: "THREAD;outermost;…;innermost SAMPLES", sorted, each stack once. Any thread. */
+/*
+ * Folded stacks: "THREAD;outermost;…;innermost COUNT", sorted, each stack once. The count is
+ * samples or, with waits, microseconds. In a profile by waker or by wait, that comes before THREAD.
+ * Any thread.
+ */
 #pragma once
 
 #include "query/query.h"

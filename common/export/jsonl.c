@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "export/marks.h"
 #include "export/service.h"
+#include "query/wait_sites.h"
 
 #include <inttypes.h>
 
@@ -19,6 +20,7 @@ struct jsonl {
     const struct profile *profile;
     struct buffer pieces, head, block;
     struct piece *as_frame, *as_leaf; /* by function */
+    struct wait_sites sites;
 };
 
 static void jsonl_done(struct jsonl *jsonl)
@@ -28,6 +30,7 @@ static void jsonl_done(struct jsonl *jsonl)
     buffer_done(&jsonl->block);
     free(jsonl->as_frame);
     free(jsonl->as_leaf);
+    wait_sites_done(&jsonl->sites);
 }
 
 /* The members of an object or an array, each with a comma after it. */
@@ -87,6 +90,11 @@ static void make_head(struct jsonl *jsonl, const struct profile_row *row)
     json_set_text(object, "session", context->session);
     json_set_text(object, "event", profile->event->name);
     set_process(object, context);
+    if (profile->event->has_waits) {
+        json_set_text(object, "wait", context->wait);
+        json_set_bool(object, "idle", context->is_idle);
+        json_set_text(object, "waker", context->waker);
+    }
     jsonl->head.size = 0;
     buffer_u8(&jsonl->head, '{');
     append_members(&jsonl->head, object);
@@ -131,18 +139,24 @@ static void append_function(struct jsonl *jsonl, uint32_t frame, struct piece *p
 static void append_row(struct jsonl *jsonl, const struct profile_row *row)
 {
     const struct profile_stack *stack = &jsonl->profile->stacks.items[row->stack];
+    const struct profile_event *event = jsonl->profile->event;
+    bool is_wait = jsonl->profile->contexts.items[row->context].is_wait;
 
     buffer_append(&jsonl->block, jsonl->head.data, jsonl->head.size);
-    append_function(jsonl, stack->frames[0], jsonl->as_leaf, describe_leaf);
+    append_function(jsonl, stack->frames[wait_sites_self(&jsonl->sites, row)], jsonl->as_leaf,
+                    describe_leaf);
     buffer_append_text(&jsonl->block, "\"stack\":[");
     for (uint32_t i = stack->depth; i-- > 0;)
         append_function(jsonl, stack->frames[i], jsonl->as_frame, describe_frame);
     jsonl->block.size--; /* the last comma */
     buffer_printf(&jsonl->block,
                   "],\"truncated\":%s,\"samples\":%" PRIu64 ",\"period\":%" PRIu64
-                  ",\"cpu_ns\":%" PRIu64 "}\n",
+                  ",\"cpu_ns\":%" PRIu64,
                   stack->truncated ? "true" : "false", row->samples, row->period,
-                  jsonl->profile->event->has_cpu_time ? row->bucket_weight : 0);
+                  event->has_cpu_time || (event->has_waits && !is_wait) ? row->bucket_weight : 0);
+    if (event->has_waits)
+        buffer_printf(&jsonl->block, ",\"wait_ns\":%" PRIu64, is_wait ? row->bucket_weight : 0);
+    buffer_append_text(&jsonl->block, "}\n");
 }
 
 static bool have_one_head(const struct profile_row *a, const struct profile_row *b)
@@ -159,6 +173,7 @@ void jsonl_write(const struct profile *profile, FILE *out)
         .as_leaf = xcalloc(profile->functions.count, sizeof(struct piece)),
     };
 
+    wait_sites_find(&jsonl.sites, profile);
     for (size_t i = 0; i < profile->rows.count && !ferror(out); i++) {
         const struct profile_row *row = &profile->rows.items[order[i]];
 

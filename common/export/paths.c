@@ -1,5 +1,6 @@
 #include "export/paths.h"
 
+#include "base/text.h"
 #include "export/marks.h"
 
 #include <string.h>
@@ -51,6 +52,19 @@ static uint32_t *label_threads(struct paths *paths, const struct profile *profil
     return labels;
 }
 
+static uint32_t label_root(struct paths *paths, const struct profile_context *context)
+{
+    return add_label(paths, FRAME_THREAD,
+                     paths->root == PATH_ROOT_WAIT ? context->wait : mark_waker(context), "");
+}
+
+static uint32_t label_wait(struct paths *paths, const struct profile_context *context)
+{
+    char name[32];
+
+    return add_label(paths, FRAME_WAIT, text_format(name, sizeof(name), "[%s]", context->wait), "");
+}
+
 uint32_t *paths_add_profile(struct paths *paths, const struct profile *profile)
 {
     _cleanup_free_ uint32_t *functions = label_functions(paths, profile);
@@ -61,13 +75,18 @@ uint32_t *paths_add_profile(struct paths *paths, const struct profile *profile)
     for (size_t i = 0; i < profile->rows.count; i++) {
         const struct profile_row *row = &profile->rows.items[i];
         const struct profile_stack *stack = &profile->stacks.items[row->stack];
+        const struct profile_context *context = &profile->contexts.items[row->context];
 
         path.count = 0;
+        if (paths->root != PATH_ROOT_THREAD)
+            array_push(&path, label_root(paths, context));
         array_push(&path, threads[row->context]);
         if (stack->truncated)
             array_push(&path, add_label(paths, FRAME_TRUNCATED, MARK_TRUNCATED, ""));
         for (uint32_t at = stack->depth; at-- > 0;)
             array_push(&path, functions[profile->frames.items[stack->frames[at]].function]);
+        if (paths->ends_with_wait && context->is_wait && *context->wait)
+            array_push(&path, label_wait(paths, context));
         numbers[i] = intern_add(&paths->list, path.items, path.count * sizeof(uint32_t));
     }
     return numbers;

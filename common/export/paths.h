@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "query/profile.h"
+#include "query/request.h"
 
 enum frame_kind {
     FRAME_USER,
@@ -14,15 +15,32 @@ enum frame_kind {
     FRAME_UNNAMED, /* in user space */
     FRAME_THREAD,
     FRAME_TRUNCATED,
+    FRAME_WAIT,
 };
 
-/* Appends the bytes that identify a frame. BINARY is "" for the last two kinds. */
+/* What comes before the thread's name, as one more FRAME_THREAD. */
+enum path_root {
+    PATH_ROOT_THREAD, /* nothing */
+    PATH_ROOT_WAIT,
+    PATH_ROOT_WAKER,
+};
+
+static inline unsigned path_root_dimensions(enum path_root root)
+{
+    return root == PATH_ROOT_WAIT    ? PROFILE_BY_WAIT
+           : root == PATH_ROOT_WAKER ? PROFILE_BY_WAKER
+                                     : 0;
+}
+
+/* Appends the bytes that identify a frame. BINARY is "" from FRAME_THREAD on. */
 typedef void path_labeller(struct buffer *out, enum frame_kind kind, const char *name,
                            const char *binary);
 
-/* Set `labeller`, and leave the rest zero. */
+/* Set `labeller` and the two options, and leave the rest zero. */
 struct paths {
     path_labeller *labeller;
+    enum path_root root;
+    bool ends_with_wait; /* a wait's kind is its innermost frame: "[lock]" */
     struct intern labels;
     struct intern list; /* arrays of label numbers */
 };

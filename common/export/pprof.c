@@ -8,6 +8,7 @@
 #include "export/gzip.h"
 #include "export/marks.h"
 #include "export/pprof.pb-c.h"
+#include "perfdata/wait.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -214,6 +215,8 @@ static struct label_list *labels_of(struct pprof_message *message, uint32_t inde
     add_label(message, labels, "unit", context->unit);
     add_label(message, labels, "container", context->container);
     add_label(message, labels, "pod", context->pod);
+    add_label(message, labels, "wait", context->wait);
+    add_label(message, labels, "waker", context->waker);
     if (context->host) {
         add_label(message, labels, "host", context->host->name);
         array_for_each (label, &context->host->labels.list)
@@ -268,6 +271,9 @@ static void set_sample_types(struct pprof_message *message)
     add_sample_type(message, "samples", "count");
     if (event->has_cpu_time)
         add_sample_type(message, "cpu", "nanoseconds");
+    else if (event->has_waits)
+        add_sample_type(message, streq(event->name, WAIT_EVENT_NAME) ? "off_cpu" : "wall",
+                        "nanoseconds");
     else
         add_sample_type(message, event->name, "count");
     if (coverage->samples)

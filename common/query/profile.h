@@ -116,12 +116,14 @@ struct coverage {
     uint64_t idle_weight;       /* of the waits that pass the filter, but are left out as idle */
     uint64_t waits_left_out;    /* samples that pass the filter, but are idle or of other kinds */
     uint64_t waits_recorded_ns; /* with TIME_WALL, this may be less than `recorded_ns` */
+    bool has_untimed_waits;     /* perf's sums, which are spread over its whole recording */
 };
 
 struct profile {
     struct coverage coverage;
     ARRAY(struct profile_event) events; /* every event of the source */
     const struct profile_event *event;  /* the one that the rows count */
+    unsigned dimensions;                /* of the request */
     int64_t bucket_origin_ns;           /* a multiple of the step */
     uint64_t step_ns;                   /* 0: one bucket */
     uint32_t bucket_count;

@@ -163,6 +163,7 @@ int query_run(struct query *query, const struct query_request *request, struct p
     struct coverage *coverage = &profile->coverage;
     int r;
 
+    profile->dimensions = request->dimensions;
     query->problems.damaged = query->damaged_when_opened;
     coverage_begin(coverage, &query->plan);
     r = lay_out_buckets(profile, request->step_ns);

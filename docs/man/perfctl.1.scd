@@ -163,7 +163,7 @@ began and who held it up, and ends with a command that shows it.
 	Compare with this time, of at most an hour, and not with the time around the
 	window.
 
-## report [SOURCE] [WINDOW] [FILTER]
+## report [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Show a table. SELF is the time in a function itself, and TOTAL adds all that it
 calls. Shares are weighted by period, as perf's are.
@@ -172,11 +172,12 @@ calls. Shares are weighted by period, as perf's are.
 	Count only the samples with this function on their stack, and list what
 	called it. If no function has that name, it is taken as a glob.
 
-## top [NAME] [FILTER]
+## top [NAME] [FILTER] [WAITS]
 
 Show the same table, live. *q* quits, space pauses, *s* changes the order, and
 *f*, *b*, *c*, *p*, *t* and *u* group by function, binary, comm, pid, thread and
-unit. While the daemon or the session is down, *top* says so and waits for it.
+unit; with waits, *w* and *k* group by wait and waker. While the daemon or the
+session is down, *top* says so and waits for it.
 
 *--last* _DURATION_
 	The time that the table covers (10s).
@@ -187,7 +188,7 @@ unit. While the daemon or the session is down, *top* says so and waits for it.
 *--count* _N_
 	End after this many tables. In a pipe the default is 1.
 
-## timeline [SOURCE] [WINDOW] [FILTER]
+## timeline [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Show CPU use over time, who used it, and the gaps. *--by* is *comm* unless
 given.
@@ -195,7 +196,7 @@ given.
 *--step* _DURATION_
 	The time that a row covers. By default there are 40 rows or fewer.
 
-## flame [SOURCE] [WINDOW] [FILTER]
+## flame [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Write a flame graph with a timeline, as one web page that needs no network.
 Press *?* in the page for its keys.
@@ -203,7 +204,7 @@ Press *?* in the page for its keys.
 *-o*, *--output* _FILE_
 	By default _flame.html_.
 
-## diff [SOURCE] [WINDOW] [FILTER]
+## diff [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Show what grew and shrank against a base: another recording, another window, or
 both. Each side is averaged over its recorded time, so lengths and rates may
@@ -224,7 +225,7 @@ differ. Filters apply to both sides, and functions match by name across builds.
 *-o*, *--output* _FILE_
 	Write a flame graph of the difference, not a table.
 
-## export [SOURCE] [WINDOW] [FILTER] --format FORMAT
+## export [SOURCE] [WINDOW] [FILTER] [WAITS] --format FORMAT
 
 Write the profile for other tools.
 
@@ -235,7 +236,7 @@ Write the profile for other tools.
 	in _COMM_ become \_. *pprof* is gzipped. *otlp* is one OpenTelemetry
 	ExportProfilesServiceRequest, as binary protobuf.
 	*jsonl* has a row for each minute,
-	session, process and stack.
+	session, process and stack. _COUNT_ is samples or, with waits, microseconds.
 
 *-o*, *--output* _FILE_
 	By default standard output.
@@ -365,6 +366,38 @@ unless one of them is *default*.
 *-j*, *--jobs* _N_
 	Threads to read with (one for each CPU).
 
+# WAITS
+
+Commands show CPU time unless they are given one of these flags. A file that
+holds only waits needs none. Where a CPU profile has cores, these have threads:
+how many were waiting, on average. A wait is cut to the window, and shared out
+among the rows of a timeline. Where no waits were recorded, the exit status is 1,
+and the message says why.
+
+*--waits*
+	Time spent off the CPU. Idle waits are left out, and the head says how much.
+
+*--wall*
+	CPU time and waits together: where the threads' time went. Idle waits are
+	left out here too.
+
+*--wait-kind* _KIND_
+	Only these waits, idle or not. It implies *--waits*, unless *--wall* is
+	given, and may be repeated or be a list with commas. _KIND_ is *cpu* (for a
+	CPU, while runnable), *throttled* (for the cgroup's CPU quota), *disk*,
+	*memory*, *lock*, *network*, *pipe*, *poll*, *sleep*, *child*, *other* or
+	*all*.
+
+*--by* *wait*|*waker*
+	By kind, or by the process that ended the wait; for *cpu* and *throttled*,
+	one that ran meanwhile. *[none]* is a timer or an interrupt, or a wait that
+	has not ended. This implies *--waits*, unless *--wall* is given. In *flame*,
+	*diff -o* and folded stacks, it comes first in each stack.
+
+A wait's self time belongs to its site: the innermost function that is not the
+kernel's, the C library's, or one through which a known runtime does all its
+waiting. Each row of a table names the kind and the waker that took most of it.
+
 # WINDOW
 
 With no window, a session gives its last 5 recorded minutes, and an *-i* source
@@ -421,8 +454,8 @@ its values may match. If nothing matches, the exit status is 1.
 *--by* _KEY_
 	What a row stands for: *function* (the default), *binary*, *line*, *comm*,
 	*pid*, *thread*, *thread-name*, *cpu*, *unit*, *container*, *pod*, *cgroup*
-	or *host*. *comm* is the process's name; what perf calls comm is
-	*thread-name*.
+	or *host*; or for waits *wait*, *waker* or *waker-pid*. *comm* is the
+	process's name; what perf calls comm is *thread-name*.
 
 *--sort* *self*|*total*
 	The order of the rows (self).

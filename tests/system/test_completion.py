@@ -24,6 +24,7 @@ LINES = {
     "perfctl report --input=old": "perfctl report --input=old.data",
     "perfctl report --by thread-": "perfctl report --by thread-name",
     "perfctl top --by ho": "perfctl top --by host",
+    "perfctl flame --wait-kind thr": "perfctl flame --wait-kind throttled",
     "perfctl report --sort to": "perfctl report --sort total",
     "perfctl start --stacks un": "perfctl start --stacks unwind",
     "perfctl export --format pp": "perfctl export --format pprof",

@@ -50,7 +50,9 @@ static void write_page(const struct profile *current, const struct profile *base
         summary_add_comparison(&summary, base, current);
     else
         summary_add_profile(&summary, current);
-    flame_write(&(struct flame){"made up", &summary, current, base, MEASURE_CORES}, stdout);
+    flame_write(
+        &(struct flame){"made up", &summary, current, base, MEASURE_CORES, PATH_ROOT_THREAD},
+        stdout);
 }
 
 static int save_part(void *count, const struct buffer *gzipped,
