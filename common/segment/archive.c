@@ -183,14 +183,14 @@ int archive_open(int fd, uint64_t file_size, const struct archive_header *header
     pthread_mutex_init(&archive->lock, NULL);
     r = read_directory(archive, head, tables);
     if (r < 0) {
-        archive_free(archive);
+        archive_close(archive);
         return r;
     }
     *ret = archive;
     return 0;
 }
 
-void archive_free(struct archive *archive)
+void archive_close(struct archive *archive)
 {
     if (!archive)
         return;

@@ -41,7 +41,9 @@ struct archive;
  */
 int archive_open(int fd, uint64_t file_size, const struct archive_header *header,
                  struct buffer *head, struct buffer *tables, struct archive **ret);
-void archive_free(struct archive *archive);
+
+/* Not archive_free(): libarchive has one, and its calls would come here. */
+void archive_close(struct archive *archive);
 
 const struct archive_header *archive_header(const struct archive *archive);
 

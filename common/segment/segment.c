@@ -670,7 +670,7 @@ void segment_free(struct segment *segment)
 {
     if (!segment)
         return;
-    archive_free(segment->archive);
+    archive_close(segment->archive);
     close_fd(&segment->fd);
     free(segment->path);
     description_done(&segment->description);
