@@ -16,7 +16,7 @@
 #define TOTAL_REFUSED "total/refused"
 #define TOTAL_FAILURES "total/failures"
 
-#define DESTINATION_KINDS_MAX 4
+#define DESTINATION_KINDS_MAX 7
 
 /* When this many objects in a row are refused, the fault is not theirs. */
 #define REFUSALS_IN_A_ROW_MAX 5
@@ -71,14 +71,14 @@ static inline void destination_free(struct destination *destination)
 }
 DEFINE_CLEANUP(struct destination *, destination_free)
 
-/* What `send` returns when reading a segment gave R: a missing file has expired, and a damaged one
- * is refused. */
+/*
+ * What `send` returns when reading a segment gave R: a damaged one is refused. -ENOENT is not
+ * expiry, which only opening the segment shows: the file may have a new name, or TMPDIR be missing.
+ */
 static inline int send_result_of_read(int r)
 {
     _cleanup_free_ char *why = NULL;
 
-    if (r == -ENOENT)
-        return SEND_EXPIRED;
     if (r != -EBADMSG && r != -ENOTSEGMENT && r != -ENEWERFORMAT)
         return r;
     why = xstrdup(error_text(r));

@@ -307,28 +307,15 @@ static void reset(struct http *http)
     http->certificate_failed = false;
 }
 
-static int prepare_credentials(struct http *http)
-{
-    const struct http_options *options = &http->options;
-    _cleanup_free_ char *why = NULL;
-    int r = options->renew_credentials
-                ? options->renew_credentials(options->renew_argument, &http->credentials)
-                : http_load_credentials(http);
-
-    if (r != -ENOENT)
-        return r;
-    /* Callers would take that for a recording that has expired. */
-    why = xstrdup(error_text(r));
-    return fail(-ENOKEY, "%s", why);
-}
-
 int http_perform(struct http *http, const struct http_request *request, struct http_reply *reply)
 {
     _cleanup_(curl_slist_free_allp) struct curl_slist *headers = NULL;
     struct transfer transfer = {.options = &http->options, .request = request, .reply = reply};
     char detail[CURL_ERROR_SIZE] = "";
     CURLcode code;
-    int r = prepare_credentials(http);
+    int r = http->options.renew_credentials
+                ? http->options.renew_credentials(http->options.renew_argument, &http->credentials)
+                : http_load_credentials(http);
 
     if (r < 0)
         return r;

@@ -41,20 +41,21 @@ static uint64_t store_stamp(const char *store, const struct string_list *session
     uint64_t stamp = 1;
 
     array_for_each (session, sessions) {
-        _cleanup_free_ char *path = session_folder(store, *session);
-        uint64_t own = inventory_stamp(path);
+        for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
+            _cleanup_free_ char *path = stream_folder(store, *session, stream);
+            uint64_t own = inventory_stamp(path);
 
-        if (!own)
-            return 0;
-        stamp = hash_pair(stamp, own);
+            if (!own)
+                return 0;
+            stamp = hash_pair(stamp, own);
+        }
     }
     return stamp;
 }
 
 /* False if the folder changed meanwhile: a file that is being renamed may then have been missed. */
-static bool read_folder(struct inventory *inventory, DIR *folder, const char *session)
+static bool read_folder(struct inventory *inventory, DIR *folder, struct stored_segment segment)
 {
-    struct stored_segment segment = {.session = session};
     struct stat before, after;
 
     rewinddir(folder);
@@ -70,16 +71,18 @@ static bool read_folder(struct inventory *inventory, DIR *folder, const char *se
     return fstat(dirfd(folder), &after) == 0 && folder_stamp(&before) == folder_stamp(&after);
 }
 
-static int list_session(struct inventory *inventory, const char *store, const char *session)
+static int list_stream(struct inventory *inventory, const char *store, const char *session,
+                       enum stream_kind stream)
 {
-    _cleanup_free_ char *path = session_folder(store, session);
+    _cleanup_free_ char *path = stream_folder(store, session, stream);
     _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, path);
     size_t count = inventory->segments.count;
 
     if (!folder)
         return errno == ENOENT ? 0 : fail_errno("cannot read %s", path);
     for (int i = 0; i < LISTING_TRIES; i++) {
-        if (read_folder(inventory, folder, session))
+        if (read_folder(inventory, folder,
+                        (struct stored_segment){.session = session, .stream = stream}))
             return 0;
         inventory->segments.count = count;
     }
@@ -101,7 +104,10 @@ int inventory_refresh(struct inventory *inventory, const char *store)
     if (other.stamp && other.stamp == inventory->stamp)
         return 0;
     array_for_each (session, &other.sessions) {
-        r = upload_log_key_is_valid(*session) ? list_session(&other, store, *session) : 0;
+        if (!upload_log_key_is_valid(*session))
+            continue;
+        for (enum stream_kind stream = 0; stream < STREAM_COUNT && r >= 0; stream++)
+            r = list_stream(&other, store, *session, stream);
         if (r < 0)
             return r;
     }
@@ -117,7 +123,7 @@ static uint64_t count_missed(const struct inventory *inventory, struct upload_lo
     uint64_t known = (uint64_t)upload_log_value(upload_log, key), newest = 0, present = 0;
 
     array_for_each (segment, &inventory->segments) {
-        if (segment->session != session || segment->name.is_open)
+        if (segment->session != session || segment->stream != STREAM_CPU || segment->name.is_open)
             continue;
         newest = MAX(newest, segment->name.sequence);
         present += segment->name.sequence > known;
@@ -146,17 +152,20 @@ char *inventory_key(const char *prefix, const struct stored_segment *segment)
     /* Each rotation makes the keys of all segments again, so this does without printf. */
     buffer_append_text(&key, prefix);
     buffer_append_text(&key, segment->session);
-    buffer_u8(&key, '/');
+    buffer_append_text(&key, segment->stream == STREAM_WAITS ? "/" STORE_WAITS "/" : "/");
     buffer_append_text(&key, segment->stem);
     return buffer_take_text(&key);
 }
 
 int inventory_open(const char *store, const char *name, struct segment **ret)
 {
-    /* It may be sealed between the first two tries. */
-    static const char *const suffixes[] = {SEALED_SUFFIX, OPEN_SUFFIX, SEALED_SUFFIX};
+    /* A sealed file goes before an open twin. Then the order is that of a segment's life. */
+    static const char *const suffixes[] = {SEALED_SUFFIX, OPEN_SUFFIX, SEALED_SUFFIX,
+                                           ARCHIVE_SUFFIX};
     size_t length = strcspn(name, "/");
 
+    if (text_after_prefix(name + length, "/" STORE_WAITS "/"))
+        length += strlen("/" STORE_WAITS);
     if (name[length])
         length += 1 + strcspn(name + length + 1, "/");
     for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {

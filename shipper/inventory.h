@@ -7,6 +7,7 @@
 
 struct stored_segment {
     const char *session;
+    enum stream_kind stream;
     struct segment_name name;
     char stem[40]; /* the file's name, up to the first dot */
 };
@@ -26,11 +27,15 @@ uint64_t inventory_stamp(const char *folder);
 /* 1 if the segments were listed again, 0 if they are as before. */
 int inventory_refresh(struct inventory *inventory, const char *store);
 
-/* How many segments came and went unseen, going by the sequence numbers noted in the log. */
+/* How many CPU segments came and went unseen, going by the sequence numbers noted in the log. */
 uint64_t inventory_count_missed(const struct inventory *inventory, struct upload_log *upload_log);
 
-/* "PREFIX" "SESSION/STEM", the same before and after sealing. The caller frees it. */
+/*
+ * PREFIX and then "SESSION/STEM" or "SESSION/waits/STEM", whatever form the file has now. The
+ * caller frees it.
+ */
 char *inventory_key(const char *prefix, const struct stored_segment *segment);
 
-/* Opens the segment whose "SESSION/STEM" NAME begins with: 1, or 0 if it has left the store. */
+/* Opens the segment whose key, without the prefix, NAME begins with: 1, or 0 if it has left the
+ * store. */
 int inventory_open(const char *store, const char *name, struct segment **ret);

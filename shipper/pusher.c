@@ -14,10 +14,10 @@
 #include <inttypes.h>
 
 /* The upload log's keys. */
-#define KEY_SLICE "slice/" /* SESSION/STEM/START-END */
+#define KEY_SLICE "slice/" /* SEGMENT/START-END, where SEGMENT is the inventory's key */
 #define KEY_PART "part/"   /* the slice's key, "/" and a name; it goes when the slice does */
 
-/* SESSION/STEM: the wall time up to which the segment has been sliced, or FINISHED. */
+/* SEGMENT: the wall time up to which the segment has been sliced, or FINISHED. */
 #define KEY_SLICED_UNTIL "cut/"
 #define FINISHED INT64_MAX
 
@@ -26,6 +26,9 @@
 
 /* A profile above the server's burst limit gets 429 every time, while others pass. */
 #define RATE_LIMITED_TRIES 6
+
+/* A wait that has only just begun at the end of a round is stored with the next. */
+#define WAITS_SETTLE_NS (5 * (int64_t)NS_PER_SEC)
 
 #define MESSAGE_MAX 300
 
@@ -139,6 +142,8 @@ static int64_t add_slices(const struct pusher *pusher, struct upload_log *upload
     const struct span *span = &segment->summary.span;
     int64_t end_ns = span_wall_end(span);
 
+    if (segment->is_live && segment->summary.stream == STREAM_WAITS)
+        end_ns -= WAITS_SETTLE_NS;
     position_ns = MAX(position_ns, span_wall_start(span));
     position_ns = skip_old(pusher, upload_log, (struct slice){position_ns, end_ns});
     for (int count = 0; position_ns < end_ns && count < SLICES_MAX; count++) {
@@ -241,7 +246,7 @@ static int scan_store(struct destination *destination, struct upload_log *upload
 
 /* Sending. */
 
-static void parts_done(struct parts *parts)
+void parts_done(struct parts *parts)
 {
     array_for_each (part, &parts->list) {
         free(part->service);
@@ -250,12 +255,13 @@ static void parts_done(struct parts *parts)
     array_free(&parts->list);
 }
 
+/* 0, SEND_EXPIRED or a failure. */
 static int make_parts(const struct pusher *pusher, const char *name, struct slice slice,
                       struct parts *ret)
 {
     const struct shipper *shipper = pusher->destination.shipper;
     const struct query_request query = {.dimensions = PROFILE_BY_PROCESS_NAME | PROFILE_BY_CGROUP |
-                                                      PROFILE_BY_HOST,
+                                                      PROFILE_BY_HOST | PROFILE_BY_WAIT,
                                         .any_order = true};
     _cleanup_free_ char *session = xstrndup(name, strcspn(name, "/"));
     _cleanup_(segment_freep) struct segment *segment = NULL;
@@ -263,7 +269,7 @@ static int make_parts(const struct pusher *pusher, const char *name, struct slic
     int r = inventory_open(shipper->store, name, &segment);
 
     if (r <= 0 || !segment->summary.samples)
-        return r == 0 ? -ENOENT : MIN(r, 0);
+        return r == 0 ? SEND_EXPIRED : MIN(r, 0);
     r = query_context_run(shipper->query_context, segment, slice, &query, &profile);
     return r < 0 ? r : pusher->protocol->encode(pusher, profile, session, slice, ret);
 }
@@ -429,7 +435,7 @@ static int send_slice(struct destination *destination, struct upload_log *upload
     /* It may only have been sealed meanwhile. */
     if (r == -ENOENT)
         r = make_parts(sending.pusher, name, slice, &parts);
-    if (r < 0)
+    if (r != 0)
         return send_result_of_read(r);
     r = push_parts(&sending, &parts, false);
     return r < 0 ? r : push_parts(&sending, &parts, true);

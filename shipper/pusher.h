@@ -9,10 +9,10 @@
 
 #define PARTS_IN_A_REQUEST_MAX 128
 
-/* What a stock Pyroscope takes, by either protocol. It counts 1,000 frames, and one may be added.
+/* What a stock Pyroscope takes, by either protocol. It counts 1,000 frames, and two may be added.
  */
 #define PROFILE_SAMPLES_MAX 16000
-#define PROFILE_DEPTH_MAX 999
+#define PROFILE_DEPTH_MAX 998
 
 /* What a server stores or refuses as a whole. */
 struct part {
@@ -26,6 +26,8 @@ struct part {
 struct parts {
     ARRAY(struct part) list;
 };
+
+void parts_done(struct parts *parts);
 
 /* The parts of one request. */
 struct batch {

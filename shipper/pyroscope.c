@@ -95,6 +95,13 @@ static void pack_request(const struct labels *labels, const struct buffer *profi
     out->size = push__request__pack(&request, out->data);
 }
 
+static const char *profile_name(const struct profile_event *event)
+{
+    if (event->has_waits)
+        return "off_cpu";
+    return event->has_cpu_time ? "process_cpu" : "perf_event";
+}
+
 /* What tells series apart comes first, so that it is never what a full series leaves out. */
 static void label_series(const struct profile *profile, const struct profile_context *context,
                          const char *session, struct labels *series)
@@ -102,7 +109,7 @@ static void label_series(const struct profile *profile, const struct profile_con
     static const char *const identity[] = {"host", "machine_id", "boot_id", "kernel"};
     _cleanup_free_ char *name = service_name(context);
 
-    labels_set(series, "__name__", profile->event->has_cpu_time ? "process_cpu" : "perf_event");
+    labels_set(series, "__name__", profile_name(profile->event));
     pyroscope_add_label(series, "service_name", name);
     pyroscope_add_label(series, "unit", context->unit);
     pyroscope_add_label(series, "container", context->container);

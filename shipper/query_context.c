@@ -109,6 +109,7 @@ int query_context_run(struct query_context *query_context, const struct segment 
     SCOPED_LOCK(&query_context->lock);
     _cleanup_(selection_done) struct selection selection = {
         .jobs = 1,
+        .waits.time = segment->summary.stream == STREAM_WAITS ? TIME_WAITS : TIME_CPU,
         .window = {.is_given = true,
                    .bounds = {instant_at_wall(slice.start_ns), instant_at_wall(slice.end_ns)},
                    .may_be_empty = true},

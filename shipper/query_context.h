@@ -22,7 +22,7 @@ struct slice {
 /* The beginning of WANTED: all of it, unless that holds too many samples for one query. */
 struct slice query_context_fit(const struct segment *segment, struct slice wanted);
 
-/* -ENOENT if the file no longer has the name under which it was opened. */
+/* Idle waits are left out. -ENOENT if the file no longer has the name under which it was opened. */
 int query_context_run(struct query_context *query_context, const struct segment *segment,
                       struct slice slice, const struct query_request *request,
                       struct profile **ret);

@@ -5,6 +5,7 @@
  *     segments/day=2026-03-01/host=web1/SESSION/STEM-HASH.perf.data
  *     tables/day=2026-03-01/host=web1/SESSION-STEM-HASH.jsonl.gz
  *     incidents/day=2026-03-01/host=web1/STEM-HASH.perf.data
+ *     waits/…, with the same three trees
  *     symbols/PATH.zst
  *
  * HASH begins the SHA-256 of the perf.data file, so two hosts of one name never overwrite each
@@ -17,7 +18,9 @@
 #include "base/text.h"
 #include "export/gzip.h"
 #include "export/jsonl.h"
+#include "segment/archive.h"
 #include "segment/redact.h"
+#include "store/pack.h"
 #include "symbols/store.h"
 
 #include <fts.h>
@@ -27,11 +30,17 @@
 #include <unistd.h>
 #include <zstd.h>
 
-/* The upload log's keys. */
-#define KEY_SEGMENT "segment/"   /* SESSION/STEM */
-#define KEY_TABLE "table/"       /* SESSION/STEM */
-#define KEY_INCIDENT "incident/" /* STEM */
-#define KEY_SYMBOLS "symbols/"   /* the path in the symbol store */
+/*
+ * The upload log's keys. Those of waits are kinds of their own, so that a policy which denies them
+ * holds up nothing else. After the prefix comes the path in the store, without a suffix.
+ */
+#define KEY_SEGMENT "segment/"
+#define KEY_TABLE "table/"
+#define KEY_INCIDENT "incident/"
+#define KEY_WAIT_SEGMENT "wait-" KEY_SEGMENT
+#define KEY_WAIT_TABLE "wait-" KEY_TABLE
+#define KEY_WAIT_INCIDENT "wait-" KEY_INCIDENT
+#define KEY_SYMBOLS "symbols/"
 
 #define SHA256_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define SKEW_MAX_NS (15 * NS_PER_MIN)
@@ -65,7 +74,7 @@ struct s3 {
     struct destination destination;
     char *base_url;        /* with the bucket, if that is in the host's name */
     struct aws_keys *keys; /* NULL unless they renew */
-    uint64_t incidents_stamp;
+    uint64_t incidents_stamps[STREAM_COUNT];
     uint64_t symbols_due_ns; /* monotonic */
 };
 
@@ -209,14 +218,19 @@ static EVP_MD_CTX *digest_new(const EVP_MD *algorithm)
     return NULL;
 }
 
+static void format_hex(const uint8_t *bytes, size_t size, char *out)
+{
+    for (size_t i = 0; i < size; i++)
+        text_format(out + 2 * i, 3, "%02x", bytes[i]);
+}
+
 static void finish_digests(EVP_MD_CTX *sha256, EVP_MD_CTX *md5, struct checksums *ret)
 {
     uint8_t bytes[EVP_MAX_MD_SIZE];
     unsigned size = 0;
 
     EVP_DigestFinal_ex(sha256, bytes, &size);
-    for (size_t i = 0; i < size; i++)
-        text_format(ret->sha256_hex + 2 * i, 3, "%02x", bytes[i]);
+    format_hex(bytes, size, ret->sha256_hex);
     if (md5 && EVP_DigestFinal_ex(md5, bytes, &size))
         EVP_EncodeBlock((uint8_t *)ret->md5_base64, bytes, (int)size);
 }
@@ -417,7 +431,8 @@ static bool enqueue_segment(struct upload_log *upload_log, const char *prefix, c
 
     if (mark_seen(upload_log, key))
         return false;
-    path = xasprintf("%s/" STORE_SESSIONS "/%s" SEALED_SUFFIX, store, key + strlen(prefix));
+    path = xasprintf("%s/" STORE_SESSIONS "/%s%s", store, key + strlen(prefix),
+                     segment->name.is_packed ? ARCHIVE_SUFFIX : SEALED_SUFFIX);
     enqueue(upload_log, key, path);
     return true;
 }
@@ -429,20 +444,27 @@ static bool enqueue_segments(const struct inventory *inventory, const struct shi
     bool any_new = false;
 
     array_for_each (segment, &inventory->segments) {
+        bool is_waits = segment->stream == STREAM_WAITS;
+
         if (segment->name.is_open)
             continue;
-        any_new |= enqueue_segment(upload_log, KEY_SEGMENT, shipper->store, segment);
+        any_new |= enqueue_segment(upload_log, is_waits ? KEY_WAIT_SEGMENT : KEY_SEGMENT,
+                                   shipper->store, segment);
         if (shipper->options->s3.tables)
-            enqueue_segment(upload_log, KEY_TABLE, shipper->store, segment);
+            enqueue_segment(upload_log, is_waits ? KEY_WAIT_TABLE : KEY_TABLE, shipper->store,
+                            segment);
     }
     upload_log_add(upload_log, TOTAL_EXPIRED,
                    upload_log_sweep(upload_log, KEY_SEGMENT) +
+                       upload_log_sweep(upload_log, KEY_WAIT_SEGMENT) +
                        inventory_count_missed(inventory, upload_log));
     upload_log_sweep(upload_log, KEY_TABLE);
+    upload_log_sweep(upload_log, KEY_WAIT_TABLE);
     return any_new;
 }
 
-static int enqueue_incidents(const char *folder_path, struct upload_log *upload_log)
+static int enqueue_incidents(const char *folder_path, const char *prefix,
+                             struct upload_log *upload_log)
 {
     _cleanup_(closedirp) DIR *folder = open_directory_at(AT_FDCWD, folder_path);
 
@@ -450,24 +472,30 @@ static int enqueue_incidents(const char *folder_path, struct upload_log *upload_
         return fail_errno("cannot read %s", folder_path);
     for (struct dirent *entry; folder && (entry = directory_next(folder));) {
         _cleanup_free_ char *path = xasprintf("%s/%s", folder_path, entry->d_name);
-        _cleanup_free_ char *key = xasprintf(KEY_INCIDENT "%s", entry->d_name);
+        _cleanup_free_ char *key = xasprintf("%s%s", prefix, entry->d_name);
 
         if (!text_has_suffix(entry->d_name, SEALED_SUFFIX) || entry->d_name[0] == '.')
             continue;
         key[strlen(key) - strlen(SEALED_SUFFIX)] = '\0';
         enqueue(upload_log, key, path);
     }
-    upload_log_add(upload_log, TOTAL_EXPIRED, upload_log_sweep(upload_log, KEY_INCIDENT));
+    upload_log_add(upload_log, TOTAL_EXPIRED, upload_log_sweep(upload_log, prefix));
     return 0;
 }
 
-static int scan_incidents(struct s3 *s3, const char *store, struct upload_log *upload_log)
+static int scan_incidents(struct s3 *s3, enum stream_kind stream, struct upload_log *upload_log)
 {
-    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, store);
+    bool is_waits = stream == STREAM_WAITS;
+    _cleanup_free_ char *folder =
+        xasprintf("%s/" STORE_INCIDENTS "%s", s3->destination.shipper->store,
+                  is_waits ? "/" STORE_WAITS : "");
     uint64_t stamp = inventory_stamp(folder);
-    int r = stamp && stamp == s3->incidents_stamp ? 0 : enqueue_incidents(folder, upload_log);
+    int r = 0;
 
-    s3->incidents_stamp = r < 0 ? 0 : stamp;
+    if (!stamp || stamp != s3->incidents_stamps[stream])
+        r = enqueue_incidents(folder, is_waits ? KEY_WAIT_INCIDENT STORE_WAITS "/" : KEY_INCIDENT,
+                              upload_log);
+    s3->incidents_stamps[stream] = r < 0 ? 0 : stamp;
     return r;
 }
 
@@ -527,7 +555,8 @@ static int scan_store(struct destination *destination, struct upload_log *upload
         return r;
     if (r > 0 && enqueue_segments(&destination->inventory, shipper, upload_log))
         s3->symbols_due_ns = 0;
-    r = scan_incidents(s3, shipper->store, upload_log);
+    for (enum stream_kind stream = 0; stream < STREAM_COUNT && r >= 0; stream++)
+        r = scan_incidents(s3, stream, upload_log);
     if (r < 0 || monotonic_ns() < s3->symbols_due_ns)
         return r;
     s3->symbols_due_ns = monotonic_ns() + SYMBOLS_SCAN_INTERVALS * shipper->options->interval_ns;
@@ -536,7 +565,7 @@ static int scan_store(struct destination *destination, struct upload_log *upload
 
 /* Sending. */
 
-/* NAME is "SESSION/STEM", or an incident's "STEM". The caller frees the result. */
+/* NAME is what follows the prefix of the upload log's key. The caller frees the result. */
 static char *object_key(enum bucket_tree tree, const char *name, const struct segment *segment,
                         const char *sha256_hex)
 {
@@ -545,20 +574,23 @@ static char *object_key(enum bucket_tree tree, const char *name, const struct se
     const char *whole_host = labels_get(&description->labels, "host") ?: description->hostname;
     _cleanup_free_ char *host =
         xstrndup(whole_host && *whole_host ? whole_host : "unknown", HOST_MAX_BYTES);
-    _cleanup_free_ char *file = xstrdup(name);
+    int session_length = tree == TREE_INCIDENTS ? 0 : (int)strcspn(name, "/");
     time_t seconds = span_wall_start(&segment->summary.span) / (int64_t)NS_PER_SEC;
-    char day[32] = "", *slash = strchr(file, '/');
+    char day[32] = "";
     struct buffer key = {0};
     struct tm parts;
 
-    if (slash && tree == TREE_TABLES)
-        *slash = '-';
     if (gmtime_r(&seconds, &parts))
         (void)strftime(day, sizeof(day), "%Y-%m-%d", &parts);
-    buffer_printf(&key, "%s/day=%s/host=", folders[tree], day);
+    buffer_printf(
+        &key, "%s%s/day=%s/host=", segment->summary.stream == STREAM_WAITS ? STORE_WAITS "/" : "",
+        folders[tree], day);
     /* This is also how Hive escapes a partition's value, so the engines decode it. */
     http_append_encoded(&key, host, "");
-    buffer_printf(&key, "/%s-%.*s%s", file, HASH_DIGITS, sha256_hex,
+    buffer_u8(&key, '/');
+    if (session_length)
+        buffer_printf(&key, "%.*s%c", session_length, name, tree == TREE_TABLES ? '-' : '/');
+    buffer_printf(&key, "%s-%.*s%s", basename(name), HASH_DIGITS, sha256_hex,
                   tree == TREE_TABLES ? ".jsonl.gz" : SEALED_SUFFIX);
     return buffer_take_text(&key);
 }
@@ -616,8 +648,13 @@ static int send_file(struct destination *s3, struct upload_log *upload_log, enum
     struct s3_object object = {.content_type = "application/octet-stream", .fd = segment->fd};
     _cleanup_free_ char *key = NULL;
     _cleanup_close_ int made_fd = -1;
-    int r = checksums_of_file(segment->fd, &object.checksums);
+    int r = 0;
 
+    if (segment->archive)
+        format_hex(archive_header(segment->archive)->segment_sha256, ARCHIVE_DIGEST_SIZE,
+                   object.checksums.sha256_hex);
+    else
+        r = checksums_of_file(segment->fd, &object.checksums);
     if (r < 0)
         return r;
     /* From the stored bytes and not those sent, so that every version repeats on the same key. */
@@ -625,6 +662,10 @@ static int send_file(struct destination *s3, struct upload_log *upload_log, enum
     if (tree == TREE_TABLES) {
         object.content_type = "application/gzip";
         r = spool_table(s3->shipper, segment, &made_fd);
+    } else if (segment->archive) {
+        r = scratch_file_open(&made_fd);
+        if (r >= 0)
+            r = segment_unpack(segment, made_fd);
     } else {
         r = segment_redact(segment, &made_fd);
     }
@@ -635,30 +676,42 @@ static int send_file(struct destination *s3, struct upload_log *upload_log, enum
     return r < 0 ? r : put(s3, upload_log, &object);
 }
 
+/* 1, or 0 if it has left the store. */
+static int open_recording(const char *store, enum bucket_tree tree, const char *name,
+                          struct segment **ret)
+{
+    _cleanup_free_ char *path = NULL;
+    int r;
+
+    if (tree != TREE_INCIDENTS)
+        return inventory_open(store, name, ret);
+    path = xasprintf("%s/" STORE_INCIDENTS "/%s" SEALED_SUFFIX, store, name);
+    r = segment_open(path, ret);
+    return r == -ENOENT ? 0 : r < 0 ? r : 1;
+}
+
 static int send_recording(struct destination *s3, struct upload_log *upload_log,
                           enum bucket_tree tree, const char *name)
 {
-    _cleanup_free_ char *path =
-        xasprintf("%s/%s/%s" SEALED_SUFFIX, s3->shipper->store,
-                  tree == TREE_INCIDENTS ? STORE_INCIDENTS : STORE_SESSIONS, name);
     _cleanup_(segment_freep) struct segment *segment = NULL;
-    int r = segment_open(path, &segment);
+    int r = open_recording(s3->shipper->store, tree, name, &segment);
 
-    if (r >= 0)
-        r = send_file(s3, upload_log, tree, name, segment);
-    return send_result_of_read(r);
+    if (r == 0)
+        return SEND_EXPIRED;
+    return send_result_of_read(r < 0 ? r : send_file(s3, upload_log, tree, name, segment));
 }
 
 static int send_entry(struct destination *s3, struct upload_log *upload_log,
                       const struct entry *entry)
 {
-    const char *name = strchr(entry->key, '/') + 1;
+    const char *key = text_after_prefix(entry->key, "wait-") ?: entry->key;
+    const char *name = strchr(key, '/') + 1;
 
-    if (text_after_prefix(entry->key, KEY_SYMBOLS))
+    if (text_after_prefix(key, KEY_SYMBOLS))
         return send_symbols(s3, upload_log, name);
-    if (text_after_prefix(entry->key, KEY_INCIDENT))
+    if (text_after_prefix(key, KEY_INCIDENT))
         return send_recording(s3, upload_log, TREE_INCIDENTS, name);
-    if (text_after_prefix(entry->key, KEY_TABLE))
+    if (text_after_prefix(key, KEY_TABLE))
         return send_recording(s3, upload_log, TREE_TABLES, name);
     return send_recording(s3, upload_log, TREE_SEGMENTS, name);
 }
@@ -697,8 +750,11 @@ struct destination *s3_new(const struct shipper *shipper)
         .address = xasprintf("%s %s %s", options->endpoint, options->bucket, options->prefix),
         .kinds = {{KEY_SYMBOLS, .is_urgent = true},
                   {KEY_INCIDENT, .is_urgent = true, .counts_expiry = true},
+                  {KEY_WAIT_INCIDENT, .is_urgent = true, .counts_expiry = true},
                   {KEY_SEGMENT, .counts_expiry = true},
-                  {KEY_TABLE, .is_urgent = false}},
+                  {KEY_WAIT_SEGMENT, .counts_expiry = true},
+                  {KEY_TABLE, .is_urgent = false},
+                  {KEY_WAIT_TABLE, .is_urgent = false}},
         .http = http_new(&(struct http_options){
             .base_url = s3->base_url,
             .ca_file = options->ca_file,

@@ -6,6 +6,7 @@
 #include "export/marks.h"
 #include "export/otlp.pb-c.h"
 #include "export/service.h"
+#include "perfdata/wait.h"
 #include "symbols/cgroup.h"
 
 #define CONTAINER_ID_LENGTH 64
@@ -302,6 +303,8 @@ static uint32_t attribute_list_of(struct otlp_message *message, uint32_t index)
     list_number(message, &list, "process.pid", context->pid);
     list_number(message, &list, "thread.id", context->tid);
     list_number(message, &list, "cpu.logical_number", context->cpu);
+    list_text(message, &list, "perfcomp.wait", context->wait);
+    list_text(message, &list, "perfcomp.waker", context->waker);
     *known = intern_add(&message->attribute_lists, list.items, list.count * sizeof(int32_t)) + 1;
     return *known - 1;
 }
@@ -339,7 +342,8 @@ static void set_samples(struct otlp_message *message, const struct otlp_resource
             sample->n_values = 1;
             map_put(&samples, key, sample);
         }
-        sample->values[0] += (int64_t)row->samples;
+        sample->values[0] +=
+            (int64_t)(message->profile->event->has_waits ? row->weight : row->samples);
     }
 }
 
@@ -363,10 +367,16 @@ static Otlp__Profile *new_profile(struct otlp_message *message,
 
     out->time_ns = (uint64_t)message->options->time_ns;
     out->duration_ns = message->options->duration_ns;
-    out->sample_type = new_type(message, "samples", "count");
-    out->period_type = event->has_cpu_time ? new_type(message, "cpu", "nanoseconds")
-                                           : new_type(message, event->name, "count");
-    out->period = mean_weight(message->profile, resource);
+    if (event->has_waits) {
+        /* The one event of CPU time and waits together has a name of its own. */
+        out->sample_type = new_type(
+            message, streq(event->name, WAIT_EVENT_NAME) ? "off_cpu" : "wall", "nanoseconds");
+    } else {
+        out->sample_type = new_type(message, "samples", "count");
+        out->period_type = event->has_cpu_time ? new_type(message, "cpu", "nanoseconds")
+                                               : new_type(message, event->name, "count");
+        out->period = mean_weight(message->profile, resource);
+    }
     set_samples(message, resource, out);
     return out;
 }

@@ -152,14 +152,13 @@ static uint64_t name_location(struct pprof_message *message, const char *name)
     return number + 1;
 }
 
-static void set_locations(struct pprof_message *message, Pprof__Sample *sample,
+static void add_locations(struct pprof_message *message, Pprof__Sample *sample,
                           const struct profile_stack *stack)
 {
     uint32_t limit = message->options->max_depth;
     bool too_deep = limit && stack->depth + stack->truncated > limit;
     uint32_t depth = too_deep ? limit - 1 : stack->depth;
 
-    sample->location_ids = arena_allocate(&message->arena, depth + 2, sizeof(uint64_t));
     for (uint32_t first = 0, i = 0; i < depth; i++) {
         if (message->profile->frames.items[stack->frames[i]].inlined && i + 1 < depth)
             continue;
@@ -228,20 +227,27 @@ static struct label_list *labels_of(struct pprof_message *message, uint32_t inde
 
 static void pprof_message_add_row(struct pprof_message *message, const struct profile_row *row)
 {
-    const char *process = message->profile->contexts.items[row->context].process;
+    const struct profile_context *context = &message->profile->contexts.items[row->context];
+    const struct profile_stack *stack = &message->profile->stacks.items[row->stack];
+    char kind[32];
     Pprof__Sample *sample = NEW(message, Pprof__Sample, PPROF__SAMPLE__INIT);
 
     sample->values = arena_allocate(&message->arena, message->root.n_sample_types, sizeof(int64_t));
     sample->values[sample->n_values++] = (int64_t)row->samples;
     sample->values[sample->n_values++] = (int64_t)row->weight;
-    set_locations(message, sample, &message->profile->stacks.items[row->stack]);
+    /* With room for a wait's kind, MARK_TRUNCATED and the process. */
+    sample->location_ids = arena_allocate(&message->arena, stack->depth + 3, sizeof(uint64_t));
+    if (message->options->without_labels && context->is_wait)
+        sample->location_ids[sample->n_location_ids++] =
+            name_location(message, text_format(kind, sizeof(kind), "[%s]", context->wait));
+    add_locations(message, sample, stack);
     if (!message->options->without_labels) {
         const struct label_list *labels = labels_of(message, row->context);
 
         sample->labels = labels->list.items;
         sample->n_labels = labels->list.count;
-    } else if (*process) {
-        sample->location_ids[sample->n_location_ids++] = name_location(message, process);
+    } else if (*context->process) {
+        sample->location_ids[sample->n_location_ids++] = name_location(message, context->process);
     }
     array_push(&message->samples, sample);
 }

@@ -9,8 +9,8 @@ from support.bench import cost_of
 from support.daemon import Daemon
 from support.load import DESCRIPTION, busy_machine
 from support.programs import running
-from support.receivers import S3, Pyroscope, Reply, make_certificate
-from support.shipper import Shipper
+from support.receivers import S3, Otlp, Pyroscope, Reply, make_certificate
+from support.shipper import Shipper, record_containers, report
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -127,10 +127,35 @@ def bench_shipper_backlog(bench):
     with Daemon(bench.folder / "daemon").start() as daemon:
         samples = record_distinct_stacks(daemon, 4 if bench.short else 50)
         add_small_segments(daemon, count)
-    with S3().listen() as s3, Pyroscope().listen() as pyroscope:
-        pyroscope.fault = lambda request: Reply(200)
-        shipper = Shipper(bench.folder, daemon.store, s3.config() | pyroscope.config())
+    with S3().listen() as s3, Pyroscope().listen() as pyroscope, Otlp().listen() as otlp:
+        pyroscope.fault = otlp.fault = lambda request: Reply(200)
+        sections = s3.config() | pyroscope.config() | otlp.config()
+        shipper = Shipper(bench.folder, daemon.store, sections)
         cost = cost_of(*shipper.command, "--once", env=shipper.env)
         assert len(s3.keys("tables/")) == len(s3.keys("segments/")) > count
     bench.row("peak memory, catching up", cost.peak_bytes / 2**20, "MB", at_most=64)
     bench.note(f"{count:,} small segments, and one of {samples:,} samples with distinct stacks.")
+
+
+def bench_shipper_containers(bench):
+    """500 containers, sent to all three destinations, which take 500 ms over each push."""
+    with Daemon(bench.folder / "daemon").start() as daemon:
+        record_containers(daemon, 500, 0.003 if bench.short else 0.012, "-F", 10_000)
+    samples = report(daemon.store / "sessions")["samples"]
+    with S3().listen() as s3, Pyroscope().listen() as pyroscope, Otlp().listen() as otlp:
+        pyroscope.fault = otlp.fault = lambda request: time.sleep(0.5) or Reply(200)
+        sections = s3.config() | pyroscope.config() | otlp.config()
+        shipper, began = Shipper(bench.folder, daemon.store, sections), time.time()
+        cost = cost_of(*shipper.command, "--once", env=shipper.env)
+    for request in pyroscope.requests:
+        pyroscope.serve(request)
+    for request in otlp.requests:
+        otlp.serve(request)
+    assert pyroscope.samples() == otlp.samples() == samples
+    for name, server, answer in [("S3", s3, 0), ("Pyroscope", pyroscope, 0.5), ("OTLP", otlp, 0.5)]:
+        bench.row(f"{name}: time", server.requests[-1].at + answer - began, "s", at_most=30)
+        bench.row(f"{name}: requests", len(server.requests), "")
+    bench.row("peak memory", cost.peak_bytes / 2**20, "MB", at_most=64)
+    services = len({push.labels["service_name"] for push in pyroscope.pushes})
+    minute = samples / 99 / 60
+    bench.note(f"{services} services, and {samples:,} samples: a minute of {minute:.0f} busy CPUs.")

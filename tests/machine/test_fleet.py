@@ -14,15 +14,15 @@ from machine.rigs.guest import prepared
 from machine.rigs.s3 import SeaweedFs
 from support.daemon import Daemon
 from support.needs import need_namespaces, need_sampling
-from support.programs import ROOT, run
-from support.receivers import Pyroscope, parse_pushes
+from support.programs import ROOT, helper_program, run
+from support.receivers import S3, Pyroscope, parse_pushes
 from support.shipper import Shipper, named_host, record, report
 from support.waiting import wait_for
 from support.workloads import workload
 
 # The release that each host runs, and the program that stands for it.
 HOSTS = {"web1": ("2026.08", "busy"), "web2": ("2026.08", "busy"), "web 3/é": ("2026.09", "wander")}
-DUCKDB_VIEW, _, COSTLIEST, RELEASE, UNLIKE = re.findall(
+DUCKDB_VIEW, _, COSTLIEST, RELEASE, UNLIKE, WAITS = re.findall(
     r"```sql\n(.*?)```", (ROOT / "docs/fleet.md").read_text(), re.DOTALL
 )
 
@@ -103,7 +103,7 @@ def test_every_object_arrives_whole(fleet):
     stores = fleet.stores.values()
     for tree, folder in [("segments", "sessions"), ("incidents", "incidents")]:
         stored = sorted(body for store in stores for body in contents(store / folder, "**/*.data"))
-        assert contents(fleet.copy / tree, "**/*.data") == stored != []
+        assert contents(fleet.copy, f"**/{tree}/**/*.data") == stored != []
     tables = contents(fleet.copy / "tables", "*/*/*.jsonl.gz")
     assert len(list(map(gzip.decompress, tables))) == 19
 
@@ -168,6 +168,17 @@ def test_the_odd_host_is_found(fleet):
     rows = duckdb(fleet, UNLIKE)
     assert {row["host"]: int(row["samples"]) for row in rows} == samples_by_host(fleet)
     assert (rows[0]["host"], rows[0]["mostly_in"]) == ("web 3/é", "wander_leaf")
+
+
+def test_waits_have_a_query_of_their_own_and_change_no_other(scratch):
+    run(helper_program("make-waits"), scratch / "store")
+    with S3().listen() as s3:
+        Shipper(scratch, scratch / "store", s3.config()).once()
+    bucket = SimpleNamespace(copy=s3.download(scratch / "copy"))
+    rows = duckdb(bucket, WAITS.replace("s3://profiles", str(bucket.copy)))
+    assert rows[0]["wait"] == "lock" and sum(row["seconds"] for row in rows) == pytest.approx(129)
+    rows = duckdb(bucket, COSTLIEST.replace("LIMIT 20", ""))
+    assert sum(int(row["samples"]) for row in rows) == report(scratch / "store/sessions")["samples"]
 
 
 def test_promtool_accepts_the_metrics_and_the_rules(follower):

@@ -276,6 +276,8 @@ class Push(NamedTuple):
     duration_ns: int
     samples: int
     functions: set
+    types: tuple
+    nanoseconds: int  # or events: the sum of the last type
 
 
 def connect_error(status, code, message="", **headers):
@@ -312,7 +314,11 @@ def _parse_series(request, series):
     assert not any(row[3] for row in rows), "a sample's label would make a series of its own"
     samples = sum(next(_varints(row[2][0]))[0] for row in rows)
     names = {strings[function[2][0]] for function in functions}
-    return Push(labels, sample[1][0], len(raw), profile[9][0], profile[10][0], samples, names)
+    kinds = map(_fields, profile[1])
+    types = tuple("/".join(strings[kind[n][0]] for n in (1, 2)) for kind in kinds)
+    weight = sum(list(_varints(row[2][0]))[-1][0] for row in rows)
+    times = profile[9][0], profile[10][0]
+    return Push(labels, sample[1][0], len(raw), *times, samples, names, types, weight)
 
 
 class Pyroscope(Receiver):
@@ -326,11 +332,11 @@ class Pyroscope(Receiver):
         return {"pyroscope": {"url": self.url} | keys}
 
     def samples(self):
-        """As a query would count them: of profiles with equal labels and time, only one."""
+        """As a query for the CPU would count them: of profiles with equal labels and time, one."""
         with self.lock:
-            kept = {(str(p.labels), p.time_ns // 10**6): p.samples for p in self.pushes}
+            kept = {(str(p.labels), p.time_ns // 10**6): p for p in self.pushes}
             assert len(kept) == len(self.pushes), "a profile was sent twice, or hides another"
-            return sum(kept.values())
+            return sum(p.samples for p in kept.values() if p.labels["__name__"] != "off_cpu")
 
     def serve(self, request):
         if (request.method, request.path) != ("POST", "/push.v1.PusherService/Push"):
@@ -367,12 +373,13 @@ class Otlp(Receiver):
         return {"otlp": {"url": self.url} | keys}
 
     @staticmethod
-    def samples_in(body):
-        count, resources = 0, map(_fields, _fields(body)[1])
-        for profile in (_fields(_fields(resource[2][0])[2][0]) for resource in resources):
-            if profile[6]:  # waits have no period
-                count += sum(next(_varints(_fields(row)[4][0]))[0] for row in profile[2])
-        return count
+    def _cpu_rows(body):
+        for resource in map(_fields, _fields(body)[1]):
+            profile = _fields(_fields(resource[2][0])[2][0])
+            yield from profile[2] if profile[6] else []  # waits have no period
+
+    def samples_in(self, body):
+        return sum(next(_varints(_fields(row)[4][0]))[0] for row in self._cpu_rows(body))
 
     def samples(self):
         with self.lock:

@@ -4,6 +4,7 @@ import collections
 import email.utils
 import gzip
 import itertools
+import json
 import time
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from support import otlp
 from support.daemon import Daemon
 from support.needs import need_sampling
-from support.perfdata import SECOND, USER, small_recording
+from support.perfdata import CGROUP_ID, SECOND, USER, USUAL, Recording, small_recording
 from support.programs import PERFCTL, run
 from support.receivers import HANG, S3, Otlp, Pyroscope, Reply, length_field
 from support.shipper import Shipper, record, report
@@ -92,6 +93,24 @@ def test_names_that_are_no_text_do_not_spoil_an_export(scratch):
     assert otlp.total(profiles) == report(scratch / "perf.data")["samples"]
     names = {s["attributes"].get("thread.name") for p in profiles for s in p["samples"]}
     assert "bad\\xff\\x01" in names
+
+
+def test_a_deployments_pods_are_one_service(scratch):
+    recording, pods = Recording(fields=USUAL | CGROUP_ID), {}
+    for number, name in enumerate(["web-7d9f8b6c54-x2x4z", "web-5bc66df9-qqjr7"], 2):
+        pods[name] = uid = f"{number:08}-0000-4000-8000-{number:012}"
+        recording.comm(0, number, "web")
+        recording.cgroup(0, number, f"/kubepods/burstable/pod{uid}/{number:064}")
+        recording.ksymbol(0, number, 0, f"shop/{name}", kind=0x7002, flags=1)
+        recording.sample(SECOND, number, [USER, 0x1000], tail=recording.pack("Q", number))
+    recording.save(scratch / "perf.data")
+    resources = [profile["resource"] for profile in export(scratch / "perf.data")]
+    assert {r["k8s.pod.name"]: r["k8s.pod.uid"] for r in resources} == pods
+    assert {(r["service.name"], r["k8s.namespace.name"]) for r in resources} == {
+        ("shop/web", "shop")
+    }
+    table = run(PERFCTL, "export", "-i", scratch / "perf.data", "--format", "jsonl").stdout
+    assert [json.loads(row)["service"] for row in table.splitlines()] == ["shop/web"] * 2
 
 
 def test_the_shipper_sends_each_sample_once(store, server, scratch):

@@ -455,6 +455,14 @@ def test_a_full_temporary_folder_holds_up_no_segment(store, s3, scratch, tree):
     assert s3.keys(f"{tree}/")
 
 
+def test_a_missing_temporary_folder_is_not_taken_for_expiry(store, s3, scratch):
+    shipper = Shipper(scratch, store, s3.config(), env=KEYS | {"TMPDIR": scratch / "missing"})
+    assert "set TMPDIR" in shipper.once(status=1)[0]
+    (scratch / "missing").mkdir()
+    shipper.once()
+    assert len(s3.keys("tables/")) == len(segments_of(store))
+
+
 def test_an_incident_is_found_beside_a_store_that_is_at_rest(store, s3, scratch):
     folder, shipper = store / "incidents", Shipper(scratch, store, s3.config())
     folder.mkdir(exist_ok=True)

@@ -1,7 +1,9 @@
 #include "base/map.h"
 #include "base/text.h"
 #include "export/gzip.h"
+#include "export/otlp.pb-c.h"
 #include "export/service.h"
+#include "otlp.h"
 #include "pyroscope.h"
 
 #include <zlib.h>
@@ -132,6 +134,85 @@ static void a_service_keeps_its_name_when_its_pods_change(__attribute__((unused)
     }
 }
 
+/* Row N has a stack of its own. Half of the rows are one unit's, and the rest of 100 others. */
+static struct profile *many_stacks(uint32_t count)
+{
+    struct profile *profile = xnew(struct profile);
+
+    array_push(&profile->events, (struct profile_event){.name = "cpu-clock", .has_cpu_time = true});
+    profile->event = profile->events.items;
+    array_push(&profile->binaries, (struct profile_binary){.path = "/a", .end = count});
+    array_push(&profile->functions, (struct profile_function){.name = "f"});
+    for (int i = 0; i <= 100; i++) {
+        char unit[16];
+        uint32_t number =
+            intern_add_text(&profile->texts, text_format(unit, sizeof(unit), "u%d", i));
+
+        array_push(&profile->contexts,
+                   (struct profile_context){.process = "",
+                                            .thread = "",
+                                            .cgroup = "",
+                                            .unit = intern_data(&profile->texts, number),
+                                            .container = "",
+                                            .pod = "",
+                                            .session = "",
+                                            .wait = "",
+                                            .waker = ""});
+    }
+    profile->stack_frames = xcalloc(count, sizeof(uint32_t));
+    for (uint32_t i = 0; i < count; i++) {
+        profile->stack_frames[i] = i;
+        array_push(&profile->frames, (struct profile_frame){.address = i, .file = ""});
+        array_push(&profile->stacks, (struct profile_stack){&profile->stack_frames[i], 1, false});
+        array_push(&profile->rows, (struct profile_row){
+                                       .stack = i, .context = i % 2 ? 100 : i % 100, .samples = 1});
+    }
+    return profile;
+}
+
+static size_t stacks_in(const struct part *part)
+{
+    _cleanup_free_ uint8_t *bytes = xmalloc(part->uncompressed_size);
+    z_stream stream = {.next_in = part->body.data,
+                       .avail_in = (uInt)part->body.size,
+                       .next_out = bytes,
+                       .avail_out = (uInt)part->uncompressed_size};
+    Otlp__Request *request;
+    size_t count = 0;
+
+    assert_int_equal(inflateInit2(&stream, MAX_WBITS + 16), Z_OK);
+    assert_int_equal(inflate(&stream, Z_FINISH), Z_STREAM_END);
+    inflateEnd(&stream);
+    request = otlp__request__unpack(NULL, part->uncompressed_size, bytes);
+    for (size_t i = 0; i < request->n_resources; i++)
+        count += request->resources[i]->scopes[0]->profiles[0]->n_samples;
+    otlp__request__free_unpacked(request, NULL);
+    return count;
+}
+
+static void otlp_requests_are_bounded_and_add_up(__attribute__((unused)) void **state)
+{
+    const struct ship_options options = {.otlp.url = ""};
+    const struct shipper shipper = {.options = &options};
+    _cleanup_(destination_freep) struct destination *otlp = otlp_new(&shipper);
+    _cleanup_(profile_freep) struct profile *profile = many_stacks(70000);
+    _cleanup_(map_done) struct map ids = {0};
+    const struct pusher *pusher = (struct pusher *)otlp;
+    struct parts parts = {0};
+    size_t total = 0;
+
+    assert_int_equal(
+        pusher->protocol->encode(pusher, profile, "default", (struct slice){1, 2}, &parts), 0);
+    assert_in_range(parts.list.count, 6, 7);
+    array_for_each (part, &parts.list) {
+        assert_in_range(stacks_in(part), 1, PROFILE_SAMPLES_MAX);
+        assert_true(map_add_key(&ids, part->id));
+        total += stacks_in(part);
+    }
+    assert_int_equal(total, profile->rows.count);
+    parts_done(&parts);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +220,7 @@ int main(void)
         cmocka_unit_test(delays_double_with_jitter_up_to_a_limit),
         cmocka_unit_test(labels_take_a_form_that_every_server_accepts),
         cmocka_unit_test(a_service_keeps_its_name_when_its_pods_change),
+        cmocka_unit_test(otlp_requests_are_bounded_and_add_up),
         cmocka_unit_test(a_busy_stretch_is_cut_finer_than_a_quiet_one),
     };
 

@@ -5,6 +5,7 @@ synthetic_dep = declare_dependency(
 )
 
 test_programs += {
+  'make-waits': {'source': files('make_waits.c'), 'deps': [synthetic_dep]},
   'make-store': {'source': files('make_store.c'), 'deps': [synthetic_dep]},
 }
 unit_tests += {

@@ -1,0 +1,107 @@
+"""The wait stream and packed segments in every destination, from a made-up store."""
+
+import collections
+import gzip
+import json
+import shutil
+
+import pytest
+
+from support import otlp
+from support.programs import helper_program, run
+from support.receivers import S3, Otlp, Pyroscope, s3_error
+from support.shipper import Shipper, report
+
+# What make-waits holds, in nanoseconds, but for an idle wait.
+WAITS = {("reader", "disk"): 10**9, ("client", "lock"): 128 * 10**9}
+EXPECTED = pytest.approx(WAITS, abs=10)
+
+
+@pytest.fixture(scope="module")
+def made(module_scratch):
+    run(helper_program("make-waits"), module_scratch / "store")
+    return module_scratch / "store"
+
+
+@pytest.fixture(params=["segments", "archives"])
+def store(made, scratch, request):
+    copy = shutil.copytree(made, scratch / "store")
+    if request.param == "archives":
+        run(helper_program("pack-segments"), *copy.glob("sessions/**/*.data"))
+    return copy
+
+
+@pytest.fixture(scope="module")
+def samples(made):
+    return report(made / "sessions")["samples"]
+
+
+def rows(s3, prefix):
+    tables = [gzip.decompress(s3.objects[key]) for key in s3.keys(prefix)]
+    return [json.loads(line) for table in tables for line in table.splitlines()]
+
+
+def summed(pairs):
+    sums = collections.Counter()
+    for key, value in pairs:
+        sums[key] += value
+    return dict(sums)
+
+
+def test_s3_has_waits_in_trees_of_their_own(made, store, samples, scratch):
+    first = min(made.glob("sessions/default/waits/*"))
+    (store / "incidents/waits").mkdir(parents=True)
+    shutil.copy(first, store / "incidents/waits/slow.perf.data")
+    with S3().listen() as s3, S3().listen() as unpacked:
+        shipper = Shipper(scratch, store, s3.config())
+        assert shipper.once() == [] and shipper.once() == []
+        assert len(s3.requests) == len(s3.objects) == 9
+        Shipper(scratch / "unpacked", made, unpacked.config()).once()
+    assert set(unpacked.objects) <= set(s3.objects)
+    assert [s3.objects[key] for key in s3.keys("waits/incidents/day=")] == [first.read_bytes()]
+
+    assert sum(row["samples"] for row in rows(s3, "tables/")) == samples
+    assert {row["cpu_ns"] for row in rows(s3, "waits/tables/")} == {0}
+    waits = rows(s3, "waits/tables/")
+    assert summed(((row["comm"], row["wait"]), row["wait_ns"]) for row in waits) == EXPECTED
+    assert {row["waker"] for row in waits if row["wait"] == "lock"} >= {"holder"}
+
+    del s3.objects[s3.keys("waits/incidents/")[0]]
+    copy = s3.download(scratch / "copy")
+    assert report(copy)["samples"] == samples
+    assert report(copy, "--waits")["rows"] == report(made / "sessions", "--waits")["rows"] != []
+
+
+def test_a_policy_that_denies_waits_holds_up_nothing_else(made, scratch):
+    with S3().listen() as s3:
+        s3.fault = lambda request: "/waits/" in request.path and s3_error(403, "AccessDenied")
+        Shipper(scratch, made, s3.config()).once(status=1)
+    assert len(s3.keys("segments/")) == len(s3.keys("tables/")) == 2
+
+
+def test_pyroscope_has_waits_as_a_profile_of_their_own(store, samples, scratch):
+    with Pyroscope().listen() as server:
+        assert Shipper(scratch, store, server.config()).once() == []
+    assert server.samples() == samples
+    waits = [push for push in server.pushes if push.labels["__name__"] == "off_cpu"]
+    assert sum(push.nanoseconds for push in waits) == pytest.approx(sum(WAITS.values()), abs=10)
+    assert {push.types for push in waits} == {("samples/count", "off_cpu/nanoseconds")}
+    names = set().union(*(push.functions for push in waits))
+    assert {"[lock]", "[disk]", "client"} <= names and "pool" not in names
+
+
+def waits_in(profiles):
+    profiles = [profile for profile in profiles if profile["type"] == "off_cpu/nanoseconds"]
+    assert not any(profile["period"] for profile in profiles)
+    return summed(
+        ((s["attributes"]["process.executable.name"], s["attributes"]["perfcomp.wait"]), s["value"])
+        for profile in profiles
+        for s in profile["samples"]
+    )
+
+
+def test_otlp_has_waits_as_profiles_of_their_own(store, samples, scratch):
+    with Otlp().listen() as server:
+        assert Shipper(scratch, store, server.config()).once() == []
+    profiles = otlp.decode(server.bodies)
+    assert otlp.total(profiles) == samples and waits_in(profiles) == EXPECTED
