@@ -15,13 +15,17 @@ static const struct {
     const struct command *command;
     const char *heading; /* of the group that begins here */
 } commands[] = {
-    {&start_command, "Recording"},    {&stop_command, NULL},          {&rotate_command, NULL},
-    {&status_command, NULL},          {&remove_command, NULL},        {&reload_command, NULL},
-    {&doctor_command, NULL},          {&list_command, "Stored data"}, {&snapshot_command, NULL},
-    {&verify_command, NULL},          {&convert_command, NULL},       {&why_command, "Analysis"},
-    {&report_command, NULL},          {&top_command, NULL},           {&timeline_command, NULL},
-    {&flame_command, NULL},           {&diff_command, NULL},          {&export_command, NULL},
-    {&metrics_command, "Monitoring"}, {&trigger_command, NULL},
+    {&start_command, "Recording"}, {&stop_command, NULL},
+    {&rotate_command, NULL},       {&status_command, NULL},
+    {&remove_command, NULL},       {&reload_command, NULL},
+    {&doctor_command, NULL},       {&list_command, "Stored data"},
+    {&snapshot_command, NULL},     {&verify_command, NULL},
+    {&convert_command, NULL},      {&why_command, "Analysis"},
+    {&report_command, NULL},       {&top_command, NULL},
+    {&timeline_command, NULL},     {&flame_command, NULL},
+    {&diff_command, NULL},         {&serve_command, NULL},
+    {&export_command, NULL},       {&metrics_command, "Monitoring"},
+    {&trigger_command, NULL},
 };
 
 static void print_help(void)

@@ -42,7 +42,7 @@ struct command {
 extern const struct command start_command, stop_command, rotate_command, status_command,
     remove_command, reload_command, doctor_command, list_command, snapshot_command, verify_command,
     convert_command, report_command, top_command, timeline_command, flame_command, diff_command,
-    export_command, metrics_command, trigger_command, why_command;
+    serve_command, export_command, metrics_command, trigger_command, why_command;
 
 struct invocation {
     const struct command *command;

@@ -62,11 +62,7 @@ static int write_otlp(const struct profile *profile, FILE *out)
 static const struct format formats[] = {
     {"folded", NULL, {.dimensions = FOLDED_DIMENSIONS}, write_folded},
     {"jsonl", NULL, {.dimensions = JSONL_DIMENSIONS, .step_ns = JSONL_STEP_NS}, write_jsonl},
-    {"pprof",
-     "gzipped pprof",
-     {.dimensions = PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME |
-                    PROFILE_BY_THREAD_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST},
-     write_pprof},
+    {"pprof", "gzipped pprof", {.dimensions = PPROF_DIMENSIONS}, write_pprof},
     {"otlp",
      "binary OTLP",
      {.dimensions = PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME |

@@ -312,7 +312,7 @@ static void write_data(const struct page *page)
     set_heading(data, page->flame);
     set_frames(data, &page->paths.labels);
     flame_set_time(json_set(data, "time", json_new_object()), page->flame->profile);
-    json_set(data, "lines", source_lines_json(page->flame->profile, NULL));
+    json_set(data, "lines", source_lines_json(page->flame->profile));
     if (page->flame->base)
         set_base(json_set(data, "base", json_new_object()), page);
 

@@ -29,7 +29,7 @@ static struct line_sums *sums_by_frame(const struct profile *profile)
     return sums;
 }
 
-json_object *source_lines_json(const struct profile *profile, const char *function)
+json_object *source_lines_json(const struct profile *profile)
 {
     _cleanup_free_ struct line_sums *sums = NULL;
     enum measure measure = measure_of(profile);
@@ -44,8 +44,6 @@ json_object *source_lines_json(const struct profile *profile, const char *functi
         if (!frame->line)
             continue;
         name = text_printable(profile->functions.items[frame->function].name);
-        if (function && !streq(name, function))
-            continue;
         sums = sums ?: sums_by_frame(profile);
         file = text_printable(frame->file);
         line = json_append(lines, json_new_object());

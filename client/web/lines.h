@@ -4,5 +4,5 @@
 #include "base/json.h"
 #include "query/profile.h"
 
-/* The SourceLine list of page/data.d.ts, for the functions of this printable name, or for all. */
-json_object *source_lines_json(const struct profile *profile, const char *function);
+/* The SourceLine list of page/data.d.ts. */
+json_object *source_lines_json(const struct profile *profile);

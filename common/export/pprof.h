@@ -3,6 +3,12 @@
 
 #include "base/buffer.h"
 #include "query/profile.h"
+#include "query/request.h"
+
+/* For a file that stands alone. */
+#define PPROF_DIMENSIONS                                                                     \
+    (PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME | PROFILE_BY_THREAD_NAME | \
+     PROFILE_BY_CGROUP | PROFILE_BY_HOST)
 
 /* All zeros is the whole profile in one part. */
 struct pprof_options {

@@ -482,6 +482,49 @@ static void complete_plan(struct plan *plan)
     }
 }
 
+/* A host's files lie side by side, so few are opened. */
+static void keep_entries_of_host(struct catalog *catalog, uint64_t host)
+{
+    uint64_t known_key = 0;
+    bool is_wanted = false;
+    size_t kept = 0;
+
+    array_for_each (entry, &catalog->entries) {
+        _cleanup_(segment_freep) struct segment *segment = NULL;
+
+        if (!known_key || entry->summary.host_key != known_key) {
+            is_wanted = catalog_open(entry, &segment) >= 0 &&
+                        sampling_of_segment(&segment->description).host == host;
+            known_key = segment ? entry->summary.host_key : 0;
+        }
+        if (is_wanted)
+            catalog->entries.items[kept++] = *entry;
+        else
+            free(entry->path);
+    }
+    catalog->entries.count = kept;
+}
+
+static int keep_host(struct inputs *inputs, struct loose_files *files, const char *name)
+{
+    uint64_t host = hash_text(name, 0);
+    size_t kept = 0;
+
+    keep_entries_of_host(&inputs->catalog, host);
+    keep_entries_of_host(&inputs->waits, host);
+    array_for_each (loose, &files->list) {
+        if (loose->file.sampling.host == host)
+            files->list.items[kept++] = *loose;
+        else
+            planned_file_done(&loose->file);
+    }
+    files->list.count = kept;
+    if (kept + inputs->catalog.entries.count + inputs->waits.entries.count == 0)
+        return fail(-ENOENT, "the input has no host '%s'; `perfctl report --by host` lists them",
+                    name);
+    return 0;
+}
+
 static enum time_choice choose_time(const struct inputs *inputs, const struct selection *selection)
 {
     enum time_choice time = selection_time(selection);
@@ -501,6 +544,8 @@ int plan_make(struct plan *plan, const struct selection *selection,
     plan->time = choose_time(&plan->inputs, selection);
     if (r >= 0)
         r = read_loose_files(plan, *environment, selection, &files);
+    if (r >= 0 && selection->host)
+        r = keep_host(&plan->inputs, &files, selection->host);
     if (r < 0)
         return r;
     plan->window = choose_window(plan, wanted, &files);

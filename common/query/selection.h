@@ -33,6 +33,7 @@ struct selection {
     const char *store;   /* needed without inputs; with them, one more place for symbols */
     const char *session; /* NULL unless it was named */
     const char *event;   /* NULL: the first that has samples */
+    const char *host;    /* of the inputs, only the files of this one; or NULL */
     struct wait_choice waits;
     struct selection_window window;
     struct filter filter;

@@ -73,6 +73,50 @@ interface Chart {
   layers: { name: string; colour: string; rates: number[] }[];
 }
 
+/** What the server tells of its source. */
+interface Source {
+  all: TimeRange;
+  /** The window on the command line. */
+  first?: TimeRange;
+  measure: "cpu" | "waits" | "wall";
+  wait: string;
+  isStore: boolean;
+  incidents: TimeData["gaps"];
+}
+
+/** The JSON of `perfctl why`, with its head in words. */
+interface Why {
+  base: string;
+  findings: Finding[];
+  left_out: number;
+  warnings: string[];
+}
+
+interface Period {
+  start_us: number;
+  end_us: number;
+}
+
+interface Finding extends Period {
+  kind: "cpu" | "wait";
+  comm: string;
+  function: string | null;
+  wait: string | null;
+  base: number;
+  current: number;
+  base_window: Period;
+  cause: number | null;
+  text: string;
+  command: string;
+}
+
+/** A value that a filter could be given. */
+interface Choice {
+  value: string;
+  label: string;
+  rate: number;
+}
+
 /** What some stacks add up to. `base` is 0 outside a comparison. */
 interface Amount {
   samples: number;

@@ -8,7 +8,7 @@ export default [
     rules: {
       // The scripts share one scope, which tsc sees whole.
       "no-undef": "off",
-      "no-unused-vars": ["error", { argsIgnorePattern: "^_" }],
+      "no-unused-vars": ["error", { argsIgnorePattern: "^_", ignoreRestSiblings: true }],
       eqeqeq: "error",
       "no-eval": "error",
       "no-shadow": "error",

@@ -36,14 +36,18 @@ class FunctionTable {
     const lastStack = new Int32Array(rows.length).fill(-1);
     for (const stack of stacks) {
       const end = starts[stack + 1];
-      // The first frame is the thread. A recursion counts once.
-      for (let at = starts[stack] + 1; at < end; at++) {
+      // A recursion counts once.
+      for (let at = starts[stack]; at < end; at++) {
         if (lastStack[frames[at]] !== stack) profile.add(rows[frames[at]].total, stack);
         lastStack[frames[at]] = stack;
       }
-      profile.add(rows[frames[end - 1]].self, stack);
+      // A wait's own time is that of the function that blocked.
+      const isWait = data.kinds[frames[end - 1]] === "wait" && end - starts[stack] > 2;
+      profile.add(rows[frames[end - (isWait ? 2 : 1)]].self, stack);
     }
-    return rows.filter(({ total }) => total.samples > 0 || total.weight > 0 || total.base > 0);
+    return rows
+      .filter(({ frame }) => data.kinds[frame] !== "thread")
+      .filter(({ total }) => total.samples > 0 || total.weight > 0 || total.base > 0);
   }
 
   /** @param {Profile} profile @param {number} whole @returns {Column[]} */

@@ -296,8 +296,8 @@ class Page {
   }
 
   focusContent() {
-    const isTable = this.view.get("tab") === "functions";
-    (isTable ? byId("table", HTMLElement) : this.viewport).focus();
+    const id = { functions: "table", findings: "findings" }[this.view.get("tab")] ?? "viewport";
+    byId(id, HTMLElement).focus();
   }
 
   /** @param {Record<string, () => void>} actions by the button's id */

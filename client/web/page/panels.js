@@ -110,9 +110,16 @@ class Panels {
     const { profile } = this;
     byId("range", HTMLElement).textContent = [
       Format.stretch(profile.data.time, start, end),
+      ...Panels.totals(profile),
+    ].join(" · ");
+  }
+
+  /** @param {Profile} profile */
+  static totals(profile) {
+    return [
       profile.rateText(profile.rate(profile.totalWeight)),
       Format.counted(profile.totalSamples, "sample"),
-    ].join(" · ");
+    ];
   }
 
   /**

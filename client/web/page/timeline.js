@@ -128,10 +128,10 @@ class Timeline {
     context.font = "11px system-ui, sans-serif";
     context.fillStyle = palette.get("panel");
     context.fillRect(0, 0, this.canvas.clientWidth, height);
+    this.paintRanges(context, palette, height, "fill");
     this.paintRates(context, palette, height);
     for (const gap of this.time.gaps) this.paintGap(context, palette, gap, height);
-    if (this.base) this.paintRange(context, palette.get("base"), this.base, height);
-    if (this.selection) this.paintRange(context, palette.get("accent"), this.selection, height);
+    this.paintRanges(context, palette, height, "stroke");
     for (const incident of this.incidents) this.paintIncident(context, palette, incident);
     this.paintScale(context, palette, height);
     this.paintTicks(context, palette, height);
@@ -209,16 +209,22 @@ class Timeline {
     context.fillText(gap.text, left + (width - textWidth) / 2, height / 2);
   }
 
-  /** @param {CanvasRenderingContext2D} context @param {string} colour @param {TimeRange} range */
-  paintRange(context, colour, range, /** @type {number} */ height) {
-    context.fillStyle = context.strokeStyle = colour;
-    context.lineWidth = 2;
-    context.beginPath();
-    this.trace(context, range, height);
-    context.globalAlpha = 0.14;
-    context.fill();
+  /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} height */
+  paintRanges(context, palette, height, /** @type {"fill" | "stroke"} */ how) {
+    for (const [colour, range] of Object.entries({ base: this.base, accent: this.selection })) {
+      if (!range) continue;
+      context.fillStyle = context.strokeStyle = palette.get(colour);
+      context.lineWidth = 2;
+      context.globalAlpha = how === "fill" ? 0.14 : 1;
+      context.beginPath();
+      this.trace(context, range, height);
+      context[how]();
+      const right = this.xOf(range.end);
+      if (how === "fill" || !this.base || right - this.xOf(range.start) < 52) continue;
+      const text = range === this.base ? "base" : "current";
+      context.fillText(text, right - context.measureText(text).width - 5, AXIS_HEIGHT / 2 + 1);
+    }
     context.globalAlpha = 1;
-    context.stroke();
   }
 
   /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {TimeRange} range */

@@ -55,6 +55,12 @@ class View {
     this.gesture = gesture;
   }
 
+  /** Completes the first view, without a step back. @param {ViewChanges} changes */
+  begin(changes) {
+    this.gesture = "begin";
+    this.change(changes, "begin");
+  }
+
   notify() {
     for (const listener of this.listeners) listener();
   }
