@@ -10,11 +10,12 @@
 struct listed_incident {
     const struct catalog_entry *entry;
     char *reason;
+    const struct catalog_entry *waits; /* or NULL */
 };
 
 struct contents {
-    struct catalog segments, incident_files;
-    struct gaps gaps;
+    struct catalog segments, waits, incident_files, incident_waits;
+    struct gaps gaps, wait_gaps;
     struct trims trims;
     ARRAY(struct listed_incident) incidents;
 };
@@ -26,8 +27,21 @@ static void contents_done(struct contents *contents)
     array_free(&contents->incidents);
     catalog_done(&contents->segments);
     catalog_done(&contents->incident_files);
+    catalog_done(&contents->waits);
+    catalog_done(&contents->incident_waits);
     gaps_done(&contents->gaps);
+    gaps_done(&contents->wait_gaps);
     array_free(&contents->trims.list);
+}
+
+static const struct catalog_entry *find_waits(const struct contents *contents, const char *incident)
+{
+    _cleanup_free_ char *path = incident_waits_path(incident);
+
+    array_for_each (entry, &contents->incident_waits.entries)
+        if (streq(entry->path, path))
+            return entry;
+    return NULL;
 }
 
 /* Without a name, those of every session: nobody should have to guess where one was saved. */
@@ -42,12 +56,15 @@ static void load_incidents(struct contents *contents, const char *store,
     if (call->session_named)
         catalog_keep_session(&contents->incident_files, call->session);
     catalog_sort(&contents->incident_files);
+    catalog_split_waits(&contents->incident_files, &contents->incident_waits);
     array_for_each (entry, &contents->incident_files.entries) {
         _cleanup_(segment_freep) struct segment *segment = NULL;
         const char *reason =
             catalog_open(entry, &segment) >= 0 ? segment->description.reason : NULL;
 
-        array_push(&contents->incidents, (struct listed_incident){entry, xstrdup(reason ?: "")});
+        array_push(&contents->incidents,
+                   (struct listed_incident){entry, xstrdup(reason ?: ""),
+                                            find_waits(contents, entry->path)});
     }
 }
 
@@ -71,12 +88,16 @@ static int load(struct contents *contents, const char *store, const struct invoc
     struct window window = {instant_at_wall(INT64_MIN), instant_at_wall(INT64_MAX - 1)};
     int r = catalog_load_session(&contents->segments, store, call->session);
 
+    if (r >= 0)
+        r = catalog_load_waits(&contents->waits, store, call->session, &window);
     if (r < 0)
         return r;
     catalog_add_gaps(&contents->segments, &window, &contents->gaps);
+    catalog_add_gaps(&contents->waits, &window, &contents->wait_gaps);
     load_incidents(contents, store, call);
     load_trims(contents, store, call);
     catalog_warn_rejects(&contents->segments);
+    catalog_warn_rejects(&contents->waits);
     catalog_warn_rejects(&contents->incident_files);
     return 0;
 }
@@ -93,17 +114,23 @@ static void print_json(const struct contents *contents)
 {
     _cleanup_json_ json_object *root = json_new_object();
     json_object *segments = json_set(root, "segments", json_new_array());
-    json_object *incidents, *trims;
+    json_object *waits, *incidents, *trims;
 
     array_for_each (entry, &contents->segments.entries)
         json_set_text(append_file(segments, entry), "state", entry->is_open ? "open" : "sealed");
     json_set(root, "gaps", gaps_to_json(&contents->gaps));
+    waits = json_set(root, "wait_segments", json_new_array());
+    array_for_each (entry, &contents->waits.entries)
+        json_set_text(append_file(waits, entry), "state", entry->is_open ? "open" : "sealed");
+    json_set(root, "wait_gaps", gaps_to_json(&contents->wait_gaps));
     incidents = json_set(root, "incidents", json_new_array());
     array_for_each (incident, &contents->incidents) {
         json_object *item = append_file(incidents, incident->entry);
 
         json_set_text(item, "reason", incident->reason);
         json_set_text(item, "session", incident->entry->summary.session);
+        if (incident->waits)
+            json_set_text(item, "waits_path", incident->waits->path);
     }
     trims = json_set(root, "deleted_early", json_new_array());
     array_for_each (trim, &contents->trims.list)
@@ -170,6 +197,21 @@ static void print_segments(const struct catalog *catalog, const struct terminal 
     table_print(&table, terminal);
 }
 
+/* They follow the CPU stream's, so a second table would say little. */
+static void print_waits(const struct catalog *waits)
+{
+    size_t count = waits->entries.count;
+    uint64_t length_ns = 0, bytes = 0;
+
+    array_for_each (entry, &waits->entries) {
+        length_ns += entry->summary.span.end_ns - entry->summary.span.start_ns;
+        bytes += entry->bytes;
+    }
+    printf("\nWaits: %s since %s, %s in %s file%s\n", format_duration(length_ns).text,
+           format_time(span_wall_start(&waits->entries.items[0].summary.span)).text,
+           format_size(bytes).text, format_count(count).text, count == 1 ? "" : "s");
+}
+
 static void print_incidents(const struct contents *contents, const struct terminal *terminal)
 {
     _cleanup_(table_done) struct table table = {0};
@@ -189,6 +231,8 @@ static void print_text(const struct contents *contents)
 
     if (contents->segments.entries.count)
         print_segments(&contents->segments, &terminal);
+    if (contents->waits.entries.count)
+        print_waits(&contents->waits);
     if (contents->gaps.list.count)
         puts("\nGaps:");
     array_for_each (gap, &contents->gaps.list) {

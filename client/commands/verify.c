@@ -259,7 +259,8 @@ static int check_path(struct verification *verification, const char *path)
 static int check_session(struct verification *verification, struct invocation *call)
 {
     _cleanup_(store_access_done) struct store_access access = {0};
-    _cleanup_(catalog_done) struct catalog catalog = {0};
+    _cleanup_(catalog_done) struct catalog catalog = {0}, waits = {0};
+    struct window all = window_all();
     _cleanup_free_ char *symbols = NULL;
     int r = command_take_session(call);
 
@@ -271,11 +272,14 @@ static int check_session(struct verification *verification, struct invocation *c
         r = command_check_session(call, access.path);
     if (r >= 0)
         r = catalog_load_session(&catalog, access.path, call->session);
+    if (r >= 0)
+        r = catalog_load_waits(&waits, access.path, call->session, &all);
     if (r < 0)
         return r;
     if (!catalog.entries.count && !catalog.rejects.count)
         return fail_for_empty_session(access.path, call->session);
     check_catalog(verification, &catalog);
+    check_catalog(verification, &waits);
     symbols = xasprintf("%s/" STORE_SYMBOLS, access.path);
     check_symbol_folder(verification, symbols, symbols);
     return 0;

@@ -10,6 +10,7 @@
 #include "store/join.h"
 
 #include "store/late_names.h"
+#include "store/wait_cut.h"
 
 #define UNKNOWN_COMM "[unknown]"
 
@@ -20,6 +21,7 @@ struct copy {
     const struct window *window;
     uint64_t since_ns, until_ns;
     struct late_names late;
+    struct wait_cut *waits; /* NULL unless it has waits, and the window cuts it */
 };
 
 /* Its chunks, from `first` up to, but without, `end`. */
@@ -51,11 +53,16 @@ static void note_damage(struct copy *copy, const struct segment_chunk *chunk)
         gap.span.start_ns = MAX(gap.span.start_ns, copy->since_ns);
         gap.span.end_ns = MAX(gap.span.end_ns, gap.span.start_ns);
     }
+    /* Waits that ended after the window may have begun in it. */
+    if (copy->waits)
+        gap.span.start_ns = MIN(gap.span.start_ns, copy->until_ns - 1);
     join_gap(copy->join, &gap, copy->window);
 }
 
 static bool meets_window(const struct copy *copy, const struct segment_chunk *chunk)
 {
+    if (copy->waits && chunk->info.kind != CHUNK_GAP)
+        return chunk->info.last_ns >= copy->since_ns;
     if (chunk->info.kind == CHUNK_GAP && chunk->info.first_ns < chunk->info.last_ns)
         return chunk->info.first_ns < copy->until_ns && chunk->info.last_ns > copy->since_ns;
     return chunk->info.first_ns < copy->until_ns && chunk->info.last_ns >= copy->since_ns;
@@ -97,30 +104,42 @@ static int copy_whole(struct copy *copy, const struct segment_chunk *entry)
     return r < 0 ? r : 1;
 }
 
-static int copy_cut(struct copy *copy, const struct segment_chunk *chunk)
+static void keep_in_window(const struct copy *copy, struct cursor records, struct buffer *kept)
 {
-    struct buffer *kept = &copy->join->records;
     struct raw_record record;
-    struct cursor records;
-    int r;
 
-    if (segment_read_records(copy->segment, chunk, &copy->join->decoder, &records) < 0)
-        return 0;
-    kept->size = 0;
     while (raw_record_next(&records, &record) > 0) {
         uint64_t time_ns = raw_record_time(&record);
 
         if (time_ns >= copy->since_ns && time_ns < copy->until_ns)
             buffer_append(kept, record.data, record.size);
     }
-    r = segment_writer_add_records(copy->join->writer, CHUNK_SAMPLES, chunk->info.cpu, kept->data,
-                                   kept->size);
+}
+
+static int copy_cut(struct copy *copy, const struct segment_chunk *chunk)
+{
+    struct buffer *kept = &copy->join->records;
+    struct cursor records;
+    int r;
+
+    if (segment_read_records(copy->segment, chunk, &copy->join->decoder, &records) < 0)
+        return 0;
+    kept->size = 0;
+    if (!copy->waits)
+        keep_in_window(copy, records, kept);
+    else if (chunk->info.kind == CHUNK_SAMPLES)
+        wait_cut_samples(copy->waits, records, kept);
+    else
+        wait_cut_context(copy->waits, records, kept);
+    r = segment_writer_add_records(copy->join->writer, chunk->info.kind, chunk->info.cpu,
+                                   kept->data, kept->size);
     return r < 0 ? r : 1;
 }
 
 static int copy_samples_or_gap(struct copy *copy, const struct segment_chunk *chunk)
 {
-    bool is_inside = chunk->info.first_ns >= copy->since_ns && chunk->info.last_ns < copy->until_ns;
+    bool is_inside = !copy->waits && chunk->info.first_ns >= copy->since_ns &&
+                     chunk->info.last_ns < copy->until_ns;
     int r = is_inside || chunk->info.kind == CHUNK_GAP ? copy_whole(copy, chunk)
                                                        : copy_cut(copy, chunk);
 
@@ -166,14 +185,20 @@ static uint64_t check_context(struct copy *copy, struct round round)
 }
 
 /* Each task becomes a process of its own, with no name and no maps. */
-static int clear_tasks(struct join *join, uint64_t time_ns)
+static int clear_tasks(struct copy *copy, uint64_t time_ns)
 {
+    struct join *join = copy->join;
+
     join->records.size = 0;
     map_for_each (slot, &join->tasks) {
         uint32_t tid = (uint32_t)slot->key;
 
         record_append_fork(&join->records, tid, tid, time_ns);
         record_append_comm(&join->records, tid, tid, UNKNOWN_COMM, true, time_ns);
+    }
+    if (copy->waits && time_ns >= copy->until_ns) {
+        buffer_append(&copy->waits->context, join->records.data, join->records.size);
+        return 0;
     }
     return segment_writer_add_records(join->writer, CHUNK_CONTEXT, CPU_ANY, join->records.data,
                                       join->records.size);
@@ -185,10 +210,13 @@ static int copy_context(struct copy *copy, struct round round)
 
     if (damaged_ns != UINT64_MAX) {
         late_names_done(&copy->late);
-        return clear_tasks(copy->join, damaged_ns);
+        return clear_tasks(copy, damaged_ns);
     }
     for (const struct segment_chunk *chunk = round.first; chunk < round.end; chunk++) {
-        int r = chunk->info.kind == CHUNK_CONTEXT ? copy_whole(copy, chunk) : 1;
+        bool is_cut = copy->waits && chunk->info.last_ns >= copy->until_ns;
+        int r = chunk->info.kind != CHUNK_CONTEXT ? 1
+                : is_cut                          ? copy_cut(copy, chunk)
+                                                  : copy_whole(copy, chunk);
 
         if (r <= 0)
             return r < 0 ? r : -EBADMSG; /* it was readable a moment ago; the message is set */
@@ -221,23 +249,38 @@ static int copy_late_names(struct copy *copy, size_t first, uint64_t end_ns)
     return r < 0 ? r : segment_writer_end_round(join->writer);
 }
 
+/* RET_END is the first chunk of which some context may have been left out. */
+static int finish_waits(struct copy *copy, size_t *ret_end)
+{
+    const struct segment_index *index = &copy->segment->index;
+
+    *ret_end = 0;
+    while (*ret_end < index->chunks.count &&
+           index->chunks.items[*ret_end].info.last_ns < copy->until_ns)
+        ++*ret_end;
+    if (copy->join->next && copy->until_ns != UINT64_MAX)
+        wait_cut_add_ends(copy->waits, copy->join->next);
+    return wait_cut_finish(copy->waits, copy->join->writer);
+}
+
 static int copy_rounds(struct copy *copy, uint64_t end_ns)
 {
     const struct segment_chunk *chunks = copy->segment->index.chunks.items;
     size_t needed = copy->segment->index.chunks.count;
     size_t count = needed, end = 0;
+    int r;
 
     while (needed > 0 && !meets_window(copy, &chunks[needed - 1]))
         needed--;
     for (size_t first = 0; first < needed; first = end) {
-        int r;
-
         while (end < count && chunks[end].round == chunks[first].round)
             end++;
         r = copy_round(copy, (struct round){chunks + first, chunks + end});
         if (r < 0)
             return r;
     }
+    if (copy->waits && (r = finish_waits(copy, &end)) < 0)
+        return r;
     return copy->join->skips_late_names ? 0 : copy_late_names(copy, end, end_ns);
 }
 
@@ -245,6 +288,7 @@ int join_segment(struct join *join, const struct segment *segment, const struct 
 {
     const struct span *whole = &segment->summary.span;
     struct copy copy = {.join = join, .segment = segment, .window = window, .until_ns = UINT64_MAX};
+    _cleanup_(wait_cut_done) struct wait_cut waits = {0};
     struct span part;
     int r;
 
@@ -255,6 +299,10 @@ int join_segment(struct join *join, const struct segment *segment, const struct 
         copy.since_ns = part.start_ns;
     if (part.end_ns < whole->end_ns)
         copy.until_ns = part.end_ns;
+    if (segment->summary.stream == STREAM_WAITS && (copy.since_ns || copy.until_ns != UINT64_MAX)) {
+        waits = (struct wait_cut){.since_ns = copy.since_ns, .until_ns = copy.until_ns};
+        copy.waits = &waits;
+    }
     segment_writer_add_span(join->writer, &part);
     array_for_each (gap, &segment->index.gaps.list)
         join_gap(join, gap, window);

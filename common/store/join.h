@@ -11,6 +11,7 @@
 struct join {
     struct segment_writer *writer; /* borrowed */
     bool skips_late_names;         /* may be set too: nothing is added from later segments */
+    const struct segment *next;    /* likewise: the one after the window, for its wakers */
     struct map tasks;              /* the tids that the copied context has named */
     struct chunk_decoder decoder;
     struct buffer records;

@@ -139,7 +139,12 @@ static int join_part(struct segment_writer *writer, const struct snapshot_plan *
 {
     _cleanup_(join_done) struct join join = {.writer = writer};
     const struct snapshot_part *part = &plan->parts.items[number];
+    const struct catalog_entry *last = &plan->catalog->entries.items[part->first + part->count - 1];
+    _cleanup_(segment_freep) struct segment *next = NULL;
 
+    if (last->summary.stream == STREAM_WAITS && last < array_last(&plan->catalog->entries) &&
+        open_entry(last + 1, &next) >= 0)
+        join.next = next;
     for (size_t i = part->first; i < part->first + part->count; i++) {
         const struct catalog_entry *entry = &plan->catalog->entries.items[i];
         int r = catalog_entry_overlaps(entry, &plan->window)

@@ -40,9 +40,11 @@ void verify_report_add_about(struct verify_report *report, const char *path, con
     verify_report_add(report, "%s", without_path(message, path));
 }
 
-static bool records_match(struct cursor records, const struct chunk_info *info, bool check_times)
+static bool records_match(struct cursor records, const struct chunk_info *info, bool check_times,
+                          bool has_waits)
 {
     struct raw_record record;
+    struct wait wait;
     uint32_t samples = 0;
     int r;
 
@@ -52,6 +54,8 @@ static bool records_match(struct cursor records, const struct chunk_info *info, 
         if (record.type != PERF_RECORD_SAMPLE)
             continue;
         if (check_times && (time_ns < info->first_ns || time_ns > info->last_ns))
+            return false;
+        if (has_waits && !wait_decode(&record, &wait))
             return false;
         samples++;
     }
@@ -85,7 +89,8 @@ static void verify_chunk(const struct segment *segment, const struct segment_chu
             verify_report_add(report, "%s", text);
     } else if (chunk->info.kind != CHUNK_OPAQUE &&
                !records_match(records, &chunk->info,
-                              description_has_stored_form(&segment->description))) {
+                              description_has_stored_form(&segment->description),
+                              segment->summary.stream == STREAM_WAITS)) {
         verify_report_add(report,
                           "the chunk at offset %" PRIu64 " does not hold what its header says",
                           chunk->offset);

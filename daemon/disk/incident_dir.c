@@ -14,6 +14,7 @@ struct aged_incident {
     const struct catalog_entry *entry;
     struct instant end;
     uint64_t age_ns;
+    bool is_too_old;
 };
 
 struct aged_incidents {
@@ -25,9 +26,9 @@ bool incident_name_is_ours(const char *name)
     return fnmatch(INCIDENT_STEM_PATTERN SEALED_SUFFIX, name, FNM_PATHNAME) == 0;
 }
 
-uint64_t incident_dir_footprint(const char *store)
+static uint64_t folder_footprint(const char *store, const char *name)
 {
-    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, store);
+    _cleanup_free_ char *folder = xasprintf("%s/%s", store, name);
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
     uint64_t footprint = 0;
     struct stat status;
@@ -41,10 +42,30 @@ uint64_t incident_dir_footprint(const char *store)
     return footprint;
 }
 
-static int compare_oldest_first(const void *left, const void *right)
+uint64_t incident_dir_footprint(const char *store)
+{
+    return folder_footprint(store, STORE_INCIDENTS) +
+           folder_footprint(store, STORE_INCIDENTS "/" STORE_WAITS);
+}
+
+uint64_t incident_dir_room_for_waits(const char *store, struct incident_quota quota)
+{
+    return quota.keep_bytes - MIN(quota.keep_bytes, folder_footprint(store, STORE_INCIDENTS));
+}
+
+static bool has_waits(const struct aged_incident *incident)
+{
+    return incident->entry->summary.stream == STREAM_WAITS;
+}
+
+static int compare_first_to_go(const void *left, const void *right)
 {
     const struct aged_incident *a = left, *b = right;
 
+    if (a->is_too_old != b->is_too_old)
+        return b->is_too_old - a->is_too_old;
+    if (has_waits(a) != has_waits(b))
+        return has_waits(b) - has_waits(a);
     if (a->age_ns != b->age_ns)
         return COMPARE(b->age_ns, a->age_ns);
     return COMPARE(span_wall_end(&a->entry->summary.span), span_wall_end(&b->entry->summary.span));
@@ -84,17 +105,21 @@ bool incident_dir_expire(const char *store, struct incident_quota quota, uint64_
         const char *name = text_after_prefix(entry->path, folder);
         struct instant end = segment_summary_end(&entry->summary);
 
-        if (!name || !incident_name_is_ours(name + strspn(name, "/")))
+        name = name ? name + strspn(name, "/") : "";
+        if (!incident_name_is_ours(text_after_prefix(name, STORE_WAITS "/") ?: name))
             continue;
-        array_push(&incidents.list, (struct aged_incident){entry, end, age(context, &end, &now)});
+        array_push(&incidents.list,
+                   (struct aged_incident){entry, end, age(context, &end, &now), false});
         bytes += entry->bytes;
     }
     /* Again, since a later incident may have shown that a boot lasted longer. */
-    array_for_each (incident, &incidents.list)
+    array_for_each (incident, &incidents.list) {
         incident->age_ns = age(context, &incident->end, &now);
-    array_sort(&incidents.list, compare_oldest_first);
+        incident->is_too_old = incident->age_ns > quota.keep_ns;
+    }
+    array_sort(&incidents.list, compare_first_to_go);
     array_for_each (old, &incidents.list) {
-        if (old->age_ns <= quota.keep_ns && bytes <= quota.keep_bytes)
+        if (!old->is_too_old && bytes <= quota.keep_bytes)
             break;
         if (unlink(old->entry->path) < 0 && errno != ENOENT) {
             log_warning("cannot delete the incident %s: %m", old->entry->path);
@@ -102,7 +127,8 @@ bool incident_dir_expire(const char *store, struct incident_quota quota, uint64_
         }
         bytes -= old->entry->bytes;
         has_deleted = true;
-        note_deletion(trims, old, old->age_ns <= quota.keep_ns);
+        if (!has_waits(old))
+            note_deletion(trims, old, !old->is_too_old);
     }
     return has_deleted;
 }

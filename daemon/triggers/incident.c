@@ -162,13 +162,64 @@ static int save_window(struct disk_manager *disk, const struct incident *inciden
     return r;
 }
 
+static int save_waits_part(struct disk_manager *disk, const struct incident *incident,
+                           const struct snapshot_plan *plan, size_t part,
+                           struct incident_quota quota)
+{
+    const char *store = disk_manager_store(disk);
+    _cleanup_free_ char *cpu_path = incident_path(incident, store, part);
+    _cleanup_free_ char *path = incident_waits_path(cpu_path);
+    uint64_t room = incident_dir_room_for_waits(store, quota),
+             estimate = estimate_bytes(plan, part);
+    _cleanup_(output_done) struct output output = {0};
+    struct snapshot_result result = {.bytes = UINT64_MAX};
+    int r = 0;
+
+    if (estimate / 2 <= room) {
+        r = disk_manager_make_room(disk, MIN(estimate, room));
+        if (r >= 0)
+            r = output_open(&output, AT_FDCWD, path, STORE_FILE_MODE);
+        if (r >= 0)
+            r = snapshot_write(plan, part, &(struct snapshot_options){.reason = incident->reason},
+                               output.fd, &result, NULL);
+    }
+    if (r < 0)
+        return r;
+    if (result.bytes > room)
+        return fail(-EFBIG, "CPU samples leave too little of %s; raise incident-keep-size",
+                    format_size(quota.keep_bytes).text);
+    disk_manager_expire_incidents(disk, result.bytes);
+    r = output_commit(&output);
+    disk_manager_wake(disk);
+    return r;
+}
+
+/* A window without waits is no failure. */
+static int save_waits(struct disk_manager *disk, const struct incident *incident,
+                      struct incident_quota quota)
+{
+    const char *store = disk_manager_store(disk);
+    _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS "/" STORE_WAITS, store);
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    _cleanup_(snapshot_plan_done) struct snapshot_plan plan = {0};
+    struct window window = incident_window(incident);
+    int r = catalog_load_waits(&catalog, store, incident->session, &window);
+
+    if (r < 0 || snapshot_plan_make(&catalog, &window, &plan) < 0)
+        return r;
+    r = make_directories_at(AT_FDCWD, folder, STORE_DIRECTORY_MODE);
+    for (size_t part = 0; part < plan.parts.count && r >= 0; part++)
+        r = save_waits_part(disk, incident, &plan, part, quota);
+    return r;
+}
+
 int incident_save(struct disk_manager *disk, const struct incident *incident,
                   struct incident_quota quota)
 {
     _cleanup_free_ char *folder = xasprintf("%s/" STORE_INCIDENTS, disk_manager_store(disk));
     _cleanup_(catalog_done) struct catalog catalog = {0};
     struct incident fitted = *incident;
-    int r = make_directories_at(AT_FDCWD, folder, STORE_DIRECTORY_MODE);
+    int waits_result, r = make_directories_at(AT_FDCWD, folder, STORE_DIRECTORY_MODE);
 
     if (r >= 0)
         r = catalog_load_session(&catalog, disk_manager_store(disk), incident->session);
@@ -184,5 +235,7 @@ int incident_save(struct disk_manager *disk, const struct incident *incident,
     if (r >= 0 && fitted.before_ns < incident->before_ns)
         log_warning("incident %s holds only %s before the event; raise incident-keep-size",
                     incident->stem, format_duration(fitted.before_ns).text);
+    if (r >= 0 && (waits_result = save_waits(disk, &fitted, quota)) < 0)
+        log_warning("incident %s has no waits: %s", incident->stem, error_text(waits_result));
     return r;
 }

@@ -4,6 +4,8 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "common/store/synthetic_waits.h"
+#include "store/snapshot.h"
+#include "store/verify.h"
 
 #include "check.h"
 
@@ -257,6 +259,81 @@ static void test_a_folder_gives_each_stream_alone(void **state)
     check_waits(waited, false);
 }
 
+static void write_snapshot(const char *store, const char *path, struct window window)
+{
+    _cleanup_(catalog_done) struct catalog catalog = {0};
+    _cleanup_(snapshot_plan_done) struct snapshot_plan plan = {0};
+    _cleanup_close_ int fd = open(path, O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    _cleanup_(verify_report_done) struct verify_report report = {0};
+    struct snapshot_result result;
+
+    must(catalog_load_waits(&catalog, store, "default", &window));
+    must(snapshot_plan_make(&catalog, &window, &plan));
+    must(snapshot_write(&plan, 0, &(struct snapshot_options){0}, fd, &result, NULL));
+    must(segment_open(path, &segment));
+    verify_segment(segment, &report);
+    assert_int_equal(report.n_problems, 0);
+    array_for_each (chunk, &segment->index.chunks)
+        assert_true(chunk->info.last_ns < result.summary.span.end_ns);
+}
+
+static struct profile *read_snapshot(const char *store, uint64_t from_ms, uint64_t to_ms)
+{
+    _cleanup_free_ char *path = xasprintf("%s/waits.data", store);
+    _cleanup_(selection_done) struct selection selection = {.waits.kinds = WAIT_KINDS_ALL};
+
+    write_snapshot(store, path, between(from_ms, to_ms));
+    array_push(&selection.inputs.list, path);
+    return run(&selection, 0);
+}
+
+static void test_a_snapshot_holds_exactly_the_waits_of_its_window(void **state)
+{
+    _cleanup_(scratch_removep) char *store = make_store(0);
+
+    (void)state;
+    for (uint64_t seed = 0; seed < 60; seed++) {
+        /* The first ends while "shell" waits, and its pid is "tool" in the same round. */
+        uint64_t from_ms = seed ? hash_pair(seed, 4) % LENGTH_MS : 1300;
+        uint64_t to_ms = seed ? from_ms + 1 + hash_pair(seed, 5) % (LENGTH_MS - from_ms) : 1400;
+        _cleanup_(profile_freep) struct profile *profile = read_snapshot(store, from_ms, to_ms);
+
+        assert_int_equal(profile->coverage.recorded_ns, (to_ms - from_ms) * NS_PER_MS);
+        check_waits(profile, true);
+    }
+}
+
+static void test_a_snapshot_has_the_wakers_of_waits_that_outlast_it(void **state)
+{
+    _cleanup_(scratch_removep) char *store = make_store(0);
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(waker_windows); i++) {
+        _cleanup_(profile_freep) struct profile *profile =
+            read_snapshot(store, waker_windows[i][0], waker_windows[i][1]);
+
+        check_wakers(profile);
+    }
+}
+
+static void test_a_wait_counts_once_beside_snapshots_that_cut_it(void **state)
+{
+    _cleanup_(scratch_removep) char *store = make_store(0);
+    _cleanup_(selection_done) struct selection selection = {.waits.time = TIME_WAITS, .jobs = 3};
+    _cleanup_(profile_freep) struct profile *profile = NULL;
+
+    (void)state;
+    for (uint64_t i = 0; i < 4; i++) {
+        _cleanup_free_ char *path = xasprintf("%s/%d.perf.data", store, (int)i);
+
+        write_snapshot(store, path, between(101 + i * 1300, 4321 + i * 1700));
+    }
+    array_push(&selection.inputs.list, store);
+    profile = run(&selection, 700);
+    check_waits(profile, false);
+}
+
 static void check_refusal(const struct selection *selection, int code, const char *words)
 {
     _cleanup_(query_freep) struct query *query = NULL;
@@ -290,6 +367,9 @@ int main(void)
         cmocka_unit_test(test_a_process_that_was_only_idle_matches_its_filter),
         cmocka_unit_test(test_wall_time_adds_cpu_time_to_waits),
         cmocka_unit_test(test_a_folder_gives_each_stream_alone),
+        cmocka_unit_test(test_a_snapshot_holds_exactly_the_waits_of_its_window),
+        cmocka_unit_test(test_a_snapshot_has_the_wakers_of_waits_that_outlast_it),
+        cmocka_unit_test(test_a_wait_counts_once_beside_snapshots_that_cut_it),
         cmocka_unit_test(test_a_window_without_waits_is_refused_unless_it_may_be_empty),
     };
 
