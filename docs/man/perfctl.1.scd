@@ -204,14 +204,14 @@ Press *?* in the page for its keys.
 *-o*, *--output* _FILE_
 	By default _flame.html_.
 
-## serve [SOURCE] [WINDOW] [FILTER]
+## serve [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Show all of the source in a browser: a timeline, flame graphs, tables of
 functions, comparisons and the findings of *why*. The first line of standard
 output is the URL, which holds a token that is new for each run; with *--json*
 it is the member *url*. The server changes nothing, and runs until SIGINT or
-SIGTERM. WINDOW is what the page selects at first. FILTER limits all that it
-shows.
+SIGTERM. WINDOW and WAITS are what the page selects at first. FILTER limits all
+that it shows.
 
 *--listen* _ADDRESS_:_PORT_
 	By default a free port on 127.0.0.1. A port alone is on that address too.

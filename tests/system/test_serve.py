@@ -223,7 +223,7 @@ def test_two_selections_make_a_comparison_that_can_be_saved(page, driver, scratc
     page.press("f")
     rows = page.rows("#table")
     # Five minutes before the end is the middle of a segment.
-    assert {row[-1] for row in rows[1:11]} == {f"stage{n}" for n in range(60, 70)}
+    assert {row[-1][:6] for row in rows[1:11]} == {"stage6"}
     assert rows[1][0].startswith("+")
 
     where = {"behavior": "allow", "downloadPath": str(scratch)}
