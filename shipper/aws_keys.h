@@ -12,8 +12,8 @@ struct aws_keys;
 struct aws_keys *aws_keys_new(const struct shipper *shipper);
 void aws_keys_free(struct aws_keys *keys);
 
-/* A `renew_credentials` for struct http_options. KEYS is the struct aws_keys. */
-int aws_keys_renew(void *keys, struct credentials *credentials);
+/* A `renew_credentials` for struct http_options. ARGUMENT is the struct aws_keys. */
+int aws_keys_renew(void *argument, struct credentials *credentials);
 
 /* The server has turned the present keys down, so the next request asks for others. */
 void aws_keys_forget(struct aws_keys *keys);

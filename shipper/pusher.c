@@ -84,27 +84,39 @@ static bool parse_slice_key(const char *key, int64_t oldest_ns, struct slice *re
     return ret->end_ns > ret->start_ns && ret->start_ns >= oldest_ns;
 }
 
-/* Whether anything that is still to be sent is too old by our own clock. */
-static bool seems_overdue(const struct pusher *pusher, const struct upload_log *upload_log)
+/* Before this, things are too old by our own clock, and the server has not yet told its time. */
+static int64_t doubtful_until_ns(const struct pusher *pusher)
 {
-    int64_t oldest_ns = wall_ns() - (int64_t)pusher->max_age_ns;
+    return pusher->has_answered ? 0 : MAX(wall_ns() - (int64_t)pusher->max_age_ns, 0);
+}
+
+static bool is_doubtful(const struct pusher *pusher, const struct stored_segment *segment,
+                        int64_t position_ns)
+{
+    int64_t until_ns = doubtful_until_ns(pusher);
+
+    return until_ns && (position_ns ? position_ns < until_ns
+                                    : segment->name.start_sec < until_ns / (int64_t)NS_PER_SEC);
+}
+
+static bool is_any_doubtful(const struct pusher *pusher, const struct upload_log *upload_log)
+{
+    int64_t until_ns = doubtful_until_ns(pusher);
     struct slice slice;
 
-    if (oldest_ns <= 0)
+    if (!until_ns)
         return false;
     map_for_each (slot, &upload_log->entries) {
         const struct entry *entry = slot->value;
 
         if (entry->state == ENTRY_WAITING && text_after_prefix(entry->key, KEY_SLICE) &&
-            !parse_slice_key(entry->key, oldest_ns, &slice))
+            !parse_slice_key(entry->key, until_ns, &slice))
             return true;
     }
     array_for_each (segment, &pusher->destination.inventory.segments) {
         _cleanup_free_ char *key = inventory_key(KEY_SLICED_UNTIL, segment);
-        int64_t position_ns = upload_log_value(upload_log, key);
 
-        if (position_ns ? position_ns < oldest_ns
-                        : segment->name.start_sec < oldest_ns / (int64_t)NS_PER_SEC)
+        if (is_doubtful(pusher, segment, upload_log_value(upload_log, key)))
             return true;
     }
     return false;
@@ -117,7 +129,7 @@ static int ask_for_the_time(struct pusher *pusher)
     int r = pusher_perform(pusher, &(struct http_request){.method = HTTP_HEAD, .path = ""}, &reply);
 
     (void)http_take_retry_after(pusher->destination.http);
-    return r;
+    return r == -ECANCELED ? 0 : r;
 }
 
 /* Passes over the minutes that are too old. Those from before the first start are not a loss. */
@@ -168,10 +180,13 @@ static int slice_segment(const struct pusher *pusher, struct upload_log *upload_
     _cleanup_(segment_freep) struct segment *segment = NULL;
     const char *name = key + strlen(KEY_SLICED_UNTIL);
     int64_t position_ns = upload_log_value(upload_log, key);
-    int r = position_ns == FINISHED
-                ? 0
-                : inventory_open(pusher->destination.shipper->store, name, &segment);
+    int r;
 
+    if (position_ns == FINISHED || is_doubtful(pusher, stored, position_ns)) {
+        upload_log_set(upload_log, key, ENTRY_NOTE, position_ns)->seen = true;
+        return 0;
+    }
+    r = inventory_open(pusher->destination.shipper->store, name, &segment);
     if (r > 0)
         position_ns = add_slices(pusher, upload_log, name, segment, position_ns);
     /* An open file may be unreadable only because it has just been made. */
@@ -187,12 +202,19 @@ static int slice_segment(const struct pusher *pusher, struct upload_log *upload_
     return r;
 }
 
-static bool is_slice_wanted(const struct pusher *pusher, const struct entry *entry)
+/* A slice goes with its segment, which bounds them while nothing can expire. */
+static bool is_slice_wanted(const struct pusher *pusher, const struct upload_log *upload_log,
+                            const struct entry *entry)
 {
+    _cleanup_free_ char *segment_key = NULL;
     struct slice slice;
 
-    return entry && entry->state == ENTRY_WAITING &&
-           parse_slice_key(entry->key, oldest_accepted_ns(pusher), &slice);
+    if (!entry || entry->state != ENTRY_WAITING || !text_after_prefix(entry->key, KEY_SLICE) ||
+        !parse_slice_key(entry->key, oldest_accepted_ns(pusher), &slice))
+        return false;
+    segment_key = xasprintf(KEY_SLICED_UNTIL "%s", entry->key + strlen(KEY_SLICE));
+    *strrchr(segment_key, '/') = '\0';
+    return upload_log_find(upload_log, segment_key);
 }
 
 static void sweep_slices(const struct pusher *pusher, struct upload_log *upload_log)
@@ -203,11 +225,11 @@ static void sweep_slices(const struct pusher *pusher, struct upload_log *upload_
         _cleanup_free_ char *slice_key = NULL;
 
         if (text_after_prefix(entry->key, KEY_SLICE))
-            entry->seen = is_slice_wanted(pusher, entry);
+            entry->seen = is_slice_wanted(pusher, upload_log, entry);
         if (!part || !strchr(part, '/'))
             continue;
         slice_key = xstrndup(part, (size_t)(strrchr(part, '/') - part));
-        entry->seen = is_slice_wanted(pusher, upload_log_find(upload_log, slice_key));
+        entry->seen = is_slice_wanted(pusher, upload_log, upload_log_find(upload_log, slice_key));
     }
     upload_log_add(upload_log, TOTAL_EXPIRED, upload_log_sweep(upload_log, KEY_SLICE));
     upload_log_sweep(upload_log, KEY_PART);
@@ -221,12 +243,10 @@ static int scan_store(struct destination *destination, struct upload_log *upload
 
     if (relisted < 0)
         return relisted;
-    if (!pusher->has_answered && seems_overdue(pusher, upload_log))
+    if (is_any_doubtful(pusher, upload_log))
         result = ask_for_the_time(pusher);
-    if (result < 0) {
+    if (result < 0)
         inventory->stamp = 0;
-        return result == -ECANCELED ? 0 : result;
-    }
     array_for_each (segment, &inventory->segments) {
         int r = relisted || segment->name.is_open ? slice_segment(pusher, upload_log, segment) : 0;
 

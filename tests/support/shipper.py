@@ -100,15 +100,23 @@ def record(daemon, jobs, *settings, segments=3, seconds=0.1):
 
 
 def record_containers(daemon, count, seconds, *settings):
-    """One segment of `count` containers, in each of which Python computes for `seconds`."""
+    """One segment of `count` containers, which take turns to compute for `seconds` each."""
     script = """if True:
         import os, sys, time
+        gate, opener = os.pipe()
         for path in sys.argv[2:]:
-            with open(f"{path}/cgroup.procs", "w") as file:
-                file.write(str(os.getpid()))
-            end = time.process_time() + float(sys.argv[1])
-            while time.process_time() < end:
-                sorted(map(repr, range(100)))
+            if not os.fork():
+                with open(f"{path}/cgroup.procs", "w") as file:
+                    file.write(str(os.getpid()))
+                os.close(opener)
+                os.read(gate, 1)
+                end = time.process_time() + float(sys.argv[1])
+                while time.process_time() < end:
+                    sorted(map(repr, range(100)))
+                    os.sched_yield()
+                os._exit(0)
+        os.close(opener)
+        assert not any(os.wait()[1] for _ in sys.argv[2:])
     """
     names = [f"docker-{number:012x}{'c' * 52}.scope" for number in range(count)]
     with services(daemon.folder, *names) as (cgroup, _):

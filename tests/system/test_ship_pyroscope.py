@@ -299,6 +299,19 @@ def test_a_start_with_the_clock_far_ahead_expires_nothing(store, total, scratch,
     assert server.samples() == receiver.samples() == total
 
 
+def test_a_server_that_answers_only_pushes_gets_them(store, total, server, scratch):
+    copy = shutil.copytree(store, scratch / "store")
+    (copy / "sessions/old").mkdir()
+    shutil.copy(
+        min(copy.glob("sessions/default/*.data")),
+        copy / "sessions/old/20200101T000000Z-000001.perf.data",
+    )
+    server.fault = lambda request: request.method == "HEAD" and HANG
+    with Shipper(scratch, copy, server.config(), timeout="500ms").following():
+        wait_for(lambda: server.samples() > total, "both sessions")
+    assert server.requests[0].method == "HEAD"
+
+
 def test_a_refusal_of_everything_is_left_to_the_operator(store, server, scratch):
     server.fault = lambda request: Reply(400)
     shipper = Shipper(scratch, store, server.config(**{"max-profile-size": "4K"}))
