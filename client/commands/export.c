@@ -21,6 +21,7 @@ struct format {
 struct export_options {
     const struct format *format;
     const char *path;
+    enum path_root root;
 };
 
 static int write_folded(const struct profile *profile, FILE *out)
@@ -67,7 +68,7 @@ static const struct format formats[] = {
      "binary OTLP",
      {.dimensions = PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME |
                     PROFILE_BY_THREAD_NAME | PROFILE_BY_CGROUP | PROFILE_BY_HOST |
-                    PROFILE_BY_SESSION | PROFILE_TOTALS},
+                    PROFILE_BY_SESSION | PROFILE_BY_WAIT | PROFILE_BY_WAKER | PROFILE_TOTALS},
      write_otlp},
 };
 
@@ -101,11 +102,13 @@ static int write_export(const struct selection *selection, const struct export_o
     _cleanup_(profile_freep) struct profile *profile = NULL;
     _cleanup_(summary_done) struct summary summary = {0};
     _cleanup_(output_done) struct output output = {0};
+    struct query_request request = options->format->request;
     int r = result_open(&output, options->path, options->format->binary);
 
     if (r < 0)
         return r;
-    r = analysis_query(selection, options->format->request, NULL, &profile);
+    request.dimensions |= path_root_dimensions(options->root);
+    r = analysis_query(selection, request, NULL, &profile);
     if (r < 0)
         return r;
     r = options->format->write(profile, output.stream);
@@ -121,13 +124,16 @@ static int run_export(struct invocation *call)
 {
     _cleanup_(analysis_done) struct analysis analysis = {0};
     struct export_options options = {.path = "-"};
-    const struct flag_group groups[] = {{.flags = export_flags, .target = &options}, {0}};
+    const struct flag_group groups[] = {{.flags = export_flags, .target = &options},
+                                        {.flags = root_flags, .target = &options.root},
+                                        {0}};
     int r = analysis_parse(&analysis, call, groups);
 
     if (r <= 0)
         return r;
     if (!options.format)
         return fail(-EUSAGE, "export needs a format; add --format " FORMAT_NAMES);
+    selection_prepare_root(&analysis.selection, options.root);
     r = result_check_json(options.path, call->json);
     if (r >= 0)
         r = analysis_attach(&analysis, call);
@@ -140,9 +146,9 @@ const struct command export_command = {
     .name = "export",
     .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] --format FORMAT [-o FILE]",
     .summary = "write folded stacks, pprof, OTLP or JSON Lines",
-    .details = "Examples:\n"
-               "  perfctl export --last 1h --format pprof -o cpu.pb.gz\n"
-               "  perfctl export --unit nginx --format folded > nginx.folded\n",
+    .details = KINDS_HELP "Examples:\n"
+                          "  perfctl export --last 1h --format pprof -o cpu.pb.gz\n"
+                          "  perfctl export --unit nginx --format folded > nginx.folded\n",
     .takes = COMMAND_TAKES_SESSION,
     .has_json = true,
     .run = run_export,

@@ -70,6 +70,16 @@ static const struct status_field session_fields[] = {
      .key = "reach_us"},
 };
 
+/* In a session's "waits". */
+static const struct status_field wait_fields[] = {
+    {{"perfcomp_wait_samples_total", "Samples of waits stored."}, .key = "samples"},
+    {{"perfcomp_wait_lost_samples_total", "Samples of waits that were dropped."}, .key = "lost"},
+    {{"perfcomp_wait_thinning", "The factor by which fewer waits are being sampled than usual."},
+     .key = "thinning"},
+    {{"perfcomp_wait_stored_bytes", "Size of the session's wait segments."}, .key = "bytes_stored"},
+    {{"perfcomp_wait_history_seconds", "Age of the oldest stored wait."}, .key = "history_us"},
+};
+
 static const struct metric shipping_metrics[SHIPPING_COUNTS] = {
     [SHIPPING_WAITING] = {"perfcomp_ship_backlog", "Files, or slices of a minute, yet to be sent."},
     [SHIPPING_SET_ASIDE] = {"perfcomp_ship_set_aside",
@@ -160,21 +170,33 @@ static void add_history(json_object *session, const struct catalog *catalog)
 }
 
 /* Returns its bytes. */
+static uint64_t add_stream(json_object *object, const struct catalog *catalog)
+{
+    uint64_t bytes = 0;
+
+    array_for_each (entry, &catalog->entries)
+        bytes += entry->bytes;
+    json_set_uint(object, "bytes_stored", bytes);
+    json_set_uint(object, "segments_stored", catalog->entries.count);
+    add_history(object, catalog);
+    return bytes;
+}
+
+/* Likewise. */
 static uint64_t add_session(json_object *sessions, const char *store, const char *name)
 {
-    _cleanup_(catalog_done) struct catalog catalog = {0};
+    _cleanup_(catalog_done) struct catalog catalog = {0}, waits = {0};
+    struct window all = window_all();
     json_object *session;
-    uint64_t bytes = 0;
+    uint64_t bytes;
 
     if (catalog_load_session(&catalog, store, name) < 0 || !catalog.entries.count)
         return 0;
-    array_for_each (entry, &catalog.entries)
-        bytes += entry->bytes;
     session = json_append(sessions, json_new_object());
     json_set_text(session, "name", name);
-    json_set_uint(session, "bytes_stored", bytes);
-    json_set_uint(session, "segments_stored", catalog.entries.count);
-    add_history(session, &catalog);
+    bytes = add_stream(session, &catalog);
+    if (catalog_load_waits(&waits, store, name, &all) >= 0 && waits.entries.count)
+        bytes += add_stream(json_set(session, "waits", json_new_object()), &waits);
     return bytes;
 }
 
@@ -268,6 +290,16 @@ static bool is_failing(const json_object *session)
     return status_is_in_state(session, "paused") || status_is_in_state(session, "failed");
 }
 
+static const json_object *waits_of(const json_object *session)
+{
+    return json_get(session, "waits", json_type_object);
+}
+
+static bool records_waits(const json_object *session)
+{
+    return is_running(session) && status_is_in_state(waits_of(session), "running");
+}
+
 static bool falls_short(const json_object *session)
 {
     return json_get_bool(session, "falls_short");
@@ -283,6 +315,7 @@ static void add_sessions(struct exposition *out, const json_object *sessions)
         {{"perfcomp_session_failing", "1 if it should be, but is paused or has failed."},
          is_failing},
         {{"perfcomp_history_falls_short", "1 if size limits cut keep-time short."}, falls_short},
+        {{"perfcomp_waits_running", "1 if the session is recording waits."}, records_waits},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(conditions) + ARRAY_SIZE(session_fields); i++)
@@ -295,6 +328,13 @@ static void add_sessions(struct exposition *out, const json_object *sessions)
                                conditions[i].is_true(session));
             else
                 add_field(out, &session_fields[i - ARRAY_SIZE(conditions)], session, name);
+        }
+    for (size_t i = 0; i < ARRAY_SIZE(wait_fields); i++)
+        for (size_t j = 0; j < json_count(sessions); j++) {
+            const json_object *session = json_object_array_get_idx(sessions, j);
+
+            add_field(out, &wait_fields[i], waits_of(session),
+                      json_get_text(session, "name") ?: "");
         }
 }
 

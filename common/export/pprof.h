@@ -8,7 +8,7 @@
 /* For a file that stands alone. */
 #define PPROF_DIMENSIONS                                                                     \
     (PROFILE_ADDRESSES | PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME | PROFILE_BY_THREAD_NAME | \
-     PROFILE_BY_CGROUP | PROFILE_BY_HOST)
+     PROFILE_BY_CGROUP | PROFILE_BY_HOST | PROFILE_BY_WAIT | PROFILE_BY_WAKER)
 
 /* All zeros is the whole profile in one part. */
 struct pprof_options {

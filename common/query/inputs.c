@@ -13,7 +13,7 @@
 
 #define SPOOL_BLOCK_BYTES (256 * KiB)
 
-/* BUCKET/segments/day=D/host=H/SESSION/FILE is the deepest layout. */
+/* BUCKET/segments/day=D/host=H/SESSION/FILE is the deepest layout, but for a level "waits". */
 #define SYMBOLS_LEVELS_UP 5
 
 void inputs_done(struct inputs *inputs)
@@ -122,6 +122,7 @@ void inputs_seek_symbols(struct inputs *inputs, const char *path)
         _cleanup_free_ char *symbols = NULL;
 
         *slash = 0;
+        level -= streq(slash + 1, STORE_WAITS);
         symbols = xasprintf("%s/" STORE_SYMBOLS, real);
         /* A stranger's /tmp/symbols must not name our frames. */
         if (stat(symbols, &folder) == 0 && S_ISDIR(folder.st_mode) &&
