@@ -275,6 +275,21 @@ void parts_done(struct parts *parts)
     array_free(&parts->list);
 }
 
+struct encoding {
+    const struct pusher *pusher;
+    const char *session;
+    struct slice slice;
+    struct parts *parts;
+};
+
+static int encode(void *argument, const struct profile *profile)
+{
+    const struct encoding *encoding = argument;
+
+    return encoding->pusher->protocol->encode(encoding->pusher, profile, encoding->session,
+                                              encoding->slice, encoding->parts);
+}
+
 /* 0, SEND_EXPIRED or a failure. */
 static int make_parts(const struct pusher *pusher, const char *name, struct slice slice,
                       struct parts *ret)
@@ -285,13 +300,12 @@ static int make_parts(const struct pusher *pusher, const char *name, struct slic
                                         .any_order = true};
     _cleanup_free_ char *session = xstrndup(name, strcspn(name, "/"));
     _cleanup_(segment_freep) struct segment *segment = NULL;
-    _cleanup_(profile_freep) struct profile *profile = NULL;
     int r = inventory_open(shipper->store, name, &segment);
 
     if (r <= 0 || !segment->summary.samples)
         return r == 0 ? SEND_EXPIRED : MIN(r, 0);
-    r = query_context_run(shipper->query_context, segment, slice, &query, &profile);
-    return r < 0 ? r : pusher->protocol->encode(pusher, profile, session, slice, ret);
+    return query_context_run(shipper->query_context, segment, slice, &query, encode,
+                             &(struct encoding){pusher, session, slice, ret});
 }
 
 /* One try at sending a slice. */

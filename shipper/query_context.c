@@ -20,7 +20,12 @@
 
 struct query_context {
     const char *store;
+
+    /* Turns go in order of arrival: a mutex alone would let one backlog keep the others out. */
     pthread_mutex_t lock;
+    pthread_cond_t turn_ended;
+    uint64_t turns_given, turns_ended;
+
     struct resolver *resolver;
     uint64_t resolver_born_ns;
 };
@@ -29,7 +34,8 @@ struct query_context *query_context_new(const char *store)
 {
     struct query_context *query_context = xnew(struct query_context);
 
-    *query_context = (struct query_context){.store = store, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *query_context = (struct query_context){
+        .store = store, .lock = PTHREAD_MUTEX_INITIALIZER, .turn_ended = PTHREAD_COND_INITIALIZER};
     mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_BYTES);
     mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX_BYTES);
     return query_context;
@@ -103,10 +109,27 @@ static int run_query(const struct selection *selection, const struct query_reque
     return r < 0 ? r : query_run(query, request, ret);
 }
 
-int query_context_run(struct query_context *query_context, const struct segment *segment,
-                      struct slice slice, const struct query_request *request, struct profile **ret)
+static void wait_for_turn(struct query_context *query_context)
 {
     SCOPED_LOCK(&query_context->lock);
+
+    for (uint64_t turn = query_context->turns_given++; query_context->turns_ended != turn;)
+        pthread_cond_wait(&query_context->turn_ended, &query_context->lock);
+}
+
+static void end_turn(struct query_context *query_context)
+{
+    SCOPED_LOCK(&query_context->lock);
+
+    query_context->turns_ended++;
+    pthread_cond_broadcast(&query_context->turn_ended);
+}
+
+int query_context_run(struct query_context *query_context, const struct segment *segment,
+                      struct slice slice, const struct query_request *request, profile_user *use,
+                      void *argument)
+{
+    struct profile *profile = NULL;
     _cleanup_(selection_done) struct selection selection = {
         .jobs = 1,
         .waits.time = segment->summary.stream == STREAM_WAITS ? TIME_WAITS : TIME_CPU,
@@ -118,12 +141,17 @@ int query_context_run(struct query_context *query_context, const struct segment 
     };
     int r;
 
+    wait_for_turn(query_context);
     renew_resolver(query_context);
     look_for_late_symbols(query_context);
     selection.resolver = query_context->resolver;
     array_push(&selection.inputs.list, segment->path);
-    r = run_query(&selection, request, ret);
+    r = run_query(&selection, request, &profile);
+    if (r >= 0)
+        r = use(argument, profile);
+    profile_free(profile);
     if (mallinfo2().arena > HEAP_KEPT_BYTES)
         malloc_trim(0);
+    end_turn(query_context);
     return r;
 }

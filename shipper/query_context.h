@@ -1,5 +1,5 @@
 /*
- * Profiles from segments, in bounded memory: one query at a time, over a bounded slice, with the
+ * Profiles from segments, in bounded memory: one profile at a time, of a bounded slice, with the
  * symbols kept from one query to the next. Any thread.
  */
 #pragma once
@@ -22,7 +22,13 @@ struct slice {
 /* The beginning of WANTED: all of it, unless that holds too many samples for one query. */
 struct slice query_context_fit(const struct segment *segment, struct slice wanted);
 
-/* Idle waits are left out. -ENOENT if the file no longer has the name under which it was opened. */
+/* Other threads wait for their turn meanwhile, so it must not use the network. */
+typedef int profile_user(void *argument, const struct profile *profile);
+
+/*
+ * Returns what USE does. Idle waits are left out. -ENOENT if the file no longer has the name under
+ * which it was opened.
+ */
 int query_context_run(struct query_context *query_context, const struct segment *segment,
-                      struct slice slice, const struct query_request *request,
-                      struct profile **ret);
+                      struct slice slice, const struct query_request *request, profile_user *use,
+                      void *argument);

@@ -306,6 +306,12 @@ static ssize_t write_gzipped(void *argument, const char *data, size_t size)
     return file->result < 0 ? 0 : (ssize_t)size;
 }
 
+static int write_profile(void *out, const struct profile *profile)
+{
+    jsonl_write(profile, out);
+    return 0;
+}
+
 static int write_rows(const struct shipper *shipper, const struct segment *segment,
                       struct gzip_file *file)
 {
@@ -320,16 +326,14 @@ static int write_rows(const struct shipper *shipper, const struct segment *segme
         out_of_memory();
     (void)setvbuf(out, NULL, _IONBF, 0);
     while (slice.end_ns < end_ns && segment->summary.samples && file->result >= 0) {
-        _cleanup_(profile_freep) struct profile *profile = NULL;
         int r;
 
         if (rate_limit_stopped(shipper->rate_limit))
             return -ECANCELED;
         slice = query_context_fit(segment, (struct slice){slice.end_ns, end_ns});
-        r = query_context_run(shipper->query_context, segment, slice, &request, &profile);
+        r = query_context_run(shipper->query_context, segment, slice, &request, write_profile, out);
         if (r < 0)
             return r;
-        jsonl_write(profile, out);
     }
     return file->result;
 }
