@@ -233,7 +233,8 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
     return ret->table ? UNWIND_CODE_TABLE : UNWIND_CODE_UNREADABLE;
 }
 
-static void push_unwound(struct code_search *search, const struct parsed_sample *sample)
+static void push_unwound(struct code_search *search, enum unwind_arch arch,
+                         const struct parsed_sample *sample)
 {
     struct chain_reader *reader = search->reader;
     struct chain *chain = &reader->chain;
@@ -246,6 +247,7 @@ static void push_unwound(struct code_search *search, const struct parsed_sample 
            user * sizeof(uint64_t));
     result = unwind_stack(
         &(struct unwind_sample){
+            .arch = arch,
             .abi = sample->user_abi,
             .register_mask = sample->event->attr.sample_regs_user,
             .registers = reader->aligned.items,
@@ -297,8 +299,10 @@ const struct chain *chain_read(struct chain_reader *reader, const struct source 
         push_calls(chain, sample);
     } else if (sample->user_abi != PERF_SAMPLE_REGS_ABI_NONE &&
                event_copies_stacks(sample->event)) {
-        if (source_can_be_unwound(source))
-            push_unwound(&(struct code_search){reader, source->history, image, time}, sample);
+        enum unwind_arch arch = source_arch(source, &sample->event->attr);
+
+        if (arch != UNWIND_ARCH_OTHER)
+            push_unwound(&(struct code_search){reader, source->history, image, time}, arch, sample);
         else
             chain->truncated |= chain->count == chain->kernel_count;
     }

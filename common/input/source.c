@@ -17,6 +17,8 @@
 #define RINGS_TOLD_APART 1024
 
 #define RECORDS_PER_PROGRESS 4096
+/* In attr.sample_regs_user. */
+#define AARCH64_SP_AND_PC (3ULL << 31)
 
 #define AUXTRACE_LIMIT                                                                        \
     "its hardware trace (AUXTRACE) is not supported; `perf inject --itrace` turns that into " \
@@ -459,10 +461,21 @@ struct gap source_damage_gap(const struct source *source, const struct segment_c
     return gap;
 }
 
-bool source_can_be_unwound(const struct source *source)
+enum unwind_arch source_arch(const struct source *source, const struct perf_event_attr *attr)
 {
     const char *arch = source->recording ? source->recording->arch : "";
 
-    /* A file that was cut short has lost its ARCH. Its binaries then tell. */
-    return !*arch || streq(arch, "x86_64");
+    /* A file that was cut short has lost its ARCH. Its registers and binaries then tell. */
+    if (!*arch)
+        return (attr->sample_regs_user & AARCH64_SP_AND_PC) == AARCH64_SP_AND_PC
+                   ? UNWIND_ARCH_AARCH64
+                   : UNWIND_ARCH_X86_64;
+    if (streq(arch, "aarch64") || streq(arch, "arm64"))
+        return UNWIND_ARCH_AARCH64;
+    return streq(arch, "x86_64") ? UNWIND_ARCH_X86_64 : UNWIND_ARCH_OTHER;
+}
+
+bool source_can_be_unwound(const struct source *source)
+{
+    return source_arch(source, &(struct perf_event_attr){0}) != UNWIND_ARCH_OTHER;
 }

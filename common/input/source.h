@@ -8,6 +8,7 @@
 #include "input/problems.h"
 #include "input/process_history.h"
 #include "segment/segment.h"
+#include "unwind/arch.h"
 
 /* All are borrowed, and outlive the source. */
 struct source_environment {
@@ -56,6 +57,9 @@ bool source_is_stored(const struct segment *segment);
 
 /* What a sample chunk that cannot be read leaves. */
 struct gap source_damage_gap(const struct source *source, const struct segment_chunk *chunk);
+
+/* The architecture of the registers in the samples of ATTR. */
+enum unwind_arch source_arch(const struct source *source, const struct perf_event_attr *attr);
 
 /* Whether the unwinder knows the machine that it was recorded on. */
 bool source_can_be_unwound(const struct source *source);

@@ -667,9 +667,9 @@ static void note_limits(const struct scan_task *task, const struct source *sourc
 {
     array_for_each (event, &source->events->list)
         if (event_copies_stacks(*event) && !source_can_be_unwound(source))
-            problems_add_limit(
-                task->problems, source->name,
-                "unwinding is supported only for x86-64, so its user stacks are truncated");
+            problems_add_limit(task->problems, source->name,
+                               "unwinding is supported only for x86-64 and aarch64, so its user "
+                               "stacks are truncated");
 }
 
 static bool open_file(struct scan *scan, size_t index)

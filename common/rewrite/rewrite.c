@@ -353,10 +353,10 @@ static int describe(struct convert *convert, struct description *description)
     if (!unwinds)
         return 0;
     if (!source_can_be_unwound(source))
-        return fail(
-            -EOPNOTSUPP,
-            "cannot unwind %s: it is from %s, and only x86-64 is supported; leave out --unwind",
-            source->name, source->recording->arch);
+        return fail(-EOPNOTSUPP,
+                    "cannot unwind %s: it is from %s, and only x86-64 and aarch64 are supported; "
+                    "leave out --unwind",
+                    source->name, source->recording->arch);
     convert->chain_reader = xnew(struct chain_reader);
     convert->chain_reader->unwind_tables = unwind_tables_new(options->symbol_dirs);
     return 0;

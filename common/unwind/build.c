@@ -7,131 +7,36 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "elf/elf.h"
-#include "elf/go.h"
-#include "unwind/cfi.h"
-#include "unwind/glibc.h"
-#include "unwind/infer.h"
+#include "unwind/makers.h"
 #include "unwind/table.h"
 
-/*
- * Rules for Go code. Its frame pointers alone would lose the caller of every function that has no
- * frame, so the stack depths in the function table are used instead. Any thread.
- */
-
-#define DEPTH_MAX (1 << 30)
-
-struct depth_run {
-    struct cursor values;
-    struct elf_range range;
-    int64_t depth;
-    bool started;
+struct architecture {
+    uint16_t elf_machine;
+    enum unwind_arch arch;
+    add_cfi_rows *add_cfi_rows;
+    add_go_rows *add_go_rows;
+    struct inference_decoder inference;
+    struct glibc_decoder glibc;
 };
 
-/* A run is a change of depth, zigzag encoded, and a length. No change ends the list. */
-static bool next_run(struct depth_run *run, uint64_t limit)
-{
-    uint32_t change = (uint32_t)cursor_uleb128(&run->values);
-
-    if (!change && run->started)
-        return false;
-    run->started = true;
-    run->depth += change & 1 ? -(int64_t)(change >> 1) - 1 : (int64_t)(change >> 1);
-
-    uint64_t length = cursor_uleb128(&run->values);
-    if (run->values.overrun || !length || length > limit - run->range.end)
-        return false;
-    run->range = (struct elf_range){run->range.end, run->range.end + length};
-    return run->depth >= 0 && run->depth < DEPTH_MAX;
-}
-
-static struct depth_run first_run(const struct go_function *function)
-{
-    return (struct depth_run){
-        .values = function->stack_depths,
-        .range.end = function->range.start,
-        .depth = -1,
-    };
-}
-
-static bool has_frame(const struct go_function *function)
-{
-    for (struct depth_run run = first_run(function); next_run(&run, function->range.end);)
-        if (run.depth)
-            return true;
-    return false;
-}
-
-/* Signal handlers return to the first byte of this one, so its rule must begin a byte earlier. */
-static bool go_is_signal_return(const struct go_function *function)
-{
-    return text_after_prefix(function->name, "runtime.sigreturn");
-}
-
-static struct unwind_rule flagged(enum rule_kind kind, enum rule_flag flag)
-{
-    struct unwind_rule rule = rule_of_kind(kind);
-
-    rule.flags = (uint8_t)flag;
-    return rule;
-}
-
-static bool switches_stack(const struct go_function *function)
-{
-    /* Go's own unwinder passes over the C frames here, so the table does not own up to it. */
-    return function->switches_stack || streq(function->name, "runtime.cgocallback");
-}
-
-/* The rule that holds throughout the function, or one of RULE_OFFSET if its depths decide. */
-static struct unwind_rule special_rule(const struct go_function *function)
-{
-    const char *name = function->name;
-
-    /* It works for the goroutine, whose frames it leaves no way to. */
-    if (streq(name, "runtime.morestack"))
-        return rule_of_kind(RULE_OTHER_STACK);
-    /* It leaves the goroutine for good, and the scheduler starts afresh. */
-    if (streq(name, "runtime.mcall"))
-        return flagged(RULE_ROOT, RULE_ONLY_IN_CALL);
-    if (function->is_top_frame)
-        return rule_of_kind(RULE_ROOT);
-    if (go_is_signal_return(function))
-        return rule_of_kind(RULE_SIGNAL);
-    if (!function->switches_stack || has_frame(function))
-        return rule_of_kind(RULE_OFFSET);
-    /* Before Go 1.21 these have no frame, and the frame pointer is their caller's. */
-    if (streq(name, "runtime.systemstack") || streq(name, "runtime.asmcgocall"))
-        return flagged(RULE_STACK_SWITCH, RULE_SKIPS_CALLER);
-    return rule_of_kind(RULE_OTHER_STACK);
-}
-
-static struct unwind_rule rule_for(const struct go_function *function, int32_t depth)
-{
-    struct unwind_rule rule = rule_at_depth(RULE_OFFSET, depth);
-
-    if (depth && switches_stack(function))
-        return rule_of_kind(RULE_STACK_SWITCH);
-    if (depth) {
-        rule.fp_slot = -16;
-        rule.flags = RULE_CALLS_WITH_FRAME;
-        /* From Go 1.21 on, the assembler gives it a frame pointer besides the one it sets up. */
-        if (streq(function->name, "crosscall2"))
-            rule.flags |= RULE_LINKS_TWICE;
-    }
-    rule.saved = SAVED_LOST;
-    return rule;
-}
-
-static void go_add_rows(const struct go_function *function, struct rows *rows)
-{
-    struct unwind_rule special = special_rule(function);
-
-    if (special.kind != RULE_OFFSET) {
-        rows_add(rows, function->range.start, function->range.end, special);
-        return;
-    }
-    for (struct depth_run run = first_run(function); next_run(&run, function->range.end);)
-        rows_add(rows, run.range.start, run.range.end, rule_for(function, (int32_t)run.depth));
-}
+static const struct architecture architectures[] = {
+    {
+        .elf_machine = EM_X86_64,
+        .arch = UNWIND_ARCH_X86_64,
+        .add_cfi_rows = x86_64_add_cfi_rows,
+        .add_go_rows = x86_64_add_go_rows,
+        .inference = {x86_64_add_inferred_rows, x86_64_add_padding_rows},
+        .glibc = {x86_64_find_code_address, x86_64_find_calls},
+    },
+    {
+        .elf_machine = EM_AARCH64,
+        .arch = UNWIND_ARCH_AARCH64,
+        .add_cfi_rows = aarch64_add_cfi_rows,
+        .add_go_rows = aarch64_add_go_rows,
+        .inference = {aarch64_add_inferred_rows, NULL},
+        .glibc = {aarch64_find_code_address, aarch64_find_calls},
+    },
+};
 
 /* Code without rules is read a stretch at a time, which may be all of the file's. */
 #define PART_INFER_MAX_BYTES (512 * KiB)
@@ -151,6 +56,7 @@ struct region {
 };
 
 struct builder {
+    const struct architecture *architecture;
     const struct elf_file *file;
     const struct elf_file *debug;     /* or NULL */
     const struct unwind_pages *pages; /* NULL for all */
@@ -293,7 +199,7 @@ static int open_sources(struct builder *builder)
         cfi_reader_open_eh_frame(&builder->eh_frame, builder->file, builder->pages ? &wanted : NULL,
                                  &builder->ranges[SOURCE_EH_FRAME]);
 
-    builder->glibc = glibc_find_entries(builder->file);
+    builder->glibc = glibc_find_entries(builder->file, &builder->architecture->glibc);
     widen_fiber_entry(builder);
     find_go_ranges(builder);
     if (r >= 0)
@@ -325,12 +231,13 @@ static void add_described(struct builder *builder, enum source source, struct el
         rows_add(&builder->rows, range.start + 1, range.end, rule_of_kind(RULE_ROOT));
     } else if (source != SOURCE_GO) {
         builder->rows.flags = glibc_calls_main(&builder->glibc, range) ? RULE_CALLS_MAIN : 0;
-        cfi_add_rows(source == SOURCE_EH_FRAME ? &builder->eh_frame : &builder->debug_frame, range,
-                     &builder->rows);
+        builder->architecture->add_cfi_rows(
+            builder->file, source == SOURCE_EH_FRAME ? &builder->eh_frame : &builder->debug_frame,
+            range, &builder->rows);
         builder->rows.flags = 0;
     } else if (go_table_function(&builder->go, builder->next_range[source], &function)) {
         function.range = builder->ranges[source].items[builder->next_range[source]];
-        go_add_rows(&function, &builder->rows);
+        builder->architecture->add_go_rows(&function, &builder->rows);
     }
 }
 
@@ -387,16 +294,28 @@ static int add_regions(struct builder *builder)
     return 0;
 }
 
+static const struct architecture *architecture_of(const struct elf_file *file)
+{
+    if (file->header.e_ident[EI_CLASS] != ELFCLASS64 ||
+        file->header.e_ident[EI_DATA] != ELFDATA2LSB)
+        return NULL;
+    for (size_t i = 0; i < ARRAY_SIZE(architectures); i++)
+        if (architectures[i].elf_machine == file->header.e_machine)
+            return &architectures[i];
+    return NULL;
+}
+
 int unwind_table_build_pages(const struct elf_file *file, const struct elf_file *debug,
                              const struct unwind_pages *pages, struct buffer *out)
 {
     _cleanup_(builder_done) struct builder builder = {
         .file = file, .debug = debug, .pages = pages, .inference.file = file};
 
-    if (file->header.e_machine != EM_X86_64 || file->header.e_ident[EI_CLASS] != ELFCLASS64 ||
-        file->header.e_ident[EI_DATA] != ELFDATA2LSB)
-        return fail(-ENOEXEC, "only x86-64 binaries can be unwound");
-
+    builder.architecture = architecture_of(file);
+    if (!builder.architecture)
+        return fail(-ENOEXEC, "only x86-64 and aarch64 binaries can be unwound");
+    builder.inference.decoder = &builder.architecture->inference;
+    builder.rows.arch = builder.architecture->arch;
     find_regions(&builder);
 
     int r = open_sources(&builder);

@@ -6,7 +6,7 @@
 #include "unwind/table.h"
 
 /*
- * Replaces OUT with bytes for unwind_table_adopt. A file for another architecture than x86-64 is
+ * Replaces OUT with bytes for unwind_table_adopt. A file for neither x86-64 nor aarch64 is
  * -ENOEXEC, and one whose table would pass UNWIND_TABLE_MAX_BYTES is -EFBIG.
  */
 int unwind_table_build(const struct elf_file *file, struct buffer *out);

@@ -8,181 +8,39 @@
 /* libdw keeps some 100 bytes for each function that it has seen, until it is restarted. */
 #define RANGES_BEFORE_RESTART 64
 #define EMPTY_INDEX_BYTES 12
-/* Where the kernel's signal frame has the interrupted stack pointer. */
-#define SIGNAL_SP_OFFSET 160
 
-struct expression {
-    Dwarf_Op *ops;
-    size_t count;
-};
-
-static bool is_operation(const struct expression *expression, size_t index, unsigned atom)
-{
-    return index < expression->count && expression->ops[index].atom == atom;
-}
-
-static bool parse_base(const Dwarf_Op *op, uint8_t *ret_base, int32_t *ret_offset)
+bool cfi_parse_base(const Dwarf_Op *op, unsigned limit, uint8_t *ret_base, int32_t *ret_offset)
 {
     bool extended = op->atom == DW_OP_bregx;
     uint64_t base = extended ? op->number : (uint64_t)op->atom - DW_OP_breg0;
     int64_t offset = (int64_t)(extended ? op->number2 : op->number);
 
-    if (base >= REGISTER_IP || offset != (int32_t)offset)
+    if (base >= limit || offset != (int32_t)offset)
         return false;
     *ret_base = (uint8_t)base;
     *ret_offset = (int32_t)offset;
     return true;
 }
 
-/* sp + offset + (((ip & 15) >= N) << 3), which linkers write for the stubs of lazy binding. */
-static bool parse_plt(const struct expression *cfa, struct unwind_rule *rule)
-{
-    enum {
-        THRESHOLD_AT = 4
-    };
-    static const uint8_t atoms[] = {
-        DW_OP_breg7, DW_OP_breg16, DW_OP_lit15, DW_OP_and,  0,
-        DW_OP_ge,    DW_OP_lit3,   DW_OP_shl,   DW_OP_plus,
-    };
-
-    if (cfa->count != ARRAY_SIZE(atoms) || cfa->ops[1].number != 0)
-        return false;
-    for (size_t i = 0; i < ARRAY_SIZE(atoms); i++)
-        if (i != THRESHOLD_AT && cfa->ops[i].atom != atoms[i])
-            return false;
-    rule->kind = RULE_PLT;
-    rule->extra = (uint8_t)(cfa->ops[THRESHOLD_AT].atom - DW_OP_lit0);
-    return rule->extra < 16;
-}
-
-/* *(sp + offset + 8 * index) + extra */
-static bool parse_indexed(const struct expression *cfa, struct unwind_rule *rule)
-{
-    static const uint8_t tail[] = {DW_OP_lit8, DW_OP_mul, DW_OP_plus, DW_OP_deref,
-                                   DW_OP_plus_uconst};
-    int32_t index_offset;
-
-    if (cfa->count != 2 + ARRAY_SIZE(tail) || rule->base != REGISTER_SP)
-        return false;
-    for (size_t i = 0; i < ARRAY_SIZE(tail); i++)
-        if (cfa->ops[2 + i].atom != tail[i])
-            return false;
-
-    uint64_t extra = cfa->ops[cfa->count - 1].number;
-    rule->kind = RULE_INDEXED;
-    rule->extra = (uint8_t)extra;
-    return parse_base(&cfa->ops[1], &rule->base, &index_offset) && !index_offset &&
-           extra <= UINT8_MAX;
-}
-
-static bool parse_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
-{
-    struct expression cfa;
-
-    if (dwarf_frame_cfa(frame, &cfa.ops, &cfa.count) < 0 || !cfa.count ||
-        !parse_base(&cfa.ops[0], &rule->base, &rule->offset))
-        return false;
-    rule->kind = cfa.count == 1 ? RULE_OFFSET : RULE_INDIRECT;
-    if (cfa.count == 1 || (cfa.count == 2 && is_operation(&cfa, 1, DW_OP_deref)))
-        return true;
-    if (cfa.count == 3 && is_operation(&cfa, 1, DW_OP_deref) &&
-        is_operation(&cfa, 2, DW_OP_plus_uconst) && cfa.ops[2].number <= UINT8_MAX) {
-        rule->extra = (uint8_t)cfa.ops[2].number;
-        return true;
-    }
-    return parse_plt(&cfa, rule) || parse_indexed(&cfa, rule);
-}
-
-/* Where the caller's value of a register is. */
-struct location {
-    enum {
-        LOST,
-        UNDEFINED,
-        UNCHANGED,
-        FROM_CFA,
-        FROM_FP,
-        IN_REGISTER
-    } kind;
-    int64_t value;
-};
-
-static struct location locate_register(Dwarf_Frame *frame, int number)
+struct cfi_location cfi_locate_register(Dwarf_Frame *frame, int number)
 {
     Dwarf_Op room[3];
-    struct expression place;
+    Dwarf_Op *ops;
+    size_t count;
 
-    if (dwarf_frame_register(frame, number, room, &place.ops, &place.count) < 0)
-        return (struct location){LOST, 0};
-    if (!place.count)
-        return (struct location){place.ops ? UNDEFINED : UNCHANGED, 0};
+    if (dwarf_frame_register(frame, number, room, &ops, &count) < 0)
+        return (struct cfi_location){CFI_LOST, 0};
+    if (!count)
+        return (struct cfi_location){ops ? CFI_UNDEFINED : CFI_UNCHANGED, 0};
 
-    int64_t value = (int64_t)place.ops[place.count - 1].number;
-    if (place.count == 1 && is_operation(&place, 0, DW_OP_regx))
-        return (struct location){IN_REGISTER, value};
-    if (place.count != 2 || !is_operation(&place, 0, DW_OP_call_frame_cfa))
-        return (struct location){LOST, 0};
-    if (is_operation(&place, 1, DW_OP_plus_uconst))
-        return (struct location){FROM_CFA, value};
-    return (struct location){is_operation(&place, 1, DW_OP_breg6) ? FROM_FP : LOST, value};
-}
-
-static int16_t slot_of(struct location location)
-{
-    /* libdw 0.188 calls an untouched bx undefined. */
-    if (location.kind == UNCHANGED || location.kind == UNDEFINED)
-        return SLOT_UNCHANGED;
-    if (location.kind == FROM_CFA && location.value > SLOT_LOST && location.value < SLOT_UNCHANGED)
-        return (int16_t)location.value;
-    return SLOT_LOST;
-}
-
-static unsigned saved_code(int16_t slot)
-{
-    if (slot == SLOT_UNCHANGED)
-        return SAVED_UNCHANGED;
-    return slot % 8 == 0 && slot <= -16 && slot >= -8 * SAVED_MAX ? (unsigned)(-slot / 8)
-                                                                  : SAVED_LOST;
-}
-
-static void parse_saved_registers(Dwarf_Frame *frame, struct unwind_rule *rule)
-{
-    struct location fp = locate_register(frame, REGISTER_FP);
-
-    if (fp.kind == FROM_FP) {
-        rule->flags |= RULE_FP_SLOT_FROM_FP;
-        fp.kind = FROM_CFA;
-    }
-    rule->fp_slot = slot_of(fp);
-    for (unsigned i = 0; i < SAVED_COUNT; i++)
-        rule->saved |=
-            (uint16_t)(saved_code(slot_of(locate_register(frame, (int)saved_register(i))))
-                       << (SAVED_BITS * i));
-}
-
-static struct unwind_rule translate(Dwarf_Frame *frame, int return_register, bool is_signal)
-{
-    struct location return_address = locate_register(frame, return_register);
-    struct unwind_rule rule = {0};
-
-    if (!parse_cfa(frame, &rule))
-        return rule_of_kind(RULE_UNSUPPORTED);
-    if (is_signal) {
-        bool is_the_kernels = rule.kind == RULE_INDIRECT && rule.base == REGISTER_SP &&
-                              rule.offset == SIGNAL_SP_OFFSET;
-        return rule_of_kind(is_the_kernels ? RULE_SIGNAL : RULE_UNSUPPORTED);
-    }
-    if (return_address.kind == UNDEFINED)
-        return rule_of_kind(RULE_ROOT);
-
-    if (return_address.kind == IN_REGISTER && rule.kind == RULE_OFFSET &&
-        (uint64_t)return_address.value < REGISTER_IP) {
-        rule.kind = RULE_RETURN_IN_REGISTER;
-        rule.extra = (uint8_t)return_address.value;
-    } else if (return_address.kind != FROM_CFA || return_address.value != -8) {
-        return rule_of_kind(RULE_UNSUPPORTED);
-    }
-    parse_saved_registers(frame, &rule);
-    return rule;
+    int64_t value = (int64_t)ops[count - 1].number;
+    if (count == 1 && ops[0].atom == DW_OP_regx)
+        return (struct cfi_location){CFI_IN_REGISTER, value};
+    if (count != 2 || ops[0].atom != DW_OP_call_frame_cfa)
+        return (struct cfi_location){CFI_LOST, 0};
+    if (ops[1].atom == DW_OP_plus_uconst)
+        return (struct cfi_location){CFI_FROM_CFA, value};
+    return (struct cfi_location){ops[1].atom == DW_OP_breg6 ? CFI_FROM_RBP : CFI_LOST, value};
 }
 
 /* libdw reads every debug section that it sees, which may be gigabytes. */
@@ -273,7 +131,8 @@ int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file
     return 0;
 }
 
-void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows *rows)
+void cfi_read_rows(struct cfi_reader *reader, struct elf_range range, cfi_row_handler *handle,
+                   void *context)
 {
     uint64_t address = range.start;
 
@@ -294,10 +153,11 @@ void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows
         if (return_register < 0 || end <= address)
             break;
         end = MIN(end, range.end);
-        rows_add(rows, address, end, translate(frame, return_register, is_signal));
+        handle(context, &(struct cfi_row){{address, end}, frame, return_register, is_signal});
         address = end;
     }
-    rows_add(rows, address, range.end, rule_of_kind(RULE_UNSUPPORTED));
+    if (address < range.end)
+        handle(context, &(struct cfi_row){.range = {address, range.end}});
 }
 
 void cfi_reader_done(struct cfi_reader *reader)

@@ -30,5 +30,33 @@ int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file
 
 void cfi_reader_done(struct cfi_reader *reader);
 
-/* RANGE lies inside one of those ranges. */
-void cfi_add_rows(struct cfi_reader *reader, struct elf_range range, struct rows *rows);
+struct cfi_row {
+    struct elf_range range;
+    Dwarf_Frame *frame; /* NULL where the section is damaged */
+    int return_register;
+    bool is_signal;
+};
+
+typedef void cfi_row_handler(void *context, const struct cfi_row *row);
+
+/* RANGE lies inside one of those ranges. The rows cover it, in order. */
+void cfi_read_rows(struct cfi_reader *reader, struct elf_range range, cfi_row_handler *handle,
+                   void *context);
+
+/* False unless OP is a register whose number is below LIMIT, plus an offset. */
+bool cfi_parse_base(const Dwarf_Op *op, unsigned limit, uint8_t *ret_base, int32_t *ret_offset);
+
+/* Where the caller's value of a register is. */
+struct cfi_location {
+    enum {
+        CFI_LOST,
+        CFI_UNDEFINED,
+        CFI_UNCHANGED,
+        CFI_FROM_CFA,
+        CFI_FROM_RBP, /* on x86-64 */
+        CFI_IN_REGISTER
+    } kind;
+    int64_t value;
+};
+
+struct cfi_location cfi_locate_register(Dwarf_Frame *frame, int number);

@@ -12,8 +12,24 @@ struct glibc_entries {
     size_t caller_count;
 };
 
+void glibc_add_caller(struct glibc_entries *entries, uint64_t address);
+
+/* The first code whose address CODE takes, or 0. CODE is the bytes of RANGE. */
+typedef uint64_t find_code_address(const struct elf_file *file, const uint8_t *code,
+                                   struct elf_range range);
+/* Adds each call of TARGET as a caller. */
+typedef void find_calls(const uint8_t *code, struct elf_range range, uint64_t target,
+                        struct glibc_entries *entries);
+
+/* What depends on the architecture. */
+struct glibc_decoder {
+    find_code_address *find_code_address;
+    find_calls *find_calls;
+};
+
 /* All zeros unless FILE is glibc, or has it linked in and has symbols. */
-struct glibc_entries glibc_find_entries(const struct elf_file *file);
+struct glibc_entries glibc_find_entries(const struct elf_file *file,
+                                        const struct glibc_decoder *decoder);
 
 /* Whether FUNCTION is one of those that call main or a thread's function. */
 bool glibc_calls_main(const struct glibc_entries *entries, struct elf_range function);

@@ -30,9 +30,28 @@ struct function_starts {
     size_t count, capacity;
 };
 
-/* Set `file`, then call inference_read_symbols. */
+/* Leaves out an address that is not in RANGE. */
+void function_starts_add(struct function_starts *starts, struct elf_range range, uint64_t address,
+                         enum flow_entry entry);
+
+struct inference;
+
+/* CODE is the bytes of RANGE. */
+typedef void add_inferred_rows(struct inference *inference, const uint8_t *code,
+                               struct elf_range range, bool is_plt, struct rows *rows);
+/* False unless the gap can be told for padding without reading it. */
+typedef bool add_padding_rows(struct elf_range gap, struct rows *rows);
+
+/* What depends on the architecture. */
+struct inference_decoder {
+    add_inferred_rows *add_rows;
+    add_padding_rows *add_padding; /* or NULL */
+};
+
+/* Set `file` and `decoder`, then call inference_read_symbols. */
 struct inference {
     const struct elf_file *file;
+    const struct inference_decoder *decoder;
     struct function_starts symbols; /* in address order */
     size_t next_symbol;
     uint64_t bytes_read;
@@ -44,6 +63,10 @@ void inference_done(struct inference *inference);
 void inference_read_symbols(struct inference *inference,
                             bool (*is_described)(const void *context, uint64_t address),
                             const void *context);
+
+/* Adds the start of RANGE and the symbols in it, and leaves one start an address, in order. */
+void inference_complete_starts(struct inference *inference, struct elf_range range,
+                               struct function_starts *starts);
 
 /* Gaps must come in address order. It fails only if the file cannot be read. */
 int inference_add_rows(struct inference *inference, struct elf_range gap, bool is_plt,

@@ -1,6 +1,7 @@
 /*
- * How to get from a frame to its caller on x86-64. The CFA is the caller's stack pointer; the
- * return address lies just below it. Private to this folder and its tests.
+ * How to get from a frame to its caller. The CFA is the caller's stack pointer. On x86-64, which is
+ * described here, the return address lies just below it; aarch64/rule.h has what differs there.
+ * Private to this folder and its tests.
  */
 #pragma once
 
@@ -43,6 +44,7 @@ enum rule_kind {
     RULE_STACK_SWITCH, /* a frame pointer that may lead to another stack */
     RULE_FRAMELESS,    /* as RULE_OFFSET, but trusted only in a frame that made no call */
     RULE_AFTER_CLONE,  /* a root in the new thread, where ax is 0; else RULE_FRAMELESS */
+    RULE_INFERRED,     /* aarch64: as RULE_OFFSET */
     RULE_KIND_COUNT,
 };
 
@@ -81,7 +83,10 @@ static inline unsigned saved_register(unsigned index)
 struct unwind_rule {
     int32_t offset;
     int16_t fp_slot;
-    uint16_t saved;
+    union {
+        uint16_t saved;
+        int16_t return_slot; /* aarch64 */
+    };
     uint8_t kind, base, extra, flags;
 };
 _Static_assert(sizeof(struct unwind_rule) == 12, "a rule has no padding");

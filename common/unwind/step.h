@@ -56,7 +56,7 @@ struct unwind_steps {
     enum unwind_end (*to_caller)(struct frame *frame, const struct unwind_rule *rule);
 };
 
-extern const struct unwind_steps x86_64_steps;
+extern const struct unwind_steps x86_64_steps, aarch64_steps;
 
 static inline bool is_known(const struct frame *frame, unsigned number)
 {
@@ -94,4 +94,55 @@ static inline enum unwind_end beyond_the_copy(const struct frame *frame)
     if (!sample->stack_size || sample->stack_size + RECORD_SLACK_BYTES < sample->stack_room)
         return UNWIND_END_STACK_ABSENT;
     return UNWIND_END_STACK_SIZE;
+}
+
+static inline bool is_root(const struct frame *frame, const struct unwind_rule *rule)
+{
+    return rule->kind == RULE_ROOT || rule->kind == RULE_FIBER_ENTRY ||
+           (frame->sample->relies_on_chain && (rule->flags & RULE_CALLS_MAIN));
+}
+
+/*
+ * The kernel followed frame pointers through all of memory, without knowing whether they were any.
+ * Its walk is repeated here on the copy. If it came to this frame's own frame pointer, its next
+ * entry is this frame's caller, and so on for as long as the rules show frames to be linked. Return
+ * addresses are compared in the bits of MASK.
+ */
+static inline bool find_in_chain(struct frame *frame, uint64_t mask)
+{
+    const struct unwind_sample *sample = frame->sample;
+    uint64_t fp = frame->sampled_fp, return_address;
+    size_t at = 1 + frame->chain_has_stub_entry;
+
+    if (!is_known(frame, REGISTER_FP))
+        return false;
+    for (; fp != frame->registers[REGISTER_FP]; at++)
+        if (at >= sample->chain_length || !read_stack(frame, fp + 8, &return_address) ||
+            ((return_address ^ sample->chain[at]) & mask) || !read_stack(frame, fp, &fp))
+            return false;
+    frame->chain_at = at;
+    return true;
+}
+
+static inline enum unwind_end take_from_chain(struct frame *frame)
+{
+    if (frame->chain_at >= frame->sample->chain_length)
+        return frame->sample->chain_is_full ? UNWIND_END_DEPTH : beyond_the_copy(frame);
+    frame->registers[REGISTER_IP] = frame->sample->chain[frame->chain_at++];
+    frame->is_exact = false;
+    return STEP_TAKEN;
+}
+
+/* After the registers have been read from a signal frame at SP. */
+static inline enum unwind_end enter_interrupted(struct frame *frame, uint64_t sp, uint64_t alt_base,
+                                                uint64_t alt_size)
+{
+    uint64_t interrupted_sp = frame->registers[REGISTER_SP];
+
+    if (sp - alt_base < alt_size && interrupted_sp - alt_base >= alt_size)
+        frame->on_other_stack = true;
+    else if (interrupted_sp <= sp)
+        return UNWIND_END_BAD_STACK;
+    frame->is_exact = true;
+    return STEP_TAKEN;
 }

@@ -25,10 +25,13 @@ struct unwind_table {
     size_t size;
 };
 
-static bool rule_is_valid(const struct unwind_rule *rule)
+static bool rule_is_valid(const struct unwind_rule *rule, enum unwind_arch arch)
 {
-    return rule->kind < RULE_KIND_COUNT && rule->base < REGISTER_COUNT &&
-           (rule->kind != RULE_RETURN_IN_REGISTER || rule->extra < REGISTER_COUNT);
+    unsigned registers = arch == UNWIND_ARCH_X86_64 ? REGISTER_COUNT : REGISTERS_MAX;
+    bool extra_is_register = arch == UNWIND_ARCH_AARCH64 || rule->kind == RULE_RETURN_IN_REGISTER;
+
+    return rule->kind < RULE_KIND_COUNT && rule->base < registers &&
+           (!extra_is_register || rule->extra < registers);
 }
 
 /* Rows need no check: a look-up cannot leave its block by more than the tail. */
@@ -41,10 +44,11 @@ static bool parse(struct unwind_table *table)
     table->rules = cursor_take_array(&cursor, header->rule_count, sizeof(*table->rules));
     table->starts = cursor_take_array(&cursor, header->block_count, sizeof(*table->starts));
     table->blocks = cursor_take_array(&cursor, header->block_count, TABLE_BLOCK_BYTES);
-    if (cursor.overrun || cursor.left != TABLE_TAIL_BYTES || header->rule_count > TABLE_RULES_MAX)
+    if (cursor.overrun || cursor.left != TABLE_TAIL_BYTES || header->rule_count > TABLE_RULES_MAX ||
+        header->arch >= UNWIND_ARCH_OTHER)
         return false;
     for (uint32_t i = 0; i < header->rule_count; i++)
-        if (!rule_is_valid(&table->rules[i]))
+        if (!rule_is_valid(&table->rules[i], header->arch))
             return false;
     for (uint32_t i = 1; i < header->block_count; i++)
         if (table->starts[i] <= table->starts[i - 1])
@@ -107,6 +111,11 @@ void unwind_table_free(struct unwind_table *table)
     free(table->slices);
     free(table->bytes);
     free(table);
+}
+
+enum unwind_arch unwind_table_arch(const struct unwind_table *table)
+{
+    return table->header.arch;
 }
 
 size_t unwind_table_size(const struct unwind_table *table)
@@ -300,7 +309,7 @@ static int compare_uses(const void *left, const void *right)
 }
 
 /* Ranks the rules, and appends them. Those too rare to fit are left out, and read as RULE_NONE. */
-static uint32_t encode_rules(struct rows *rows, struct buffer *out)
+static uint16_t encode_rules(struct rows *rows, struct buffer *out)
 {
     _cleanup_(array_done) ARRAY(struct rule_entry *) used = {0};
 
@@ -313,7 +322,7 @@ static uint32_t encode_rules(struct rows *rows, struct buffer *out)
         if (rank < TABLE_RULES_MAX)
             buffer_append(out, &used.items[rank]->rule, sizeof(struct unwind_rule));
     }
-    return (uint32_t)MIN(used.count, TABLE_RULES_MAX);
+    return (uint16_t)MIN(used.count, TABLE_RULES_MAX);
 }
 
 static size_t encode_number(uint8_t *out, uint32_t value)
@@ -354,9 +363,9 @@ static uint32_t encode_blocks(const struct rows *rows, struct buffer *starts, st
 int rows_encode(struct rows *rows, struct buffer *out)
 {
     _cleanup_(buffer_done) struct buffer blocks = {0};
-    struct table_header header;
+    struct table_header header = {.arch = (uint16_t)rows->arch};
 
-    if (rows->rules.count > TABLE_RULES_MAX)
+    if (rows->rules.count > TABLE_RULES_MAX && rows->arch == UNWIND_ARCH_X86_64)
         forget_saved_registers(rows);
     out->size = 0;
     buffer_append_zeros(out, sizeof(header));

@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "base/map.h"
+#include "unwind/arch.h"
 #include "unwind/rule.h"
 
 /* A set of a file's pages: those for which unwind rules are wanted. All zeros is empty. */
@@ -49,6 +50,8 @@ bool unwind_table_covers(const struct unwind_table *table, uint64_t file_offset)
 void unwind_table_free(struct unwind_table *table);
 DEFINE_CLEANUP(struct unwind_table *, unwind_table_free)
 
+enum unwind_arch unwind_table_arch(const struct unwind_table *table);
+
 /* The memory that it holds. */
 size_t unwind_table_size(const struct unwind_table *table);
 
@@ -71,7 +74,8 @@ const struct unwind_rule *unwind_table_find(const struct unwind_table *table, ui
 #define TABLE_RULES_MAX 16384
 
 struct table_header {
-    uint32_t rule_count, block_count;
+    uint16_t rule_count, arch;
+    uint32_t block_count;
 };
 
 /* Gathers rules in address order and encodes them as a table. All zeros is empty. One thread. */
@@ -81,6 +85,7 @@ struct unwind_row {
 };
 
 struct rows {
+    enum unwind_arch arch;
     uint64_t bias; /* link-time address - file offset, of the code being described */
     uint64_t code_start, code_end; /* its link-time addresses; no bounds if both are 0 */
     uint8_t flags;                 /* for every rule that is added */

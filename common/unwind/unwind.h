@@ -64,7 +64,7 @@ enum unwind_end {
     UNWIND_END_UNMAPPED,     /* the sampled address, or a return address, is in no mapping */
     UNWIND_END_BAD_STACK,    /* the stack contradicts the rules */
     UNWIND_END_DEPTH,        /* no room for more frames */
-    UNWIND_END_FOREIGN,      /* not a 64-bit x86 process: the frames are the kernel's chain */
+    UNWIND_END_FOREIGN,      /* neither x86-64 nor aarch64: the frames are the kernel's chain */
     UNWIND_END_RUNTIME,      /* a runtime's walker could not find or trust the next frame */
     UNWIND_END_COUNT,
 };

@@ -12,6 +12,7 @@
 struct code_finder {
     unwind_find_code *find;
     void *context;
+    enum unwind_arch arch;
     const struct unwind_steps *steps;
     enum unwind_code code;
     struct unwind_mapping mapping;
@@ -32,18 +33,27 @@ const char *unwind_end_name(enum unwind_end end)
         [UNWIND_END_UNMAPPED] = "no-mapping",
         [UNWIND_END_BAD_STACK] = "bad-stack",
         [UNWIND_END_DEPTH] = "too-deep",
-        [UNWIND_END_FOREIGN] = "not-x86-64",
+        [UNWIND_END_FOREIGN] = "other-architecture",
         [UNWIND_END_RUNTIME] = "runtime-frame",
     };
 
     return names[end];
 }
 
-static bool is_mapped(struct code_finder *finder, uint64_t address)
+static void find_mapping(struct code_finder *finder, uint64_t address)
+{
+    finder->code = finder->find(finder->context, address, &finder->mapping);
+    /* Any file can be mapped, and the rules of another architecture mean nothing here. */
+    if (finder->code == UNWIND_CODE_TABLE && finder->mapping.table &&
+        unwind_table_arch(finder->mapping.table) != finder->arch)
+        finder->code = UNWIND_CODE_UNREADABLE;
+}
+
+static inline bool is_mapped(struct code_finder *finder, uint64_t address)
 {
     if (finder->code == UNWIND_CODE_UNMAPPED || address < finder->mapping.start ||
         address >= finder->mapping.end)
-        finder->code = finder->find(finder->context, address, &finder->mapping);
+        find_mapping(finder, address);
     return finder->code != UNWIND_CODE_UNMAPPED;
 }
 
@@ -200,9 +210,10 @@ struct unwind_result unwind_stack(const struct unwind_sample *sample, unwind_fin
 {
     static const struct unwind_steps *const steps[UNWIND_ARCH_OTHER + 1] = {
         [UNWIND_ARCH_X86_64] = &x86_64_steps,
+        [UNWIND_ARCH_AARCH64] = &aarch64_steps,
     };
     struct code_finder finder = {
-        .find = find_code, .context = context, .steps = steps[sample->arch]};
+        .find = find_code, .context = context, .arch = sample->arch, .steps = steps[sample->arch]};
     struct code_finder prober = finder;
     struct frame frame;
 

@@ -171,7 +171,7 @@ static void want_callers(struct binary *binary, const struct rules_request *requ
          at + sizeof(word) <= request->stack_size && added < GUESSED_PAGES_MAX;
          at += sizeof(word)) {
         memcpy(&word, (const uint8_t *)request->stack + at, sizeof(word));
-        added += want_address(binary, request, word - 1);
+        added += want_address(binary, request, (word & UNWIND_ADDRESS_MASK) - 1);
     }
 }
 

@@ -5,7 +5,7 @@
  * marked.
  *
  * FD is a regular file, open for reading, and stays the caller's; or it is LOADER_VDSO. Errors:
- *   -ENOEXEC    not ELF, or (for a table) not x86-64
+ *   -ENOEXEC    not ELF, or (for a table) neither x86-64 nor aarch64
  *   -ETIMEDOUT  the child took too long, and was killed
  *   -ECHILD     the child died over this file
  *   -EAGAIN     no child could be started; the file is not at fault

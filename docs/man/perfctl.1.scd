@@ -303,8 +303,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 
 *--stacks* *unwind*|*fp*|*none*
 	*unwind*, the default, follows each binary's unwind tables, and needs no
-	frame pointers. It exists for x86-64; elsewhere it acts as *fp*, and says
-	so. *fp* stores the kernel's walk of the frame pointers, and on x86-64 marks
+	frame pointers. It exists for x86-64 and arm64; elsewhere it acts as *fp*,
+	and says so. *fp* stores the kernel's walk of the frame pointers, and on those two marks
 	it as cut where a function keeps none.
 
 *--stack-size* _SIZE_

@@ -76,12 +76,25 @@ def stacks_rust(folder):
     return program
 
 
-def _redis(folder, script):
+def _redis(folder, seen_as, script):
     """A server that listens nowhere but in `folder`, and runs the script as it reads its log."""
     log = "*3\r\n" + "".join(f"${len(word)}\r\n{word}\r\n" for word in ("EVAL", script, "0"))
     (folder / "appendonly.aof").write_text(log)
-    options = "--port", "0", "--unixsocket", folder / "redis.sock", "--dir", folder
+    options = "--port", "0", "--unixsocket", f"{seen_as}/redis.sock", "--dir", seen_as
     return ["redis-server", *options, "--appendonly", "yes", "--appendfsync", "no"]
+
+
+def interpreted_programs(folder, rounds, seen_as=None):
+    """Those of `debian_programs` that run a script. SEEN_AS is the folder's path for them."""
+
+    def sized(script):
+        return script.replace("ROUNDS", str(rounds))
+
+    return {
+        "redis-server": _redis(folder, seen_as or folder, sized(_LUA)),
+        "python3": ["/usr/bin/python3", "-c", sized(_PYTHON)],
+        "sqlite3": ["sqlite3", ":memory:", sized(_SQL)],
+    }
 
 
 def debian_programs(folder, rounds):
@@ -94,14 +107,7 @@ def debian_programs(folder, rounds):
     compiler = run("g++", "-print-prog-name=cc1plus").stdout.strip()
     multiarch = run("g++", "-print-multiarch").stdout.strip()
     cpp_flags = "-quiet", "-imultiarch", multiarch, "-D_GNU_SOURCE", "-O2", "-o", "/dev/null"
-
-    def sized(script):
-        return script.replace("ROUNDS", str(rounds))
-
-    return {
-        "redis-server": _redis(folder, sized(_LUA)),
-        "python3": ["/usr/bin/python3", "-c", sized(_PYTHON)],
-        "sqlite3": ["sqlite3", ":memory:", sized(_SQL)],
+    return interpreted_programs(folder, rounds) | {
         "xz": ["xz", "--threads=1", "--stdout", compiler],
         "cc1plus": [compiler, *cpp_flags, source],
     }

@@ -232,14 +232,14 @@ def test_a_stream_that_began_in_another_file(perfctl, scratch):
 
 def test_stack_copies_of_another_architecture_are_marked_as_truncated(perfctl, scratch):
     recording = Recording(fields=pd.USUAL | pd.REGS_USER | pd.STACK_USER)
-    recording.features[pd.ARCH] = recording.string("aarch64")
+    recording.features[pd.ARCH] = recording.string("riscv64")
     state = recording.words([2, *[0] * 20, 8, 0, 8])
     recording.sample(1, 10, [pd.KERNEL, 2**63], tail=state)
     recording.save(scratch / "in.data")
     result = perfctl("export", "--format", "folded", "-i", "in.data")
     assert parse_folded(result.stdout) == {":10;[truncated];[unknown]_[k]": 1}
     assert "only for x86-64" in result.stderr
-    assert "aarch64" in perfctl.error("convert", "-i", "in.data", "-o", "out.data", "--unwind")
+    assert "riscv64" in perfctl.error("convert", "-i", "in.data", "-o", "out.data", "--unwind")
 
 
 @pytest.mark.parametrize("seed", range(3))

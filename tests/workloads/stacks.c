@@ -63,6 +63,8 @@ FRAME static void saver(size_t count)
         return;
 #ifdef __x86_64__
     __asm__ volatile("" : : : "rbx", "r12", "r13", "r14", "r15");
+#elif defined(__aarch64__)
+    __asm__ volatile("" : : : "x19", "x20", "x21", "x22", "d8");
 #endif
     saver(0);
 }
@@ -172,6 +174,12 @@ FRAME static void interrupted(int signal)
     long call = SYS_kill, pid = getpid();
 
     __asm__ volatile("syscall" : "+a"(call) : "D"(pid), "S"(signal) : "rcx", "r11", "memory");
+#elif defined(__aarch64__)
+    long pid = getpid();
+    register long first __asm__("x0") = pid, second __asm__("x1") = signal;
+    register long call __asm__("x8") = SYS_kill;
+
+    __asm__ volatile("svc #0" : "+r"(first) : "r"(second), "r"(call) : "memory");
 #else
     raise(signal);
 #endif
@@ -291,6 +299,7 @@ static void *make_code(const void *bytes, size_t size)
     void *code = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     mprotect(memcpy(code, bytes, size), size, PROT_READ | PROT_EXEC);
+    __builtin___clear_cache(code, (char *)code + size);
     return code;
 }
 
@@ -298,23 +307,35 @@ typedef void generated(void (*callee)(void));
 
 FRAME static void case_jit(void)
 {
+#ifdef __aarch64__
+    /* stp x29, x30, [sp, #-32]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #32; ret */
+    static const unsigned code[] = {0xa9be7bfd, 0x910003fd, 0xd63f0000, 0xa8c27bfd, 0xd65f03c0};
+#else
     /* push %rbp; mov %rsp, %rbp; push %rdi; push %rdi; call *%rdi; leave; ret */
     static const char code[] = "\x55\x48\x89\xe5\x57\x57\xff\xd7\xc9\xc3";
+#endif
 
     ((generated *)make_code(code, sizeof(code)))(middle);
 }
 
-FRAME static void enter_frameless(const char *code, size_t size)
+FRAME static void enter_frameless(const void *code, size_t size)
 {
     ((generated *)make_code(code, size))(middle);
 }
 
 FRAME static void case_frameless_jit(void)
 {
+#ifdef __aarch64__
+    /* str x30, [sp, #-16]!; blr x0; ldr x30, [sp], #16; ret */
+    static const unsigned calls[] = {0xf81f0ffe, 0xd63f0000, 0xf84107fe, 0xd65f03c0};
+    /* mov w1, #0x1000000; 1: subs w1, w1, #1; b.ne 1b; ret */
+    static const unsigned spins[] = {0x52a02001, 0x71000421, 0x54ffffe1, 0xd65f03c0};
+#else
     /* sub $8, %rsp; call *%rdi; add $8, %rsp; ret */
     static const char calls[] = "\x48\x83\xec\x08\xff\xd7\x48\x83\xc4\x08\xc3";
     /* mov $0x1000000, %ecx; 1: dec %ecx; jnz 1b; ret */
     static const char spins[] = "\xb9\0\0\0\x01\xff\xc9\x75\xfc\xc3";
+#endif
 
     enter_frameless(calls, sizeof(calls));
     for (double end = thread_cpu_seconds() + seconds; thread_cpu_seconds() < end;)

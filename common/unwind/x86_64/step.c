@@ -71,31 +71,13 @@ static enum unwind_end step_along_chain(struct frame *frame, const struct unwind
     if ((rule->flags & RULE_LINKS_TWICE) && frame->chain_at < frame->sample->chain_length &&
         !frame->probe(frame->probe_context, frame->sample->chain[frame->chain_at]))
         frame->chain_at++;
-    if (frame->chain_at >= frame->sample->chain_length)
-        return frame->sample->chain_is_full ? UNWIND_END_DEPTH : beyond_the_copy(frame);
-    frame->registers[REGISTER_IP] = frame->sample->chain[frame->chain_at++];
-    frame->is_exact = false;
-    return STEP_TAKEN;
+    return take_from_chain(frame);
 }
 
-/*
- * The kernel followed frame pointers through all of memory, without knowing whether they were any.
- * Its walk is repeated here on the copy. If it came to this frame's own frame pointer, its next
- * entry is this frame's caller, and so on for as long as the rules show frames to be linked.
- */
 static enum unwind_end join_chain(struct frame *frame, const struct unwind_rule *rule)
 {
-    const struct unwind_sample *sample = frame->sample;
-    uint64_t fp = frame->sampled_fp, return_address;
-    size_t at = 1 + frame->chain_has_stub_entry;
-
-    if (!is_known(frame, REGISTER_FP) || !is_linked(frame, rule))
+    if (!is_linked(frame, rule) || !find_in_chain(frame, UINT64_MAX))
         return beyond_the_copy(frame);
-    for (; fp != frame->registers[REGISTER_FP]; at++)
-        if (at >= sample->chain_length || !read_stack(frame, fp + 8, &return_address) ||
-            return_address != sample->chain[at] || !read_stack(frame, fp, &fp))
-            return beyond_the_copy(frame);
-    frame->chain_at = at;
     return step_along_chain(frame, rule);
 }
 
@@ -270,15 +252,8 @@ static enum unwind_end step_over_signal(struct frame *frame)
         if (!read_stack(frame, sp + SIGNAL_REGISTERS + 8ULL * signal_order[i],
                         &frame->registers[i]))
             return beyond_the_copy(frame);
-
-    uint64_t interrupted_sp = frame->registers[REGISTER_SP];
-    if (sp - alt_base < alt_size && interrupted_sp - alt_base >= alt_size)
-        frame->on_other_stack = true;
-    else if (interrupted_sp <= sp)
-        return UNWIND_END_BAD_STACK;
     frame->known = BIT(REGISTER_COUNT) - 1;
-    frame->is_exact = true;
-    return STEP_TAKEN;
+    return enter_interrupted(frame, sp, alt_base, alt_size);
 }
 
 /*
@@ -300,8 +275,7 @@ static enum unwind_end step_to_caller(struct frame *frame, const struct unwind_r
 {
     if (rule->kind == RULE_OTHER_STACK || (frame->is_exact && (rule->flags & RULE_ONLY_IN_CALL)))
         return UNWIND_END_OTHER_STACK;
-    if (rule->kind == RULE_ROOT || rule->kind == RULE_FIBER_ENTRY ||
-        (frame->sample->relies_on_chain && (rule->flags & RULE_CALLS_MAIN)))
+    if (is_root(frame, rule))
         return UNWIND_END_ROOT;
     if (rule->flags & RULE_SKIPS_CALLER)
         frame->gap = UNWIND_END_OTHER_STACK;

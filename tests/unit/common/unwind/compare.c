@@ -1,14 +1,16 @@
 /*
  * unwind-compare SAMPLES COMMAND...
+ * unwind-compare --aarch64 PERF_DATA ROOT PROCESS_NAME
  *
- * Samples a command, and unwinds the same registers and stack bytes with our unwinder and with
- * libdwfl. Prints as JSON how often they agree, what each takes for a frame, and how many stacks
- * are whole at each size of the copy. Disagreements go to standard error.
+ * Samples a command, or reads a recording, and unwinds the same registers and stack bytes with our
+ * unwinder and with libdwfl. Prints as JSON how often they agree, what each takes for a frame, and
+ * how many stacks are whole at each size of the copy. Disagreements go to standard error.
  */
 #include "sampler.h"
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "elf/elf.h"
 
 #include <elfutils/libdwfl.h>
@@ -24,7 +26,10 @@
 #define JUDGE_TID 1
 
 /* Indexes of a sample's registers. */
-#define SAMPLED_SP 7
+#define X86_64_SP 7
+#define AARCH64_SP 31
+#define AARCH64_PC 32
+#define AARCH64_ADDRESS_MASK ((1ULL << 48) - 1)
 #define RED_ZONE_BYTES 128
 
 struct judge {
@@ -47,24 +52,39 @@ static pid_t next_thread(Dwfl *dwfl, void *judge, void **thread)
 static bool read_memory(Dwfl *dwfl, Dwarf_Addr address, Dwarf_Word *ret, void *argument)
 {
     struct judge *judge = argument;
-    uint64_t offset = address - judge->sample->registers[SAMPLED_SP];
+    bool is_aarch64 = judge->sample->arch == UNWIND_ARCH_AARCH64;
+    uint64_t offset = address - judge->sample->registers[is_aarch64 ? AARCH64_SP : X86_64_SP];
 
     (void)dwfl;
     judge->read_below_sp |= -offset - 1 < RED_ZONE_BYTES;
     if (offset >= judge->sample->stack_size || judge->sample->stack_size - offset < sizeof(*ret))
         return false;
     memcpy(ret, (const uint8_t *)judge->sample->stack + offset, sizeof(*ret));
+    /* libdwfl 0.188 does not take signatures off return addresses. */
+    if (is_aarch64)
+        *ret &= AARCH64_ADDRESS_MASK;
     return true;
 }
 
 static bool set_registers(Dwfl_Thread *thread, void *argument)
 {
-    const uint64_t *r = ((struct judge *)argument)->sample->registers;
+    const struct unwind_sample *sample = ((struct judge *)argument)->sample;
+    const uint64_t *r = sample->registers;
+
+    if (sample->arch == UNWIND_ARCH_AARCH64) {
+        Dwarf_Word unsigned_registers[AARCH64_PC];
+
+        for (size_t i = 0; i < AARCH64_PC; i++)
+            unsigned_registers[i] = r[i] & AARCH64_ADDRESS_MASK;
+        dwfl_thread_state_register_pc(thread, r[AARCH64_PC]);
+        return dwfl_thread_state_registers(thread, 0, AARCH64_PC, unsigned_registers);
+    }
+
     const Dwarf_Word by_dwarf_number[] = {r[0],  r[3],  r[2],  r[1],  r[4],  r[5],
                                           r[6],  r[7],  r[9],  r[10], r[11], r[12],
                                           r[13], r[14], r[15], r[16], r[8]};
 
-    return dwfl_thread_state_registers(thread, 0, SAMPLER_REGISTERS, by_dwarf_number);
+    return dwfl_thread_state_registers(thread, 0, ARRAY_SIZE(by_dwarf_number), by_dwarf_number);
 }
 
 static int take_frame(Dwfl_Frame *frame, void *argument)
@@ -229,7 +249,10 @@ int main(int argc, char **argv)
 
     if (argc < 3)
         errx(2, "usage: unwind-compare SAMPLES COMMAND...");
-    sampler_run(&sampler, argv + 2, strtoul(argv[1], NULL, 10));
+    if (argc == 5 && streq(argv[1], "--aarch64"))
+        sampler_read(&sampler, argv[2], argv[3], argv[4]);
+    else
+        sampler_run(&sampler, argv + 2, strtoul(argv[1], NULL, 10));
     if (!sampler.samples.count)
         errx(1, "%s gave no samples", argv[2]);
     judge_open(&judge, &sampler.space);

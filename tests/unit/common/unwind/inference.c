@@ -1,7 +1,7 @@
 /* Reading instructions, judged on the C library by objdump and by the compiler's own rules. */
 #include "fixture.h"
 
-#include "unwind/infer.h"
+#include "unwind/makers.h"
 #include "unwind/x86_64/instruction.h"
 
 #include <dlfcn.h>
@@ -100,7 +100,8 @@ static void expect_rules(const char *code, const char *expected, bool is_entry)
     size_t size = strlen(expected);
     struct elf_file file = {
         .image = (uint8_t *)code, .size = size, .header.e_entry = is_entry ? 0x1000 : 0};
-    _cleanup_(inference_done) struct inference inference = {.file = &file};
+    struct inference_decoder decoder = {x86_64_add_inferred_rows, x86_64_add_padding_rows};
+    _cleanup_(inference_done) struct inference inference = {.file = &file, .decoder = &decoder};
     _cleanup_(rows_done) struct rows rows = {.bias = 0x1000};
     char found[64] = {0};
 

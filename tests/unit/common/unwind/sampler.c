@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/cursor.h"
 #include "base/file.h"
+#include "base/text.h"
+#include "perfdata/stream.h"
 
 #include <err.h>
 #include <fcntl.h>
@@ -17,7 +19,8 @@
 
 #define PERIOD_NS (200 * NS_PER_US)
 #define RING_BYTES (32 * MiB)
-#define PAGE_BYTES 4096
+#define PAGE_BYTES ((unsigned)getpagesize())
+#define SAMPLER_REGISTERS ((size_t)__builtin_popcountll(UNWIND_REGISTER_MASK))
 
 void sampler_done(struct sampler *sampler)
 {
@@ -77,7 +80,7 @@ static void keep_mapping(struct sampler *sampler, struct cursor body)
 /* The stack comes last but for its size, so the record is cut to the part that was filled. */
 static void keep_sample(struct sampler *sampler, struct cursor body)
 {
-    struct unwind_sample sample = {.register_mask = UNWIND_REGISTER_MASK};
+    struct unwind_sample sample = {.arch = UNWIND_HOST_ARCH, .register_mask = UNWIND_REGISTER_MASK};
     size_t entries;
 
     memcpy(&entries, body.at, sizeof(entries));
@@ -153,4 +156,67 @@ void sampler_run(struct sampler *sampler, char **command, size_t wanted)
     kill(pid, SIGKILL);
     waitpid(pid, NULL, 0);
     munmap(ring, PAGE_BYTES + RING_BYTES);
+}
+
+static void keep_recorded_sample(struct sampler *sampler, const struct parsed_sample *parsed)
+{
+    size_t registers = parsed->user_registers.count;
+    uint64_t *words = xmalloc(8 * registers + parsed->stack_size);
+    struct unwind_sample sample = {
+        .arch = UNWIND_ARCH_AARCH64,
+        .abi = parsed->user_abi,
+        .register_mask = parsed->event->attr.sample_regs_user,
+        .registers = memcpy(words, parsed->user_registers.data, 8 * registers),
+        .stack = memcpy(words + registers, parsed->stack, parsed->stack_size),
+        .stack_size = parsed->stack_size,
+    };
+
+    array_push(&sampler->samples, (struct kept_sample){sample, words});
+}
+
+static void keep_recorded_mapping(struct sampler *sampler, const struct parsed_mmap *mmap,
+                                  const char *root)
+{
+    struct unwind_mapping mapping = {
+        .start = mmap->start, .end = mmap->start + mmap->length, .file_offset = mmap->offset};
+    _cleanup_free_ char *path =
+        xasprintf("%s%s", root, streq(mmap->path, "[vdso]") ? "/vdso" : mmap->path);
+
+    if (mmap->executable)
+        space_add(&sampler->space, mapping, path);
+}
+
+void sampler_read(struct sampler *sampler, const char *path, const char *root, const char *name)
+{
+    _cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
+    _cleanup_(recording_freep) struct recording *recording = NULL;
+    struct raw_record record;
+    int32_t pid = 0;
+
+    if (recording_open(fd, &recording) < 0)
+        errx(1, "cannot read %s", path);
+
+    _cleanup_(stream_freep) struct stream *stream = stream_new(recording);
+    while (stream_next(stream, &record) > 0) {
+        struct parsed_sample sample;
+        struct parsed_context context;
+
+        if (record.type == PERF_RECORD_SAMPLE) {
+            /* Until execve has returned, the registers are those of the program before. */
+            if (parse_sample(&recording->events, &record, &sample) >= 0 && sample.pid == pid &&
+                sample.stack_size &&
+                (sampler->samples.count || sample.mode == PERF_RECORD_MISC_USER))
+                keep_recorded_sample(sampler, &sample);
+        } else if (record.type == PERF_RECORD_COMM || record.type == PERF_RECORD_MMAP2) {
+            if (parse_context(&recording->events, &record, &context) < 0)
+                errx(1, "%s is damaged", path);
+            if (record.type == PERF_RECORD_MMAP2 && context.pid == pid) {
+                keep_recorded_mapping(sampler, &context.mmap, root);
+            } else if (record.type == PERF_RECORD_COMM && context.pid != pid &&
+                       streq(context.name, name)) {
+                sampler_done(sampler);
+                pid = context.pid;
+            }
+        }
+    }
 }

@@ -4,7 +4,6 @@
 #include "space.h"
 
 #define SAMPLER_STACK_BYTES 65528
-#define SAMPLER_REGISTERS 17
 
 struct kept_sample {
     struct unwind_sample sample; /* it points into `record` */
@@ -21,3 +20,9 @@ void sampler_done(struct sampler *sampler);
 
 /* Kills the command once it has given WANTED samples. Exits the program on failure. */
 void sampler_run(struct sampler *sampler, char **command, size_t wanted);
+
+/*
+ * Takes the samples of the last process called NAME out of a recording of aarch64 with stack
+ * copies. Its binaries are under ROOT, and the vdso is ROOT/vdso. Exits the program on failure.
+ */
+void sampler_read(struct sampler *sampler, const char *path, const char *root, const char *name);

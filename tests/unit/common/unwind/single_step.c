@@ -7,6 +7,7 @@
  */
 #include "space.h"
 
+#include <elf.h>
 #include <err.h>
 #include <linux/perf_event.h>
 #include <signal.h>
@@ -25,8 +26,17 @@
 
 struct shadow_frame {
     uint64_t address;
-    uint64_t sp; /* the frame is live while the stack pointer is no higher */
+    uint64_t sp;      /* the frame is live while the stack pointer is no higher */
+    uint64_t resumes; /* aarch64, where a call leaves the stack alone: until this is reached */
 };
+
+#ifdef __aarch64__
+#define SP(registers) ((registers).sp)
+#define IP(registers) ((registers).pc)
+#else
+#define SP(registers) ((registers).rsp)
+#define IP(registers) ((registers).rip)
+#endif
 
 struct tracer {
     pid_t pid;
@@ -66,24 +76,33 @@ static pid_t run_to_first_stop(char **command)
 
 static void capture(struct tracer *tracer)
 {
-    if (ptrace(PTRACE_GETREGS, tracer->pid, NULL, &tracer->registers) < 0)
+    struct iovec registers = {&tracer->registers, sizeof(tracer->registers)};
+
+    if (ptrace(PTRACE_GETREGSET, tracer->pid, NT_PRSTATUS, &registers) < 0)
         err(1, "cannot read the registers");
 
     struct iovec local = {tracer->stack, sizeof(tracer->stack)};
-    struct iovec remote = {(void *)tracer->registers.rsp, sizeof(tracer->stack)};
+    struct iovec remote = {(void *)SP(tracer->registers), sizeof(tracer->stack)};
     ssize_t size = process_vm_readv(tracer->pid, &local, 1, &remote, 1, 0);
     tracer->stack_size = size > 0 ? (size_t)size : 0;
-    if (!space_find(&tracer->space, tracer->registers.rip))
+    if (!space_find(&tracer->space, IP(tracer->registers)))
         space_add_process(&tracer->space, tracer->pid);
 }
 
 static struct unwind_result unwind(struct tracer *tracer, uint64_t *frames)
 {
+#ifdef __aarch64__
+    uint64_t registers[REGISTERS_MAX];
+
+    memcpy(registers, &tracer->registers, sizeof(registers));
+#else
     const struct user_regs_struct *r = &tracer->registers;
     const uint64_t registers[] = {r->rax, r->rbx, r->rcx, r->rdx, r->rsi, r->rdi,
                                   r->rbp, r->rsp, r->rip, r->r8,  r->r9,  r->r10,
                                   r->r11, r->r12, r->r13, r->r14, r->r15};
+#endif
     struct unwind_sample sample = {
+        .arch = UNWIND_HOST_ARCH,
         .abi = PERF_SAMPLE_REGS_ABI_64,
         .register_mask = UNWIND_REGISTER_MASK,
         .registers = registers,
@@ -109,28 +128,48 @@ static void seed_shadow(struct tracer *tracer)
         while (slot < tracer->stack_size / 8 && tracer->stack[slot] != frames[i] + 1)
             slot++;
         tracer->shadow.items[result.count - 1 - i] =
-            (struct shadow_frame){frames[i], tracer->registers.rsp + 8 * slot};
+            (struct shadow_frame){frames[i], SP(tracer->registers) + 8 * slot, frames[i] + 1};
     }
 }
 
+#ifdef __aarch64__
+static void track(struct tracer *tracer, const struct user_regs_struct *before, bool signalled)
+{
+    uint64_t link = tracer->registers.regs[30];
+    uint32_t word = (uint32_t)ptrace(PTRACE_PEEKTEXT, tracer->pid, before->pc, NULL);
+    bool was_call = (word & 0xfc000000) == 0x94000000 || (word & 0xfffffc1f) == 0xd63f0000;
+
+    if (signalled) {
+        array_push(&tracer->shadow, (struct shadow_frame){before->pc, 0, before->pc});
+        array_push(&tracer->shadow, (struct shadow_frame){link, 0, link});
+    } else if (was_call && tracer->registers.pc != before->pc) {
+        array_push(&tracer->shadow, (struct shadow_frame){link - 1, 0, link});
+    } else if ((word & 0xfc000000) == 0xd4000000 &&
+               tracer->registers.pc == array_last(&tracer->shadow)->resumes) {
+        /* By a return, or by the system call that ends a signal handler. */
+        tracer->shadow.count--;
+    }
+}
+#else
 static void track(struct tracer *tracer, const struct user_regs_struct *before, bool signalled)
 {
     uint64_t sp = tracer->registers.rsp, top = tracer->stack[0];
 
     if (signalled) {
-        array_push(&tracer->shadow, (struct shadow_frame){before->rip, sp + 8});
-        array_push(&tracer->shadow, (struct shadow_frame){top, sp});
+        array_push(&tracer->shadow, (struct shadow_frame){before->rip, sp + 8, 0});
+        array_push(&tracer->shadow, (struct shadow_frame){top, sp, 0});
     } else if (sp == before->rsp - 8 && top - before->rip - 1 < INSTRUCTION_MAX_BYTES &&
                top != tracer->registers.rip) {
-        array_push(&tracer->shadow, (struct shadow_frame){top - 1, sp});
+        array_push(&tracer->shadow, (struct shadow_frame){top - 1, sp, 0});
     }
     while (tracer->shadow.count && sp > array_last(&tracer->shadow)->sp)
         tracer->shadow.count--;
 }
+#endif
 
 static void judge(struct tracer *tracer)
 {
-    uint64_t frames[FRAMES_MAX], truth[FRAMES_MAX] = {tracer->registers.rip};
+    uint64_t frames[FRAMES_MAX], truth[FRAMES_MAX] = {IP(tracer->registers)};
     struct unwind_result result = unwind(tracer, frames);
     size_t count = MIN(tracer->shadow.count + 1, FRAMES_MAX);
 

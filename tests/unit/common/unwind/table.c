@@ -215,9 +215,8 @@ static void a_table_of_some_pages_has_the_rules_of_the_whole(void **state)
     GElf_Shdr index;
 
     (void)state;
-#ifndef __x86_64__
-    skip();
-#endif
+    if (UNWIND_HOST_ARCH == UNWIND_ARCH_OTHER)
+        skip();
     assert_true(dladdr(dlsym(RTLD_DEFAULT, "gnu_get_libc_version"), &library));
     read_binary(library.dli_fname, &image);
     expect_pages_as_in_the_whole(&image, 7);
