@@ -200,6 +200,29 @@ static void print_history(struct buffer *line, const json_object *session)
     print_field("History", line);
 }
 
+static void print_waits(struct buffer *line, const json_object *session)
+{
+    const json_object *waits = json_get(session, "waits", json_type_object);
+    bool is_running = status_is_in_state(waits, "running");
+
+    if (status_is_in_state(waits, "unavailable") || status_is_in_state(waits, "paused"))
+        buffer_printf(line, "not recorded: %s", text_of(waits, "reason"));
+    else if (is_running || json_get_uint(waits, "samples") > 0)
+        buffer_printf(line, "%s samples, %s lost", count_of(waits, "samples").text,
+                      count_of(waits, "lost").text);
+    if (json_get_uint(waits, "long_sampled") > 0)
+        buffer_printf(line, "; %s long waits beyond %s a second were sampled",
+                      count_of(waits, "long_sampled").text, count_of(waits, "rate").text);
+    if (is_running && json_get_uint(waits, "thinning") > 1)
+        buffer_printf(line, "; so many come that sampling is thinned %s times",
+                      count_of(waits, "thinning").text);
+    if (json_get_uint(waits, "segments_stored") > 0)
+        buffer_printf(line, "%s%s stored, back %s", line->size ? "; " : "",
+                      size_of(waits, "bytes_stored").text, duration_of(waits, "history_us").text);
+    if (line->size > 0)
+        print_field("Waits", line);
+}
+
 static void print_session(struct buffer *line, const json_object *session)
 {
     _cleanup_free_ char *description = status_describe_session(session);
@@ -223,6 +246,7 @@ static void print_session(struct buffer *line, const json_object *session)
         print_data(line, session);
     }
     print_history(line, session);
+    print_waits(line, session);
 }
 
 static void print_daemon(struct buffer *line, const json_object *status)

@@ -54,7 +54,7 @@
 struct disk_manager_pin {
     struct disk_manager *disk;
     char *session;
-    uint64_t from_sequence, deadline_ns;
+    uint64_t from_sequence[STREAM_COUNT], deadline_ns;
 };
 
 /* Keeps a task's share of a CPU small, however large the store. */
@@ -84,8 +84,8 @@ struct disk_manager {
     struct store_space space;
     struct boots boots;
     struct incident_quota incident_quota;
-    uint64_t expire_incidents_ns; /* monotonic */
-    ARRAY(struct session_dir *) dirs;
+    uint64_t expire_incidents_ns;     /* monotonic */
+    ARRAY(struct session_dir *) dirs; /* a session's come together, by stream */
     ARRAY(struct disk_manager_pin *) pins;
 };
 
@@ -136,23 +136,47 @@ static int lock_store(struct disk_manager *disk)
 
 /* Bookkeeping, with `state_lock` held. */
 
-static struct session_dir *find_dir(struct disk_manager *disk, const char *session)
+static struct session_dir *find_dir(const struct disk_manager *disk, const char *session,
+                                    enum stream_kind stream)
 {
     array_for_each (dir, &disk->dirs)
-        if (streq((*dir)->session, session))
+        if ((*dir)->stream == stream && streq((*dir)->session, session))
             return *dir;
     return NULL;
 }
 
-static struct session_dir *get_dir(struct disk_manager *disk, const char *session)
+static void add_session(struct disk_manager *disk, const char *session)
 {
-    struct session_dir *dir = find_dir(disk, session);
+    if (find_dir(disk, session, STREAM_CPU))
+        return;
+    for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++)
+        array_push(&disk->dirs, session_dir_new(disk->store, session, stream));
+}
 
-    if (!dir) {
-        dir = session_dir_new(disk->store, session);
-        array_push(&disk->dirs, dir);
+/*
+ * The limits of a session's waits, with the keep-size of both streams together. The session may
+ * since have run without waits, and with other limits.
+ */
+static struct retention wait_retention(const struct disk_manager *disk, const char *session)
+{
+    struct retention own = find_dir(disk, session, STREAM_WAITS)->retention;
+    struct retention cpu = find_dir(disk, session, STREAM_CPU)->retention;
+
+    if (own.keep_size == retention_size_with_waits(cpu.keep_size))
+        cpu.keep_size = own.keep_size;
+    return cpu.keep_size || cpu.keep_time_ns ? cpu : own;
+}
+
+static bool exceeds_shared_size(const struct disk_manager *disk, const char *session)
+{
+    uint64_t keep_size = wait_retention(disk, session).keep_size, total = 0;
+
+    for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
+        const struct session_dir *dir = find_dir(disk, session, stream);
+
+        total += dir->footprint + dir->open_footprint;
     }
-    return dir;
+    return keep_size && total > keep_size;
 }
 
 static void wake_thread(struct disk_manager *disk)
@@ -195,7 +219,7 @@ static bool is_within_limits(struct disk_manager *disk, const struct session_dir
     uint64_t keep_size = dir->retention.keep_size, footprint = store_footprint(disk);
 
     if ((keep_size && dir->footprint + dir->open_footprint > keep_size) ||
-        footprint > disk->space.limits.max_size)
+        exceeds_shared_size(disk, dir->session) || footprint > disk->space.limits.max_size)
         return false;
     if (!missing_bytes(disk, 0))
         disk->space.held_bytes = MAX(disk->space.held_bytes, footprint);
@@ -208,7 +232,7 @@ static uint64_t pinned_from(const struct disk_manager *disk, const struct sessio
 
     array_for_each (pin, &disk->pins)
         if (now_ns < (*pin)->deadline_ns && streq((*pin)->session, dir->session))
-            sequence = MIN(sequence, (*pin)->from_sequence);
+            sequence = MIN(sequence, (*pin)->from_sequence[dir->stream]);
     return sequence;
 }
 
@@ -288,7 +312,7 @@ static void add_session_dirs(struct disk_manager *disk, const struct string_list
 {
     SCOPED_LOCK(&disk->state_lock);
     array_for_each (name, names)
-        get_dir(disk, *name);
+        add_session(disk, *name);
 }
 
 /* Frees the session dirs that have neither a folder nor a segment sink. Returns how many segments
@@ -297,10 +321,14 @@ static size_t prune_session_dirs(struct disk_manager *disk, const struct string_
 {
     SCOPED_LOCK(&disk->state_lock);
     size_t kept = 0, segments = 0;
+    bool is_kept = false;
 
     array_for_each (dir, &disk->dirs) {
         segments += (*dir)->segments.list.count;
-        if ((*dir)->has_sink || string_list_contains(folders, (*dir)->session))
+        if ((*dir)->stream == STREAM_CPU)
+            is_kept = (*dir)->has_sink || dir[STREAM_WAITS]->has_sink ||
+                      string_list_contains(folders, (*dir)->session);
+        if (is_kept)
             disk->dirs.items[kept++] = *dir;
         else
             session_dir_free(*dir);
@@ -375,6 +403,10 @@ static struct retention_outcome mark_expiring(struct disk_manager *disk, uint64_
             .pinned_from = pinned_from(disk, dir),
             .is_recording = dir->has_sink,
         };
+        if (dir->stream == STREAM_WAITS) {
+            views[i].retention = wait_retention(disk, dir->session);
+            views[i].cpu_stream = &views[i - STREAM_WAITS];
+        }
     }
     outcome = retention_decide(&input, views, disk->dirs.count);
     /* Room that is freed on a short disk stays ours; on any other it goes back to the host. */
@@ -397,7 +429,7 @@ static int delete_expiring(struct disk_manager *disk, struct session_dir *dir)
     int r = session_dir_unlink_expiring(dir);
 
     SCOPED_LOCK(&disk->state_lock);
-    if (r >= 0) {
+    if (r >= 0 && dir->stream == STREAM_CPU) {
         note_expiring(disk, dir);
         wake_thread(disk); /* to save the trims */
     }
@@ -454,14 +486,14 @@ int disk_manager_make_room(struct disk_manager *disk, uint64_t bytes)
 }
 
 static int mark_all_expiring(struct disk_manager *disk, const char *session,
-                             struct session_dir **ret)
+                             enum stream_kind stream, struct session_dir **ret)
 {
     SCOPED_LOCK(&disk->state_lock);
-    struct session_dir *dir = *ret = find_dir(disk, session);
+    struct session_dir *dir = *ret = find_dir(disk, session, stream);
 
     if (!dir)
         return 0;
-    if (dir->has_sink)
+    if (dir->has_sink || find_dir(disk, session, STREAM_CPU)->has_sink)
         return fail(-EBUSY, "session %s is recording; stop it first", dir->session);
     dir->n_expiring = dir->segments.list.count;
     dir->expiring_by = (struct expiry){0};
@@ -481,18 +513,23 @@ int disk_manager_remove(struct disk_manager *disk, const char *session)
 {
     int r = list_store(disk);
     SCOPED_LOCK(&disk->files_lock);
-    struct session_dir *dir;
-    int had_data;
+    bool had_data = false;
 
     if (r == -EBUSY)
         return r;
-    had_data = mark_all_expiring(disk, session, &dir);
-    if (dir)
-        r = had_data > 0 ? delete_expiring(disk, dir) : had_data;
-    if (r < 0)
-        return r;
-    if (dir)
-        (void)rmdir(dir->folder); /* it stays if somebody has put a file there */
+    /* The folder of the waits is inside the other. */
+    for (enum stream_kind stream = STREAM_COUNT; stream-- > 0;) {
+        struct session_dir *dir;
+        int has_data = mark_all_expiring(disk, session, stream, &dir);
+
+        if (dir)
+            r = has_data > 0 ? delete_expiring(disk, dir) : has_data;
+        if (r < 0)
+            return r;
+        if (dir)
+            (void)rmdir(dir->folder); /* it stays if somebody has put a file there */
+        had_data |= has_data > 0;
+    }
     forget_session(disk, session, had_data);
     trim_log_flush(disk->trims, false);
     return had_data;
@@ -500,11 +537,14 @@ int disk_manager_remove(struct disk_manager *disk, const char *session)
 
 /* Segment sinks. */
 
-int disk_manager_attach(struct disk_manager *disk, const char *session, struct session_dir **ret)
+int disk_manager_attach(struct disk_manager *disk, const char *session, enum stream_kind stream,
+                        struct session_dir **ret)
 {
     SCOPED_LOCK(&disk->state_lock);
-    struct session_dir *dir = get_dir(disk, session);
+    struct session_dir *dir;
 
+    add_session(disk, session);
+    dir = find_dir(disk, session, stream);
     if (dir->has_sink)
         return fail(-EBUSY, "session %s is recording already", session);
     dir->has_sink = true;
@@ -572,7 +612,7 @@ uint64_t disk_manager_sink_budget(struct disk_manager *disk)
     uint64_t sinks = 0;
 
     array_for_each (dir, &disk->dirs)
-        sinks += (*dir)->has_sink;
+        sinks += (*dir)->has_sink && (*dir)->stream == STREAM_CPU;
     return MIN(budgets.by_max_size, budgets.by_keep_free) / MAX(sinks, 1);
 }
 
@@ -697,11 +737,13 @@ static int needed_symbols_find(const char *store, const atomic_bool *cancel,
     if (r < 0 && r != -ENOENT)
         return r;
     array_for_each (name, &names) {
-        _cleanup_free_ char *folder = session_folder(store, *name);
+        for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
+            _cleanup_free_ char *folder = stream_folder(store, *name, stream);
 
-        r = add_folder_needs(cancel, collector, folder, true);
-        if (r < 0)
-            return r;
+            r = add_folder_needs(cancel, collector, folder, true);
+            if (r < 0)
+                return r;
+        }
     }
     return add_folder_needs(cancel, collector, incidents, false);
 }
@@ -1038,7 +1080,8 @@ void disk_manager_list_sessions(struct disk_manager *disk, struct string_list *r
     SCOPED_LOCK(&disk->state_lock);
     *ret = (struct string_list){0};
     array_for_each (dir, &disk->dirs)
-        if ((*dir)->has_sink || (*dir)->segments.list.count)
+        if (((*dir)->has_sink || (*dir)->segments.list.count) &&
+            !string_list_contains(ret, (*dir)->session))
             string_list_add(ret, (*dir)->session);
     string_list_sort(ret);
 }
@@ -1059,8 +1102,8 @@ static void pin_if_covering(struct disk_manager_pin *pin, const struct session_d
 
     if (!window_clip(window, &segment->span, NULL))
         return;
-    pin->from_sequence = MIN(pin->from_sequence, segment->name.sequence);
-    if (covering && segment->span.end_ns) {
+    pin->from_sequence[dir->stream] = MIN(pin->from_sequence[dir->stream], segment->name.sequence);
+    if (covering && dir->stream == STREAM_CPU && segment->span.end_ns) {
         entry.path = segment_name_path(dir->folder, &segment->name);
         array_push(&covering->entries, entry);
     }
@@ -1071,18 +1114,21 @@ struct disk_manager_pin *disk_manager_pin(struct disk_manager *disk, const char 
 {
     struct disk_manager_pin *pin = xnew(struct disk_manager_pin);
     SCOPED_LOCK(&disk->state_lock);
-    const struct session_dir *dir = find_dir(disk, session);
 
-    *pin = (struct disk_manager_pin){disk, xstrdup(session), 1,
-                                     monotonic_ns() + DISK_MANAGER_PIN_MAX_NS};
+    *pin = (struct disk_manager_pin){
+        disk, xstrdup(session), {1, 1}, monotonic_ns() + DISK_MANAGER_PIN_MAX_NS};
     array_push(&disk->pins, pin);
-    if (!dir)
-        return pin;
-    pin->from_sequence = dir->has_open ? dir->open.name.sequence : dir->next_sequence;
-    for (size_t i = dir->n_expiring; i < dir->segments.list.count; i++)
-        pin_if_covering(pin, dir, &dir->segments.list.items[i], window, covering);
-    if (dir->has_open)
-        pin_if_covering(pin, dir, &dir->open, window, covering);
+    for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
+        const struct session_dir *dir = find_dir(disk, session, stream);
+
+        if (!dir)
+            break;
+        pin->from_sequence[stream] = dir->has_open ? dir->open.name.sequence : dir->next_sequence;
+        for (size_t i = dir->n_expiring; i < dir->segments.list.count; i++)
+            pin_if_covering(pin, dir, &dir->segments.list.items[i], window, covering);
+        if (dir->has_open)
+            pin_if_covering(pin, dir, &dir->open, window, covering);
+    }
     return pin;
 }
 
@@ -1139,7 +1185,8 @@ static void estimate_reach(const struct disk_manager *disk, const struct session
     if (rate <= 0)
         return;
     array_for_each (other, &disk->dirs)
-        store_rate += session_dir_bytes_per_ns(*other);
+        if ((*other)->stream == STREAM_CPU)
+            store_rate += session_dir_bytes_per_ns(*other);
     usage->reach_ns = dir->retention.keep_time_ns;
     if (dir->retention.keep_size)
         lower_reach(usage, "keep-size", dir->retention.keep_size, rate);
@@ -1165,21 +1212,38 @@ static void measure_span(const struct session_dir *dir, struct boots *boots,
             : retention_ages(dir->segments.list.items, dir->segments.list.count, boots, now, NULL);
 }
 
-struct session_usage disk_manager_session_usage(struct disk_manager *disk, const char *session)
+static struct session_usage usage_of(struct disk_manager *disk, const struct session_dir *dir)
 {
     struct instant now = instant_now();
+    struct session_usage usage = {
+        .segments = dir->segments.list.count + dir->has_open,
+        .bytes = dir->bytes + (dir->has_open ? dir->open.bytes : 0),
+    };
+
+    measure_span(dir, &disk->boots, &now, &usage);
+    return usage;
+}
+
+struct session_usage disk_manager_session_usage(struct disk_manager *disk, const char *session)
+{
     SCOPED_LOCK(&disk->state_lock);
-    const struct session_dir *dir = find_dir(disk, session);
+    const struct session_dir *dir = find_dir(disk, session, STREAM_CPU);
     struct session_usage usage = {0};
 
     if (!dir)
         return usage;
-    usage.segments = dir->segments.list.count + dir->has_open;
-    usage.bytes = dir->bytes + (dir->has_open ? dir->open.bytes : 0);
+    usage = usage_of(disk, dir);
     usage.reach_limit = "keep-time";
-    measure_span(dir, &disk->boots, &now, &usage);
     estimate_reach(disk, dir, &usage);
     /* Whoever watches sees files that were deleted by hand go from the next answer. */
     wake_thread(disk);
     return usage;
+}
+
+struct session_usage disk_manager_wait_usage(struct disk_manager *disk, const char *session)
+{
+    SCOPED_LOCK(&disk->state_lock);
+    const struct session_dir *dir = find_dir(disk, session, STREAM_WAITS);
+
+    return dir ? usage_of(disk, dir) : (struct session_usage){0};
 }

@@ -75,14 +75,17 @@ struct store_usage disk_manager_store_usage(struct disk_manager *disk);
 /* All zeros for an unknown session. */
 struct session_usage disk_manager_session_usage(struct disk_manager *disk, const char *session);
 
+/* The same of its waits, without the reach. */
+struct session_usage disk_manager_wait_usage(struct disk_manager *disk, const char *session);
+
 /* The sessions that have data or a segment sink, sorted. */
 void disk_manager_list_sessions(struct disk_manager *disk, struct string_list *ret);
 
 /*
  * Keeps the segments that overlap WINDOW, and all later ones, from expiring until
  * disk_manager_unpin() or DISK_MANAGER_PIN_MAX_NS. Only keep-free overrides a pin. If COVERING is
- * not NULL it gets those that overlap, with their path, synced length, state, and the summary's
- * span, sequence and samples.
+ * not NULL it gets the CPU stream's that overlap, with their path, synced length, state, and the
+ * summary's span, sequence and samples.
  */
 struct disk_manager_pin *disk_manager_pin(struct disk_manager *disk, const char *session,
                                           const struct window *window, struct catalog *covering);
@@ -98,8 +101,9 @@ int disk_manager_remove(struct disk_manager *disk, const char *session);
 /* The rest is for the segment sink, which may read its session dir while it holds the files lock.
  */
 
-/* -EBUSY if the session has a sink already. */
-int disk_manager_attach(struct disk_manager *disk, const char *session, struct session_dir **ret);
+/* -EBUSY if the stream has a sink already. */
+int disk_manager_attach(struct disk_manager *disk, const char *session, enum stream_kind stream,
+                        struct session_dir **ret);
 void disk_manager_detach(struct disk_manager *disk, struct session_dir *dir);
 
 /* To be held while a segment is made, renamed or deleted, until that has been noted. */

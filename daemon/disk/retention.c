@@ -93,9 +93,38 @@ static void apply_session_limits(struct decision *decision, struct session_total
     while (limits->keep_time_ns && can_expire(session, SPARE_PINNED) &&
            oldest_age(session) >= limits->keep_time_ns)
         expire_oldest(decision, session, &session->dir->expired_by.by_time);
-    while (limits->keep_size && session->footprint > limits->keep_size &&
+    while (limits->keep_size && !session->dir->cpu_stream &&
+           session->footprint > limits->keep_size &&
            can_expire(session, spare_at(session->footprint, limits->keep_size)))
         expire_oldest(decision, session, &session->dir->expired_by.by_size[LIMIT_KEEP_SIZE]);
+}
+
+/* Waits go before any CPU samples, but for a running session's last segment of them. */
+static bool goes_first(const struct session_totals *session)
+{
+    return session->dir->cpu_stream && can_expire(session, SPARE_NEWEST);
+}
+
+static bool goes_before(const struct session_totals *a, const struct session_totals *b)
+{
+    return goes_first(a) != goes_first(b) ? goes_first(a) : oldest_age(a) > oldest_age(b);
+}
+
+static void apply_shared_size(struct decision *decision, struct session_totals *waits,
+                              struct session_totals *cpu)
+{
+    uint64_t limit = waits->dir->retention.keep_size;
+
+    while (limit && waits->footprint && waits->footprint + cpu->footprint > limit) {
+        enum spare spare = spare_at(waits->footprint + cpu->footprint, limit);
+        struct session_totals *next = can_expire(waits, spare) ? waits : cpu;
+
+        if (!can_expire(next, spare))
+            return;
+        if (can_expire(cpu, spare) && goes_before(cpu, next))
+            next = cpu;
+        expire_oldest(decision, next, &next->dir->expired_by.by_size[LIMIT_KEEP_SIZE]);
+    }
 }
 
 static bool expire_oldest_of_all(struct decision *decision, enum spare spare, enum size_limit limit)
@@ -103,7 +132,7 @@ static bool expire_oldest_of_all(struct decision *decision, enum spare spare, en
     struct session_totals *oldest = NULL;
 
     array_for_each (session, &decision->sessions)
-        if (can_expire(session, spare) && (!oldest || oldest_age(session) > oldest_age(oldest)))
+        if (can_expire(session, spare) && (!oldest || goes_before(session, oldest)))
             oldest = session;
     if (oldest)
         expire_oldest(decision, oldest, &oldest->dir->expired_by.by_size[limit]);
@@ -177,6 +206,10 @@ struct retention_outcome retention_decide(const struct retention_input *input,
     }
     array_for_each (session, &decision.sessions)
         apply_session_limits(&decision, session);
+    array_for_each (session, &decision.sessions)
+        if (session->dir->cpu_stream)
+            apply_shared_size(&decision, session,
+                              &decision.sessions.items[session->dir->cpu_stream - dirs]);
     outcome.exceeds_max_size = undeletable + input->extra_bytes > input->max_size;
     /* No history goes for what would not fit anyway. */
     if (!outcome.exceeds_max_size)

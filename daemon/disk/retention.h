@@ -18,7 +18,7 @@ struct expiry {
     size_t by_time, by_size[N_SIZE_LIMITS];
 };
 
-/* One session. */
+/* One stream of a session. */
 struct retention_session_dir {
     const struct kept_segment *segments; /* those not being written, oldest first */
     size_t count;
@@ -26,6 +26,8 @@ struct retention_session_dir {
     struct retention retention;
     uint64_t pinned_from; /* a sequence, or UINT64_MAX */
     bool is_recording;
+    /* Set for a wait stream, whose keep-size then covers both streams. */
+    const struct retention_session_dir *cpu_stream;
 
     /* The decision: this many of the oldest go. */
     size_t n_expired;
@@ -47,6 +49,12 @@ struct retention_outcome {
     uint64_t freed_bytes;
     uint64_t next_expiry_ns; /* from now, or UINT64_MAX */
 };
+
+/* What both streams of a session may take by default, where its CPU stream may take KEEP_SIZE. */
+static inline uint64_t retention_size_with_waits(uint64_t keep_size)
+{
+    return keep_size + keep_size / 2;
+}
 
 /* The disk space that a file of BYTES takes. */
 uint64_t retention_footprint(uint64_t bytes);

@@ -16,6 +16,10 @@
 /* A limit holds at least this many segments, so that expiry takes history in small steps. */
 #define SEGMENTS_PER_LIMIT 4
 
+/* The newest waits stay even where CPU samples fill a limit, so their segments are smaller. */
+#define WAIT_SEGMENTS_PER_LIMIT 32
+#define WAIT_ROOM_MIN (512 * KiB)
+
 /* For a head and a tail, beside the preamble. */
 #define EMPTY_SEGMENT_BOUND (8 * KiB)
 
@@ -33,11 +37,11 @@ struct segment_sink {
     uint64_t samples, raw_bytes; /* with the round that is being written */
 };
 
-int segment_sink_open(struct disk_manager *disk, const char *session,
+int segment_sink_open(struct disk_manager *disk, const char *session, enum stream_kind stream,
                       const struct retention *retention, struct segment_sink **ret)
 {
     struct session_dir *dir;
-    int r = disk_manager_attach(disk, session, &dir);
+    int r = disk_manager_attach(disk, session, stream, &dir);
 
     if (r < 0)
         return r;
@@ -145,7 +149,9 @@ static int reserve(struct segment_sink *sink, uint64_t extra)
 static int make_folder(const struct segment_sink *sink)
 {
     _cleanup_free_ char *sessions = xasprintf("%s/" STORE_SESSIONS, disk_manager_store(sink->disk));
-    const char *folders[] = {sessions, sink->dir->folder};
+    _cleanup_free_ char *session =
+        session_folder(disk_manager_store(sink->disk), sink->dir->session);
+    const char *folders[] = {sessions, session, sink->dir->folder};
     int r = 0;
 
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(folders); i++) {
@@ -210,11 +216,22 @@ static int begin_locked(struct segment_sink *sink, const struct description *giv
     return 0;
 }
 
+static uint64_t room_for(const struct segment_sink *sink)
+{
+    return MIN(disk_manager_sink_budget(sink->disk), sink->retention.keep_size ?: UINT64_MAX);
+}
+
 int segment_sink_begin(struct segment_sink *sink, const struct description *description)
 {
     SCOPED_LOCK(disk_manager_files_lock(sink->disk));
-    int r = begin_locked(sink, description);
+    int r;
 
+    if (sink->dir->stream == STREAM_WAITS && room_for(sink) < WAIT_ROOM_MIN)
+        return fail(-ENOSPC,
+                    "the session has room for less than %s, which goes to CPU samples; raise "
+                    "keep-size or max-size, or free some space",
+                    format_size(WAIT_ROOM_MIN).text);
+    r = begin_locked(sink, description);
     if (r >= 0)
         return 0;
     close_file(sink);
@@ -301,8 +318,8 @@ bool segment_sink_wants_rotation(const struct segment_sink *sink)
         return false;
     return (keep_time_ns && span->end_ns - span->start_ns >= keep_time_ns) ||
            segment_sink_size(sink) + segment_writer_tail_bound(sink->writer) >=
-               MIN(disk_manager_sink_budget(sink->disk), sink->retention.keep_size ?: UINT64_MAX) /
-                   SEGMENTS_PER_LIMIT;
+               room_for(sink) /
+                   (sink->dir->stream == STREAM_CPU ? SEGMENTS_PER_LIMIT : WAIT_SEGMENTS_PER_LIMIT);
 }
 
 uint64_t segment_sink_size(const struct segment_sink *sink)

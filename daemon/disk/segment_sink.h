@@ -1,5 +1,5 @@
 /*
- * One session's files, as its writer thread sees them. For each round:
+ * The files of one stream of a session, as its writer thread sees them. For each round:
  *
  *     if (!segment_sink_has_segment(sink))
  *         segment_sink_begin(sink, &description);      and write all context afresh
@@ -21,8 +21,8 @@
 
 struct segment_sink;
 
-/* Touches no file. -EBUSY if the session has a segment sink already. */
-int segment_sink_open(struct disk_manager *disk, const char *session,
+/* Touches no file. -EBUSY if the session's stream has a segment sink already. */
+int segment_sink_open(struct disk_manager *disk, const char *session, enum stream_kind stream,
                       const struct retention *retention, struct segment_sink **ret);
 
 /* Seal first: a segment that is still open is treated as after a crash. */

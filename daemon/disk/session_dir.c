@@ -15,12 +15,13 @@
 /* The present rate is that of this much recording. */
 #define RECENT_NS NS_PER_HOUR
 
-struct session_dir *session_dir_new(const char *store, const char *session)
+struct session_dir *session_dir_new(const char *store, const char *session, enum stream_kind stream)
 {
     struct session_dir *dir = xnew(struct session_dir);
 
     dir->session = xstrdup(session);
-    dir->folder = session_folder(store, session);
+    dir->folder = stream_folder(store, session, stream);
+    dir->stream = stream;
     dir->next_sequence = 1;
     return dir;
 }
@@ -58,6 +59,8 @@ static int list_new(const struct session_dir *dir, const struct segment_name *na
     /* Through a link, or in a copy of a folder. Their sequence numbers are not used again. */
     if (r >= 0 && !streq(outline.summary.session, dir->session))
         return fail(-EXDEV, "%s: it belongs to another session", path);
+    if (r >= 0 && outline.summary.stream != dir->stream)
+        return fail(-EXDEV, "%s: it belongs to another stream", path);
     if (r >= 0 && outline.is_live)
         return fail(-EXDEV, "%s: another daemon is writing it", path);
     if (r < 0 && r != -EBADMSG)

@@ -1,6 +1,7 @@
 /*
- * What the disk manager remembers of one session's folder. The disk is the truth and this a cache
- * of its footers, so whatever people do to the folder is put right by listing it again.
+ * What the disk manager remembers of the folder of one stream of a session. The disk is the truth
+ * and this a cache of its footers, so whatever people do to the folder is put right by listing it
+ * again.
  *
  * disk_manager.c says which locks guard it.
  */
@@ -14,6 +15,7 @@ struct kept_segments {
 
 struct session_dir {
     char *session, *folder;
+    enum stream_kind stream;
     struct retention retention; /* the segment sink's, or else the newest segment's */
     uint64_t next_sequence;
     bool is_listed; /* at least once */
@@ -42,7 +44,8 @@ struct session_dir_listing {
     struct retention retention;
 };
 
-struct session_dir *session_dir_new(const char *store, const char *session);
+struct session_dir *session_dir_new(const char *store, const char *session,
+                                    enum stream_kind stream);
 void session_dir_free(struct session_dir *dir);
 
 /* Reads the footers that DIR does not know. The first time, it logs the files that it leaves. */

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/macros.h"
+#include "perfdata/wait.h"
 #include "unwind/unwind.h"
 
 #include <linux/perf_event.h>
@@ -56,6 +57,11 @@ static inline uint64_t ring_record_time(const struct perf_event_header *record)
     return ((const uint64_t *)record)[record->size / sizeof(uint64_t) - 1];
 }
 
+struct ring_wait {
+    struct wait wait;
+    uint32_t cpu;
+};
+
 /* A sample as the kernel gives it. The pointers lead into the ring, or into a deferred sample. */
 struct ring_sample {
     uint64_t ip, time_ns, period, cgroup;
@@ -64,6 +70,7 @@ struct ring_sample {
     const uint64_t *kernel_frames;
     size_t kernel_count;
     struct unwind_sample user;
+    struct ring_wait *wait; /* NULL in a CPU sample */
 };
 
 /* What was asked of the kernel, besides IP, TID, TIME and CALLCHAIN. */

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "config.h"
+#include "kernel/wait_probe.h"
 
 #include <string.h>
 #include <sys/resource.h>
@@ -144,6 +145,42 @@ static void add_history(json_object *object, const struct managed_session *manag
     json_set_bool(object, "falls_short", managed->session && usage.falls_short);
 }
 
+static const char *wait_state_name(const struct managed_session *managed,
+                                   const struct session_status *status)
+{
+    if (!managed->has_settings || !managed->desired.settings.waits)
+        return "off";
+    if (status->state == SESSION_STOPPED || !managed->session)
+        return "stopped";
+    if (!status->has_waits)
+        return "unavailable";
+    return status->waits.paused ? "paused" : "running";
+}
+
+static void add_waits(json_object *session, const struct managed_session *managed,
+                      const struct session_status *status)
+{
+    struct session_usage usage =
+        disk_manager_wait_usage(managed->registry->disk_manager, managed->name);
+    json_object *object = json_set(session, "waits", json_new_object());
+    const struct wait_stream_status *waits = &status->waits;
+
+    json_set_text(object, "state", wait_state_name(managed, status));
+    json_set_text(object, "reason", waits->reason);
+    json_set_uint(object, "samples", waits->samples);
+    json_set_uint(object, "lost", waits->lost);
+    json_set_uint(object, "bytes_compressed", waits->bytes_compressed);
+    json_set_uint(object, "stacks_whole", waits->stacks_whole);
+    json_set_uint(object, "stacks_truncated", waits->stacks_truncated);
+    json_set_uint(object, "rate", waits->rate);
+    json_set_uint(object, "long_sampled", waits->long_sampled);
+    json_set_uint(object, "thinning", MAX(waits->thinning, 1));
+    json_set_uint(object, "bytes_stored", usage.bytes);
+    json_set_uint(object, "segments_stored", usage.segments);
+    json_set_int(object, "oldest_us", usage.oldest_wall_ns / (int64_t)NS_PER_US);
+    json_set_uint(object, "history_us", usage.history_ns / NS_PER_US);
+}
+
 json_object *status_of_session(const struct managed_session *managed)
 {
     json_object *object = json_new_object();
@@ -166,6 +203,7 @@ json_object *status_of_session(const struct managed_session *managed)
                 (int64_t)NS_PER_US);
     add_recording(object, &status);
     add_history(object, managed);
+    add_waits(object, managed, &status);
     return object;
 }
 
@@ -178,7 +216,7 @@ static void add_cost(json_object *reply, const struct registry *registry, uint64
 
         managed_session_get_status(*managed, &status);
         if ((*managed)->session)
-            ring_bytes += status.cpus * status.ring_size;
+            ring_bytes += status.cpus * status.ring_size + status.has_waits * WAIT_PROBE_RING_SIZE;
     }
     json_set_uint(reply, "cpu_us", cost.cpu_us);
     json_set_uint(reply, "memory_bytes", cost.memory_bytes);

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#define SAMPLE_SIZE_MAX (sizeof(struct stored_sample) + (CHAIN_ENTRIES_MAX + 2) * sizeof(uint64_t))
+#define SAMPLE_SIZE_MAX \
+    (sizeof(struct stored_sample) + (CHAIN_ENTRIES_MAX + 2) * sizeof(uint64_t) + STORED_WAIT_SIZE)
 
 /* Each frame may refer to a mapping and an address. */
 #define REFS_PER_SAMPLE_MAX (2 * CHAIN_ENTRIES_MAX)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "perfdata/chunk.h"
+#include "perfdata/wait.h"
 #include "processes/process_table.h"
 #include "unwind/unwind.h"
 
@@ -13,6 +14,7 @@ enum context_ref_kind {
     REF_JIT_ADDRESS,
     REF_KERNEL_ADDRESS,
     REF_CGROUP,
+    REF_WAIT_END,
 };
 
 /* A thread, mapping, address or cgroup that samples refer to, and that the segment must describe.
@@ -36,6 +38,7 @@ struct context_ref {
             uint64_t real, stored;
         } address;
         uint64_t cgroup; /* its id */
+        struct wait_end wait_end;
     };
 };
 

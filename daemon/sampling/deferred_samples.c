@@ -33,10 +33,11 @@ static size_t size_of(const struct ring_sample *sample)
     size_t words =
         sample->kernel_count + sample->user.chain_length + ring_sample_register_count(sample);
 
-    return sizeof(*sample) + words * sizeof(uint64_t) + ALIGN_UP(sample->user.stack_size, 8);
+    return sizeof(*sample) + (sample->wait ? sizeof(*sample->wait) : 0) + words * sizeof(uint64_t) +
+           ALIGN_UP(sample->user.stack_size, 8);
 }
 
-static const void *append(struct deferred_samples *deferred, const void *data, size_t size)
+static void *append(struct deferred_samples *deferred, const void *data, size_t size)
 {
     uint8_t *copy = deferred->memory + deferred->used;
 
@@ -58,6 +59,8 @@ static void put(struct deferred_samples *deferred, struct ring_sample sample)
     user->chain = append(deferred, user->chain, user->chain_length * word);
     user->registers = append(deferred, user->registers, ring_sample_register_count(&sample) * word);
     user->stack = append(deferred, user->stack, user->stack_size);
+    if (sample.wait)
+        sample.wait = append(deferred, sample.wait, sizeof(*sample.wait));
     *copy = sample;
     deferred->oldest_ns = MIN(deferred->oldest_ns, sample.time_ns);
     deferred->high_water = MAX(deferred->high_water, deferred->used);

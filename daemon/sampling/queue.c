@@ -90,6 +90,14 @@ void queue_remove_worker(struct queue *queue)
     queue->workers--;
 }
 
+struct queue_position queue_restart(struct queue *queue)
+{
+    SCOPED_LOCK(&queue->lock);
+
+    queue->rounds[0].start_ns = stored_time_now();
+    return (struct queue_position){0, queue->rounds[0].start_ns};
+}
+
 struct round_limits queue_round_limits(struct queue *queue, const struct queue_position *position)
 {
     SCOPED_LOCK(&queue->lock);

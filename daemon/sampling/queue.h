@@ -55,6 +55,9 @@ void queue_free(struct queue *queue);
 struct queue_position queue_add_worker(struct queue *queue);
 void queue_remove_worker(struct queue *queue);
 
+/* While it is empty and its only worker has not begun: the first round starts now instead. */
+struct queue_position queue_restart(struct queue *queue);
+
 struct round_limits queue_round_limits(struct queue *queue, const struct queue_position *position);
 
 /* Takes over the batch. If it does not fit, its samples become a gap. */

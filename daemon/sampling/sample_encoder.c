@@ -52,6 +52,27 @@ bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgro
     return selector->cache[at].wanted;
 }
 
+void sample_encoder_init(struct sample_encoder *encoder, const struct capture_plan *plan,
+                         struct tracker *tracker, uint32_t cpu, uint64_t round_start_ns)
+{
+    *encoder = (struct sample_encoder){
+        .plan = plan,
+        .builder = batch_builder_new(cpu, (int)plan->settings.level, plan->batch_size),
+        .cpu = cpu,
+        .round_start_ns = round_start_ns,
+        .selector.settings = &plan->settings,
+        .stack = {.binaries = tracker_binaries(tracker),
+                  .method = plan->event.attr.sample_stack_user ? STACKS_UNWIND : plan->stacks,
+                  .relies_on_chain = plan->stacks == STACKS_FP,
+                  .chain_max = plan->event.attr.sample_max_stack},
+    };
+}
+
+void sample_encoder_done(struct sample_encoder *encoder)
+{
+    batch_builder_free(encoder->builder);
+}
+
 static bool is_idle_task(const struct capture_plan *plan, const struct ring_sample *sample)
 {
     /* Tasks outside our pid namespace have pid 0 as well. */
@@ -235,6 +256,8 @@ static void write_record(struct encoding *encoding)
     if (encoder->plan->stacks == STACKS_NONE)
         end = count;
     *end++ = encoding->cgroup;
+    if (sample->wait)
+        end += STORED_WAIT_SIZE / sizeof(*end);
     encoding->record = record;
     *record = (struct stored_sample){
         .header = {PERF_RECORD_SAMPLE, sample->mode,
@@ -244,9 +267,11 @@ static void write_record(struct encoding *encoding)
         .pid = sample->pid,
         .tid = sample->tid,
         .time_ns = encoding->time_ns,
-        .cpu = encoder->cpu,
+        .cpu = sample->wait ? sample->wait->cpu : encoder->cpu,
         .period = sample->period,
     };
+    if (sample->wait)
+        wait_encode(&sample->wait->wait, record);
 }
 
 /* For what belongs to the sample's process. */
@@ -414,6 +439,18 @@ static void note_truncated_kernel_stack(const struct encoding *encoding)
         batch_builder_counts(encoding->encoder->builder)->stacks_by_end[UNWIND_END_DEPTH]++;
 }
 
+/* The earlier pieces of the wait were stored before its waker was known. */
+static void note_wait_end(const struct encoding *encoding)
+{
+    const struct ring_sample *sample = encoding->sample;
+    const struct wait *wait = &sample->wait->wait;
+    bool is_new;
+
+    if (wait->began_ns < wait->start_ns && wait->waker.pid)
+        add_image_ref(encoding, REF_WAIT_END, hash_pair(sample->tid, wait->began_ns), &is_new)
+            ->wait_end = (struct wait_end){sample->pid, sample->tid, wait->began_ns, wait->waker};
+}
+
 static void refer_to_all(const struct encoding *encoding)
 {
     bool is_new;
@@ -425,6 +462,8 @@ static void refer_to_all(const struct encoding *encoding)
     if (encoding->is_kernel_truncated)
         note_truncated_kernel_stack(encoding);
     refer_to_kernel_code(encoding);
+    if (encoding->sample->wait)
+        note_wait_end(encoding);
     if (encoding->cgroup)
         batch_builder_add_ref(encoding->encoder->builder, REF_CGROUP, 0, encoding->cgroup,
                               encoding->time_ns, &is_new)

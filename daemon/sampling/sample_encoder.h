@@ -36,7 +36,7 @@ bool selector_wants_path(const struct settings *settings, const char *path);
 bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id);
 
 struct sample_encoder {
-    const struct capture_plan *plan; /* borrowed, as are the next two */
+    const struct capture_plan *plan; /* borrowed, as is the next */
     const struct host_state *state;
     struct batch_builder *builder;
     uint32_t cpu;
@@ -47,6 +47,11 @@ struct sample_encoder {
     struct kernel_place_cache kernel_places;
     uint64_t user_frames[USER_FRAMES_MAX]; /* of the last sample, at their real addresses */
 };
+
+/* It has a builder of its own. The caller sets `state` whenever it takes the lock. */
+void sample_encoder_init(struct sample_encoder *encoder, const struct capture_plan *plan,
+                         struct tracker *tracker, uint32_t cpu, uint64_t round_start_ns);
+void sample_encoder_done(struct sample_encoder *encoder);
 
 enum sample_kind {
     SAMPLE_WANTED,

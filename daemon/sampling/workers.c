@@ -57,7 +57,7 @@ static void worker_free(struct worker *worker)
     tracker_leave(worker->setup.tracker, &worker->reader);
     queue_remove_worker(worker->setup.queue);
     cpu_event_close(&worker->event);
-    batch_builder_free(worker->encoder.builder);
+    sample_encoder_done(&worker->encoder);
     deferred_samples_done(&worker->deferred);
     close_fd(&worker->reader.doorbell);
     free(worker);
@@ -326,17 +326,7 @@ static struct worker *worker_new(const struct worker_setup *setup, uint32_t cpu)
     worker->losses = (struct losses){
         .plan = plan, .queue = setup->queue, .position = &worker->position, .cpu = cpu};
     deferred_samples_init(&worker->deferred, plan->deferred_samples_size);
-    worker->encoder = (struct sample_encoder){
-        .plan = plan,
-        .builder = batch_builder_new(cpu, (int)plan->settings.level, plan->batch_size),
-        .cpu = cpu,
-        .round_start_ns = worker->position.start_ns,
-        .selector.settings = &plan->settings,
-        .stack = {.binaries = tracker_binaries(setup->tracker),
-                  .method = plan->event.attr.sample_stack_user ? STACKS_UNWIND : plan->stacks,
-                  .relies_on_chain = plan->stacks == STACKS_FP,
-                  .chain_max = plan->event.attr.sample_max_stack},
-    };
+    sample_encoder_init(&worker->encoder, plan, setup->tracker, cpu, worker->position.start_ns);
     return worker;
 }
 

@@ -1,1 +1,1 @@
-daemon_sources += files('session.c', 'writer.c')
+daemon_sources += files('session.c', 'wait_stream.c', 'writer.c')

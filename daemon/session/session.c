@@ -68,6 +68,8 @@ struct session {
     struct queue *queue;
     struct writer *writer;
     struct workers workers;
+    struct wait_stream *waits; /* or NULL */
+    char *why_no_waits;        /* if they were asked for */
     pthread_t thread;
     bool started;
     _Atomic uint64_t due_ns; /* since when the writer has had work that it has not finished */
@@ -320,26 +322,34 @@ static struct round_ending await_ending(struct writer_loop *loop)
         workers_follow_cpus(&session->workers);
         session->due_ns = now_ns;
         if (ending.ticket || ending.end != SEGMENT_UNFINISHED || now_ns >= due_ns ||
-            queue_round_is_large(session->queue))
+            queue_round_is_large(session->queue) ||
+            (session->waits && wait_stream_round_is_large(session->waits)))
             return ending;
         session->due_ns = due_ns;
         sleep_until(loop, due_ns);
     }
 }
 
-static struct round gather_round(struct writer_loop *loop, bool is_last_round)
+static struct round gather_round(struct writer_loop *loop, const struct round_ending *ending)
 {
     struct session *session = loop->session;
     /* If the disk or the scheduler has made the cut late, hurrying would only truncate stacks. */
     uint64_t stored_ns = MAX(flush_time(session), monotonic_ns()) + reserve_ns(session);
+    /* Of the reserve's last quarter, half is for names and half for the disk. */
+    uint64_t samples_deadline_ns = stored_ns - reserve_ns(session) / 4;
+    uint64_t names_deadline_ns = stored_ns - reserve_ns(session) / 8;
     struct round round;
 
-    /* Of the reserve's last quarter, half is for names and half for the disk. */
-    queue_cut(session->queue, is_last_round, stored_ns - reserve_ns(session) / 4);
+    queue_cut(session->queue, is_last(ending), samples_deadline_ns);
+    if (session->waits)
+        wait_stream_cut(session->waits,
+                        &(struct wait_round_ending){ending->end, is_last(ending),
+                                                    ending->ticket || loop->ticket_deadline_ns,
+                                                    samples_deadline_ns, names_deadline_ns});
     workers_wake(&session->workers);
     while (!queue_take_round(session->queue, &round))
         sleep_until(loop, TIME_NEVER);
-    round.deadline_ns = stored_ns - reserve_ns(session) / 8;
+    round.deadline_ns = names_deadline_ns;
     return round;
 }
 
@@ -366,20 +376,18 @@ static uint64_t wait_deadline(const struct session *session, const struct round_
     return is_last(ending) ? TIME_NEVER : MIN(flush_time(session), session->deadline_ns);
 }
 
-static void store_late_names(struct session *session, const struct round *round,
-                             uint64_t deadline_ns)
+static void store_waits(struct writer_loop *loop, const struct round_ending *ending)
 {
-    struct round empty = {
-        .start_ns = round->start_ns, .end_ns = round->end_ns, .deadline_ns = deadline_ns};
+    struct session *session = loop->session;
 
-    if (writer_expects_names(session->writer))
-        writer_store(session->writer, &empty);
+    while (session->waits && !wait_stream_store(session->waits, wait_deadline(session, ending)))
+        sleep_until(loop, TIME_NEVER);
 }
 
 static void store_round(struct writer_loop *loop, struct round_ending *ending)
 {
     struct session *session = loop->session;
-    struct round round = gather_round(loop, is_last(ending));
+    struct round round = gather_round(loop, ending);
 
     writer_store(session->writer, &round);
     log_losses(loop, &round);
@@ -387,11 +395,12 @@ static void store_round(struct writer_loop *loop, struct round_ending *ending)
     if (ending->end == SEGMENT_UNFINISHED && !writer_segment_space(session->writer))
         ending->end = SEGMENT_ROTATED;
     if (ending->ticket || loop->ticket_deadline_ns || ending->end != SEGMENT_UNFINISHED)
-        store_late_names(session, &round, wait_deadline(session, ending));
+        writer_store_late_names(session->writer, &round, wait_deadline(session, ending));
     if (ending->end != SEGMENT_UNFINISHED)
         writer_seal(session->writer, ending->end);
     if (!is_last(ending))
         writer_prepare(session->writer, round.end_ns);
+    store_waits(loop, ending);
     loop->stored_ticket = MAX(loop->stored_ticket, ending->ticket);
     if (is_last(ending)) {
         binaries_finish_symbols(tracker_binaries(session->recorder->tracker));
@@ -413,7 +422,8 @@ static uint64_t await_names(struct writer_loop *loop, const struct round_ending 
         return 0;
     has_names = binaries_await_symbols(tracker_binaries(session->recorder->tracker),
                                        MIN(deadline_ns, wait_deadline(session, ending))) &&
-                !writer_expects_names(session->writer);
+                !writer_expects_names(session->writer) &&
+                !(session->waits && wait_stream_expects_names(session->waits));
     if (!has_names && monotonic_ns() < deadline_ns)
         return 0;
     loop->ticket_deadline_ns = 0;
@@ -448,6 +458,8 @@ static void *run_writer(void *argument)
     struct round_ending ending;
 
     writer_prepare(session->writer, queue_round_start(session->queue));
+    if (session->waits)
+        wait_stream_prepare(session->waits);
     do {
         uint64_t ticket;
 
@@ -497,6 +509,8 @@ static int make_plan(const struct settings *settings, struct capture_plan *plan,
 {
     int r = capture_plan_make(settings, plan);
 
+    if (settings->waits)
+        plan->memory_bytes += wait_stream_memory_bytes();
     if (r >= 0)
         r = check_cgroup(settings->cgroup);
     return r < 0 ? r : open_process(settings->pid, ret_process_fd);
@@ -518,7 +532,18 @@ int session_check(const struct settings *settings)
     return cpu_event_open(&trial, &plan.event, cpuset_next(&cpus, 0));
 }
 
-static int create_writer(struct session *session, const struct labels *labels)
+/* CPU samples need nothing of this, so a session goes on without. */
+static void start_waits(struct session *session, const struct writer_setup *setup)
+{
+    int r = wait_stream_start(setup, session->reader.doorbell, &session->waits);
+
+    if (r >= 0)
+        return;
+    session->why_no_waits = xstrdup(error_text(r));
+    log_warning("session %s records no waits: %s", session->name, session->why_no_waits);
+}
+
+static int create_streams(struct session *session, const struct labels *labels)
 {
     struct recorder *recorder = session->recorder;
     struct writer_setup setup = {
@@ -527,10 +552,14 @@ static int create_writer(struct session *session, const struct labels *labels)
         .disk_manager = recorder->disk_manager,
         .sources = {recorder->tracker, recorder->names, &recorder->truncations},
     };
-    int r = writer_new(&setup, &session->writer);
+    int r = doorbell_open(&session->reader.doorbell);
 
+    if (r >= 0)
+        r = writer_new(&setup, &session->writer);
+    if (r >= 0 && session->plan.settings.waits)
+        start_waits(session, &setup);
     if (r >= 0 && labels)
-        writer_set_labels(session->writer, labels);
+        session_set_labels(session, labels);
     return r;
 }
 
@@ -541,8 +570,6 @@ static int start_workers(struct session *session)
     struct cpuset cpus;
     int r = capture_plan_cpus(&session->plan, &cpus);
 
-    if (r >= 0)
-        r = doorbell_open(&session->reader.doorbell);
     if (r < 0)
         return r;
     tracker_join(tracker, &session->reader);
@@ -596,7 +623,7 @@ int session_start(struct recorder *recorder, const struct session_plan *plan, st
     if (r >= 0)
         r = join_recorder(session, recorder);
     if (r >= 0)
-        r = create_writer(session, plan->labels);
+        r = create_streams(session, plan->labels);
     if (r >= 0)
         r = start_workers(session);
     if (r >= 0)
@@ -615,6 +642,7 @@ void session_free(struct session *session)
         session_request(session, SESSION_SHUTDOWN);
         pthread_join(session->thread, NULL);
     }
+    wait_stream_freep(&session->waits);
     workers_done(&session->workers);
     queue_free(session->queue);
     if (session->writer)
@@ -625,6 +653,7 @@ void session_free(struct session *session)
     }
     close_fd(&session->reader.doorbell);
     close_fd(&session->process_fd);
+    free(session->why_no_waits);
     free(session->name);
     free(session);
 }
@@ -650,6 +679,8 @@ bool session_has_reached(struct session *session, uint64_t ticket)
 void session_set_labels(struct session *session, const struct labels *labels)
 {
     writer_set_labels(session->writer, labels);
+    if (session->waits)
+        wait_stream_set_labels(session->waits, labels);
 }
 
 static void report_losses(struct session *session, struct writer_status *writer,
@@ -740,6 +771,11 @@ void session_get_status(struct session *session, struct session_status *ret)
     ret->compression_failures = writer.stored.compression_failures;
     report_losses(session, &writer, ret);
     report_stacks(&writer.stored, ret);
+    ret->has_waits = session->waits;
+    if (session->waits)
+        wait_stream_get_status(session->waits, &ret->waits);
+    else if (session->why_no_waits)
+        text_copy(ret->waits.reason, sizeof(ret->waits.reason), session->why_no_waits);
 }
 
 /* A round needs every worker, so a stuck one shows as a writer that is overdue. */

@@ -1,7 +1,8 @@
 /*
- * A session is one running recording: a worker for each CPU, a queue, and a writer. The recorder is
- * what all sessions share: the tracker with its process table, the loader, and the names of kernel
- * and JIT code. The tracker and the loader run only while a session does.
+ * A session is one running recording: a worker for each CPU, a queue, and a writer, and the same
+ * again for its waits. The recorder is what all sessions share: the tracker with its process table,
+ * the loader, and the names of kernel and JIT code. The tracker and the loader run only while a
+ * session does.
  *
  * The control thread owns both and makes all calls. None of them waits for the disk: a request
  * returns a ticket, and the recorder's doorbell rings when it is reached or the state changes.
@@ -10,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/labels.h"
+#include "session/wait_stream.h"
 #include "session/writer.h"
 
 struct disk_manager;
@@ -122,6 +124,9 @@ struct session_status {
     uint64_t compression_failures;
     uint64_t stacks_whole, stacks_truncated;
     struct named_counts truncated_by_reason;
+
+    bool has_waits;
+    struct wait_stream_status waits; /* without them only `reason` is set, if they were asked for */
 };
 
 void session_get_status(struct session *session, struct session_status *ret);

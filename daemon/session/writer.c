@@ -218,6 +218,9 @@ static void write_ref(struct context *context, const struct context_ref *ref,
     case REF_CGROUP:
         write_cgroup(context, ref, wanted, out);
         break;
+    case REF_WAIT_END:
+        wait_end_append(out, &ref->wait_end, ref->first_ns);
+        break;
     }
 }
 
@@ -290,8 +293,11 @@ static void describe_session(struct description *description, const struct write
     description->settings = xstrdup(json_format(json));
     description->level = (int)settings->level;
     description->anchor = clock_anchor_now();
-    description_add_event(description, settings->event->name, &attr, &(uint64_t){STORED_EVENT_ID},
-                          1);
+    if (setup->stream == STREAM_WAITS)
+        attr = wait_attr(setup->plan->stacks != STACKS_NONE);
+    description_add_event(description,
+                          setup->stream == STREAM_WAITS ? WAIT_EVENT_NAME : settings->event->name,
+                          &attr, &(uint64_t){STORED_EVENT_ID}, 1);
     /* Where the kernel hides its addresses, no frame falls into its map. */
     record_append_kernel_map(&description->preamble, STORED_KERNEL_START,
                              STORED_KERNEL_START + (core.end ? core.end - core.start : 1),
@@ -305,6 +311,8 @@ int writer_new(const struct writer_setup *setup, struct writer **ret)
     _cleanup_(writer_freep) struct writer *writer = xnew(struct writer);
     int r;
 
+    if (setup->stream == STREAM_WAITS && !settings->keep_size)
+        retention.keep_size = retention_size_with_waits(retention.keep_size);
     writer->setup = *setup;
     writer->context = (struct context){.sources = setup->sources,
                                        .names = names_writer_new(setup->sources.names),
@@ -312,7 +320,8 @@ int writer_new(const struct writer_setup *setup, struct writer **ret)
     writer->encoder = chunk_encoder_new((int)settings->level);
     pthread_mutex_init(&writer->lock, NULL);
     describe_session(&writer->description, setup);
-    r = segment_sink_open(setup->disk_manager, setup->session, &retention, &writer->segment_sink);
+    r = segment_sink_open(setup->disk_manager, setup->session, setup->stream, &retention,
+                          &writer->segment_sink);
     if (r < 0)
         return r;
     *ret = take_ptr(&writer);
@@ -353,7 +362,7 @@ static enum gap_cause cause_of(int error)
 
 static void pause_for(struct writer *writer, int error)
 {
-    if (!writer->status.paused)
+    if (!writer->status.paused && writer->setup.stream == STREAM_CPU)
         log_warning("session %s is paused, and resumes by itself when it can: %s",
                     writer->setup.session, error_text(error));
     writer->is_open = false;
@@ -457,7 +466,7 @@ static void note_lost_round(struct writer *writer, const struct round *round, ui
 static void note_stored_round(struct writer *writer, const struct sample_counts *counts,
                               uint64_t bytes)
 {
-    if (writer->status.paused)
+    if (writer->status.paused && writer->setup.stream == STREAM_CPU)
         log_notice("session %s has resumed; %s samples were lost", writer->setup.session,
                    format_count(writer->description.lost_before).text);
     writer->description.cause_before = GAP_NONE;
@@ -492,6 +501,15 @@ void writer_store(struct writer *writer, const struct round *round)
 bool writer_expects_names(const struct writer *writer)
 {
     return writer->is_open && names_writer_expects_answers(writer->context.names);
+}
+
+void writer_store_late_names(struct writer *writer, const struct round *round, uint64_t deadline_ns)
+{
+    struct round empty = {
+        .start_ns = round->start_ns, .end_ns = round->end_ns, .deadline_ns = deadline_ns};
+
+    if (writer_expects_names(writer))
+        writer_store(writer, &empty);
 }
 
 void writer_seal(struct writer *writer, enum segment_end end)

@@ -1,5 +1,5 @@
 /*
- * Stores a session's rounds in segments. When the disk takes nothing it pauses: the rounds are
+ * Stores one stream's rounds in segments. When the disk takes nothing it pauses: the rounds are
  * counted as lost, and each is a new attempt. It belongs to the session's writer thread, except as
  * marked.
  */
@@ -43,6 +43,7 @@ struct context_sources {
 /* All is borrowed. */
 struct writer_setup {
     const char *session;
+    enum stream_kind stream;
     const struct capture_plan *plan;
     struct disk_manager *disk_manager;
     struct context_sources sources;
@@ -69,6 +70,10 @@ void writer_store(struct writer *writer, const struct round *round);
 
 /* Whether a round's deadline came before its names. The next round brings them, even if empty. */
 bool writer_expects_names(const struct writer *writer);
+
+/* If it does, stores an empty round after ROUND with those that come until DEADLINE_NS. */
+void writer_store_late_names(struct writer *writer, const struct round *round,
+                             uint64_t deadline_ns);
 
 /* After a clock step or a suspend, later segments get the new time. */
 void writer_seal(struct writer *writer, enum segment_end end);

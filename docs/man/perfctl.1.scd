@@ -332,6 +332,10 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	Keep the samples of halted CPUs (no). Interrupt work on an idle CPU is
 	always kept.
 
+*--waits* [*yes*|*no*]
+	Record the time that threads spend off the CPU (yes). It needs BPF; without
+	that the session records CPU samples only, and *status* says why.
+
 *--duration* _DURATION_
 	Stop after this long. The deadline survives restarts.
 

@@ -149,7 +149,9 @@ def test_a_hundred_kills_lose_nothing_that_was_counted(new_daemon, busy):
     listing = daemon.perfctl.json("list")
     assert listed_samples(listing) == before_repair >= counted > 0
     assert {segment["state"] for segment in listing["segments"]} == {"sealed"}
-    assert set((daemon.store / "sessions/default").iterdir()) == set(daemon.segments())
+    folder = daemon.store / "sessions/default"
+    assert set(folder.iterdir()) - {folder / "waits"} == set(daemon.segments())
+    assert {path.suffix for path in folder.glob("waits/*")} <= {".data"}
     assert not {"damaged", "deleted"} & set(causes(listing))
     daemon.perfctl("verify")
     assert assert_readable(daemon.snapshot("--all")) == before_repair

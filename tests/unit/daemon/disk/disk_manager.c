@@ -40,7 +40,8 @@ static struct fixture fixture_start(const struct disk_manager_limits *limits,
                               .shape = {.start_ns = SYNTHETIC_START_NS, .samples = 100}};
 
     must(disk_manager_open(fixture.store, limits, &fixture.disk_manager));
-    must(segment_sink_open(fixture.disk_manager, "default", &retention, &fixture.segment_sink));
+    must(segment_sink_open(fixture.disk_manager, "default", STREAM_CPU, &retention,
+                           &fixture.segment_sink));
     return fixture;
 }
 
@@ -117,7 +118,7 @@ static void *record_second_session(void *argument)
     struct synthetic_segment shape = {.start_ns = SYNTHETIC_START_NS, .samples = 100};
     _cleanup_(segment_sink_freep) struct segment_sink *segment_sink = NULL;
 
-    must(segment_sink_open(argument, "second", &(struct retention){0}, &segment_sink));
+    must(segment_sink_open(argument, "second", STREAM_CPU, &(struct retention){0}, &segment_sink));
     for (int i = 0; i < 100; i++)
         must(record_round(segment_sink, &shape));
     must(segment_sink_seal(segment_sink, SEGMENT_STOPPED));
@@ -238,7 +239,8 @@ static void test_the_reach_goes_by_the_present_rate_from_the_second_round(void *
     must(segment_sink_seal(fixture.segment_sink, SEGMENT_STOPPED));
     segment_sink_free(take_ptr(&fixture.segment_sink));
 
-    must(segment_sink_open(fixture.disk_manager, "default", &retention, &fixture.segment_sink));
+    must(segment_sink_open(fixture.disk_manager, "default", STREAM_CPU, &retention,
+                           &fixture.segment_sink));
     fixture.shape.samples = 2000;
     must(record_round(fixture.segment_sink, &fixture.shape));
     assert_int_equal(disk_manager_session_usage(fixture.disk_manager, "default").reach_ns, 0);
@@ -332,7 +334,7 @@ static void test_a_start_that_fails_costs_no_history(void **state)
     (void)state;
     record_segments(&fixture, 3);
     segment_sink_free(take_ptr(&fixture.segment_sink));
-    must(segment_sink_open(fixture.disk_manager, "default", &(struct retention){1, 1},
+    must(segment_sink_open(fixture.disk_manager, "default", STREAM_CPU, &(struct retention){1, 1},
                            &fixture.segment_sink));
     segment_sink_free(take_ptr(&fixture.segment_sink));
     must(disk_manager_make_room(fixture.disk_manager, 0));

@@ -99,7 +99,8 @@ static void record_session(const char *store)
 
     if (disk_manager_open(store, &limits, &disk_manager) < 0)
         return;
-    must(segment_sink_open(disk_manager, "default", &(struct retention){0}, &segment_sink));
+    must(segment_sink_open(disk_manager, "default", STREAM_CPU, &(struct retention){0},
+                           &segment_sink));
     for (uint64_t i = 0; i < 2; i++)
         record_segment(
             segment_sink,

@@ -32,7 +32,8 @@ static void fill(const char *store, uint64_t *seed, bool steps)
         struct segment_sink *segment_sink;
 
         must(disk_manager_open(store, &limits, &disk_manager));
-        must(segment_sink_open(disk_manager, "default", &(struct retention){0}, &segment_sink));
+        must(segment_sink_open(disk_manager, "default", STREAM_CPU, &(struct retention){0},
+                               &segment_sink));
         do {
             shape.rounds = draw(seed, 8) ? 3 + (uint32_t)draw(seed, 3) : 60;
             shape.end = --left && draw(seed, 6) ? SEGMENT_ROTATED : SEGMENT_STOPPED;

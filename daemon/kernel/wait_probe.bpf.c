@@ -1,0 +1,968 @@
+/*
+ * Times every wait of every thread, and reports a few of them with their stacks.
+ *
+ * The scheduler's hooks keep times in task storage. When a thread is about to run again, its wait's
+ * length is known and its stacks are still as they were, so that is when a wait is chosen. But the
+ * hook runs in the address space of the thread before. So it raises an interrupt on its own CPU,
+ * which comes as soon as the switch is complete, and the user stack is copied there.
+ *
+ * Waits that go on are found by a scan of all threads. Whoever changes a thread's `from_ns`, the
+ * scan or the hook, reports the time up to then, so none counts twice.
+ *
+ * Nothing here allocates under the scheduler's locks, where waking kswapd would deadlock.
+ */
+#include "kernel/wait_probe.bpf.h"
+
+#include "kernel/kernel_types.bpf.h"
+
+BPF_LICENSE;
+
+#define NS_PER_US 1000ULL
+#define NS_PER_MS 1000000ULL
+
+/* A place's waits are sampled once in each quantum: a share of its recent waiting, at least this.
+ */
+#define QUANTUM_MIN_NS (1ULL << 22)
+#define QUANTUM_SHARE_LOG 4
+#define THINNING_SPARES_SHARE 5      /* so many steps raise only the least quantum */
+#define QUANTUM_STEP_MASK 0xfffffULL /* round periods compress well */
+#define RECENT_HALF_LIFE_LOG 32      /* of nanoseconds */
+#define RECENT_UNIT_LOG 10
+#define PHASE_BITS 16
+#define PHASE_SPREAD 40503 /* 2^16 over the golden ratio */
+
+#define PLACES_LOG 3
+#define QUEUED_ACCOUNT (1 << PLACES_LOG)
+#define THROTTLED_ACCOUNT (QUEUED_ACCOUNT + 1)
+#define HASH_FACTOR 0x9e3779b97f4a7c15ULL
+
+/* See note_depth(). */
+#define LOOP_WAIT_MIN_NS NS_PER_MS
+#define LOOP_VISITS_MIN 3
+#define LOOP_MISSES_MAX 64
+#define LOOP_DEPTH_MIN 512
+#define LOOP_DEPTH_MAX (256 * 1024) /* further away is another stack */
+
+#define RUNS 8
+#define RUN_MIN_NS (100 * NS_PER_US)
+#define PACKET_DELAY_MAX_NS (200 * NS_PER_US)
+#define PID_LEVELS_MAX 32
+#define CROWD_MIN 16
+#define SITES_MAX 4096
+#define IGNORED_CGROUPS_MAX 1024
+
+#define FUTEX_COMMAND_MASK 0x7f
+#define FUTEX_LOCK_PI 6
+#define FUTEX_LOCK_PI2 13
+#define FUTEX_WAITERS 0x80000000
+#define IPPROTO_TCP 6
+#define SOCK_STREAM 1
+#define PROC_MAGIC 0x9fa0
+#define TRACEFS_MAGIC 0x74726163
+
+struct account {
+    int64_t unsampled_ns; /* negative where a sample has paid in advance */
+    uint32_t recent, epoch;
+};
+
+struct thread {
+    uint64_t from_ns; /* the wait is unreported since then; 0 while the thread runs */
+    uint64_t began_ns, ready_ns;
+    uint64_t switches; /* if the task's count differs, a hook was missed */
+    uint64_t sp, loop_sp;
+    uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
+    uint32_t state;               /* 0 if it was runnable from the start */
+    uint16_t phase;
+    uint8_t flags, loop_visits, loop_misses;
+    struct probe_process waker;
+    struct account accounts[THROTTLED_ACCOUNT + 1];
+};
+
+struct cpu {
+    uint64_t switched_ns;
+    uint64_t sent_ns;  /* when the running task last sent a packet to this host */
+    uint32_t awaited;  /* the task whose record lacks only the user stack, or 0 */
+    uint32_t last_run; /* of those that lasted RUN_MIN_NS */
+    struct {
+        uint64_t start_ns, end_ns;
+        struct probe_process process;
+    } runs[RUNS];
+};
+
+const volatile struct probe_constants constants;
+struct probe_state state;
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct thread);
+} threads SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, uint32_t);
+    __type(value, struct cpu);
+} cpus SEC(".maps");
+
+/* A record and its stack for each CPU, and one for the scan. The daemon sets the sizes. */
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(key_size, sizeof(uint32_t));
+} drafts SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} records SEC(".maps");
+
+/* The daemon sleeps on this one, so that a wake-up on `records` is only an interrupt. */
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} doorbell SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, SITES_MAX);
+    __type(key, uint64_t);
+    __type(value, struct probe_site);
+} crowds SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, IGNORED_CGROUPS_MAX);
+    __type(key, uint64_t);
+    __type(value, uint8_t);
+} ignored_cgroups SEC(".maps");
+
+/* Tasks */
+
+static __always_inline struct pt_regs *user_registers(struct task_struct *task)
+{
+    return (struct pt_regs *)bpf_task_pt_regs(task);
+}
+
+#ifdef __TARGET_ARCH_x86
+#define REGISTER_IP(registers) ((registers)->ip)
+#define REGISTER_SYSCALL(registers) ((registers)->orig_ax)
+#define REGISTER_ARGUMENT_0(registers) ((registers)->di)
+#define REGISTER_ARGUMENT_1(registers) ((registers)->si)
+#define REGISTER_ARGUMENT_2(registers) ((registers)->dx)
+#define REGISTER_ARGUMENT_3(registers) ((registers)->r10)
+#else
+#define REGISTER_IP(registers) ((registers)->pc)
+#define REGISTER_SYSCALL(registers) ((uint64_t)(registers)->syscallno)
+#define REGISTER_ARGUMENT_0(registers) ((registers)->orig_x0)
+#define REGISTER_ARGUMENT_1(registers) ((registers)->regs[1])
+#define REGISTER_ARGUMENT_2(registers) ((registers)->regs[2])
+#define REGISTER_ARGUMENT_3(registers) ((registers)->regs[3])
+#endif
+
+static __always_inline bool has_user_mode(struct task_struct *task)
+{
+    return !(task->flags & (PF_KTHREAD | PF_IO_WORKER)) && task->mm &&
+           user_registers(task)->sp != 0;
+}
+
+static __always_inline uint64_t switches_of(struct task_struct *task)
+{
+    return *(volatile unsigned long *)&task->nvcsw + *(volatile unsigned long *)&task->nivcsw;
+}
+
+static __always_inline bool is_on_cpu(struct task_struct *task)
+{
+    return BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
+}
+
+/* 0 if the task is outside the daemon's pid namespace. */
+static __noinline uint32_t translate_pid(struct pid *pid)
+{
+    uint32_t level = BPF_CORE_READ(pid, level);
+    struct upid *numbers = pid->numbers;
+
+    for (uint32_t i = 0; i <= level && i < PID_LEVELS_MAX; i++) {
+        struct upid *upid = (void *)numbers + i * bpf_core_type_size(struct upid);
+
+        if (BPF_CORE_READ(upid, ns, ns.inum) == constants.pid_namespace)
+            return BPF_CORE_READ(upid, nr);
+    }
+    return 0;
+}
+
+static __always_inline uint32_t process_id(struct task_struct *task)
+{
+    return constants.pid_namespace ? translate_pid(BPF_CORE_READ(task, group_leader, thread_pid))
+                                   : task->tgid;
+}
+
+static __always_inline void name_process(struct task_struct *task, struct probe_process *ret)
+{
+    *ret = (struct probe_process){process_id(task) ?: UINT32_MAX};
+    if (ret->pid != UINT32_MAX)
+        __builtin_memcpy(ret->comm, task->group_leader->comm, PROBE_COMM_SIZE);
+}
+
+static __always_inline uint64_t cgroup_of(struct task_struct *task)
+{
+    return bpf_core_field_exists(task->cgroups) ? BPF_CORE_READ(task, cgroups, dfl_cgrp, kn, id)
+                                                : 0;
+}
+
+static __always_inline bool is_wanted(struct task_struct *task)
+{
+    uint64_t cgroup = cgroup_of(task);
+    uint32_t pid = process_id(task);
+
+    return pid && (!constants.pid || pid == constants.pid) &&
+           !bpf_map_lookup_elem(&ignored_cgroups, &cgroup);
+}
+
+/* A kernel thread that sleeps has no work, and nobody waits for it. */
+static __always_inline bool is_dormant(struct task_struct *task, uint32_t task_state)
+{
+    return task->flags & (PF_KTHREAD | PF_IO_WORKER) &&
+           (task_state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) != TASK_UNINTERRUPTIBLE;
+}
+
+/* Throttling. Before Linux 6.18 a cgroup's run queue is throttled, and from then on each task. */
+
+static __always_inline bool throttles_queues(struct task_struct *task)
+{
+    return !bpf_core_field_exists(task->throttled) &&
+           bpf_core_field_exists(task->se.cfs_rq->throttle_count);
+}
+
+static __always_inline bool is_throttled(struct task_struct *task)
+{
+    if (bpf_core_field_exists(task->throttled))
+        return task->throttled;
+    return throttles_queues(task) && task->se.cfs_rq->throttle_count;
+}
+
+static __always_inline void note_queueing(struct thread *thread, struct task_struct *task)
+{
+    if (is_throttled(task))
+        thread->flags |= PROBE_THROTTLED;
+    if (throttles_queues(task)) {
+        thread->queue = (uint64_t)task->se.cfs_rq;
+        thread->throttled_ns = task->se.cfs_rq->throttled_clock_pelt_time;
+    }
+}
+
+static __always_inline bool was_throttled(struct thread *thread, struct task_struct *task)
+{
+    return thread->flags & PROBE_THROTTLED ||
+           (throttles_queues(task) && thread->queue == (uint64_t)task->se.cfs_rq &&
+            thread->throttled_ns != task->se.cfs_rq->throttled_clock_pelt_time);
+}
+
+/* What a thread waits for, and whether it is idle. docs/waits.md states the rules. */
+
+/*
+ * A thread waits for work at the top of its loop, and calls down from there to do it. So its loop
+ * is the shallowest place at which it has waited several times of late.
+ */
+static __always_inline void note_depth(struct thread *thread)
+{
+    if (thread->sp == thread->loop_sp) {
+        thread->loop_visits += thread->loop_visits < LOOP_VISITS_MIN;
+        thread->loop_misses = 0;
+    } else if (thread->sp > thread->loop_sp || ++thread->loop_misses > LOOP_MISSES_MAX) {
+        thread->loop_sp = thread->sp;
+        thread->loop_visits = 1;
+        thread->loop_misses = 0;
+    }
+}
+
+static __always_inline uint32_t idle_unless_deep(struct thread *thread)
+{
+    uint64_t depth = thread->loop_sp - thread->sp;
+    bool is_deep =
+        thread->loop_visits >= LOOP_VISITS_MIN && depth >= LOOP_DEPTH_MIN && depth < LOOP_DEPTH_MAX;
+
+    return is_deep ? 0 : PROBE_IDLE;
+}
+
+static __always_inline struct file *file_at(struct task_struct *task, uint32_t fd)
+{
+    struct fdtable *table = BPF_CORE_READ(task, files, fdt);
+    struct file *file = NULL;
+
+    if (fd < BPF_CORE_READ(table, max_fds))
+        bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + fd);
+    return file;
+}
+
+static __always_inline uint32_t type_of(struct file *file)
+{
+    return BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT;
+}
+
+/* The kernel marks a port that connect() chose. */
+static __always_inline bool is_outgoing(struct file *file)
+{
+    struct socket *socket = BPF_CORE_READ(file, private_data);
+    struct sock *sock = BPF_CORE_READ(socket, sk);
+
+    return BPF_CORE_READ(sock, sk_type) == SOCK_STREAM &&
+           BPF_CORE_READ(sock, sk_protocol) == IPPROTO_TCP &&
+           BPF_CORE_READ((struct inet_connection_sock *)sock, icsk_bind_hash, fastreuse) == -1;
+}
+
+/* By the first eight bytes of its name, "[signalfd]". */
+static __always_inline bool is_signalfd(struct file *file)
+{
+    uint64_t name = 0;
+
+    bpf_probe_read_kernel(&name, sizeof(name), BPF_CORE_READ(file, f_path.dentry, d_name.name));
+    return name == 0x666c616e6769735bULL;
+}
+
+/* A set of a signalfd and a pipe: how PostgreSQL waits for another process's word. */
+static __noinline bool is_latch(struct file *epoll)
+{
+    struct eventpoll *set = BPF_CORE_READ(epoll, private_data);
+    struct rb_node *root = BPF_CORE_READ(set, rbr.rb_root.rb_node);
+    struct rb_node *left = BPF_CORE_READ(root, rb_left), *right = BPF_CORE_READ(root, rb_right);
+    struct file *one = BPF_CORE_READ((struct epitem *)root, ffd.file);
+    struct file *other = BPF_CORE_READ((struct epitem *)(left ?: right), ffd.file);
+
+    barrier_var(left);
+    if (left && right)
+        return false;
+    return (is_signalfd(one) && type_of(other) == S_IFIFO) ||
+           (is_signalfd(other) && type_of(one) == S_IFIFO);
+}
+
+/* The mutexes and read-write locks of glibc, musl and Rust wait on these values. */
+static __always_inline bool is_mutex(uint32_t operation, uint32_t value)
+{
+    operation &= FUTEX_COMMAND_MASK;
+    return operation == FUTEX_LOCK_PI || operation == FUTEX_LOCK_PI2 || value == 2 || value == 3 ||
+           (value & FUTEX_WAITERS && value != UINT32_MAX);
+}
+
+/* Returns whether the thread may be idle. */
+static __noinline bool classify_transfer(struct probe_record *record, struct file *file)
+{
+    uint64_t magic = BPF_CORE_READ(file, f_inode, i_sb, s_magic);
+    bool reads = record->cause == CAUSE_READ;
+
+    switch (type_of(file)) {
+    case S_IFSOCK:
+        record->cause = reads ? CAUSE_SOCKET_RECEIVE : CAUSE_SOCKET_SEND;
+        return reads && !is_outgoing(file);
+    case S_IFIFO:
+        record->cause = CAUSE_PIPE;
+        return reads;
+    case S_IFREG:
+    case S_IFBLK:
+    case S_IFDIR:
+        record->cause = magic == PROC_MAGIC || magic == TRACEFS_MAGIC ? CAUSE_OTHER : CAUSE_FILE;
+        return reads && record->cause == CAUSE_OTHER;
+    default:
+        record->cause = CAUSE_OTHER;
+        return reads;
+    }
+}
+
+/* Returns whether the thread may be idle. */
+static __always_inline bool classify_call(struct probe_record *record, struct task_struct *task)
+{
+    struct pt_regs *registers = user_registers(task);
+    uint64_t number = REGISTER_SYSCALL(registers);
+
+    /* Outside a system call, only a page fault blocks. */
+    if ((int64_t)number < 0)
+        record->cause = CAUSE_MEMORY;
+    barrier_var(number);
+    if (number < PROBE_SYSCALLS && !PROBE_IS_32_BIT(record->registers))
+        record->cause = constants.causes[number];
+    switch (record->cause) {
+    case CAUSE_READ:
+    case CAUSE_WRITE:
+        return classify_transfer(record, file_at(task, REGISTER_ARGUMENT_0(registers)));
+    case CAUSE_FUTEX:
+        record->cause = CAUSE_LOCK;
+        return !is_mutex(REGISTER_ARGUMENT_1(registers), REGISTER_ARGUMENT_2(registers));
+    case CAUSE_EPOLL:
+        record->cause = CAUSE_POLL;
+        return (int)REGISTER_ARGUMENT_3(registers) >= 0 ||
+               !is_latch(file_at(task, REGISTER_ARGUMENT_0(registers)));
+    case CAUSE_FILE:
+    case CAUSE_MEMORY:
+    case CAUSE_LOCK:
+    case CAUSE_SOCKET_SEND:
+        return false;
+    default:
+        return true;
+    }
+}
+
+static __noinline void classify(struct probe_record *record, struct task_struct *task,
+                                struct thread *thread)
+{
+    bool may_be_idle = false;
+
+    record->cause = CAUSE_OTHER;
+    /* Otherwise it is stopped or frozen. */
+    if (!(thread->state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE)))
+        return;
+    if (record->flags & PROBE_HAS_USER)
+        may_be_idle = classify_call(record, task);
+    if (thread->state & TASK_INTERRUPTIBLE && may_be_idle)
+        record->flags |= record->cause == CAUSE_ACCEPT ? PROBE_IDLE : idle_unless_deep(thread);
+    else if (bpf_core_field_exists(task->in_memstall) &&
+             BPF_CORE_READ_BITFIELD_PROBED(task, in_memstall) && record->cause != CAUSE_FILE)
+        record->cause = CAUSE_MEMORY;
+    else if (BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait) && record->cause != CAUSE_MEMORY)
+        record->cause = CAUSE_FILE;
+}
+
+/* Records */
+
+static __always_inline struct probe_record *draft_at(uint32_t index)
+{
+    return bpf_map_lookup_elem(&drafts, &index);
+}
+
+/* All but the times, the periods and the stacks. */
+static __noinline void describe(struct probe_record *record, struct task_struct *task,
+                                struct thread *thread)
+{
+    record->began_ns = thread->began_ns;
+    record->cgroup = cgroup_of(task);
+    record->pid = process_id(task);
+    record->tid =
+        constants.pid_namespace ? translate_pid(BPF_CORE_READ(task, thread_pid)) : task->pid;
+    record->flags = thread->flags;
+    record->kernel_count = record->chain_length = record->stack_size = 0;
+    record->waker = thread->waker;
+    record->runner = (struct probe_process){0};
+    if (was_throttled(thread, task))
+        record->flags |= PROBE_THROTTLED;
+    if (has_user_mode(task)) {
+        record->flags |= PROBE_HAS_USER;
+        bpf_probe_read_kernel(record->registers, sizeof(record->registers), user_registers(task));
+    }
+    classify(record, task, thread);
+}
+
+static __always_inline void copy_kernel_stack(struct probe_record *record, struct task_struct *task)
+{
+    long size = bpf_get_task_stack(task, record->kernel_frames, sizeof(record->kernel_frames), 0);
+
+    record->kernel_count = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
+}
+
+static __always_inline uint64_t ring_used(void)
+{
+    return bpf_ringbuf_query(&records, BPF_RB_AVAIL_DATA);
+}
+
+/* The last quarter of the ring is for records without a copy of the stack, which are small. */
+static __noinline void submit(struct probe_record *record)
+{
+    uint64_t used = ring_used(), size = record->stack_size;
+
+    if (size && used > constants.ring_size / 4 * 3) {
+        size = record->stack_size = 0;
+        __sync_fetch_and_add(&state.without_stack, 1);
+    }
+    barrier_var(size);
+    if (size > constants.scanned_stack_size ||
+        bpf_ringbuf_output(&records, record, sizeof(*record) + size, BPF_RB_NO_WAKEUP) < 0)
+        __sync_fetch_and_add(&state.lost, 1);
+    if (used > constants.ring_size / 8)
+        bpf_ringbuf_output(&doorbell, &used, sizeof(used), 0);
+}
+
+/* Choosing */
+
+static __always_inline void pay(uint64_t *paid_ns, uint64_t now_ns)
+{
+    *paid_ns = (*paid_ns > now_ns ? *paid_ns : now_ns) + constants.sample_cost_ns;
+}
+
+static __always_inline uint64_t quantum_for(uint64_t recent_ns, uint64_t now_ns)
+{
+    uint64_t thinning = probe_thinning(state.short_paid_ns, constants.sample_cost_ns, now_ns);
+    uint64_t share_ns = (recent_ns >> QUANTUM_SHARE_LOG) & ~QUANTUM_STEP_MASK;
+
+    if (thinning > THINNING_SPARES_SHARE)
+        share_ns <<= thinning - THINNING_SPARES_SHARE;
+    return share_ns > QUANTUM_MIN_NS << thinning ? share_ns : QUANTUM_MIN_NS << thinning;
+}
+
+/*
+ * The period of a wait, or 0 if it is not chosen. An account adds up the waits of one place in one
+ * thread, and a wait is chosen when the sum passes a multiple of the quantum. So the chance follows
+ * the length, and the total is never off by more than one quantum. The multiples are offset by a
+ * random phase, which makes the total unbiased however short the thread's life.
+ */
+static __noinline uint64_t choose(struct thread *thread, uint64_t place, uint64_t length_ns,
+                                  uint64_t now_ns)
+{
+    uint32_t epoch = now_ns >> RECENT_HALF_LIFE_LOG, age;
+    uint64_t recent, quantum_ns, period_ns;
+    struct account *account;
+    int64_t excess_ns;
+
+    barrier_var(place);
+    if (place > THROTTLED_ACCOUNT || !length_ns)
+        return 0;
+    account = &thread->accounts[place];
+    age = epoch - account->epoch;
+    recent = age < 32 ? account->recent >> age : 0;
+    quantum_ns = quantum_for(recent << RECENT_UNIT_LOG, now_ns);
+    account->epoch = epoch;
+    account->recent =
+        recent + ((length_ns < UINT32_MAX ? length_ns : UINT32_MAX) >> RECENT_UNIT_LOG);
+    if (length_ns >= quantum_ns)
+        return length_ns;
+    account->unsampled_ns += length_ns;
+    excess_ns = account->unsampled_ns -
+                (quantum_ns >> PHASE_BITS) * (uint16_t)(thread->phase + place * PHASE_SPREAD);
+    /* While the daemon is behind, a later wait will stand for this one too. */
+    if (excess_ns < 0 || ring_used() > constants.ring_size / 2)
+        return 0;
+    period_ns = ((uint64_t)excess_ns / quantum_ns + 1) * quantum_ns;
+    account->unsampled_ns -= period_ns;
+    return period_ns;
+}
+
+/* A wait that has shown is long, however little of it is left. */
+static __always_inline bool is_long(struct thread *thread, uint64_t now_ns)
+{
+    return now_ns - thread->began_ns >= PROBE_LONG_WAIT_NS;
+}
+
+static __always_inline bool keeps_long(uint64_t now_ns)
+{
+    if (state.long_paid_ns < now_ns + PROBE_BURST * constants.sample_cost_ns)
+        return true;
+    __sync_fetch_and_add(&state.long_sampled, 1);
+    return false;
+}
+
+/* One of those that ran here since SINCE_NS, with a chance that follows for how long. */
+static __noinline void pick_runner(struct probe_record *record, struct cpu *cpu, uint64_t since_ns)
+{
+    uint64_t total_ns = 0;
+
+    for (uint32_t i = 0; i < RUNS; i++) {
+        uint64_t start_ns = cpu->runs[i].start_ns > since_ns ? cpu->runs[i].start_ns : since_ns;
+        uint64_t length_ns = cpu->runs[i].end_ns - start_ns;
+
+        if ((int64_t)length_ns <= 0)
+            continue;
+        total_ns += length_ns;
+        if (((uint64_t)bpf_get_prandom_u32() << RECENT_UNIT_LOG) % total_ns < length_ns)
+            record->runner = cpu->runs[i].process;
+    }
+}
+
+/* The hooks */
+
+static __always_inline struct cpu *this_cpu(void)
+{
+    return bpf_map_lookup_elem(&cpus, &(uint32_t){0});
+}
+
+static __always_inline void begin_wait(struct task_struct *task, bool is_preempted, uint64_t now_ns)
+{
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+
+    if (!thread)
+        return;
+    thread->state = is_preempted ? 0 : task->__state;
+    thread->flags = 0;
+    thread->switches = switches_of(task);
+    thread->sp = user_registers(task)->sp;
+    thread->began_ns = thread->from_ns = now_ns;
+    if (!thread->state)
+        note_queueing(thread, task);
+}
+
+/* Leaves the record for the interrupt if it needs a user stack. */
+static __noinline void report(struct probe_record *record, struct task_struct *task,
+                              struct thread *thread, struct cpu *cpu)
+{
+    void *nothing;
+
+    describe(record, task, thread);
+    copy_kernel_stack(record, task);
+    if (!(record->flags & PROBE_HAS_USER) || !constants.stack_size)
+        return;
+    /* To wake a reader, the kernel interrupts this CPU, whether there is one or not. */
+    nothing = bpf_ringbuf_reserve(&records, sizeof(uint64_t), 0);
+    if (!nothing)
+        return;
+    cpu->awaited = task->pid;
+    bpf_ringbuf_discard(nothing, BPF_RB_FORCE_WAKEUP);
+}
+
+static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
+                                     struct cpu *cpu, uint64_t now_ns)
+{
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    uint64_t from_ns, queued_ns, ready_ns, blocked_ns, waiting_ns;
+    struct probe_record *record;
+    bool keeps = false;
+
+    if (!thread)
+        return;
+    from_ns = thread->from_ns;
+    queued_ns = thread->state ? thread->ready_ns ?: now_ns : 0;
+    /* Only a long wait can be a scan's too. */
+    if (now_ns - thread->began_ns >= PROBE_LONG_WAIT_NS / 2)
+        from_ns = __sync_lock_test_and_set(&thread->from_ns, 0);
+    thread->from_ns = thread->ready_ns = 0;
+    if (!from_ns || from_ns >= now_ns || thread->switches != switches_of(task))
+        return;
+    /* A thread may be woken while it is still on its way off the CPU. */
+    queued_ns = queued_ns < thread->began_ns ? thread->began_ns : queued_ns;
+    ready_ns = queued_ns < from_ns ? from_ns : queued_ns < now_ns ? queued_ns : now_ns;
+    blocked_ns = is_dormant(task, thread->state) ? 0 : ready_ns - from_ns;
+    waiting_ns = now_ns - ready_ns;
+    if (blocked_ns >= LOOP_WAIT_MIN_NS && thread->state & TASK_INTERRUPTIBLE)
+        note_depth(thread);
+    if (is_long(thread, now_ns) && (blocked_ns || now_ns - queued_ns >= PROBE_LONG_WAIT_NS))
+        keeps = is_wanted(task) && keeps_long(now_ns);
+    if (!keeps) {
+        blocked_ns =
+            choose(thread, (thread->sp * HASH_FACTOR) >> (64 - PLACES_LOG), blocked_ns, now_ns);
+    }
+    if (!keeps || now_ns - queued_ns < PROBE_LONG_WAIT_NS)
+        waiting_ns =
+            choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task), waiting_ns, now_ns);
+    if ((!blocked_ns && !waiting_ns) || !is_wanted(task))
+        return;
+    record = draft_at(bpf_get_smp_processor_id());
+    if (!record)
+        return;
+    pay(keeps ? &state.long_paid_ns : &state.short_paid_ns, now_ns);
+    record->queued_ns = queued_ns;
+    record->from_ns = from_ns;
+    record->ready_ns = ready_ns;
+    record->end_ns = now_ns;
+    record->blocked_period_ns = blocked_ns;
+    record->queued_period_ns = waiting_ns;
+    record->cpu = bpf_get_smp_processor_id();
+    report(record, task, thread, cpu);
+    if (previous->pid)
+        name_process(previous, &record->runner);
+    pick_runner(record, cpu, ready_ns);
+    if (!cpu->awaited)
+        submit(record);
+}
+
+static __always_inline void note_run(struct task_struct *task, struct cpu *cpu, uint64_t now_ns)
+{
+    if (task->pid && cpu->switched_ns && now_ns - cpu->switched_ns >= RUN_MIN_NS) {
+        __auto_type run = &cpu->runs[++cpu->last_run % RUNS];
+
+        run->start_ns = cpu->switched_ns;
+        run->end_ns = now_ns;
+        name_process(task, &run->process);
+    }
+    cpu->switched_ns = now_ns;
+    cpu->sent_ns = 0;
+}
+
+/* The interrupt has not come, as on a real-time kernel, where a thread does its work. */
+static __noinline void give_up_on_stack(struct cpu *cpu)
+{
+    struct probe_record *record = draft_at(bpf_get_smp_processor_id());
+
+    cpu->awaited = 0;
+    __sync_fetch_and_add(&state.without_stack, 1);
+    if (record)
+        submit(record);
+}
+
+SEC("tp_btf/sched_switch")
+int BPF_PROG(wait_switch, bool is_preempted, struct task_struct *previous, struct task_struct *next)
+{
+    uint64_t now_ns = bpf_ktime_get_ns();
+    struct cpu *cpu = this_cpu();
+
+    if (!cpu)
+        return 0;
+    if (cpu->awaited)
+        give_up_on_stack(cpu);
+    note_run(previous, cpu, now_ns);
+    if (previous->pid)
+        begin_wait(previous, is_preempted, now_ns);
+    if (next->pid)
+        end_wait(next, previous, cpu, now_ns);
+    return 0;
+}
+
+/* Interrupts and softirqs have stacks of their own, but for x86's that come in user mode. */
+static __always_inline bool is_own_doing(struct task_struct *task, void *context)
+{
+    struct pt_regs *registers = user_registers(task); /* at the top of the task's stack */
+
+    if (!task->pid || context < task->stack || context > (void *)registers)
+        return false;
+    return task->flags & PF_KTHREAD || (int64_t)REGISTER_SYSCALL(registers) >= 0;
+}
+
+SEC("tp_btf/sched_waking")
+int BPF_PROG(wait_waking, struct task_struct *task)
+{
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    struct task_struct *current = bpf_get_current_task_btf();
+    struct cpu *cpu;
+
+    if (!thread)
+        return 0;
+    thread->ready_ns = bpf_ktime_get_ns();
+    if (thread->state)
+        note_queueing(thread, task);
+    if (is_own_doing(current, ctx)) {
+        name_process(current, &thread->waker);
+        return 0;
+    }
+    thread->waker = (struct probe_process){0};
+    cpu = this_cpu();
+    if (cpu && thread->ready_ns - cpu->sent_ns < PACKET_DELAY_MAX_NS) {
+        thread->flags |= PROBE_WOKEN_BY_PACKET;
+        name_process(current, &thread->waker);
+    }
+    return 0;
+}
+
+/* A packet over loopback or veth is delivered in a softirq, right after this and on this CPU. */
+SEC("tp_btf/netif_rx")
+int wait_packet(void *context)
+{
+    struct cpu *cpu = this_cpu();
+
+    if (cpu && is_own_doing(bpf_get_current_task_btf(), context))
+        cpu->sent_ns = bpf_ktime_get_ns();
+    return 0;
+}
+
+SEC("tp_btf/task_newtask")
+int BPF_PROG(wait_new_task, struct task_struct *task)
+{
+    struct thread *thread =
+        bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+    if (thread) {
+        thread->phase = bpf_get_prandom_u32();
+        thread->began_ns = thread->from_ns = bpf_ktime_get_ns();
+    }
+    return 0;
+}
+
+static __always_inline void copy_own_stack(struct probe_record *record, uint64_t sp)
+{
+    uint64_t size = 0, piece = PROBE_PAGE_BYTES - sp % PROBE_PAGE_BYTES;
+
+    barrier_var(piece);
+    if (bpf_probe_read_user(record + 1, piece, (void *)sp) < 0)
+        return;
+    for (uint64_t page = 0; page < constants.stack_size; page += PROBE_PAGE_BYTES) {
+        size = piece + page;
+        if (size >= constants.stack_size ||
+            bpf_probe_read_user((uint8_t *)(record + 1) + size, PROBE_PAGE_BYTES,
+                                (void *)sp + size) < 0)
+            break;
+        size += PROBE_PAGE_BYTES;
+    }
+    record->stack_size = size < constants.stack_size ? size : constants.stack_size;
+}
+
+#ifdef __TARGET_ARCH_x86
+SEC("tp_btf/irq_work_entry")
+#else
+SEC("tp_btf/ipi_entry")
+#endif
+int wait_interrupt(void *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct cpu *cpu = this_cpu();
+    struct probe_record *record;
+    struct pt_regs *now, *then;
+    long size;
+
+    if (!cpu || !cpu->awaited || cpu->awaited != task->pid)
+        return 0;
+    record = draft_at(bpf_get_smp_processor_id());
+    if (!record)
+        return 0;
+    now = user_registers(task);
+    then = (struct pt_regs *)record->registers;
+    /* If the interrupt is late, the thread may have run its own code again. */
+    if (now->sp != then->sp || REGISTER_IP(now) != REGISTER_IP(then) ||
+        REGISTER_SYSCALL(now) != REGISTER_SYSCALL(then)) {
+        give_up_on_stack(cpu);
+        return 0;
+    }
+    cpu->awaited = 0;
+    size = bpf_get_stack(context, record->chain, sizeof(record->chain), BPF_F_USER_STACK);
+    record->chain_length = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
+    copy_own_stack(record, now->sp);
+    submit(record);
+    return 0;
+}
+
+/* The scan */
+
+/* A wait that no hook saw begin counts from now. If a hook comes between, `switches` tells. */
+static __noinline void adopt(struct task_struct *task, struct thread *known)
+{
+    struct thread thread = {.phase = bpf_get_prandom_u32(), .flags = PROBE_BEGAN_EARLIER};
+
+    thread.switches = switches_of(task);
+    thread.state = task->__state;
+    thread.sp = user_registers(task)->sp;
+    if (!is_on_cpu(task))
+        thread.began_ns = thread.from_ns = bpf_ktime_get_ns();
+    if (known)
+        bpf_task_storage_delete(&threads, task);
+    bpf_task_storage_get(&threads, task, &thread, BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+static long note_stack_end(struct task_struct *task, struct vm_area_struct *area, uint64_t *ret_end)
+{
+    *ret_end = area->vm_file ? 0 : area->vm_end;
+    return 0;
+}
+
+/* Reading must not wait for a mapped file, or for a memory lock that a stuck thread holds. */
+static __always_inline void copy_parked_stack(struct probe_record *record, struct task_struct *task,
+                                              uint64_t sp)
+{
+    uint64_t end = 0, size;
+
+    bpf_find_vma(task, sp, note_stack_end, &end, 0);
+    size = end > sp ? end - sp : 0;
+    barrier_var(size);
+    if (size > constants.scanned_stack_size)
+        size = constants.scanned_stack_size;
+    if (size && bpf_copy_from_user_task(record + 1, size, (void *)sp, task, 0) == 0)
+        record->stack_size = size;
+}
+
+static __always_inline void copy_parked_stacks(struct probe_record *record,
+                                               struct task_struct *task, uint64_t sp)
+{
+    struct task_struct *scanner = bpf_get_current_task_btf();
+
+    /* The helper has one buffer for each CPU, which whoever preempts us may use too. */
+    for (int tries = 0; tries < 3 && !record->kernel_count; tries++) {
+        uint64_t switches = switches_of(scanner);
+
+        copy_kernel_stack(record, task);
+        if (switches != switches_of(scanner))
+            record->kernel_count = 0;
+    }
+    if (record->flags & PROBE_HAS_USER && constants.scanned_stack_size)
+        copy_parked_stack(record, task, sp);
+}
+
+/* Only processes with many threads take room in the map. */
+static __always_inline struct probe_site *find_site(struct probe_record *record,
+                                                    struct task_struct *task, uint64_t sp)
+{
+    uint64_t key = record->pid;
+
+    if (BPF_CORE_READ(task, signal, nr_threads) <= CROWD_MIN)
+        return NULL;
+    key = key * HASH_FACTOR + REGISTER_IP(user_registers(task));
+    key = key * HASH_FACTOR + sp % PROBE_PAGE_BYTES;
+    key = key * HASH_FACTOR + record->cgroup;
+    key = key * HASH_FACTOR + (record->cause << 1 | (record->flags & PROBE_IDLE));
+    record->site = key;
+    return bpf_map_lookup_elem(&crowds, &key) ?: ({
+        bpf_map_update_elem(&crowds, &key, &(struct probe_site){0}, BPF_ANY);
+        bpf_map_lookup_elem(&crowds, &key);
+    });
+}
+
+/* Eight for each doubling of the crowd; which ones differs from scan to scan. */
+static __always_inline bool speaks_for_crowd(uint64_t threads)
+{
+    uint64_t stride = 2;
+
+    for (int i = 0; i < 20 && stride * CROWD_MIN <= threads; i++)
+        stride *= 2;
+    return threads == CROWD_MIN || (threads + state.scan_number) % stride == 0;
+}
+
+static __always_inline void report_ongoing(struct task_struct *task, struct thread *thread)
+{
+    struct probe_record *record = draft_at(constants.cpus);
+    uint64_t from_ns = *(volatile uint64_t *)&thread->from_ns, until_ns = state.scan_until_ns;
+    uint64_t switches = thread->switches, queued_ns = until_ns, ready_ns;
+    struct probe_site *site = NULL;
+    bool is_crowd, is_reported;
+
+    if (!record || !from_ns || from_ns >= until_ns || !is_long(thread, bpf_ktime_get_ns()))
+        return;
+    if (!thread->state || !task->__state)
+        queued_ns = thread->state ? thread->ready_ns ?: until_ns : 0;
+    queued_ns = queued_ns < thread->began_ns ? thread->began_ns : queued_ns;
+    ready_ns = queued_ns < from_ns ? from_ns : queued_ns < until_ns ? queued_ns : until_ns;
+    if ((ready_ns == until_ns && is_dormant(task, thread->state)) || !is_wanted(task))
+        return;
+    describe(record, task, thread);
+    if (ready_ns == until_ns) {
+        if (state.scan == SCAN_NEWS && record->flags & PROBE_IDLE &&
+            thread->flags & PROBE_HAS_SHOWN)
+            return;
+        site = find_site(record, task, thread->sp);
+    }
+    is_crowd = site && site->threads >= CROWD_MIN;
+    is_reported = !is_crowd || speaks_for_crowd(site->threads);
+    if (is_reported)
+        copy_parked_stacks(record, task, thread->sp);
+    /* If this succeeds, the thread has not run since, and so the copies are good. */
+    if (is_on_cpu(task) || switches != switches_of(task) ||
+        __sync_val_compare_and_swap(&thread->from_ns, from_ns, until_ns) != from_ns)
+        return;
+    thread->flags |= PROBE_HAS_SHOWN;
+    record->blocked_period_ns = is_dormant(task, thread->state) ? 0 : ready_ns - from_ns;
+    if (site) {
+        site->threads++;
+        record->blocked_period_ns += site->unreported_ns;
+        site->unreported_ns = is_reported ? 0 : record->blocked_period_ns;
+    }
+    if (!is_reported)
+        return;
+    record->flags |= PROBE_SCANNED | (is_crowd ? PROBE_STANDS_FOR_CROWD : 0);
+    if (is_throttled(task))
+        record->flags |= PROBE_THROTTLED;
+    record->queued_ns = queued_ns;
+    record->from_ns = from_ns;
+    record->ready_ns = ready_ns;
+    record->end_ns = until_ns;
+    record->queued_period_ns = until_ns - ready_ns;
+    record->cpu = task->thread_info.cpu;
+    submit(record);
+}
+
+/* Writing a byte ends the daemon's read(), so that it can empty the ring. */
+SEC("iter.s/task")
+int wait_scan(struct bpf_iter__task *context)
+{
+    struct task_struct *task = context->task;
+    struct thread *thread;
+    uint8_t byte = 0;
+
+    if (!task || task->exit_state)
+        return 0;
+    thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    if (!thread || (thread->switches != switches_of(task) && !is_on_cpu(task) &&
+                    *(volatile uint64_t *)&thread->switches != switches_of(task)))
+        adopt(task, thread);
+    else if (state.scan != SCAN_ADOPT)
+        report_ongoing(task, thread);
+    if (state.scan != SCAN_ADOPT && ring_used() > constants.ring_size / 2)
+        bpf_seq_write(context->meta->seq, &byte, sizeof(byte));
+    return 0;
+}
