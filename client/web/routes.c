@@ -74,6 +74,7 @@ static int answer_source(void *context, struct exchange *exchange)
     const struct site *site = context;
     _cleanup_json_ json_object *source = json_new_object();
     _cleanup_free_ char *waits = wait_choice_describe(&site->selection->waits);
+    _cleanup_free_ char *filter = filter_describe(&site->selection->filter);
     const char *kinds = strstr(waits, "--wait-kind ");
     struct selection selection = *site->selection;
     json_object *incidents = json_set(source, "incidents", json_new_array());
@@ -83,6 +84,7 @@ static int answer_source(void *context, struct exchange *exchange)
         site->refresh(site->context);
     json_set_text(source, "measure", times[selection.waits.time]);
     json_set_text(source, "wait", kinds ? strchr(kinds, ' ') + 1 : "");
+    json_set_text(source, "fixedFilter", filter);
     json_set_bool(source, "isStore", selection.inputs.list.count == 0);
     if (selection.inputs.list.count == 0)
         add_incidents(incidents, &selection);

@@ -482,21 +482,23 @@ static void complete_plan(struct plan *plan)
     }
 }
 
-/* A host's files lie side by side, so few are opened. */
+/* Of a run of one session's segments, only the first is opened. */
 static void keep_entries_of_host(struct catalog *catalog, uint64_t host)
 {
-    uint64_t known_key = 0;
+    uint64_t run_key = 0, next_sequence = 0;
     bool is_wanted = false;
     size_t kept = 0;
 
     array_for_each (entry, &catalog->entries) {
+        const struct segment_summary *summary = &entry->summary;
         _cleanup_(segment_freep) struct segment *segment = NULL;
 
-        if (!known_key || entry->summary.host_key != known_key) {
+        if (!run_key || summary->host_key != run_key || summary->sequence != next_sequence) {
             is_wanted = catalog_open(entry, &segment) >= 0 &&
                         sampling_of_segment(&segment->description).host == host;
-            known_key = segment ? entry->summary.host_key : 0;
+            run_key = segment && summary->sequence ? summary->host_key : 0;
         }
+        next_sequence = summary->sequence + 1;
         if (is_wanted)
             catalog->entries.items[kept++] = *entry;
         else

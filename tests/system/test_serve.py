@@ -15,10 +15,12 @@ from selenium.webdriver.support.select import Select
 
 from support.page import Page, browser
 from support.perf import perf_count
-from support.programs import Perfctl
+from support.programs import Perfctl, run
 from support.served import serving
 from support.store import make_store
+from support.symbols import recorded_group
 from support.waiting import wait_for
+from support.workloads import workload
 
 SEGMENTS, ROUNDS, SAMPLES = 40, 120, 50
 PER_SECOND = 2 * SAMPLES
@@ -243,3 +245,36 @@ def test_the_heat_map_selects_within_a_second(page):
     with page.sized(640, 400):
         page.press("h")
         assert page.element("viewport").rect["height"] > 150
+
+
+def test_the_zoom_and_the_search_outlast_a_new_selection(page):
+    name = page.hover(1, 0.001)[0]
+    page.click(1, 0.001)
+    page.press("i", "/", f"{name}|other ", Keys.ENTER, "g", "1ms", Keys.ENTER)
+    page.wait_for_text("range", "sample")
+    page.press("g", "3m", Keys.ENTER)
+    page.wait_for_text("range", f" {180 * PER_SECOND:,} samples")
+    assert page.text("reset") == f"in {name}"
+    assert page.hover(1, 0.001)[0].startswith(f"{name}+0x")
+    assert page.text("matched").startswith(f"Matched 100.0% of {name}")
+
+
+def test_one_host_of_several_can_be_chosen(new_daemon, perfctl, driver, scratch):
+    daemon, samples = new_daemon(), {}
+    for host in ("east", "west"):
+        daemon.start(f"[labels]\nhost = {host}\n")
+        with recorded_group(daemon) as group:
+            run(*group.prefix, workload("busy"), 0.1)
+        samples[host] = perf_count(daemon.snapshot(output=f"{host}.data"))
+        (daemon.folder / f"{host}.data").rename(scratch / f"{host}.data")
+        daemon.perfctl("remove", "default")
+        daemon.stop()
+    with serving(perfctl, "-i", "east.data", "-i", "west.data") as served:
+        assert b"no host" in served.get("/profile", time=served.all_time(), host="north")[1]
+        page = Page(driver, served.url)
+        page.wait_for_text("range", f" {sum(samples.values())} samples")
+        for host, count in samples.items():
+            page.wait_for_text("filter-host", host)
+            Select(page.element("filter-host")).select_by_value(host)
+            page.wait_for_text("title", f"only {host}")
+            assert page.text("range").endswith(f" {count} samples")

@@ -80,6 +80,8 @@ interface Source {
   first?: TimeRange;
   measure: "cpu" | "waits" | "wall";
   wait: string;
+  /** That of the command line, as flags. The page cannot choose among those kinds. */
+  fixedFilter: string;
   isStore: boolean;
   incidents: TimeData["gaps"];
 }

@@ -16,6 +16,7 @@ const FIRST_SELECTION_MS = 5 * 60000;
 const SHORTEST_VISIBLE_MS = 20;
 const LONGEST_HEAT_MAP_MS = 10 * 60000;
 const SLOW_CHART_MS = 3600000;
+const INCIDENT_REACH = 14;
 const WHEEL_REST_MS = 150;
 const SERIES_COLOURS = 6;
 const EXTENSIONS = { html: "html", perf: "perf.data", pprof: "pb.gz", folded: "folded" };
@@ -127,6 +128,11 @@ class Explorer extends Page {
   /** @param {TimeRange} range */
   around({ start, end }, factor = 3) {
     return this.fit((start + end) / 2, 0.5, factor * (end - start));
+  }
+
+  /** @param {string} name of a filter */
+  isFixed(name) {
+    return ` ${this.source.fixedFilter}`.includes(` --${name} `);
   }
 
   /** What chooses samples, as parameters. @param {TimeRange} range @returns {Record<string, string>} */
@@ -265,7 +271,7 @@ class Explorer extends Page {
           }),
         );
       }
-      select.hidden = list.length < (name === "host" ? 2 : 1);
+      select.hidden = list.length < (name === "host" ? 2 : 1) || this.isFixed(name);
       Explorer.choose(select, this.view.get(name));
     }
   }
@@ -286,7 +292,11 @@ class Explorer extends Page {
       this.view.change({
         ...{ ...NO_ZOOM, tab: "", invert: null, search: null, order: "growth" },
         ...{ time, base, visible: this.around(both, 1.25), function: finding.function },
-        ...{ comm: finding.comm, measure: finding.wait && "waits", wait: null },
+        ...{
+          comm: this.isFixed("comm") ? null : finding.comm,
+          measure: finding.wait && "waits",
+          wait: null,
+        },
       });
       this.focusContent();
     });
@@ -311,13 +321,13 @@ class Explorer extends Page {
     else this.view.preview(changes);
   }
 
-  /** @param {number} ms */
-  onTimeClick(ms) {
+  /** @param {number} ms @param {PointerEvent} event */
+  onTimeClick(ms, event) {
     const { timeline } = this;
-    const isAt = (/** @type {TimeRange} */ { start, end }) =>
-      timeline.xOf(ms) >= timeline.xOf(start) - 5 && timeline.xOf(ms) <= timeline.xOf(end) + 5;
-    const incident = this.source.incidents.find(
-      (range) => isAt(range) && timeline.xOf(range.end) - timeline.xOf(range.start) < 20,
+    const x = timeline.xOf(ms);
+    const marks = event.offsetY < INCIDENT_REACH ? this.source.incidents : [];
+    const incident = marks.find(
+      ({ start, end }) => x > timeline.xOf(start) - 6 && x < timeline.xOf(end) + 6,
     );
     if (incident) this.goTo({ start: incident.start, end: incident.end });
     else this.onDrag(timeline.between(ms, ms), true, false);

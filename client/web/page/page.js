@@ -358,8 +358,8 @@ class Page {
     else this.view.preview({ time });
   }
 
-  /** @param {number} _ms */
-  onTimeClick(_ms) {
+  /** @param {number} _ms @param {PointerEvent} _event */
+  onTimeClick(_ms, _event) {
     this.clearTime();
   }
 
@@ -384,7 +384,7 @@ class Page {
     });
     canvas.addEventListener("lostpointercapture", () => {
       if (drag?.range) this.onDrag(drag.range, true, drag.down.shiftKey);
-      else if (drag) this.onTimeClick(drag.ms);
+      else if (drag) this.onTimeClick(drag.ms, drag.down);
       drag = null;
       this.focusContent();
     });
