@@ -6,6 +6,7 @@
 #include "input/bundle.h"
 #include "query/filter.h"
 #include "rewrite/rewrite.h"
+#include "symbols/runtime_symbols.h"
 #include "views/progress_line.h"
 
 #include <ctype.h>
@@ -223,6 +224,7 @@ static char *default_bundle_path(const struct segment *newest)
 
 static int pack_bundle(struct job *job, const char *path)
 {
+    _cleanup_(runtime_symbols_done) struct runtime_symbols runtime_symbols = {0};
     _cleanup_free_ char *symbols = xasprintf("%s/" STORE_SYMBOLS, job->access.path);
     _cleanup_close_ int symbols_fd = open(symbols, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     _cleanup_free_ char *name = bundle_folder_name(path);
@@ -233,7 +235,9 @@ static int pack_bundle(struct job *job, const char *path)
         const struct build_ids *ids = &file->segment->index.ids;
 
         array_push(&files, (struct bundle_data){file->fd, ids->list.items, ids->list.count});
+        runtime_symbols_add_segment(&runtime_symbols, file->segment);
     }
+    contents.runtime_symbols = &runtime_symbols;
     contents.files = files.items;
     contents.file_count = files.count;
     job->advice = bundle_perf_commands(path, &contents);

@@ -154,6 +154,8 @@ static void add_warnings(struct summary *summary, const struct profile *profile,
     if (profile->coverage.damaged)
         array_push(&summary->warnings,
                    xasprintf("%sDamaged parts of the input are left out", side));
+    array_for_each (refusal, &profile->coverage.refusals)
+        array_push(&summary->warnings, xasprintf("%s%s", side, *refusal));
     if (profile->coverage.clock_estimated)
         array_push(&summary->warnings,
                    xasprintf("%sThe recording has no wall clock: times are estimates", side));
@@ -250,7 +252,7 @@ void summary_set_json(json_object *object, const struct profile *profile)
 {
     const struct coverage *coverage = &profile->coverage;
     enum measure measure = measure_of(profile);
-    json_object *events, *hosts;
+    json_object *events, *hosts, *refusals;
 
     json_set_int(object, "start_us", coverage->start_ns / (int64_t)NS_PER_US);
     json_set_int(object, "end_us", coverage->end_ns / (int64_t)NS_PER_US);
@@ -274,6 +276,9 @@ void summary_set_json(json_object *object, const struct profile *profile)
     json_set_uint(object, "frames_unnamed", coverage->unnamed_frames);
     json_set_bool(object, "damaged", coverage->damaged > 0);
 
+    refusals = json_set(object, "runtime_problems", json_new_array());
+    array_for_each (refusal, &coverage->refusals)
+        json_append(refusals, json_new_text(*refusal));
     hosts = json_set(object, "hosts", json_new_array());
     array_for_each (host, &profile->hosts)
         json_append(hosts, json_new_text(host->name));

@@ -181,8 +181,15 @@ static Otlp__Line *new_line(struct otlp_message *message, const char *name, cons
 /* NULL where the language is not known. */
 static const char *frame_type(const struct profile_function *function)
 {
+    static const char *const by_language[LANGUAGE_COUNT] = {[LANGUAGE_PYTHON] = "cpython",
+                                                            [LANGUAGE_JAVA] = "jvm",
+                                                            [LANGUAGE_JAVASCRIPT] = "v8js",
+                                                            [LANGUAGE_PHP] = "php"};
+
     if (function->kernel)
         return "kernel";
+    if (function->language)
+        return by_language[function->language];
     return function->jit ? NULL : "native";
 }
 

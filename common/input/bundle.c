@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "symbols/runtime_symbols.h"
 #include "symbols/store.h"
 
 #include <archive.h>
@@ -119,6 +120,17 @@ static int add_symbols(struct archive *archive, const struct bundle_contents *co
     return 0;
 }
 
+static int add_runtime_symbols(struct archive *archive, const struct bundle_contents *contents,
+                               const struct build_id *id)
+{
+    _cleanup_free_ char *name = xasprintf("%s/" STORE_SYMBOLS "/%s", contents->name,
+                                          symbol_store_file(id, SYMBOL_FILE_ELF).text);
+    _cleanup_close_ int fd = -1;
+    int r = runtime_symbols_open(contents->runtime_symbols, id, &fd);
+
+    return r < 0 ? r : add_file(archive, name, fd);
+}
+
 static int add_data(struct archive *archive, const struct bundle_contents *contents, size_t index,
                     struct intern *added)
 {
@@ -126,11 +138,16 @@ static int add_data(struct archive *archive, const struct bundle_contents *conte
     _cleanup_free_ char *name = data_name(contents, index);
     int r = add_file(archive, name, data->fd);
 
-    for (size_t i = 0; r >= 0 && contents->symbols_fd >= 0 && i < data->id_count; i++) {
+    for (size_t i = 0; r >= 0 && i < data->id_count; i++) {
+        const struct build_id *id = &data->ids[i];
         uint32_t known = intern_count(added);
 
-        if (data->ids[i].size && intern_add(added, &data->ids[i], sizeof(data->ids[i])) == known)
-            r = add_symbols(archive, contents, &data->ids[i]);
+        if (!id->size || intern_add(added, id, sizeof(*id)) != known)
+            continue;
+        if (contents->runtime_symbols && runtime_symbols_have(contents->runtime_symbols, id))
+            r = add_runtime_symbols(archive, contents, id);
+        else if (contents->symbols_fd >= 0)
+            r = add_symbols(archive, contents, id);
     }
     return r;
 }

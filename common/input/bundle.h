@@ -27,6 +27,8 @@ struct bundle_contents {
     const struct bundle_data *files;
     size_t file_count;
     int symbols_fd; /* STORE/symbols, or -1 */
+    /* Of the files, or NULL. The store's would also name what other processes ran. */
+    const struct runtime_symbols *runtime_symbols;
 };
 
 /* "a/b.tar.zst" gives "b". The caller frees the result. */

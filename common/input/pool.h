@@ -16,17 +16,18 @@ enum code_kind {
     CODE_ANONYMOUS, /* made at run time, with no name */
     CODE_SYMBOL,    /* one JIT function or BPF program, named by a record */
     CODE_UNKNOWN,   /* outside any map */
+    CODE_RUNTIME,   /* a function of a language; its path is that of its source, or "" */
 };
 
 /* Without padding, since it is hashed whole. */
 struct code {
     const char *path;   /* pooled */
-    const char *symbol; /* pooled; NULL unless CODE_SYMBOL */
+    const char *symbol; /* pooled; NULL unless CODE_SYMBOL, or a named CODE_RUNTIME */
     uint64_t inode;
     struct build_id id;
     uint8_t kind; /* enum code_kind */
     bool is_kernel : 1, is_from_this_host : 1;
-    uint8_t zero : 6;
+    uint8_t language : 6; /* enum language */
 };
 _Static_assert(sizeof(struct code) == 48, "no padding");
 

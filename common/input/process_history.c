@@ -12,6 +12,7 @@
 #include "base/line_reader.h"
 #include "base/safe_open.h"
 #include "base/text.h"
+#include "perfdata/runtime_note.h"
 #include "perfdata/wait.h"
 #include "symbols/sorted.h"
 
@@ -25,6 +26,7 @@ struct image {
     const struct image *parent; /* whose maps it inherited, or NULL */
     uint64_t fork_time;         /* as of which it did */
     struct address_map maps, jit_symbols;
+    const char *refusal;
 };
 
 struct version {
@@ -48,6 +50,7 @@ enum change_kind {
     CHANGE_MAP,
     CHANGE_JIT_SYMBOL,
     CHANGE_KERNEL_MAP,
+    CHANGE_REFUSAL,
 };
 
 /* A record that waits for those before it in time. */
@@ -73,6 +76,8 @@ struct process_history {
     struct map cgroups, pods; /* cgroup id -> pooled text */
     struct map deferred;      /* deferred_key() -> a count and that many words, in `chains` */
     struct intern chains;
+    struct map runtime_functions; /* runtime_function_key() -> struct code */
+    bool has_runtimes;
     struct code_range kernel;
     struct address_map kernel_modules; /* modules and BPF programs */
     uint64_t loss_first, loss_last;
@@ -158,6 +163,7 @@ void process_history_free(struct process_history *history)
     map_done(&history->pods);
     map_done(&history->deferred);
     intern_done(&history->chains);
+    map_done(&history->runtime_functions);
     address_map_done(&history->kernel_modules);
     free(history);
 }
@@ -232,7 +238,14 @@ static void add_map(struct process_history *history, uint16_t mode,
     }
     if (!mmap->executable || mode > PERF_RECORD_MISC_USER)
         return;
-    if (is_anonymous(context->name)) {
+    if (runtime_map_language(mmap)) {
+        range.code =
+            pool_code(history->pool, (struct code){.path = "",
+                                                   .kind = CODE_RUNTIME,
+                                                   .language = runtime_map_language(mmap) & 7});
+        range.offset = runtime_id_tag(&mmap->id);
+        history->has_runtimes = true;
+    } else if (is_anonymous(context->name)) {
         range.code =
             pool_code(history->pool, (struct code){.path = JIT_NAME, .kind = CODE_ANONYMOUS});
         range.offset = range.start;
@@ -242,6 +255,25 @@ static void add_map(struct process_history *history, uint16_t mode,
         range.offset = streq(context->name, VDSO_MAP_NAME) ? 0 : mmap->offset;
     }
     add_change(history, context, (struct change){.kind = CHANGE_MAP, .range = range});
+}
+
+static void add_runtime_function(struct process_history *history,
+                                 const struct parsed_context *context)
+{
+    _cleanup_free_ char *name = NULL;
+    struct runtime_note note;
+
+    if (!runtime_note_parse(context->ksymbol.address, context->ksymbol.length, context->name,
+                            &note) ||
+        runtime_frame_language(note.frame) >= LANGUAGE_COUNT)
+        return;
+    name = xstrndup(note.name, note.name_length);
+    map_put(&history->runtime_functions, runtime_function_key(note.tag, note.frame),
+            (void *)pool_code(history->pool,
+                              (struct code){.path = note.file,
+                                            .symbol = name,
+                                            .kind = CODE_RUNTIME,
+                                            .language = runtime_frame_language(note.frame) & 7}));
 }
 
 static void add_ksymbol(struct process_history *history, const struct parsed_context *context)
@@ -319,7 +351,14 @@ static bool add_record(struct process_history *history, const struct raw_record 
                 (void *)pool_text(history->pool, context->name));
         return true;
     case PERF_RECORD_KSYMBOL:
-        add_ksymbol(history, context);
+        if (context->ksymbol.type == NOTE_RUNTIME_FUNCTION)
+            add_runtime_function(history, context);
+        else if (context->ksymbol.type == NOTE_RUNTIME_REFUSAL)
+            add_change(history, context,
+                       (struct change){.kind = CHANGE_REFUSAL,
+                                       .name = pool_text(history->pool, context->name)});
+        else
+            add_ksymbol(history, context);
         return true;
     case RECORD_CALLCHAIN_DEFERRED:
         add_deferred_chain(history, context);
@@ -421,6 +460,9 @@ static void replay(struct process_history *history, const struct change *change)
         break;
     case CHANGE_JIT_SYMBOL:
         address_map_add(&current_image(history, change)->jit_symbols, change->range);
+        break;
+    case CHANGE_REFUSAL:
+        current_image(history, change)->refusal = change->name;
         break;
     case CHANGE_KERNEL_MAP:
         address_map_add(&history->kernel_modules, change->range);
@@ -568,6 +610,16 @@ uint32_t image_number(const struct image *image)
     return image->number;
 }
 
+const char *image_refusal(const struct image *image)
+{
+    return image->refusal;
+}
+
+bool process_history_has_runtimes(const struct process_history *history)
+{
+    return history->has_runtimes;
+}
+
 /* Pooled, or NULL. */
 static const char *thread_name(const struct process_history *history, int32_t pid, int32_t tid,
                                uint64_t time, struct validity *validity)
@@ -628,6 +680,26 @@ static const struct code_range *find_jit_symbol(const struct image *image, uint6
     return match.current ? match.current : match.next;
 }
 
+/* In place of an offset, a runtime's map keeps its tag. */
+uint64_t process_history_runtime_key(const struct image *image, uint64_t frame, uint64_t time)
+{
+    struct validity validity = VALIDITY_ALWAYS;
+    const struct code_range *map = find_map(image, frame, time, &validity);
+
+    return map && map->code->kind == CODE_RUNTIME
+               ? runtime_function_key((uint32_t)map->offset, frame)
+               : 0;
+}
+
+static struct place find_runtime_function(const struct process_history *history,
+                                          const struct code_range *map, uint64_t frame)
+{
+    const struct code *code =
+        map_get(&history->runtime_functions, runtime_function_key((uint32_t)map->offset, frame));
+
+    return (struct place){code ?: map->code, frame & (RUNTIME_LINE_MAX | RUNTIME_FRAME_INLINED)};
+}
+
 struct place process_history_find_user(const struct process_history *history,
                                        const struct image *image, uint64_t address, uint64_t time,
                                        struct validity *validity)
@@ -636,6 +708,8 @@ struct place process_history_find_user(const struct process_history *history,
 
     if (!map || is_doubtful(history, map->time, time, validity))
         return (struct place){history->unknown_user, address};
+    if (map->code->kind == CODE_RUNTIME)
+        return find_runtime_function(history, map, address);
     if (map->code->kind != CODE_ANONYMOUS)
         return place_in(map, address);
     symbol = find_jit_symbol(image, address, time, validity);

@@ -51,6 +51,15 @@ const struct image *process_history_image(const struct process_history *history,
 /* Counts from 0 in each history. */
 uint32_t image_number(const struct image *image);
 
+/* Why the image's runtime has only native frames: a pooled sentence, or NULL. */
+const char *image_refusal(const struct image *image);
+
+/* If not, an address that looks like a runtime frame is none. */
+bool process_history_has_runtimes(const struct process_history *history);
+
+/* What runtime_function_key() gives for such a frame of IMAGE; 0 if that is unknown. */
+uint64_t process_history_runtime_key(const struct image *image, uint64_t frame, uint64_t time);
+
 struct cgroup_names {
     const char *path, *pod; /* pooled, or NULL */
 };
@@ -66,7 +75,8 @@ struct sample_task {
 struct sample_task process_history_task(const struct process_history *history,
                                         const struct parsed_sample *sample, uint64_t time);
 
-/* Its offset is as resolver_lookup() takes it; in code that is no file, it is the address. */
+/* Its offset is as resolver_lookup() takes it; in code that is no file, it is the address. In
+ * CODE_RUNTIME it is the line, with RUNTIME_FRAME_INLINED. */
 struct place {
     const struct code *code; /* never NULL */
     uint64_t offset;

@@ -146,4 +146,6 @@ enum note_type {
      * the trailer's pid at the time in the address, and for as many ms before as the length says.
      */
     NOTE_LATE = 0x7003,
+    NOTE_RUNTIME_FUNCTION = 0x7020, /* see perfdata/runtime_note.h, also for the next */
+    NOTE_RUNTIME_REFUSAL = 0x7021,
 };

@@ -1,4 +1,4 @@
 common_sources += files(
   'chunk.c', 'event_names.c', 'events.c', 'parse.c', 'record.c', 'record_reader.c',
-  'recording.c', 'stream.c', 'swap.c', 'wait.c',
+  'recording.c', 'runtime_note.c', 'stream.c', 'swap.c', 'wait.c',
 )

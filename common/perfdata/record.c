@@ -217,6 +217,15 @@ void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *
     append_ksymbol(out, fields, pod, 0, time_ns);
 }
 
+void record_append_note(struct buffer *out, enum note_type type, uint32_t pid, uint64_t address,
+                        uint32_t length, const char *name, uint64_t time_ns)
+{
+    struct ksymbol_fields fields = {address, length, (uint16_t)type,
+                                    PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER};
+
+    append_ksymbol(out, fields, name, pid, time_ns);
+}
+
 void record_append_lost(struct buffer *out, uint32_t cpu, uint64_t count, uint64_t time_ns)
 {
     size_t start = begin(out, PERF_RECORD_LOST_SAMPLES, 0);

@@ -52,6 +52,8 @@ void record_append_late_note(struct buffer *out, uint32_t pid, uint64_t first_ns
                              uint64_t time_ns);
 void record_append_pod_note(struct buffer *out, uint64_t cgroup_id, const char *pod,
                             uint64_t time_ns);
+void record_append_note(struct buffer *out, enum note_type type, uint32_t pid, uint64_t address,
+                        uint32_t length, const char *name, uint64_t time_ns);
 void record_append_lost(struct buffer *out, uint32_t cpu, uint64_t count, uint64_t time_ns);
 
 /* One record among others. It borrows the bytes, which may be unaligned. */

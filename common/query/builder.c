@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "perfdata/runtime_note.h"
 #include "query/request.h"
 #include "symbols/cgroup.h"
 
@@ -16,6 +17,8 @@
 /* Against bombs: the memory that distinct stacks may take, given the size of the input. */
 #define STACKS_ALLOWANCE_BYTES (256 * MiB)
 #define STACKS_BYTES_PER_INPUT_BYTE 256
+
+#define REFUSALS_MAX 8
 
 enum item_table {
     TABLE_NONE,
@@ -37,7 +40,7 @@ struct binary_item {
 };
 
 struct function_item {
-    uint32_t name, binary, kernel, jit, named;
+    uint32_t name, binary, kernel, jit, named, language;
 };
 
 struct frame_item {
@@ -70,6 +73,7 @@ struct builder {
     /* Spares most addresses the work on texts: a code and the resolver's name -> a frame. */
     struct pair_table names;
     ARRAY(uint32_t) frames_by_name;
+    struct map refusals; /* a set of pooled texts */
 };
 
 #define RANK_UNUSED UINT32_MAX
@@ -342,7 +346,8 @@ static void fill_code(const struct numbering *numbering, struct profile *profile
         array_push(&profile->functions,
                    (struct profile_function){text_at(numbering, function->name),
                                              text_at(numbering, function->binary), function->kernel,
-                                             function->jit, function->named});
+                                             function->jit, function->named,
+                                             (enum language)function->language});
     }
 }
 
@@ -453,6 +458,7 @@ void builder_free(struct builder *builder)
     runs_done(&builder->frames);
     pair_table_done(&builder->names);
     array_free(&builder->frames_by_name);
+    map_done(&builder->refusals);
     free(builder);
 }
 
@@ -467,6 +473,30 @@ static uint32_t add_text(struct builder *builder, const char *text)
     return intern_add_text(&builder->items[TABLE_TEXTS], text ? text : "");
 }
 
+/* The folders above a file change from one deploy to the next, but a package is its folder. */
+static const char *source_name(const char *path)
+{
+    const char *name = basename(path);
+
+    if (streq(name, "__init__.py") && name > path)
+        for (name--; name > path && name[-1] != '/';)
+            name--;
+    return name;
+}
+
+/* All of a language's code is one binary. */
+static void know_runtime_code(struct builder *builder, const struct code *code,
+                              struct known_code *known)
+{
+    struct binary_item item = {.id_words = {0}};
+    char name[32];
+
+    text_format(name, sizeof(name), RUNTIME_UNNAMED_FORMAT, language_name(code->language));
+    item.path = item.name = add_text(builder, name);
+    known->item = add_item(builder, TABLE_BINARIES, &item, sizeof(item));
+    known->name = *code->path ? add_text(builder, source_name(code->path)) : item.name;
+}
+
 static const struct known_code *know_code(struct builder *builder, const struct code *code)
 {
     struct known_code *known = map_get(&builder->codes, (uintptr_t)code);
@@ -475,6 +505,11 @@ static const struct known_code *know_code(struct builder *builder, const struct 
     if (known)
         return known;
     known = xnew(struct known_code);
+    map_put(&builder->codes, (uintptr_t)code, known);
+    if (code->kind == CODE_RUNTIME) {
+        know_runtime_code(builder, code, known);
+        return known;
+    }
     if (code->kind == CODE_FILE)
         known->binary = resolver_binary(
             builder->resolver, &(struct recorded_file){code->path, code->id, code->is_kernel,
@@ -485,19 +520,20 @@ static const struct known_code *know_code(struct builder *builder, const struct 
     item.name = known->name =
         add_text(builder, known->binary ? resolver_binary_name(known->binary) : code->path);
     known->item = add_item(builder, TABLE_BINARIES, &item, sizeof(item));
-    map_put(&builder->codes, (uintptr_t)code, known);
     return known;
 }
 
 static uint32_t add_frame(struct builder *builder, struct place place,
                           const struct known_code *known, const struct resolved_frame *resolved)
 {
-    uint64_t address = builder->dimensions & PROFILE_ADDRESSES ? place.offset : 0;
+    uint64_t address =
+        builder->dimensions & PROFILE_ADDRESSES && !place.code->language ? place.offset : 0;
     struct function_item function = {
         .name = add_text(builder, resolved->name),
         .binary = known->name,
         .kernel = place.code->is_kernel,
-        .jit = streq(place.code->path, JIT_NAME),
+        .jit = !place.code->language && streq(place.code->path, JIT_NAME),
+        .language = place.code->language,
         .named = resolved->symbol != NULL,
     };
     struct frame_item frame = {
@@ -537,6 +573,15 @@ static void name_place(struct builder *builder, struct place place)
 
     if (known->binary)
         count = resolver_lookup(known->binary, place.offset, frames);
+    else if (place.code->kind == CODE_RUNTIME)
+        frames[0] = (struct resolved_frame){
+            .name = place.code->symbol
+                        ?: text_format(unnamed, sizeof(unnamed), RUNTIME_UNNAMED_FORMAT,
+                                       language_name(place.code->language)),
+            .symbol = place.code->symbol,
+            .source_file = place.code->path,
+            .source_line = runtime_frame_line(place.offset),
+            .is_inlined = place.offset & RUNTIME_FRAME_INLINED};
     else if (place.code->kind == CODE_ANONYMOUS)
         frames[0] = (struct resolved_frame){
             .name = text_format(unnamed, sizeof(unnamed), JIT_NAME "+0x%" PRIx64, place.offset)};
@@ -599,6 +644,21 @@ void builder_add_host(struct builder *builder, const struct host_labels *host)
 {
     SCOPED_LOCK(&builder->lock);
     add_host(builder, host);
+}
+
+void builder_add_refusal(struct builder *builder, const char *refusal)
+{
+    SCOPED_LOCK(&builder->lock);
+    map_put(&builder->refusals, (uintptr_t)refusal, (void *)refusal);
+}
+
+static void fill_refusals(const struct builder *builder, struct string_list *refusals)
+{
+    map_for_each (slot, &builder->refusals)
+        string_list_add(refusals, slot->value);
+    string_list_sort(refusals);
+    while (refusals->count > REFUSALS_MAX)
+        free(refusals->items[--refusals->count]);
 }
 
 static uint32_t add_context(struct builder *builder, const struct sample_context *context)
@@ -674,6 +734,7 @@ void builder_finish(struct builder *builder, uint32_t event, bool any_order,
     }
     order_rows(profile);
     sum_up(profile);
+    fill_refusals(builder, &profile->coverage.refusals);
     profile->texts = builder->items[TABLE_TEXTS];
     builder->items[TABLE_TEXTS] = (struct intern){0};
 }

@@ -27,6 +27,9 @@ const struct host_labels *host_labels_pool(struct pool *pool, const struct label
 /* For the profile's list, also if none of its samples is counted. */
 void builder_add_host(struct builder *builder, const struct host_labels *host);
 
+/* A counted sample is of an image with this refusal. */
+void builder_add_refusal(struct builder *builder, const char *refusal);
+
 /* Fills in the rows of one event, and what they use. Only builder_free() may follow. */
 void builder_finish(struct builder *builder, uint32_t event, bool any_order,
                     struct profile *profile);

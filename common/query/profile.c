@@ -78,6 +78,7 @@ void profile_free(struct profile *profile)
     array_free(&profile->coverage.recorded.list);
     map_done(&profile->coverage.blind_buckets);
     gaps_done(&profile->coverage.gaps);
+    string_list_done(&profile->coverage.refusals);
     array_free(&profile->events);
     array_for_each (host, &profile->hosts)
         labels_done(&host->labels);

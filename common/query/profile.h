@@ -11,6 +11,8 @@
 #include "base/intern.h"
 #include "base/labels.h"
 #include "base/map.h"
+#include "base/string_list.h"
+#include "perfdata/runtime_frame.h"
 #include "segment/gap.h"
 
 /* One build of a binary, the kernel, a module, or anonymous code. */
@@ -25,15 +27,16 @@ struct profile_binary {
 /* Functions are told apart by name, binary name and mode, so builds of one binary add up. */
 struct profile_function {
     const char *name;   /* demangled; or "binary+0xOFFSET"; or "[unknown]" */
-    const char *binary; /* as profile_binary.name */
+    const char *binary; /* as profile_binary.name; in a language, the name of its source file */
     bool kernel, jit;
-    bool named; /* false for the last two forms of name */
+    bool named;             /* false for the last two forms of name */
+    enum language language; /* LANGUAGE_NONE for native code, and for what a perf map names */
 };
 
 struct profile_frame {
     uint32_t function, binary;
     uint64_t address; /* as profile_binary.start; 0 without PROFILE_ADDRESSES */
-    const char *file; /* "" and 0 without --lines, or without debug information */
+    const char *file; /* "" and 0 for native code without --lines or debug information */
     uint32_t line;
     bool inlined; /* into the next frame of the stack, which has the same address */
 };
@@ -110,6 +113,7 @@ struct coverage {
     uint64_t samples, period, weight; /* the sums of the rows */
     uint64_t truncated;               /* samples with a truncated stack */
     uint64_t frames, unnamed_frames;  /* over all samples */
+    struct string_list refusals;      /* why some runtimes have only native frames; sorted */
     uint32_t damaged;                 /* parts of the input left out, each with a warning */
 
     /* Only with TIME_WAITS and TIME_WALL. */

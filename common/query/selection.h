@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/progress.h"
+#include "input/shown_frames.h"
 #include "query/filter.h"
 #include "query/wait_choice.h"
 #include "segment/window.h"
@@ -40,6 +41,7 @@ struct selection {
 
     struct selection_paths symbol_dirs;
     bool lines;
+    enum shown_frames frames;
     /* If not NULL, it is used in place of a new one, and keeps its symbols between queries. */
     struct resolver *resolver;
 

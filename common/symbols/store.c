@@ -329,6 +329,20 @@ int symbol_store_open_path(int store_fd, const char *path, int *ret_fd,
     return 1;
 }
 
+/* The caller closes OUTPUT's stream, and keeps *RET_FD. */
+static int begin_in_memory(struct output *output, enum symbol_file kind, int *ret_fd)
+{
+    *ret_fd = memfd_create("symbols", MFD_CLOEXEC);
+    output->fd = *ret_fd < 0 ? -1 : fcntl(*ret_fd, F_DUPFD_CLOEXEC, 0);
+    if (output->fd < 0)
+        return fail_errno("cannot copy %s", output->path);
+    output->stream = fdopen(output->fd, "w");
+    if (!output->stream)
+        out_of_memory();
+    symbol_checksum_begin(output, kind);
+    return 0;
+}
+
 int symbol_store_rebase(const char *path, int *fd)
 {
     _cleanup_close_ int copy_fd = -1;
@@ -337,14 +351,9 @@ int symbol_store_rebase(const char *path, int *fd)
 
     if (kind_at(path) != SYMBOL_FILE_KALLSYMS || !kallsyms_needs_rebasing(*fd))
         return 0;
-    copy_fd = memfd_create("kallsyms", MFD_CLOEXEC);
-    copy.fd = copy_fd < 0 ? -1 : fcntl(copy_fd, F_DUPFD_CLOEXEC, 0);
-    if (copy.fd < 0)
-        return fail_errno("cannot copy %s", path);
-    copy.stream = fdopen(copy.fd, "w");
-    if (!copy.stream)
-        out_of_memory();
-    symbol_checksum_begin(&copy, SYMBOL_FILE_KALLSYMS);
+    r = begin_in_memory(&copy, SYMBOL_FILE_KALLSYMS, &copy_fd);
+    if (r < 0)
+        return r;
     kallsyms_copy_rebased(*fd, copy.stream, UINT64_MAX);
     r = symbol_checksum_finish(&copy, SYMBOL_FILE_KALLSYMS, false);
     (void)fclose(copy.stream);
@@ -603,6 +612,26 @@ int stored_write(struct symtab *table, const struct stored_target *target, uint6
         return r;
     *ret_bytes = writer.size + SYMBOL_ENTRY_OVERHEAD_BYTES;
     return symbol_store_commit_file(&output, target->is_partial);
+}
+
+int stored_write_to_memory(struct symtab *table, const struct stored_target *target, int *ret_fd)
+{
+    _cleanup_(writer_done) struct writer writer = {.max_bytes = SYMTAB_POSITION_MAX};
+    struct symbol_path path = symbol_store_file(&target->id, target->kind);
+    struct output output = {.path = path.text};
+    _cleanup_close_ int fd = -1;
+    int r = begin_in_memory(&output, target->kind, &fd);
+
+    if (r < 0)
+        return r;
+    writer.stream = output.stream;
+    r = put_file(&writer, table, target);
+    if (r >= 0)
+        r = symbol_checksum_finish(&output, target->kind, target->is_partial);
+    (void)fclose(output.stream);
+    if (r >= 0)
+        *ret_fd = take_fd(&fd);
+    return r;
 }
 
 bool is_stored_symtab(const struct elf_file *file)

@@ -117,6 +117,9 @@ struct stored_target {
 /* Writes a finished TABLE into the store, whole or not at all. The table loses its names. */
 int stored_write(struct symtab *table, const struct stored_target *target, uint64_t *ret_bytes);
 
+/* The same file, in memory. The target needs no store. */
+int stored_write_to_memory(struct symtab *table, const struct stored_target *target, int *ret_fd);
+
 bool is_stored_symtab(const struct elf_file *file);
 
 /* Fills and finishes an empty TABLE. */

@@ -147,7 +147,7 @@ static enum relevance relevance_of(const struct profile_function *function)
     if (matches_any(function->binary, system_libraries, ARRAY_SIZE(system_libraries)) ||
         matches_any(function->name, standard_classes, ARRAY_SIZE(standard_classes)))
         return RELEVANCE_SYSTEM;
-    return function->jit ? RELEVANCE_RUNTIME : RELEVANCE_NATIVE;
+    return function->jit || function->language ? RELEVANCE_RUNTIME : RELEVANCE_NATIVE;
 }
 
 struct candidate {

@@ -11,10 +11,26 @@
 
 typedef void lifetime_free(struct process_table *table, struct lifetime *life);
 
+static void tell_of_mappings(const struct process_table *table, struct image *image)
+{
+    if (!table->observer.mapped)
+        return;
+    array_for_each (mapping, &image->mappings->live)
+        table->observer.mapped(table->observer.context, image, mapping);
+}
+
+static void tell_of_end(const struct process_table *table, struct image *image)
+{
+    if (image->runtime)
+        table->observer.freed(table->observer.context, image);
+    image->runtime = NULL;
+}
+
 static void image_free(struct process_table *table, struct lifetime *life)
 {
     struct image *image = (struct image *)life;
 
+    tell_of_end(table, image);
     mappings_unref(image->mappings);
     array_free(&image->threads);
     free(image);
@@ -52,6 +68,16 @@ void process_table_done(struct process_table *table)
     map_done(&table->images);
     map_done(&table->tasks);
     array_free(&table->unread);
+}
+
+void process_table_observe(struct process_table *table, const struct image_observer *observer)
+{
+    map_for_each (slot, &table->images)
+        for (struct lifetime *life = slot->value; life; life = life->earlier)
+            tell_of_end(table, (struct image *)life);
+    table->observer = observer ? *observer : (struct image_observer){0};
+    map_for_each (slot, &table->images)
+        tell_of_mappings(table, slot->value);
 }
 
 static const struct lifetime *lifetime_at(const struct map *map, uint32_t id, uint64_t time_ns)
@@ -201,6 +227,8 @@ static struct image *fork_image(struct process_table *table, uint32_t pid, uint3
         mappings_unref(image->mappings);
         image->mappings = mappings_ref(parent->mappings);
         image->cgroup = parent->cgroup;
+        if (parent->runtime)
+            tell_of_mappings(table, image);
     }
     return image;
 }
@@ -274,6 +302,8 @@ void process_table_map(struct process_table *table, uint32_t pid, const struct m
         return;
     table->garbage += mappings_overlap(image->mappings, mapping->start, mapping->end);
     mappings_add(&image->mappings, mapping);
+    if (table->observer.mapped)
+        table->observer.mapped(table->observer.context, image, mapping);
     if (mapping->file && streq(mapping->file->path, VDSO_MAP_NAME))
         image->exec_until_ns = MIN(image->exec_until_ns, mapping->since_ns);
 }
@@ -522,4 +552,5 @@ void process_table_reconcile(struct process_table *table, const struct process_r
     image->doubt_ns = TIME_NEVER;
     add_mappings(image, reading, since_ns);
     add_threads(table, image, reading, since_ns);
+    tell_of_mappings(table, image);
 }

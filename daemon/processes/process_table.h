@@ -38,7 +38,8 @@ struct image {
     bool has_jit;
     uint8_t move_checks; /* see struct move_check */
     struct mappings *mappings;
-    ARRAY(uint32_t) threads; /* that have not exited */
+    struct followed *_Atomic runtime; /* the observer's; it may set this under the read lock */
+    ARRAY(uint32_t) threads;          /* that have not exited */
 };
 
 /* One thread under one name. */
@@ -47,6 +48,14 @@ struct task {
     uint32_t pid;
     bool named;
     char comm[COMM_SIZE];
+};
+
+/* Called under the write lock. */
+struct image_observer {
+    /* The image has this mapping. It may be told so again. */
+    void (*mapped)(void *context, struct image *image, const struct mapping *mapping);
+    void (*freed)(void *context, struct image *image); /* only if it has a `runtime` */
+    void *context;
 };
 
 struct process_table {
@@ -59,11 +68,15 @@ struct process_table {
     uint64_t doubt_ns;      /* since when unknown pids are in doubt, or TIME_NEVER */
     uint64_t complete_ns;   /* no record since then is missing */
     ARRAY(uint32_t) unread; /* pids that were born in doubt */
+    struct image_observer observer;
 };
 
 /* It begins in doubt, with records complete from NOW_NS on. */
 void process_table_init(struct process_table *table, uint64_t now_ns);
 void process_table_done(struct process_table *table);
+
+/* Tells a new observer of what is there. With NULL, the old one lets go of all images. */
+void process_table_observe(struct process_table *table, const struct image_observer *observer);
 
 struct task_ids {
     uint32_t pid, tid;

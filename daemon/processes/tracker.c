@@ -328,6 +328,13 @@ void tracker_leave(struct tracker *tracker, struct tracker_reader *reader)
     }
 }
 
+void tracker_observe(struct tracker *tracker, const struct image_observer *observer)
+{
+    SCOPED_STATE_WRITE(tracker);
+
+    process_table_observe(&tracker->state.table, observer);
+}
+
 static void tracker_wake_readers(struct tracker *tracker)
 {
     SCOPED_LOCK(&tracker->readers_lock);

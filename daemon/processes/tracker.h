@@ -50,6 +50,9 @@ void tracker_free(struct tracker *tracker);
 void tracker_join(struct tracker *tracker, struct tracker_reader *reader);
 void tracker_leave(struct tracker *tracker, struct tracker_reader *reader);
 
+/* See process_table_observe(). Hold no lock. */
+void tracker_observe(struct tracker *tracker, const struct image_observer *observer);
+
 /* Applies all records from before TIME_NS, which is not in the future. Hold no lock. */
 void tracker_catch_up(struct tracker *tracker, uint64_t time_ns);
 

@@ -1,1 +1,6 @@
-daemon_sources += files()
+daemon_sources += files(
+  'chain.c', 'functions.c', 'loaded_elf.c', 'php.c', 'process.c', 'python.c',
+  'readers.c', 'runtimes.c',
+)
+daemon_sources += files('../kernel/chain_probe.c')
+bpf_images += {'chain_probe': files('../kernel/chain_probe.bpf.c')}

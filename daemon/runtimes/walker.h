@@ -16,8 +16,8 @@
 #pragma once
 
 #include "base/array.h"
+#include "kernel/chain_layout.h"
 #include "perfdata/runtime_frame.h"
-#include "runtimes/chain_layout.h"
 #include "unwind/generated.h"
 
 /* One program in one process. A test or a fuzzer makes one with runtime_process_over(). */
@@ -86,6 +86,8 @@ struct code_description {
     uint64_t function; /* from runtime_function() */
     uint32_t origin;   /* a frame's position less this is a position in `lines` */
     int32_t line;      /* for a position that `lines` does not cover */
+    bool is_hidden;    /* the runtime's own tracebacks leave it out */
+    bool is_builtin;   /* it is not interpreted, whatever its frame's flags say */
     ARRAY(struct code_line) lines;
 };
 

@@ -1,5 +1,7 @@
 #include "sampling/user_stack.h"
 
+#include "perfdata/runtime_frame.h"
+
 const struct stack_mapping *user_stack_mapping_at(const struct user_stack *stack, uint64_t address)
 {
     for (size_t i = stack->mapping_count; i-- > 0;) {
@@ -163,4 +165,18 @@ size_t user_stack_walk(struct user_stack *stack, const struct ring_sample *sampl
     if (sample->mode == PERF_RECORD_MISC_USER)
         look_up(stack, sample->ip);
     return count;
+}
+
+void user_stack_adopt(struct user_stack *stack, const uint64_t *frames, size_t count,
+                      enum unwind_end end)
+{
+    stack->mapping_count = 0;
+    stack->incomplete = false;
+    stack->end = end;
+    stack->cut = end != UNWIND_END_ROOT;
+    for (size_t i = 0; i < count; i++)
+        if (!is_runtime_frame(frames[i]))
+            look_up(stack, frames[i]);
+    if (stack->sample->mode == PERF_RECORD_MISC_USER)
+        look_up(stack, stack->sample->ip);
 }

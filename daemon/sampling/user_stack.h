@@ -44,5 +44,9 @@ void user_stack_warm_up(const struct user_stack *stack);
 size_t user_stack_walk(struct user_stack *stack, const struct ring_sample *sample,
                        const struct image *image, uint64_t *frames);
 
+/* Puts in place of the last walk one that another thread made of the same sample. */
+void user_stack_adopt(struct user_stack *stack, const uint64_t *frames, size_t count,
+                      enum unwind_end end);
+
 /* Among those of the last walk, or NULL. */
 const struct stack_mapping *user_stack_mapping_at(const struct user_stack *stack, uint64_t address);
