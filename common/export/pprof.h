@@ -29,8 +29,7 @@ struct pprof_options {
     size_t max_samples;
     uint32_t max_depth; /* deeper stacks lose their outer frames, and are marked as truncated */
 
-    /* For a server that makes a series of each. The process's name is then one more, outer frame.
-     */
+    /* For a server that makes a series of each. The process and a wait's kind are then frames. */
     bool without_labels;
 };
 

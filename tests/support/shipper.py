@@ -83,12 +83,12 @@ def services(folder, *names):
 
 
 def record(daemon, jobs, *settings, segments=3, seconds=0.1):
-    """Records `jobs`, which maps cgroups to programs, and nothing else.
+    """Records `jobs`, which maps cgroups to programs, and nothing else; by default no waits.
 
     Returns with the session stopped, and the programs' symbols saved.
     """
     with services(daemon.folder, *jobs) as (cgroup, prefixes):
-        daemon.perfctl("start", "-F", 999, "--cgroup", cgroup, *settings)
+        daemon.perfctl("start", "-F", 999, "--waits=no", "--cgroup", cgroup, *settings)
         for number in range(segments):
             if number:
                 daemon.perfctl("rotate")

@@ -184,7 +184,7 @@ def test_a_stop_waits_for_the_answer_to_a_push(store, total, server, scratch):
 
 
 def test_hundreds_of_containers_take_a_few_requests(daemon, server, scratch):
-    record_containers(daemon, 200, 0.003)
+    record_containers(daemon, 200, 0.003, "--waits=no")
     with Otlp().listen() as receiver:
         assert Shipper(scratch, daemon.store, server.config() | receiver.config()).once() == []
     assert server.samples() == receiver.samples() == report(daemon.store / "sessions")["samples"]

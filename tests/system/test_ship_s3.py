@@ -175,7 +175,7 @@ def test_it_follows_a_running_daemon(daemon, s3, scratch):
         daemon.perfctl("start", "other", "--pid", daemon.pid)
         daemon.perfctl("trigger", "other", "--after", 0, "--wait")
         wait_for(lambda: s3.keys("incidents/") and len(s3.keys("tables/")) == 2, "the uploads")
-    (incident,) = (daemon.store / "incidents").iterdir()
+    (incident,) = daemon.store.glob("incidents/*.data")
     assert [s3.objects[key] for key in s3.keys("incidents/")] == [incident.read_bytes()]
     assert_holds_segments(s3, daemon.segments())
     assert shipper.log() == []

@@ -1,16 +1,17 @@
-"""The wait stream and packed segments in every destination, from a made-up store."""
+"""The wait stream and packed segments in every destination."""
 
 import collections
 import gzip
 import json
+import os
 import shutil
 
 import pytest
 
 from support import otlp
-from support.programs import helper_program, run
-from support.receivers import S3, Otlp, Pyroscope, s3_error
-from support.shipper import Shipper, report
+from support.programs import PERFCTL, helper_program, run
+from support.receivers import S3, Otlp, Pyroscope, Reply, s3_error
+from support.shipper import Shipper, record_containers, report
 
 # What make-waits holds, in nanoseconds, but for an idle wait.
 WAITS = {("reader", "disk"): 10**9, ("client", "lock"): 128 * 10**9}
@@ -105,3 +106,25 @@ def test_otlp_has_waits_as_profiles_of_their_own(store, samples, scratch):
         assert Shipper(scratch, store, server.config()).once() == []
     profiles = otlp.decode(server.bodies)
     assert otlp.total(profiles) == samples and waits_in(profiles) == EXPECTED
+
+
+def test_an_otlp_export_has_waits(made):
+    command = [PERFCTL, "export", "-i", made / "sessions", "--waits", "--format", "otlp"]
+    assert waits_in(otlp.decode([run(*command, text=False).stdout])) == EXPECTED
+
+
+def test_recorded_waits_add_up_in_every_destination(daemon, scratch):
+    # They wait for a CPU.
+    record_containers(daemon, 4 * os.cpu_count(), 0.04)
+    args = ["export", "-i", daemon.store / "sessions", "--waits", "--format", "jsonl"]
+    waited = sum(json.loads(row)["wait_ns"] for row in run(PERFCTL, *args).stdout.splitlines())
+    with S3().listen() as s3, Pyroscope().listen() as pyroscope, Otlp().listen() as receiver:
+        s3.fault = lambda request: "/symbols/" in request.path and Reply(200, headers={"ETag": "x"})
+        sections = s3.config() | pyroscope.config() | receiver.config()
+        assert Shipper(scratch, daemon.store, sections).once() == []
+    totals = [
+        sum(row["wait_ns"] for row in rows(s3, "waits/tables/")),
+        sum(push.nanoseconds for push in pyroscope.pushes if push.labels["__name__"] == "off_cpu"),
+        otlp.total(otlp.decode(receiver.bodies), "off_cpu/nanoseconds"),
+    ]
+    assert waited > 10**8 and totals == pytest.approx([waited] * 3, rel=0.01)
