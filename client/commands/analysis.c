@@ -66,6 +66,8 @@ int analysis_attach(struct analysis *analysis, const struct invocation *call)
     }
     r = command_sync_store(call, &analysis->access);
     selection->store = analysis->access.path;
+    if (r >= 0 && selection_time(selection) != TIME_CPU)
+        r = command_check_waits(call, &analysis->access, selection->quiet);
     return r < 0 ? r
                  : window_options_select(&analysis->window, analysis->access.cut_wall_ns,
                                          &selection->window);

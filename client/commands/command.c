@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "config/settings.h"
 #include "store/catalog.h"
@@ -192,6 +193,32 @@ int command_sync_store(const struct invocation *call, struct store_access *ret)
     if (r < 0 && r != -ESRCH)
         client_warn_reading_alone(r);
     ret->cut_wall_ns = json_get_int(reply, "cut_us") * (int64_t)NS_PER_US;
+    return 0;
+}
+
+int command_check_waits(const struct invocation *call, const struct store_access *access,
+                        bool quiet)
+{
+    _cleanup_(segment_names_done) struct segment_names names = {0};
+    _cleanup_free_ char *folder = stream_folder(access->path, call->session, STREAM_WAITS);
+    _cleanup_json_ json_object *reply = NULL;
+    const json_object *sessions, *waits;
+    const char *state, *reason;
+
+    if (!access->cut_wall_ns || command_get_status(call, call->session, &reply) < 0)
+        return 0;
+    sessions = json_get(reply, "sessions", json_type_array);
+    waits = json_count(sessions)
+                ? json_get(json_object_array_get_idx(sessions, 0), "waits", json_type_object)
+                : NULL;
+    state = json_get_text(waits, "state") ?: "";
+    reason = json_get_text(waits, "reason") ?: "";
+    if (!streq(state, "unavailable") && !streq(state, "paused"))
+        return 0;
+    if (segment_names_list(folder, &names) >= 0 && names.list.count == 0)
+        return fail(-ENODATA, "the session '%s' has no waits: %s", call->session, reason);
+    if (!quiet)
+        log_warning("the session '%s' is not recording waits: %s", call->session, reason);
     return 0;
 }
 

@@ -90,6 +90,13 @@ int command_find_store(const struct invocation *call, struct store_access *ret);
  */
 int command_sync_store(const struct invocation *call, struct store_access *ret);
 
+/*
+ * Before reading waits: if the daemon cannot record the session's, this gives its reason. That is
+ * -ENODATA if none are stored, and otherwise a warning, unless QUIET.
+ */
+int command_check_waits(const struct invocation *call, const struct store_access *access,
+                        bool quiet);
+
 /* -ENOENT, with a message that names the sessions that do have data. */
 int fail_for_empty_session(const char *store, const char *session);
 

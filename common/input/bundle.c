@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define BUNDLE_DATA_NAME "perf.data"
+#define BUNDLE_WAITS_NAME "perf.waits.data"
 #define BUNDLE_BLOCK_BYTES (128 * KiB)
 
 DEFINE_CLEANUP(struct archive *, archive_read_free)
@@ -48,9 +49,17 @@ char *bundle_folder_name(const char *bundle_path)
 
 static char *data_name(const struct bundle_contents *contents, size_t index)
 {
-    if (contents->file_count == 1)
-        return xasprintf("%s/" BUNDLE_DATA_NAME, contents->name);
-    return xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", contents->name, index + 1);
+    bool has_waits = contents->files[index].has_waits;
+    const char *name = has_waits ? BUNDLE_WAITS_NAME : BUNDLE_DATA_NAME;
+    size_t alike = 0, number = 0;
+
+    for (size_t i = 0; i < contents->file_count; i++) {
+        alike += contents->files[i].has_waits == has_waits;
+        number = i == index ? alike : number;
+    }
+    if (alike == 1)
+        return xasprintf("%s/%s", contents->name, name);
+    return xasprintf("%s/%s.%zu", contents->name, name, number);
 }
 
 static int archive_failed(struct archive *archive)
@@ -219,6 +228,8 @@ char *bundle_perf_commands(const char *bundle_path, const struct bundle_contents
     for (size_t i = 0; i < contents->file_count; i++) {
         _cleanup_free_ char *data = data_name(contents, i);
 
+        if (contents->files[i].has_waits != contents->files[0].has_waits)
+            continue;
         buffer_append_text(&out, "perf");
         append_path(&out, "--buildid-dir", symbols);
         append_path(&out, "report -i", data);
@@ -364,22 +375,22 @@ static int unpack_file(struct unpacking *unpacking, int dir_fd, const char *path
     return copy_contents(unpacking, fd);
 }
 
-static bool is_data_name(const char *name)
+static bool is_data_name(const char *name, const char *stem)
 {
-    const char *rest = text_after_prefix(name, BUNDLE_DATA_NAME);
+    const char *rest = text_after_prefix(name, stem);
 
     return rest &&
            (!*rest || (*rest == '.' && rest[1] && !rest[1 + strspn(rest + 1, "0123456789")]));
 }
 
-static int unpack_data(struct unpacking *unpacking)
+static int unpack_data(struct unpacking *unpacking, const char *stem)
 {
     struct bundle *bundle = unpacking->bundle;
 
     if (bundle->data_paths.count == DATA_FILES_MAX)
         return fail(-EFBIG, "the bundle has more than %d recordings", DATA_FILES_MAX);
-    array_push(&bundle->data_paths, xasprintf("%s/" BUNDLE_DATA_NAME ".%zu", bundle->folder,
-                                              bundle->data_paths.count + 1));
+    array_push(&bundle->data_paths,
+               xasprintf("%s/%s.%zu", bundle->folder, stem, bundle->data_paths.count + 1));
     return unpack_file(unpacking, AT_FDCWD, *array_last(&bundle->data_paths));
 }
 
@@ -413,8 +424,10 @@ static int unpack_member(struct unpacking *unpacking, struct archive_entry *entr
 
     if (!inside || archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry))
         return copy_contents(unpacking, -1);
-    if (is_data_name(inside + 1))
-        return unpack_data(unpacking);
+    if (is_data_name(inside + 1, BUNDLE_DATA_NAME))
+        return unpack_data(unpacking, BUNDLE_DATA_NAME);
+    if (is_data_name(inside + 1, BUNDLE_WAITS_NAME))
+        return unpack_data(unpacking, BUNDLE_WAITS_NAME);
     symbol_path = text_after_prefix(inside, "/" STORE_SYMBOLS "/");
     if (!symbol_path || !parse_symbol_path(symbol_path, &id, &kind))
         return copy_contents(unpacking, -1);

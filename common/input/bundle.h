@@ -1,8 +1,9 @@
 /*
  * A bundle is a .tar.zst that holds one folder:
  *
- *     NAME/perf.data      or perf.data.1, perf.data.2, …
- *     NAME/symbols/       a symbol store with only what those files refer to
+ *     NAME/perf.data        or perf.data.1, perf.data.2, …
+ *     NAME/perf.waits.data  the waits, numbered likewise
+ *     NAME/symbols/         a symbol store with only what those files refer to
  *
  * One thread.
  */
@@ -20,6 +21,7 @@ struct bundle_data {
     /* The ids of all its MMAP2 records: content keys, the vdso, modules and the kernel too. */
     const struct build_id *ids;
     size_t id_count;
+    bool has_waits;
 };
 
 struct bundle_contents {
@@ -37,7 +39,10 @@ char *bundle_folder_name(const char *bundle_path);
 /* Writes the archive to FD, which may be a pipe. */
 int bundle_write(int fd, const struct bundle_contents *contents);
 
-/* The shell commands, a line each, that open it with stock perf. The caller frees the result. */
+/*
+ * The shell commands, a line each, that open the files of its first stream with stock perf. The
+ * caller frees the result.
+ */
 char *bundle_perf_commands(const char *bundle_path, const struct bundle_contents *contents);
 
 /* Whether a file that begins with these bytes may be a bundle. Four are enough. */

@@ -113,6 +113,7 @@ struct worker {
     struct chain_reader chain_reader;
     struct time_ranges unclaimed;
     uint64_t idle_weight, waits_left_out;
+    bool has_untimed_waits;
     struct cached_scale scale;
     struct cached_task task_cache[TASK_CACHE_SIZE];
     struct cached_place place_cache[PLACE_CACHE_SIZE];
@@ -486,6 +487,7 @@ static int count_wait(struct worker *worker, const struct raw_record *record,
 
     if (r <= 0)
         return r;
+    worker->has_untimed_waits |= wait.wait.end_ns - 1 != sample->time;
     array_for_each (stretch, &file->planned->stretches)
         count_wait_in(worker, &wait, stretch);
     return 0;
@@ -792,13 +794,14 @@ static void visit_file(struct worker *worker, size_t index)
     leave_file(scanned);
 }
 
-static void note_waits_left_out(const struct worker *worker)
+static void add_to_coverage(const struct worker *worker)
 {
     struct coverage *coverage = &worker->task->profile->coverage;
     SCOPED_LOCK(&worker->scan->lock);
 
     coverage->idle_weight += worker->idle_weight;
     coverage->waits_left_out += worker->waits_left_out;
+    coverage->has_untimed_waits |= worker->has_untimed_waits;
 }
 
 static void *work(void *argument)
@@ -815,7 +818,7 @@ static void *work(void *argument)
         visit_file(worker, index);
     if (!scan->failure)
         merge_partial_profile(worker);
-    note_waits_left_out(worker);
+    add_to_coverage(worker);
     array_free(&worker->unclaimed.list);
     array_free(&worker->event_samples);
     partial_profile_done(&worker->partial);

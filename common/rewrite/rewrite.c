@@ -391,6 +391,7 @@ struct segment_copy {
     const struct rewrite *rewrite;
     const struct filter *filter;         /* or NULL */
     struct map images, threads, cgroups; /* that wanted samples need */
+    struct map pids;                     /* that pass the filter */
     struct chunk_decoder decoder;
     struct buffer kept;
     struct segment_writer *writer;
@@ -401,6 +402,7 @@ static void segment_copy_done(struct segment_copy *copy)
     map_done(&copy->images);
     map_done(&copy->threads);
     map_done(&copy->cgroups);
+    map_done(&copy->pids);
     chunk_decoder_done(&copy->decoder);
     buffer_done(&copy->kept);
     segment_writer_freep(&copy->writer);
@@ -416,13 +418,18 @@ static bool want_sample(struct segment_copy *copy, const struct raw_record *reco
 {
     const struct source *source = copy->rewrite->source;
     struct parsed_sample sample;
+    const struct wait_choice *waits = copy->rewrite->options->waits;
     struct sample_task task;
+    struct wait wait;
 
     if (parse_sample(source->events, record, &sample) < 0 ||
         !filter_allows_cpu(copy->filter, sample.cpu))
         return false;
     task = process_history_task(source->history, &sample, sample.time);
     if (!filter_allows_sample(&task, &sample, copy->filter))
+        return false;
+    map_add_key(&copy->pids, (uint32_t)sample.pid);
+    if (waits && !(wait_decode(record, &wait) && wait_choice_allows(waits, &wait)))
         return false;
     map_add_key(&copy->cgroups, sample.cgroup);
     if (task.image) {
@@ -448,7 +455,7 @@ static bool want_context(const struct segment_copy *copy, const struct raw_recor
         return map_get(&copy->cgroups, context.ksymbol.address);
     if (context.pid == TASK_UNKNOWN ||
         (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type != NOTE_JIT_SYMBOL &&
-         context.ksymbol.type != NOTE_LATE))
+         context.ksymbol.type != NOTE_LATE && context.ksymbol.type != NOTE_WAIT_END))
         return true; /* the kernel's */
     image = process_history_image(source->history, context.pid, context.time, &validity);
     if (!image)
@@ -456,6 +463,36 @@ static bool want_context(const struct segment_copy *copy, const struct raw_recor
     if (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_COMM)
         return map_get(&copy->threads, thread_key(image, context.tid));
     return map_get(&copy->images, image_number(image));
+}
+
+/* A filtered file tells nothing of other processes, not even that they ended a wait. */
+static void hide_other_waker(const struct segment_copy *copy, struct waker *waker)
+{
+    const struct filter *filter = copy->filter;
+    int32_t pid = (int32_t)waker->pid;
+
+    if (!waker->pid || map_get(&copy->pids, waker->pid) ||
+        (!filter_needs_cgroups(filter) && filter_allows_task(filter, pid, pid, waker->comm)))
+        return;
+    *waker = (struct waker){PID_NONE, "[other]"};
+}
+
+static void keep_record(struct segment_copy *copy, const struct raw_record *record)
+{
+    bool has_waits = copy->rewrite->source->segment->summary.stream == STREAM_WAITS;
+    struct wait_end end;
+    struct wait wait;
+
+    if (has_waits && wait_end_decode(record, &end)) {
+        hide_other_waker(copy, &end.waker);
+        wait_end_append(&copy->kept, &end, raw_record_time(record));
+        return;
+    }
+    buffer_append(&copy->kept, record->data, record->size);
+    if (has_waits && wait_decode(record, &wait)) {
+        hide_other_waker(copy, &wait.waker);
+        wait_encode(&wait, copy->kept.data + copy->kept.size - record->size);
+    }
 }
 
 static struct cursor apply_filter(struct segment_copy *copy, struct cursor records)
@@ -466,7 +503,7 @@ static struct cursor apply_filter(struct segment_copy *copy, struct cursor recor
     while (raw_record_next(&records, &record) > 0)
         if (record.type == PERF_RECORD_SAMPLE ? want_sample(copy, &record)
                                               : want_context(copy, &record))
-            buffer_append(&copy->kept, record.data, record.size);
+            keep_record(copy, &record);
     return cursor_over(copy->kept.data, copy->kept.size);
 }
 
@@ -541,19 +578,29 @@ static int copy_chunks(struct segment_copy *copy)
     return 0;
 }
 
+static char *describe_filter(const struct filter *filter, const struct wait_choice *waits)
+{
+    _cleanup_free_ char *tasks = filter_describe(filter);
+    _cleanup_free_ char *kinds = waits ? wait_choice_describe(waits) : NULL;
+
+    return kinds ? xasprintf("%s%s%s", kinds, *tasks ? " " : "", tasks) : take_ptr(&tasks);
+}
+
 static int copy_segment(const struct rewrite *rewrite)
 {
-    const struct filter *filter = rewrite->options->filter;
+    static const struct filter no_filter;
+    const struct filter *filter = rewrite->options->filter ?: &no_filter;
     _cleanup_(segment_copy_done) struct segment_copy copy = {.rewrite = rewrite};
     _cleanup_(description_done) struct description description = {0};
     int r;
 
     description_copy(&description, &rewrite->source->segment->description);
-    if (filter && !filter_is_empty(filter)) {
+    if (!filter_is_empty(filter) || rewrite->options->waits) {
         copy.filter = filter;
         free(description.filter);
-        description.filter = filter_describe(filter);
+        description.filter = describe_filter(filter, rewrite->options->waits);
         find_needs(&copy);
+        rewrite->result->has_match = copy.pids.count > 0;
     }
     r = open_writer(rewrite, &description, &copy.writer);
     if (r >= 0)

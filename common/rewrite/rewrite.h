@@ -3,19 +3,22 @@
 
 #include "base/progress.h"
 #include "query/filter.h"
+#include "query/wait_choice.h"
 
 struct rewrite_options {
     /* Keeps the samples that pass, and only the context that they need. May be NULL. */
     const struct filter *filter;
-    int level;                      /* of zstd; 0 stores chunks as they are */
-    bool uncompressed;              /* bare records, no chunks */
-    bool unwind;                    /* replaces stack copies by call chains */
-    const char *const *symbol_dirs; /* where else to look for binaries to unwind; ends with NULL */
+    const struct wait_choice *waits; /* of a wait segment, keeps only these. May be NULL */
+    int level;                       /* of zstd; 0 stores chunks as they are */
+    bool uncompressed;               /* bare records, no chunks */
+    bool unwind;                     /* replaces stack copies by call chains */
+    const char *const *symbol_dirs;  /* where else to look for binaries to unwind; ends with NULL */
     struct observer observer;
 };
 
 struct rewrite_result {
     uint64_t samples_read, samples, bytes;
+    bool has_match;              /* some sample passed the filter, if only as an idle wait */
     uint64_t unwound, truncated; /* stacks */
     uint32_t damaged;            /* parts of the input left out, each with a warning */
 };

@@ -732,6 +732,7 @@ static int needed_symbols_find(const char *store, const atomic_bool *cancel,
 {
     _cleanup_(string_list_done) struct string_list names = {0};
     _cleanup_free_ char *incidents = xasprintf("%s/" STORE_INCIDENTS, store);
+    _cleanup_free_ char *incident_waits = xasprintf("%s/" STORE_WAITS, incidents);
     int r = catalog_list_sessions(store, &names);
 
     if (r < 0 && r != -ENOENT)
@@ -745,7 +746,8 @@ static int needed_symbols_find(const char *store, const atomic_bool *cancel,
                 return r;
         }
     }
-    return add_folder_needs(cancel, collector, incidents, false);
+    r = add_folder_needs(cancel, collector, incidents, false);
+    return r < 0 ? r : add_folder_needs(cancel, collector, incident_waits, false);
 }
 
 static int open_symbols(const struct disk_manager *disk)

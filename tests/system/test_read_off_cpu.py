@@ -88,6 +88,7 @@ def test_sums_are_spread_over_the_recording_and_timed_waits_over_their_time(perf
     timeline = perfctl.json("timeline", *source, "--waits", "--step", "1s")
 
     assert [row["threads"] for row in timeline["rows"]] == [0.25, 1.25, 1.25, 0.25]
+    assert "summed waits without their times" in perfctl("timeline", *source, "--waits").stdout
     assert perfctl.json("report", *source, "--waits", "--last", "2s")["period"] == 1500 * MS
 
 
