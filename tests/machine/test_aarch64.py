@@ -85,7 +85,7 @@ PROGRAMS = ("python3", "sqlite3", "redis-server", "xz")
 SCRIPT = """
 PS4='+ $(cut -d" " -f1 /proc/uptime) '
 export PATH=/tmp/bin:/usr/bin:/bin HOME=/tmp
-cp -r bin /tmp
+cp -r bin appendonly.aof /tmp
 cd /tmp
 python3 -S -c "$(cat /mnt/save_vdso.py)" >/mnt/vdso
 
@@ -93,19 +93,17 @@ for build in {builds}; do
     unwind-single-step bin/$build 0 {stepped} >/mnt/$build.steps 2>/mnt/$build.errors
 done
 
-mkdir /sys/fs/cgroup/work
-recorded() (echo 0 >/sys/fs/cgroup/work/cgroup.procs && exec "$@")
 touch perfcompd.conf
 perfcompd --config perfcompd.conf --store /tmp/store 2>/mnt/perfcompd.log &
 until perfctl status >/dev/null 2>&1; do sleep 0.2; done
-perfctl start --cgroup /work --frequency 499 --flush-interval 20s
+perfctl start --frequency 499 --flush-interval 20s
 perf record --quiet --buildid-all --no-buildid-cache --no-bpf-event --event cpu-clock \\
     --freq 199 --call-graph dwarf,32768 --output perf.data busybox sh /mnt/programs >/dev/null
-perfctl start fp --cgroup /work --frequency 499 --flush-interval 20s --stacks fp
-recorded bin/signed 0.03 {sampled}
-recorded bin/go 0.1
+perfctl start fp --frequency 499 --flush-interval 20s --stacks fp
+bin/signed 0.03 {sampled}
+bin/go 0.1
 cp bin/go bin/garbage
-recorded bin/garbage 0.4 garbage
+bin/garbage 0.4 garbage
 perfctl stop fp
 perfctl status --json >/mnt/status.json
 perfctl stop
@@ -141,12 +139,11 @@ def share(build, module_scratch):
     need_program("qemu-system-aarch64")
     share = module_scratch / "share"
     install_programs(build, share / "bin")
-    commands = interpreted_programs(share, rounds=100, seen_as="/mnt")
+    commands = interpreted_programs(share, rounds=100, seen_as="/tmp")
     commands["xz"] = ["xz", "--threads=1", "--stdout", "/usr/bin/python3.11"]
     # By their paths, because the shell has an xz of its own. Each ends at the limit on its time.
     lines = (shlex.join([f"/usr/bin/{name}", *map(str, commands[name][1:])]) for name in PROGRAMS)
-    limits = "echo 0 >/sys/fs/cgroup/work/cgroup.procs; ulimit -t 1"
-    (share / "programs").write_text("".join(f"({limits}; {line}) || true\n" for line in lines))
+    (share / "programs").write_text("".join(f"(ulimit -t 1; {line}) || true\n" for line in lines))
     (share / "save_vdso.py").write_text(SAVE_VDSO)
     script = SCRIPT.format(builds=" ".join(BUILDS), stepped=STEPPED_CASES, sampled=SAMPLED_CASES)
     arm64.run_in_guest(module_scratch, script)
