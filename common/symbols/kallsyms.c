@@ -55,7 +55,9 @@ bool kallsyms_read(struct symtab *table, int fd, const char *anchor)
     while (kallsyms_next(&reader, &symbol)) {
         if (symbol.module || !symbol.address)
             continue;
-        if (streq(symbol.name, anchor))
+        /* Debian's arm64 kernel does not list _text, and its recordings count from _stext. */
+        if (streq(symbol.name, anchor) ||
+            (!anchor_address && streq(anchor, "_text") && streq(symbol.name, "_stext")))
             anchor_address = symbol.address;
         if (ended < table->symbols.count) {
             struct symbol *last = array_last(&table->symbols);
@@ -94,21 +96,33 @@ bool kallsyms_needs_rebasing(int fd)
     return start && start != STORED_KERNEL_START;
 }
 
+static void put_symbol(FILE *out, uint64_t offset, char type, const char *name, uint64_t room,
+                       uint64_t *size)
+{
+    *size += strlen("ffffffffffffffff T \n") + strlen(name);
+    if (*size <= room)
+        (void)fprintf(out, "%016" PRIx64 " %c %s\n", (uint64_t)(offset + STORED_KERNEL_START), type,
+                      name);
+}
+
 uint64_t kallsyms_copy_rebased(int fd, FILE *out, uint64_t room)
 {
     struct line_reader reader = {.fd = fd, .limit = KALLSYMS_MAX_BYTES};
     uint64_t start = text_start(fd), size = 0;
     struct kernel_symbol symbol;
+    bool has_anchor = false;
 
     while (start && kallsyms_next(&reader, &symbol) && !symbol.module) {
         /* What did not move with the kernel would, once moved back, show by how much that was. */
         if (!symbol.is_code || symbol.address - start >= KERNEL_MAX_BYTES)
             continue;
-        size += strlen("ffffffffffffffff T \n") + strlen(symbol.name);
-        if (size <= room)
-            (void)fprintf(out, "%016" PRIx64 " %c %s\n",
-                          (uint64_t)(symbol.address - start + STORED_KERNEL_START), symbol.type,
-                          symbol.name);
+        has_anchor |= streq(symbol.name, "_text");
+        /* Stock perf finds the kernel by this one, which Debian's arm64 kernel does not list. */
+        if (!has_anchor && symbol.address > start) {
+            put_symbol(out, 0, 'T', "_text", room, &size);
+            has_anchor = true;
+        }
+        put_symbol(out, symbol.address - start, symbol.type, symbol.name, room, &size);
     }
     return size;
 }

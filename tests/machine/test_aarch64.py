@@ -16,6 +16,7 @@ from machine.rigs import arm64
 from machine.rigs.guest import prepared
 from support.exports import parse_folded
 from support.needs import need_program, need_root
+from support.perf import perf_script
 from support.programs import BUILD, ROOT, Perfctl, helper_program, run
 from support.unwind import NO_RULES, interpreted_programs
 from support.workloads import GO, SOURCES, workload
@@ -99,12 +100,13 @@ until perfctl status >/dev/null 2>&1; do sleep 0.2; done
 perfctl start --frequency 499 --flush-interval 20s
 perf record --quiet --buildid-all --no-buildid-cache --no-bpf-event --event cpu-clock \\
     --freq 199 --call-graph dwarf,32768 --output perf.data busybox sh /mnt/programs >/dev/null
-perfctl start fp --frequency 499 --flush-interval 20s --stacks fp
+perfctl start fp --frequency 499 --flush-interval 20s --stacks fp --waits=no
 bin/signed 0.03 {sampled}
 bin/go 0.1
 cp bin/go bin/garbage
 bin/garbage 0.4 garbage
 perfctl stop fp
+/usr/bin/sleep 0.3
 perfctl status --json >/mnt/status.json
 perfctl stop
 kill $!
@@ -215,6 +217,23 @@ def test_the_shapes_of_stacks_with_signed_return_addresses(share):
         f"{MAIN} case_jit {JIT} middle work leaf",
         f"{CUT} {JIT} middle work leaf",
     )
+
+
+def test_the_kernels_functions_have_names(share):
+    perfctl = Perfctl(share, share / "no.sock", share / "store")
+    assert "el0t_64_sync_[k]" in perfctl("export", "--format=folded", "--all").stdout
+    segment = min((share / "store/sessions/default").glob("*.perf.data"))
+    samples = perf_script(segment, symbols=share / "store/symbols")
+    assert any(frame.symbol == "el0t_64_sync" for sample in samples for frame in sample.frames)
+
+
+def test_a_wait_has_its_length_and_a_whole_stack(share):
+    (session, _) = json.loads((share / "status.json").read_text())["sessions"]
+    print(session["waits"])
+    stacks = user_stacks(share, "--all", "--waits", "--comm", "sleep")
+    ((stack, length),) = stacks.most_common(1)
+    print(stack, length)
+    assert re.match(rf"sleep\S+ {LIBC} {LIBC} .*clock_nanosleep", stack)
 
 
 def test_frame_pointers_alone_keep_the_caller_of_a_leaf(share):

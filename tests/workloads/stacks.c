@@ -431,7 +431,7 @@ FRAME int main(int argc, char **argv)
         if (strchr(argv[i], '/'))
             case_library(argv[i]);
         for (size_t c = 0; c < sizeof(cases) / sizeof(*cases); c++)
-            if (strcmp(argv[i], cases[c].name) == 0)
+            if (argv[i][0] == cases[c].name[0] && strcmp(argv[i], cases[c].name) == 0)
                 cases[c].run();
     }
     if (seconds == 0)
