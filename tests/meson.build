@@ -13,7 +13,8 @@ if cmocka_dep.found()
     'common/config', 'common/elf',
     'common/input', 'common/perfdata', 'common/query', 'common/segment', 'common/symbols',
     'common/unwind', 'common/why', 'daemon/binaries', 'daemon/disk', 'daemon/kernel', 'daemon/names',
-    'daemon/processes', 'daemon/sampling', 'daemon/triggers', 'shipper',
+    'daemon/processes', 'daemon/runtimes',
+    'daemon/sampling', 'daemon/triggers', 'shipper',
   ]
     subdir('unit' / folder)
   endforeach

@@ -126,6 +126,8 @@ static bool walk_generated(struct frame *frame, struct unwind_result *result, ui
 
     enum generated_step step =
         sample->generated->step(sample->generated->context, &at, frames, &result->count, capacity);
+    /* A walker may block, and let go of the maps meanwhile. */
+    ((struct code_finder *)frame->probe_context)->code = UNWIND_CODE_UNMAPPED;
     if (step == GENERATED_NOT_MINE)
         return false;
     if (step == GENERATED_LEFT && at.sp > frame->registers[REGISTER_SP]) {

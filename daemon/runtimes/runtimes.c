@@ -18,10 +18,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+extern const struct runtime_walker hotspot_walker;
 extern const struct runtime_walker php_walker;
 extern const struct runtime_walker python_walker;
 
 static const struct runtime_walker *const walkers[] = {
+    &hotspot_walker,
     &php_walker,
     &python_walker,
 };

@@ -1,0 +1,3 @@
+unit_tests += {
+  'hotspot': {'source': files('hotspot.c'), 'deps': [daemon_dep]},
+}
