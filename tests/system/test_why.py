@@ -71,6 +71,7 @@ def test_a_calm_window_has_no_finding(burst):
     flags = between(times[4], times[5])
 
     assert of_kind("cpu", perfctl.json("why", *flags)) == []
+    assert "Nothing differs" in perfctl("why", *flags, "--wait-kind", "lock").stdout
 
 
 def test_what_cannot_be_compared_is_refused(burst):
@@ -78,6 +79,20 @@ def test_what_cannot_be_compared_is_refused(burst):
     assert "no sample matches --comm absent" in perfctl.error("why", "--comm", "absent")
     assert "standard input" in perfctl.error("why", "-i", "-", status=2)
     assert "base" in perfctl.error("why", "--base-since", "soon", status=2)
+
+
+def test_a_wait_names_its_function_and_who_held_it_up(daemon, scratch):
+    workload("stalls")
+    with recorded_group(daemon) as group:
+        times = stage(group, scratch, "serve", "lock", "serve")
+
+    answer = daemon.perfctl.json("why", *between(times[1] - 0.2, times[2] + 0.2))
+
+    (finding,) = (f for f in of_kind("wait", answer) if f["comm"] == "stalls")
+    assert (finding["wait"], finding["function"]) == ("lock", "open_ledger")
+    assert finding["waker"] == "backup"
+    assert finding["current"] == pytest.approx(1, abs=0.2)
+    assert " open_ledger " in daemon.perfctl(*shlex.split(finding["command"])[1:]).stdout
 
 
 def test_a_new_build_and_a_gap_are_named(daemon, scratch):
