@@ -42,6 +42,19 @@ static int show(const struct invocation *call, const struct analysis *analysis,
     return 0;
 }
 
+/* Whole stacks are kept only where the table needs them. */
+static unsigned dimensions_of(const struct listing *listing, const struct selection *selection,
+                              const char *callee)
+{
+    const struct group_key *key = listing->key;
+
+    if (callee || key->needs_lines || selection_time(selection) != TIME_CPU)
+        return listing_dimensions(listing);
+    return listing_dimensions(listing) |
+           (streq(key->name, "binary") ? PROFILE_SUM_CALLERS_BY_BINARY
+                                       : PROFILE_SUM_CALLERS_BY_FUNCTION);
+}
+
 static int run_report(struct invocation *call)
 {
     _cleanup_(analysis_done) struct analysis analysis = {0};
@@ -62,9 +75,10 @@ static int run_report(struct invocation *call)
     r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    r = analysis_query(&analysis.selection,
-                       (struct query_request){.dimensions = listing_dimensions(&listing)}, NULL,
-                       &profile);
+    r = analysis_query(
+        &analysis.selection,
+        (struct query_request){.dimensions = dimensions_of(&listing, &analysis.selection, callee)},
+        NULL, &profile);
     if (r < 0)
         return r;
     return show(call, &analysis, profile, &listing, callee);

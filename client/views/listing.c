@@ -117,6 +117,9 @@ static void breakdown_count(struct breakdown *breakdown, struct grouping *groupi
     counter.last_seen = xcalloc(grouping->groups.count, sizeof(*counter.last_seen));
     array_for_each (row, &profile->rows)
         count_row(&counter, row);
+    if (grouping->key->of_frame)
+        array_for_each (caller, &profile->callers)
+            count_in(&counter, grouping->group_of[caller->frame], &caller->sums, caller->distance);
     free(counter.last_seen);
     array_for_each (row, &breakdown->rows)
         row->cause = counter.causes ? wait_causes_find(&causes, row->group) : row->cause;

@@ -27,6 +27,8 @@ struct sample_start {
 /* A thread is coded as its place among this many recent ones, as new, or else by its number. */
 #define RECENT_THREADS 16
 
+#define PREFETCH_DISTANCE ((size_t)8)
+
 struct sample_layout sample_layout_of(const struct perf_event_attr *attr)
 {
     bool is_clock = attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CPU_CLOCK ||
@@ -77,15 +79,16 @@ static uint64_t word_at(const struct block *block, size_t word, size_t sample)
            field_at(&block->fields[1 + 2 * word], sample);
 }
 
-static void append_words(const struct block *block, size_t sample, size_t first, size_t end,
-                         struct buffer *out)
+static uint8_t *put_words(const struct block *block, size_t sample, size_t first, size_t end,
+                          uint8_t *at)
 {
-    uint8_t *at = buffer_reserve(out, (end - first) * sizeof(uint64_t));
-
     for (size_t i = first; i < end; i++)
         at = mempcpy(at, &(uint64_t){word_at(block, i, sample)}, sizeof(uint64_t));
-    out->size += (end - first) * sizeof(uint64_t);
+    return at;
 }
+
+/* Of a sample without the words of its chain. */
+#define SAMPLE_REST_MAX (sizeof(struct sample_start) + (1 + BLOCK_WORDS_MAX) * sizeof(uint64_t))
 
 bool block_append_sample(const struct block *block, size_t sample, bool with_chain,
                          struct buffer *out)
@@ -93,6 +96,7 @@ bool block_append_sample(const struct block *block, size_t sample, bool with_cha
     const struct tree_frame *leaf = stack_tree_leaf(&block->tree, block->stacks.items[sample]);
     uint32_t header = field_at(&block->fields[0], sample);
     size_t front_end = 1 + block->layout.front_words, n_words = header >> 16, start = out->size;
+    uint8_t *at = buffer_reserve(out, SAMPLE_REST_MAX) + sizeof(struct sample_start);
     struct sample_start known = {
         .header = {PERF_RECORD_SAMPLE, (uint16_t)header ^ usual_misc(leaf), 0},
         .id = word_at(block, 0, sample),
@@ -103,19 +107,24 @@ bool block_append_sample(const struct block *block, size_t sample, bool with_cha
 
     if (n_words < front_end || n_words > block->n_fields / 2)
         return false;
-    buffer_reserve(out, sizeof(known));
-    out->size += sizeof(known);
-    append_words(block, sample, 1, front_end, out);
-    if (block->layout.has_chain) {
-        size_t count_at = out->size;
-        uint64_t count = 0;
+    /* Samples are mostly asked for in order. */
+    if (sample + 2 * PREFETCH_DISTANCE < block->stacks.count) {
+        const uint32_t *stacks = &block->stacks.items[sample];
 
-        buffer_u64(out, count);
-        if (with_chain)
-            count = stack_tree_append_chain(&block->tree, block->stacks.items[sample], out);
-        memcpy(out->data + count_at, &count, sizeof(count));
+        __builtin_prefetch(&block->tree.leaves.items[stacks[2 * PREFETCH_DISTANCE]]);
+        __builtin_prefetch(stack_tree_leaf(&block->tree, stacks[PREFETCH_DISTANCE]));
     }
-    append_words(block, sample, front_end, n_words, out);
+    at = put_words(block, sample, 1, front_end, at);
+    if (block->layout.has_chain)
+        at = mempcpy(at, &(uint64_t){0}, sizeof(uint64_t));
+    if (block->layout.has_chain && with_chain) {
+        size_t chain_at = out->size = (size_t)(at - out->data);
+        uint64_t count = stack_tree_append_chain(&block->tree, block->stacks.items[sample], out);
+
+        at = buffer_reserve(out, SAMPLE_REST_MAX);
+        memcpy(out->data + chain_at - sizeof(count), &count, sizeof(count));
+    }
+    out->size = (size_t)(put_words(block, sample, front_end, n_words, at) - out->data);
     known.header.size = (uint16_t)(out->size - start);
     memcpy(out->data + start, &known, sizeof(known));
     return out->size - start <= UINT16_MAX;

@@ -43,19 +43,20 @@ void stack_tree_done(struct stack_tree *tree)
 
 size_t stack_tree_append_chain(const struct stack_tree *tree, uint32_t stack, struct buffer *out)
 {
+    uint8_t *start = buffer_reserve(out, 2 * sizeof(uint64_t) * DEPTH_MAX), *end = start;
     uint8_t space = FRAME_UNMARKED;
-    size_t start = out->size;
 
-    for (uint32_t at = tree->leaves.items[stack]; at; at = tree->nodes.items[at].parent) {
+    for (uint32_t at = tree->leaves.items[stack].node; at; at = tree->nodes.items[at].parent) {
         const struct tree_frame *frame = &tree->frames.items[tree->nodes.items[at].frame];
 
         if (frame->space != space && frame->space != FRAME_UNMARKED)
-            buffer_u64(out, markers[frame->space]);
+            end = mempcpy(end, &markers[frame->space], sizeof(uint64_t));
         space = frame->space;
         if (!frame->is_leaf || space != FRAME_UNMARKED)
-            buffer_u64(out, frame->address);
+            end = mempcpy(end, &frame->address, sizeof(uint64_t));
     }
-    return (out->size - start) / sizeof(uint64_t);
+    out->size += (size_t)(end - start);
+    return (size_t)(end - start) / sizeof(uint64_t);
 }
 
 /* Bins, which the writer and the reader work out alike. */
@@ -96,7 +97,8 @@ static void number_stacks(struct stack_tree *tree, const struct binned_leaves *l
     array_reserve(&tree->leaves, leaves->list.count + 1);
     tree->leaves.count = leaves->list.count;
     array_for_each (leaf, &leaves->list)
-        tree->leaves.items[next[leaf->bin]++] = leaf->node;
+        tree->leaves.items[next[leaf->bin]++] =
+            (struct tree_leaf){leaf->node, tree->nodes.items[leaf->node].frame};
 }
 
 /* Building. */
@@ -377,7 +379,7 @@ static void write_samples(const struct stack_tree *tree, const struct binned_lea
     array_for_each (leaf, &leaves->list)
         bins[leaf->node] = leaf->bin;
     for (uint32_t i = 0; i < tree->leaves.count; i++)
-        numbers[tree->leaves.items[i]] = i;
+        numbers[tree->leaves.items[i].node] = i;
     for (size_t i = 0; i < samples->count; i++) {
         uint32_t bin = bins[samples->stacks[i]], *family = &families[samples->threads[i]];
         const uint32_t *start = &tree->bin_starts.items[bin];

@@ -32,10 +32,14 @@ struct tree_node {
     uint32_t parent, frame;
 };
 
+struct tree_leaf {
+    uint32_t node, frame;
+};
+
 struct stack_tree {
     ARRAY(struct tree_frame) frames;
     ARRAY(struct tree_node) nodes;
-    ARRAY(uint32_t) leaves; /* the node of each stack, by its number */
+    ARRAY(struct tree_leaf) leaves; /* by the number of their stack */
     /* Stacks of one outermost frame that are about as frequent are a bin, and numbered in a row. */
     ARRAY(uint32_t) bin_starts;
 };
@@ -45,7 +49,7 @@ void stack_tree_done(struct stack_tree *tree);
 static inline const struct tree_frame *stack_tree_leaf(const struct stack_tree *tree,
                                                        uint32_t stack)
 {
-    return &tree->frames.items[tree->nodes.items[tree->leaves.items[stack]].frame];
+    return &tree->frames.items[tree->leaves.items[stack].frame];
 }
 
 /* Appends the words of the stack's chain, and returns how many. */

@@ -117,6 +117,16 @@ static void match_node(const struct address_map *ranges, size_t node, uint64_t t
         match->next = &list[members[later]];
 }
 
+void address_map_narrow(const struct address_map *ranges, uint64_t address, struct extent *extent)
+{
+    size_t passed = sorted_count_up_to(&ranges->edges, address, address);
+
+    if (passed > 0)
+        extent->start = MAX(extent->start, ranges->edges.items[passed - 1].address);
+    if (passed < ranges->edges.count)
+        extent->end = MIN(extent->end, ranges->edges.items[passed].address);
+}
+
 struct range_match address_map_find(const struct address_map *ranges, uint64_t address,
                                     uint64_t time)
 {

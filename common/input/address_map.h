@@ -37,5 +37,18 @@ struct range_match {
     const struct code_range *next;    /* the first to cover it afterwards */
 };
 
+/* The addresses from `start` up to, but without, `end`. */
+struct extent {
+    uint64_t start, end;
+};
+
+static inline bool extent_has(struct extent extent, uint64_t address)
+{
+    return address >= extent.start && address < extent.end;
+}
+
+/* Narrows EXTENT to the addresses around ADDRESS that the same ranges cover. */
+void address_map_narrow(const struct address_map *ranges, uint64_t address, struct extent *extent);
+
 struct range_match address_map_find(const struct address_map *ranges, uint64_t address,
                                     uint64_t time);

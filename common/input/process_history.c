@@ -718,6 +718,29 @@ struct place process_history_find_user(const struct process_history *history,
     return place_in(map, address);
 }
 
+struct extent process_history_kernel_extent(const struct process_history *history, uint64_t address)
+{
+    struct extent extent = {history->kernel.start, history->kernel.end};
+
+    if (address < extent.start)
+        extent = (struct extent){0, extent.start};
+    else if (address >= extent.end)
+        extent = (struct extent){extent.end, UINT64_MAX};
+    address_map_narrow(&history->kernel_modules, address, &extent);
+    return extent;
+}
+
+struct extent process_history_user_extent(const struct image *image, uint64_t address)
+{
+    struct extent extent = {0, UINT64_MAX};
+
+    if (image)
+        address_map_narrow(&image->jit_symbols, address, &extent);
+    for (int i = 0; image && i <= ANCESTORS_MAX; i++, image = image->parent)
+        address_map_narrow(&image->maps, address, &extent);
+    return extent;
+}
+
 bool process_history_is_from_this_host(const struct process_history *history)
 {
     return history->is_from_this_host;

@@ -90,6 +90,11 @@ struct place process_history_find_user(const struct process_history *history,
                                        const struct image *image, uint64_t address, uint64_t time,
                                        struct validity *validity);
 
+/* The addresses around ADDRESS that at any one time lie in the same map and JIT symbol. */
+struct extent process_history_kernel_extent(const struct process_history *history,
+                                            uint64_t address);
+struct extent process_history_user_extent(const struct image *image, uint64_t address);
+
 /* The user part of a call chain that the kernel sent in a record of its own; or none. */
 struct words process_history_deferred_chain(const struct process_history *history, int32_t tid,
                                             uint64_t cookie);

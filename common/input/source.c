@@ -351,7 +351,7 @@ static int describe_segment(struct source *source)
         return r;
     event_set_name(event, described->name ? described->name : "");
     source->events = &source->stored_events;
-    source->size = source->segment->file_size;
+    source->size = segment_unpacked_size(source->segment);
     source->span = source->segment->summary.span;
     set_label(source, "host", description->hostname);
     set_label(source, "machine_id", description->machine_id);

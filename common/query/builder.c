@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "perfdata/runtime_note.h"
+#include "query/caller_sums.h"
 #include "query/request.h"
 #include "symbols/cgroup.h"
 
@@ -66,6 +67,7 @@ struct builder {
     struct intern items[TABLE_COUNT];
     struct stack_table stacks;
     struct row_table rows;
+    struct caller_sums callers;
 
     struct map codes; /* struct code -> struct known_code */
     struct pair_table places;
@@ -306,6 +308,8 @@ static void renumber(const struct builder *builder, const struct profile *profil
         numbering->of[TABLE_CONTEXTS].ranks[row->context] = 0;
     }
     mark_frames(&builder->stacks.list, numbering->stack_ranks, numbering->of[TABLE_FRAMES].ranks);
+    array_for_each (caller, &profile->callers)
+        numbering->of[TABLE_FRAMES].ranks[caller->frame] = 0;
     for (enum item_table table = TABLE_COUNT - 1; table > TABLE_NONE; table--)
         collect_used(builder, table, numbering);
     for (enum item_table table = TABLE_TEXTS; table < TABLE_COUNT; table++)
@@ -430,6 +434,28 @@ static void take_rows(struct row_table *rows, uint32_t event, struct profile *pr
     row_table_done(rows);
 }
 
+static void take_callers(const struct caller_sums *callers, uint32_t number,
+                         struct profile *profile)
+{
+    const struct event_callers *event;
+
+    if (number >= callers->by_event.count)
+        return;
+    event = &callers->by_event.items[number];
+    profile->coverage.frames += event->frames;
+    profile->coverage.unnamed_frames += event->unnamed_frames;
+    for (uint32_t frame = 0; frame < event->by_frame.count; frame++) {
+        const struct row_sums *sums = &event->by_frame.items[frame].sums;
+
+        if (sums->samples)
+            array_push(&profile->callers,
+                       (struct profile_caller){frame,
+                                               event->by_frame.items[frame].distance,
+                                               {0, 0, 0, sums->samples, sums->period, sums->weight,
+                                                sums->bucket_weight}});
+    }
+}
+
 struct builder *builder_new(struct resolver *resolver, unsigned dimensions, uint64_t input_bytes)
 {
     struct builder *builder = xnew(struct builder);
@@ -451,6 +477,7 @@ void builder_free(struct builder *builder)
         intern_done(&builder->items[i]);
     stack_table_done(&builder->stacks);
     row_table_done(&builder->rows);
+    caller_sums_done(&builder->callers);
     map_for_each (slot, &builder->codes)
         free(slot->value);
     map_done(&builder->codes);
@@ -688,6 +715,27 @@ static uint32_t add_context(struct builder *builder, const struct sample_context
     return add_item(builder, TABLE_CONTEXTS, &item, sizeof(item));
 }
 
+static void sum_callers(struct builder *builder, struct partial_profile *partial)
+{
+    struct caller_sums *callers = &builder->callers;
+    _cleanup_(pair_table_done) struct pair_table groups = {0};
+
+    callers->frames.count = 0;
+    for (uint32_t i = 0; i < intern_count(&builder->items[TABLE_FRAMES]); i++) {
+        const struct frame_item *frame = intern_data(&builder->items[TABLE_FRAMES], i);
+        const struct function_item *function =
+            intern_data(&builder->items[TABLE_FUNCTIONS], frame->function);
+        /* As a table tells its rows apart. */
+        struct pair group = {builder->dimensions & PROFILE_SUM_CALLERS_BY_BINARY ? 0
+                                                                                 : function->name,
+                             (uint64_t)function->binary << 32 | function->kernel};
+
+        array_push(&callers->frames,
+                   (struct frame_group){pair_table_add(&groups, group), function->named});
+    }
+    caller_sums_take(callers, partial);
+}
+
 int builder_absorb(struct builder *builder, struct partial_profile *partial)
 {
     _cleanup_free_ uint32_t *contexts =
@@ -695,6 +743,8 @@ int builder_absorb(struct builder *builder, struct partial_profile *partial)
     _cleanup_free_ uint32_t *stacks = NULL;
     SCOPED_LOCK(&builder->lock);
 
+    if (builder->dimensions & (PROFILE_SUM_CALLERS_BY_FUNCTION | PROFILE_SUM_CALLERS_BY_BINARY))
+        sum_callers(builder, partial);
     stacks = stack_table_absorb(&builder->stacks, &partial->stacks);
     if (stack_table_bytes(&builder->stacks) > builder->stack_bytes_max)
         return fail(
@@ -720,6 +770,7 @@ void builder_finish(struct builder *builder, uint32_t event, bool any_order,
 
     pair_table_done(&builder->stacks.numbers);
     take_rows(&builder->rows, event, profile);
+    take_callers(&builder->callers, event, profile);
     renumber(builder, profile, any_order, &numbering);
     fill_hosts(&numbering, profile);
     fill_code(&numbering, profile);
@@ -732,6 +783,8 @@ void builder_finish(struct builder *builder, uint32_t event, bool any_order,
         row->stack = numbering.stack_ranks[row->stack];
         row->context = numbering.of[TABLE_CONTEXTS].ranks[row->context];
     }
+    array_for_each (caller, &profile->callers)
+        caller->frame = numbering.of[TABLE_FRAMES].ranks[caller->frame];
     order_rows(profile);
     sum_up(profile);
     fill_refusals(builder, &profile->coverage.refusals);

@@ -264,13 +264,30 @@ static void add_incident_waits(struct inputs *inputs, const char *path)
         add_file(inputs, waits, true);
 }
 
+/* A segment may have been sealed or packed since it was named. NULL if there is no such file. */
+static char *later_form_of(const char *path)
+{
+    struct segment_name name;
+    char *later = segment_name_parse(basename(path), &name) ? next_path_of(path) : NULL;
+
+    while (later && access(later, F_OK) < 0) {
+        _cleanup_free_ char *missing = later;
+
+        later = next_path_of(missing);
+    }
+    return later;
+}
+
 static int add_path(struct inputs *inputs, const char *path)
 {
+    _cleanup_free_ char *later = NULL;
     _cleanup_close_ int fd = -1;
     int copied = input_open(path, &fd);
     uint8_t start[4];
     ssize_t size;
 
+    if (copied == -ENOENT && (later = later_form_of(path)))
+        return add_path(inputs, later);
     if (copied < 0)
         return copied;
     size = pread(fd, start, sizeof(start), 0);

@@ -48,7 +48,7 @@ uint32_t pair_table_add(struct pair_table *table, struct pair pair)
     return slot->count - 1;
 }
 
-static void pair_table_prefetch(const struct pair_table *table, struct pair pair)
+void pair_table_prefetch(const struct pair_table *table, struct pair pair)
 {
     if (table->capacity > 0)
         __builtin_prefetch(
@@ -68,7 +68,7 @@ struct pair stack_hash(struct run stack)
     return (struct pair){hash.low64, hash.high64};
 }
 
-static uint32_t stack_table_add(struct stack_table *stacks, struct run stack, struct pair hash)
+uint32_t stack_table_add(struct stack_table *stacks, struct run stack, struct pair hash)
 {
     uint32_t number = pair_table_add(&stacks->numbers, hash);
 
@@ -115,7 +115,7 @@ static size_t home_of(const struct row_table *rows, const struct row_key *key)
            (rows->capacity - 1);
 }
 
-static void row_table_prefetch(const struct row_table *rows, const struct row_key *key)
+void row_table_prefetch(const struct row_table *rows, const struct row_key *key)
 {
     if (rows->capacity > 0)
         __builtin_prefetch(&rows->slots[home_of(rows, key)]);
@@ -242,6 +242,8 @@ static void count_group(struct partial_profile *partial, struct waiting_sample *
     }
     for (size_t i = 0; i < count; i++) {
         samples[i].row.key.stack = stack_table_add(&partial->stacks, runs_at(stacks, i), hashes[i]);
+        if (samples[i].stack)
+            *samples[i].stack = samples[i].row.key.stack;
         row_table_prefetch(&partial->rows, &samples[i].row.key);
     }
     for (size_t i = 0; i < count; i++)

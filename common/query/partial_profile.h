@@ -32,6 +32,9 @@ void pair_table_done(struct pair_table *table);
 /* The result equals the earlier `count` exactly when the pair is new. */
 uint32_t pair_table_add(struct pair_table *table, struct pair pair);
 
+/* Starts fetching the slot that an addition would look at first. */
+void pair_table_prefetch(const struct pair_table *table, struct pair pair);
+
 /* Numbered runs of 32-bit words, end to end in one array. */
 struct runs {
     ARRAY(uint32_t) words;
@@ -83,6 +86,8 @@ struct stack_table {
 void stack_table_done(struct stack_table *stacks);
 struct pair stack_hash(struct run stack);
 
+uint32_t stack_table_add(struct stack_table *stacks, struct run stack, struct pair hash);
+
 /* Returns the new number for each of FROM's, which is left empty. The caller frees the result. */
 uint32_t *stack_table_absorb(struct stack_table *stacks, struct stack_table *from);
 
@@ -115,6 +120,8 @@ void row_table_reserve(struct row_table *rows, size_t count);
 /* ROW has samples. */
 void row_table_add(struct row_table *rows, const struct counted_row *row);
 
+void row_table_prefetch(const struct row_table *rows, const struct row_key *key);
+
 /* The first row after ROW (NULL to begin), or NULL. The order means nothing. */
 const struct counted_row *row_table_next(const struct row_table *rows,
                                          const struct counted_row *row);
@@ -134,6 +141,7 @@ struct sample_context {
 
 struct waiting_sample {
     struct counted_row row; /* without its stack */
+    uint32_t *stack;        /* if not NULL, gets the number of that when it is counted */
     uint32_t depth;
     bool truncated;
 };

@@ -89,6 +89,7 @@ void profile_free(struct profile *profile)
     array_free(&profile->stacks);
     array_free(&profile->contexts);
     array_free(&profile->rows);
+    array_free(&profile->callers);
     intern_done(&profile->texts);
     intern_done(&profile->event_names);
     free(profile->stack_frames);

@@ -84,6 +84,13 @@ struct profile_row {
     uint64_t weight, bucket_weight;
 };
 
+/* The samples in which a frame is the innermost of its function or binary, but not of the stack. */
+struct profile_caller {
+    uint32_t frame;
+    uint32_t distance;       /* the least from the innermost frame */
+    struct profile_row sums; /* with no stack, context or bucket */
+};
+
 struct profile_event {
     const char *name;
     uint64_t samples;  /* in the window, before filters */
@@ -138,7 +145,8 @@ struct profile {
     ARRAY(struct profile_frame) frames;
     ARRAY(struct profile_stack) stacks;
     ARRAY(struct profile_context) contexts;
-    ARRAY(struct profile_row) rows; /* distinct, sorted by bucket, context and stack */
+    ARRAY(struct profile_row) rows;       /* distinct, sorted by bucket, context and stack */
+    ARRAY(struct profile_caller) callers; /* only with PROFILE_SUM_CALLERS_BY_*; in any order */
 
     /* What the tables point into. */
     struct intern texts, event_names;

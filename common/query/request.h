@@ -22,6 +22,13 @@ enum profile_dimension {
     PROFILE_BY_WAIT = 1 << 11,  /* the kind of a wait, and whether it is idle */
     PROFILE_BY_WAKER = 1 << 12, /* the waker's name */
     PROFILE_BY_WAKER_PID = 1 << 13,
+    /*
+     * For a table of self and total time, with memory that does not follow the window: the stacks
+     * of time on a CPU keep only their innermost frame, and the others go to the profile's
+     * `callers`.
+     */
+    PROFILE_SUM_CALLERS_BY_FUNCTION = 1 << 20,
+    PROFILE_SUM_CALLERS_BY_BINARY = 1 << 21,
 };
 
 #define QUERY_BUCKETS_MAX (1024 * 1024)

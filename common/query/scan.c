@@ -2,10 +2,12 @@
 
 #include "base/text.h"
 #include "perfdata/stream.h"
+#include "query/packed_stacks.h"
 #include "query/request.h"
 #include "query/wait_claims.h"
 #include "store/wait_ends.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <sched.h>
 
@@ -101,6 +103,18 @@ struct batch {
     struct buffer copied;
 };
 
+/* The block of an archive that a worker has taken, with all its chunks. */
+struct taken_block {
+    const struct segment_chunk *next, *end; /* those of them that are left, among others */
+    int result;                             /* of reading it */
+    char why[ERROR_TEXT_MAX];
+    struct block block;
+    struct packed_stacks *stacks; /* made at first use */
+    bool is_counting;             /* the sample below, whose record then lacks its chain */
+    uint32_t sample;
+    struct buffer record, whole_record;
+};
+
 struct worker {
     struct scan *scan;
     const struct scan_task *task;
@@ -108,6 +122,7 @@ struct worker {
     bool is_first;
     struct scanned_file *file; /* that it is reading */
     struct batch batch;
+    struct taken_block taken;
     ARRAY(uint64_t) event_samples;
     struct partial_profile partial;
     struct chain_reader chain_reader;
@@ -298,17 +313,26 @@ static uint64_t scaled(uint64_t amount, double scale, uint64_t time)
     return result < 0x1p63 ? (uint64_t)result : amount;
 }
 
+static void defer_sample(struct worker *worker, const struct parsed_sample *sample,
+                         const struct image *image, uint64_t time, struct waiting_sample *waiting)
+{
+    if (worker->task->dimensions & PROFILE_NO_FRAMES) {
+        waiting->truncated = chain_is_marked_truncated(sample);
+        partial_profile_defer(&worker->partial, waiting);
+    } else {
+        defer_with_stack(worker, sample, image, time, waiting);
+    }
+}
+
 static void defer_row(struct worker *worker, const struct parsed_sample *sample,
                       const struct image *image, uint64_t time, struct counted_row row)
 {
-    struct waiting_sample waiting = {.row = row};
+    const struct taken_block *taken = &worker->taken;
 
-    if (worker->task->dimensions & PROFILE_NO_FRAMES) {
-        waiting.truncated = chain_is_marked_truncated(sample);
-        partial_profile_defer(&worker->partial, &waiting);
-    } else {
-        defer_with_stack(worker, sample, image, time, &waiting);
-    }
+    if (taken->is_counting)
+        packed_stacks_add(taken->stacks, taken->sample, sample->mode, image, time, &row);
+    else
+        defer_sample(worker, sample, image, time, &(struct waiting_sample){.row = row});
 }
 
 static void count_sample(struct worker *worker, const struct parsed_sample *sample, uint64_t time)
@@ -494,9 +518,8 @@ static int count_wait(struct worker *worker, const struct raw_record *record,
 }
 
 /* A malformed sample is left out, and gives a failure after the others have been counted. */
-static int count_samples(struct worker *worker)
+static int count_samples(struct worker *worker, struct cursor records)
 {
-    struct cursor records = worker->batch.records;
     uint64_t samples_before = worker->batch.samples_before;
     const struct source *source = worker->file->source;
     struct parsed_sample sample;
@@ -523,6 +546,61 @@ static int count_samples(struct worker *worker)
     return r < 0 ? r : result;
 }
 
+/* For packed_stacks.h. Only a forged sample is too long to parse; it keeps its own address alone.
+ */
+static void defer_packed(void *context, uint32_t number, const struct image *image, uint64_t time,
+                         struct waiting_sample *waiting)
+{
+    struct worker *worker = context;
+    struct buffer *bytes = &worker->taken.whole_record;
+    struct parsed_sample sample;
+    struct raw_record record;
+    struct cursor records;
+
+    for (bool with_chain = true;; with_chain = false) {
+        bool fits;
+
+        bytes->size = 0;
+        fits = block_append_sample(&worker->taken.block, number, with_chain, bytes);
+        records = cursor_over(bytes->data, bytes->size);
+        if (fits && raw_record_next(&records, &record) > 0 &&
+            parse_sample(worker->file->source->events, &record, &sample) >= 0)
+            break;
+        assert(with_chain); /* it was parsed without */
+    }
+    defer_sample(worker, &sample, image, time, waiting);
+}
+
+/* The same for a chunk of the block that was taken. */
+static int count_packed_samples(struct worker *worker, const struct segment_chunk *chunk)
+{
+    struct taken_block *taken = &worker->taken;
+    const struct block *block = &taken->block;
+    int result = 0;
+
+    for (size_t i = block_first_run(block, chunk->number_in_block);
+         i < block->chunk_ends.items[chunk->number_in_block]; i++) {
+        const struct block_run *run = &block->runs.items[i];
+        uint32_t end = run->first_sample + run->n_samples;
+
+        taken->is_counting = true;
+        for (taken->sample = run->first_sample; taken->sample < end; taken->sample++) {
+            taken->record.size = 0;
+            if (block_append_sample(block, taken->sample, false, &taken->record))
+                result = count_samples(worker, cursor_over(taken->record.data, taken->record.size))
+                             ?: result;
+            else
+                result = fail(-EBADMSG, "a sample is malformed");
+        }
+        taken->is_counting = false;
+        if (run->n_bytes)
+            result = count_samples(worker,
+                                   cursor_over(block->others.data + run->first_byte, run->n_bytes))
+                         ?: result;
+    }
+    return result;
+}
+
 /* Large enough to make the lock cheap, and small enough for the CPU's cache. */
 #define BATCH_BYTES (256 * KiB)
 
@@ -546,6 +624,22 @@ static bool is_wanted(const struct planned_file *planned, const struct chunk_inf
     return false;
 }
 
+/* Of an archive, the worker also takes the chunks that follow in the same block. */
+static void take_rest_of_block(struct worker *worker, const struct segment_chunk *first)
+{
+    struct scanned_file *file = worker->file;
+    const struct segment_index *index = &file->source->segment->index;
+
+    for (; file->next_chunk < index->chunks.count; file->next_chunk++) {
+        const struct segment_chunk *chunk = &index->chunks.items[file->next_chunk];
+
+        if (chunk->info.kind == CHUNK_SAMPLES && chunk->offset != first->offset)
+            break;
+    }
+    worker->taken.next = first + 1;
+    worker->taken.end = index->chunks.items + file->next_chunk;
+}
+
 static const struct segment_chunk *take_chunk(struct worker *worker)
 {
     struct scanned_file *file = worker->file;
@@ -557,6 +651,8 @@ static const struct segment_chunk *take_chunk(struct worker *worker)
 
         if (is_wanted(file->planned, &chunk->info)) {
             report_position(worker, chunk->offset);
+            if (file->source->segment->archive)
+                take_rest_of_block(worker, chunk);
             return chunk;
         }
     }
@@ -588,6 +684,46 @@ static int copy_samples(struct worker *worker)
     return batch->copied.size > 0;
 }
 
+static void read_block(struct worker *worker, const struct segment_chunk *chunk)
+{
+    const struct source *source = worker->file->source;
+    struct taken_block *taken = &worker->taken;
+
+    if (!taken->stacks)
+        taken->stacks = packed_stacks_new(
+            &(struct packed_stacks_setup){worker->task->builder, &worker->partial,
+                                          worker->task->dimensions, defer_packed, worker});
+    taken->result = segment_read_block(source->segment, chunk, &taken->block);
+    if (taken->result < 0)
+        text_copy(taken->why, sizeof(taken->why), error_text(taken->result));
+    else
+        packed_stacks_begin(taken->stacks, &taken->block, source->history);
+}
+
+static int next_packed_chunk(struct worker *worker)
+{
+    struct taken_block *taken = &worker->taken;
+
+    while (taken->next != taken->end && !is_wanted(worker->file->planned, &taken->next->info))
+        taken->next++;
+    if (taken->next != taken->end) {
+        worker->batch.chunk = taken->next++;
+    } else {
+        if (taken->stacks)
+            packed_stacks_flush(taken->stacks);
+        worker->batch.chunk = take_chunk(worker);
+        if (!worker->batch.chunk)
+            return 0;
+        read_block(worker, worker->batch.chunk);
+    }
+    return taken->result < 0 ? fail(taken->result, "%s", taken->why) : 1;
+}
+
+static bool is_packed(const struct source *source)
+{
+    return source->segment && source->segment->archive;
+}
+
 /*
  * The chunks of an indexed file are unpacked by whoever takes them; a stream is unpacked by one
  * worker at a time. 1, or 0 at the end. A failure is about one damaged chunk, `batch->chunk`.
@@ -601,6 +737,8 @@ static int next_batch(struct worker *worker)
     batch->chunk = NULL;
     if (!file->source->is_indexed)
         return copy_samples(worker);
+    if (is_packed(file->source))
+        return next_packed_chunk(worker);
     batch->chunk = take_chunk(worker);
     if (!batch->chunk)
         return 0;
@@ -730,6 +868,8 @@ static void merge_partial_profile(struct worker *worker)
     struct partial_profile *partial = &worker->partial;
     int r;
 
+    if (worker->taken.stacks)
+        packed_stacks_flush(worker->taken.stacks);
     builder_name_places(builder, partial, true);
     partial_profile_count_waiting(partial);
     r = builder_absorb(builder, partial);
@@ -737,6 +877,8 @@ static void merge_partial_profile(struct worker *worker)
         note_failure(worker->scan, r);
     partial_profile_done(partial);
     clear_caches(worker);
+    if (worker->taken.stacks)
+        packed_stacks_forget(worker->taken.stacks);
 }
 
 static void count_batch(struct worker *worker, const struct source *source)
@@ -744,7 +886,8 @@ static void count_batch(struct worker *worker, const struct source *source)
     const struct scan_task *task = worker->task;
     const struct batch *batch = &worker->batch;
     struct partial_profile *partial = &worker->partial;
-    int r = count_samples(worker);
+    int r = batch->chunk && is_packed(source) ? count_packed_samples(worker, batch->chunk)
+                                              : count_samples(worker, batch->records);
 
     /* In a stream, the first pass has told of it. */
     if (r < 0 && batch->chunk) {
@@ -825,6 +968,10 @@ static void *work(void *argument)
     chain_reader_done(&worker->chain_reader);
     chunk_decoder_done(&worker->batch.decoder);
     buffer_done(&worker->batch.copied);
+    block_done(&worker->taken.block);
+    packed_stacks_free(worker->taken.stacks);
+    buffer_done(&worker->taken.record);
+    buffer_done(&worker->taken.whole_record);
     return NULL;
 }
 

@@ -58,7 +58,7 @@ static int finish(struct archive_writer *writer, const struct segment *segment, 
     return r < 0 ? r : archive_writer_finish(writer, header, &head, &tables, fd);
 }
 
-static int write_archive(const struct segment *segment, int fd, const atomic_bool *cancel)
+static int write_archive(const struct segment *segment, int fd)
 {
     _cleanup_(archive_writer_freep) struct archive_writer *writer =
         archive_writer_new(sample_layout_of(&segment->description.events.items[0].attr));
@@ -66,7 +66,7 @@ static int write_archive(const struct segment *segment, int fd, const atomic_boo
 
     array_for_each (chunk, &segment->index.chunks) {
         struct cursor records;
-        int r = *cancel ? -ECANCELED : segment_read_records(segment, chunk, &decoder, &records);
+        int r = segment_read_records(segment, chunk, &decoder, &records);
 
         if (r < 0)
             return r;
@@ -99,8 +99,7 @@ static void describe(const struct segment *segment, struct buffer *out)
     }
 }
 
-static int compare(const struct segment *segment, const struct segment *archive,
-                   const atomic_bool *cancel)
+static int compare(const struct segment *segment, const struct segment *archive)
 {
     _cleanup_(chunk_decoder_done) struct chunk_decoder ours = {0}, theirs = {0};
     _cleanup_(buffer_done) struct buffer before = {0}, after = {0};
@@ -111,8 +110,7 @@ static int compare(const struct segment *segment, const struct segment *archive,
         return fail(-EBADMSG, "its head or index differs");
     for (size_t i = 0; i < segment->index.chunks.count; i++) {
         struct cursor a, b;
-        int r = *cancel ? -ECANCELED
-                        : segment_read_records(segment, &segment->index.chunks.items[i], &ours, &a);
+        int r = segment_read_records(segment, &segment->index.chunks.items[i], &ours, &a);
 
         if (r >= 0)
             r = segment_read_records(archive, &archive->index.chunks.items[i], &theirs, &b);
@@ -131,7 +129,7 @@ static void count_mended(void *count, const char *part, uint64_t offset)
     ++*(size_t *)count;
 }
 
-static int read_back(const struct segment *segment, int fd, const atomic_bool *cancel)
+static int read_back(const struct segment *segment, int fd)
 {
     _cleanup_(segment_freep) struct segment *archive = NULL;
     size_t mended = 0;
@@ -143,20 +141,20 @@ static int read_back(const struct segment *segment, int fd, const atomic_bool *c
     if (r < 0)
         return r;
     archive_find_mended(archive->archive, count_mended, &mended);
-    return mended ? fail(-EIO, "the disk changed it") : compare(segment, archive, cancel);
+    return mended ? fail(-EIO, "the disk changed it") : compare(segment, archive);
 }
 
-int segment_pack(const struct segment *segment, int fd, const atomic_bool *cancel)
+int segment_pack(const struct segment *segment, int fd)
 {
     int r = segment->archive ? fail(-EBADMSG, "it is packed already") : segment_check_seal(segment);
 
     if (r >= 0)
-        r = write_archive(segment, fd, cancel);
+        r = write_archive(segment, fd);
     if (r >= 0 && fdatasync(fd) < 0)
         r = fail_errno("cannot sync the archive");
     if (r < 0)
         return r;
-    r = read_back(segment, fd, cancel);
+    r = read_back(segment, fd);
     return r < 0 ? fail_context(r, "it does not read back equal") : 0;
 }
 

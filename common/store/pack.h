@@ -3,14 +3,12 @@
 
 #include "segment/segment.h"
 
-#include <stdatomic.h>
-
 /*
  * Writes the archive to FD, an empty read-write file, syncs it, and reads it back. It succeeds only
  * if every record and all else came back equal. A segment that will never pack, as a damaged one,
- * is -EBADMSG. -ECANCELED soon after *CANCEL is set.
+ * is -EBADMSG.
  */
-int segment_pack(const struct segment *segment, int fd, const atomic_bool *cancel);
+int segment_pack(const struct segment *segment, int fd);
 
 /* Writes an archive's segment to FD, an empty read-write file. What is damaged becomes a gap. */
 int segment_unpack(const struct segment *archive, int fd);

@@ -43,7 +43,7 @@ static struct packed pack(const struct synthetic_segment *made)
 
     packed.path = synthetic_write(packed.store, made);
     must(segment_open(packed.path, &packed.segment));
-    must(segment_pack(packed.segment, packed.fd, &(atomic_bool){false}));
+    must(segment_pack(packed.segment, packed.fd));
     must(pread_into(packed.fd, (uint64_t)lseek(packed.fd, 0, SEEK_END), 0, &packed.bytes));
     return packed;
 }
@@ -175,9 +175,8 @@ static void a_damaged_segment_is_not_packed(void **state)
     _cleanup_(packed_done) struct packed packed = pack(&small);
 
     (void)state;
-    assert_int_equal(segment_pack(packed.segment, packed.fd, &(atomic_bool){true}), -ECANCELED);
     flip_byte(packed.path, array_last(&packed.segment->index.chunks)->offset + CHUNK_HEADER_SIZE);
-    assert_int_equal(segment_pack(packed.segment, packed.fd, &(atomic_bool){false}), -EBADMSG);
+    assert_int_equal(segment_pack(packed.segment, packed.fd), -EBADMSG);
 }
 
 static void a_catalog_follows_a_segment_and_lists_it_once(void **state)

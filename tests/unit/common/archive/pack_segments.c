@@ -14,7 +14,7 @@ int main(int argc, char **argv)
 
         must(segment_open(argv[i], &segment));
         must(output_open(&output, AT_FDCWD, path, STORE_FILE_MODE));
-        must(segment_pack(segment, output.fd, &(atomic_bool){false}));
+        must(segment_pack(segment, output.fd));
         must(output_commit(&output));
         must(unlink(argv[i]));
     }
