@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "config.h"
 #include "ipc/loader_protocol.h"
+#include "packing.h"
 #include "sandbox.h"
 #include "symbols/claim.h"
 #include "symbols/debug_file.h"
@@ -198,7 +199,8 @@ static int explain(const char *flag)
         return 0;
     }
     if (streq(flag, "--help")) {
-        puts("Reads binaries for perfcompd, which starts it. It is of no use alone.");
+        puts("Reads binaries and packs segments for perfcompd, which starts it. It is of no use "
+             "alone.");
         return 0;
     }
     log_error("this program is started by perfcompd, and is of no use alone");
@@ -218,6 +220,13 @@ static void block_signals_but_alarm(void)
 
 int main(int argc, char **argv)
 {
+    bool is_urgent = argc == 2 && streq(argv[1], LOADER_PACK_NOW_FLAG);
+
+    if ((is_urgent || (argc == 2 && streq(argv[1], LOADER_PACK_FLAG))) &&
+        fcntl(PACK_FD_FIRST + PACK_FD_REPLY, F_GETFD) >= 0) {
+        block_signals_but_alarm();
+        return packing_run(is_urgent);
+    }
     if (argc > 1 || fcntl(LOADER_SOCKET_FD, F_GETFD) < 0)
         return explain(argc > 1 ? argv[1] : "");
     block_signals_but_alarm();

@@ -4,5 +4,5 @@ loader_dep = declare_dependency(
   dependencies: common_dep,
 )
 
-perfcomp_loader = executable('perfcomp-loader', 'main.c',
+perfcomp_loader = executable('perfcomp-loader', 'main.c', 'packing.c',
   dependencies: loader_dep, install: true, install_dir: libexecdir)

@@ -110,19 +110,32 @@ static json_object *append_file(json_object *list, const struct catalog_entry *e
     return item;
 }
 
+/* Under KEY, those of a stream's files that stock perf opens; the others go to ARCHIVES. */
+static void set_segments(json_object *root, const char *key, const struct catalog *catalog,
+                         json_object *archives)
+{
+    json_object *segments = json_set(root, key, json_new_array());
+
+    array_for_each (entry, &catalog->entries) {
+        if (entry->is_packed)
+            json_set_text(append_file(archives, entry), "stream",
+                          entry->summary.stream == STREAM_WAITS ? "waits" : "cpu");
+        else
+            json_set_text(append_file(segments, entry), "state",
+                          entry->is_open ? "open" : "sealed");
+    }
+}
+
 static void print_json(const struct contents *contents)
 {
     _cleanup_json_ json_object *root = json_new_object();
-    json_object *segments = json_set(root, "segments", json_new_array());
-    json_object *waits, *incidents, *trims;
+    json_object *archives = json_new_array(), *incidents, *trims;
 
-    array_for_each (entry, &contents->segments.entries)
-        json_set_text(append_file(segments, entry), "state", entry->is_open ? "open" : "sealed");
+    set_segments(root, "segments", &contents->segments, archives);
     json_set(root, "gaps", gaps_to_json(&contents->gaps));
-    waits = json_set(root, "wait_segments", json_new_array());
-    array_for_each (entry, &contents->waits.entries)
-        json_set_text(append_file(waits, entry), "state", entry->is_open ? "open" : "sealed");
+    set_segments(root, "wait_segments", &contents->waits, archives);
     json_set(root, "wait_gaps", gaps_to_json(&contents->wait_gaps));
+    json_set(root, "archives", archives);
     incidents = json_set(root, "incidents", json_new_array());
     array_for_each (incident, &contents->incidents) {
         json_object *item = append_file(incidents, incident->entry);
@@ -186,9 +199,10 @@ static void print_segments(const struct catalog *catalog, const struct terminal 
     table_add_column(&table, "", COLUMN_TEXT, 4);
     array_for_each (entry, &catalog->entries) {
         add_file(&table, entry,
-                 !entry->is_open  ? ""
-                 : entry->is_live ? "being written"
-                                  : "not repaired yet");
+                 entry->is_packed  ? "packed"
+                 : !entry->is_open ? ""
+                 : entry->is_live  ? "being written"
+                                   : "not repaired yet");
         total.samples += entry->summary.samples;
         total.bytes += entry->bytes;
         total.length_ns += entry->summary.span.end_ns - entry->summary.span.start_ns;

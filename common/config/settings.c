@@ -233,6 +233,38 @@ static char *format_text(const struct setting *setting, const void *field)
     return *(const char *)field ? xstrdup(field) : NULL;
 }
 
+static int parse_archive_after(const struct setting *setting, const char *text, void *field)
+{
+    uint64_t *after_ns = field;
+    uint64_t amount;
+    bool is_on;
+    int r;
+
+    if (strcasecmp(text, "auto") == 0) {
+        *after_ns = ARCHIVE_AUTO;
+    } else if (strcasecmp(text, "never") == 0 ||
+               (!isdigit((unsigned char)*text) && flag_switch(&is_on, text) >= 0 && !is_on)) {
+        *after_ns = ARCHIVE_NEVER;
+    } else if (streq(text, "0") || (parse_duration(text, &amount) >= 0 && amount == 0)) {
+        *after_ns = 0;
+    } else if ((r = parse_amount(setting, text, field)) < 0) {
+        return isdigit((unsigned char)*text)
+                   ? r
+                   : fail(-EUSAGE, "'%s' is not an age; give one such as 1h, or auto or never",
+                          text);
+    }
+    return 0;
+}
+
+static char *format_archive_after(const struct setting *setting, const void *field)
+{
+    uint64_t after_ns = *(const uint64_t *)field;
+
+    if (after_ns >= ARCHIVE_AUTO)
+        return xstrdup(after_ns == ARCHIVE_AUTO ? "auto" : "never");
+    return format_amount(setting, field);
+}
+
 static const struct setting_type setting_number = {parse_plain_number, format_amount, json_type_int,
                                                    .format_amount = format_plain_number};
 static const struct setting_type setting_frequency = {
@@ -245,6 +277,9 @@ static const struct setting_type setting_duration = {
     parse_amount, format_amount, json_type_int, parse_duration, format_duration_exact, "us"};
 static const struct setting_type setting_duration_limit = {
     parse_amount, format_amount, json_type_int, parse_duration_limit, format_duration_exact, "us"};
+static const struct setting_type setting_archive_after = {
+    parse_archive_after,  format_archive_after,  json_type_string,
+    parse_duration_limit, format_duration_exact, NULL};
 static const struct setting_type setting_boolean = {parse_switch, format_switch,
                                                     .json = json_type_boolean};
 static const struct setting_type setting_event = {parse_event, format_event,
@@ -305,6 +340,9 @@ static const struct setting all_settings[] = {
     {FLAG("keep-size", 0, "SIZE", keep_size,
           "or the oldest beyond this size (auto: 512M a CPU, at least 2G)"),
      &setting_size_limit, 4 * KiB, GiB << 20, "auto"},
+    {FLAG("archive-after", 0, "DURATION|auto|never", archive_after_ns,
+          "pack older segments (auto: those that would go early)"),
+     &setting_archive_after, .max = TEN_YEARS},
 };
 
 #define SETTINGS_END (all_settings + ARRAY_SIZE(all_settings))
@@ -342,6 +380,7 @@ void settings_init(struct settings *settings)
         .rotate_interval_ns = 5 * NS_PER_MIN,
         .rotate_size = 64 * MiB,
         .keep_time_ns = 7 * NS_PER_DAY,
+        .archive_after_ns = ARCHIVE_AUTO,
     };
 }
 
@@ -466,6 +505,17 @@ uint64_t settings_keep_size(const struct settings *settings)
         return settings->keep_size;
     cpus = sysconf(_SC_NPROCESSORS_ONLN);
     return (uint64_t)MAX(cpus, 4) * 512 * MiB;
+}
+
+uint64_t settings_archive_after(const char *json)
+{
+    _cleanup_json_ json_object *object = json_tokener_parse(json ?: "{}");
+    const char *text = json_get_text(object, "archive_after");
+    uint64_t after_ns = ARCHIVE_AUTO;
+
+    if (text && *text)
+        (void)parse_archive_after(setting_named("archive-after"), text, &after_ns);
+    return after_ns;
 }
 
 static const void *field_of(const struct settings *settings, const struct setting *setting)

@@ -26,6 +26,9 @@ enum stacks {
     STACKS_NONE,
 };
 
+#define ARCHIVE_AUTO (UINT64_MAX - 1)
+#define ARCHIVE_NEVER UINT64_MAX
+
 struct settings {
     uint64_t level;
     uint64_t frequency, period; /* exactly one is not 0 */
@@ -47,7 +50,8 @@ struct settings {
     uint64_t flush_interval_ns;
     uint64_t rotate_interval_ns, rotate_size;
     uint64_t keep_time_ns;
-    uint64_t keep_size; /* 0: automatic, see settings_keep_size() */
+    uint64_t keep_size;        /* 0: automatic, see settings_keep_size() */
+    uint64_t archive_after_ns; /* or ARCHIVE_AUTO or ARCHIVE_NEVER */
 
     uint32_t given; /* which were set since settings_init(); not 0 if any was */
 };
@@ -62,6 +66,9 @@ struct flag_group settings_flags(struct settings *settings);
 int settings_check(const struct settings *settings);
 
 uint64_t settings_keep_size(const struct settings *settings);
+
+/* That of a segment's description, which has them as JSON or is NULL. */
+uint64_t settings_archive_after(const char *json);
 const char *stacks_name(enum stacks stacks);
 
 /* A line "key = value" for each setting that has a value. The caller frees it. */

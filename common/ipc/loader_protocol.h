@@ -15,6 +15,26 @@
 /* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
 #define LOADER_PROTOCOL 4
 
+/*
+ * Started with one of these flags, it packs a segment instead: see store/pack.h. It gets the
+ * descriptors of enum pack_fd from PACK_FD_FIRST on, and writes one reply.
+ */
+#define LOADER_PACK_FLAG "--pack"         /* at idle priority */
+#define LOADER_PACK_NOW_FLAG "--pack-now" /* at the daemon's */
+#define PACK_FD_FIRST 3
+
+enum pack_fd {
+    PACK_FD_SEGMENT,
+    PACK_FD_ARCHIVE,
+    PACK_FD_REPLY,
+    PACK_FD_COUNT,
+};
+
+struct pack_reply {
+    int32_t error; /* 0, or a negative errno */
+    char why[508];
+};
+
 enum loader_job {
     LOADER_IDENTIFY,
     LOADER_BUILD_TABLE,

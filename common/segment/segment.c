@@ -652,17 +652,19 @@ int segment_read_outline(const char *path, struct segment_outline *ret)
     if (footer_read(fd, (uint64_t)status.st_size, &footer)) {
         if (!(footer.signature.flags & SEGMENT_ID_IS_SPECIFIC))
             footer.summary.host_key = read_host_key(fd);
-        *ret = (struct segment_outline){footer.summary, (uint64_t)status.st_size, false, false};
+        *ret = (struct segment_outline){footer.summary, (uint64_t)status.st_size, false, false, 0};
         return 0;
     }
     if (archive_read_header(fd, (uint64_t)status.st_size, &header) > 0) {
-        *ret = (struct segment_outline){header.summary, (uint64_t)status.st_size, false, true};
+        *ret = (struct segment_outline){header.summary, (uint64_t)status.st_size, false, true,
+                                        header.segment_size};
         return 0;
     }
     r = segment_open_fd(fd, path, &segment);
     if (r < 0)
         return r;
-    *ret = (struct segment_outline){segment->summary, segment->file_size, segment->is_live, false};
+    *ret =
+        (struct segment_outline){segment->summary, segment->file_size, segment->is_live, false, 0};
     return 0;
 }
 

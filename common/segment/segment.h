@@ -53,6 +53,7 @@ struct segment_outline {
     struct segment_summary summary;
     uint64_t file_size;
     bool is_live, is_packed;
+    uint64_t unpacked_size; /* of an archive: that of its segment */
 };
 
 /* Reads only the footer, if there is one. */

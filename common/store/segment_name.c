@@ -9,7 +9,6 @@
 #include <time.h>
 
 #define STAMP_FORMAT "%Y%m%dT%H%M%SZ-"
-#define LISTING_TRIES 3
 #define LAST_SECOND_OF_9999 253402300799LL
 
 /* Leaves room in a short_text, and for counting on. */
@@ -95,13 +94,13 @@ static void drop_superseded(struct segment_names *names)
     names->list.count = kept;
 }
 
-/* False if the folder changed meanwhile, so that a file being renamed may have been missed. */
+/* Adds to NAMES. False if the folder changed meanwhile, so that a file being renamed may have been
+ * missed. */
 static bool read_names(DIR *directory, struct segment_names *names)
 {
     struct stat before = {0}, after = {0};
     struct segment_name name;
 
-    names->list.count = 0;
     (void)fstat(dirfd(directory), &before);
     rewinddir(directory);
     for (struct dirent *entry; (entry = directory_next(directory));)
@@ -118,8 +117,9 @@ int segment_names_list(const char *folder, struct segment_names *ret)
     *ret = (struct segment_names){0};
     if (!directory)
         return errno == ENOENT ? 0 : fail_errno("cannot read %s", folder);
-    for (int tries = 1; !read_names(directory, ret) && tries < LISTING_TRIES; tries++)
-        continue;
+    /* What changed its name during one pass has the new name throughout the next. */
+    if (!read_names(directory, ret))
+        read_names(directory, ret);
     if (!place_in_run(ret))
         array_sort(&ret->list, compare_names);
     drop_superseded(ret);

@@ -14,7 +14,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "binaries/loader.h"
 #include "config.h"
+#include "disk/packer.h"
 #include "kernel/privileges.h"
 #include "manager/service.h"
 #include "manager/status.h"
@@ -51,6 +53,7 @@ struct daemon {
     struct listener *listener;
     struct server *server;
     struct registry registry; /* it has the disk manager, the recorder and the queue */
+    struct packer *packer;
     struct triggers *triggers;
     ARRAY(struct pending_sync) syncs;
     struct service *service;
@@ -814,7 +817,10 @@ static int open_store(struct daemon *daemon)
     struct registry *registry = &daemon->registry;
     int r = disk_manager_open(daemon->paths.store, &daemon->configuration.limits,
                               &registry->disk_manager);
+    _cleanup_free_ char *loader = loader_find_program();
 
+    if (r >= 0)
+        r = packer_start(registry->disk_manager, loader, &daemon->packer);
     if (r >= 0)
         r = recorder_new(registry->disk_manager, &registry->recorder);
     if (r >= 0)
@@ -879,6 +885,7 @@ static void daemon_done(struct daemon *daemon)
     work_queue_free(registry->queue);
     loop_event_free(daemon->doorbell);
     recorder_freep(&registry->recorder);
+    packer_freep(&daemon->packer);
     disk_manager_freep(&registry->disk_manager);
     /* Last: whoever sees the socket gone may start the next daemon. */
     listener_free(daemon->listener);

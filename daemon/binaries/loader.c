@@ -45,7 +45,7 @@ static void call_done(struct call *call)
 }
 
 /* A daemon that runs from its build tree must not use an installed child of another version. */
-static char *find_program(void)
+char *loader_find_program(void)
 {
     static const char *const folders[] = {"", "../loader/"};
     _cleanup_free_ char *self = realpath("/proc/self/exe", NULL);
@@ -71,7 +71,7 @@ struct loader *loader_new(const struct loader_options *options)
     struct loader *loader = xnew(struct loader);
 
     loader->store = options->store ? xstrdup(options->store) : NULL;
-    loader->program = options->program ? xstrdup(options->program) : find_program();
+    loader->program = options->program ? xstrdup(options->program) : loader_find_program();
     loader->timeout_ns = options->timeout_ns ? options->timeout_ns : DEFAULT_TIMEOUT_NS;
     loader->cpu_burst_ns = options->cpu_burst_ns ? options->cpu_burst_ns : DEFAULT_CPU_BURST_NS;
     loader->cpu_percent = options->cpu_percent ? options->cpu_percent : default_cpu_percent();

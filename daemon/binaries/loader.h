@@ -42,6 +42,9 @@ struct loader_usage {
 
 struct loader;
 
+/* The path of perfcomp-loader, for the caller to free. */
+char *loader_find_program(void);
+
 struct loader *loader_new(const struct loader_options *options);
 void loader_free(struct loader *loader);
 DEFINE_CLEANUP(struct loader *, loader_free)

@@ -16,6 +16,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "base/work_queue.h"
+#include "disk/packing.h"
 #include "store/catalog.h"
 #include "store/segment_name.h"
 #include "symbols/collector.h"
@@ -67,7 +68,8 @@ struct disk_manager {
     char *store;
     struct trim_log *trims;
     struct work_queue *thread; /* it only ticks; NULL while the store is loaded */
-    atomic_bool is_closing;
+    atomic_bool is_closing, has_packer;
+    int packing_doorbell;
 
     /* The disk manager's thread alone. */
     struct paced_task listing, repairing, collecting;
@@ -575,15 +577,17 @@ bool disk_manager_set_aside(struct disk_manager *disk, struct session_dir *dir, 
 
 /* Not when the sink attaches: a start that then fails must cost no history. */
 static void impose_retention(struct disk_manager *disk, struct session_dir *dir,
-                             const struct retention *retention)
+                             const struct retention *retention, uint64_t archive_after_ns)
 {
     SCOPED_LOCK(&disk->state_lock);
     dir->retention = *retention;
+    dir->archive_after_ns = archive_after_ns;
     dir->sink_sequence = MIN(dir->sink_sequence, dir->next_sequence);
 }
 
 int disk_manager_prepare_segment(struct disk_manager *disk, struct session_dir *dir,
-                                 const struct retention *retention, uint64_t bytes)
+                                 const struct retention *retention, uint64_t archive_after_ns,
+                                 uint64_t bytes)
 {
     int r = lock_store(disk);
 
@@ -591,7 +595,7 @@ int disk_manager_prepare_segment(struct disk_manager *disk, struct session_dir *
         r = list_dir(disk, dir);
     if (r < 0)
         return r;
-    impose_retention(disk, dir, retention);
+    impose_retention(disk, dir, retention, archive_after_ns);
     disk_manager_set_aside(disk, dir, bytes);
     return enforce_limits(disk, 0, NULL);
 }
@@ -614,6 +618,114 @@ uint64_t disk_manager_sink_budget(struct disk_manager *disk)
     array_for_each (dir, &disk->dirs)
         sinks += (*dir)->has_sink && (*dir)->stream == STREAM_CPU;
     return MIN(budgets.by_max_size, budgets.by_keep_free) / MAX(sinks, 1);
+}
+
+/* Packing. */
+
+static struct shared_limit store_limit(const struct disk_manager *disk, uint64_t bytes)
+{
+    return (struct shared_limit){bytes, disk->dirs.items, disk->dirs.count};
+}
+
+/* The keep-size that ends with the stream of DIR, an item of `dirs`. Its bytes are 0 for none. */
+static struct shared_limit keep_size_limit(const struct disk_manager *disk,
+                                           struct session_dir *const *dir)
+{
+    if ((*dir)->stream == STREAM_CPU)
+        return (struct shared_limit){(*dir)->retention.keep_size, dir, 1};
+    return (struct shared_limit){wait_retention(disk, (*dir)->session).keep_size,
+                                 dir - STREAM_WAITS, STREAM_COUNT};
+}
+
+void packing_job_done(struct packing_job *job)
+{
+    free(job->session);
+    free(job->path);
+}
+
+int disk_manager_packing_doorbell(struct disk_manager *disk)
+{
+    disk->has_packer = true;
+    return disk->packing_doorbell;
+}
+
+bool disk_manager_next_to_pack(struct disk_manager *disk, struct packing_job *ret)
+{
+    _cleanup_(array_done) ARRAY(struct shared_limit) limits = {0};
+    struct instant now = instant_now();
+    SCOPED_LOCK(&disk->state_lock);
+    struct segment_budgets budgets = space_budgets(&disk->space, store_footprint(disk));
+    struct packing_choice choice;
+
+    array_push(&limits, store_limit(disk, MIN(budgets.by_max_size, budgets.by_keep_free)));
+    array_for_each (dir, &disk->dirs)
+        if (keep_size_limit(disk, dir).bytes)
+            array_push(&limits, keep_size_limit(disk, dir));
+    choice = packing_choose(&(struct packing_input){now, &disk->boots, limits.items, limits.count});
+    *ret = (struct packing_job){.is_urgent = choice.is_urgent, .due_in_ns = choice.due_in_ns};
+    if (!choice.dir)
+        return false;
+    ret->session = xstrdup(choice.dir->session);
+    ret->stream = choice.dir->stream;
+    ret->name = choice.segment->name;
+    ret->length_ns = choice.segment->span.end_ns - choice.segment->span.start_ns;
+    ret->path = segment_name_path(choice.dir->folder, &ret->name);
+    return true;
+}
+
+/* With `files_lock` held, under which the result stays where it is. */
+static struct kept_segment *find_job(struct disk_manager *disk, const struct packing_job *job,
+                                     struct session_dir **ret_dir)
+{
+    SCOPED_LOCK(&disk->state_lock);
+
+    *ret_dir = find_dir(disk, job->session, job->stream);
+    return *ret_dir ? session_dir_find(*ret_dir, &job->name) : NULL;
+}
+
+int disk_manager_replace(struct disk_manager *disk, const struct packing_job *job, int segment_fd,
+                         struct output *archive)
+{
+    SCOPED_LOCK(&disk->files_lock);
+    struct session_dir *dir;
+    struct kept_segment *segment = find_job(disk, job, &dir);
+    struct segment_outline outline;
+    int r;
+
+    if (!segment || !is_file_at(segment_fd, job->path))
+        return 0;
+    r = lock_store(disk);
+    if (r < 0)
+        return r;
+    r = output_commit(archive);
+    /* After an upgrade, the loader may have written what this daemon cannot read. */
+    if (r >= 0)
+        r = segment_read_outline(archive->path, &outline);
+    if (r >= 0 && unlink(job->path) < 0)
+        r = fail_errno("cannot delete it");
+    if (r < 0) {
+        (void)unlink(archive->path);
+        return r;
+    }
+    pthread_mutex_lock(&disk->state_lock);
+    session_dir_note_packed(dir, segment, outline.file_size);
+    pthread_mutex_unlock(&disk->state_lock);
+    disk_manager_measure_disk(disk);
+    return 0;
+}
+
+void disk_manager_note_unpacked(struct disk_manager *disk, const struct packing_job *job,
+                                bool for_good)
+{
+    SCOPED_LOCK(&disk->files_lock);
+    struct session_dir *dir;
+    struct kept_segment *segment = find_job(disk, job, &dir);
+
+    pthread_mutex_lock(&disk->state_lock);
+    if (segment)
+        segment->packing_failures =
+            for_good ? PACKING_FAILURES_MAX : (uint8_t)(segment->packing_failures + 1);
+    pthread_mutex_unlock(&disk->state_lock);
 }
 
 /* Ages, and incidents. */
@@ -705,11 +817,24 @@ static int add_needs(struct symbol_collector *collector, char *path, bool expire
 
 /* The folder is read and not its session dir, which lacks the files that the disk manager leaves
  * alone. */
-static int add_folder_needs(const atomic_bool *cancel, struct symbol_collector *collector,
-                            const char *folder, bool are_segments)
+static int add_segment_needs(const atomic_bool *cancel, struct symbol_collector *collector,
+                             const char *folder)
+{
+    _cleanup_(segment_names_done) struct segment_names names = {0};
+    int r = segment_names_list(folder, &names);
+
+    for (size_t i = 0; r >= 0 && i < names.list.count; i++) {
+        _cleanup_free_ char *path = segment_name_path(folder, &names.list.items[i]);
+
+        r = *cancel ? -ECANCELED : add_needs(collector, path, true);
+    }
+    return r == -ENOTDIR ? 0 : r;
+}
+
+static int add_incident_needs(const atomic_bool *cancel, struct symbol_collector *collector,
+                              const char *folder)
 {
     _cleanup_(closedirp) DIR *directory = open_directory_at(AT_FDCWD, folder);
-    struct segment_name name;
     int r = 0;
 
     if (!directory && errno != ENOENT && errno != ENOTDIR)
@@ -719,9 +844,8 @@ static int add_folder_needs(const atomic_bool *cancel, struct symbol_collector *
 
         if (*cancel)
             return -ECANCELED;
-        if (are_segments ? segment_name_parse(entry->d_name, &name)
-                         : text_has_suffix(entry->d_name, SEALED_SUFFIX))
-            r = add_needs(collector, path, are_segments);
+        if (text_has_suffix(entry->d_name, SEALED_SUFFIX))
+            r = add_needs(collector, path, false);
     }
     return r;
 }
@@ -741,13 +865,13 @@ static int needed_symbols_find(const char *store, const atomic_bool *cancel,
         for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
             _cleanup_free_ char *folder = stream_folder(store, *name, stream);
 
-            r = add_folder_needs(cancel, collector, folder, true);
+            r = add_segment_needs(cancel, collector, folder);
             if (r < 0)
                 return r;
         }
     }
-    r = add_folder_needs(cancel, collector, incidents, false);
-    return r < 0 ? r : add_folder_needs(cancel, collector, incident_waits, false);
+    r = add_incident_needs(cancel, collector, incidents);
+    return r < 0 ? r : add_incident_needs(cancel, collector, incident_waits);
 }
 
 static int open_symbols(const struct disk_manager *disk)
@@ -965,6 +1089,7 @@ static uint64_t run_tasks(void *context)
         disk_manager_expire_incidents(disk, 0);
     sleep_ns = MIN(expire(disk), incidents_due_in_ns(disk));
     save_records(disk, false);
+    doorbell_ring(disk->packing_doorbell);
     if (collecting_is_urgent(disk) && disk->collecting.result == 0)
         sleep_ns = MIN(sleep_ns, disk->collecting.cost_ns * COLLECTING_REST_WHEN_FULL);
     return monotonic_ns() +
@@ -1001,7 +1126,7 @@ static struct disk_manager *disk_manager_new(const struct disk_manager_limits *l
 
     pthread_mutex_init(&disk->files_lock, NULL);
     pthread_mutex_init(&disk->state_lock, NULL);
-    disk->lock_fd = -1;
+    disk->lock_fd = disk->packing_doorbell = -1;
     disk->incident_quota = (struct incident_quota){INT64_MAX, INT64_MAX};
     disk->expire_incidents_ns = UINT64_MAX;
     disk->space.configured = disk->space.limits = *limits;
@@ -1020,7 +1145,9 @@ int disk_manager_open(const char *store, const struct disk_manager_limits *limit
     disk->store = realpath(store, NULL);
     if (!disk->store)
         return fail_errno("cannot use the store %s", store);
-    r = load_store(disk);
+    r = doorbell_open(&disk->packing_doorbell);
+    if (r >= 0)
+        r = load_store(disk);
     if (r >= 0)
         r = work_queue_new(
             &(struct work_queue_options){.name = "disk", .tick = run_tasks, .context = disk},
@@ -1048,6 +1175,7 @@ void disk_manager_free(struct disk_manager *disk)
     array_free(&disk->boots.list);
     trim_log_free(disk->trims);
     close_fd(&disk->lock_fd);
+    close_fd(&disk->packing_doorbell);
     pthread_mutex_destroy(&disk->state_lock);
     pthread_mutex_destroy(&disk->files_lock);
     free(disk->store);
@@ -1166,34 +1294,40 @@ struct store_usage disk_manager_store_usage(struct disk_manager *disk)
     return usage;
 }
 
-static void lower_reach(struct session_usage *usage, const char *limit, uint64_t bytes, double rate)
+static void lower_reach(const struct disk_manager *disk, struct session_usage *usage,
+                        const char *name, struct shared_limit limit)
 {
-    double reach_ns = MAX((double)bytes / rate, 1);
+    double reach_ns = MAX(packing_reach_ns(&limit, disk->has_packer), 1);
 
     if (reach_ns < (usage->reach_ns ? (double)usage->reach_ns : (double)INT64_MAX)) {
         usage->reach_ns = (uint64_t)reach_ns;
-        usage->reach_limit = limit;
+        usage->reach_limit = name;
     }
 }
 
-/* The oldest goes first whoever wrote it, so the store's limits give all sessions the same reach.
+/*
+ * Of a CPU stream. The oldest goes first whoever wrote it, so the store's limits give all sessions
+ * the same reach. Waits do not count, since they make way.
  */
-static void estimate_reach(const struct disk_manager *disk, const struct session_dir *dir,
+static void estimate_reach(const struct disk_manager *disk, struct session_dir *dir,
                            struct session_usage *usage)
 {
     struct segment_budgets budgets = space_budgets(&disk->space, store_footprint(disk));
-    double rate = session_dir_bytes_per_ns(dir), store_rate = 0;
+    _cleanup_(array_done) ARRAY(struct session_dir *) cpu_streams = {0};
 
-    if (rate <= 0)
+    if (session_dir_bytes_per_ns(dir) <= 0)
         return;
     array_for_each (other, &disk->dirs)
         if ((*other)->stream == STREAM_CPU)
-            store_rate += session_dir_bytes_per_ns(*other);
+            array_push(&cpu_streams, *other);
     usage->reach_ns = dir->retention.keep_time_ns;
     if (dir->retention.keep_size)
-        lower_reach(usage, "keep-size", dir->retention.keep_size, rate);
-    lower_reach(usage, "max-size", budgets.by_max_size, store_rate);
-    lower_reach(usage, "keep-free", budgets.by_keep_free, store_rate);
+        lower_reach(disk, usage, "keep-size",
+                    (struct shared_limit){dir->retention.keep_size, &dir, 1});
+    lower_reach(disk, usage, "max-size",
+                (struct shared_limit){budgets.by_max_size, cpu_streams.items, cpu_streams.count});
+    lower_reach(disk, usage, "keep-free",
+                (struct shared_limit){budgets.by_keep_free, cpu_streams.items, cpu_streams.count});
     usage->falls_short = usage->reach_ns < dir->retention.keep_time_ns;
 }
 
@@ -1229,7 +1363,7 @@ static struct session_usage usage_of(struct disk_manager *disk, const struct ses
 struct session_usage disk_manager_session_usage(struct disk_manager *disk, const char *session)
 {
     SCOPED_LOCK(&disk->state_lock);
-    const struct session_dir *dir = find_dir(disk, session, STREAM_CPU);
+    struct session_dir *dir = find_dir(disk, session, STREAM_CPU);
     struct session_usage usage = {0};
 
     if (!dir)

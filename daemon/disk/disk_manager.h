@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/output.h"
 #include "disk/incident_dir.h"
 #include "disk/retention.h"
 #include "disk/session_dir.h"
@@ -98,6 +99,36 @@ DEFINE_CLEANUP(struct disk_manager_pin *, disk_manager_unpin)
  */
 int disk_manager_remove(struct disk_manager *disk, const char *session);
 
+/* For the packer. */
+
+struct packing_job {
+    char *session, *path;
+    enum stream_kind stream;
+    struct segment_name name;
+    uint64_t length_ns; /* of the recording in it */
+    bool is_urgent;     /* history is about to go for want of it */
+    uint64_t due_in_ns; /* without a job: when there may be one, unless the doorbell rings first */
+};
+
+void packing_job_done(struct packing_job *job);
+
+/* Rings when there may be a job. From this call on, estimates count on packing. */
+int disk_manager_packing_doorbell(struct disk_manager *disk);
+
+/* False if there is nothing to pack. */
+bool disk_manager_next_to_pack(struct disk_manager *disk, struct packing_job *ret);
+
+/*
+ * Blocks. Gives ARCHIVE its name, and then deletes the job's segment, which is open as SEGMENT_FD.
+ * If that has gone meanwhile, nothing happens. After a failure the segment is still there.
+ */
+int disk_manager_replace(struct disk_manager *disk, const struct packing_job *job, int segment_fd,
+                         struct output *archive);
+
+/* Counts a failure against the job's segment; with FOR_GOOD, it is not tried again. */
+void disk_manager_note_unpacked(struct disk_manager *disk, const struct packing_job *job,
+                                bool for_good);
+
 /* The rest is for the segment sink, which may read its session dir while it holds the files lock.
  */
 
@@ -111,7 +142,8 @@ pthread_mutex_t *disk_manager_files_lock(struct disk_manager *disk);
 
 /* Blocks, with the files lock held. Makes room for a new segment of BYTES, under RETENTION. */
 int disk_manager_prepare_segment(struct disk_manager *disk, struct session_dir *dir,
-                                 const struct retention *retention, uint64_t bytes);
+                                 const struct retention *retention, uint64_t archive_after_ns,
+                                 uint64_t bytes);
 
 /* Every step but a sync needs the files lock. */
 void disk_manager_note_segment(struct disk_manager *disk, struct session_dir *dir,

@@ -11,6 +11,8 @@ struct kept_segment {
     struct segment_name name;
     struct span span; /* all zeros if the file is too damaged to tell */
     uint64_t bytes, samples;
+    uint64_t unpacked_bytes; /* of an archive: what the segment took */
+    uint8_t packing_failures;
 };
 
 /* How many segments each limit takes. The oldest go for keep-time, and the rest in this order. */

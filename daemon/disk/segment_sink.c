@@ -7,6 +7,7 @@
 
 #include "base/output.h"
 #include "base/thread.h"
+#include "config/settings.h"
 #include "segment/segment_writer.h"
 #include "store/repair.h"
 
@@ -193,6 +194,7 @@ static int begin_locked(struct segment_sink *sink, const struct description *giv
     struct span span = {given->boot, given->anchor, given->start_ns, given->start_ns};
     struct segment_name name = {span_wall_start(&span) / (int64_t)NS_PER_SEC, 0, true, false};
     int r = disk_manager_prepare_segment(sink->disk, sink->dir, &sink->retention,
+                                         settings_archive_after(given->settings),
                                          given->preamble.size + EMPTY_SEGMENT_BOUND);
 
     if (r >= 0)
@@ -207,7 +209,8 @@ static int begin_locked(struct segment_sink *sink, const struct description *giv
     r = create_file(sink, &description);
     if (r < 0)
         return r;
-    sink->synced = (struct kept_segment){name, span, segment_writer_size(sink->writer), 0};
+    sink->synced = (struct kept_segment){
+        .name = name, .span = span, .bytes = segment_writer_size(sink->writer)};
     sink->has_rounds = false;
     sink->samples = 0;
     sink->raw_bytes = given->preamble.size;

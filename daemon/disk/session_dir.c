@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/output.h"
 #include "base/text.h"
+#include "config/settings.h"
 #include "store/catalog.h"
 #include "store/repair.h"
 
@@ -23,6 +24,7 @@ struct session_dir *session_dir_new(const char *store, const char *session, enum
     dir->folder = stream_folder(store, session, stream);
     dir->stream = stream;
     dir->next_sequence = 1;
+    dir->archive_after_ns = ARCHIVE_AUTO;
     return dir;
 }
 
@@ -36,7 +38,8 @@ void session_dir_free(struct session_dir *dir)
 
 static bool same_file(const struct segment_name *a, const struct segment_name *b)
 {
-    return a->sequence == b->sequence && a->start_sec == b->start_sec && a->is_open == b->is_open;
+    return a->sequence == b->sequence && a->start_sec == b->start_sec && a->is_open == b->is_open &&
+           a->is_packed == b->is_packed;
 }
 
 /* A file is ours if it has our footer or our signature, however damaged the rest. */
@@ -68,12 +71,22 @@ static int list_new(const struct session_dir *dir, const struct segment_name *na
     if (r >= 0) {
         segment.span = outline.summary.span;
         segment.samples = outline.summary.samples;
+        segment.unpacked_bytes = outline.unpacked_size;
         listing->retention = outline.summary.retention;
         listing->has_retention = true;
     }
     segment.bytes = (uint64_t)status.st_size;
     array_push(&listing->segments.list, segment);
     return 0;
+}
+
+static uint64_t read_archive_after(const struct session_dir *dir, const struct segment_name *name)
+{
+    _cleanup_free_ char *path = segment_name_path(dir->folder, name);
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+
+    return settings_archive_after(segment_open(path, &segment) >= 0 ? segment->description.settings
+                                                                    : NULL);
 }
 
 int session_dir_list(const struct session_dir *dir, struct session_dir_listing *ret)
@@ -101,6 +114,8 @@ int session_dir_list(const struct session_dir *dir, struct session_dir_listing *
         if (r != -ENOTSEGMENT)
             ret->last_sequence = name->sequence;
     }
+    if (ret->has_retention)
+        ret->archive_after_ns = read_archive_after(dir, &array_last(&ret->segments.list)->name);
     return 0;
 }
 
@@ -121,8 +136,10 @@ void session_dir_adopt(struct session_dir *dir, struct session_dir_listing *list
     dir->segments = listing->segments;
     listing->segments = (struct kept_segments){0};
     dir->next_sequence = MAX(dir->next_sequence, listing->last_sequence + 1);
-    if (listing->has_retention && !dir->has_sink)
+    if (listing->has_retention && !dir->has_sink) {
         dir->retention = listing->retention;
+        dir->archive_after_ns = listing->archive_after_ns;
+    }
     dir->is_listed = true;
     recount(dir);
 }
@@ -170,6 +187,28 @@ void session_dir_drop_expiring(struct session_dir *dir)
     recount(dir);
 }
 
+struct kept_segment *session_dir_find(const struct session_dir *dir,
+                                      const struct segment_name *name)
+{
+    array_for_each (segment, &dir->segments.list)
+        if (same_file(&segment->name, name))
+            return segment;
+    return NULL;
+}
+
+void session_dir_note_packed(struct session_dir *dir, struct kept_segment *segment, uint64_t bytes)
+{
+    segment->name.is_packed = true;
+    segment->unpacked_bytes = segment->bytes;
+    segment->bytes = bytes;
+    recount(dir);
+}
+
+uint64_t unpacked_footprint(const struct kept_segment *segment)
+{
+    return retention_footprint(segment->name.is_packed ? segment->unpacked_bytes : segment->bytes);
+}
+
 int session_dir_unlink_expiring(const struct session_dir *dir)
 {
     int r = 0;
@@ -206,22 +245,26 @@ int session_dir_repair(const struct session_dir *dir)
     return failure < 0 ? failure : repaired;
 }
 
-/* What a crash can leave: a file on its way to its name, and the original of a repaired copy. */
+/*
+ * What a crash can leave: a file on its way to its name, the original of a repaired copy, and an
+ * archive beside its segment, which is then packed again.
+ */
 static bool is_leftover(int dir_fd, const char *name)
 {
     _cleanup_(segment_freep) struct segment *copy = NULL;
-    _cleanup_free_ char *sealed = NULL;
     _cleanup_close_ int fd = -1;
+    struct short_text sealed;
     struct segment_name parsed;
 
     if (name[0] == '.')
         return streq(name + 1 + strspn(name + 1, "0123456789abcdef-"), OUTPUT_TEMPORARY_SUFFIX) &&
                strchr(name, '-');
-    if (!text_has_suffix(name, OPEN_SUFFIX) || !segment_name_parse(name, &parsed))
+    if (!segment_name_parse(name, &parsed) || (!parsed.is_open && !parsed.is_packed))
         return false;
-    sealed = sealed_path_of(name);
-    fd = openat(dir_fd, sealed, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 || segment_open_fd(fd, sealed, &copy) < 0 || !copy->has_footer)
+    sealed = segment_name_format(
+        &(struct segment_name){parsed.start_sec, parsed.sequence, false, false});
+    fd = openat(dir_fd, sealed.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || segment_open_fd(fd, sealed.text, &copy) < 0 || !copy->has_footer)
         return false;
     return copy->summary.sequence == parsed.sequence;
 }
@@ -260,7 +303,7 @@ double session_dir_bytes_per_ns(const struct session_dir *dir)
 
         if (segment->name.sequence < dir->sink_sequence)
             break;
-        bytes += (double)retention_footprint(segment->bytes);
+        bytes += (double)unpacked_footprint(segment);
         ns += (double)(segment->span.end_ns - segment->span.start_ns);
         if (is_recent && ns > 0)
             recent = bytes / ns;

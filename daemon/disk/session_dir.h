@@ -17,6 +17,7 @@ struct session_dir {
     char *session, *folder;
     enum stream_kind stream;
     struct retention retention; /* the segment sink's, or else the newest segment's */
+    uint64_t archive_after_ns;  /* likewise */
     uint64_t next_sequence;
     bool is_listed; /* at least once */
 
@@ -42,6 +43,7 @@ struct session_dir_listing {
     uint64_t last_sequence; /* files of a newer format included */
     bool has_retention;
     struct retention retention;
+    uint64_t archive_after_ns;
 };
 
 struct session_dir *session_dir_new(const char *store, const char *session,
@@ -66,6 +68,14 @@ void session_dir_note_segment(struct session_dir *dir, enum segment_step step,
                               const struct kept_segment *segment);
 void session_dir_drop_expiring(struct session_dir *dir);
 
+/* NULL if it is not there. */
+struct kept_segment *session_dir_find(const struct session_dir *dir,
+                                      const struct segment_name *name);
+void session_dir_note_packed(struct session_dir *dir, struct kept_segment *segment, uint64_t bytes);
+
+/* The disk space that it took as perf.data. */
+uint64_t unpacked_footprint(const struct kept_segment *segment);
+
 /* Deletes the files of the expiring segments, going on after a failure. */
 int session_dir_unlink_expiring(const struct session_dir *dir);
 
@@ -75,5 +85,5 @@ int session_dir_repair(const struct session_dir *dir);
 /* Deletes the temporary and duplicate files that a crash has left. */
 void session_dir_remove_leftovers(const struct session_dir *dir);
 
-/* How fast its segment sink writes; 0 if there is none, or it is too early to tell. */
+/* How fast its segment sink writes perf.data; 0 if there is none, or it is too early to tell. */
 double session_dir_bytes_per_ns(const struct session_dir *dir);

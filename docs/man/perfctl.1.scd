@@ -360,6 +360,13 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	for each CPU, at least 2G), whichever comes first. The time between two
 	boots does not count towards the age.
 
+*--archive-after* _DURATION_|*auto*|*never*
+	Pack sealed segments into archives once they are this old. An archive has
+	the same samples in about a quarter of the space; every command reads it,
+	and *snapshot* turns it into a perf.data. With *auto*, the default, only
+	what a size limit would otherwise delete before *--keep-time* is packed,
+	the oldest first.
+
 # SOURCE
 
 The source is the session _NAME_, or what *-i* names. A sample that is in

@@ -17,7 +17,7 @@ from support.waiting import wait_for
 from support.workloads import workload
 
 KIB = 1024
-BRISK = ["-F", 2000, "--stacks", "fp", "--flush-interval", "30ms"]
+BRISK = ["-F", 2000, "--stacks", "fp", "--flush-interval", "30ms", "--archive-after", "never"]
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ static void the_defaults_are_the_documented_ones(void **state)
         "{\"level\":3,\"frequency\":99,\"event\":\"cpu-clock\",\"stacks\":\"unwind\","
         "\"stack_size\":32768,\"idle\":false,\"waits\":true,\"flush_interval_us\":10000000,"
         "\"rotate_interval_us\":300000000,\"rotate_size\":67108864,"
-        "\"keep_time_us\":604800000000}");
+        "\"keep_time_us\":604800000000,\"archive_after\":\"auto\"}");
     assert_true(settings_keep_size(&settings) >= 2 * GiB);
 }
 
@@ -138,6 +138,10 @@ static void every_setting_survives_json_and_shows_in_a_difference(void **state)
         {"keep-time=6months", "keep-time 7d -> 180d"},
         {"keep-time=6MIN", "keep-time 7d -> 6m"},
         {"keep-time=1H30M", "keep-time 7d -> 90m"},
+        {"archive-after=90min", "archive-after auto -> 90m"},
+        {"archive-after=Never", "archive-after auto -> never"},
+        {"archive-after=no", "archive-after auto -> never"},
+        {"archive-after=0", "archive-after auto -> 0s"},
         {"keep-time=1y", "keep-time 7d -> 365d"},
         {"frequency=49Hz", "frequency 99 -> 49"},
         {"frequency=1.5kHz", "frequency 99 -> 1500"},

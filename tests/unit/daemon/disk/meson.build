@@ -11,6 +11,7 @@ test_programs += {
 unit_tests += {
   'disk-manager': {'source': files('disk_manager.c'),
     'deps': [synthetic_dep, daemon_dep], 'suite': 'threads'},
+  'packing': {'source': files('packing.c'), 'deps': [daemon_dep]},
   'retention': {'source': files('retention.c'), 'deps': [daemon_dep]},
   'window-load': {'source': files('window_load.c'), 'deps': [synthetic_dep, daemon_dep]},
 }
