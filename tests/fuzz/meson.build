@@ -1,4 +1,5 @@
 fuzz_targets += {
+  'archive': {'source': files('archive.c'), 'deps': [common_dep]},
   'bundle': {'source': files('bundle.c'), 'deps': [common_dep]},
   'configuration': {'source': files('configuration.c'), 'deps': [daemon_dep]},
   'hotspot': {'source': files('hotspot.c'), 'deps': [daemon_dep]},
