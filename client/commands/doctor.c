@@ -203,6 +203,18 @@ static bool check_session(const json_object *session, struct diagnosis *diagnosi
     return true;
 }
 
+static void check_waits(const json_object *session, struct diagnosis *diagnosis)
+{
+    const json_object *waits = json_get(session, "waits", json_type_object);
+    const char *name = json_get_text(session, "name"), *state = json_get_text(waits, "state") ?: "";
+
+    if (streq(state, "unavailable") || streq(state, "paused"))
+        add_finding(diagnosis, "waits", SEVERITY_WARNING, "%s records no waits: %s", name,
+                    json_get_text(waits, "reason") ?: state);
+    else if (streq(state, "running"))
+        add_finding(diagnosis, "waits", SEVERITY_OK, "%s records waits", name);
+}
+
 static void check_recording(const json_object *status, struct diagnosis *diagnosis)
 {
     json_object *sessions = json_get(status, "sessions", json_type_array);
@@ -211,6 +223,8 @@ static void check_recording(const json_object *status, struct diagnosis *diagnos
 
     for (size_t i = 0; i < json_count(sessions); i++)
         any |= check_session(json_object_array_get_idx(sessions, i), diagnosis);
+    for (size_t i = 0; i < json_count(sessions); i++)
+        check_waits(json_object_array_get_idx(sessions, i), diagnosis);
     if (!any)
         add_finding(diagnosis, "sessions", SEVERITY_WARNING,
                     "nothing is recording; run 'perfctl start'");

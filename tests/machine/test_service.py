@@ -95,7 +95,7 @@ def test_the_daemon_has_few_privileges(recording):
 
     assert status["Uid"].split() == recording.run("id -u perfcomp").stdout.split() * 4
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
-    wanted = {"perfmon", "ipc_lock", "syslog", "sys_ptrace", "dac_read_search"}
+    wanted = {"perfmon", "bpf", "ipc_lock", "syslog", "sys_ptrace", "dac_read_search"}
     wanted.add("checkpoint_restore")
     if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
         wanted.add("sys_admin")

@@ -1,0 +1,41 @@
+"""Waits on Debian's own kernel, under the shipped unit, with no more than its privileges."""
+
+import pytest
+
+from support.waits import EXPORT, MODES, Timed, choose, parse_rows, seconds
+from support.workloads import workload
+
+
+def test_waits_are_recorded_without_cap_sys_admin(vm):
+    for name in ("waits", "parked"):
+        vm.put(workload(name))
+    vm.run("""
+        sysctl kernel.perf_event_paranoid=2
+        systemctl start perfcompd
+        systemd-run --slice=work --unit=parked sh -c 'sleep 1000 | parked 40'
+        perfctl start --cgroup /work.slice --flush-interval 1min
+    """)
+    assert "sys_admin" not in vm.daemon_capabilities()
+    assert vm.session()["waits"]["state"] == "running", vm.session()["waits"]
+
+    def timed(arguments, options=""):
+        return Timed.parse(
+            vm.run(f"systemd-run -q --scope --slice=work {options} waits {arguments}").stdout
+        )
+
+    long = {mode: timed(f"{mode} 1 1000000") for mode in ("mutex", "socket", "sleep")}
+    short = timed("pipe 300 5000")
+    limited = timed("cpu 1 400000", "-p CPUQuota=20%")
+    vm.run("perfctl stop")
+
+    rows = parse_rows(vm.run(f"perfctl export {' '.join(EXPORT)}").stdout)
+    for mode, own in [*long.items(), ("pipe", short)]:
+        kind, has_holder = MODES[mode]
+        inside = choose(rows, f"wait_for_{mode}", pid=own.pid, wait=kind, truncated=False)
+        assert seconds(inside) == pytest.approx(own.blocked, rel=0.1), mode
+        assert seconds(inside, waker="holder" if has_holder else "") > 0.8 * seconds(inside), mode
+    assert seconds(rows, "wait_for_cpu", pid=limited.pid, wait="throttled") > 1
+    assert seconds(rows, "deadlock", idle=False, wait="lock") > 4
+    assert seconds(rows, "wait_for_work", idle=True) == pytest.approx(
+        40 * seconds(rows, "deadlock"), rel=0.2
+    )

@@ -1,0 +1,66 @@
+"""What the tests of recording waits share."""
+
+import contextlib
+import json
+import subprocess
+from typing import NamedTuple
+
+from support.programs import running
+from support.workloads import workload
+
+# For each mode of the workload `waits`: its kind, and whether the process "holder" ends it.
+MODES = {
+    "mutex": ("lock", True),
+    "pipe": ("pipe", True),
+    "socket": ("network", True),
+    "poll": ("poll", True),
+    "child": ("child", True),
+    "sleep": ("sleep", False),
+    "fsync": ("disk", False),
+    "fault": ("memory", False),
+}
+EXPORT = ["--format", "jsonl", "--wait-kind", "all", "--all"]
+
+
+class Timed(NamedTuple):
+    """What the workload `waits` says of itself."""
+
+    pid: int
+    holder: int
+    blocked: float
+    queued: float
+
+    @classmethod
+    def parse(cls, text):
+        pid, holder, blocked, queued = text.split()
+        return cls(int(pid), int(holder), float(blocked), float(queued))
+
+
+def parse_rows(text):
+    return [row for row in map(json.loads, text.splitlines()) if "stack" in row]
+
+
+def wait_rows(perfctl, *args):
+    """The rows of all recorded waits, idle or not."""
+    return parse_rows(perfctl("export", *args, *EXPORT, status=None).stdout)
+
+
+def choose(rows, function=None, **fields):
+    return [
+        row
+        for row in rows
+        if (function is None or function in row["stack"])
+        and all(row[name] == value for name, value in fields.items())
+    ]
+
+
+def seconds(rows, function=None, **fields):
+    return sum(row["wait_ns"] for row in choose(rows, function, **fields)) / 1e9
+
+
+@contextlib.contextmanager
+def parked(threads, *, prefix=()):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with running(*prefix, workload("parked"), threads, **pipes) as process:
+        assert process.stdout.readline() == b"parked\n"
+        yield process

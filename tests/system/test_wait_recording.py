@@ -1,0 +1,194 @@
+"""Waits are recorded as the workloads' own clocks, and the kernel's statistics, saw them."""
+
+import contextlib
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from support.daemon import Daemon
+from support.needs import need_sampling
+from support.perf import assert_readable, perf_script
+from support.programs import BUILD, run
+from support.store import bytes_in
+from support.symbols import recorded_group
+from support.waiting import wait_for
+from support.waits import MODES, Timed, choose, parked, seconds, wait_rows
+from support.workloads import workload
+
+ON_ONE_CPU = ["taskset", "-c", min(os.sched_getaffinity(0))]
+SHORT_WAITS = {"fsync": 4000, "fault": 500, "child": 500}
+
+
+def timed(group, mode, count, microseconds, *prefix):
+    # The build folder is on a disk, where /tmp may not be.
+    command = [*group.prefix, *prefix, workload("waits"), mode, count, microseconds]
+    return Timed.parse(run(*command, cwd=BUILD).stdout)
+
+
+def wait_segments(daemon):
+    return sorted(daemon.store.glob("sessions/default/waits/*.perf.data"))
+
+
+@pytest.fixture(scope="module")
+def recording(module_scratch):
+    """Each mode with many short waits, and with one long wait over several segments."""
+    need_sampling()
+    rotation = ["--flush-interval", "4s", "--rotate-interval", "700ms"]
+    jobs = {(mode, "short"): (SHORT_WAITS.get(mode, 2000), 400) for mode in MODES}
+    jobs |= {(mode, "long"): (1, 1_600_000) for mode in MODES if mode not in ("fsync", "fault")}
+    with Daemon(module_scratch).start() as daemon:
+        with recorded_group(daemon, *rotation) as group, ThreadPoolExecutor(len(jobs)) as pool:
+            timed(group, "sleep", 1, 200_000)
+            daemon.call("Snapshot")  # so that the unwind tables are built
+            results = list(pool.map(lambda job: timed(group, job[0], *jobs[job]), jobs))
+        yield daemon, dict(zip(jobs, results, strict=True)), wait_rows(daemon.perfctl)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_waits_have_their_kind_stack_waker_and_length(recording, mode):
+    _, results, rows = recording
+    kind, has_holder = MODES[mode]
+
+    for (_, length), own in (item for item in results.items() if item[0][0] == mode):
+        inside = choose(rows, f"wait_for_{mode}", pid=own.pid)
+        blocked = [row for row in inside if row["wait"] != "cpu"]
+        assert seconds(blocked, wait=kind) == pytest.approx(own.blocked, rel=0.1), length
+        for row in choose(blocked, wait=kind):
+            assert row["stack"][0] == "_start"
+            assert row["stack"][row["stack"].index("main") + 1] == f"wait_for_{mode}"
+            assert row["stack"][-1].endswith("_[k]")
+        if has_holder:
+            assert seconds(blocked, waker="holder") > 0
+            assert {row["waker"] for row in blocked} <= {"holder", ""}
+        if mode == "sleep":
+            assert {row["waker"] for row in blocked} == {""}
+        if length == "long":
+            assert seconds(blocked) == pytest.approx(own.blocked, rel=0.02)
+
+
+def test_no_thread_has_a_stack_of_another_mode(recording):
+    _, results, rows = recording
+
+    for (mode, _), own in results.items():
+        names = {name for row in choose(rows, pid=own.pid) for name in row["stack"]}
+        assert {name for name in names if name.startswith("wait_for_") and name[-1] != "]"} == {
+            f"wait_for_{mode}"
+        }
+
+
+@pytest.mark.threads
+def test_stock_perf_adds_up_the_segments_alike(recording):
+    daemon, results, rows = recording
+    own, segments = results["mutex", "long"], wait_segments(daemon)
+
+    samples = [s for path in segments for s in perf_script(path, pid=own.pid)]
+
+    assert len(segments) > 2
+    assert sum(s.period for s in samples) / 1e9 == pytest.approx(seconds(rows, pid=own.pid))
+    assert assert_readable(segments[1]) > 0
+    daemon.perfctl("verify")
+    assert daemon.session()["waits"]["lost"] == 0
+
+
+def test_time_in_the_run_queue_is_that_of_schedstat(daemon, spawn):
+    with recorded_group(daemon) as group:
+        spawn(*ON_ONE_CPU, workload("busy", name="neighbour"))
+        own = timed(group, "cpu", 1, 700_000, *ON_ONE_CPU)
+
+    rows = choose(wait_rows(daemon.perfctl), pid=own.pid, wait="cpu")
+    assert own.queued > 0.2
+    assert seconds(rows) == pytest.approx(own.queued, rel=0.1)
+    assert seconds(rows, "wait_for_cpu") > 0.8 * seconds(rows)
+    assert {row["comm"] for row in rows} <= {"waits", "taskset", "sh"}
+    assert seconds(rows, waker="neighbour") > 0 or os.getloadavg()[0] > 4
+
+
+def test_a_deadlock_older_than_the_session_shows_and_survives_a_crash(daemon):
+    with parked(0) as process:
+        daemon.perfctl("start", "--pid", process.pid, "--flush-interval", "2s")
+        wait_for(lambda: daemon.session()["waits"]["stacks_whole"] >= 6, "a flush")
+        daemon.kill()
+    daemon.start()
+
+    rows = wait_rows(daemon.perfctl)
+    (segment, *_) = daemon.perfctl.json("list")["wait_segments"]
+    recorded = (segment["end_us"] - segment["start_us"]) / 1e6
+    assert segment["state"] == "sealed"
+    assert seconds(rows, "deadlock", wait="lock", idle=False) == pytest.approx(recorded, rel=0.02)
+    assert {row["pid"] for row in rows} == {process.pid}
+
+
+def test_idle_threads_are_told_from_a_request_that_waits(daemon):
+    with parked(2) as process:
+        daemon.perfctl("start", "--pid", process.pid)
+        for request in b".......s":
+            time.sleep(0.02)  # the loop must have been seen waiting
+            process.stdin.write(bytes([request]))
+            process.stdout.read(1)
+        daemon.perfctl("stop")
+
+    rows = [row for row in wait_rows(daemon.perfctl) if row["wait"] != "cpu"]
+    for function, kind, is_idle in (
+        ("wait_for_work", "lock", True),
+        ("wait_for_client", "network", True),
+        ("wait_for_tick", "sleep", True),
+        ("read", "pipe", True),
+        ("deadlock", "lock", False),
+        ("serve", "sleep", False),
+    ):
+        found = {(row["wait"], row["idle"]) for row in choose(rows, function)}
+        assert found == {(kind, is_idle)}, function
+
+
+def test_a_crowd_of_parked_threads_takes_few_samples_and_adds_up(daemon):
+    threads = 3000
+    with parked(threads) as process:
+        daemon.perfctl("start", "--pid", process.pid)
+        wait_for(lambda: daemon.call("Snapshot") and daemon.session()["running_us"] > 500_000)
+        daemon.perfctl("stop")
+
+    rows = wait_rows(daemon.perfctl)
+    assert seconds(rows, "wait_for_work") == pytest.approx(
+        threads * seconds(rows, "deadlock"), rel=0.05
+    )
+    pieces = sum(row["samples"] for row in choose(rows, "deadlock"))
+    assert sum(row["samples"] for row in choose(rows, "wait_for_work")) < 100 * pieces
+
+
+def test_waits_can_be_switched_off_and_go_with_their_session(daemon):
+    with parked(0) as process:
+        daemon.perfctl("start", "with", "--pid", process.pid)
+        daemon.perfctl("start", "without", "--pid", process.pid, "--waits", "no")
+        assert daemon.session("with")["waits"]["state"] == "running"
+        assert daemon.session("without")["waits"]["state"] == "off"
+        for name in ("with", "without"):
+            daemon.perfctl("stop", name)
+
+    assert list(daemon.store.glob("sessions/*/waits")) == [daemon.store / "sessions/with/waits"]
+    daemon.perfctl("remove", "with")
+    assert not (daemon.store / "sessions/with").exists()
+
+
+def test_without_permission_the_cpu_is_recorded_and_the_cause_is_named(new_daemon, spawn):
+    busy = spawn(workload("busy"))
+    daemon = new_daemon().start(prefix=["setpriv", "--bounding-set=-bpf,-sys_admin"])
+    daemon.perfctl("start", "--pid", busy.pid, "--flush-interval", "200ms")
+
+    wait_for(lambda: daemon.session()["samples"], "CPU samples")
+    assert daemon.session()["waits"]["state"] == "unavailable"
+    assert "CAP_BPF" in daemon.perfctl("status").stdout
+    assert "CAP_BPF" in daemon.perfctl("doctor").stdout
+
+
+def test_a_size_too_small_for_both_streams_goes_to_the_cpu(daemon):
+    with contextlib.ExitStack() as stack:
+        process = stack.enter_context(parked(0))
+        daemon.perfctl("start", "--pid", process.pid, "--keep-size", "64K")
+        daemon.call("Snapshot")
+
+        session = daemon.session()
+        assert (session["state"], session["waits"]["state"]) == ("running", "paused")
+        assert "raise keep-size" in session["waits"]["reason"]
+        assert bytes_in(daemon.store / "sessions/default") == session["bytes_stored"]
