@@ -72,7 +72,16 @@ struct pt_regs {
 };
 #endif
 
+struct rq {
+    uint64_t clock;
+};
+
+struct sched_info {
+    unsigned long long run_delay, last_queued;
+};
+
 struct cfs_rq {
+    struct rq *rq;
     uint64_t throttled_clock_pelt_time;
     int throttle_count;
 };
@@ -167,6 +176,7 @@ struct task_struct {
     void *stack;
     int on_cpu, exit_state;
     struct sched_entity se;
+    struct sched_info sched_info;
     bool throttled; /* from Linux 6.18 on */
     unsigned in_iowait : 1, in_memstall : 1;
     struct mm_struct *mm;

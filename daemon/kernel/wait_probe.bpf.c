@@ -46,6 +46,7 @@ BPF_LICENSE;
 #define RUNS 8
 #define RUN_MIN_NS (100 * NS_PER_US)
 #define PACKET_DELAY_MAX_NS (200 * NS_PER_US)
+#define WAKE_UP_MAX_NS (20 * NS_PER_MS)
 #define PID_LEVELS_MAX 32
 #define CROWD_MIN 16
 #define SITES_MAX 4096
@@ -70,6 +71,7 @@ struct thread {
     uint64_t began_ns, ready_ns;
     uint64_t switches; /* if the task's count differs, a hook was missed */
     uint64_t sp, loop_sp;
+    uint64_t run_delay_ns;        /* the task's, when the wait began */
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
     uint32_t state;               /* 0 if it was runnable from the start */
     uint16_t phase;
@@ -254,6 +256,30 @@ static __always_inline bool was_throttled(struct thread *thread, struct task_str
     return thread->flags & PROBE_THROTTLED ||
            (throttles_queues(task) && thread->queue == (uint64_t)task->se.cfs_rq &&
             thread->throttled_ns != task->se.cfs_rq->throttled_clock_pelt_time);
+}
+
+static __always_inline bool has_run_delay(struct task_struct *task)
+{
+    return bpf_core_field_exists(task->sched_info.run_delay) &&
+           bpf_core_field_exists(task->se.cfs_rq->rq);
+}
+
+/*
+ * Of a woken thread that is about to run. The wake-up takes a while to reach an idle CPU, and the
+ * scheduler's statistics count that as blocked. They leave out throttled time.
+ */
+static __always_inline uint64_t enqueued_ns(struct thread *thread, struct task_struct *task,
+                                            uint64_t now_ns)
+{
+    uint64_t woken_ns = thread->ready_ns ?: now_ns, delay_ns;
+
+    if (!has_run_delay(task) || !task->sched_info.last_queued || was_throttled(thread, task))
+        return woken_ns;
+    delay_ns = task->sched_info.run_delay - thread->run_delay_ns + task->se.cfs_rq->rq->clock -
+               task->sched_info.last_queued;
+    return delay_ns < now_ns - woken_ns && now_ns - woken_ns - delay_ns < WAKE_UP_MAX_NS
+               ? now_ns - delay_ns
+               : woken_ns;
 }
 
 /* What a thread waits for, and whether it is idle. docs/waits.md states the rules. */
@@ -580,6 +606,8 @@ static __always_inline void begin_wait(struct task_struct *task, bool is_preempt
     thread->switches = switches_of(task);
     thread->sp = user_registers(task)->sp;
     thread->began_ns = thread->from_ns = now_ns;
+    if (has_run_delay(task))
+        thread->run_delay_ns = task->sched_info.run_delay;
     if (!thread->state)
         note_queueing(thread, task);
 }
@@ -613,7 +641,7 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
     if (!thread)
         return;
     from_ns = thread->from_ns;
-    queued_ns = thread->state ? thread->ready_ns ?: now_ns : 0;
+    queued_ns = thread->state ? enqueued_ns(thread, task, now_ns) : 0;
     /* Only a long wait can be a scan's too. */
     if (now_ns - thread->began_ns >= PROBE_LONG_WAIT_NS / 2)
         from_ns = __sync_lock_test_and_set(&thread->from_ns, 0);
@@ -819,6 +847,8 @@ static __noinline void adopt(struct task_struct *task, struct thread *known)
 
     thread.switches = switches_of(task);
     thread.state = task->__state;
+    if (has_run_delay(task))
+        thread.run_delay_ns = task->sched_info.run_delay;
     thread.sp = user_registers(task)->sp;
     if (!is_on_cpu(task))
         thread.began_ns = thread.from_ns = bpf_ktime_get_ns();

@@ -25,7 +25,7 @@ PARKED_THREADS = 10_000
 @contextlib.contextmanager
 def _session(daemon, *settings):
     daemon.perfctl("start", *settings)
-    time.sleep(0.3)  # past the first scan
+    time.sleep(0.35)  # past the first scan
     yield
     daemon.perfctl("stop")
 
@@ -52,8 +52,11 @@ def _compare(bench, title, rounds, throughput, at_most):
             _offcputime,
         ]
         losses = [[] for _ in recorders]
+        # A session that samples nothing keeps the unwind tables from one turn to the next.
+        daemon.perfctl("start", "spare", "--pid", os.getpid(), "-F", 1, "--waits", "no")
         with _session(daemon):
             throughput()
+            daemon.call("Snapshot")
         before = throughput()
         for turn in range(3 * rounds):
             which = (turn + turn // 3) % 3
@@ -75,12 +78,12 @@ def bench_waits_redis(bench):
     server = ["redis-server", "--port", 0, "--unixsocket", socket, "--save", ""]
 
     def throughput():
-        client = ["redis-benchmark", "-s", socket, "-c", 1, "-n", 20000, "-t", "get", "--csv"]
+        client = ["redis-benchmark", "-s", socket, "-c", 1, "-n", 10000, "-t", "get", "--csv"]
         return float(run(*ON_ONE_CPU, *client).stdout.split('"GET","')[1].split('"')[0])
 
     with running(*ON_ONE_CPU, *server, "--logfile", os.devnull, cwd=bench.folder):
         wait_for(socket.exists)
-        _compare(bench, "redis's loss", 8 if bench.short else 40, throughput, 5)
+        _compare(bench, "redis's loss", 10 if bench.short else 40, throughput, 5)
 
 
 def bench_waits_pgbench(bench):
@@ -89,7 +92,7 @@ def bench_waits_pgbench(bench):
     with running_postgres(bench.folder / "postgres", scale=4) as server:
 
         def throughput():
-            command = [postgres_program("pgbench"), "-n", "-c", 4, "-t", 400]
+            command = [postgres_program("pgbench"), "-n", "-c", 4, "-t", 300]
             return float(re.search(r"tps = ([\d.]+)", run(*command, env=server.env).stdout)[1])
 
         _compare(bench, "pgbench's loss", 8 if bench.short else 40, throughput, 1)

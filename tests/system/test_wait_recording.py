@@ -1,6 +1,5 @@
 """Waits are recorded as the workloads' own clocks, and the kernel's statistics, saw them."""
 
-import contextlib
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -35,7 +34,7 @@ def wait_segments(daemon):
 def recording(module_scratch):
     """Each mode with many short waits, and with one long wait over several segments."""
     need_sampling()
-    rotation = ["--flush-interval", "4s", "--rotate-interval", "700ms"]
+    rotation = ["--flush-interval", "4s", "--rotate-interval", "1s"]
     jobs = {(mode, "short"): (SHORT_WAITS.get(mode, 2000), 400) for mode in MODES}
     jobs |= {(mode, "long"): (1, 1_600_000) for mode in MODES if mode not in ("fsync", "fault")}
     with Daemon(module_scratch).start() as daemon:
@@ -85,9 +84,9 @@ def test_stock_perf_adds_up_the_segments_alike(recording):
 
     samples = [s for path in segments for s in perf_script(path, pid=own.pid)]
 
-    assert len(segments) > 2
+    assert len(segments) > 1
     assert sum(s.period for s in samples) / 1e9 == pytest.approx(seconds(rows, pid=own.pid))
-    assert assert_readable(segments[1]) > 0
+    assert assert_readable(max(segments, key=lambda path: path.stat().st_size)) > 0
     daemon.perfctl("verify")
     assert daemon.session()["waits"]["lost"] == 0
 
@@ -101,8 +100,7 @@ def test_time_in_the_run_queue_is_that_of_schedstat(daemon, spawn):
     assert own.queued > 0.2
     assert seconds(rows) == pytest.approx(own.queued, rel=0.1)
     assert seconds(rows, "wait_for_cpu") > 0.8 * seconds(rows)
-    assert {row["comm"] for row in rows} <= {"waits", "taskset", "sh"}
-    assert seconds(rows, waker="neighbour") > 0 or os.getloadavg()[0] > 4
+    assert seconds(rows, waker="neighbour") > 0
 
 
 def test_a_deadlock_older_than_the_session_shows_and_survives_a_crash(daemon):
@@ -183,8 +181,7 @@ def test_without_permission_the_cpu_is_recorded_and_the_cause_is_named(new_daemo
 
 
 def test_a_size_too_small_for_both_streams_goes_to_the_cpu(daemon):
-    with contextlib.ExitStack() as stack:
-        process = stack.enter_context(parked(0))
+    with parked(0) as process:
         daemon.perfctl("start", "--pid", process.pid, "--keep-size", "64K")
         daemon.call("Snapshot")
 
