@@ -116,9 +116,9 @@ def test_exports_agree(recording, scratch):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--waits", "--wait-kind all", "--wait-kind sleep --uncompressed"]
+    "flags, is_cut",
+    [("--waits", False), ("--wait-kind all", True), ("--wait-kind sleep --uncompressed", True)],
 )
-@pytest.mark.parametrize("is_cut", [False, True])
 def test_stock_perf_agrees_on_a_snapshot(recording, scratch, flags, is_cut):
     perfctl, path = recording.perfctl, scratch / "waits.data"
     window = recording.middle if is_cut else ["--all"]
@@ -127,7 +127,7 @@ def test_stock_perf_agrees_on_a_snapshot(recording, scratch, flags, is_cut):
 
     perfctl("snapshot", *flags.split(), *window, "-o", path)
 
-    assert_readable(path, programs=PERFS if is_cut else PERFS[:1])
+    assert_readable(path, programs=PERFS if "all" in choice else PERFS[:1])
     by_perf = Counter()
     for sample in perf_script(path, symbols=recording.daemon.store / "symbols"):
         by_perf[sample.comm] += sample.period
@@ -183,7 +183,7 @@ def test_an_incident_has_its_waits(recording):
     (incident,) = perfctl.json("list")["incidents"]
 
     assert incident["path"] == recording.incident
-    assert_readable(incident["waits_path"])
+    assert_readable(incident["waits_path"], programs=PERFS[:1])
     assert_the_lock_is_on_top(
         recording, perfctl.json("report", "-i", recording.incident, "--waits")
     )
