@@ -141,7 +141,7 @@ static void every_setting_survives_json_and_shows_in_a_difference(void **state)
         {"archive-after=90min", "archive-after auto -> 90m"},
         {"archive-after=Never", "archive-after auto -> never"},
         {"archive-after=no", "archive-after auto -> never"},
-        {"archive-after=0", "archive-after auto -> 0s"},
+        {"archive-after=0", "archive-after auto -> 0"},
         {"keep-time=1y", "keep-time 7d -> 365d"},
         {"frequency=49Hz", "frequency 99 -> 49"},
         {"frequency=1.5kHz", "frequency 99 -> 1500"},
