@@ -17,7 +17,8 @@ while the daemon is down, or from a copy on another machine.
 _NAME_ is a session, *default* if left out. It has up to 32 letters, digits and
 the signs \_ - and . and begins with a letter or digit. Up to 8 sessions run at
 once. A session records into a series of files called segments. A sealed segment
-is finished, and never changes again.
+is finished, and never changes again. It may later be packed into an archive:
+see *--archive-after*.
 
 Results go to standard output, and messages to standard error. An output file
 appears whole or not at all, with mode 0600. *-o -* is standard output, and
@@ -116,13 +117,13 @@ nothing about other processes.
 	Write plain records. samply and Hotspot read nothing from compressed files.
 
 *--bundle*
-	Write one archive with the samples and their symbols, to be read with *-i*
+	Write one tar file with the samples and their symbols, to be read with *-i*
 	on another machine. By default it is _perfcomp-HOST-TIME.tar.zst_.
 
 ## list [NAME]
 
-Show the session's segments, gaps and incidents, and what size limits have
-deleted before its *keep-time*.
+Show the session's segments, archives, gaps and incidents, and what size limits
+have deleted before its *keep-time*.
 
 ## verify [NAME]
 
