@@ -7,6 +7,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
@@ -92,6 +93,8 @@ static int run(int argc, char **argv)
     /* A closed peer and a file size limit must be errors of one write, not the daemon's end. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* A core file would hold other processes' stacks, and only the unit can forbid one outside. */
+    (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0});
     umask(027);
     return daemon_run(paths);
 }

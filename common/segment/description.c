@@ -15,6 +15,7 @@
 #define JSON_DEPTH_MAX 8
 
 /* docs/fleet.md gives it, and changing it would make every host a new one. */
+#define HOST_NAME_BYTES_MAX 253 /* that of DNS, and so of a Kubernetes node */
 #define APPLICATION_ID SD_ID128_MAKE(7c, 1e, 5b, 0a, 93, d4, 4f, 62, a8, e7, 3d, 59, c0, b6, 14, f2)
 
 #define HMAC_INNER_PAD 0x36
@@ -263,6 +264,7 @@ static void set_cpu_counts(struct description *description)
 
 void description_set_host(struct description *description)
 {
+    const char *given_name = getenv("PERFCOMP_HOSTNAME");
     long pages = sysconf(_SC_PHYS_PAGES);
     struct utsname system;
 
@@ -271,6 +273,9 @@ void description_set_host(struct description *description)
         replace(&description->kernel_release, xstrdup(system.release));
         replace(&description->arch, xstrdup(system.machine));
     }
+    /* In a container, the kernel's answer is the container's name. */
+    if (given_name && *given_name)
+        replace(&description->hostname, xstrndup(given_name, HOST_NAME_BYTES_MAX));
     replace(&description->machine_id, machine_id_current());
     replace(&description->recorder_version, xstrdup("perfcomp " PERFCOMP_VERSION));
     set_cpu_model(description);

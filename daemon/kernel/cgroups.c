@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <linux/magic.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -15,6 +16,8 @@
 #define MEMBERSHIP_MAX_BYTES (64 * KiB)
 #define WALK_DEPTH_MAX 32
 #define ROOT_CGROUP_ID 1
+#define HOST_CGROUP_NAMESPACE 0xEFFFFFFBU
+#define MEMBERS_MAX_BYTES MiB
 
 struct cgroup {
     uint64_t seen_ns;
@@ -220,7 +223,7 @@ const char *cgroups_parse_membership(char *lines)
     return best;
 }
 
-const char *cgroups_read_process(uint32_t pid, struct buffer *text)
+static const char *read_membership(uint32_t pid, struct buffer *text)
 {
     char path[32];
 
@@ -228,6 +231,79 @@ const char *cgroups_read_process(uint32_t pid, struct buffer *text)
     if (read_file_at(AT_FDCWD, path, MEMBERSHIP_MAX_BYTES, text) < 0)
         return NULL;
     return cgroups_parse_membership(buffer_text(text));
+}
+
+static bool has_us(const char *cgroup)
+{
+    _cleanup_free_ char *path = xasprintf("/sys/fs/cgroup%s/cgroup.procs", cgroup);
+    _cleanup_(buffer_done) struct buffer text = {0};
+    char *lines, *line, pid[16];
+
+    if (read_file_at(AT_FDCWD, path, MEMBERS_MAX_BYTES, &text) < 0)
+        return false;
+    text_format(pid, sizeof(pid), "%d", getpid());
+    for (lines = buffer_text(&text); (line = strsep(&lines, "\n"));)
+        if (streq(line, pid))
+            return true;
+    return false;
+}
+
+/*
+ * A pod has the host's tree mounted, but a cgroup namespace of its own, and /proc gives all paths
+ * from the root of that. No call tells where that root is, so we look for ourselves in the tree.
+ */
+static char *namespace_root;
+
+static void find_namespace_root(void)
+{
+    _cleanup_(cgroups_done) struct cgroups tree = {.root_fd = open_unified_root()};
+    _cleanup_(buffer_done) struct buffer text = {0};
+    const char *own = read_membership((uint32_t)getpid(), &text);
+    struct stat namespace;
+
+    if (!own || stat("/proc/self/ns/cgroup", &namespace) < 0 ||
+        namespace.st_ino == HOST_CGROUP_NAMESPACE || id_at(&tree, "/") != ROOT_CGROUP_ID ||
+        access("/sys/fs/cgroup/cgroup.procs", F_OK) < 0)
+        return;
+    if (streq(own, "/"))
+        own = "";
+    cgroups_walk(&tree, &tree.by_id);
+    map_for_each (slot, &tree.by_id)
+        if (!namespace_root && text_has_suffix(slot->value, own) && has_us(slot->value))
+            namespace_root = xstrndup(slot->value, strlen(slot->value) - strlen(own));
+}
+
+char *cgroups_join_path(const char *root, const char *path)
+{
+    _cleanup_free_ char *above = xstrdup(streq(root, "/") ? "" : root);
+    const char *rest;
+
+    for (; (rest = text_after_prefix(path, "/..")) && (*rest == '/' || !*rest); path = rest)
+        *(strrchr(above, '/') ?: above) = 0;
+    if (streq(path, "/"))
+        path = "";
+    return *above || *path ? xasprintf("%s%s", above, path) : xstrdup("/");
+}
+
+/* From a path in /proc to the one beneath /sys/fs/cgroup. */
+static char *mounted_path(const char *path)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, find_namespace_root);
+    return namespace_root ? cgroups_join_path(namespace_root, path) : xstrdup(path);
+}
+
+const char *cgroups_read_process(uint32_t pid, struct buffer *text)
+{
+    const char *shown = read_membership(pid, text);
+    _cleanup_free_ char *path = shown ? mounted_path(shown) : NULL;
+
+    if (!path)
+        return NULL;
+    text->size = 0;
+    buffer_append_text(text, path);
+    return buffer_text(text);
 }
 
 /* "max" is no number, and so no limit. It shortens CGROUP. */
@@ -252,8 +328,11 @@ static uint64_t limit_of_hierarchy(char *line)
 {
     char *controllers = line + strspn(line, "0123456789");
 
-    if (text_after_prefix(controllers, "::"))
-        return least_on_path("/sys/fs/cgroup", controllers + strlen("::"), "memory.max");
+    if (text_after_prefix(controllers, "::")) {
+        _cleanup_free_ char *path = mounted_path(controllers + strlen("::"));
+
+        return least_on_path("/sys/fs/cgroup", path, "memory.max");
+    }
     if (text_after_prefix(controllers, ":memory:"))
         return least_on_path("/sys/fs/cgroup/memory", controllers + strlen(":memory:"),
                              "memory.limit_in_bytes");

@@ -57,6 +57,9 @@ const char *cgroups_read_process(uint32_t pid, struct buffer *text);
 /* The path that holds the process's unit, from the lines of /proc/PID/cgroup, which it changes. */
 const char *cgroups_parse_membership(char *lines);
 
+/* Where PATH leads from the cgroup ROOT. It may begin with "/..". The caller owns the result. */
+char *cgroups_join_path(const char *root, const char *path);
+
 /* The least of the host's memory and the current limits of our cgroup and its ancestors. Any
  * thread. */
 uint64_t memory_limit(void);

@@ -51,6 +51,24 @@ static void a_cgroup_or_unit_covers_its_descendants_and_not_its_namesakes(void *
     assert_false(selects("", "web.service", "/system.slice/cobweb.service"));
 }
 
+static void paths_from_a_namespace_become_the_hosts(void **state)
+{
+    static const char *const cases[][3] = {
+        {"/pods/a/b", "/", "/pods/a/b"},         {"/pods/a/b", "/inner", "/pods/a/b/inner"},
+        {"/pods/a/b", "/..", "/pods/a"},         {"/pods/a/b", "/../../c/d", "/pods/c/d"},
+        {"/pods/a/b", "/../../..", "/"},         {"/pods/a/b", "/../../../../x", "/x"},
+        {"/pods/a/b", "/../..c", "/pods/a/..c"}, {"/", "/web.service", "/web.service"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        char *path = cgroups_join_path(cases[i][0], cases[i][1]);
+
+        assert_string_equal(path, cases[i][2]);
+        free(path);
+    }
+}
+
 static void the_hierarchy_that_knows_the_unit_is_chosen(void **state)
 {
     (void)state;
@@ -272,6 +290,7 @@ int main(void)
         cmocka_unit_test(kernel_code_is_placed_by_time_and_the_unknown_waits_once),
         cmocka_unit_test(interrupt_work_on_an_idle_cpu_is_not_a_halt),
         cmocka_unit_test(a_cgroup_or_unit_covers_its_descendants_and_not_its_namesakes),
+        cmocka_unit_test(paths_from_a_namespace_become_the_hosts),
         cmocka_unit_test(the_hierarchy_that_knows_the_unit_is_chosen),
         cmocka_unit_test(waiting_samples_stay_whole_as_others_leave),
         cmocka_unit_test(losses_are_counted_once_and_idle_throttling_is_none),
