@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/log.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "commands/status.h"
@@ -6,6 +7,7 @@
 #include "ipc/shipping.h"
 #include "store/catalog.h"
 #include "store/segment_name.h"
+#include "web/server.h"
 
 #include <ctype.h>
 #include <fts.h>
@@ -25,7 +27,8 @@ struct exposition {
 };
 
 struct options {
-    const char *output, *ship_state;
+    const struct invocation *call;
+    const char *output, *address, *ship_state;
 };
 
 /* A number in the daemon's Status reply. One that ends in _us is given in seconds. */
@@ -96,6 +99,8 @@ static const struct metric shipping_metrics[SHIPPING_COUNTS] = {
 static const struct flag flags[] = {
     {"output", 'o', "FILE", "replace this file, for node_exporter's textfile collector", flag_text,
      offsetof(struct options, output)},
+    {"listen", 0, "ADDRESS:PORT", "serve them at /metrics, to anyone who can connect", flag_text,
+     offsetof(struct options, address)},
     {"ship-state", 0, "DIR", "perfcomp-ship's progress (" DEFAULT_SHIP_STATE ")", flag_text,
      offsetof(struct options, ship_state)},
     {0},
@@ -410,28 +415,67 @@ static void add_status(struct exposition *out, const struct invocation *call, js
     add_sessions(out, json_get(status, "sessions", json_type_array));
 }
 
+static int collect(const struct options *options, struct exposition *out)
+{
+    _cleanup_json_ json_object *reply = NULL;
+    int r = command_get_status(options->call, NULL, &reply);
+
+    /* A daemon that is stuck counts as down. Being refused says nothing about either. */
+    if (r == -EACCES || r == -EUSAGE)
+        return r;
+    add_status(out, options->call, reply);
+    add_shipping(out, shipping_state_folder(options->ship_state));
+    return 0;
+}
+
+static int answer_scrape(void *options, struct exchange *exchange)
+{
+    _cleanup_(exposition_done) struct exposition out = {0};
+    int r = collect(options, &out);
+
+    if (r >= 0)
+        (void)fwrite(out.text.data, 1, out.text.size, exchange->out);
+    return r;
+}
+
+static int serve_metrics(struct options *options)
+{
+    static const struct route routes[] = {
+        {"/metrics", "text/plain; version=0.0.4; charset=utf-8", 0, answer_scrape},
+        {0},
+    };
+    _cleanup_(server_freep) struct server *server = NULL;
+    int r = server_new(options->address, routes, options, &server);
+
+    if (r < 0)
+        return r;
+    server_make_public(server);
+    log_info("serving /metrics on port %u", server_port(server));
+    return server_run(server);
+}
+
 static int run_metrics(struct invocation *call)
 {
     _cleanup_(exposition_done) struct exposition out = {0};
-    _cleanup_json_ json_object *reply = NULL;
-    struct options options = {.output = "-"};
+    struct options options = {.call = call};
     int r =
         command_parse(call, (const struct flag_group[]){{.flags = flags, .target = &options}, {0}});
 
     if (r <= 0)
         return r;
-    /* A daemon that is stuck counts as down. Being refused says nothing about either. */
-    r = command_get_status(call, NULL, &reply);
-    if (r == -EACCES || r == -EUSAGE)
+    if (options.address && options.output)
+        return fail(-EUSAGE, "--listen and --output exclude each other; give one");
+    r = collect(&options, &out);
+    if (r < 0)
         return r;
-    add_status(&out, call, reply);
-    add_shipping(&out, shipping_state_folder(options.ship_state));
-    return write_file_at(AT_FDCWD, options.output, 0644, out.text.data, out.text.size);
+    if (options.address)
+        return serve_metrics(&options);
+    return write_file_at(AT_FDCWD, options.output ?: "-", 0644, out.text.data, out.text.size);
 }
 
 const struct command metrics_command = {
     .name = "metrics",
-    .synopsis = "[-o FILE]",
+    .synopsis = "[-o FILE | --listen ADDRESS:PORT]",
     .summary = "print metrics in Prometheus's text format",
     .details = "With the daemon down, perfcomp_up is 0 and the rest comes from the store.\n",
     .takes = COMMAND_TAKES_NOTHING,

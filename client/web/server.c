@@ -51,7 +51,7 @@ struct server {
     struct event *resume, *signals[2];
     struct lane lanes[SERVER_LANES];
     atomic_bool is_stopping;
-    bool is_on_loopback;
+    bool is_on_loopback, is_public;
     unsigned port;
     char token[33];
     char *name, *url;
@@ -269,6 +269,8 @@ static const char *objection_to(const struct server *server, struct evhttp_reque
 {
     const char *host = header_of(request, "Host"), *origin = header_of(request, "Origin");
 
+    if (server->is_public)
+        return NULL;
     if (!host || !is_own_host(server, host))
         return "this server does not go by that name; use localhost, or the URL that perfctl serve "
                "printed";
@@ -506,6 +508,11 @@ void server_free(struct server *server)
     free(server->name);
     free(server->url);
     free(server);
+}
+
+void server_make_public(struct server *server)
+{
+    server->is_public = true;
 }
 
 const char *server_url(const struct server *server)

@@ -40,6 +40,9 @@ int server_new(const char *address, const struct route *routes, void *context, s
 void server_free(struct server *server);
 DEFINE_CLEANUP(struct server *, server_free)
 
+/* From now on it asks for no token, and goes by any name. */
+void server_make_public(struct server *server);
+
 /* With the token. */
 const char *server_url(const struct server *server);
 unsigned server_port(const struct server *server);

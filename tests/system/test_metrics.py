@@ -1,9 +1,12 @@
 """perfctl metrics. promtool's verdict is in tests/machine."""
 
+import http.client
+import subprocess
+
 import pytest
 
 from support.needs import need_namespaces
-from support.programs import NOBODY
+from support.programs import NOBODY, PERFCTL
 from support.shipper import named_host, record
 from support.workloads import workload
 
@@ -68,3 +71,32 @@ def test_metrics_without_a_daemon_or_a_store(perfctl):
 
 def test_a_stranger_is_not_told_that_the_daemon_is_down(daemon):
     assert "group" in daemon.perfctl.error("metrics", user=NOBODY)
+    assert "group" in daemon.perfctl.error("metrics", "--listen", 0, user=NOBODY)
+
+
+def test_metrics_are_served_to_a_scraper(new_daemon, spawn):
+    node = "node-" + ".".join(["a" * 60] * 4)
+    daemon = new_daemon().start(env={"PERFCOMP_HOSTNAME": node})
+    record(daemon, {"web.service": workload("busy")}, segments=1)
+    options = {"env": daemon.perfctl.env, "stderr": subprocess.PIPE, "text": True}
+    server = spawn(PERFCTL, "metrics", "--listen", "127.0.0.1:0", **options)
+    port = int(server.stderr.readline().split()[-1])
+    scraper = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+
+    def get(path):
+        scraper.request("GET", path, headers={"Host": "a-name-in.example.com"})
+        response = scraper.getresponse()
+        return response.status, response.headers["Content-Type"], response.read().decode()
+
+    status, kind, text = get("/metrics")
+    assert (status, kind) == (200, "text/plain; version=0.0.4; charset=utf-8")
+    assert parse(text)['perfcomp_samples_total{session="default"}'] == daemon.session()["samples"]
+    assert f'host="{node}"' in text and parse(text)["perfcomp_up"] == 1
+    assert get("/")[0] == 404
+    daemon.stop()
+    assert parse(get("/metrics")[2])["perfcomp_up"] == 0
+    assert "in use" in daemon.perfctl.error("metrics", "--listen", port)
+    assert "give one" in daemon.perfctl.error("metrics", "--listen", 0, "-o", "file", status=2)
+    scraper.close()
+    server.terminate()
+    assert server.wait(60) == 0
