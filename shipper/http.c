@@ -148,7 +148,10 @@ static int check_progress(void *argument, __attribute__((unused)) curl_off_t to_
 static void set_authorities(CURL *curl, const char *ca_file)
 {
     const char *usual = curl_version_info(CURLVERSION_NOW)->cainfo;
+    const char *chosen = getenv("SSL_CERT_FILE");
 
+    if (!ca_file && chosen && *chosen)
+        ca_file = chosen;
     if (ca_file)
         curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
     if (ca_file || (usual && access(usual, R_OK) == 0))

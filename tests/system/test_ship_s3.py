@@ -503,6 +503,15 @@ def test_the_systems_authorities_are_trusted(store, scratch):
         assert_holds_segments(s3, segments_of(store))
 
 
+def test_the_environment_may_name_the_authorities(store, scratch):
+    certificate, other = make_certificate(scratch), make_certificate(scratch, "DNS:other")
+    env = KEYS | {"SSL_CERT_FILE": certificate}
+    with S3(certificate).listen() as s3:
+        (line,) = Shipper(scratch, store, s3.config(**{"ca-file": other}), env=env).once(status=1)
+        assert "cannot be verified" in line
+        assert Shipper(scratch, store, s3.config(), env=env).once() == []
+
+
 def test_a_mended_file_of_authorities_needs_no_restart(store, scratch):
     certificate, trusted = make_certificate(scratch), make_certificate(scratch, "DNS:other")
     with S3(certificate).listen() as s3:
