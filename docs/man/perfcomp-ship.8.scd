@@ -73,8 +73,8 @@ that of *perfcompd.conf*(5). Defaults are in parentheses.
 	Also send each segment as JSON Lines, for SQL engines (yes).
 
 *ca-file* = _FILE_
-	The certificate authorities to trust, in place of the system's bundle. The
-	file is read again after a certificate has failed.
+	The certificate authorities to trust, in place of *SSL_CERT_FILE* or the
+	system's bundle. The file is read again after a certificate has failed.
 
 *addressing* = *path*|*virtual*
 	Whether the bucket's name goes after the endpoint, or before its host name

@@ -265,6 +265,9 @@ runs this every minute.
 *-o*, *--output* _FILE_
 	Replace this file, with mode 0644, for node_exporter's textfile collector.
 
+*--listen* _ADDRESS_:_PORT_
+	Keep running, and serve them at _/metrics_ to anyone who can connect.
+
 *--ship-state* _DIR_
 	Where *perfcomp-ship*(8) keeps its progress.
 
