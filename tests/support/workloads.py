@@ -2,13 +2,12 @@
 
 import fcntl
 import hashlib
-import shutil
 from pathlib import Path
 
 from support.programs import BUILD, ROOT, run
 
 SOURCES = ROOT / "tests/workloads"
-GO = shutil.which("go", path="/usr/lib/go-1.19/bin") or "go"
+GO = min(Path("/usr/lib").glob("go-1.*/bin/go"), default="go")
 
 
 def _command(source, flags, output, compiler):
