@@ -24,6 +24,7 @@ struct flow_function {
  */
 
 #define DEPTH_MAX (1 << 24)
+#define FUNCTION_ALIGNMENT 16
 
 /* The frame as it is before an instruction runs. */
 struct state {
@@ -131,6 +132,18 @@ static struct instruction decode_at(const struct flow *flow, size_t at)
     return instruction_decode(flow->function->code + at, flow->function->size - at);
 }
 
+/* After a call that never returns comes padding or, if none was needed, the next prologue. */
+static bool may_be_next_function(const struct flow *flow, struct path after_call)
+{
+    struct instruction first = decode_at(flow, after_call.at);
+    bool pushes =
+        first.effect == EFFECT_PUSH_FP || (first.effect == EFFECT_MOVE_SP && first.value < 0);
+
+    return first.effect == EFFECT_PADDING ||
+           (pushes && after_call.state.kind == FRAMELESS &&
+            (flow->function->address + after_call.at) % FUNCTION_ALIGNMENT == 0);
+}
+
 /* Notes where else the instruction leads. False if the next one is not to be followed now. */
 static bool fork_paths(struct flow *flow, const struct instruction *instruction, struct path next)
 {
@@ -144,8 +157,7 @@ static bool fork_paths(struct flow *flow, const struct instruction *instruction,
     case EFFECT_CALL:
     case EFFECT_INDIRECT_CALL:
         flow->found.calls_without_frame |= next.state.kind == FRAMELESS;
-        /* Padding may be all that lies between here and the next function. */
-        if (next.at < flow->function->size && decode_at(flow, next.at).effect != EFFECT_PADDING)
+        if (next.at < flow->function->size && !may_be_next_function(flow, next))
             array_push(&flow->after_calls, next);
         return false;
     case EFFECT_INDIRECT_JUMP:
@@ -322,8 +334,6 @@ static void flow_add_rows(const struct flow_function *function, struct rows *row
         rows_add(rows, function->address + start, function->address + end, rule_for(states[start]));
     }
 }
-
-#define FUNCTION_ALIGNMENT 16
 
 /* syscall; test %rax, %rax; jl error; jz thread; ret: glibc ends clone's rules before this. */
 #define CLONE_TAIL "\x0f\x05\x48\x85\xc0\x7c"

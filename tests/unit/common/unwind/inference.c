@@ -123,6 +123,12 @@ static void well_known_code_is_recognised(void **state)
     (void)state;
     /* push %rbp; mov %rsp, %rbp; call leaf; pop %rbp; ret; leaf: push %rbx; pop %rbx; ret */
     expect_rules("\x55\x48\x89\xe5\xe8\2\0\0\0\x5d\xc3\x53\x5b\xc3", "0111FFFFFF0010", false);
+    /* push %rbx; jne 1f; pop %rbx; ret; 1: add $0, %ecx; call abort; next: push %rbx; pop; ret */
+    expect_rules("\x53\x75\2\x5b\xc3\x81\xc1\0\0\0\0\xe8\0\1\0\0\x53\x5b\xc3",
+                 "0111011111111111010", false);
+    /* The same, but the call returns, and the push is of an argument: push %rbx; pop; pop; ret */
+    expect_rules("\x53\x75\2\x5b\xc3\x81\xc1\0\0\0\0\xe8\0\1\0\0\x53\x5b\x5b\xc3",
+                 "01110111111111111210", false);
     /* xor %ebp, %ebp; call *%rdx; hlt */
     expect_rules("\x31\xed\xff\xd2\xf4", "RRRRR", true);
     expect_rules("\x31\xed\xff\xd2\xf4", "?????", false);
