@@ -186,7 +186,7 @@ static void json_lines_have_every_column(void **state)
         capture_text(&capture),
         "{\"time\":\"2026-03-01T03:11:00Z\",\"time_us\":1772334660000000,\"host\":\"\","
         "\"labels\":{},\"session\":\"\",\"event\":\"cpu-clock\",\"pid\":-1,\"comm\":\"a\\\"\\n\","
-        "\"unit\":\"\","
+        "\"service\":\"system\",\"unit\":\"\","
         "\"container\":\"\",\"pod\":\"\",\"cgroup\":\"\",\"function\":\"g\","
         "\"binary\":\"[kernel]\",\"kernel\":true,\"stack\":[\"f\",\"g_[k]\"],\"truncated\":true,"
         "\"samples\":3,\"period\":30000000,\"cpu_ns\":30000000}\n");

@@ -159,7 +159,7 @@ static void other_architectures_have_no_table(void **state)
 
     (void)state;
     read_binary(OWN_PROGRAM, &image);
-    ((ElfW(Ehdr) *)image.data)->e_machine = EM_AARCH64;
+    ((ElfW(Ehdr) *)image.data)->e_machine = EM_RISCV;
     _cleanup_(elf_file_freep) struct elf_file *file = open_image(&image);
     assert_int_equal(unwind_table_build(file, &table), -ENOEXEC);
 }
