@@ -246,7 +246,9 @@ void space_apply_limits(struct store_space *space)
     space->limits = space->configured;
     if (space->limits.max_size == DISK_MANAGER_LIMIT_DEFAULT && space->disk_bytes)
         space->limits.max_size = percent * DEFAULT_MAX_SIZE_PERCENT;
-    if (space->limits.keep_free == DISK_MANAGER_LIMIT_DEFAULT)
+    if (space->limits.keep_free_percent)
+        space->limits.keep_free = percent * space->limits.keep_free_percent;
+    else if (space->limits.keep_free == DISK_MANAGER_LIMIT_DEFAULT)
         space->limits.keep_free = MIN(percent * DEFAULT_KEEP_FREE_PERCENT, DEFAULT_KEEP_FREE_MAX);
 }
 

@@ -78,6 +78,7 @@ struct retention_outcome retention_decide(const struct retention_input *input,
 
 struct disk_manager_limits {
     uint64_t max_size, keep_free;
+    uint64_t keep_free_percent; /* of the file system; unless 0, it stands for keep_free */
 };
 
 struct store_space {

@@ -41,7 +41,18 @@ static int set_group(void *field, const char *value)
 
 static int set_keep_free(void *field, const char *value)
 {
-    return parse_size_limit(value, field);
+    struct disk_manager_limits *limits = field;
+    _cleanup_free_ char *number = xstrndup(value, strcspn(value, " %"));
+    const char *rest = value + strlen(number);
+
+    limits->keep_free_percent = 0;
+    if (!strchr(rest, '%'))
+        return parse_size_limit(value, &limits->keep_free);
+    if (!streq(rest + strspn(rest, " "), "%") ||
+        parse_number(number, 1, 99, &limits->keep_free_percent) < 0)
+        return fail(-EUSAGE, "'%.80s' is not a whole percentage from 1 to 99; write it as 15%%",
+                    value);
+    return 0;
 }
 
 static int set_keep_time(void *field, const char *value)
@@ -71,7 +82,7 @@ static int set_store_size(void *field, const char *value)
 
 static const struct flag daemon_keys[] = {
     KEY("max-size", set_store_size, limits.max_size),
-    KEY("keep-free", set_keep_free, limits.keep_free),
+    KEY("keep-free", set_keep_free, limits),
     KEY("max-frequency", set_frequency, max_frequency),
     KEY("admin-group", set_group, admin_group),
     KEY("incident-keep-time", set_keep_time, incidents.keep_ns),
@@ -177,7 +188,7 @@ static int add_section(struct configuration *configuration, const struct conf_se
 int configuration_from_conf(const struct conf *conf, struct configuration *ret)
 {
     *ret = (struct configuration){
-        .limits = {DISK_MANAGER_LIMIT_DEFAULT, DISK_MANAGER_LIMIT_DEFAULT},
+        .limits = {.max_size = DISK_MANAGER_LIMIT_DEFAULT, .keep_free = DISK_MANAGER_LIMIT_DEFAULT},
         .incidents = {INCIDENT_KEEP_TIME_DEFAULT_NS, INCIDENT_KEEP_SIZE_DEFAULT},
         .admin_group = NO_GROUP,
     };
@@ -240,7 +251,9 @@ static void print_daemon(const struct configuration *configuration)
     printf("[daemon]\n");
     if (limits->max_size != DISK_MANAGER_LIMIT_DEFAULT)
         printf("max-size = %s\n", format_size_limit(limits->max_size).text);
-    if (limits->keep_free != DISK_MANAGER_LIMIT_DEFAULT)
+    if (limits->keep_free_percent)
+        printf("keep-free = %" PRIu64 "%%\n", limits->keep_free_percent);
+    else if (limits->keep_free != DISK_MANAGER_LIMIT_DEFAULT)
         printf("keep-free = %s\n", format_size_limit(limits->keep_free).text);
     if (configuration->max_frequency)
         printf("max-frequency = %" PRIu64 "\n", configuration->max_frequency);

@@ -26,7 +26,7 @@ add up, and the last value of a key wins. Durations and sizes are written as in
 	The most that the store may hold, with symbols and incidents (10% of its
 	file system). The oldest segments go first.
 
-*keep-free* = _SIZE_
+*keep-free* = _SIZE_|_PERCENT_%
 	With less than this free on that file system, the store stops growing: new
 	segments take the place of the oldest (the smaller of 5% and 2G).
 

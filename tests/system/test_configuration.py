@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 
 import pytest
@@ -47,6 +48,14 @@ def test_a_clean_file_is_understood_and_prints_as_itself(check):
     expected += ["unit = nginx.service", "flush-interval = 90s", "idle = yes", "level = 3"]
     assert set(expected) <= set(printed.splitlines())
     assert check(printed) == printed
+
+
+def test_keep_free_may_be_a_share_of_the_disk(check, new_daemon):
+    assert "keep-free = 16%\n" in check("[daemon]\nkeep-free = 1G\nkeep-free = 16 %")
+    assert "keep-free = 1G\n" in check("[daemon]\nkeep-free = 16%\nkeep-free = 1G")
+    daemon = new_daemon().start("[daemon]\nkeep-free = 16%")
+    wanted = shutil.disk_usage(daemon.store).total * 0.16
+    assert daemon.perfctl.json("status")["disk"]["keep_free"] == pytest.approx(wanted, rel=1e-4)
 
 
 UNTIDY = {
@@ -110,6 +119,8 @@ def test_comment_signs_inside_a_value_stay(check):
         ("[daemon]\nmax-size = 10", 2, "with a unit"),
         ("[daemon]\nmax-size = 100000", 2, "100000B, 100000M"),
         ("[daemon]\nkeep-free = 5", 2, "5B, 5M or 5G"),
+        ("[daemon]\nkeep-free = 100%", 2, "from 1 to 99"),
+        ("[daemon]\nkeep-free = 1,5%", 2, "whole percentage"),
         ("[daemon]\nincident-keep-size = 500000", 2, "500000B, 500000M"),
         ("[daemon]\nincident-keep-time = 30", 2, "30s or 30d"),
         ("[daemon]\nincident-keep-time = 6 M", 2, "minutes or months"),

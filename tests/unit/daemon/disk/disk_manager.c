@@ -128,7 +128,8 @@ static void *record_second_session(void *argument)
 static void test_max_size_holds_for_two_writers_at_once(void **state)
 {
     _cleanup_(fixture_done) struct fixture fixture =
-        fixture_start(&(struct disk_manager_limits){400 * KiB, 0}, (struct retention){0});
+        fixture_start(&(struct disk_manager_limits){.max_size = 400 * KiB, .keep_free = 0},
+                      (struct retention){0});
     uint64_t bytes;
     pthread_t second;
 
@@ -161,7 +162,8 @@ static void test_a_pin_delays_expiry_until_it_is_released(void **state)
     assert_int_equal(covering.entries.items[0].summary.sequence, 3);
     disk_manager_set_limits(
         fixture.disk_manager,
-        &(struct disk_manager_limits){look(fixture.store, "default").bytes * 5 / 8, 0});
+        &(struct disk_manager_limits){.max_size = look(fixture.store, "default").bytes * 5 / 8,
+                                      .keep_free = 0});
     must(disk_manager_make_room(fixture.disk_manager, 0));
     assert_int_equal(look(fixture.store, "default").first, 3);
     disk_manager_unpin(pin);
@@ -176,7 +178,8 @@ static void test_no_room_pauses_and_room_resumes(void **state)
 
     (void)state;
     must(record_round(fixture.segment_sink, &fixture.shape));
-    disk_manager_set_limits(fixture.disk_manager, &(struct disk_manager_limits){GiB, INT64_MAX});
+    disk_manager_set_limits(fixture.disk_manager,
+                            &(struct disk_manager_limits){.max_size = GiB, .keep_free = INT64_MAX});
     for (int i = 0; i < 3; i++) {
         assert_int_equal(record_round(fixture.segment_sink, &fixture.shape), -ENOSPC);
         assert_non_null(strstr(error_text(-ENOSPC), "keep-free"));
@@ -200,7 +203,8 @@ static void test_below_keep_free_the_store_neither_grows_nor_shrinks(void **stat
     (void)state;
     fixture.shape.samples = 130; /* so that every segment takes as many blocks */
     record_segments(&fixture, 23);
-    disk_manager_set_limits(fixture.disk_manager, &(struct disk_manager_limits){GiB, INT64_MAX});
+    disk_manager_set_limits(fixture.disk_manager,
+                            &(struct disk_manager_limits){.max_size = GiB, .keep_free = INT64_MAX});
     must(disk_manager_make_room(fixture.disk_manager, 0));
     assert_int_equal(look(fixture.store, "default").count, 23);
     for (int i = 0; i < 50; i++) {
@@ -256,8 +260,8 @@ static void test_the_reach_goes_by_the_present_rate_from_the_second_round(void *
 
 static void test_a_segment_that_never_got_a_round_is_not_kept(void **state)
 {
-    _cleanup_(fixture_done) struct fixture fixture =
-        fixture_start(&(struct disk_manager_limits){16 * KiB, 0}, (struct retention){0});
+    _cleanup_(fixture_done) struct fixture fixture = fixture_start(
+        &(struct disk_manager_limits){.max_size = 16 * KiB, .keep_free = 0}, (struct retention){0});
 
     (void)state;
     fixture.shape.samples = 2000;

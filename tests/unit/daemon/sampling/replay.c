@@ -190,7 +190,7 @@ static void report(struct player *player, struct costs before, uint64_t memory_b
 
 static int record_replay(struct player *player, const char *store)
 {
-    struct disk_manager_limits limits = {DISK_MANAGER_LIMIT_DEFAULT, 0};
+    struct disk_manager_limits limits = {.max_size = DISK_MANAGER_LIMIT_DEFAULT, .keep_free = 0};
     _cleanup_(disk_manager_freep) struct disk_manager *disk_manager = NULL;
     _cleanup_(recorder_freep) struct recorder *recorder = NULL;
     _cleanup_(session_freep) struct session *session = NULL;
