@@ -73,6 +73,21 @@ def test_s3_has_waits_in_trees_of_their_own(made, store, samples, scratch):
     assert report(copy, "--waits")["rows"] == report(made / "sessions", "--waits")["rows"] != []
 
 
+def test_packing_between_two_runs_sends_the_rest_and_nothing_twice(made, samples, scratch):
+    store = shutil.copytree(made, scratch / "store")
+    newest = max(store.glob("sessions/default/*.data"))
+    with S3().listen() as s3:
+        shipper = Shipper(scratch, store, s3.config())
+        newest.rename(scratch / "newest")
+        shipper.once()
+        assert len(s3.keys("segments/")) == 1
+        (scratch / "newest").rename(newest)
+        run(helper_program("pack-segments"), *store.glob("sessions/**/*.data"))
+        assert shipper.once() == []
+    assert len(s3.requests) == len(s3.objects) == 8
+    assert report(s3.download(scratch / "copy"))["samples"] == samples
+
+
 def test_a_policy_that_denies_waits_holds_up_nothing_else(made, scratch):
     with S3().listen() as s3:
         s3.fault = lambda request: "/waits/" in request.path and s3_error(403, "AccessDenied")
