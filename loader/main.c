@@ -121,6 +121,7 @@ static int save_symbols(struct job *job, const struct elf_file *file)
     job->reply.symbol_bytes = saved.bytes;
     job->reply.symbols_were_parsed = saved.was_parsed;
     job->reply.symbols_are_partial = saved.is_partial;
+    job->reply.is_stripped = saved.is_stripped;
     return r;
 }
 

@@ -3,6 +3,7 @@
  * decode their addresses, and .eh_frame_hdr, which lists them, is missing from static programs.
  */
 
+#include "base/radix_sort.h"
 #include "elf/elf.h"
 
 #include <dwarf.h>
@@ -156,20 +157,19 @@ static void find_section(struct frame_section *section)
     }
 }
 
-static int compare_ranges(const void *left, const void *right)
-{
-    const struct elf_range *a = left, *b = right;
-
-    return a->start != b->start ? COMPARE(a->start, b->start) : COMPARE(b->end, a->end);
-}
-
+/* Of those that begin together, the longest stays. */
 static void drop_overlaps(struct elf_ranges *ranges)
 {
     size_t kept = 0;
 
-    for (size_t i = 0; i < ranges->count; i++)
-        if (!kept || ranges->items[i].start >= ranges->items[kept - 1].end)
-            ranges->items[kept++] = ranges->items[i];
+    array_for_each (range, ranges) {
+        struct elf_range *last = kept ? &ranges->items[kept - 1] : NULL;
+
+        if (!last || range->start >= last->end)
+            ranges->items[kept++] = *range;
+        else if (range->start == last->start)
+            last->end = MAX(last->end, range->end);
+    }
     ranges->count = kept;
 }
 
@@ -196,7 +196,7 @@ void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section k
             add_range(&section, &entry.fde, out);
         offset = next;
     }
-    array_sort(out, compare_ranges);
+    array_sort_by(out, start);
     drop_overlaps(out);
 }
 

@@ -13,7 +13,7 @@
 #define LOADER_PROGRAM "perfcomp-loader"
 #define LOADER_SOCKET_FD 3
 /* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
-#define LOADER_PROTOCOL 4
+#define LOADER_PROTOCOL 5
 
 /*
  * Started with one of these flags, it packs a segment instead: see store/pack.h. It gets the
@@ -67,7 +67,7 @@ struct loader_reply {
     int32_t error; /* 0, or a negative errno */
     uint32_t payload_size;
     uint64_t symbol_bytes;
-    uint8_t symbols_were_parsed, symbols_are_partial;
+    uint8_t symbols_were_parsed, symbols_are_partial, is_stripped;
     uint8_t id_size, id_is_content_key;
     uint8_t id_bytes[BUILD_ID_MAX];
 };

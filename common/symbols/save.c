@@ -195,7 +195,7 @@ int symbols_save(const struct symbol_save_request *request, struct symbols_saved
     };
     int r;
 
-    *ret = (struct symbols_saved){0};
+    *ret = (struct symbols_saved){.is_stripped = !has_full_symbols(request->binary)};
     read_earlier(&target, &earlier);
     if (earlier.is_full)
         return 0;
@@ -204,7 +204,7 @@ int symbols_save(const struct symbol_save_request *request, struct symbols_saved
         request->offsets && !earlier.is_damaged && is_worth_splitting(request->binary);
     /* A debug file is sought at once, while the process's root is still there. */
     if (ret->is_partial && !lacks_functions(request, &earlier.table) &&
-        (earlier.bytes || has_full_symbols(request->binary)))
+        (earlier.bytes || !ret->is_stripped))
         return 0;
     if (request->max_bytes <= SYMBOL_ENTRY_OVERHEAD_BYTES)
         return fail(-EDQUOT, "the store has no room for symbols; raise max-size");

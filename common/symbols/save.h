@@ -28,6 +28,7 @@ struct symbols_saved {
     uint64_t bytes;  /* of disk, more than before */
     bool was_parsed; /* false if the store had enough, which is quick to find out */
     bool is_partial;
+    bool is_stripped; /* then a part takes as long to find as the whole */
 };
 
 /* A partial file that is there grows; a damaged one is replaced by a full one. */

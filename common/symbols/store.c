@@ -1,10 +1,13 @@
 #include "symbols/store.h"
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/radix_sort.h"
 #include "base/safe_open.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "symbols/extract.h"
 #include "symbols/kallsyms.h"
 
@@ -22,6 +25,13 @@
 #define PARTIAL_PREFIX "elf-"
 #define PARTIAL_FILES_MAX 4096
 #define FUNCTIONS_SECTION ".perfcomp.functions"
+
+/* Only the disk can damage a file and leave its times alone, so it is seldom read again. */
+#define SOUND_FILES 256
+#define SOUND_FOR_NS (60 * NS_PER_MIN)
+
+/* File times come from a coarse clock: a second change within this may not show. */
+#define FILE_TIME_STEP_NS ((int64_t)NS_PER_SEC)
 
 /* One .text for each executable segment follows these. */
 enum {
@@ -211,17 +221,63 @@ void symbol_store_mark_used(int store_fd, const struct build_id *id, enum symbol
     (void)utimensat(store_fd, symbol_store_entry(id, kind).text, NULL, 0);
 }
 
+/* Full files whose checksums were right, by the hash of their status. */
+static struct {
+    pthread_mutex_t lock;
+    struct sound_file {
+        uint64_t stamp, until_ns;
+    } files[SOUND_FILES];
+} sound = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* It differs after any change to the file. 0 if that cannot be promised. */
+static uint64_t stamp_of(int store_fd, const char *path)
+{
+    struct stat status;
+
+    if (fstatat(store_fd, path, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
+        return 0;
+
+    int64_t changed_ns = status.st_ctim.tv_sec * (int64_t)NS_PER_SEC + status.st_ctim.tv_nsec;
+    uint64_t facts[] = {status.st_dev, status.st_ino, (uint64_t)status.st_size,
+                        (uint64_t)changed_ns};
+
+    return changed_ns + FILE_TIME_STEP_NS < wall_ns() ? XXH3_64bits(facts, sizeof(facts)) : 0;
+}
+
+static bool was_found_sound(uint64_t stamp)
+{
+    const struct sound_file *file = &sound.files[stamp % SOUND_FILES];
+    SCOPED_LOCK(&sound.lock);
+
+    return stamp && file->stamp == stamp && monotonic_ns() < file->until_ns;
+}
+
+static void note_sound(uint64_t stamp)
+{
+    SCOPED_LOCK(&sound.lock);
+
+    sound.files[stamp % SOUND_FILES] = (struct sound_file){stamp, monotonic_ns() + SOUND_FOR_NS};
+}
+
 bool symbol_store_touch_file(int store_fd, const struct build_id *id, enum symbol_file kind)
 {
+    struct symbol_path path = symbol_store_file(id, kind);
     _cleanup_close_ int fd = -1;
     struct symbol_check check;
+    uint64_t stamp;
     int r;
 
     symbol_store_mark_used(store_fd, id, kind);
-    r = symbol_store_open_path(store_fd, symbol_store_file(id, kind).text, &fd, &check);
+    stamp = stamp_of(store_fd, path.text);
+    if (was_found_sound(stamp))
+        return true;
+    r = symbol_store_open_path(store_fd, path.text, &fd, &check);
     if (r == -EBADMSG)
         log_warning("saving damaged symbols again: %s", error_text(r));
-    return r > 0 && !check.is_partial;
+    if (r <= 0 || check.is_partial)
+        return false;
+    note_sound(stamp);
+    return true;
 }
 
 bool symbol_store_touch(int store_fd, const struct build_id *id)
@@ -417,7 +473,7 @@ static void put(struct writer *writer, const void *data, size_t size)
 {
     writer->size += size;
     if (writer->size <= writer->max_bytes)
-        (void)fwrite(data, 1, size, writer->stream);
+        (void)fwrite_unlocked(data, 1, size, writer->stream);
 }
 
 static void pad(struct writer *writer, size_t step)
@@ -476,11 +532,6 @@ static void put_build_id(struct writer *writer, const struct build_id *id)
     end_section(writer);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return COMPARE(((const struct symbol *)a)->name, ((const struct symbol *)b)->name);
-}
-
 /* Copies the names in the order of their sources, and makes the symbols refer to the copies. */
 static void put_strings(struct writer *writer, struct symtab *table)
 {
@@ -489,7 +540,7 @@ static void put_strings(struct writer *writer, struct symtab *table)
     begin_section(writer, ".strtab", (Elf64_Shdr){.sh_type = SHT_STRTAB});
     start = writer->size;
     put(writer, "", 1);
-    array_sort(&table->symbols, compare_names);
+    array_sort_by(&table->symbols, name);
     array_for_each (symbol, &table->symbols) {
         const char *name = symtab_name(table, symbol->name);
 

@@ -31,6 +31,9 @@
 #define GROWTH_COST_MIN (4 * MiB)
 #define GROWTH_COST_MAX (128 * MiB)
 
+/* Growing the entry of a stripped file saves only disk space, and no time. */
+#define STRIPPED_GROWTH_COST_MIN (GROWTH_COST_MAX / 2)
+
 /* For the `sampled` of every binary. Those in lasting use soon stop taking it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -90,7 +93,8 @@ static void symbol_demand_settle(struct binary *binary, const struct symbols_sav
     SCOPED_LOCK(&lock);
 
     if (saved->was_parsed)
-        binary->build->symbol_cost += MAX(binary->version.size, GROWTH_COST_MIN);
+        binary->build->symbol_cost += MAX(
+            binary->version.size, saved->is_stripped ? STRIPPED_GROWTH_COST_MIN : GROWTH_COST_MIN);
     if (saved->is_partial)
         return;
     binary->build->has_all_symbols = true;

@@ -248,7 +248,7 @@ int loader_save_symbols(struct loader *loader, int fd, const struct loader_origi
     if (r < 0)
         return r;
     *ret = (struct symbols_saved){call.reply.symbol_bytes, call.reply.symbols_were_parsed,
-                                  call.reply.symbols_are_partial};
+                                  call.reply.symbols_are_partial, call.reply.is_stripped};
     loader->symbol_bytes += ret->bytes;
     return 0;
 }

@@ -41,7 +41,7 @@ def _again_and_again(*command):
 
 
 @contextlib.contextmanager
-def busy_machine(folder):
+def busy_machine(folder, prefix=()):
     source, socket = folder / "load.cc", folder / "redis.sock"
     source.write_text(CXX)
     commands = [
@@ -53,11 +53,11 @@ def busy_machine(folder):
     ]
     with contextlib.ExitStack() as stack:
         redis = ["redis-server", "--port", 0, "--unixsocket", socket, "--save", ""]
-        stack.enter_context(running(*redis, "--logfile", os.devnull, cwd=folder))
+        stack.enter_context(running(*prefix, *redis, "--logfile", os.devnull, cwd=folder))
         wait_for(lambda: run("redis-cli", "-s", socket, "ping", status=None).returncode == 0)
         copies = -(-os.cpu_count() // 4)
         environment = {"TMPDIR": folder}
-        programs = [stack.enter_context(running(*c, env=environment)) for c in commands * copies]
+        programs = [stack.enter_context(running(*prefix, *c, env=environment)) for c in commands * copies]
         time.sleep(1)
         yield
         assert all(program.poll() is None for program in programs), "a part of the load ended"

@@ -95,6 +95,16 @@ def test_a_binary_that_keeps_growing_is_saved_in_full(daemon, sprawl):
         wait_for(lambda: b"# perfcomp full" in stored.read_bytes() or not daemon.call("Snapshot"))
 
 
+def test_a_stripped_binary_is_saved_in_full_at_its_second_growth(daemon, sprawl):
+    run("strip", sprawl)
+    stored = by_build_id(daemon.store / "symbols", build_id(sprawl), "/elf")
+    with recorded_group(daemon) as group:
+        for seed in range(1, 4):
+            run(*group.prefix, sprawl, 0.05, seed)
+            daemon.call("Snapshot")
+    assert b"# perfcomp full" in stored.read_bytes()
+
+
 def test_a_damaged_part_is_healed_in_full(daemon, sprawl):
     stored = by_build_id(daemon.store / "symbols", build_id(sprawl), "/elf")
     with recorded_group(daemon) as group:

@@ -3,6 +3,7 @@
 #include "base/labels.h"
 #include "base/log_limit.h"
 #include "base/map.h"
+#include "base/radix_sort.h"
 #include "base/string_list.h"
 #include "base/text.h"
 
@@ -33,6 +34,38 @@ static void a_map_agrees_with_an_array_while_it_grows_and_shrinks(void **state)
         listed += present[slot->key >> 32];
     assert_int_equal(listed, count);
     assert_true(map.capacity < KEYS);
+}
+
+struct numbered {
+    uint64_t key;
+    size_t number;
+};
+
+static int compare_numbered(const void *left, const void *right)
+{
+    const struct numbered *a = left, *b = right;
+
+    return a->key != b->key ? COMPARE(a->key, b->key) : COMPARE(a->number, b->number);
+}
+
+static void a_radix_sort_orders_all_items_and_keeps_equal_ones_in_place(void **state)
+{
+    static const uint64_t masks[] = {0, 3, 0xfff0, 0xf000000000000001, UINT64_MAX};
+
+    (void)state;
+    for (size_t round = 0; round < 60; round++) {
+        _cleanup_(array_done) ARRAY(struct numbered) ours = {0};
+        _cleanup_(array_done) ARRAY(struct numbered) expected = {0};
+
+        for (size_t i = 0; i < round * round; i++) {
+            array_push(&ours, (struct numbered){hash_pair(round, i) & masks[round % 5], i});
+            array_push(&expected, *array_last(&ours));
+        }
+        array_sort_by(&ours, key);
+        array_sort(&expected, compare_numbered);
+        array_push(&ours, (struct numbered){0});
+        assert_memory_equal(ours.items, expected.items, expected.count * sizeof(*ours.items));
+    }
 }
 
 static void interned_bytes_keep_their_number_and_place(void **state)
@@ -116,6 +149,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_map_agrees_with_an_array_while_it_grows_and_shrinks),
+        cmocka_unit_test(a_radix_sort_orders_all_items_and_keeps_equal_ones_in_place),
         cmocka_unit_test(interned_bytes_keep_their_number_and_place),
         cmocka_unit_test(a_cursor_never_reads_past_its_end),
         cmocka_unit_test(a_label_that_is_set_again_keeps_its_place),
