@@ -57,7 +57,9 @@ def busy_machine(folder, prefix=()):
         wait_for(lambda: run("redis-cli", "-s", socket, "ping", status=None).returncode == 0)
         copies = -(-os.cpu_count() // 4)
         environment = {"TMPDIR": folder}
-        programs = [stack.enter_context(running(*prefix, *c, env=environment)) for c in commands * copies]
+        programs = [
+            stack.enter_context(running(*prefix, *c, env=environment)) for c in commands * copies
+        ]
         time.sleep(1)
         yield
         assert all(program.poll() is None for program in programs), "a part of the load ended"
