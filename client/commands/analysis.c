@@ -160,6 +160,9 @@ char *analysis_title(const struct selection *selection, const struct profile *pr
     if (count > INPUTS_NAMED_MAX)
         buffer_printf(&title, " and %zu more", count - INPUTS_NAMED_MAX);
     append_hosts(&title, profile);
+    array_for_each (host, &selection->hosts.list)
+        buffer_printf(&title, "%s--host %s", host == selection->hosts.list.items ? ", " : " ",
+                      *host);
     if (*waits)
         buffer_printf(&title, ", %s", waits);
     if (!filter_is_empty(&selection->filter)) {
@@ -206,6 +209,8 @@ char *analysis_words(const struct analysis *analysis, const struct invocation *c
         terminal_append_word(&words, "--socket ", call->socket);
     array_for_each (path, &selection->inputs.list)
         terminal_append_word(&words, "-i ", *path);
+    array_for_each (host, &selection->hosts.list)
+        terminal_append_word(&words, "--host ", *host);
     array_for_each (path, &selection->symbol_dirs.list)
         terminal_append_word(&words, "--symbol-dir ", *path);
     terminal_append_word(&words, "--event ", selection->event);

@@ -17,7 +17,7 @@ struct diff_options {
 
 /* All zeros is empty. */
 struct sides {
-    struct selection base_selection; /* a shallow copy */
+    struct selection base_selection, current_selection; /* shallow copies */
     struct profile *base, *current;
     bool base_is_outside_window;
 };
@@ -63,15 +63,21 @@ static enum path_root root_of(const struct listing *listing)
     return listing->key == &group_by_waker ? PATH_ROOT_WAKER : PATH_ROOT_THREAD;
 }
 
-static int check_options(const struct diff_options *options, const struct selection *selection,
+static bool names_base(const struct diff_options *options)
+{
+    return options->base.list.count || options->base_since || options->base_until;
+}
+
+static int check_options(const struct diff_options *options, const struct analysis *analysis,
                          bool json)
 {
+    const struct selection *selection = &analysis->selection;
     const struct listing *listing = &options->listing;
     bool has_own_source = options->base.list.count > 0;
 
-    if (!has_own_source && !options->base_since && !options->base_until)
-        return fail(-EUSAGE, "nothing to compare with; add --base PATH, or --base-since TIME "
-                             "--base-until TIME");
+    if (!names_base(options) && !analysis->window.around)
+        return fail(-EUSAGE, "nothing to compare with; add --around TIME, --base PATH, or "
+                             "--base-since TIME --base-until TIME");
     if (reads_standard_input(&selection->inputs) &&
         (!has_own_source || reads_standard_input(&options->base)))
         return fail(-EUSAGE, "standard input cannot be read twice; save it to a file first");
@@ -128,6 +134,12 @@ static bool holds_several_sessions(const struct selection_paths *paths)
     return false;
 }
 
+static void split_at_middle(struct window *before, struct window *after)
+{
+    before->until = after->since =
+        instant_add(before->since, instant_distance(&before->since, &before->until) / 2);
+}
+
 /* A filter may match on one side only: that is a program that began or ended. */
 static int query_sides(struct sides *sides, const struct analysis *analysis,
                        const struct diff_options *options)
@@ -137,14 +149,15 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
                           ? FLAME_DIMENSIONS | path_root_dimensions(root_of(&options->listing))
                           : listing_dimensions(&options->listing),
     };
-    const struct selection *selection = &analysis->selection;
-    struct selection *base = &sides->base_selection;
-    int r =
-        analysis_run(selection, request, options->page ? flame_step_for : NULL, &sides->current);
+    struct selection *base = &sides->base_selection, *current = &sides->current_selection;
+    int r;
 
+    *base = *current = analysis->selection;
+    if (!names_base(options))
+        split_at_middle(&base->window.bounds, &current->window.bounds);
+    r = analysis_run(current, request, options->page ? flame_step_for : NULL, &sides->current);
     if (r < 0)
         return r;
-    *base = *selection;
     if (options->base_since || options->base_until) {
         bool has_both = options->base_since && options->base_until;
         const struct window_options window = {
@@ -164,7 +177,7 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
     }
     r = analysis_run(base, request, NULL, &sides->base);
     /* A base from another time is what the window is to be compared with. */
-    if (r == -ERANGE && !options->base_since && !options->base_until &&
+    if (r == -ERANGE && options->base.list.count && !options->base_since && !options->base_until &&
         !reads_standard_input(&base->inputs)) {
         base->window = (struct selection_window){0};
         sides->base_is_outside_window = true;
@@ -263,7 +276,7 @@ static int run_diff(struct invocation *call)
 
     if (r <= 0)
         return r;
-    r = check_options(&options, &analysis.selection, call->json);
+    r = check_options(&options, &analysis, call->json);
     if (r < 0)
         return r;
     listing_set_defaults(&options.listing, call->json ? SIZE_MAX : LISTING_DEFAULT_LIMIT,
@@ -276,15 +289,17 @@ static int run_diff(struct invocation *call)
 
 const struct command diff_command = {
     .name = "diff",
-    .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] BASE [--relative] [-o FILE.html]",
+    .synopsis = "[NAME | -i PATH...] [WINDOW] [FILTER] [BASE] [--relative] [-o FILE.html]",
     .summary = "show what grew and shrank since another time or recording",
     .details = KEYS_HELP
     "BASE is --base PATH, a window of the same source (--base-since, --base-until),\n"
     "or both. WINDOW applies to --base too, if that recorded then, and so do filters.\n"
+    "With no BASE, --around TIME compares what came after TIME with what came before.\n"
     "Each side is averaged over its recorded time, so lengths and sampling rates\n"
     "may differ. Functions match by name.\n"
     "\n"
     "Examples:\n"
+    "  perfctl diff --around 03:12\n"
     "  perfctl diff --last 5m --base-since -1h --base-until -30m\n"
     "  perfctl diff --last 1m --base-since -10m --base-until -1m --waits\n"
     "  perfctl diff -i new.data --base old.data --relative -o diff.html\n",

@@ -41,6 +41,8 @@ DEFINE_FILTER_FLAG(flag_pod, FILTER_POD)
 const struct flag source_flags[] = {
     {"input", 'i', "PATH", "a perf.data, bundle or folder, or - (may be repeated)", flag_path_list,
      offsetof(struct selection, inputs)},
+    {"host", 0, "GLOB", "only these hosts, if there are several (may be repeated)", flag_path_list,
+     offsetof(struct selection, hosts)},
     {"event", 0, "NAME", "which event, if there are several", flag_text,
      offsetof(struct selection, event)},
     {"symbol-dir", 0, "DIR", "more symbols, binaries or debug files (may be repeated)",

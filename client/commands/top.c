@@ -189,7 +189,7 @@ static void renew_resolver(struct top *top)
     if (selection->resolver && monotonic_ns() - top->resolver_made_ns < RESOLVER_LIFETIME_NS)
         return;
     resolver_freep(&selection->resolver);
-    selection->resolver = resolver_new(selection->lines);
+    selection->resolver = selection_new_resolver(selection);
     top->resolver_made_ns = monotonic_ns();
 }
 

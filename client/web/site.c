@@ -100,7 +100,7 @@ int question_read(struct question *question, struct site *site, struct exchange 
     *selection = *site->selection;
     selection->observer = exchange->observer;
     selection->host = selection->host ?: labels_get(&exchange->parameters, "host");
-    selection->resolver = *resolver = *resolver ?: resolver_new(selection->lines);
+    selection->resolver = *resolver = *resolver ?: selection_new_resolver(selection);
     r = window_parameter(exchange, "time", &selection->window);
     if (r <= 0)
         return r < 0 ? r : fail(-EUSAGE, "the request has no time");

@@ -8,12 +8,14 @@
 #include "store/no_waits.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
 /* What was learnt by reading a loose input, before the window is known. */
 struct loose_file {
     struct planned_file file;
+    bool is_of_wanted_host;
     bool clock_estimated, has_cpu_time, has_other_samples;
 };
 
@@ -84,16 +86,31 @@ static bool keeps_only_some_tasks(const struct description *description)
            json_object_object_get(settings, "cgroup") || json_object_object_get(settings, "pid");
 }
 
+static const char *host_of_segment(const struct description *description)
+{
+    return labels_get(&description->labels, "host") ?: description->hostname ?: "";
+}
+
+/* Any name matches itself, even one that as a glob would not. Host names have no case. */
+static bool is_wanted_host(const struct selection *selection, const char *host)
+{
+    if (selection->host && !streq(selection->host, host))
+        return false;
+    array_for_each (glob, &selection->hosts.list)
+        if (streq(*glob, host) || fnmatch(*glob, host, FNM_NOESCAPE | FNM_CASEFOLD) == 0)
+            return true;
+    return selection->hosts.list.count == 0;
+}
+
 static struct sampling sampling_of_segment(const struct description *description)
 {
     const struct described_event *event = description->events.items;
-    const char *host = labels_get(&description->labels, "host") ?: description->hostname;
 
     if (!event)
         return (struct sampling){0};
-    return (struct sampling){hash_text(host ?: "", 0), hash_text(event->name ?: "", 0),
-                             clock_period_ns(&event->attr), keeps_only_some_tasks(description),
-                             wait_attr_matches(&event->attr)};
+    return (struct sampling){hash_text(host_of_segment(description), 0),
+                             hash_text(event->name ?: "", 0), clock_period_ns(&event->attr),
+                             keeps_only_some_tasks(description), wait_attr_matches(&event->attr)};
 }
 
 /* Of several events, the one that is likely to be shown. */
@@ -123,7 +140,7 @@ static void note_events(struct loose_file *loose, const struct source *source)
     }
 }
 
-static int read_loose_file(struct plan *plan, const char *path, const char *event,
+static int read_loose_file(struct plan *plan, const char *path, const struct selection *selection,
                            const struct source_environment *environment, struct loose_files *files)
 {
     struct loose_file loose = {.file = {.path = path, .name = inputs_name_of(&plan->inputs, path)}};
@@ -137,9 +154,10 @@ static int read_loose_file(struct plan *plan, const char *path, const char *even
     loose.file.origin = source->segment && source->segment->summary.session[0]
                             ? origin_of(&source->segment->summary)
                             : hash_text(host ? host : "", 0);
+    loose.is_of_wanted_host = is_wanted_host(selection, host ?: "");
     loose.file.bytes = source->size;
     loose.file.sampling =
-        sampling_of_source(source, plan->time == TIME_WAITS ? WAIT_EVENT_NAME : event);
+        sampling_of_source(source, plan->time == TIME_WAITS ? WAIT_EVENT_NAME : selection->event);
     note_events(&loose, source);
     loose.file.span = plan->time != TIME_CPU && source->recording && !source->is_indexed
                           ? source->life
@@ -166,7 +184,7 @@ static int read_loose_files(struct plan *plan, struct source_environment environ
     progress_start(&progress, &selection->observer, "reading processes", total);
     environment.progress = &progress;
     array_for_each (loose, &plan->inputs.loose) {
-        int r = read_loose_file(plan, loose->path, selection->event, &environment, files);
+        int r = read_loose_file(plan, loose->path, selection, &environment, files);
 
         if (r == -ECANCELED || (r < 0 && loose->was_named))
             return r;
@@ -483,7 +501,7 @@ static void complete_plan(struct plan *plan)
 }
 
 /* Of a run of one session's segments, only the first is opened. */
-static void keep_entries_of_host(struct catalog *catalog, uint64_t host)
+static void keep_entries_of_host(struct catalog *catalog, const struct selection *selection)
 {
     uint64_t run_key = 0, next_sequence = 0;
     bool is_wanted = false;
@@ -495,7 +513,7 @@ static void keep_entries_of_host(struct catalog *catalog, uint64_t host)
 
         if (!run_key || summary->host_key != run_key || summary->sequence != next_sequence) {
             is_wanted = catalog_open(entry, &segment) >= 0 &&
-                        sampling_of_segment(&segment->description).host == host;
+                        is_wanted_host(selection, host_of_segment(&segment->description));
             run_key = segment && summary->sequence ? summary->host_key : 0;
         }
         next_sequence = summary->sequence + 1;
@@ -507,15 +525,15 @@ static void keep_entries_of_host(struct catalog *catalog, uint64_t host)
     catalog->entries.count = kept;
 }
 
-static int keep_host(struct inputs *inputs, struct loose_files *files, const char *name)
+static int keep_host(struct inputs *inputs, struct loose_files *files,
+                     const struct selection *selection)
 {
-    uint64_t host = hash_text(name, 0);
     size_t kept = 0;
 
-    keep_entries_of_host(&inputs->catalog, host);
-    keep_entries_of_host(&inputs->waits, host);
+    keep_entries_of_host(&inputs->catalog, selection);
+    keep_entries_of_host(&inputs->waits, selection);
     array_for_each (loose, &files->list) {
-        if (loose->file.sampling.host == host)
+        if (loose->is_of_wanted_host)
             files->list.items[kept++] = *loose;
         else
             planned_file_done(&loose->file);
@@ -523,7 +541,7 @@ static int keep_host(struct inputs *inputs, struct loose_files *files, const cha
     files->list.count = kept;
     if (kept + inputs->catalog.entries.count + inputs->waits.entries.count == 0)
         return fail(-ENOENT, "the input has no host '%s'; `perfctl report --by host` lists them",
-                    name);
+                    selection->host ?: selection->hosts.list.items[0]);
     return 0;
 }
 
@@ -546,8 +564,8 @@ int plan_make(struct plan *plan, const struct selection *selection,
     plan->time = choose_time(&plan->inputs, selection);
     if (r >= 0)
         r = read_loose_files(plan, *environment, selection, &files);
-    if (r >= 0 && selection->host)
-        r = keep_host(&plan->inputs, &files, selection->host);
+    if (r >= 0 && (selection->host || selection->hosts.list.count))
+        r = keep_host(&plan->inputs, &files, selection);
     if (r < 0)
         return r;
     plan->window = choose_window(plan, wanted, &files);

@@ -18,8 +18,14 @@ struct query {
 void selection_done(struct selection *selection)
 {
     array_free(&selection->inputs.list);
+    array_free(&selection->hosts.list);
     array_free(&selection->symbol_dirs.list);
     filter_done(&selection->filter);
+}
+
+struct resolver *selection_new_resolver(const struct selection *selection)
+{
+    return resolver_new(RESOLVE_FOR_PERSON | (selection->lines ? RESOLVE_LINES : 0));
 }
 
 void query_free(struct query *query)
@@ -40,7 +46,7 @@ static int prepare_symbols(struct query *query)
     const struct selection *selection = query->selection;
     const struct intern *found = &query->plan.inputs.symbol_folders;
 
-    query->own_resolver = selection->resolver ? NULL : resolver_new(selection->lines);
+    query->own_resolver = selection->resolver ? NULL : selection_new_resolver(selection);
     query->resolver = selection->resolver ? selection->resolver : query->own_resolver;
     /* The daemon may have saved more symbols since a borrowed one last looked. */
     resolver_retry_missing(query->resolver);

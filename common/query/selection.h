@@ -27,20 +27,21 @@ struct selection_paths {
 
 struct resolver;
 
-/* It owns the two lists and the filter. All else is borrowed. */
+/* It owns the lists and the filter. All else is borrowed. */
 struct selection {
     /* Files, bundles, folders or "-". With none, the session in `store` is read. */
     struct selection_paths inputs;
-    const char *store;   /* needed without inputs; with them, one more place for symbols */
-    const char *session; /* NULL unless it was named */
-    const char *event;   /* NULL: the first that has samples */
-    const char *host;    /* of the inputs, only the files of this one; or NULL */
+    const char *store;            /* needed without inputs; with them, one more place for symbols */
+    const char *session;          /* NULL unless it was named */
+    const char *event;            /* NULL: the first that has samples */
+    struct selection_paths hosts; /* globs: only the files of these hosts */
+    const char *host;             /* of those, only the one of this name; or NULL */
     struct wait_choice waits;
     struct selection_window window;
     struct filter filter;
 
     struct selection_paths symbol_dirs;
-    bool lines;
+    bool lines, no_inline;
     enum shown_frames frames;
     /* If not NULL, it is used in place of a new one, and keeps its symbols between queries. */
     struct resolver *resolver;
@@ -51,6 +52,9 @@ struct selection {
 };
 
 void selection_done(struct selection *selection);
+
+/* One that names frames as the selection asks. The caller frees it. */
+struct resolver *selection_new_resolver(const struct selection *selection);
 
 /* That of `waits`; but naming the event of waits asks for them too. */
 static inline enum time_choice selection_time(const struct selection *selection)

@@ -1,7 +1,7 @@
 /* Fetches files from the debuginfod servers that DEBUGINFOD_URLS names. One thread at a time. */
 #pragma once
 
-#include "base/build_id.h"
+#include "symbols/recorded_file.h"
 
 struct debug_server;
 
@@ -9,5 +9,8 @@ struct debug_server;
 struct debug_server *debug_server_new(void);
 void debug_server_free(struct debug_server *server);
 
-/* The binary or else its debug file, not yet checked: a descriptor or a negative number. */
-int debug_server_fetch(struct debug_server *server, const struct build_id *id, bool binary);
+/*
+ * The binary or else its debug file, not yet checked: a descriptor or a negative number. Servers
+ * that cannot be reached are asked only once, with a warning.
+ */
+int debug_server_fetch(struct debug_server *server, const struct recorded_file *file, bool binary);

@@ -20,10 +20,10 @@ void debug_server_free(struct debug_server *server)
     (void)server;
 }
 
-int debug_server_fetch(struct debug_server *server, const struct build_id *id, bool binary)
+int debug_server_fetch(struct debug_server *server, const struct recorded_file *file, bool binary)
 {
     (void)server;
-    (void)id;
+    (void)file;
     (void)binary;
     return -ENOSYS;
 }

@@ -56,15 +56,30 @@ static bool has_huge_binder(const char *name, struct buffer *scratch)
     return !streq(harmless, name) && !try_demanglers(harmless, scratch);
 }
 
+static bool is_version(const char *suffix)
+{
+    const char *version = suffix + strspn(suffix, "@");
+
+    return !streq(version, "plt") && !strpbrk(version, "/()[]<> ");
+}
+
+bool may_be_mangled(const char *symbol)
+{
+    return symbol[0] == '_' || strchr(symbol, '@');
+}
+
 const char *demangle(const char *symbol, struct buffer *out)
 {
-    size_t length = strcspn(symbol, "@"); /* before "@plt" or a version */
-    _cleanup_free_ char *name = xstrndup(symbol, length);
+    const char *start = text_after_prefix(symbol, "__GI_") ?: symbol;
+    const char *suffix = strchrnul(start, '@');
+    _cleanup_free_ char *name = xstrndup(start, (size_t)(suffix - start));
 
     if (name[0] != '_' || has_huge_binder(name, out) || !try_demanglers(name, out) || !out->size) {
         out->size = 0;
-        length = 0;
+        /* Version 0.1.0 stored glibc's free under this alias alone. */
+        buffer_append_text(out, text_after_prefix(symbol, "cfree@GLIBC_") ? "free" : name);
     }
-    buffer_append_text(out, symbol + length);
+    if (!*name || !is_version(suffix))
+        buffer_append_text(out, *name ? suffix : symbol);
     return buffer_text(out);
 }

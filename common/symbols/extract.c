@@ -355,6 +355,7 @@ void extract_symbol_section(struct symtab *table, const struct elf_file *file, u
         !elf_file_linked_section(file, &header, &strings) ||
         !symtab_add_strings(table, file, &strings, &base))
         return;
+    table->is_user_code = !is_module;
     entries_begin(&entries, file, &header);
     while (entries_next_symbol(&entries, &symbol)) {
         if (!symbol.st_name || symbol.st_name >= strings.sh_size || symbol.st_shndx == SHN_UNDEF ||

@@ -266,7 +266,7 @@ bool finder_next_stored(struct finder *finder, const struct recorded_file *file,
         if (opened_elf_adopt(ret, fd) && is_stored_symtab(ret->file) &&
             (file->id.is_content_key || has_id(ret->file, &file->id)) &&
             map_add_key(&search->seen, check.hash)) {
-            search->is_partial = check.is_partial;
+            search->check = check;
             return true;
         }
         opened_elf_done(ret);
@@ -371,8 +371,8 @@ static bool try_server(const struct search *search, struct finder *finder)
 
     if (!finder->server || !id->size || id->is_content_key)
         return false;
-    return opened_elf_adopt(search->found,
-                            debug_server_fetch(finder->server, id, search->want == WANT_LAYOUT)) &&
+    return opened_elf_adopt(search->found, debug_server_fetch(finder->server, search->file,
+                                                              search->want == WANT_LAYOUT)) &&
            keep_if_right(search);
 }
 

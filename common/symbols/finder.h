@@ -22,7 +22,7 @@ struct stored_search {
     size_t next_directory, next_path;
     struct symbol_paths paths; /* in the directory before the next */
     struct map seen;           /* the hashes of the files that were given */
-    bool is_partial;           /* the last of them */
+    struct symbol_check check; /* of the last of them */
 };
 
 void stored_search_done(struct stored_search *search);

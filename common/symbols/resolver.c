@@ -45,12 +45,12 @@ struct resolver {
     struct buffer scratch;
 };
 
-struct resolver *resolver_new(bool want_lines)
+struct resolver *resolver_new(unsigned options)
 {
     struct resolver *resolver = xnew(struct resolver);
 
-    resolver->want_lines = want_lines;
-    resolver->finder = finder_new(want_lines);
+    resolver->want_lines = options & RESOLVE_LINES;
+    resolver->finder = finder_new(options & RESOLVE_FOR_PERSON);
     return resolver;
 }
 
@@ -176,11 +176,25 @@ static struct symtab *add_table(struct resolver_binary *binary, bool is_partial)
     return array_last(&binary->tables);
 }
 
+/* Files of version 0.1.0 have perf's choice among aliases, and only the binary has the others. */
+static void add_exported_names(struct resolver_binary *binary, struct symtab *table)
+{
+    _cleanup_(opened_elf_done) struct opened_elf real = {0};
+
+    if (binary->file.is_kernel ||
+        !finder_find_binary(binary->resolver->finder, &binary->file, &real))
+        return;
+    extract_symbol_section(table, real.file, SHT_DYNSYM);
+    symtab_finish(table);
+}
+
 static bool load_next_stored(struct resolver_binary *binary, struct opened_elf *ret)
 {
     if (!finder_next_stored(binary->resolver->finder, &binary->file, &binary->stores, ret))
         return false;
-    stored_read(add_table(binary, binary->stores.is_partial), ret->file);
+    stored_read(add_table(binary, binary->stores.check.is_partial), ret->file);
+    if (!binary->stores.check.has_checksum)
+        add_exported_names(binary, array_last(&binary->tables));
     return true;
 }
 
@@ -303,7 +317,8 @@ static const char *find_symbol(struct resolver_binary *binary, uint64_t address)
 
 static struct resolved_frame named_frame(struct resolver *resolver, const char *symbol)
 {
-    const char *name = symbol[0] == '_' ? map_get(&resolver->demangled, (uintptr_t)symbol) : symbol;
+    const char *name =
+        may_be_mangled(symbol) ? map_get(&resolver->demangled, (uintptr_t)symbol) : symbol;
 
     if (!name) {
         name = keep_text(resolver, demangle(symbol, &resolver->scratch));

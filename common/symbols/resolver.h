@@ -25,9 +25,12 @@ struct resolved_frame {
     bool is_inlined; /* into the next frame */
 };
 
-/* WANT_LINES adds inlined frames and source lines, and asks debuginfod if DEBUGINFOD_URLS is set.
- */
-struct resolver *resolver_new(bool want_lines);
+enum resolver_option {
+    RESOLVE_LINES = 1 << 0,      /* with inlined frames */
+    RESOLVE_FOR_PERSON = 1 << 1, /* who will wait for the servers in DEBUGINFOD_URLS */
+};
+
+struct resolver *resolver_new(unsigned options);
 void resolver_free(struct resolver *resolver);
 DEFINE_CLEANUP(struct resolver *, resolver_free)
 
@@ -55,7 +58,7 @@ struct resolver_binary *resolver_binary(struct resolver *resolver,
 const char *resolver_binary_name(const struct resolver_binary *binary);
 
 /*
- * Fills FRAMES, innermost first, and returns their number: 1, or more with WANT_LINES.
+ * Fills FRAMES, innermost first, and returns their number: 1, or more with inlined frames.
  * OFFSET is address - start + file offset of the mapping. For the kernel's own mapping, whose file
  * offset is the address of the symbol that ends its path, it is address - file offset; for a
  * module, address - start.

@@ -1,6 +1,7 @@
 #include "symbols/symtab.h"
 
 #include "base/file.h"
+#include "base/text.h"
 #include "symbols/sorted.h"
 
 #include <string.h>
@@ -160,13 +161,45 @@ static int64_t name_merit(const char *name)
     return *name ? (int64_t)strlen(name) - ((int64_t)strspn(name, "_") << 32) : INT64_MIN;
 }
 
-/* The same preferences as perf's, so that both tools call a function the same. */
+static bool is_exported(const struct symbol *symbol)
+{
+    return symbol->rank == SYMBOL_GLOBAL || symbol->rank == SYMBOL_WEAK;
+}
+
+/* The only aliases in glibc that the rules below would wrongly prefer. */
+static bool is_obscure(const char *name)
+{
+    return text_after_prefix(name, "llseek") || text_after_prefix(name, "pthread_spin_init");
+}
+
+/* A table gives one name at a time, so the first is copied. */
+static bool is_better_export(struct symtab *table, const struct symbol *a, const struct symbol *b)
+{
+    _cleanup_free_ char *first = xstrdup(symtab_name(table, a->name));
+    const char *second = symtab_name(table, b->name);
+
+    return (COMPARE(!*first, !*second)
+                ?: COMPARE(strspn(first, "_"), strspn(second, "_"))
+                ?: COMPARE(is_obscure(first), is_obscure(second))
+                ?: COMPARE(a->rank == SYMBOL_WEAK, b->rank == SYMBOL_WEAK)
+                ?: COMPARE(strcspn(first, "@"), strcspn(second, "@"))
+                ?: strcmp(first, second)) < 0;
+}
+
+/*
+ * perf's preferences, so that both tools call a function the same. But of a library's aliases those
+ * pick "cfree" and "__GI___regcomp", where people wrote "free" and "regcomp".
+ */
 static bool is_better_alias(struct symtab *table, const struct symbol *a, const struct symbol *b)
 {
     int64_t merit;
 
     if (!a->size != !b->size)
         return a->size;
+    if (table->is_user_code && is_exported(a) && is_exported(b))
+        return is_better_export(table, a, b);
+    if (table->is_user_code && (a->rank == SYMBOL_LOCAL) != (b->rank == SYMBOL_LOCAL))
+        return b->rank == SYMBOL_LOCAL;
     if (a->rank != b->rank)
         return a->rank > b->rank;
     merit = name_merit(symtab_name(table, a->name));

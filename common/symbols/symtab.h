@@ -14,7 +14,7 @@
 #define SYMBOL_NAME_MAX (256 * KiB)
 #define SYMTAB_POSITION_MAX ((1U << 30) - 1)
 
-/* Of several names for one address, the highest rank wins. */
+/* It helps to choose among several names for one address. */
 enum symbol_rank {
     SYMBOL_WEAK,
     SYMBOL_LOCAL,
@@ -37,7 +37,8 @@ struct string_piece {
 };
 
 struct symtab {
-    bool holds_names; /* set before adding: read the string tables whole, which is faster */
+    bool holds_names;  /* set before adding: read the string tables whole, which is faster */
+    bool is_user_code; /* of aliases, keep the one that programs call, and not perf's choice */
 
     ARRAY(struct elf_segment) code; /* the executable segments */
     ARRAY(struct symbol) symbols;

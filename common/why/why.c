@@ -254,7 +254,7 @@ static int compare_long_window(const struct selection *selection, struct observe
 int why_run(const struct selection *original, const struct selection_window *base, struct why *ret)
 {
     _cleanup_(resolver_freep) struct resolver *resolver =
-        original->resolver ? NULL : resolver_new(original->lines);
+        original->resolver ? NULL : selection_new_resolver(original);
     struct selection selection = *original;
     struct observed_ranges ranges;
     int r;

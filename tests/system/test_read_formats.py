@@ -302,3 +302,20 @@ def test_a_folder_is_searched_in_depth(perfctl, scratch):
     result = perfctl("export", "--format", "folded", "-i", "hosts")
     assert sum(pd.parse_folded(result.stdout).values()) == 80
     assert "other.tar.zst" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("globs", "hosts"),
+    [(["web-1"], ["web-1"]), (["WEB-*"], ["web-1", "web-2"]), (["db", "*-2"], ["db", "web-2"])],
+)
+def test_hosts_are_chosen_by_name(perfctl, scratch, globs, hosts):
+    for host in ("db", "web-1", "web-2"):
+        recording = small_recording()
+        recording.features[pd.HOSTNAME] = recording.string(host)
+        recording.save(scratch / f"{host}.data")
+    source = ["-i", scratch, *(f"--host={glob}" for glob in globs)]
+
+    rows = perfctl.json("report", *source, "--by", "host")["rows"]
+    assert [(row["name"], row["self"]) for row in rows] == [(host, 40) for host in hosts]
+    assert "--host " in perfctl("timeline", *source).stdout.split("To see why")[1]
+    assert "no host 'web'" in perfctl.error("report", "-i", scratch, "--host", "web")

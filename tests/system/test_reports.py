@@ -163,6 +163,24 @@ def test_diff_of_two_windows_with_a_program_on_each_side(recorded):
     recorded.perfctl.error("diff", *windows, "--comm", "neither")
 
 
+def test_diff_around_a_time_compares_after_with_before(recorded):
+    gaps = recorded.perfctl.json("report", "--all")["gaps"]
+    (middle,) = (gap["end_us"] for gap in gaps if gap["cause"] == "daemon-down")
+    before, time, after = (f"@{middle / 1e6 + seconds:.6f}" for seconds in (-150, 0, 150))
+    spelt_out = ["--since", time, "--until", after, "--base-since", before, "--base-until", time]
+
+    result = recorded.perfctl.json("diff", "--around", time, "--by", "comm")
+    assert result["rows"] == recorded.perfctl.json("diff", *spelt_out, "--by", "comm")["rows"]
+    assert by_name(result)[LATER]["delta"] > 0 > by_name(result)[FIRST]["delta"]
+    assert "base: " in recorded.perfctl.error("diff", "--around", before, "--span", "10m")
+
+
+def test_a_sessions_host_is_chosen_by_name(recorded):
+    everything = recorded.perfctl.json("report", "--all")
+    assert recorded.perfctl.json("report", "--all", "--host", socket.gethostname()) == everything
+    assert "no host" in recorded.perfctl.error("report", "--host", "another-host")
+
+
 def test_diff_allows_for_rates_lengths_and_builds(perfctl, scratch):
     record(scratch / "old.data", workload("busy", "-O1", name="old"), 0.3, frequency=499)
     record(scratch / "new.data", workload("busy", name="new"), 0.1, frequency=1999)

@@ -65,6 +65,12 @@ class Stripped:
         return store.names(store.save(self.path, self.root), [self.hot[-1]])[0]
 
 
+def section_of(path, name):
+    listing = run("readelf", "-SW", path).stdout
+    start, size = re.search(rf" {name} +\w+ +\w+ (\w+) (\w+)", listing).groups()
+    return slice(int(start, 16), int(start, 16) + int(size, 16))
+
+
 def assert_functions_named(store, identity, layout):
     ends = [(function[0], end) for function in layout.functions.values() for end in (0, -1)]
     sizes = {function[0]: function for function in layout.functions.values()}
@@ -95,8 +101,53 @@ def test_debians_libc_is_named_from_its_debug_package(store):
     debug = by_build_id(Path("/usr/lib/debug"), build_id(LIBC), ".debug")
     layout = Layout(LIBC, debug)
     for names in layout.aliases.values():
-        names |= {name.split("@")[0] for name in names}
+        names |= {name.split("@")[0].removeprefix("__GI_") for name in names}
     assert_functions_named(store, store.save(LIBC), layout)
+
+
+KNOWN_NAMES = """free malloc calloc realloc regcomp regexec __libc_start_main read write open lseek
+    fopen fwrite fprintf puts strtol strtod poll pthread_mutex_lock pthread_spin_unlock memcmp
+    strchr stat mmap fcntl""".split()
+
+
+def exported_offsets(library, names):
+    bias, listing = Layout(library).bias, run("nm", "-D", "--defined-only", library).stdout
+    addresses = {name: at for at, name in re.findall(r"(?m)^(\w+) \w (\w+)@@", listing)}
+    return [int(addresses[name], 16) - bias for name in names]
+
+
+@pytest.mark.parametrize("has_debug_file", [True, False])
+def test_of_aliases_the_one_that_programs_call_is_shown(scratch, store, has_debug_file):
+    copy = Path(shutil.copy(LIBC, scratch))
+    identity = store.save(copy, None if has_debug_file else scratch)
+
+    assert store.names(identity, exported_offsets(LIBC, KNOWN_NAMES)) == KNOWN_NAMES
+
+
+def test_aliases_that_the_first_release_stored_give_way_to_known_names(scratch, store):
+    """Its files had perf's choice of alias, and no checksum."""
+    identity = store.save(Path(shutil.copy(LIBC, scratch)), scratch)
+    stored = by_build_id(store.folder, identity, "/elf")
+    data = stored.read_bytes()[:-33]
+    aliases = {
+        "free": "cfree@GLIBC_2.2.5",
+        "regcomp": "__GI___regcomp",
+        "__libc_start_main": "__libc_start_main@@GLIBC_2.34",
+    }
+    offsets, symbols = exported_offsets(LIBC, aliases), section_of(stored, ".symtab")
+    strings = data[section_of(stored, ".strtab")]
+    for name, alias in aliases.items():
+        # The alias takes the room of a longer name.
+        room = re.search(rb"\0(\w{30,})\0", strings).start(1)
+        strings = strings[:room] + alias.encode() + b"\0" + strings[room + len(alias) + 1 :]
+        entry = struct.pack("<IB", strings.index(f"\0{name}\0".encode()) + 1, 0x12)
+        at = data.index(entry, symbols.start, symbols.stop)
+        data = data[:at] + struct.pack("<I", room) + data[at + 4 :]
+    at = section_of(stored, ".strtab")
+    stored.write_bytes(data[: at.start] + strings + data[at.stop :])
+
+    assert store.names(identity, offsets, path=LIBC) == list(aliases)
+    assert store.names(identity, offsets) == ["free", "__regcomp", "__libc_start_main"]
 
 
 def test_no_code_or_data_is_saved(scratch, store):
@@ -356,7 +407,7 @@ def test_a_debug_file_that_turns_up_later_supplies_names(scratch, store):
 
 
 @pytest.mark.parametrize("honest", [True, False])
-def test_debuginfod_supplies_lines_and_is_checked(scratch, store, honest):
+def test_debuginfod_supplies_names_and_lines_and_is_checked(scratch, store, honest):
     app = Stripped(scratch)
     identity = store.save(app.path, app.root)
     served = scratch / "server/buildid" / identity / "debuginfo"
@@ -371,12 +422,13 @@ def test_debuginfod_supplies_lines_and_is_checked(scratch, store, honest):
             "no_proxy": "127.0.0.1",
         }
         try:
-            assert store.names(identity, app.hot[:1], env=env) == [app.unnamed]
+            (name,) = store.names(identity, app.hot[:1], env=env)
             ((*_, function),) = store.frames(identity, app.hot[:1], env=env)
         finally:
             server.shutdown()
     expected = ("hot", str(SOURCES / "named.c")) if honest else (app.unnamed, None)
     assert (function["name"], function["file"]) == expected
+    assert name == expected[0]
 
 
 def test_assembly_without_sizes_is_named_up_to_what_follows(scratch):

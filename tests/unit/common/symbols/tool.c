@@ -62,9 +62,9 @@ static void print_frames(struct resolver_binary *binary, uint64_t offset)
     json_print(list);
 }
 
-static int resolve(bool want_lines, char **arguments)
+static int resolve(unsigned options, char **arguments)
 {
-    _cleanup_(resolver_freep) struct resolver *resolver = resolver_new(want_lines);
+    _cleanup_(resolver_freep) struct resolver *resolver = resolver_new(options);
     struct recorded_file file = {.path = arguments[1]};
     bool is_key = arguments[0][0] == '#';
     char line[32];
@@ -90,7 +90,7 @@ int main(int argc, char **argv)
     if (argc >= 6 && streq(argv[1], "save"))
         r = save(argv + 2);
     else if (argc >= 4)
-        r = resolve(streq(argv[1], "lines"), argv + 2);
+        r = resolve(RESOLVE_FOR_PERSON | (streq(argv[1], "lines") ? RESOLVE_LINES : 0), argv + 2);
     if (r < 0)
         log_error("%s", error_text(r));
     return error_exit_status(r);
