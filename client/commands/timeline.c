@@ -22,6 +22,13 @@ static uint64_t default_step_for(uint64_t length_ns)
     return bucket_step_for(length_ns, DEFAULT_STEPS_MAX);
 }
 
+/* A row of the timeline needs at most the frame that a sample's self time belongs to. */
+static unsigned dimensions_of(const struct group_key *key)
+{
+    return key->dimensions | PROFILE_MAY_THIN |
+           (key->of_frame ? PROFILE_SUM_CALLERS_BY_BINARY : PROFILE_COUNT_FRAMES);
+}
+
 static void show(const struct invocation *call, const struct analysis *analysis,
                  const struct profile *profile, const struct group_key *key)
 {
@@ -54,10 +61,10 @@ static int run_timeline(struct invocation *call)
     r = analysis_attach(&analysis, call);
     if (r < 0)
         return r;
-    r = analysis_query(
-        &analysis.selection,
-        (struct query_request){.dimensions = options.key->dimensions, .step_ns = options.step_ns},
-        default_step_for, &profile);
+    r = analysis_query(&analysis.selection,
+                       (struct query_request){.dimensions = dimensions_of(options.key),
+                                              .step_ns = options.step_ns},
+                       default_step_for, &profile);
     if (r < 0)
         return r;
     show(call, &analysis, profile, options.key);

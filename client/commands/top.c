@@ -258,7 +258,7 @@ static void print_table(const struct top *top, const struct terminal *terminal)
     if (top->screen.interactive && terminal->height)
         listing.limit = MIN(listing.limit, MAX(terminal->height, used + 1) - used);
     /* The last table would pass for a live one. */
-    if (!top->error && report_build(&report, top->profile, &listing, NULL) >= 0)
+    if (!top->error && report_build(&report, top->profile, &listing, (struct focus){0}) >= 0)
         report_print(&report, terminal);
 }
 

@@ -21,10 +21,11 @@ struct counter {
     struct breakdown *breakdown;
     const struct grouping *grouping;
     const struct profile *profile;
-    const bool *callees;
-    uint32_t truncated, no_caller;        /* groups, when counting callers */
-    const struct profile_row **last_seen; /* by group */
-    struct wait_causes *causes;           /* NULL without waits */
+    const bool *focused; /* by function; NULL without a focus */
+    bool shows_callees;
+    uint32_t truncated, no_caller, itself; /* groups, with a focus */
+    const struct profile_row **last_seen;  /* by group */
+    struct wait_causes *causes;            /* NULL without waits */
     bool causes_by_total;
 };
 
@@ -50,20 +51,20 @@ static void count_in(const struct counter *counter, uint32_t group, const struct
     counter->last_seen[group] = row;
 }
 
-static bool is_callee(const struct counter *counter, uint32_t frame)
+static bool is_focused(const struct counter *counter, uint32_t frame)
 {
-    return counter->callees && counter->callees[counter->profile->frames.items[frame].function];
+    return counter->focused && counter->focused[counter->profile->frames.items[frame].function];
 }
 
 static void count_frames(const struct counter *counter, const struct profile_row *row,
                          uint32_t first)
 {
     const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
-    uint32_t site = counter->callees ? first : wait_sites_self(&counter->grouping->sites, row);
+    uint32_t site = counter->focused ? first : wait_sites_self(&counter->grouping->sites, row);
     uint32_t distance = 0;
 
     for (uint32_t i = site; i < stack->depth; i++) {
-        if (is_callee(counter, stack->frames[i]))
+        if (is_focused(counter, stack->frames[i]))
             continue;
         count_in(counter, counter->grouping->group_of[stack->frames[i]], row, distance++);
     }
@@ -74,40 +75,67 @@ static void count_frames(const struct counter *counter, const struct profile_row
         count_in(counter, stack->truncated ? counter->truncated : counter->no_caller, row, 0);
 }
 
+/* FIRST is the innermost focused frame. In a recursion, what the outer ones call counts in total.
+ */
+static void count_callees(const struct counter *counter, const struct profile_row *row,
+                          uint32_t first)
+{
+    const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
+    const uint32_t *group_of = counter->grouping->group_of;
+    uint32_t last = stack->depth - 1;
+
+    if (first == 0)
+        count_in(counter, counter->itself, row, 0);
+    for (uint32_t i = first; i-- > 0;)
+        count_in(counter, group_of[stack->frames[i]], row, first - 1 - i);
+    while (!is_focused(counter, stack->frames[last]))
+        last--;
+    for (uint32_t i = first + 1; i < last; i++)
+        if (!is_focused(counter, stack->frames[i]))
+            count_in(counter, group_of[stack->frames[i]], row, last - i);
+}
+
 static void count_row(const struct counter *counter, const struct profile_row *row)
 {
     const struct profile_stack *stack = &counter->profile->stacks.items[row->stack];
     uint32_t first = 0;
 
-    while (counter->callees && first < stack->depth && !is_callee(counter, stack->frames[first]))
+    while (counter->focused && first < stack->depth && !is_focused(counter, stack->frames[first]))
         first++;
     if (first == stack->depth)
         return;
     amount_add(&counter->breakdown->counted, row);
-    if (counter->grouping->key->of_frame)
-        count_frames(counter, row, first);
-    else
+    if (!counter->grouping->key->of_frame)
         count_in(counter, counter->grouping->group_of[row->context], row, 0);
+    else if (counter->shows_callees)
+        count_callees(counter, row, first);
+    else
+        count_frames(counter, row, first);
 }
 
-/*
- * PROFILE must be the grouping's latest. CALLEES is NULL, or marks functions by index: then only
- * samples with one of those on the stack count, and only the frames outside the innermost one.
- */
+/* A focus, as the functions that it marks. */
+struct marks {
+    const bool *functions;
+    bool shows_callees;
+};
+
+/* PROFILE must be the grouping's latest. MARKS may be all zeros. */
 static void breakdown_count(struct breakdown *breakdown, struct grouping *grouping,
-                            const struct profile *profile, const bool *callees, bool by_total)
+                            const struct profile *profile, struct marks marks, bool by_total)
 {
     _cleanup_(wait_causes_done) struct wait_causes causes = {0};
     struct counter counter = {
         .breakdown = breakdown,
         .grouping = grouping,
         .profile = profile,
-        .callees = callees,
+        .focused = marks.functions,
+        .shows_callees = marks.shows_callees,
         .causes = profile->event->has_waits ? &causes : NULL,
         .causes_by_total = by_total,
     };
 
-    if (callees) {
+    if (marks.functions) {
+        counter.itself = grouping_add_mark(grouping, "[self]");
         counter.truncated = grouping_add_mark(grouping, MARK_TRUNCATED);
         counter.no_caller = grouping_add_mark(grouping, "[no caller]");
     }
@@ -147,28 +175,28 @@ static int no_such_function(const struct profile *profile, const char *name)
 }
 
 /*
- * Marks the functions called NAME, with or without parameters or a symbol version, or else those
+ * Marks the functions called NAME, with or without parameters, or else those
  * that match it as a glob. The caller frees the array. With none, the message names the nearest.
  */
-static int breakdown_find_callees(const struct profile *profile, const char *name, bool **ret)
+static int mark_functions(const struct profile *profile, const char *name, bool **ret)
 {
-    _cleanup_free_ bool *callees = xcalloc(profile->functions.count, sizeof(*callees));
+    _cleanup_free_ bool *marked = xcalloc(profile->functions.count, sizeof(*marked));
     bool found = false;
 
     for (size_t i = 0; i < profile->functions.count; i++) {
         const char *rest = text_after_prefix(profile->functions.items[i].name, name);
 
-        callees[i] = rest && (*rest == '\0' || *rest == '(' || text_after_prefix(rest, "@@"));
-        found |= callees[i];
+        marked[i] = rest && (*rest == '\0' || *rest == '(');
+        found |= marked[i];
     }
     /* Only now is it a glob, because C++ and Go have names such as "operator*" and "(*T).Get". */
     for (size_t i = 0, count = found ? 0 : profile->functions.count; i < count; i++) {
-        callees[i] = fnmatch(name, profile->functions.items[i].name, FNM_NOESCAPE) == 0;
-        found |= callees[i];
+        marked[i] = fnmatch(name, profile->functions.items[i].name, FNM_NOESCAPE) == 0;
+        found |= marked[i];
     }
     if (!found)
         return no_such_function(profile, name);
-    *ret = take_ptr(&callees);
+    *ret = take_ptr(&marked);
     return 0;
 }
 
@@ -301,22 +329,23 @@ static int compare_report_rows(const void *left, const void *right, void *contex
 }
 
 int report_build(struct report *report, const struct profile *profile,
-                 const struct listing *listing, const char *callee)
+                 const struct listing *listing, struct focus focus)
 {
-    _cleanup_free_ bool *callees = NULL;
+    _cleanup_free_ bool *focused = NULL;
     size_t kept = 0;
 
-    if (callee) {
-        int r = breakdown_find_callees(profile, callee, &callees);
+    if (focus.function) {
+        int r = mark_functions(profile, focus.function, &focused);
 
         if (r < 0)
             return r;
     }
     report->profile = profile;
     report->listing = *listing;
-    report->of_callers = callee && listing->key->of_frame;
+    report->is_focused = focus.function && listing->key->of_frame;
     grouping_add_profile(&report->grouping, listing->key, profile);
-    breakdown_count(&report->breakdown, &report->grouping, profile, callees, listing->by_total);
+    breakdown_count(&report->breakdown, &report->grouping, profile,
+                    (struct marks){focused, focus.shows_callees}, listing->by_total);
 
     array_for_each (row, &report->breakdown.rows)
         if (row->total.samples)
@@ -337,7 +366,7 @@ static bool has_totals(const struct report *report)
 static void add_report_columns(const struct report *report, struct table *table)
 {
     const char *rate = measures[measure_of(report->profile)].column;
-    const char *self = report->of_callers ? "DIRECT" : has_totals(report) ? "SELF" : "SHARE";
+    const char *self = report->is_focused ? "DIRECT" : has_totals(report) ? "SELF" : "SHARE";
     bool has_waits = report->profile->event->has_waits;
 
     table_add_column(table, self, COLUMN_NUMBER, 0);
@@ -466,9 +495,10 @@ void diff_build(struct diff *diff, const struct comparison *sides, const struct 
 
     /* The current side goes first, so that a function is shown with the binary it is in now. */
     grouping_add_profile(&diff->grouping, key, sides->current);
-    breakdown_count(&current, &diff->grouping, sides->current, NULL, listing->by_total);
+    breakdown_count(&current, &diff->grouping, sides->current, (struct marks){0},
+                    listing->by_total);
     grouping_add_profile(&diff->grouping, key, sides->base);
-    breakdown_count(&base, &diff->grouping, sides->base, NULL, listing->by_total);
+    breakdown_count(&base, &diff->grouping, sides->base, (struct marks){0}, listing->by_total);
 
     array_for_each (then, &base.rows) {
         const struct breakdown_row *now =

@@ -23,9 +23,9 @@ static inline unsigned listing_dimensions(const struct listing *listing)
 
 struct breakdown_row {
     uint32_t group;
-    struct amount self;      /* the group was running; or it made the call, when counting callers */
-    struct amount total;     /* it was anywhere on the stack; recursion counts once */
-    uint32_t distance;       /* the fewest calls between it and the innermost counted frame */
+    struct amount self;  /* the group was running; or, with a focus, next to that on the stack */
+    struct amount total; /* it was anywhere on the stack; recursion counts once */
+    uint32_t distance;   /* the fewest calls between it and the innermost counted frame */
     struct wait_cause cause; /* of the time that the rows are sorted by */
 };
 
@@ -35,20 +35,26 @@ struct breakdown {
     struct amount counted;
 };
 
+/* Only the samples with a function on their stack, and only the frames on one side of it. */
+struct focus {
+    const char *function; /* a name or a glob; NULL for all samples and frames */
+    bool shows_callees;   /* in place of its callers */
+};
+
 /* All zeros is empty. It borrows the profile. */
 struct report {
     const struct profile *profile;
     struct listing listing;
-    bool of_callers;
+    bool is_focused;
     struct grouping grouping;
     struct breakdown breakdown; /* sorted, without the groups that have no samples */
 };
 
 void report_done(struct report *report);
 
-/* CALLEE is NULL, or the function whose callers are wanted. It fails only if that is unknown. */
+/* It fails only if no stack has the function in focus. */
 int report_build(struct report *report, const struct profile *profile,
-                 const struct listing *listing, const char *callee);
+                 const struct listing *listing, struct focus focus);
 
 void report_print(const struct report *report, const struct terminal *terminal);
 void report_print_json(const struct report *report);

@@ -1,7 +1,11 @@
 #include "views/summary.h"
 
 #include "base/text.h"
+#include "input/pool.h"
+#include "perfdata/format.h"
 #include "views/figures.h"
+
+#include <inttypes.h>
 
 #define GAPS_LISTED_MAX 4
 /* Less than this is only the jitter with which segments tie themselves to the wall clock. */
@@ -9,6 +13,9 @@
 #define FIELD_INDENT 9
 /* The streams of a session begin and end a moment apart. */
 #define WAITS_RECORDED_MIN 0.95
+/* Of all frames: from here on the head says whose are unnamed, and names binaries with a fifth. */
+#define UNNAMED_NOTED_MIN 0.1
+#define UNNAMED_LISTED_MAX 3
 
 void summary_done(struct summary *summary)
 {
@@ -148,6 +155,87 @@ static void warn_of_missing_waits(struct summary *summary, const struct coverage
                                                  side));
 }
 
+/* The builds and copies of a binary, by its name. */
+struct unnamed_code {
+    const struct profile_binary *binary;
+    uint64_t frames;
+};
+
+struct unnamed_list {
+    ARRAY(struct unnamed_code) list;
+};
+
+static int compare_unnamed(const void *left, const void *right)
+{
+    const struct unnamed_code *a = left, *b = right;
+
+    return COMPARE(b->frames, a->frames) ?: strcmp(a->binary->name, b->binary->name);
+}
+
+/* Those with the most unnamed frames come first. */
+static void list_unnamed(const struct profile *profile, struct unnamed_list *unnamed)
+{
+    _cleanup_(intern_done) struct intern names = {0};
+
+    array_for_each (binary, &profile->binaries) {
+        if (!binary->unnamed_frames)
+            continue;
+
+        uint32_t number = intern_add_text(&names, binary->name);
+        if (number == unnamed->list.count)
+            array_push(&unnamed->list, (struct unnamed_code){binary, 0});
+        unnamed->list.items[number].frames += binary->unnamed_frames;
+    }
+    array_sort(&unnamed->list, compare_unnamed);
+}
+
+/* NULL if there is none. */
+static const char *remedy_for(const struct profile_binary *binary)
+{
+    const char *servers = getenv("DEBUGINFOD_URLS");
+
+    if (streq(binary->path, JIT_NAME))
+        return "have the runtime write a perf map, as node --perf-basic-prof does";
+    if (streq(binary->path, KERNEL_NAME))
+        return "run perfctl doctor on the host that recorded, or give its symbols with "
+               "--symbol-dir";
+    if (binary->path[0] != '/' || binary->name[0] == '[')
+        return NULL;
+    if (!binary->id.size || binary->id.is_content_key || (servers && *servers))
+        return "install debug symbols, or give their folder with --symbol-dir";
+    return "install debug symbols, give their folder with --symbol-dir, or set DEBUGINFOD_URLS";
+}
+
+/* Neighbours with one remedy share a line. */
+static void warn_of_unnamed(struct summary *summary, const struct profile *profile,
+                            const char *side)
+{
+    _cleanup_(array_done) struct unnamed_list unnamed = {0};
+    _cleanup_(buffer_done) struct buffer names = {0};
+    uint64_t all = profile->coverage.frames;
+    size_t count = 0;
+
+    if (share_of(profile->coverage.unnamed_frames, all) < UNNAMED_NOTED_MIN)
+        return;
+    list_unnamed(profile, &unnamed);
+    array_for_each (code, &unnamed.list)
+        if (count < UNNAMED_LISTED_MAX && remedy_for(code->binary) &&
+            (!count || share_of(code->frames, all) >= UNNAMED_NOTED_MIN / 5))
+            unnamed.list.items[count++] = *code;
+    for (size_t i = 0; i < count; i++) {
+        const struct unnamed_code *code = &unnamed.list.items[i];
+        const char *remedy = remedy_for(code->binary);
+
+        buffer_printf(&names, "%s%s (%.1f%%%s)", names.size ? ", " : "", code->binary->name,
+                      100 * share_of(code->frames, all), names.size ? "" : " of frames");
+        if (i + 1 < count && streq(remedy, remedy_for(code[1].binary)))
+            continue;
+        array_push(&summary->warnings,
+                   xasprintf("%sNames are missing in %s: %s", side, buffer_text(&names), remedy));
+        names.size = 0;
+    }
+}
+
 static void add_warnings(struct summary *summary, const struct profile *profile, const char *side)
 {
     warn_of_gaps(summary, &profile->coverage.gaps, side);
@@ -156,6 +244,12 @@ static void add_warnings(struct summary *summary, const struct profile *profile,
                    xasprintf("%sDamaged parts of the input are left out", side));
     array_for_each (refusal, &profile->coverage.refusals)
         array_push(&summary->warnings, xasprintf("%s%s", side, *refusal));
+    warn_of_unnamed(summary, profile, side);
+    if (profile->coverage.thinning > 1)
+        array_push(&summary->warnings,
+                   xasprintf("%sThe figures are estimates from one sample in %" PRIu64
+                             "; a shorter window or a filter gives exact ones",
+                             side, profile->coverage.thinning));
     if (profile->coverage.clock_estimated)
         array_push(&summary->warnings,
                    xasprintf("%sThe recording has no wall clock: times are estimates", side));
@@ -248,6 +342,21 @@ size_t summary_print(const struct summary *summary, const struct terminal *termi
     return lines;
 }
 
+static json_object *unnamed_to_json(const struct profile *profile)
+{
+    _cleanup_(array_done) struct unnamed_list unnamed = {0};
+    json_object *list = json_new_array();
+
+    list_unnamed(profile, &unnamed);
+    array_for_each (code, &unnamed.list) {
+        json_object *entry = json_append(list, json_new_object());
+
+        json_set_text(entry, "binary", code->binary->name);
+        json_set_uint(entry, "frames", code->frames);
+    }
+    return list;
+}
+
 void summary_set_json(json_object *object, const struct profile *profile)
 {
     const struct coverage *coverage = &profile->coverage;
@@ -274,6 +383,8 @@ void summary_set_json(json_object *object, const struct profile *profile)
     json_set_uint(object, "stacks_truncated", coverage->truncated);
     json_set_uint(object, "frames", coverage->frames);
     json_set_uint(object, "frames_unnamed", coverage->unnamed_frames);
+    json_set(object, "unnamed_in", unnamed_to_json(profile));
+    json_set_uint(object, "thinning", MAX(coverage->thinning, 1));
     json_set_bool(object, "damaged", coverage->damaged > 0);
 
     refusals = json_set(object, "runtime_problems", json_new_array());

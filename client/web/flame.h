@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-#define FLAME_DIMENSIONS (PROFILE_BY_THREAD_NAME | PROFILE_BY_WAIT)
+#define FLAME_DIMENSIONS (PROFILE_BY_THREAD_NAME | PROFILE_BY_WAIT | PROFILE_MAY_THIN)
 
 /* The step with which to query the profile, for a window of this length. */
 uint64_t flame_step_for(uint64_t length_ns);

@@ -5,11 +5,16 @@
 #include "base/log.h"
 #include "base/text.h"
 
+void problems_keep_first(struct problems *problems, uint32_t count)
+{
+    for (size_t i = count; i < PROBLEMS_SHOWN_MAX; i++)
+        free(take_ptr(&problems->texts[i]));
+    problems->count = count;
+}
+
 void problems_done(struct problems *problems)
 {
-    for (size_t i = 0; i < PROBLEMS_SHOWN_MAX; i++)
-        free(take_ptr(&problems->texts[i]));
-    problems->count = 0;
+    problems_keep_first(problems, 0);
 }
 
 static void add(struct problems *problems, const char *name, const char *why, bool is_damage)

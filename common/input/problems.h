@@ -17,6 +17,9 @@ struct problems {
 
 void problems_done(struct problems *problems);
 
+/* Forgets those that came after the first COUNT, while no thread adds any. */
+void problems_keep_first(struct problems *problems, uint32_t count);
+
 /* Part of the file NAME is left out, because of WHY. */
 void problems_add_damage(struct problems *problems, const char *name, const char *why);
 

@@ -19,6 +19,13 @@
 #define STACKS_ALLOWANCE_BYTES (256 * MiB)
 #define STACKS_BYTES_PER_INPUT_BYTE 256
 
+/* With PROFILE_MAY_THIN. An item's cost includes the copies that ordering and drawing it make. */
+#define THINNED_PROFILE_BYTES (160 * MiB)
+#define PEAK_BYTES_PER_ROW 160
+#define PEAK_BYTES_PER_STACK 64
+#define PEAK_BYTES_PER_FRAME 8
+#define PEAK_BYTES_PER_CONTEXT 256
+
 #define REFUSALS_MAX 8
 
 enum item_table {
@@ -397,14 +404,22 @@ static void fill_contexts(const struct numbering *numbering, bool by_host, struc
     }
 }
 
+static void count_frame(struct profile *profile, const struct profile_frame *frame,
+                        uint64_t occurrences)
+{
+    profile->coverage.frames += occurrences;
+    if (profile->functions.items[frame->function].named)
+        return;
+    profile->coverage.unnamed_frames += occurrences;
+    profile->binaries.items[frame->binary].unnamed_frames += occurrences;
+}
+
 static void sum_up(struct profile *profile)
 {
     _cleanup_free_ uint64_t *by_stack = xcalloc(profile->stacks.count, sizeof(*by_stack));
-    _cleanup_free_ bool *is_unnamed = xcalloc(profile->frames.count, sizeof(*is_unnamed));
+    _cleanup_free_ uint64_t *by_frame = xcalloc(profile->frames.count, sizeof(*by_frame));
     struct coverage *coverage = &profile->coverage;
 
-    for (size_t i = 0; i < profile->frames.count; i++)
-        is_unnamed[i] = !profile->functions.items[profile->frames.items[i].function].named;
     array_for_each (row, &profile->rows) {
         by_stack[row->stack] += row->samples;
         coverage->samples += row->samples;
@@ -412,14 +427,16 @@ static void sum_up(struct profile *profile)
         coverage->weight += row->weight;
     }
     array_for_each (stack, &profile->stacks) {
-        uint64_t samples = by_stack[stack - profile->stacks.items], unnamed = 0;
+        uint64_t samples = by_stack[stack - profile->stacks.items];
 
         coverage->truncated += stack->truncated ? samples : 0;
-        coverage->frames += samples * stack->depth;
         for (uint32_t i = 0; i < stack->depth; i++)
-            unnamed += is_unnamed[stack->frames[i]];
-        coverage->unnamed_frames += samples * unnamed;
+            by_frame[stack->frames[i]] += samples;
     }
+    array_for_each (caller, &profile->callers)
+        by_frame[caller->frame] += caller->occurrences;
+    for (size_t i = 0; i < profile->frames.count; i++)
+        count_frame(profile, &profile->frames.items[i], by_frame[i]);
 }
 
 static void take_rows(struct row_table *rows, uint32_t event, struct profile *profile)
@@ -442,17 +459,17 @@ static void take_callers(const struct caller_sums *callers, uint32_t number,
     if (number >= callers->by_event.count)
         return;
     event = &callers->by_event.items[number];
-    profile->coverage.frames += event->frames;
-    profile->coverage.unnamed_frames += event->unnamed_frames;
     for (uint32_t frame = 0; frame < event->by_frame.count; frame++) {
-        const struct row_sums *sums = &event->by_frame.items[frame].sums;
+        const struct caller_sum *caller = &event->by_frame.items[frame];
+        const struct row_sums *sums = &caller->sums;
 
-        if (sums->samples)
+        if (caller->occurrences)
             array_push(&profile->callers,
                        (struct profile_caller){frame,
-                                               event->by_frame.items[frame].distance,
+                                               caller->distance,
                                                {0, 0, 0, sums->samples, sums->period, sums->weight,
-                                                sums->bucket_weight}});
+                                                sums->bucket_weight},
+                                               caller->occurrences});
     }
 }
 
@@ -720,7 +737,8 @@ static void sum_callers(struct builder *builder, struct partial_profile *partial
     struct caller_sums *callers = &builder->callers;
     _cleanup_(pair_table_done) struct pair_table groups = {0};
 
-    callers->frames.count = 0;
+    callers->cuts_all = builder->dimensions & PROFILE_COUNT_FRAMES;
+    callers->groups.count = 0;
     for (uint32_t i = 0; i < intern_count(&builder->items[TABLE_FRAMES]); i++) {
         const struct frame_item *frame = intern_data(&builder->items[TABLE_FRAMES], i);
         const struct function_item *function =
@@ -730,10 +748,19 @@ static void sum_callers(struct builder *builder, struct partial_profile *partial
                                                                                  : function->name,
                              (uint64_t)function->binary << 32 | function->kernel};
 
-        array_push(&callers->frames,
-                   (struct frame_group){pair_table_add(&groups, group), function->named});
+        array_push(&callers->groups, pair_table_add(&groups, group));
     }
     caller_sums_take(callers, partial);
+}
+
+/* From counts alone, so that whether a profile fits does not depend on how the work was shared. */
+static uint64_t peak_bytes(const struct builder *builder)
+{
+    const struct runs *stacks = &builder->stacks.list;
+
+    return PEAK_BYTES_PER_ROW * builder->rows.count + PEAK_BYTES_PER_STACK * stacks->ends.count +
+           PEAK_BYTES_PER_FRAME * stacks->words.count +
+           PEAK_BYTES_PER_CONTEXT * (uint64_t)intern_count(&builder->items[TABLE_CONTEXTS]);
 }
 
 int builder_absorb(struct builder *builder, struct partial_profile *partial)
@@ -743,7 +770,8 @@ int builder_absorb(struct builder *builder, struct partial_profile *partial)
     _cleanup_free_ uint32_t *stacks = NULL;
     SCOPED_LOCK(&builder->lock);
 
-    if (builder->dimensions & (PROFILE_SUM_CALLERS_BY_FUNCTION | PROFILE_SUM_CALLERS_BY_BINARY))
+    if (builder->dimensions &
+        (PROFILE_SUM_CALLERS_BY_FUNCTION | PROFILE_SUM_CALLERS_BY_BINARY | PROFILE_COUNT_FRAMES))
         sum_callers(builder, partial);
     stacks = stack_table_absorb(&builder->stacks, &partial->stacks);
     if (stack_table_bytes(&builder->stacks) > builder->stack_bytes_max)
@@ -760,7 +788,9 @@ int builder_absorb(struct builder *builder, struct partial_profile *partial)
         merged.key.context = contexts[row->key.context];
         row_table_add(&builder->rows, &merged);
     }
-    return 0;
+    return (builder->dimensions & PROFILE_MAY_THIN) && peak_bytes(builder) > THINNED_PROFILE_BYTES
+               ? fail(-E2BIG, "the window has too many distinct stacks; take a shorter one")
+               : 0;
 }
 
 void builder_finish(struct builder *builder, uint32_t event, bool any_order,

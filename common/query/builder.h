@@ -19,7 +19,10 @@ DEFINE_CLEANUP(struct builder *, builder_free)
 /* Gives new places their frames. False, unless MUST_WAIT, if another thread is at it. */
 bool builder_name_places(struct builder *builder, struct partial_profile *partial, bool must_wait);
 
-/* No sample may be waiting. The caller clears PARTIAL. Too many distinct stacks is -EFBIG. */
+/*
+ * No sample may be waiting. The caller clears PARTIAL. Too many distinct stacks is -EFBIG, or with
+ * PROFILE_MAY_THIN, and far sooner, -E2BIG.
+ */
 int builder_absorb(struct builder *builder, struct partial_profile *partial);
 
 const struct host_labels *host_labels_pool(struct pool *pool, const struct labels *labels);

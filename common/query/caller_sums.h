@@ -7,24 +7,20 @@
 
 #include "query/partial_profile.h"
 
-/* What must be known of one of the builder's frames. */
-struct frame_group {
-    uint32_t group; /* a sample counts once for each, however often it is on the stack */
-    bool is_named;
-};
-
 struct caller_sum {
     struct row_sums sums;
+    uint64_t occurrences;
     uint32_t distance; /* the least from the innermost frame */
 };
 
 struct event_callers {
     ARRAY(struct caller_sum) by_frame;
-    uint64_t frames, unnamed_frames; /* that were cut off, over all samples */
 };
 
 struct caller_sums {
-    ARRAY(struct frame_group) frames; /* the caller fills this in, for all frames so far */
+    /* By frame, filled in by the caller. A sample counts once for each group on its stack. */
+    ARRAY(uint32_t) groups;
+    bool cuts_all; /* also the innermost frame, and waits; only occurrences are kept */
     ARRAY(struct event_callers) by_event;
 };
 

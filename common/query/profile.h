@@ -22,6 +22,7 @@ struct profile_binary {
     struct build_id id;
     /* File offsets (kernel and JIT code: addresses) that enclose those of its frames. */
     uint64_t start, end;
+    uint64_t unnamed_frames; /* over all samples */
 };
 
 /* Functions are told apart by name, binary name and mode, so builds of one binary add up. */
@@ -42,7 +43,7 @@ struct profile_frame {
 };
 
 struct profile_stack {
-    const uint32_t *frames; /* innermost first; at least one, except with PROFILE_NO_FRAMES */
+    const uint32_t *frames; /* innermost first; at least one, unless the request wants none */
     uint32_t depth;
     bool truncated; /* known to stop short of its root; the marker is not among the frames */
 };
@@ -89,6 +90,7 @@ struct profile_caller {
     uint32_t frame;
     uint32_t distance;       /* the least from the innermost frame */
     struct profile_row sums; /* with no stack, context or bucket */
+    uint64_t occurrences;    /* in all that was cut off the stacks; `sums` may be 0 beside it */
 };
 
 struct profile_event {
@@ -118,10 +120,12 @@ struct coverage {
     struct gaps gaps;
     uint64_t lost;
     uint64_t samples, period, weight; /* the sums of the rows */
-    uint64_t truncated;               /* samples with a truncated stack */
-    uint64_t frames, unnamed_frames;  /* over all samples */
-    struct string_list refusals;      /* why some runtimes have only native frames; sorted */
-    uint32_t damaged;                 /* parts of the input left out, each with a warning */
+    /* If over 1, only one sample in so many was counted, so many times. Long waits all count. */
+    uint64_t thinning;
+    uint64_t truncated;              /* samples with a truncated stack */
+    uint64_t frames, unnamed_frames; /* over all samples */
+    struct string_list refusals;     /* why some runtimes have only native frames; sorted */
+    uint32_t damaged;                /* parts of the input left out, each with a warning */
 
     /* Only with TIME_WAITS and TIME_WALL. */
     uint64_t idle_weight;       /* of the waits that pass the filter, but are left out as idle */
@@ -146,7 +150,7 @@ struct profile {
     ARRAY(struct profile_stack) stacks;
     ARRAY(struct profile_context) contexts;
     ARRAY(struct profile_row) rows;       /* distinct, sorted by bucket, context and stack */
-    ARRAY(struct profile_caller) callers; /* only with PROFILE_SUM_CALLERS_BY_*; in any order */
+    ARRAY(struct profile_caller) callers; /* of stacks that were cut; in any order */
 
     /* What the tables point into. */
     struct intern texts, event_names;

@@ -4,6 +4,8 @@
 #include "base/units.h"
 #include "query/scan.h"
 
+#define THINNING_MAX (1U << 30)
+
 struct query {
     const struct selection *selection;
     struct pool pool;
@@ -159,10 +161,10 @@ static int run_pass(struct query *query, unsigned dimensions, struct exposure *e
     return r >= 0 && event_set_samples(event_set) == 0 ? problems_fail(&query->problems) : r;
 }
 
-int query_run(struct query *query, const struct query_request *request, struct profile **ret)
+static int run_thinned(struct query *query, const struct query_request *request, uint64_t thinning,
+                       struct profile **ret)
 {
     const struct selection *selection = query->selection;
-    SCOPED_LOG_REDIRECT(&selection->observer.warnings);
     _cleanup_(profile_freep) struct profile *profile = xnew(struct profile);
     _cleanup_(exposure_freep) struct exposure *exposure = NULL;
     _cleanup_(pass_done) struct pass pass = {0};
@@ -170,6 +172,7 @@ int query_run(struct query *query, const struct query_request *request, struct p
     int r;
 
     profile->dimensions = request->dimensions;
+    coverage->thinning = thinning;
     query->problems.damaged = query->damaged_when_opened;
     coverage_begin(coverage, &query->plan);
     r = lay_out_buckets(profile, request->step_ns);
@@ -203,4 +206,20 @@ int query_run(struct query *query, const struct query_request *request, struct p
                    !filter_is_empty(&selection->filter)
                ? QUERY_NO_MATCH
                : QUERY_DONE;
+}
+
+/* A run ends as soon as it is too large, so those that fail take about as long as the last. */
+int query_run(struct query *query, const struct query_request *request, struct profile **ret)
+{
+    SCOPED_LOG_REDIRECT(&query->selection->observer.warnings);
+    unsigned listed = query->problems.count;
+    int r = run_thinned(query, request, 1, ret);
+
+    for (uint64_t thinning = 2;
+         r == -E2BIG && (request->dimensions & PROFILE_MAY_THIN) && thinning <= THINNING_MAX;
+         thinning *= 2) {
+        problems_keep_first(&query->problems, listed); /* the same damage is met again */
+        r = run_thinned(query, request, thinning, ret);
+    }
+    return r;
 }

@@ -29,6 +29,10 @@ enum profile_dimension {
      */
     PROFILE_SUM_CALLERS_BY_FUNCTION = 1 << 20,
     PROFILE_SUM_CALLERS_BY_BINARY = 1 << 21,
+    /* Stacks are empty, those of waits too, but the coverage counts their frames. */
+    PROFILE_COUNT_FRAMES = 1 << 22,
+    /* For a picture: if the rows would take too much memory, the coverage has a `thinning`. */
+    PROFILE_MAY_THIN = 1 << 23,
 };
 
 #define QUERY_BUCKETS_MAX (1024 * 1024)

@@ -324,11 +324,38 @@ static void defer_sample(struct worker *worker, const struct parsed_sample *samp
     }
 }
 
+/* About what a sample stands for. A wait that is twice as long is twice as likely to be kept. */
+#define THINNED_WAIT_NS (10 * NS_PER_MS)
+
+/*
+ * False for a row that thinning leaves out; the others make up for those. The sample itself
+ * decides, so every run keeps the same ones, and a greater thinning keeps some of them.
+ */
+static bool survives_thinning(const struct worker *worker, const struct parsed_sample *sample,
+                              uint64_t time, struct counted_row *row)
+{
+    uint64_t factor = worker->task->profile->coverage.thinning;
+    struct row_sums *sums = &row->sums;
+
+    if (factor > 1 && worker->file->events[sample->event->index].wait_form != WAIT_FORM_NONE)
+        for (uint64_t ns = sums->period; factor > 1 && ns > THINNED_WAIT_NS; ns /= 2)
+            factor /= 2;
+    if (factor <= 1)
+        return true;
+    if (hash_pair(hash_pair(time, (uint32_t)sample->tid), row->key.bucket) >> 32 & (factor - 1))
+        return false;
+    *sums = (struct row_sums){factor * sums->samples, factor * sums->period, factor * sums->weight,
+                              factor * sums->bucket_weight};
+    return true;
+}
+
 static void defer_row(struct worker *worker, const struct parsed_sample *sample,
                       const struct image *image, uint64_t time, struct counted_row row)
 {
     const struct taken_block *taken = &worker->taken;
 
+    if (!survives_thinning(worker, sample, time, &row))
+        return;
     if (taken->is_counting)
         packed_stacks_add(taken->stacks, taken->sample, sample->mode, image, time, &row);
     else
@@ -751,6 +778,7 @@ static int next_batch(struct worker *worker)
  * its part is full. That takes the builder's lock, so the part is never very small.
  */
 #define PARTIAL_PROFILES_BYTES (128 * MiB)
+#define FRUGAL_PARTIAL_PROFILES_BYTES (24 * MiB)
 #define PARTIAL_PROFILE_MIN_BYTES (4 * MiB)
 
 /* A thread with less input than this costs more than it saves, unless the user asked for it. */
@@ -993,9 +1021,11 @@ static size_t choose_threads(const struct scan_task *task)
 static void run_workers(struct scan *scan, size_t count)
 {
     _cleanup_free_ struct worker *workers = xcalloc(count, sizeof(*workers));
+    size_t shared = scan->task->dimensions & PROFILE_MAY_THIN ? FRUGAL_PARTIAL_PROFILES_BYTES
+                                                              : PARTIAL_PROFILES_BYTES;
     size_t started = 1;
 
-    scan->partial_max_bytes = MAX(PARTIAL_PROFILES_BYTES / count, PARTIAL_PROFILE_MIN_BYTES);
+    scan->partial_max_bytes = MAX(shared / count, PARTIAL_PROFILE_MIN_BYTES);
     for (size_t i = 0; i < count; i++) {
         workers[i].scan = scan;
         workers[i].task = scan->task;

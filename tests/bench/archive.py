@@ -53,6 +53,10 @@ def bench_archive(bench):
     title = f"a report on {copies * segment['samples']:,} samples"
     bench.row(title, whole.seconds, "s", at_most=10)
     bench.row("its memory", whole.peak_bytes / 1e6, "MB", at_most=300)
+    for command in (["timeline"], ["flame", "-o", bench.folder / "flame.html"]):
+        cost = cost_of(PERFCTL, *command, "--all", *source, timeout=600)
+        bench.row(f"{command[0]} of them", cost.seconds, "s")
+        bench.row(f"{command[0]}: its memory", cost.peak_bytes / 1e6, "MB", at_most=300)
     middle = json.loads(run(PERFCTL, "list", "--json", *source).stdout)["archives"][copies // 2]
     minute = ["--since", f"@{middle['start_us'] // 10**6 + 1}", "--span", "1m"]
     times = [cost_of(PERFCTL, "report", *minute, *source).seconds for _ in range(bench.repeats)]

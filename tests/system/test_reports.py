@@ -15,6 +15,7 @@ from support.exports import go_pprof, parse_folded, pprof_counts
 from support.needs import need_program, need_sampling
 from support.perf import perf, perf_script
 from support.programs import helper_program, run
+from support.symbols import OFFLINE, recorded_group, split_debug_file
 from support.workloads import workload
 
 # Other programs are sampled too, so ours have names of their own.
@@ -116,6 +117,66 @@ def test_callers(recorded, busy):
     assert "did you mean 'busy_inner'" in recorded.perfctl.error(
         "report", *busy, "--callers", "inner"
     )
+
+
+def test_callees_in_a_recursion(perfctl, scratch):
+    source = record(scratch / "perf.data", workload("maze", FRAME_POINTERS), 0.3)
+    folded = perfctl("export", "-i", source, "--format", "folded").stdout
+    direct, total = collections.Counter(), collections.Counter()
+    for stack, count in parse_folded(folded).items():
+        names = [name.removesuffix("_[k]") for name in stack]
+        if "room_9" in names:
+            beneath = names[names.index("room_9") :]
+            innermost = max(at for at, name in enumerate(beneath) if name == "room_9")
+            callee = [*beneath, "[self]"][innermost + 1]
+            direct[callee] += count
+            total.update(dict.fromkeys({callee, *beneath} - {"room_9"}, count))
+
+    rows = by_name(perfctl.json("report", "-i", source, "--callees", "room_9"))
+    assert {name: row["self"] for name, row in rows.items() if row["self"]} == direct
+    assert {name: row["total"] for name, row in rows.items()} == total
+    assert len(direct) > 3 and direct["[self]"] and total != direct
+    assert "Callees  of room_9" in perfctl("report", "-i", source, "--callees", "room_9").stdout
+
+
+@pytest.mark.parametrize("command", ["report", "timeline", "flame"])
+def test_the_head_says_whose_names_are_missing_and_what_to_do(perfctl, scratch, command):
+    program = shutil.copy(workload("maze", FRAME_POINTERS), scratch / "stripped")
+    debug = split_debug_file(program, scratch / "debug/any", link=False)
+    source = ["-i", record(scratch / "perf.data", program, 0.1)]
+
+    head = " ".join(perfctl(command, *source, env=OFFLINE).stdout.split())
+    share = re.search(r"missing in stripped \((.*?)% of frames\).*--symbol-dir.*DEBUGINFOD", head)
+    counts = perfctl.json(command, *source, env=OFFLINE)
+    most = counts["unnamed_in"][0]
+    assert (most["binary"], share[1]) == (
+        "stripped",
+        f"{100 * most['frames'] / counts['frames']:.1f}",
+    )
+    assert sum(entry["frames"] for entry in counts["unnamed_in"]) == counts["frames_unnamed"]
+    folded = parse_folded(perfctl("export", *source, "--format", "folded", env=OFFLINE).stdout)
+    assert most["frames"] == sum(n for s, n in folded.items() for f in s if "stripped+0x" in f)
+    assert "missing" not in perfctl(command, *source, "--symbol-dir", debug.parent).stdout
+
+
+def test_a_flame_graph_of_too_many_stacks_is_drawn_from_a_fair_part(daemon, perfctl, scratch):
+    with recorded_group(daemon, "--frequency", 9999) as group:
+        run(*group.prefix, workload("wander"), 0.4)
+    (segment,) = daemon.perfctl.json("list")["segments"]
+    run(helper_program("pack-segments"), shutil.copy(segment["path"], scratch / "one.perf.data"))
+    copies = 1_500_000 // segment["samples"]
+    folder = scratch / "store/sessions/default"
+    run(helper_program("replay-archive"), scratch / "one.archive", folder, copies)
+    source = ["--all", "--symbol-dir", daemon.store / "symbols"]
+
+    exact = perfctl.json("timeline", *source)
+    drawn = perfctl.json("flame", *source, "-j", 1, "-o", "one.html")
+    assert (exact["thinning"], exact["samples"]) == (1, copies * segment["samples"])
+    assert drawn["thinning"] > 1
+    assert drawn["cores"] == pytest.approx(exact["cores"], rel=0.08)
+    head = perfctl("flame", *source, "-j", 3, "-o", "three.html").stdout
+    assert f"estimates from one sample in {drawn['thinning']};" in head
+    assert (scratch / "one.html").read_bytes() == (scratch / "three.html").read_bytes()
 
 
 def test_lines_name_the_source_and_inlined_code(perfctl, scratch):
@@ -331,6 +392,7 @@ def test_events_are_kept_apart_and_weighted_by_period(perfctl, scratch):
         ("report --by fuction", 2, "did you mean 'function'"),
         ("report --by zzzzzzz", 2, "use one of function, binary"),
         ("report --sort comm", 2, "--by"),
+        ("report --callers a --callees b", 2, "one at a time"),
         ("report --limit -1", 2, "--limit"),
         ("timeline --step 1us", 2, "--step"),
         ("export", 2, "--format"),
