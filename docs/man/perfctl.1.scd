@@ -173,6 +173,10 @@ calls. Shares are weighted by period, as perf's are.
 	Count only the samples with this function on their stack, and list what
 	called it. If no function has that name, it is taken as a glob.
 
+*--callees* _FUNCTION_
+	The same, but list what it called. DIRECT is the time in the calls that it
+	made itself, and the row *[self]* is its own time.
+
 ## top [NAME] [FILTER] [WAITS]
 
 Show the same table, live. *q* quits, space pauses, *s* changes the order, and
@@ -200,7 +204,8 @@ given.
 ## flame [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Write a flame graph with a timeline, as one web page that needs no network.
-Press *?* in the page for its keys.
+Press *?* in the page for its keys. A window with too many distinct stacks is
+drawn from a part of its samples, and the head says so.
 
 *-o*, *--output* _FILE_
 	By default _flame.html_.
@@ -224,6 +229,9 @@ that it shows.
 Show what grew and shrank against a base: another recording, another window, or
 both. Each side is averaged over its recorded time, so lengths and rates may
 differ. Filters apply to both sides, and functions match by name across builds.
+
+With no base, *--around* _TIME_ compares the half of the window after _TIME_
+with the half before it.
 
 *--base* _PATH_
 	A file, bundle or folder to compare with. It may be repeated. _NAME_ applies
@@ -381,6 +389,10 @@ unless one of them is *default*.
 	A perf.data file from perfcomp or perf, a bundle, a folder, or *-* for
 	standard input. It may be repeated; each path needs its own *-i*.
 
+*--host* _GLOB_
+	Only the recordings of these hosts, in upper or lower case. It may be
+	repeated.
+
 *--event* _NAME_
 	The event to show, if there are several. Events are never added together.
 
@@ -529,7 +541,8 @@ _TIME_
 	The defaults of *--socket*, *--store* and *--ship-state*.
 
 *DEBUGINFOD_URLS*
-	Servers to fetch debug files from, with *--lines* only.
+	Servers to fetch missing debug files from. If none answers within 10 s, or
+	within *DEBUGINFOD_TIMEOUT* if that is set, the command goes on without them.
 
 *TMPDIR*
 	Where bundles are unpacked.

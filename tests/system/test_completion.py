@@ -17,7 +17,7 @@ SHELLS = {
 LINES = {
     "perfctl sna": "perfctl snapshot",
     "perfctl start --rotate-i": "perfctl start --rotate-interval",
-    "perfctl report --call": "perfctl report --callers",
+    "perfctl report --caller": "perfctl report --callers",
     "perfctl stop ni": "perfctl stop nightly",
     "perfctl report -i old": "perfctl report -i old.data",
     "perfctl list --store sto": "perfctl list --store store",
@@ -31,7 +31,7 @@ LINES = {
     "perfctl help sna": "perfctl help snapshot",
     "perfctl --json sna": "perfctl --json snapshot",
     "perfctl --store sto": "perfctl --store store",
-    "perfctl --store store report --call": "perfctl --store store report --callers",
+    "perfctl --store store report --caller": "perfctl --store store report --callers",
     "perfcompd --check": "perfcompd --check-config",
 }
 

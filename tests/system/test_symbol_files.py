@@ -107,7 +107,7 @@ def test_debians_libc_is_named_from_its_debug_package(store):
 
 KNOWN_NAMES = """free malloc calloc realloc regcomp regexec __libc_start_main read write open lseek
     fopen fwrite fprintf puts strtol strtod poll pthread_mutex_lock pthread_spin_unlock memcmp
-    strchr stat mmap fcntl""".split()
+    strchr stat mmap fcntl"""
 
 
 def exported_offsets(library, names):
@@ -121,7 +121,8 @@ def test_of_aliases_the_one_that_programs_call_is_shown(scratch, store, has_debu
     copy = Path(shutil.copy(LIBC, scratch))
     identity = store.save(copy, None if has_debug_file else scratch)
 
-    assert store.names(identity, exported_offsets(LIBC, KNOWN_NAMES)) == KNOWN_NAMES
+    names = KNOWN_NAMES.split()
+    assert store.names(identity, exported_offsets(LIBC, names)) == names
 
 
 def test_aliases_that_the_first_release_stored_give_way_to_known_names(scratch, store):

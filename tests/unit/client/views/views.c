@@ -42,7 +42,8 @@ static void assert_report(const struct profile *profile, const struct listing *l
     _cleanup_(capture_done) struct capture capture = {0};
     _cleanup_(report_done) struct report report = {0};
 
-    assert_int_equal(report_build(&report, profile, listing, (struct focus){.function = callee}), 0);
+    assert_int_equal(report_build(&report, profile, listing, (struct focus){.function = callee}),
+                     0);
     report_print(&report, capture_begin(&capture, 0));
     assert_string_equal(capture_text(&capture) + 1, expected);
 }
@@ -87,7 +88,8 @@ static void an_unknown_callee_gets_a_suggestion(void **state)
 {
     _cleanup_(report_done) struct report report = {0};
 
-    assert_int_equal(report_build(&report, *state, &by_function, (struct focus){.function = "maloc"}), -ENOENT);
+    assert_int_equal(
+        report_build(&report, *state, &by_function, (struct focus){.function = "maloc"}), -ENOENT);
     assert_non_null(strstr(error_text(-ENOENT), "did you mean 'malloc'"));
 }
 
