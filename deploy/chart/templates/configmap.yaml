@@ -14,5 +14,5 @@ data:
 
     [session default]
     {{- end }}
-  values.conf: {{ .Values.daemon.config | quote }}
-  ship.conf: {{ .Values.shipper.config | quote }}
+  values.conf: {{ .Values.daemon.config | default "" | quote }}
+  ship.conf: {{ .Values.shipper.config | default "" | quote }}

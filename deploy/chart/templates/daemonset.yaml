@@ -15,14 +15,14 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "perfcomp.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "perfcomp.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- $annotations := dict
         "checksum/config" (include (print .Template.BasePath "/configmap.yaml") . | sha256sum)
         "kubectl.kubernetes.io/default-container" "client"
         "prometheus.io/scrape" "true"
         "prometheus.io/port" (toString .Values.metrics.port) }}
       annotations:
-        {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- mergeOverwrite $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       hostPID: true
       serviceAccountName: {{ include "perfcomp.name" . | quote }}
