@@ -1,6 +1,7 @@
 #include "commands/selection_flags.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "config/moment.h"
 
@@ -38,6 +39,20 @@ DEFINE_FILTER_FLAG(flag_cgroup, FILTER_CGROUP)
 DEFINE_FILTER_FLAG(flag_container, FILTER_CONTAINER)
 DEFINE_FILTER_FLAG(flag_pod, FILTER_POD)
 
+static int flag_frames(void *field, const char *value)
+{
+    static const char *const names[] = {
+        [FRAMES_ALL] = "all", [FRAMES_RUNTIME] = "runtime", [FRAMES_NATIVE] = "native"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        if (streq(value, names[i])) {
+            *(enum shown_frames *)field = (enum shown_frames)i;
+            return 0;
+        }
+    }
+    return fail(-EUSAGE, "'%s' is no choice of frames; use all, runtime or native", value);
+}
+
 const struct flag source_flags[] = {
     {"input", 'i', "PATH", "a perf.data, bundle or folder, or - (may be repeated)", flag_path_list,
      offsetof(struct selection, inputs)},
@@ -49,6 +64,8 @@ const struct flag source_flags[] = {
      flag_path_list, offsetof(struct selection, symbol_dirs)},
     {"lines", 0, NULL, "add inlined frames and source lines from debug files", flag_switch,
      offsetof(struct selection, lines)},
+    {"frames", 0, "all|runtime|native", "which to show of a stack with a language's frames (all)",
+     flag_frames, offsetof(struct selection, frames)},
     {"jobs", 'j', "N", "threads to read with (default: one for each CPU)", flag_count,
      offsetof(struct selection, jobs)},
     {0},

@@ -249,6 +249,22 @@ static void print_session(struct buffer *line, const json_object *session)
     print_waits(line, session);
 }
 
+static void print_runtimes(struct buffer *line, const json_object *status)
+{
+    json_object *runtimes = json_get(status, "runtimes", json_type_array);
+
+    for (size_t i = 0; i < json_count(runtimes); i++) {
+        const json_object *runtime = json_object_array_get_idx(runtimes, i);
+
+        buffer_printf(line, "%s %s in %s process%s%s", text_of(runtime, "name"),
+                      text_of(runtime, "version"), count_of(runtime, "processes").text,
+                      json_get_uint(runtime, "processes") == 1 ? "" : "es",
+                      json_get(runtime, "problem", json_type_string) ? ", with only native frames"
+                                                                     : "");
+        print_field(i == 0 ? "Runtimes" : "", line);
+    }
+}
+
 static void print_daemon(struct buffer *line, const json_object *status)
 {
     const json_object *disk = json_get(status, "disk", json_type_object);
@@ -264,6 +280,7 @@ static void print_daemon(struct buffer *line, const json_object *status)
                   size_of(disk, "bytes").text, size_of(disk, "max_size").text,
                   size_of(disk, "free_bytes").text);
     print_field("Store", line);
+    print_runtimes(line, status);
     for (size_t i = 0; i < json_count(binaries); i++) {
         const json_object *binary = json_object_array_get_idx(binaries, i);
 

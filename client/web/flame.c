@@ -107,9 +107,12 @@ static void set_heading(json_object *data, const struct flame *flame)
 static void set_frames(json_object *data, const struct intern *labels)
 {
     static const char *const kind_names[] = {
-        [FRAME_USER] = "user",       [FRAME_KERNEL] = "kernel", [FRAME_JIT] = "jit",
-        [FRAME_UNNAMED] = "unnamed", [FRAME_THREAD] = "thread", [FRAME_TRUNCATED] = "truncated",
-        [FRAME_WAIT] = "wait",
+        [FRAME_USER] = "user",     [FRAME_KERNEL] = "kernel",
+        [FRAME_JIT] = "jit",       [FRAME_UNNAMED] = "unnamed",
+        [FRAME_THREAD] = "thread", [FRAME_TRUNCATED] = "truncated",
+        [FRAME_WAIT] = "wait",     [FRAME_PYTHON] = "python",
+        [FRAME_JAVA] = "java",     [FRAME_JAVASCRIPT] = "javascript",
+        [FRAME_PHP] = "php",
     };
     json_object *names = json_set(data, "names", json_new_array());
     json_object *kinds = json_set(data, "kinds", json_new_array());

@@ -42,7 +42,7 @@ struct settings {
     char unit[256];    /* with its suffix */
     uint64_t pid;
     bool idle;
-    bool waits;
+    bool waits, runtimes;
 
     uint64_t duration_ns; /* 0: none */
     uint64_t ring_size;   /* 0: automatic; otherwise a power of two that holds several samples */

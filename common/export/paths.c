@@ -28,6 +28,8 @@ static enum frame_kind kind_of(const struct profile_function *function)
         return FRAME_KERNEL;
     if (!function->named)
         return FRAME_UNNAMED;
+    if (function->language)
+        return (enum frame_kind)(FRAME_PYTHON + function->language - LANGUAGE_PYTHON);
     return function->jit ? FRAME_JIT : FRAME_USER;
 }
 

@@ -12,6 +12,10 @@ enum frame_kind {
     FRAME_USER,
     FRAME_KERNEL,
     FRAME_JIT,
+    FRAME_PYTHON, /* these four are in the order of enum language */
+    FRAME_JAVA,
+    FRAME_JAVASCRIPT,
+    FRAME_PHP,
     FRAME_UNNAMED, /* in user space */
     FRAME_THREAD,
     FRAME_TRUNCATED,

@@ -3,10 +3,11 @@
 #include "input/chain.h"
 #include "perfdata/runtime_frame.h"
 
-static bool is_mark(uint64_t address)
+bool chain_shows_truncated(const struct parsed_sample *sample, enum shown_frames shown)
 {
-    return is_runtime_frame(address) &&
-           runtime_frame_function(address) == RUNTIME_FUNCTION_TRUNCATED;
+    return chain_is_marked_truncated(sample) ||
+           (shown != FRAMES_NATIVE && sample->chain.count > 0 &&
+            is_runtime_mark(words_at(sample->chain, sample->chain.count - 1)));
 }
 
 void chain_keep_shown(struct chain *chain, enum shown_frames shown)
@@ -15,8 +16,9 @@ void chain_keep_shown(struct chain *chain, enum shown_frames shown)
     size_t kept;
 
     for (size_t i = chain->kernel_count; i < chain->count; i++) {
-        has_mark |= is_mark(chain->addresses[i]);
-        has_frames |= is_runtime_frame(chain->addresses[i]) && !is_mark(chain->addresses[i]);
+        has_mark |= is_runtime_mark(chain->addresses[i]);
+        has_frames |=
+            is_runtime_frame(chain->addresses[i]) && !is_runtime_mark(chain->addresses[i]);
     }
     if (!has_frames && !has_mark)
         return;
@@ -27,7 +29,7 @@ void chain_keep_shown(struct chain *chain, enum shown_frames shown)
         uint64_t address = chain->addresses[i];
 
         if (is_runtime_frame(address)
-                ? shown != FRAMES_NATIVE && !is_mark(address)
+                ? shown != FRAMES_NATIVE && !is_runtime_mark(address)
                 : shown == FRAMES_NATIVE || (shown == FRAMES_ALL && !is_replaced))
             chain->addresses[kept++] = address;
         is_replaced = is_runtime_frame(address) && (address & RUNTIME_FRAME_REPLACES);

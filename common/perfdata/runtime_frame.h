@@ -67,6 +67,12 @@ static inline uint32_t runtime_frame_function(uint64_t frame)
     return (uint32_t)(frame >> RUNTIME_FUNCTION_SHIFT) % RUNTIME_FUNCTIONS_END;
 }
 
+static inline bool is_runtime_mark(uint64_t address)
+{
+    return is_runtime_frame(address) &&
+           runtime_frame_function(address) == RUNTIME_FUNCTION_TRUNCATED;
+}
+
 static inline uint32_t runtime_frame_line(uint64_t frame)
 {
     return frame & RUNTIME_LINE_MAX;

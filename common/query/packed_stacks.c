@@ -143,10 +143,10 @@ static void mark_truncated(struct packed_stacks *packed)
 
     for (size_t i = 1; i < tree->nodes.count; i++) {
         const struct tree_node *node = &tree->nodes.items[i];
+        uint64_t address = tree->frames.items[node->frame].address;
 
         if (!node->parent)
-            set = tree->frames.items[node->frame].address == TRUNCATED_FRAME ? SET_UNUSABLE
-                                                                             : SET_EMPTY;
+            set = address == TRUNCATED_FRAME || is_runtime_mark(address) ? SET_UNUSABLE : SET_EMPTY;
         packed->nodes.items[i].set = set;
     }
 }

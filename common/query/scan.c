@@ -199,8 +199,11 @@ static const struct cached_task *find_task(struct worker *worker,
         .validity = task.validity,
         .is_wanted = filter_allows_sample(&task, sample, &worker->task->selection->filter),
     };
-    if (cached->is_wanted)
-        cached->context = number_context(worker, cached, &task);
+    if (!cached->is_wanted)
+        return cached;
+    cached->context = number_context(worker, cached, &task);
+    if (task.image && image_refusal(task.image))
+        builder_add_refusal(worker->task->builder, image_refusal(task.image));
     return cached;
 }
 
@@ -243,6 +246,8 @@ static void defer_with_stack(struct worker *worker, const struct parsed_sample *
     uint32_t space = image ? SPACE_KERNEL + 1 + image_number(image) : SPACE_NONE;
     uint32_t *places;
 
+    if (process_history_has_runtimes(worker->file->source->history))
+        chain_keep_shown(&worker->chain_reader.chain, worker->task->selection->frames);
     waiting->depth = (uint32_t)chain->count;
     waiting->truncated = chain->truncated;
     places = partial_profile_defer(&worker->partial, waiting);
@@ -317,7 +322,7 @@ static void defer_sample(struct worker *worker, const struct parsed_sample *samp
                          const struct image *image, uint64_t time, struct waiting_sample *waiting)
 {
     if (worker->task->dimensions & PROFILE_NO_FRAMES) {
-        waiting->truncated = chain_is_marked_truncated(sample);
+        waiting->truncated = chain_shows_truncated(sample, worker->task->selection->frames);
         partial_profile_defer(&worker->partial, waiting);
     } else {
         defer_with_stack(worker, sample, image, time, waiting);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "input/chain.h"
 #include "input/source.h"
+#include "perfdata/runtime_note.h"
 #include "perfdata/stream.h"
 #include "perfdata/swap.h"
 #include "segment/pipe.h"
@@ -391,6 +392,7 @@ struct segment_copy {
     const struct rewrite *rewrite;
     const struct filter *filter;         /* or NULL */
     struct map images, threads, cgroups; /* that wanted samples need */
+    struct map runtime_functions;        /* likewise */
     struct map pids;                     /* that pass the filter */
     struct chunk_decoder decoder;
     struct buffer kept;
@@ -402,6 +404,7 @@ static void segment_copy_done(struct segment_copy *copy)
     map_done(&copy->images);
     map_done(&copy->threads);
     map_done(&copy->cgroups);
+    map_done(&copy->runtime_functions);
     map_done(&copy->pids);
     chunk_decoder_done(&copy->decoder);
     buffer_done(&copy->kept);
@@ -411,6 +414,18 @@ static void segment_copy_done(struct segment_copy *copy)
 static uint64_t thread_key(const struct image *image, int32_t tid)
 {
     return (uint64_t)image_number(image) << 32 | (uint32_t)tid;
+}
+
+static void need_runtime_functions(struct segment_copy *copy, const struct parsed_sample *sample,
+                                   const struct image *image)
+{
+    for (size_t i = 0; i < sample->chain.count; i++) {
+        uint64_t frame = words_at(sample->chain, i);
+
+        if (is_runtime_frame(frame))
+            map_add_key(&copy->runtime_functions,
+                        process_history_runtime_key(image, frame, sample->time));
+    }
 }
 
 /* Also notes what a wanted sample needs. */
@@ -436,6 +451,7 @@ static bool want_sample(struct segment_copy *copy, const struct raw_record *reco
         map_add_key(&copy->images, image_number(task.image));
         map_add_key(&copy->threads, thread_key(task.image, sample.pid));
         map_add_key(&copy->threads, thread_key(task.image, sample.tid));
+        need_runtime_functions(copy, &sample, task.image);
     }
     return true;
 }
@@ -453,9 +469,13 @@ static bool want_context(const struct segment_copy *copy, const struct raw_recor
         return map_get(&copy->cgroups, context.cgroup);
     if (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type == NOTE_POD)
         return map_get(&copy->cgroups, context.ksymbol.address);
+    if (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type == NOTE_RUNTIME_FUNCTION)
+        return map_get(&copy->runtime_functions,
+                       runtime_function_key(context.ksymbol.length, context.ksymbol.address));
     if (context.pid == TASK_UNKNOWN ||
         (record->type == PERF_RECORD_KSYMBOL && context.ksymbol.type != NOTE_JIT_SYMBOL &&
-         context.ksymbol.type != NOTE_LATE && context.ksymbol.type != NOTE_WAIT_END))
+         context.ksymbol.type != NOTE_LATE && context.ksymbol.type != NOTE_WAIT_END &&
+         context.ksymbol.type != NOTE_RUNTIME_REFUSAL))
         return true; /* the kernel's */
     image = process_history_image(source->history, context.pid, context.time, &validity);
     if (!image)

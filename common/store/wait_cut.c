@@ -93,7 +93,8 @@ static bool is_needed(const struct wait_cut *cut, const struct raw_record *recor
     if (is_note && note.type == NOTE_LATE)
         return false;
     if (record->type == PERF_RECORD_CGROUP || trailer->pid == PID_NONE ||
-        (is_note && (note.type == NOTE_POD || note.type < NOTE_JIT_SYMBOL)))
+        (is_note && (note.type == NOTE_POD || note.type == NOTE_RUNTIME_FUNCTION ||
+                     note.type < NOTE_JIT_SYMBOL)))
         return trailer->time_ns <= cut->latest_ns;
     if (trailer->tid != trailer->pid &&
         (record->type == PERF_RECORD_FORK || record->type == PERF_RECORD_COMM))

@@ -366,7 +366,7 @@ static int repair_store(struct disk_manager *disk)
     int failure = 0;
 
     for (size_t i = 0; (dir = dir_at(disk, i)); i++) {
-        int r = session_dir_repair(dir);
+        int r = session_dir_repair(dir, disk->store);
 
         if (r < 0)
             failure = fail_context(r, "cannot repair a segment yet");

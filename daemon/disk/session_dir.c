@@ -7,6 +7,7 @@
 #include "config/settings.h"
 #include "store/catalog.h"
 #include "store/repair.h"
+#include "symbols/runtime_symbols.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -223,7 +224,21 @@ int session_dir_unlink_expiring(const struct session_dir *dir)
     return r;
 }
 
-int session_dir_repair(const struct session_dir *dir)
+/* Its writer would have done so as it sealed. Only stock perf needs the file. */
+static void save_runtime_symbols(const char *path, const char *store)
+{
+    _cleanup_(runtime_symbols_done) struct runtime_symbols symbols = {0};
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    _cleanup_free_ char *folder = xasprintf("%s/" STORE_SYMBOLS, store);
+    _cleanup_close_ int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0 || segment_open(path, &segment) < 0)
+        return;
+    runtime_symbols_add_segment(&symbols, segment);
+    (void)runtime_symbols_save(&symbols, fd, false);
+}
+
+int session_dir_repair(const struct session_dir *dir, const char *store)
 {
     int repaired = 0, failure = 0;
 
@@ -235,6 +250,7 @@ int session_dir_repair(const struct session_dir *dir)
         if (!segment->name.is_open || !segment->span.end_ns)
             continue;
         path = segment_name_path(dir->folder, &segment->name);
+        save_runtime_symbols(path, store);
         r = segment_repair(path);
         if (r >= 0)
             log_info("repaired %s, with %s samples", path, format_count(segment->samples).text);

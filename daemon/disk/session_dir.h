@@ -80,7 +80,7 @@ uint64_t unpacked_footprint(const struct kept_segment *segment);
 int session_dir_unlink_expiring(const struct session_dir *dir);
 
 /* Seals what a crash or a failure left open, going on after a failure. Returns how many. */
-int session_dir_repair(const struct session_dir *dir);
+int session_dir_repair(const struct session_dir *dir, const char *store);
 
 /* Deletes the temporary and duplicate files that a crash has left. */
 void session_dir_remove_leftovers(const struct session_dir *dir);

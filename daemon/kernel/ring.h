@@ -60,6 +60,9 @@ static inline uint64_t ring_record_time(const struct perf_event_header *record)
 struct ring_wait {
     struct wait wait;
     uint32_t cpu;
+    uint64_t lock; /* the address of the futex, if it waits for one */
+    /* Of a thread that still waits, so that its frames can be read later; else 0. */
+    uint64_t thread_pointer, switches;
 };
 
 /* A sample as the kernel gives it. The pointers lead into the ring, or into a deferred sample. */
@@ -70,7 +73,8 @@ struct ring_sample {
     const uint64_t *kernel_frames;
     size_t kernel_count;
     struct unwind_sample user;
-    struct ring_wait *wait; /* NULL in a CPU sample */
+    const struct chain_capture *capture; /* an interpreter's frames, or NULL */
+    struct ring_wait *wait;              /* NULL in a CPU sample */
 };
 
 /* What was asked of the kernel, besides IP, TID, TIME and CALLCHAIN. */

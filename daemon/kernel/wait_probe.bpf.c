@@ -13,6 +13,7 @@
  */
 #include "kernel/wait_probe.bpf.h"
 
+#include "kernel/chain_capture.bpf.h"
 #include "kernel/kernel_types.bpf.h"
 
 BPF_LICENSE;
@@ -462,7 +463,8 @@ static __noinline void describe(struct probe_record *record, struct task_struct 
     record->tid =
         constants.pid_namespace ? translate_pid(BPF_CORE_READ(task, thread_pid)) : task->pid;
     record->flags = thread->flags;
-    record->kernel_count = record->chain_length = record->stack_size = 0;
+    record->kernel_count = record->chain_length = record->stack_size = record->capture_size = 0;
+    record->thread_pointer = record->switches = 0;
     record->waker = thread->waker;
     record->runner = (struct probe_process){0};
     if (was_throttled(thread, task))
@@ -489,15 +491,18 @@ static __always_inline uint64_t ring_used(void)
 /* The last quarter of the ring is for records without a copy of the stack, which are small. */
 static __noinline void submit(struct probe_record *record)
 {
-    uint64_t used = ring_used(), size = record->stack_size;
+    uint64_t used = ring_used(), size = record->stack_size, capture_size;
 
     if (size && used > constants.ring_size / 4 * 3) {
-        size = record->stack_size = 0;
+        size = record->stack_size = record->capture_size = 0;
         __sync_fetch_and_add(&state.without_stack, 1);
     }
     barrier_var(size);
-    if (size > constants.scanned_stack_size ||
-        bpf_ringbuf_output(&records, record, sizeof(*record) + size, BPF_RB_NO_WAKEUP) < 0)
+    capture_size = record->capture_size;
+    barrier_var(capture_size);
+    if (size > constants.scanned_stack_size || capture_size > sizeof(struct chain_capture) ||
+        bpf_ringbuf_output(&records, record, probe_capture_offset(size) + capture_size,
+                           BPF_RB_NO_WAKEUP) < 0)
         __sync_fetch_and_add(&state.lost, 1);
     if (used > constants.ring_size / 8)
         bpf_ringbuf_output(&doorbell, &used, sizeof(used), 0);
@@ -804,6 +809,20 @@ static __always_inline void copy_own_stack(struct probe_record *record, uint64_t
     record->stack_size = size < constants.stack_size ? size : constants.stack_size;
 }
 
+static __always_inline void capture_frames(struct probe_record *record)
+{
+    struct chain_scratch *scratch = chain_capture_current(record->pid);
+    uint64_t stack_size = record->stack_size, size;
+
+    barrier_var(stack_size);
+    if (!scratch || stack_size > constants.scanned_stack_size)
+        return;
+    size = chain_capture_bytes(&scratch->capture);
+    if (bpf_probe_read_kernel((void *)record + probe_capture_offset(stack_size), size,
+                              &scratch->capture) == 0)
+        record->capture_size = size;
+}
+
 #ifdef __TARGET_ARCH_x86
 SEC("tp_btf/irq_work_entry")
 #else
@@ -834,6 +853,7 @@ int wait_interrupt(void *context)
     size = bpf_get_stack(context, record->chain, sizeof(record->chain), BPF_F_USER_STACK);
     record->chain_length = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
     copy_own_stack(record, now->sp);
+    capture_frames(record);
     submit(record);
     return 0;
 }
@@ -973,6 +993,8 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
     record->end_ns = until_ns;
     record->queued_period_ns = until_ns - ready_ns;
     record->cpu = task->thread_info.cpu;
+    record->thread_pointer = chain_thread_pointer(task);
+    record->switches = switches;
     submit(record);
 }
 

@@ -62,20 +62,27 @@ struct probe_process {
 
 /*
  * One time off the CPU: blocked from `from_ns` to `ready_ns`, then queued to `end_ns`. A part with
- * a period of 0 was not chosen. The copy of the user stack follows.
+ * a period of 0 was not chosen. The copy of the user stack follows, and then, aligned, any
+ * capture of an interpreter's frames.
  */
 struct probe_record {
     uint64_t began_ns, queued_ns; /* when the two parts began, perhaps before `from_ns` */
     uint64_t from_ns, ready_ns, end_ns;
     uint64_t blocked_period_ns, queued_period_ns;
     uint64_t cgroup, site;
+    uint64_t thread_pointer, switches; /* from a scan, which captures no frames */
     uint32_t pid, tid, cpu;
     uint32_t cause, flags;
-    uint32_t kernel_count, chain_length, stack_size;
+    uint32_t kernel_count, chain_length, stack_size, capture_size;
     struct probe_process waker, runner;
     uint64_t registers[PROBE_REGISTERS];
     uint64_t kernel_frames[PROBE_FRAMES_MAX], chain[PROBE_FRAMES_MAX];
 };
+
+static inline uint64_t probe_capture_offset(uint64_t stack_size)
+{
+    return sizeof(struct probe_record) + ((stack_size + 7) & ~7ULL);
+}
 
 /*
  * The threads of one process that a scan finds parked at one place. The first few are reported one

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "kernel/bpf_image.h"
+#include "kernel/chain_probe.h"
 #include "kernel/timed_call.h"
 
 #include <bpf/bpf.h>
@@ -109,12 +110,16 @@ static int load(struct wait_probe *probe)
     for (size_t i = 0; i < ARRAY_SIZE(causes); i++)
         constants.causes[causes[i].number] = causes[i].cause;
     /* A stack is copied in whole pages, and cut to size afterwards. */
-    (void)bpf_map__set_value_size(map_named(probe, "drafts"),
-                                  (uint32_t)sizeof(struct probe_record) +
-                                      request->scanned_stack_size + 2 * PROBE_PAGE_BYTES);
+    (void)bpf_map__set_value_size(
+        map_named(probe, "drafts"),
+        (uint32_t)(sizeof(struct probe_record) + sizeof(struct chain_capture)) +
+            request->scanned_stack_size + 2 * PROBE_PAGE_BYTES);
     (void)bpf_map__set_max_entries(map_named(probe, "drafts"), constants.cpus + 1);
     (void)bpf_map__set_max_entries(map_named(probe, "records"), constants.ring_size);
     (void)bpf_map__set_max_entries(map_named(probe, "doorbell"), (uint32_t)getpagesize());
+    /* If this fails, no process is ever entered, and status says why. */
+    if (request->chains)
+        (void)chain_probe_share(request->chains, probe->object);
     return bpf_image_load(probe->object, &constants, sizeof(constants));
 }
 

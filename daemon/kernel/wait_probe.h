@@ -14,6 +14,7 @@ struct wait_probe_request {
     uint32_t pid;  /* the only process wanted, or 0 */
     /* Of the user stack of a wait that ends, and of one that goes on. 0 for no stacks. */
     uint32_t stack_size, scanned_stack_size;
+    struct chain_probe *chains; /* says whose interpreter frames to capture; may be NULL */
 
     /* The record and its stack are valid during the call. */
     void (*take)(void *context, const struct probe_record *record);

@@ -245,6 +245,7 @@ static void add_tracker(json_object *reply, const struct recorder_status *status
     json_set_uint(tracker, "mappings", status->mappings);
     json_set_uint(tracker, "binaries", status->binaries);
     json_set_uint(tracker, "table_bytes", status->table_bytes);
+    json_set_uint(tracker, "runtime_bytes", status->runtime_bytes);
     json_set_uint(tracker, "side_band_lost", status->side_band_lost);
     json_set_uint(tracker, "rescans", status->rescans);
     json_set_uint(tracker, "jit_lines", status->names.jit_lines);
@@ -284,6 +285,19 @@ static void warn_of_session(json_object *warnings, const struct managed_session 
                                   managed->name)));
 }
 
+static void add_runtimes(json_object *reply, json_object *warnings, struct recorder *recorder)
+{
+    json_object *runtimes = json_set(reply, "runtimes", recorder_list_runtimes(recorder));
+
+    for (size_t i = 0; i < json_object_array_length(runtimes); i++) {
+        json_object *problem =
+            json_object_object_get(json_object_array_get_idx(runtimes, i), "problem");
+
+        if (problem)
+            json_append(warnings, json_object_get(problem));
+    }
+}
+
 void status_of_daemon(const struct registry *registry, const struct managed_session *only,
                       uint64_t started_ns, json_object *reply)
 {
@@ -303,6 +317,7 @@ void status_of_daemon(const struct registry *registry, const struct managed_sess
     sessions = json_set(reply, "sessions", json_new_array());
     for (size_t i = 0; i < recorder.warning_count; i++)
         json_append(warnings, json_new_text(recorder.warnings[i]));
+    add_runtimes(reply, warnings, registry->recorder);
     array_for_each (managed, &registry->sessions) {
         if (only && *managed != only)
             continue;

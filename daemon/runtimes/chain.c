@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "runtimes/functions.h"
 
 struct chain_walk;
 static bool read_for_walk(struct chain_walk *walk, uint64_t address, void *out, size_t size);
@@ -31,8 +32,8 @@ static bool read_for_walk(struct chain_walk *walk, uint64_t address, void *out, 
     return runtime_read(((struct process_walk *)walk)->process, address, out, size);
 }
 
-void chain_read(struct runtime_process *process, const struct chain_layout *layout,
-                uint64_t thread_pointer, struct chain_capture *ret)
+void chain_follow(struct runtime_process *process, const struct chain_layout *layout,
+                  uint64_t thread_pointer, struct chain_capture *ret)
 {
     struct process_walk reading = {.walk.thread_pointer = thread_pointer, .process = process};
     struct chain_walk *walk = &reading.walk;
@@ -52,6 +53,15 @@ void chain_locate(struct chain *chain, const struct runtime_walker *walker, void
 
     chain->language = walker->language;
     walker->locate(state, &chain->located);
+    if (chain->located.lock_name)
+        chain->lock_function =
+            runtime_functions_add(walker->language, chain->located.lock_name, "");
+}
+
+void chain_done(struct chain *chain)
+{
+    chain_clear(chain);
+    runtime_function_unref(take_ptr(&chain->lock_function));
 }
 
 void chain_clear(struct chain *chain)
@@ -188,7 +198,7 @@ static int32_t line_at(const struct code_description *description, uint32_t posi
 
 /* The captured frames in their stored form. */
 struct named_frames {
-    uint64_t frames[CHAIN_FRAMES_MAX];
+    uint64_t frames[CHAIN_FRAMES_MAX + 1];
     size_t count;
     /* Where the frames that each call of the loop runs end, innermost first. */
     uint16_t ends[CHAIN_FRAMES_MAX + 1];
@@ -244,6 +254,9 @@ void chain_merge(struct chain *chain, struct chain_merge *merge)
     SCOPED_LOCK(&chain->lock);
 
     named.count = named.calls = 0;
+    if (chain->lock_function &&
+        merge->lock - chain->located.lock.address < chain->located.lock.size)
+        named.frames[named.count++] = chain->lock_function->frame;
     for (size_t i = 0; capture && i < capture->count; i++)
         name_frame(chain, merge, &capture->frames[i], &named);
     for (size_t i = 0; i < merge->native_count; i++)

@@ -20,12 +20,15 @@ struct chain {
     pthread_mutex_t lock; /* never held across a read */
     enum language language;
     struct runtime_chain located;
+    struct runtime_function *lock_function;
     struct map codes;
     ARRAY(struct chain_question) questions;
     size_t bytes;
 };
 
 void chain_locate(struct chain *chain, const struct runtime_walker *walker, void *state);
+
+void chain_done(struct chain *chain);
 
 /* Forgets all code objects. */
 void chain_clear(struct chain *chain);
@@ -44,6 +47,7 @@ bool chain_answer(struct chain *chain, const struct runtime_walker *walker, void
 struct chain_merge {
     const struct chain_capture *capture; /* NULL if the program did not report */
     uint64_t time_ns;
+    uint64_t lock;          /* the futex that the thread waits for, or 0 */
     const uint64_t *native; /* innermost first */
     size_t native_count;
     bool native_is_cut;
@@ -58,8 +62,8 @@ struct chain_merge {
 void chain_merge(struct chain *chain, struct chain_merge *merge);
 
 /* What the BPF program does, but through PROCESS. The thread must not run meanwhile. */
-void chain_read(struct runtime_process *process, const struct chain_layout *layout,
-                uint64_t thread_pointer, struct chain_capture *ret);
+void chain_follow(struct runtime_process *process, const struct chain_layout *layout,
+                  uint64_t thread_pointer, struct chain_capture *ret);
 
 /*
  * Fills RET with FUNCTION and the parts that the compiler or linker has split off from it. These

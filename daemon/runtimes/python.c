@@ -81,7 +81,7 @@ static const struct {
 struct layout {
     unsigned minor;
     struct offsets offsets;
-    uint64_t runtime, code_type, string_type, bytes_type;
+    uint64_t runtime, runtime_size, code_type, string_type, bytes_type;
     struct runtime_symbol loop[CHAIN_LOOP_PARTS];
 };
 
@@ -118,7 +118,8 @@ static uint32_t find_version(struct runtime_process *process, const struct runti
             text_copy(build->version, sizeof(build->version), "before 3.6");
         else
             text_format(build->version, sizeof(build->version), "3.%u", firsts[i].minor);
-        return (uint32_t)firsts[i].major << 24 | firsts[i].minor << 16 | RELEASE_FINAL << 4;
+        return (uint32_t)firsts[i].major << 24 | (uint32_t)firsts[i].minor << 16 |
+               RELEASE_FINAL << 4;
     }
     return 0;
 }
@@ -174,6 +175,7 @@ static int load(struct runtime_process *process, const struct runtime_binary *bi
             return -ENOTSUP;
         *symbols[i].address = address - binary->bias;
     }
+    layout->runtime_size = runtime_symbol(process, binary, "_PyRuntime").size;
     layout->offsets = offsets_by_minor[layout->minor];
     chain_find_loop(process, binary, loop, layout->loop);
     for (size_t i = 0; i < CHAIN_LOOP_PARTS; i++)
@@ -229,6 +231,9 @@ static void locate(void *state, struct runtime_chain *ret)
             .code_words = {OBJECT_TYPE, OBJECT_TYPE + 4, at->code_first_line, at->code_version},
             .texts = {name, file, {at->code_lines, OBJECT_LENGTH, BYTES_DATA, 0, 0, 0}},
         }};
+    /* The GIL's mutex and conditions are part of _PyRuntime. Other locks are allocated. */
+    ret->lock = (struct runtime_symbol){python->bias + layout->runtime, layout->runtime_size};
+    ret->lock_name = "[waiting for the GIL]";
     /* Before 3.11, each frame has a call of its own. In 3.11 a flag says which do. */
     ret->entry_mask = layout->minor >= 11 ? 0xff : 0;
     ret->entry_flags = layout->minor >= 12 ? OWNED_BY_ENTRY : layout->minor == 11;

@@ -159,7 +159,7 @@ static void followed_unref(struct followed *followed)
     chain_probe_remove(runtimes->probe, followed->pid, followed->image);
     if (followed->state)
         followed->build->walker->detach(followed->state);
-    chain_clear(&followed->chain);
+    chain_done(&followed->chain);
     runtime_process_free(followed->process);
     runtime_function_unref(followed->refusal);
     release_build(runtimes, followed->build);

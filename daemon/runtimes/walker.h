@@ -100,6 +100,9 @@ struct runtime_chain {
     struct runtime_symbol loop[CHAIN_LOOP_PARTS];
     /* A frame with these flags is the outermost that one call of that function runs. */
     uint8_t entry_mask, entry_flags;
+    /* A thread that waits for a futex in this range gets an innermost frame with this name. */
+    struct runtime_symbol lock;
+    const char *lock_name; /* NULL if there is no such lock */
 };
 
 struct runtime_walker {

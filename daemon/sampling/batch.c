@@ -21,9 +21,12 @@ void sample_counts_add(struct sample_counts *sum, const struct sample_counts *mo
 
 void batch_free(struct batch *batch)
 {
-    for (size_t i = 0; i < batch->ref_count; i++)
-        if (batch->refs[i].kind == REF_MAPPING)
-            mapped_file_unref(batch->refs[i].mapping.file);
+    for (const struct context_ref *ref = batch->refs; ref < batch->refs + batch->ref_count; ref++) {
+        if (ref->kind == REF_MAPPING)
+            mapped_file_unref(ref->mapping.file);
+        else if (ref->kind == REF_RUNTIME_FUNCTION || ref->kind == REF_RUNTIME_REFUSAL)
+            runtime_function_unref(ref->function);
+    }
     free(batch->refs);
     free(batch->chunks);
     free(batch);
@@ -111,7 +114,7 @@ struct context_ref *batch_builder_add_ref(struct batch_builder *builder, enum co
                                           uint64_t image, uint64_t identity, uint64_t time_ns,
                                           bool *ret_new)
 {
-    uint64_t key = hash_pair(image << 3 | kind, identity);
+    uint64_t key = hash_pair(image << 4 | kind, identity);
     size_t at = key % REF_SLOTS;
     struct context_ref *ref;
 

@@ -4,6 +4,7 @@
 #include "perfdata/chunk.h"
 #include "perfdata/wait.h"
 #include "processes/process_table.h"
+#include "runtimes/functions.h"
 #include "unwind/unwind.h"
 
 /* In the order in which the records for one sample must be written. */
@@ -11,6 +12,9 @@ enum context_ref_kind {
     REF_THREAD,
     REF_MAPPING,
     REF_TRUNCATED,
+    REF_RUNTIME_MAP,
+    REF_RUNTIME_FUNCTION,
+    REF_RUNTIME_REFUSAL,
     REF_JIT_ADDRESS,
     REF_KERNEL_ADDRESS,
     REF_CGROUP,
@@ -38,6 +42,8 @@ struct context_ref {
             uint64_t real, stored;
         } address;
         uint64_t cgroup; /* its id */
+        enum language language;
+        struct runtime_function *function; /* a reference, or NULL */
         struct wait_end wait_end;
     };
 };

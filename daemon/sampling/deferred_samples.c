@@ -1,6 +1,7 @@
 #include "sampling/deferred_samples.h"
 
 #include "base/alloc.h"
+#include "kernel/chain_probe.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -34,7 +35,7 @@ static size_t size_of(const struct ring_sample *sample)
         sample->kernel_count + sample->user.chain_length + ring_sample_register_count(sample);
 
     return sizeof(*sample) + (sample->wait ? sizeof(*sample->wait) : 0) + words * sizeof(uint64_t) +
-           ALIGN_UP(sample->user.stack_size, 8);
+           ALIGN_UP(sample->user.stack_size, 8) + chain_capture_size(sample->capture);
 }
 
 static void *append(struct deferred_samples *deferred, const void *data, size_t size)
@@ -61,6 +62,8 @@ static void put(struct deferred_samples *deferred, struct ring_sample sample)
     user->stack = append(deferred, user->stack, user->stack_size);
     if (sample.wait)
         sample.wait = append(deferred, sample.wait, sizeof(*sample.wait));
+    if (sample.capture)
+        sample.capture = append(deferred, sample.capture, chain_capture_size(sample.capture));
     *copy = sample;
     deferred->oldest_ns = MIN(deferred->oldest_ns, sample.time_ns);
     deferred->high_water = MAX(deferred->high_water, deferred->used);

@@ -16,9 +16,10 @@ struct capture_plan {
     uint64_t memory_bytes; /* of the session, with every buffer full */
     struct kernel_text kernel;
     bool in_pid_namespace;
+    struct runtimes *runtimes; /* borrowed; NULL if their frames are not recorded */
 };
 
-/* Fills all but the last two fields. What this machine cannot do is -EUSAGE. */
+/* Fills all but the last three fields. What this machine cannot do is -EUSAGE. */
 int capture_plan_make(const struct settings *settings, struct capture_plan *plan);
 
 /* The CPUs to sample, of those that are online now. */

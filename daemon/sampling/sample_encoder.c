@@ -37,6 +37,21 @@ bool selector_wants_path(const struct settings *settings, const char *path)
     return cgroup_is_in_unit(path, settings->unit);
 }
 
+bool selector_wants_all(const struct settings *settings)
+{
+    return !settings->pid && !settings->unit[0] &&
+           (!settings->cgroup[0] || streq(settings->cgroup, "/"));
+}
+
+bool selector_wants_process(const void *context, uint32_t pid, const char *cgroup_path)
+{
+    const struct settings *settings = context;
+
+    return (!settings->pid || settings->pid == pid) &&
+           ((!settings->cgroup[0] && !settings->unit[0]) ||
+            selector_wants_path(settings, cgroup_path));
+}
+
 bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id)
 {
     size_t at = hash_u64(id) % SELECTOR_CACHE_SIZE;
@@ -61,6 +76,7 @@ void sample_encoder_init(struct sample_encoder *encoder, const struct capture_pl
         .cpu = cpu,
         .round_start_ns = round_start_ns,
         .selector.settings = &plan->settings,
+        .runtime.runtimes = plan->runtimes,
         .stack = {.binaries = tracker_binaries(tracker),
                   .method = plan->event.attr.sample_stack_user ? STACKS_UNWIND : plan->stacks,
                   .relies_on_chain = plan->stacks == STACKS_FP,
@@ -71,6 +87,7 @@ void sample_encoder_init(struct sample_encoder *encoder, const struct capture_pl
 void sample_encoder_done(struct sample_encoder *encoder)
 {
     batch_builder_free(encoder->builder);
+    runtime_stack_done(&encoder->runtime);
 }
 
 static bool is_idle_task(const struct capture_plan *plan, const struct ring_sample *sample)
@@ -181,6 +198,10 @@ static uint64_t *rebase_user_frames(const struct encoding *encoding, const uint6
     uint64_t start = 0, size = 0, bias = 0; /* a caller tends to be in its callee's mapping */
 
     for (size_t i = 0; i < count; i++) {
+        if (encoding->encoder->runtime.has_frames && is_runtime_frame(frames[i])) {
+            *out++ = frames[i];
+            continue;
+        }
         if (frames[i] - start >= size) {
             const struct stack_mapping *used =
                 user_stack_mapping_at(&encoding->encoder->stack, frames[i]);
@@ -221,7 +242,8 @@ static uint64_t *append_user_frames(struct encoding *encoding, uint64_t *chain)
     if (!has_user_stack(encoding))
         return mark_truncated_kernel_stack(encoding, chain);
     *chain++ = (uint64_t)PERF_CONTEXT_USER;
-    encoding->user_count = user_stack_walk(stack, encoding->sample, encoding->image, frames);
+    encoding->user_count = runtime_stack_walk(&encoding->encoder->runtime, stack, encoding->sample,
+                                              encoding->image, frames);
     encoding->is_premature |= stack->incomplete;
     if (stack->runs_jit && encoding->image)
         check_perf_map(encoding);
@@ -238,8 +260,13 @@ static uint64_t rebase_ip(struct encoding *encoding)
 
     if (encoding->sample->mode == PERF_RECORD_MISC_KERNEL)
         return rebase_kernel_frame(encoding, encoding->sample->ip);
-    if (encoding->sample->mode == PERF_RECORD_MISC_USER)
-        rebase_user_frames(encoding, &encoding->sample->ip, 1, &ip);
+    if (encoding->sample->mode != PERF_RECORD_MISC_USER)
+        return ip;
+    /* perf counts a function's own time by this address. */
+    if (encoding->encoder->runtime.has_frames &&
+        is_runtime_frame(encoding->encoder->user_frames[0]))
+        return encoding->encoder->user_frames[0];
+    rebase_user_frames(encoding, &encoding->sample->ip, 1, &ip);
     return ip;
 }
 
@@ -353,6 +380,35 @@ static void refer_to_jit_frames(const struct encoding *encoding, const uint64_t 
     }
 }
 
+static void refer_to_runtime_frames(const struct encoding *encoding, const uint64_t *frames)
+{
+    bool has_map = false, is_new;
+
+    for (size_t i = 0; i < encoding->user_count; i++) {
+        struct context_ref *ref;
+
+        if (!is_runtime_frame(frames[i]))
+            continue;
+        if (!has_map)
+            add_image_ref(encoding, REF_RUNTIME_MAP, 0, &is_new)->language =
+                runtime_frame_language(frames[i]);
+        has_map = true;
+        ref = batch_builder_add_ref(encoding->encoder->builder, REF_RUNTIME_FUNCTION, 0,
+                                    runtime_frame_function(frames[i]), encoding->time_ns, &is_new);
+        if (is_new)
+            ref->function = runtime_functions_find(frames[i]);
+    }
+}
+
+static void refer_to_refusal(const struct encoding *encoding, uint64_t refusal)
+{
+    bool is_new;
+    struct context_ref *ref = add_image_ref(encoding, REF_RUNTIME_REFUSAL, 0, &is_new);
+
+    if (is_new)
+        ref->function = runtime_functions_find(refusal);
+}
+
 /* So that the functions which hold them are saved. */
 static void note_frames(const struct encoding *encoding, const struct mapping *mapping,
                         const uint64_t *frames)
@@ -387,7 +443,11 @@ static void refer_to_user_stack(const struct encoding *encoding)
     bool is_new;
 
     if (stack->cut) {
-        last = user_stack_mapping_at(stack, frames[encoding->user_count - 1]);
+        size_t at = encoding->user_count - 1;
+
+        while (at > 0 && is_runtime_frame(frames[at]))
+            at--;
+        last = user_stack_mapping_at(stack, frames[at]);
         add_image_ref(encoding, REF_TRUNCATED, 0, &is_new);
     }
     for (size_t i = 0; i < stack->mapping_count; i++) {
@@ -397,6 +457,10 @@ static void refer_to_user_stack(const struct encoding *encoding)
         if (mapping->file && mapped_file_needs_frames(mapping->file))
             note_frames(encoding, mapping, frames);
     }
+    if (encoding->encoder->runtime.has_frames)
+        refer_to_runtime_frames(encoding, frames);
+    if (encoding->encoder->runtime.refusal)
+        refer_to_refusal(encoding, encoding->encoder->runtime.refusal);
     if (stack->runs_jit)
         refer_to_jit_frames(encoding, frames, encoding->user_count);
     if (stack->method == STACKS_UNWIND)
@@ -480,7 +544,8 @@ bool sample_encoder_store(struct sample_encoder *encoder, const struct ring_samp
     if (has_process(sample))
         encoding.image =
             process_table_find_image(&state->table, sample->pid, sample->time_ns, &in_doubt);
-    if (in_doubt && may_wait)
+    if (may_wait &&
+        (in_doubt || runtime_stack_is_pending(&encoder->runtime, sample, encoding.image)))
         return false;
     if (state->cgroups.from_proc)
         encoding.cgroup = encoding.image ? encoding.image->cgroup : 0;
@@ -499,5 +564,6 @@ bool sample_encoder_store(struct sample_encoder *encoder, const struct ring_samp
         return false;
     batch_builder_commit(encoder->builder);
     refer_to_all(&encoding);
+    runtime_stack_forget(&encoder->runtime, sample);
     return true;
 }

@@ -13,7 +13,7 @@
 #include "processes/tracker.h"
 #include "sampling/batch.h"
 #include "sampling/plan.h"
-#include "sampling/user_stack.h"
+#include "sampling/runtime_stack.h"
 
 /*
  * Which samples a session keeps. Events always cover whole CPUs and the choice is made here, so a
@@ -33,6 +33,11 @@ struct selector {
 /* Any thread. */
 bool selector_wants_path(const struct settings *settings, const char *path);
 
+bool selector_wants_all(const struct settings *settings);
+
+/* For a struct runtimes_watcher whose context is the settings. */
+bool selector_wants_process(const void *settings, uint32_t pid, const char *cgroup_path);
+
 bool selector_wants_cgroup(struct selector *selector, const struct cgroups *cgroups, uint64_t id);
 
 struct sample_encoder {
@@ -43,6 +48,7 @@ struct sample_encoder {
     uint64_t round_start_ns;
     struct selector selector;
     struct user_stack stack;
+    struct runtime_stack runtime;
     struct jit_status_cache statuses;
     struct kernel_place_cache kernel_places;
     uint64_t user_frames[USER_FRAMES_MAX]; /* of the last sample, at their real addresses */

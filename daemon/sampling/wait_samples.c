@@ -9,6 +9,7 @@
 #ifdef __x86_64__
 enum {
     WORD_FP = 4,
+    WORD_ARGUMENT = 14,
     WORD_IP = 16,
     WORD_SP = 19
 };
@@ -22,6 +23,7 @@ static size_t word_of(size_t perf_register)
 }
 #else
 enum {
+    WORD_ARGUMENT = 0,
     WORD_FP = 29,
     WORD_SP = 31,
     WORD_IP = 32
@@ -131,7 +133,9 @@ static void add_wait(const struct probe_record *record, struct wait wait,
         wait.waker.pid = waker->pid;
         memcpy(wait.waker.comm, waker->comm, strnlen(waker->comm, WAKER_COMM_SIZE - 1));
     }
-    samples->waits[samples->count++] = (struct ring_wait){wait, record->cpu};
+    samples->waits[samples->count++] = (struct ring_wait){
+        wait, record->cpu, wait.kind == WAIT_LOCK ? record->registers[WORD_ARGUMENT] : 0,
+        record->thread_pointer, record->switches};
 }
 
 void wait_samples_make(const struct probe_record *record, size_t stack_room,
@@ -152,6 +156,9 @@ void wait_samples_make(const struct probe_record *record, size_t stack_room,
         .kernel_frames = record->kernel_frames,
         .kernel_count = record->kernel_count,
     };
+    if (record->capture_size)
+        ret->sample.capture =
+            (const void *)((const uint8_t *)record + probe_capture_offset(record->stack_size));
     if (record->flags & PROBE_HAS_USER && stack_room)
         add_user_part(record, stack_room, ret);
     add_wait(record,

@@ -343,6 +343,7 @@ static int open_probe(struct wait_worker *worker)
     worker->request = (struct wait_probe_request){
         .rate = RATE_BASE + RATE_PER_CPU * cpuset_count(&cpus),
         .pid = (uint32_t)plan->settings.pid,
+        .chains = plan->runtimes ? runtimes_probe(plan->runtimes) : NULL,
         .take = take_record,
         .context = worker,
     };
@@ -379,7 +380,8 @@ int wait_worker_start(const struct worker_setup *setup, struct wait_worker **ret
         return r;
     /* The stream begins only now that the probe has loaded. */
     worker->position = queue_restart(setup->queue);
-    worker->encoder.round_start_ns = worker->segment_start_ns = worker->position.start_ns;
+    worker->segment_start_ns = worker->position.start_ns;
+    worker->encoder.round_start_ns = worker->position.start_ns;
     worker->counted_ns = worker->idle_scanned_ns = worker->position.start_ns;
     worker->first_scan_ns = worker->position.start_ns + FIRST_SCAN_NS;
     r = thread_start(&worker->thread, "waits", run, worker);

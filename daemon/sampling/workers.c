@@ -34,6 +34,8 @@ struct worker {
 
     /* The rest belongs to the thread. */
     struct cpu_event event;
+    struct chain_tap *tap;
+    struct buffer capture; /* that the last record held, for the sample that follows it */
     struct sample_layout layout;
     uint64_t cpu_changes, checked_ns;
     bool suspects_event, open_failed;
@@ -47,6 +49,13 @@ struct worker {
     struct sample_encoder encoder;
 };
 
+static void close_event(struct worker *worker)
+{
+    chain_tap_free(take_ptr(&worker->tap));
+    cpu_event_close(&worker->event);
+    buffer_done(&worker->capture);
+}
+
 static void worker_free(struct worker *worker)
 {
     if (worker->started) {
@@ -56,7 +65,7 @@ static void worker_free(struct worker *worker)
     }
     tracker_leave(worker->setup.tracker, &worker->reader);
     queue_remove_worker(worker->setup.queue);
-    cpu_event_close(&worker->event);
+    close_event(worker);
     sample_encoder_done(&worker->encoder);
     deferred_samples_done(&worker->deferred);
     close_fd(&worker->reader.doorbell);
@@ -74,6 +83,9 @@ static int open_event(struct worker *worker)
     worker->layout = (struct sample_layout){plan->event.attr.sample_type, plan->period};
     if (!worker->event.has_cgroups)
         worker->layout.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
+    if (plan->runtimes)
+        worker->tap =
+            chain_tap_new(runtimes_probe(plan->runtimes), worker->event.ring.fd, worker->cpu);
     worker->ring_size = worker->event.ring.size;
     losses_note_online(&worker->losses, worker->event.opened_ns);
     return 0;
@@ -170,6 +182,24 @@ static bool take_sample(struct worker *worker, const struct ring_sample *sample)
     return true;
 }
 
+/* The kernel counts the captures that found no room among the lost samples. */
+static void note_record(struct worker *worker, const struct perf_event_header *record)
+{
+    struct {
+        struct perf_event_header header;
+        uint64_t id, count;
+    } lost;
+
+    if (worker->tap && record->type == PERF_RECORD_LOST && record->size >= sizeof(lost)) {
+        memcpy(&lost, record, sizeof(lost));
+        lost.count -= chain_tap_take_lost(worker->tap, lost.count);
+        lost.header.size = sizeof(lost);
+        losses_note_record(&worker->losses, &lost.header, ring_record_time(record));
+    } else {
+        losses_note_record(&worker->losses, record, ring_record_time(record));
+    }
+}
+
 /* False if the record must stay in the ring. */
 static bool take_record(struct worker *worker, const struct perf_event_header *record,
                         uint64_t *halted_samples)
@@ -180,7 +210,7 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
     if (record->type != PERF_RECORD_SAMPLE) {
         if (ring_record_time(record) >= worker->limits.limit_ns)
             return false;
-        losses_note_record(&worker->losses, record, ring_record_time(record));
+        note_record(worker, record);
         return true;
     }
     if (!ring_sample_parse(&worker->layout, record, &sample)) {
@@ -189,6 +219,8 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
     }
     if (sample.time_ns >= worker->limits.limit_ns)
         return false;
+    if (worker->capture.size)
+        sample.capture = (const struct chain_capture *)worker->capture.data;
     kind = sample_encoder_classify(&worker->encoder, &sample);
     worker->losses.last_sample_ns = sample.time_ns;
     worker->losses.last_was_halted = kind == SAMPLE_HALTED;
@@ -204,8 +236,16 @@ static void drain_ring(struct worker *worker)
     const struct perf_event_header *record;
 
     user_stack_warm_up(&worker->encoder.stack);
-    while ((record = ring_peek(&batch)) && take_record(worker, record, &halted_samples))
+    while ((record = ring_peek(&batch))) {
+        const struct chain_capture *capture = worker->tap ? chain_capture_in(record) : NULL;
+
+        if (!capture && !take_record(worker, record, &halted_samples))
+            break;
+        worker->capture.size = 0;
+        if (capture)
+            buffer_append(&worker->capture, capture, chain_capture_size(capture));
         ring_advance(&batch);
+    }
     if (batch.corrupt)
         losses_note_corruption(&worker->losses, worker->limits.limit_ns);
     if (ring_is_open(batch.ring) && ring_room(batch.ring) < batch.tail - first + UINT16_MAX)
@@ -241,7 +281,7 @@ static bool event_check_is_due(struct worker *worker)
 static void replace_dead_event(struct worker *worker, uint64_t died_ns)
 {
     if (ring_is_open(&worker->event.ring)) {
-        cpu_event_close(&worker->event);
+        close_event(worker);
         worker->ring_size = 0;
         losses_note_offline(&worker->losses, MIN(died_ns, worker->limits.limit_ns));
         tracker_check_cpus(worker->setup.tracker);
@@ -307,7 +347,7 @@ static void *run(void *argument)
         await_work(worker);
         work(worker);
     }
-    cpu_event_close(&worker->event);
+    close_event(worker);
     worker->reader.passed_ns = TIME_NEVER;
     return NULL;
 }

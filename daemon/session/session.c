@@ -51,10 +51,12 @@ struct recorder {
     struct names *names;
     struct truncations truncations;
     bool in_pid_namespace;
+    bool runtimes_need_filter; /* sessions of the whole host record none */
 
     size_t sessions;
     uint64_t session_bytes;    /* the most memory that they may take */
     struct tracker *tracker;   /* while there are sessions */
+    struct runtimes *runtimes; /* likewise */
     struct kernel_text kernel; /* from the first session on */
 };
 
@@ -68,6 +70,7 @@ struct session {
     struct queue *queue;
     struct writer *writer;
     struct workers workers;
+    struct runtimes_watcher watcher;
     struct wait_stream *waits; /* or NULL */
     char *why_no_waits;        /* if they were asked for */
     pthread_t thread;
@@ -92,6 +95,7 @@ int recorder_new(struct disk_manager *disk_manager, struct recorder **ret)
     (void)mallopt(M_MMAP_THRESHOLD, MALLOC_MMAP_THRESHOLD);
     recorder->disk_manager = disk_manager;
     recorder->in_pid_namespace = procfs_in_pid_namespace();
+    recorder->runtimes_need_filter = getenv("PERFCOMP_RUNTIMES_NEED_FILTER");
     pthread_mutex_init(&recorder->truncations.lock, NULL);
     r = doorbell_open(&recorder->doorbell);
     if (r < 0)
@@ -159,7 +163,13 @@ void recorder_get_status(struct recorder *recorder, struct recorder_status *ret)
     ret->ring_bytes = tracker.ring_bytes;
     ret->side_band_lost = tracker.lost;
     ret->rescans = tracker.scans - MIN(tracker.scans, 1);
+    ret->runtime_bytes = runtimes_memory_bytes(recorder->runtimes);
     list_warnings(recorder, ret);
+}
+
+json_object *recorder_list_runtimes(struct recorder *recorder)
+{
+    return recorder->runtimes ? runtimes_list(recorder->runtimes) : json_new_array();
 }
 
 bool recorder_is_healthy(struct recorder *recorder, uint64_t patience_ns)
@@ -173,6 +183,8 @@ static int start_tracker(struct recorder *recorder)
     struct recorder_status status = {0};
     int r = tracker_start(recorder->disk_manager, recorder->names, &recorder->tracker);
 
+    if (r >= 0)
+        recorder->runtimes = runtimes_new(recorder->tracker);
     if (r < 0 || recorder->kernel.core.end)
         return r;
     recorder->kernel = kernel_text_read();
@@ -212,8 +224,10 @@ static int recorder_add_session(struct recorder *recorder, uint64_t memory_bytes
 static void recorder_remove_session(struct recorder *recorder, uint64_t memory_bytes)
 {
     recorder->session_bytes -= memory_bytes;
-    if (!--recorder->sessions)
+    if (!--recorder->sessions) {
+        runtimes_free(take_ptr(&recorder->runtimes));
         tracker_free(take_ptr(&recorder->tracker));
+    }
     (void)malloc_trim(0);
 }
 
@@ -398,6 +412,8 @@ static void store_round(struct writer_loop *loop, struct round_ending *ending)
         writer_store_late_names(session->writer, &round, wait_deadline(session, ending));
     if (ending->end != SEGMENT_UNFINISHED)
         writer_seal(session->writer, ending->end);
+    else if (ending->ticket)
+        writer_save_symbols(session->writer);
     if (!is_last(ending))
         writer_prepare(session->writer, round.end_ns);
     store_waits(loop, ending);
@@ -595,7 +611,12 @@ static int join_recorder(struct session *session, struct recorder *recorder)
     session->recorder = recorder;
     session->plan.kernel = recorder->kernel;
     session->plan.in_pid_namespace = recorder->in_pid_namespace;
-    return 0;
+    if (!session->plan.settings.runtimes || session->plan.stacks == STACKS_NONE ||
+        (recorder->runtimes_need_filter && selector_wants_all(&session->plan.settings)))
+        return 0;
+    session->plan.runtimes = recorder->runtimes;
+    session->watcher = (struct runtimes_watcher){selector_wants_process, &session->plan.settings};
+    return runtimes_join(recorder->runtimes, &session->watcher);
 }
 
 /* The writer comes last, because it alone touches the store. */
@@ -647,6 +668,8 @@ void session_free(struct session *session)
     queue_free(session->queue);
     if (session->writer)
         writer_free(session->writer);
+    if (session->plan.runtimes)
+        runtimes_leave(session->plan.runtimes, &session->watcher);
     if (session->recorder) {
         tracker_leave(session->recorder->tracker, &session->reader);
         recorder_remove_session(session->recorder, session->plan.memory_bytes);

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/labels.h"
 #include "session/wait_stream.h"
 #include "session/writer.h"
@@ -38,6 +39,7 @@ struct recorder_status {
     uint64_t ring_bytes;                    /* side-band rings; a session counts its own */
     uint64_t side_band_lost;                /* records; each loss makes us read /proc again */
     uint64_t rescans;
+    uint64_t runtime_bytes;
     struct names_stats names;
 
     /* What limits the recordings on this host, with the remedy. The texts are static. */
@@ -50,6 +52,9 @@ struct recorder_status {
 };
 
 void recorder_get_status(struct recorder *recorder, struct recorder_status *ret);
+
+/* See runtimes_list(). */
+json_object *recorder_list_runtimes(struct recorder *recorder);
 
 /* For the watchdog: false if the tracker has made no progress on its work for PATIENCE_NS. */
 bool recorder_is_healthy(struct recorder *recorder, uint64_t patience_ns);

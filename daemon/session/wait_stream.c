@@ -86,6 +86,8 @@ bool wait_stream_store(struct wait_stream *stream, uint64_t deadline_ns)
         writer_store_late_names(stream->writer, &round, deadline_ns);
     if (ending->end != SEGMENT_UNFINISHED)
         writer_seal(stream->writer, ending->end);
+    else if (ending->has_reader)
+        writer_save_symbols(stream->writer);
     if (writer_rotation_time(stream->writer) == TIME_NEVER)
         wait_worker_begin_segment(stream->worker, round.end_ns);
     if (!ending->is_last)

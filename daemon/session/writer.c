@@ -6,8 +6,9 @@
 #include "base/thread.h"
 #include "disk/segment_sink.h"
 #include "kernel/host_watch.h"
-#include "perfdata/record.h"
+#include "perfdata/runtime_note.h"
 #include "symbols/kallsyms.h"
+#include "symbols/runtime_symbols.h"
 #include "symbols/store.h"
 
 /* perf holds all of a file's records in memory, and we hold a note of all its context. */
@@ -43,6 +44,10 @@ struct context {
     struct map tasks;
     struct map mappings, cgroups, builds; /* sets */
     uint64_t last_generation;
+
+    struct build_id runtime_id;
+    struct map runtime_functions; /* a set */
+    struct runtime_symbols runtime_symbols;
 };
 
 static void truncations_add(struct truncations *truncations, const char *path, uint64_t stacks)
@@ -79,11 +84,14 @@ static void forget_written(struct context *context)
     map_done(&context->mappings);
     map_done(&context->cgroups);
     map_done(&context->builds);
+    map_done(&context->runtime_functions);
+    runtime_symbols_done(&context->runtime_symbols);
 }
 
 static void context_begin_segment(struct context *context)
 {
     forget_written(context);
+    context->runtime_id = runtime_id_new();
     binary_cache_doubt_symbols(binaries_cache(tracker_binaries(context->sources.tracker)));
     names_writer_begin_segment(context->names);
 }
@@ -194,6 +202,19 @@ static void want_jit_name(const struct context_ref *ref, struct names_round *wan
         array_push(&wanted->jit_addresses, address);
 }
 
+static void write_runtime_function(struct context *context, const struct context_ref *ref,
+                                   struct buffer *out)
+{
+    const struct runtime_function *function = ref->function;
+
+    if (function && map_add_key(&context->runtime_functions, function->frame))
+        runtime_note_append(out,
+                            &(struct runtime_note){runtime_id_tag(&context->runtime_id),
+                                                   function->frame, function->name,
+                                                   strlen(function->name), function->file},
+                            ref->first_ns);
+}
+
 static void write_ref(struct context *context, const struct context_ref *ref,
                       struct names_round *wanted, struct buffer *out)
 {
@@ -207,6 +228,18 @@ static void write_ref(struct context *context, const struct context_ref *ref,
     case REF_TRUNCATED:
         if (claim_mapping(context, ref, 0))
             record_append_truncated_map(out, ref->pid, ref->first_ns);
+        break;
+    case REF_RUNTIME_MAP:
+        if (claim_mapping(context, ref, ref->kind))
+            runtime_map_append(out, ref->pid, ref->language, &context->runtime_id, ref->first_ns);
+        break;
+    case REF_RUNTIME_FUNCTION:
+        write_runtime_function(context, ref, out);
+        break;
+    case REF_RUNTIME_REFUSAL:
+        if (ref->function && claim_mapping(context, ref, ref->kind))
+            record_append_note(out, NOTE_RUNTIME_REFUSAL, ref->pid, 0, 0, ref->function->name,
+                               ref->first_ns);
         break;
     case REF_JIT_ADDRESS:
         want_jit_name(ref, wanted);
@@ -260,6 +293,7 @@ static void context_describe_round(struct context *context, const struct round *
             binaries_await_identity(binaries, (*ref)->mapping.file, deadline_ns);
         write_ref(context, *ref, &wanted, records);
     }
+    runtime_symbols_add(&context->runtime_symbols, cursor_over(records->data, records->size));
     names_writer_round(context->names, &wanted, records);
 }
 
@@ -272,6 +306,7 @@ struct writer {
     struct chunk_encoder *encoder;  /* for context */
     struct description description; /* of the open segment, or the next */
     bool is_open;
+    int symbols_result;
 
     pthread_mutex_t lock;
     struct labels labels;
@@ -512,10 +547,28 @@ void writer_store_late_names(struct writer *writer, const struct round *round, u
         writer_store(writer, &empty);
 }
 
+/* Only stock perf needs the file, so a failure costs no samples and no names. */
+static void save_runtime_symbols(struct writer *writer, bool is_partial)
+{
+    struct context *context = &writer->context;
+
+    if (writer->is_open && context->symbols_fd >= 0)
+        log_new_failure(
+            &writer->symbols_result,
+            runtime_symbols_save(&context->runtime_symbols, context->symbols_fd, is_partial));
+}
+
+void writer_save_symbols(struct writer *writer)
+{
+    save_runtime_symbols(writer, true);
+}
+
 void writer_seal(struct writer *writer, enum segment_end end)
 {
-    int r = segment_sink_seal(writer->segment_sink, end);
+    int r;
 
+    save_runtime_symbols(writer, false);
+    r = segment_sink_seal(writer->segment_sink, end);
     writer->is_open = false;
     if (r < 0)
         pause_for(writer, r);
@@ -546,11 +599,11 @@ uint64_t writer_segment_space(const struct writer *writer)
     uint64_t limit = writer->setup.plan->settings.rotate_size,
              size = segment_sink_size(writer->segment_sink);
 
-    if (writer->is_open &&
-        (segment_sink_wants_rotation(writer->segment_sink) ||
-         segment_sink_raw_size(writer->segment_sink) > SEGMENT_RAW_MAX ||
-         context->tasks.count + context->mappings.count + context->cgroups.count >
-             SEGMENT_CONTEXT_MAX))
+    if (writer->is_open && (segment_sink_wants_rotation(writer->segment_sink) ||
+                            segment_sink_raw_size(writer->segment_sink) > SEGMENT_RAW_MAX ||
+                            context->tasks.count + context->mappings.count +
+                                    context->cgroups.count + context->runtime_functions.count >
+                                SEGMENT_CONTEXT_MAX))
         return 0;
     return limit - MIN(size, limit);
 }

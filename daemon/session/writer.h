@@ -75,6 +75,9 @@ bool writer_expects_names(const struct writer *writer);
 void writer_store_late_names(struct writer *writer, const struct round *round,
                              uint64_t deadline_ns);
 
+/* For a reader of the open segment: saves the names of runtime frames as perf reads them. */
+void writer_save_symbols(struct writer *writer);
+
 /* After a clock step or a suspend, later segments get the new time. */
 void writer_seal(struct writer *writer, enum segment_end end);
 

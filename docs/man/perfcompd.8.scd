@@ -47,6 +47,13 @@ CPU that takes no samples, to learn the names of BPF programs.
 *-h*, *--help*, *--version*
 	Show the flags, or the version.
 
+# ENVIRONMENT
+
+*PERFCOMP_RUNTIMES_NEED_FILTER*
+	If set, a session that records the whole host behaves as with *runtimes* =
+	no. The memory of an interpreter or virtual machine is then read only when a
+	session chooses it by *pid*, *cgroup* or *unit*.
+
 # SIGNALS
 
 *SIGTERM*, *SIGINT*

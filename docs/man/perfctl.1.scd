@@ -348,6 +348,10 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 	Record the time that threads spend off the CPU (yes). It needs BPF; without
 	that the session records CPU samples only, and *status* says why.
 
+*--runtimes* [*yes*|*no*]
+	Record the frames of Python, Java, JavaScript and PHP among the native
+	ones (yes).
+
 *--duration* _DURATION_
 	Stop after this long. The deadline survives restarts.
 
@@ -403,6 +407,11 @@ unless one of them is *default*.
 
 *--lines*
 	Add inlined frames and source lines from debug files.
+
+*--frames* *all*|*runtime*|*native*
+	Which frames to show of a stack that has those of Python, Java,
+	JavaScript or PHP: all of them (the default), only the language's, or only
+	the native ones. Other stacks are shown whole.
 
 *-j*, *--jobs* _N_
 	Threads to read with (one for each CPU).

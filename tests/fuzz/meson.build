@@ -3,6 +3,7 @@ fuzz_targets += {
   'bundle': {'source': files('bundle.c'), 'deps': [common_dep]},
   'configuration': {'source': files('configuration.c'), 'deps': [daemon_dep]},
   'hotspot': {'source': files('hotspot.c'), 'deps': [daemon_dep]},
+  'interpreters': {'source': files('interpreters.c'), 'deps': [daemon_dep]},
   'name-lists': {'source': files('name_lists.c'), 'deps': [daemon_dep]},
   'reader': {'source': files('reader.c'), 'deps': [common_dep]},
   'segment': {'source': files('segment.c'), 'deps': [common_dep]},

@@ -22,7 +22,8 @@ def helper_program(name):
 
 def _popen(command, *, env=None, user=None, groups=(), **options):
     command = [os.fsdecode(a) if isinstance(a, bytes) else str(a) for a in command]
-    merged = {**os.environ, **(env or {})}
+    # No daemon may read the memory of a process that the tests did not start.
+    merged = {**os.environ, "PERFCOMP_RUNTIMES_NEED_FILTER": "1", **(env or {})}
     options["env"] = {name: str(value) for name, value in merged.items() if value is not None}
     options.setdefault("stdin", subprocess.DEVNULL)
     options.setdefault("start_new_session", True)

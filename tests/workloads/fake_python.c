@@ -1,7 +1,8 @@
 /*
- * fake_python FAULT SECONDS [FOLDER]: exports what CPython 3.11 does, or with -DVERSION another,
- * and spins in what passes for its interpreter. Its frames are outer and inner, but for the FAULT.
- * For "blocked" it mounts FOLDER, so it needs a mount namespace of its own. Link with -rdynamic.
+ * fake_python FAULT [FOLDER]: exports what CPython 3.11 does, or with -DVERSION another,
+ * and spins in what passes for its interpreter for the seconds on each line of its input. Its
+ * frames are outer and inner, but for the FAULT. For "blocked" it mounts FOLDER, so it needs a
+ * mount namespace of its own. Link with -rdynamic.
  */
 #include "spin.h"
 
@@ -120,8 +121,8 @@ static void *blocking_memory(const char *folder)
 
     device = open("/dev/fuse", O_RDWR);
     snprintf(options, sizeof(options), "fd=%d,rootmode=40000,user_id=0,group_id=0", device);
-    if (mount("blocked", folder, "fuse", 0, options) < 0 || chdir(folder) < 0 ||
-        pthread_create(&server, NULL, serve_files, &device) != 0)
+    if (mount("blocked", folder, "fuse", 0, options) < 0 ||
+        pthread_create(&server, NULL, serve_files, &device) != 0 || chdir(folder) < 0)
         abort();
     fd = open("file", O_RDONLY);
     memory = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, fd, 0);
@@ -149,16 +150,17 @@ int main(int argc, char **argv)
         name[TYPE] = (uintptr_t)PyBytes_Type;
     else if (strcmp(fault, "escapes") == 0)
         code[CODE_NAME] = (uintptr_t)string("a\033[2J;\nb");
-    else if (strcmp(fault, "blocked") == 0 && argc > 3)
-        code[CODE_NAME] = (uintptr_t)blocking_memory(argv[3]);
+    else if (strcmp(fault, "blocked") == 0 && argc > 2)
+        code[CODE_NAME] = (uintptr_t)blocking_memory(argv[2]);
     else if (strcmp(fault, "thread-cycle") == 0)
         thread[1] = (uintptr_t)thread;
     thread[7] = (uintptr_t)link;
     thread[19] = thread[1] ? 0 : (uintptr_t)pthread_self();
     interpreter[2] = (uintptr_t)thread;
     _PyRuntime[5] = (uintptr_t)interpreter;
-    _PyEval_EvalFrameDefault(strtod(argv[2], NULL));
-    puts("done");
-    fflush(stdout);
-    return getchar() != EOF;
+    for (char line[32]; fgets(line, sizeof(line), stdin); fflush(stdout)) {
+        _PyEval_EvalFrameDefault(strtod(line, NULL));
+        puts("done");
+    }
+    return 0;
 }

@@ -27,7 +27,8 @@ interface PageData {
   base?: { relative: boolean; values: number[] };
 }
 
-type FrameKind = "user" | "kernel" | "jit" | "wait" | "unnamed" | "thread" | "truncated";
+type Language = "python" | "java" | "javascript" | "php";
+type FrameKind = Language | "user" | "kernel" | "jit" | "wait" | "unnamed" | "thread" | "truncated";
 
 interface SourceLine {
   function: string;

@@ -44,7 +44,8 @@ static void the_defaults_are_the_documented_ones(void **state)
     assert_string_equal(
         json_format(object),
         "{\"level\":3,\"frequency\":99,\"event\":\"cpu-clock\",\"stacks\":\"unwind\","
-        "\"stack_size\":32768,\"idle\":false,\"waits\":true,\"flush_interval_us\":10000000,"
+        "\"stack_size\":32768,\"idle\":false,\"waits\":true,\"runtimes\":true,"
+        "\"flush_interval_us\":10000000,"
         "\"rotate_interval_us\":300000000,\"rotate_size\":67108864,"
         "\"keep_time_us\":604800000000,\"archive_after\":\"auto\"}");
     assert_true(settings_keep_size(&settings) >= 2 * GiB);
