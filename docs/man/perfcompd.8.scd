@@ -49,6 +49,9 @@ CPU that takes no samples, to learn the names of BPF programs.
 
 # ENVIRONMENT
 
+*PERFCOMP_HOSTNAME*
+	The host's name in recordings, for a daemon that runs in a container.
+
 *PERFCOMP_RUNTIMES_NEED_FILTER*
 	If set, a session that records the whole host behaves as with *runtimes* =
 	no. The memory of an interpreter or virtual machine is then read only when a

@@ -36,7 +36,7 @@ OPTIONS = {
 }
 
 
-def _free_ports(count):
+def free_ports(count):
     """Below the ephemeral range, so that no connection takes one while the server is down."""
     ports = []
     for port in random.sample(range(20000, 30000), 1000):
@@ -55,7 +55,7 @@ class SeaweedFs:
     def __init__(self, folder):
         self.folder = Path(folder)
         (self.folder / "data").mkdir(parents=True)
-        self.ports = dict(zip(PORTS, _free_ports(len(PORTS)), strict=True))
+        self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
         self.url = f"http://127.0.0.1:{self.ports['s3.port']}"
         self.process = None
         keys = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
