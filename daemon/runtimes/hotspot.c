@@ -12,8 +12,7 @@
 #define REGISTER_R13 (REGISTER_R12 + 1)
 /* A stub's frame is no larger, even with all vector registers saved. */
 #define STUB_FRAME_MAX_BYTES (8 * KiB)
-/* A JVM that has ended is taken to have freed nothing in its last moments, if it was calm before.
- */
+/* A JVM that was calm is taken to have freed nothing in its last moments. */
 #define CALM_NS (2 * NS_PER_SEC)
 /* Above the bound at which the core starts the walker afresh, which it does between samples. */
 #define JVM_BYTES_MAX (64 * MiB)
@@ -55,25 +54,36 @@ static uint64_t unnamed(void)
     return runtime_frame_of(LANGUAGE_JAVA, RUNTIME_FUNCTION_UNNAMED);
 }
 
+static bool has_room(const struct jvm *jvm)
+{
+    return jvm->code.bytes + jvm->methods.bytes < JVM_BYTES_MAX;
+}
+
 static bool was_calm(const struct jvm *jvm, const struct hotspot_counter *counter)
 {
     return jvm->time_ns < jvm->alive_ns + CALM_NS &&
            (!counter->has_changed || counter->steady_since_ns + CALM_NS < jvm->alive_ns);
 }
 
-/* The code that was at ADDRESS at the time of the sample, or NULL if that is not certain. */
+/* The code that was at ADDRESS at some time since the sample, or NULL. */
 static struct hotspot_blob *blob_at(struct jvm *jvm, uint64_t address)
 {
     struct hotspot_blob *blob = hotspot_code_known(&jvm->code, address);
 
-    if (!jvm->has_ended && jvm->code.bytes + jvm->methods.bytes < JVM_BYTES_MAX)
+    if (!jvm->has_ended && has_room(jvm))
         blob = hotspot_code_read(&jvm->code, address, jvm->time_ns);
     else if (blob && blob->checked_ns < jvm->time_ns &&
              !(jvm->has_ended && was_calm(jvm, &jvm->methods.unloads) &&
                (jvm->layout.version <= 17 || was_calm(jvm, &jvm->methods.collections)) &&
                jvm->code.churn_until_ns < jvm->alive_ns))
         return NULL;
-    return blob && blob->since_ns <= jvm->time_ns && !blob->is_provisional ? blob : NULL;
+    return blob;
+}
+
+/* Whether the sampled code may have been freed, and this put in its place. */
+static bool is_in_doubt(const struct jvm *jvm, const struct hotspot_blob *blob)
+{
+    return blob->since_ns > jvm->time_ns || blob->is_provisional;
 }
 
 /* Writes a frame of the JVM's code, as the last of those that share an address. */
@@ -296,21 +306,23 @@ static uint64_t read_pointer_slot(const struct walk *walk, enum slot slot)
     return (int64_t)value < 0 ? walk->frame->fp + 8 * value : value;
 }
 
-/* The method that was at ADDRESS at the time of the sample, or NULL if that is not certain. */
-static const struct hotspot_method *method_at(struct jvm *jvm, uint64_t address, bool is_in_doubt)
+/*
+ * The method that was at ADDRESS at some time since the sample, or NULL. A freed method still reads
+ * well, so only one that has run since the last unloading is sure not to have made way for another.
+ */
+static struct hotspot_method *method_at(struct jvm *jvm, uint64_t address, bool must_read)
 {
-    const struct hotspot_method *method = hotspot_methods_known(&jvm->methods, address);
+    struct hotspot_method *method = hotspot_methods_known(&jvm->methods, address);
     const struct hotspot_counter *unloads = &jvm->methods.unloads;
     bool is_current = method && method->checked_ns >= jvm->time_ns;
 
-    if (method && !is_current && !is_in_doubt)
-        is_current = method->is_permanent || (unloads->steady_since_ns <= method->checked_ns &&
-                                              (!jvm->has_ended || was_calm(jvm, unloads)));
-    if (!is_current)
-        method = jvm->code.bytes + jvm->methods.bytes < JVM_BYTES_MAX
-                     ? hotspot_methods_read(&jvm->methods, address)
-                     : NULL;
-    return method && method->since_ns <= jvm->time_ns ? method : NULL;
+    if (method && !is_current && !must_read)
+        is_current = (method->is_permanent && (method->ran_ns || jvm->has_ended)) ||
+                     (unloads->steady_since_ns <= method->ran_ns &&
+                      (!jvm->has_ended || was_calm(jvm, unloads)));
+    if (is_current)
+        return method;
+    return has_room(jvm) ? hotspot_methods_read(&jvm->methods, address) : NULL;
 }
 
 static uint64_t name_interpreted(const struct walk *walk)
@@ -320,18 +332,23 @@ static uint64_t name_interpreted(const struct walk *walk)
 
     /* A class that is redefined gives up its Methods' addresses without being unloaded. */
     for (unsigned attempt = 0; attempt < 2; attempt++) {
-        const struct hotspot_method *method = method_at(walk->jvm, address, attempt);
+        struct hotspot_method *method = method_at(walk->jvm, address, attempt);
 
-        if (!method)
+        /*
+         * Only a class that is loaded in the same way as its predecessor can have its methods,
+         * their bytecodes and its constants all at the same addresses, and a permanent one has none
+         * such.
+         */
+        if (!method || (!method->is_permanent && method->since_ns > walk->jvm->time_ns))
             break;
 
         uint64_t first = method->constant + walk->jvm->layout.constant.size;
-        if (method->cache != read_slot(walk, SLOT_CACHE))
+        if (method->cache != read_slot(walk, SLOT_CACHE) ||
+            (method->code_size && saved - first >= method->code_size))
             continue;
+        method->ran_ns = MAX(method->ran_ns, walk->jvm->time_ns);
         if (!method->code_size)
             return method->function;
-        if (saved - first >= method->code_size)
-            continue;
         /* The running frame has its place in a register, and saves it only for calls. */
         if (frame->is_exact && frame->registers[REGISTER_R13] - first < method->code_size)
             saved = frame->registers[REGISTER_R13];
@@ -387,7 +404,9 @@ static bool write_entered(struct walk *walk, uint64_t address)
 {
     const struct hotspot_method *method = method_at(walk->jvm, address, true);
 
-    return write_frame(walk, method ? hotspot_method_frame(method, 0) : unnamed());
+    return write_frame(walk, method && method->since_ns <= walk->jvm->time_ns
+                                 ? hotspot_method_frame(method, 0)
+                                 : unnamed());
 }
 
 static bool write_interpreter(struct walk *walk)
@@ -431,15 +450,14 @@ static enum generated_step step_interrupted_interpreter(struct walk *walk)
     return step;
 }
 
-/* Whether SLOT holds the address after a call of the code from START to END. */
-static bool holds_return_from(const struct walk *walk, uint64_t slot, uint64_t start, uint64_t end)
+/* Whether ADDRESS follows a call of the code from START to END. */
+static bool is_return_from(const struct jvm *jvm, uint64_t address, uint64_t start, uint64_t end)
 {
-    uint64_t address, target;
+    uint64_t target;
     uint8_t call[13];
 
-    if (!generated_read_stack(walk->frame, slot, &address) ||
-        !hotspot_code_holds(&walk->jvm->code, address) ||
-        !runtime_read(walk->jvm->process, address - sizeof(call), call, sizeof(call)))
+    if (!hotspot_code_holds(&jvm->code, address) ||
+        !runtime_read(jvm->process, address - sizeof(call), call, sizeof(call)))
         return false;
     if (call[8] == 0xe8)
         target = address + (uint64_t)(int32_t)hotspot_field(call, 9, 4);
@@ -450,8 +468,15 @@ static bool holds_return_from(const struct walk *walk, uint64_t slot, uint64_t s
     return target >= start && target < end;
 }
 
-/* Nothing says how far a stub has got with its frame, so its caller is known by having called it.
- */
+static bool holds_return_from(const struct walk *walk, uint64_t slot, uint64_t start, uint64_t end)
+{
+    uint64_t address;
+
+    return generated_read_stack(walk->frame, slot, &address) &&
+           is_return_from(walk->jvm, address, start, end);
+}
+
+/* Nothing says how far a stub has got with its frame, so its caller is known by the call. */
 static enum generated_step leave_stub(struct walk *walk, const struct hotspot_blob *blob)
 {
     const struct generated_frame *frame = walk->frame;
@@ -520,6 +545,53 @@ static enum generated_step step_stub(struct walk *walk, struct hotspot_blob blob
     }
 }
 
+/*
+ * Whether the stack shows that the code which is in doubt is what ran at CALLEE, from which the
+ * walk has just stepped. Its frame must lead to a caller, and either that calls this very code, or
+ * the frame is at one of the code's own calls. Classes that are newer than the sample could be
+ * copies of its own, and would pass all that.
+ */
+static bool confirm(struct walk *walk, const struct generated_frame *callee)
+{
+    struct jvm *jvm = walk->jvm;
+
+    if (!is_java_return(jvm, walk->frame->ip))
+        return false;
+
+    struct hotspot_blob *blob = hotspot_code_known(&jvm->code, callee->ip - !callee->is_exact);
+    if (!blob || blob->methods_since_ns > jvm->time_ns)
+        return false;
+
+    uint32_t offset = (uint32_t)(callee->ip - blob->start);
+    const struct blob_site *site = callee->is_exact ? NULL : hotspot_blob_site(blob, offset);
+    if (!(site && site->offset == offset) &&
+        !is_return_from(jvm, walk->frame->ip, blob->start, blob->start + blob->size))
+        return false;
+    blob->since_ns = MIN(blob->since_ns, jvm->time_ns);
+    blob->is_provisional = false;
+    return true;
+}
+
+static enum generated_step step_method(struct walk *walk, struct hotspot_blob *blob)
+{
+    const struct generated_frame before = *walk->frame;
+    const struct jvm *jvm = walk->jvm;
+    size_t count_before = *walk->count;
+    bool is_new = blob->loaded_ns > jvm->time_ns, needs_proof = is_in_doubt(jvm, blob);
+    enum generated_step step =
+        before.is_exact ? step_interrupted_method(walk, blob) : step_calling_method(walk, blob);
+
+    walk->is_entering = false;
+    walk->callee_is_java = true;
+    /* Even where nothing says that code was freed, a frame must fit when it is first seen. */
+    if (needs_proof ? step == STEP_ON && confirm(walk, &before)
+                    : !is_new || step != STEP_ON || hotspot_code_holds(&jvm->code, walk->frame->ip))
+        return step;
+    *walk->frame = before;
+    *walk->count = count_before;
+    return lose_unnamed(walk);
+}
+
 static enum generated_step step_once(struct walk *walk)
 {
     const struct generated_frame *frame = walk->frame;
@@ -538,14 +610,9 @@ static enum generated_step step_once(struct walk *walk)
         return GENERATED_LOST;
 
     struct hotspot_blob *blob = blob_at(jvm, frame->ip - !frame->is_exact);
-    if (!blob)
-        return lose_unnamed(walk);
-    if (blob->kind != BLOB_COMPILED && blob->kind != BLOB_WRAPPER)
-        return step_stub(walk, *blob);
-    step = frame->is_exact ? step_interrupted_method(walk, blob) : step_calling_method(walk, blob);
-    walk->is_entering = false;
-    walk->callee_is_java = true;
-    return step;
+    if (blob && (blob->kind == BLOB_COMPILED || blob->kind == BLOB_WRAPPER))
+        return step_method(walk, blob);
+    return blob && !is_in_doubt(jvm, blob) ? step_stub(walk, *blob) : lose_unnamed(walk);
 }
 
 static enum generated_step step(void *state, struct generated_frame *frame, uint64_t *frames,

@@ -437,8 +437,7 @@ static size_t add_epilogue(struct loading *loading, size_t start)
     for (; at < loading->text.size && (length = length_in_epilogue(text + at)); at += length) {
         uint32_t target = (uint32_t)(at + length) + u32_at(text + at + 2);
 
-        /* The way to the safepoint lies elsewhere: three instructions, of which the first varies.
-         */
+        /* The way to the safepoint lies elsewhere: three instructions, the first of two sizes. */
         if (is_at(text + at, "\x0f\x87") && target < loading->text.size)
             add_span(loading, target, target + (text[target] == 0x49 ? 18 : 15), 0);
     }
@@ -537,6 +536,7 @@ static bool read_method_blob(struct loading *loading)
         return false;
     blob->function = method->function;
     blob->since_ns = trusted_since(code, method);
+    blob->methods_since_ns = method->is_permanent ? 0 : method->since_ns;
     return is_still_there(code, blob, true);
 }
 
@@ -693,7 +693,8 @@ struct hotspot_blob *hotspot_code_read(struct hotspot_code *code, uint64_t addre
     /* Up to 17 a sweeper frees code, and keeps no count of it. */
     if (blob->start == old.start && blob->identity == old.identity)
         blob->since_ns = old.since_ns;
-    else if (code->methods->layout->version <= 17 && blob->loaded_ns < code->churn_until_ns)
+    else if (code->methods->layout->version <= 17 && blob->loaded_ns < code->churn_until_ns &&
+             (is_method(blob) || code->heap_count == 1))
         blob->since_ns = blob->checked_ns;
     blob->is_provisional = blob->since_ns > time_ns;
 
@@ -753,5 +754,7 @@ bool hotspot_code_name_scope(struct hotspot_code *code, struct hotspot_blob *blo
     }
     scope->frame = hotspot_method_frame(method, scope->bci);
     scope->is_named = true;
+    if (!method->is_permanent)
+        blob->methods_since_ns = MAX(blob->methods_since_ns, method->since_ns);
     return true;
 }

@@ -44,12 +44,13 @@ struct blob_scope {
 
 struct hotspot_blob {
     uint64_t start;
-    uint64_t identity;   /* tells it from another at its address */
-    uint64_t since_ns;   /* whatever ran here from then on was this blob */
-    uint64_t loaded_ns;  /* it was here from then... */
-    uint64_t checked_ns; /* ...to then */
-    uint64_t method;     /* the address of the Method that it was compiled from */
-    uint64_t function;   /* from runtime_function() */
+    uint64_t identity;         /* tells it from another at its address */
+    uint64_t since_ns;         /* whatever ran here from then on was this blob */
+    uint64_t methods_since_ns; /* the latest of those of its methods, as far as they are named */
+    uint64_t loaded_ns;        /* it was here from then... */
+    uint64_t checked_ns;       /* ...to then */
+    uint64_t method;           /* the address of the Method that it was compiled from */
+    uint64_t function;         /* from runtime_function() */
     uint32_t size, frame_bytes;
     uint32_t stubs, deopt_handlers[2]; /* offsets */
     uint32_t original_pc;              /* where in a deoptimised frame its return address went */

@@ -14,6 +14,7 @@ struct hotspot_layout {
     unsigned version;
     struct {
         uint64_t version, thread_count, heap, heaps, interpreter, call_stub_return, counters;
+        uint64_t object_class;
     } statics;
     struct {
         uint64_t length, items;

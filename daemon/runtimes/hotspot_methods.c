@@ -8,6 +8,7 @@
 #define SYMBOL_MAX_BYTES 512
 #define LINE_TABLE_MAX_BYTES (16 * KiB)
 #define COUNTERS_MAX_BYTES (256 * KiB)
+#define LOADER_MAX_BYTES 192
 #define HAS_LINE_TABLE 1
 #define LINE_ESCAPE 0xff
 
@@ -81,6 +82,8 @@ void hotspot_methods_init(struct hotspot_methods *methods, struct runtime_proces
                           const struct hotspot_layout *layout)
 {
     *methods = (struct hotspot_methods){.process = process, .layout = layout};
+    methods->permanent_loaders[0] = runtime_read_word(
+        process, runtime_read_word(process, layout->statics.object_class) + layout->klass.loader);
     find_counters(methods, process);
 }
 
@@ -202,25 +205,48 @@ static void drop_serial_numbers(char *name)
         lambda[strlen("$$Lambda")] = 0;
 }
 
-/* The list of loaders ends with the boot, platform and application loaders; 8 may lack one. */
-static bool is_permanent(const struct hotspot_layout *layout, struct runtime_process *process,
-                         uint64_t klass)
+/* The field that holds a loader's name is not in the JVM's tables, so each word is tried. */
+static bool is_platform_loader(const struct hotspot_methods *methods, uint64_t loader)
 {
-    uint64_t loader = hotspot_peek(process, klass + layout->klass.loader, 8);
+    char name[SYMBOL_MAX_BYTES + 1];
 
-    for (unsigned i = layout->version == 8 ? 2 : 3; loader && i > 0; i--) {
-        if (!runtime_read(process, loader + layout->klass.older_loader, &loader, 8))
-            return false;
-        if (!loader)
+    for (uint64_t at = 0; at < LOADER_MAX_BYTES; at += 8)
+        if (read_symbol(methods->layout, methods->process, loader + at, name) &&
+            streq(name, "'platform'"))
             return true;
-    }
     return false;
 }
 
-/* Completes METHOD. */
-static bool read_names(const struct hotspot_layout *layout, struct runtime_process *process,
-                       struct hotspot_method *method)
+/*
+ * The JVM lists its loaders from the newest to the boot loader. The two before that are the
+ * platform and application loaders, unless the first is never used. An unloaded one is in another
+ * list.
+ */
+static bool is_permanent(struct hotspot_methods *methods, uint64_t klass)
 {
+    const struct hotspot_layout *layout = methods->layout;
+    uint64_t loader = runtime_read_word(methods->process, klass + layout->klass.loader), older;
+    uint64_t *known = methods->permanent_loaders;
+
+    if (!loader || !known[0])
+        return false;
+    if (loader == known[0] || loader == known[1] || loader == known[2])
+        return true;
+    older = runtime_read_word(methods->process, loader + layout->klass.older_loader);
+    if (older == known[0])
+        known[1] = loader;
+    else if (!known[2] && older &&
+             runtime_read_word(methods->process, older + layout->klass.older_loader) == known[0] &&
+             (is_platform_loader(methods, older) || is_platform_loader(methods, loader)))
+        known[2] = loader;
+    return loader == known[1] || loader == known[2];
+}
+
+/* Completes METHOD. */
+static bool read_names(struct hotspot_methods *methods, struct hotspot_method *method)
+{
+    const struct hotspot_layout *layout = methods->layout;
+    struct runtime_process *process = methods->process;
     char class_name[SYMBOL_MAX_BYTES + 1], name[SYMBOL_MAX_BYTES + 1], source[SYMBOL_MAX_BYTES + 1];
     char whole_name[RUNTIME_NAME_MAX], file[RUNTIME_NAME_MAX] = "";
     uint64_t constants = method->pool + layout->pool.size;
@@ -248,7 +274,7 @@ static bool read_names(const struct hotspot_layout *layout, struct runtime_proce
     text_format(whole_name, sizeof(whole_name), "%s.%s", class_name, name);
     method->function = runtime_function(process, whole_name, file);
     method->cache = hotspot_field(pool, layout->pool.cache, 8);
-    method->is_permanent = is_permanent(layout, process, klass);
+    method->is_permanent = is_permanent(methods, klass);
     return true;
 }
 
@@ -262,6 +288,12 @@ static bool is_laid_out_alike(const struct hotspot_method *a, const struct hotsp
 {
     return a->constant == b->constant && a->pool == b->pool && a->name_index == b->name_index &&
            a->code_size == b->code_size;
+}
+
+static bool is_described_alike(const struct hotspot_method *a, const struct hotspot_method *b)
+{
+    return a->function == b->function && a->cache == b->cache && a->line_count == b->line_count &&
+           memcmp(a->lines, b->lines, a->line_count * sizeof(*a->lines)) == 0;
 }
 
 struct hotspot_method *hotspot_methods_read(struct hotspot_methods *methods, uint64_t address)
@@ -281,31 +313,26 @@ struct hotspot_method *hotspot_methods_read(struct hotspot_methods *methods, uin
     head.code_size = (uint16_t)hotspot_field(header, layout->constant.code_size, 2);
     if (known && !is_laid_out_alike(known, &head))
         known = NULL;
-    if (!(known && known->is_permanent && known->cache)) {
-        if (!read_names(layout, process, &head))
-            return NULL;
-        if (known && (known->function != head.function || known->cache != head.cache))
-            known = NULL;
-    }
-    if (known) {
+    if (known && known->is_permanent && known->ran_ns) {
         known->checked_ns = head.checked_ns;
         return known;
     }
-
+    if (!read_names(methods, &head))
+        return NULL;
     buffer_append_zeros(&out, sizeof(head));
     read_lines(layout, process, header, head.constant, &out);
     head.line_count = (uint16_t)((out.size - sizeof(head)) / sizeof(struct hotspot_line));
     memcpy(out.data, &head, sizeof(head));
+    /* The lines too, since the class may have been half loaded the last time. */
+    if (known && is_described_alike(known, (const struct hotspot_method *)out.data)) {
+        known->checked_ns = head.checked_ns;
+        return known;
+    }
 
     struct hotspot_method *method = xmemdup(out.data, out.size);
-    /*
-     * Only a class that is loaded in the same way as its predecessor can have its methods, their
-     * bytecodes and its constants all at the same addresses, and a permanent one has none such.
-     */
-    if (!method->is_permanent) {
-        hotspot_counter_read(&methods->unloads, process);
+    hotspot_counter_read(&methods->unloads, process);
+    if (!method->is_permanent || methods->unloads.has_changed)
         method->since_ns = methods->unloads.steady_since_ns;
-    }
     map_put(&methods->by_address, address, method);
     array_push(&methods->all, method);
     methods->bytes += out.size + 2 * sizeof(struct map_slot) + 4 * sizeof(void *);

@@ -26,7 +26,8 @@ struct hotspot_method {
     uint64_t function;              /* from runtime_function() */
     uint64_t constant, pool, cache; /* its ConstMethod, ConstantPool and ConstantPoolCache */
     uint64_t since_ns;              /* whatever ran at its address from then on was this method */
-    uint64_t checked_ns;            /* it was still there then */
+    uint64_t checked_ns;            /* it was still there then, though perhaps already freed */
+    uint64_t ran_ns;                /* the latest sample that is known to have run it */
     uint16_t name_index, code_size, line_count;
     bool is_permanent; /* its loader is one of those that never unload */
     _Alignas(8) struct hotspot_line lines[];
@@ -36,6 +37,7 @@ struct hotspot_methods {
     struct runtime_process *process;
     const struct hotspot_layout *layout;
     struct hotspot_counter unloads, collections; /* of classes; of the kinds that free code */
+    uint64_t permanent_loaders[3];               /* the boot loader, and the next two once known */
     struct map by_address;
     ARRAY(struct hotspot_method *) all; /* also those that were replaced */
     size_t bytes;

@@ -99,6 +99,57 @@ static void a_class_in_anothers_place_does_not_lend_its_name(void **state)
     expect(jvm, before_ns, GENERATED_LEFT, "Twin.inner:300 Twin.outer:302 ? ");
 }
 
+static void a_class_that_is_read_after_its_unloading_does_not_keep_its_place(void **state)
+{
+    struct made_up_jvm *jvm = start(state, false);
+
+    expect(jvm, monotonic_ns(), GENERATED_LEFT, WHOLE);
+
+    uint64_t before_ns = monotonic_ns();
+    jvm->memory[JVM_UNLOADS]++;
+    expect(jvm, before_ns, GENERATED_LEFT, WHOLE);
+    jvm_put_method(jvm, JVM_MAIN, "Twin", "main", false);
+    expect(jvm, monotonic_ns(), GENERATED_LEFT,
+           "app.Main.inner:300 app.Main.outer:302 Twin.main:302 ");
+}
+
+static void an_unloaded_loader_is_not_taken_for_the_boot_loader(void **state)
+{
+    struct made_up_jvm *jvm = start(state, false);
+
+    jvm_put(jvm, JVM_LOADERS + 7 * 8, 0, 8);
+    expect(jvm, monotonic_ns(), GENERATED_LEFT, WHOLE);
+    jvm->memory[JVM_UNLOADS]++;
+    jvm_put_method(jvm, JVM_MAIN, "Twin", "main", false);
+    expect(jvm, monotonic_ns(), GENERATED_LEFT, "app.Main.inner:300 app.Main.outer:302 ? ");
+    expect(jvm, monotonic_ns(), GENERATED_LEFT,
+           "app.Main.inner:300 app.Main.outer:302 Twin.main:302 ");
+}
+
+static void code_in_doubt_is_confirmed_by_a_call_of_its_own(void **state)
+{
+    struct made_up_jvm *jvm = start(state, true);
+    uint64_t before_ns = monotonic_ns();
+
+    jvm->memory[JVM_COLLECTIONS]++;
+    expect(jvm, before_ns, GENERATED_LOST, "? ");
+    /* A leaf at the method's entry, called from its own site. */
+    memmove(&jvm->stack[1], &jvm->stack[0], 4 * sizeof(uint64_t));
+    jvm->stack[0] = JVM_ENTRY + 0x20;
+    jvm->registers[REGISTER_IP] = JVM_ENTRY;
+    expect(jvm, before_ns, GENERATED_LOST, "? ");
+    jvm_put_bytes(jvm, JVM_ENTRY + 0x1b, "\xe8\xe0\xff\xff\xff");
+    expect(jvm, before_ns, GENERATED_LEFT, "app.Main.outer:0 " WHOLE);
+}
+
+static void new_code_whose_frame_does_not_fit_is_not_named(void **state)
+{
+    struct made_up_jvm *jvm = start(state, true);
+
+    jvm->stack[3] = 42;
+    expect(jvm, monotonic_ns(), GENERATED_LOST, "? ");
+}
+
 static void code_that_is_first_seen_after_a_collection_is_not_trusted(void **state)
 {
     struct made_up_jvm *jvm = start(state, true);
@@ -175,6 +226,11 @@ int main(void)
         cmocka_unit_test_teardown(each_instruction_of_a_frames_life_finds_the_caller, stop),
         cmocka_unit_test_teardown(a_deoptimised_caller_keeps_its_place, stop),
         cmocka_unit_test_teardown(a_class_in_anothers_place_does_not_lend_its_name, stop),
+        cmocka_unit_test_teardown(a_class_that_is_read_after_its_unloading_does_not_keep_its_place,
+                                  stop),
+        cmocka_unit_test_teardown(an_unloaded_loader_is_not_taken_for_the_boot_loader, stop),
+        cmocka_unit_test_teardown(code_in_doubt_is_confirmed_by_a_call_of_its_own, stop),
+        cmocka_unit_test_teardown(new_code_whose_frame_does_not_fit_is_not_named, stop),
         cmocka_unit_test_teardown(code_that_is_first_seen_after_a_collection_is_not_trusted, stop),
         cmocka_unit_test_teardown(code_that_a_sweeper_has_just_replaced_is_not_trusted, stop),
         cmocka_unit_test_teardown(a_jvm_that_has_ended_is_named_from_what_was_read, stop),

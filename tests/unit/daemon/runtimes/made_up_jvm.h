@@ -64,7 +64,7 @@ struct made_up_jvm {
 static const struct hotspot_layout made_up_layout = {
     .version = 21,
     .statics = {JVM_STATICS, JVM_STATICS + 8, JVM_STATICS + 16, JVM_STATICS + 24, JVM_STATICS + 32,
-                JVM_STATICS + 40, JVM_STATICS + 48},
+                JVM_STATICS + 40, JVM_STATICS + 48, JVM_STATICS + 104},
     .array = {0, 8},
     .heap = {0, 16, 32, 0, 8, 16, 8},
     .interpreter = {0, 8, 0},
@@ -117,7 +117,7 @@ static inline void jvm_put_method(struct made_up_jvm *jvm, uint64_t at, const ch
     jvm_put(jvm, at + JVM_POOL, at + JVM_CACHE, 8);
     jvm_put(jvm, at + JVM_POOL + 8, at + JVM_CLASS, 8);
     jvm_put(jvm, at + JVM_POOL + 16, 2, 2);
-    jvm_put(jvm, at + JVM_CLASS + 8, JVM_LOADERS + (is_permanent ? 2 : 7) * 8, 8);
+    jvm_put(jvm, at + JVM_CLASS + 8, JVM_LOADERS + (is_permanent ? 1 : 7) * 8, 8);
     jvm_put_symbol(jvm, at + JVM_CLASS, at + JVM_SYMBOLS, class_name);
     jvm_put_symbol(jvm, at + JVM_POOL + 40, at + JVM_SYMBOLS + 64, name);
     jvm_put_symbol(jvm, at + JVM_POOL + 48, at + JVM_SYMBOLS + 128, "Main.java");
@@ -196,7 +196,9 @@ static inline void jvm_make_up(struct made_up_jvm *jvm, bool is_permanent)
     const uint64_t statics[] = {21, 2, JVM_HEAP, JVM_STATICS + 56, JVM_STATICS + 80,
                                 JVM_CALL_STUB_RETURN, JVM_COUNTERS,
                                 /* The array of heaps, and the interpreter's queue. */
-                                1, JVM_STATICS + 72, JVM_HEAP, JVM_INTERPRETER, 0x100};
+                                1, JVM_STATICS + 72, JVM_HEAP, JVM_INTERPRETER, 0x100,
+                                /* The class Object, and where it is found. */
+                                JVM_LOADERS, JVM_STATICS + 88};
     const uint64_t heap[] = {JVM_CODE, JVM_MEMORY_BYTES, JVM_SEGMENT_MAP, 0, 7};
 
     jvm->layout = made_up_layout;
