@@ -521,7 +521,7 @@ static enum generated_step leave_stub(struct walk *walk, const struct hotspot_bl
 static enum generated_step step_stub(struct walk *walk, struct hotspot_blob blob)
 {
     const struct generated_frame *frame = walk->frame;
-    uint64_t top = 0;
+    uint64_t top = 0, slot;
 
     if ((walk->callee_is_java && blob.kind != BLOB_UPCALL) || !write_frame(walk, blob.function))
         return GENERATED_LOST;
@@ -538,6 +538,11 @@ static enum generated_step step_stub(struct walk *walk, struct hotspot_blob blob
         return return_by(walk, frame->sp, false);
     case BLOB_LEAF:
         return frame->is_exact ? to_native(return_by(walk, frame->sp, false)) : GENERATED_LOST;
+    case BLOB_UNWIND:
+        /* It aligns the stack for its one call, and in the end pops the return address. */
+        slot = frame->is_exact ? frame->sp : frame->sp + 8;
+        return slot % 16 == 8 && holds_java_return(walk, slot) ? return_by(walk, slot, false)
+                                                               : GENERATED_LOST;
     case BLOB_UPCALL:
         return frame->is_exact ? GENERATED_LOST : to_native(return_by_link(walk));
     default:

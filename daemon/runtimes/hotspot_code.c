@@ -556,6 +556,8 @@ static enum blob_kind kind_of(const char *name)
         {"native signature handlers", BLOB_ADAPTER},
         {"DeoptimizationBlob", BLOB_DEOPT},
         {"UncommonTrapBlob", BLOB_DEOPT},
+        {"unwind_exception", BLOB_UNWIND},
+        {"C1 Runtime unwind_exception", BLOB_UNWIND},
         {"upcall_stub", BLOB_UPCALL},
     };
 

@@ -17,6 +17,7 @@ enum blob_kind {
     BLOB_LEAF,      /* one without a frame that native code calls */
     BLOB_ADAPTER,   /* moves arguments between interpreted and compiled code */
     BLOB_DEOPT,     /* replaces a compiled frame with interpreted ones */
+    BLOB_UNWIND,    /* hands an exception to the caller of a method that has dropped its frame */
     BLOB_UPCALL,    /* by which native code calls Java without JNI */
 };
 
