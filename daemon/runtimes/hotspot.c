@@ -674,7 +674,7 @@ static int load(struct runtime_process *process, const struct runtime_binary *bi
     if (layout->version)
         text_format(ret->version, sizeof(ret->version), "%u", layout->version);
     hotspot_layout_move(layout, -binary->bias);
-    return error || UNWIND_HOST_ARCH == UNWIND_ARCH_X86_64 ? error : -ENOTSUP;
+    return error;
 }
 
 static void detach(void *state)
@@ -699,7 +699,8 @@ static int attach(struct runtime_process *process, const struct runtime_binary *
         return -EAGAIN;
     }
     hotspot_methods_init(&jvm->methods, process, &jvm->layout);
-    if (!hotspot_code_init(&jvm->code, &jvm->methods)) {
+    /* Elsewhere the fault is not the version's, and the core names the architecture. */
+    if (!hotspot_code_init(&jvm->code, &jvm->methods) && UNWIND_HOST_ARCH == UNWIND_ARCH_X86_64) {
         detach(jvm);
         return -ENOTSUP;
     }
