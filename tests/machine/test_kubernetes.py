@@ -188,7 +188,7 @@ def test_the_daemon_lacks_nothing(site):
     (session,) = json.loads(query(site, "perfctl status --json"))["sessions"]
     assert session["waits"]["state"] == "running" and session["waits"]["samples"] > 0
     assert probe(site, "startupProbe") and probe(site, "livenessProbe")
-    assert "schedule" in query(site, "perfctl export --all --waits --idle --format folded -o -")
+    assert "schedule" in query(site, "perfctl export --all --wait-kind all --format folded -o -")
 
 
 def test_the_daemon_has_the_units_capabilities_and_the_others_none(site):
