@@ -5,6 +5,9 @@
 #include "store/catalog.h"
 
 #include <dirent.h>
+#include <pthread.h>
+#include <sys/stat.h>
+#include <time.h>
 
 /* As long as the daemon lets an address wait for its name, and a little for the round to end. */
 #define LATENESS_MAX_NS (11 * NS_PER_MIN)
@@ -143,6 +146,39 @@ static int compare_siblings(const void *a, const void *b)
     return COMPARE(((const struct sibling *)a)->sequence, ((const struct sibling *)b)->sequence);
 }
 
+/*
+ * The folder that was listed last. A long window asks once for each of its segments, which would
+ * otherwise take time by the square of their number.
+ */
+static struct {
+    pthread_mutex_t lock;
+    struct stat status;
+    bool is_settled; /* it was listed so long after its last change that the next will show */
+    ARRAY(struct sibling) siblings;
+} listed = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+#define SETTLED_AFTER_SEC 2
+
+static void list_folder(DIR *listing)
+{
+    struct stat status = {0};
+    bool is_known = fstat(dirfd(listing), &status) == 0;
+
+    if (is_known && listed.is_settled && status.st_dev == listed.status.st_dev &&
+        status.st_ino == listed.status.st_ino &&
+        status.st_ctim.tv_sec == listed.status.st_ctim.tv_sec)
+        return;
+    array_for_each (sibling, &listed.siblings)
+        free(sibling->name);
+    listed.siblings.count = 0;
+    listed.status = status;
+    listed.is_settled = is_known && time(NULL) - status.st_ctim.tv_sec > SETTLED_AFTER_SEC;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        if (sequence_in(entry->d_name))
+            array_push(&listed.siblings,
+                       (struct sibling){sequence_in(entry->d_name), xstrdup(entry->d_name)});
+}
+
 static void search_folder(struct search *search, const struct segment *segment)
 {
     const char *slash = strrchr(segment->path, '/');
@@ -154,13 +190,13 @@ static void search_folder(struct search *search, const struct segment *segment)
 
     if (!listing)
         return;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        uint64_t sequence = sequence_in(entry->d_name);
-
-        if (sequence > segment->summary.sequence &&
-            sequence - segment->summary.sequence <= LATER_SEGMENTS_MAX)
-            array_push(&later, (struct sibling){sequence, xstrdup(entry->d_name)});
-    }
+    pthread_mutex_lock(&listed.lock);
+    list_folder(listing);
+    array_for_each (sibling, &listed.siblings)
+        if (sibling->sequence > segment->summary.sequence &&
+            sibling->sequence - segment->summary.sequence <= LATER_SEGMENTS_MAX)
+            array_push(&later, (struct sibling){sibling->sequence, xstrdup(sibling->name)});
+    pthread_mutex_unlock(&listed.lock);
     closedir(listing);
     array_sort(&later, compare_siblings);
     array_for_each (sibling, &later) {
