@@ -13,10 +13,12 @@
 #include "perfdata/runtime_frame.h"
 #include "query/request.h"
 
-#define PENDING_MAX ((size_t)64 * 1024)
-#define GROUP_SIZE 1024
+#define PENDING_MAX ((size_t)128 * 1024)
+#define GROUP_SIZE 256
 #define CHECKS_CACHE_SIZE 4096
-#define PREFETCH_DISTANCE ((size_t)8)
+#define KINDS_CACHE_SIZE 256
+#define STEPS_CACHE_SIZE 1024
+#define PREFETCH_DISTANCE ((size_t)16)
 
 /* Sets of regions are lists that share their tails. Beyond this length, they would cost more. */
 #define SET_LENGTH_MAX 64
@@ -59,7 +61,6 @@ struct named_node {
 
 struct named_stack {
     struct named_node leaf;
-    uint32_t first; /* among the pending samples, + 1 */
     uint32_t known; /* number + 1 */
     uint16_t mode;  /* for which `known` holds */
 };
@@ -69,12 +70,24 @@ struct new_frame {
     uint32_t frame, place_number;
 };
 
-struct pending_sample {
+/* What many samples have in common. */
+struct sample_kind {
     struct counted_row row;
     const struct image *image;
-    uint64_t time;
-    uint32_t sample, stack, known;
     uint16_t mode;
+};
+
+struct pending_sample {
+    uint32_t sample, stack, kind;
+};
+
+/* Samples of one stack and kind, whose names are known. */
+struct sample_run {
+    uint32_t known, kind, count;
+};
+
+struct set_step {
+    uint32_t from, region, to; /* `from` is SET_NOT_YET in an unused entry */
 };
 
 struct packed_stacks {
@@ -92,13 +105,19 @@ struct packed_stacks {
     ARRAY(struct region) regions;
     ARRAY(struct region_set) sets;
     struct map set_numbers;
+    struct set_step steps[STEPS_CACHE_SIZE];
     struct check checks[CHECKS_CACHE_SIZE];
 
     /* What the pending samples are the first to need. */
     ARRAY(struct new_frame) new_frames;
     ARRAY(uint32_t) new_nodes; /* each after its parent */
     ARRAY(uint32_t) new_stacks;
-    ARRAY(struct pending_sample) pending;
+    ARRAY(uint32_t) wanted_by; /* for each node: a place among the sorted samples + 1, or 0 */
+
+    ARRAY(struct pending_sample) pending, sorted;
+    ARRAY(uint32_t) sorted_ends; /* for each stack */
+    ARRAY(struct sample_kind) kinds;
+    uint32_t recent_kinds[KINDS_CACHE_SIZE];
 };
 
 struct packed_stacks *packed_stacks_new(const struct packed_stacks_setup *setup)
@@ -125,6 +144,10 @@ void packed_stacks_free(struct packed_stacks *packed)
     array_free(&packed->new_nodes);
     array_free(&packed->new_stacks);
     array_free(&packed->pending);
+    array_free(&packed->wanted_by);
+    array_free(&packed->sorted);
+    array_free(&packed->sorted_ends);
+    array_free(&packed->kinds);
     free(packed);
 }
 
@@ -162,6 +185,7 @@ static void clear_names(struct packed_stacks *packed)
     packed->nodes.items[0].set = SET_EMPTY;
     packed->regions.count = 0;
     map_done(&packed->set_numbers);
+    memset(packed->steps, 0, sizeof(packed->steps));
     memset(packed->checks, 0, sizeof(packed->checks));
     if (packed->setup.dimensions & PROFILE_NO_FRAMES)
         mark_truncated(packed);
@@ -231,7 +255,7 @@ static void add_region(struct packed_stacks *packed, size_t number, const struct
 
 /* Returns its region, or 0 if only the whole chain can tell what it means. */
 static uint32_t place_frame(struct packed_stacks *packed, uint32_t number,
-                            const struct image *image, uint64_t time)
+                            const struct pending_sample *sample)
 {
     const struct tree_frame *frame = &packed->block->tree.frames.items[number];
     struct named_frame *named = &packed->frames.items[number];
@@ -243,7 +267,8 @@ static uint32_t place_frame(struct packed_stacks *packed, uint32_t number,
     if (frame->space == FRAME_UNMARKED || frame->address >= (uint64_t)PERF_CONTEXT_MAX)
         return 0;
     if (!named->region)
-        add_region(packed, number, image, time);
+        add_region(packed, number, packed->kinds.items[sample->kind].image,
+                   packed->block->times.items[sample->sample]);
     region = &packed->regions.items[named->region - 1];
     place = region->start;
     place.offset += frame->address - region->extent.start;
@@ -272,27 +297,13 @@ static uint32_t set_with(struct packed_stacks *packed, uint32_t set, uint32_t re
     return map_put_number(&packed->set_numbers, key, number);
 }
 
-/* Places the frames of the nodes on the way to LEAF that are new. */
-static void reach(struct packed_stacks *packed, uint32_t leaf, const struct image *image,
-                  uint64_t time)
+static uint32_t step_to(struct packed_stacks *packed, uint32_t set, uint32_t region)
 {
-    const struct tree_node *nodes = packed->block->tree.nodes.items;
-    size_t first = packed->new_nodes.count, count = 0;
-    uint32_t at = leaf, set, *path;
+    struct set_step *step = &packed->steps[(set * 61 + region) % STEPS_CACHE_SIZE];
 
-    for (; packed->nodes.items[at].set == SET_NOT_YET; at = nodes[at].parent)
-        count++;
-    set = packed->nodes.items[at].set;
-    array_reserve(&packed->new_nodes, first + count + 1);
-    packed->new_nodes.count += count;
-    path = packed->new_nodes.items + first;
-    at = leaf;
-    for (size_t i = count; i-- > 0; at = nodes[at].parent)
-        path[i] = at;
-    for (size_t i = 0; i < count; i++) {
-        set = set_with(packed, set, place_frame(packed, nodes[path[i]].frame, image, time));
-        packed->nodes.items[path[i]].set = set;
-    }
+    if (step->from != set || step->region != region)
+        *step = (struct set_step){set, region, set_with(packed, set, region)};
+    return step->to;
 }
 
 static bool region_holds(const struct packed_stacks *packed, const struct region *region,
@@ -322,30 +333,94 @@ static bool set_holds(struct packed_stacks *packed, uint32_t set, const struct i
     return check->holds;
 }
 
-void packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
-                       const struct image *image, uint64_t time, const struct counted_row *row)
+static bool is_of_kind(const struct sample_kind *kind, uint16_t mode, const struct image *image,
+                       const struct counted_row *row)
 {
+    const struct row_key *key = &kind->row.key;
+    const struct row_sums *sums = &kind->row.sums;
+
+    return kind->mode == mode && kind->image == image && key->context == row->key.context &&
+           key->event == row->key.event && key->bucket == row->key.bucket &&
+           sums->samples == row->sums.samples && sums->period == row->sums.period &&
+           sums->weight == row->sums.weight && sums->bucket_weight == row->sums.bucket_weight;
+}
+
+void packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
+                       const struct image *image, const struct counted_row *row)
+{
+    uint64_t hash =
+        hash_u64((uintptr_t)image + row->key.context * 8ULL + mode + row->sums.weight * 64);
+    uint32_t *kind = &packed->recent_kinds[hash % KINDS_CACHE_SIZE];
+
+    if (*kind >= packed->kinds.count ||
+        !is_of_kind(&packed->kinds.items[*kind], mode, image, row)) {
+        *kind = (uint32_t)packed->kinds.count;
+        array_push(&packed->kinds, (struct sample_kind){*row, image, mode});
+    }
     array_push(&packed->pending,
-               (struct pending_sample){*row, image, time, sample,
-                                       packed->block->stacks.items[sample], 0, mode});
+               (struct pending_sample){sample, packed->block->stacks.items[sample], *kind});
     if (packed->pending.count == PENDING_MAX)
         packed_stacks_flush(packed);
 }
 
-/* Stacks are numbered much as the tree is laid out, so they are taken in that order. */
-static void reach_new_stacks(struct packed_stacks *packed)
+/* By stack, so that what is known of each is fetched once, and in the tables' order. */
+static void sort_pending(struct packed_stacks *packed)
 {
-    for (size_t i = packed->pending.count; i-- > 0;)
-        packed->stacks.items[packed->pending.items[i].stack].first = (uint32_t)i + 1;
-    for (uint32_t number = 0; number < packed->block->tree.leaves.count; number++) {
-        const struct named_stack *stack = &packed->stacks.items[number];
-        const struct pending_sample *first;
+    uint32_t *ends, start = 0;
 
-        if (!stack->first || stack->leaf.set != SET_NOT_YET)
+    fill_with_zeros(&packed->sorted_ends, packed->block->tree.leaves.count);
+    ends = packed->sorted_ends.items;
+    array_for_each (sample, &packed->pending)
+        ends[sample->stack]++;
+    array_for_each (end, &packed->sorted_ends) {
+        start += *end;
+        *end = start - *end;
+    }
+    array_reserve(&packed->sorted, packed->pending.count);
+    packed->sorted.count = packed->pending.count;
+    array_for_each (sample, &packed->pending)
+        packed->sorted.items[ends[sample->stack]++] = *sample;
+}
+
+/* Gives each node on the way to a new stack one of the samples that pass through it. */
+static void find_new_stacks(struct packed_stacks *packed)
+{
+    const struct stack_tree *tree = &packed->block->tree;
+    const uint32_t *ends = packed->sorted_ends.items;
+    uint32_t *wanted_by;
+
+    fill_with_zeros(&packed->wanted_by, tree->nodes.count);
+    wanted_by = packed->wanted_by.items;
+    for (uint32_t number = 0, start = 0; number < tree->leaves.count; start = ends[number++]) {
+        if (start == ends[number] || packed->stacks.items[number].leaf.set != SET_NOT_YET)
             continue;
-        first = &packed->pending.items[stack->first - 1];
-        reach(packed, packed->block->tree.leaves.items[number].node, first->image, first->time);
+        wanted_by[tree->leaves.items[number].node] = start + 1;
         array_push(&packed->new_stacks, number);
+    }
+    for (size_t node = tree->nodes.count; node-- > 1;) {
+        uint32_t *parent = &wanted_by[tree->nodes.items[node].parent];
+
+        *parent = MAX(*parent, wanted_by[node]);
+    }
+}
+
+static void place_new_nodes(struct packed_stacks *packed)
+{
+    const struct tree_node *nodes = packed->block->tree.nodes.items;
+    size_t count = packed->block->tree.nodes.count;
+    struct named_node *named = packed->nodes.items;
+
+    for (uint32_t i = 1; i < count; i++) {
+        uint32_t ahead = nodes[MIN(i + PREFETCH_DISTANCE, count - 1)].frame;
+        uint32_t wanted_by = packed->wanted_by.items[i], region;
+
+        __builtin_prefetch(&packed->frames.items[ahead]);
+        __builtin_prefetch(&packed->block->tree.frames.items[ahead]);
+        if (!wanted_by || named[i].set != SET_NOT_YET)
+            continue;
+        region = place_frame(packed, nodes[i].frame, &packed->sorted.items[wanted_by - 1]);
+        named[i].set = step_to(packed, named[nodes[i].parent].set, region);
+        array_push(&packed->new_nodes, i);
     }
 }
 
@@ -404,61 +479,80 @@ static void hash_new_nodes(struct packed_stacks *packed)
     packed->new_nodes.count = packed->new_stacks.count = 0;
 }
 
-static struct pair key_of(const struct packed_stacks *packed, const struct pending_sample *sample)
+static struct pair key_of(const struct named_stack *stack, uint16_t mode)
 {
-    const struct named_node *leaf = &packed->stacks.items[sample->stack].leaf;
-
-    return (struct pair){leaf->hash, (uint64_t)leaf->other_hash << 32 | sample->mode};
+    return (struct pair){stack->leaf.hash, (uint64_t)stack->leaf.other_hash << 32 | mode};
 }
 
-/* Sets `known`, or defers the sample like a record, as it does the first to have some names. */
-static void identify(struct packed_stacks *packed, struct pending_sample *sample)
+/* Returns its `known`, or defers the sample like a record, as it does the first to have some names.
+ */
+static uint32_t identify(struct packed_stacks *packed, const struct pending_sample *sample)
 {
+    const struct sample_kind *kind = &packed->kinds.items[sample->kind];
     struct named_stack *stack = &packed->stacks.items[sample->stack];
+    uint64_t time = packed->block->times.items[sample->sample];
     uint32_t *number = NULL;
 
     /* In a guest's or a hypervisor's mode, the leaf is not what the maps say. */
-    if (sample->mode <= PERF_RECORD_MISC_USER &&
-        set_holds(packed, stack->leaf.set, sample->image, sample->time)) {
-        if (!stack->known || stack->mode != sample->mode) {
-            stack->known = pair_table_add(&packed->known, key_of(packed, sample)) + 1;
-            stack->mode = sample->mode;
+    if (kind->mode <= PERF_RECORD_MISC_USER &&
+        set_holds(packed, stack->leaf.set, kind->image, time)) {
+        if (!stack->known || stack->mode != kind->mode) {
+            stack->known = pair_table_add(&packed->known, key_of(stack, kind->mode)) + 1;
+            stack->mode = kind->mode;
         }
-        if (stack->known <= packed->known_stacks.count) {
-            sample->known = stack->known;
-            return;
-        }
+        if (stack->known <= packed->known_stacks.count)
+            return stack->known;
         number = &packed->known_stacks.items[packed->known_stacks.count++];
     }
-    packed->setup.defer(packed->setup.context, sample->sample, sample->image, sample->time,
-                        &(struct waiting_sample){.row = sample->row, .stack = number});
+    packed->setup.defer(packed->setup.context, sample->sample, kind->image, time,
+                        &(struct waiting_sample){.row = kind->row, .stack = number});
+    return 0;
 }
 
-static void count_group(struct packed_stacks *packed, struct pending_sample *samples, size_t count)
+static void count_runs(struct packed_stacks *packed, const struct sample_run *runs, size_t count)
 {
-    struct partial_profile *partial = packed->setup.partial;
+    struct row_table *table = &packed->setup.partial->rows;
+    struct counted_row rows[GROUP_SIZE];
+
+    for (size_t i = 0; i < count; i++) {
+        const struct counted_row *row = &packed->kinds.items[runs[i].kind].row;
+        uint64_t n = runs[i].count;
+
+        rows[i] = (struct counted_row){row->key,
+                                       {n * row->sums.samples, n * row->sums.period,
+                                        n * row->sums.weight, n * row->sums.bucket_weight}};
+        rows[i].key.stack = packed->known_stacks.items[runs[i].known - 1];
+    }
+    for (size_t i = 0; i < count; i++)
+        row_table_prefetch(table, &rows[i].key);
+    for (size_t i = 0; i < count; i++)
+        row_table_add(table, &rows[i]);
+}
+
+static void count_group(struct packed_stacks *packed, const struct pending_sample *samples,
+                        size_t count)
+{
+    struct sample_run runs[GROUP_SIZE];
+    size_t n_runs = 0;
 
     /* The deferred samples point into it. */
     array_reserve(&packed->known_stacks, packed->known_stacks.count + count);
     for (size_t i = 0; i < count; i++) {
-        const struct pending_sample *ahead = &samples[MIN(i + PREFETCH_DISTANCE, count - 1)];
-
-        __builtin_prefetch(
-            &packed->stacks.items[samples[MIN(i + 2 * PREFETCH_DISTANCE, count - 1)].stack]);
-        if (!packed->stacks.items[ahead->stack].known)
-            pair_table_prefetch(&packed->known, key_of(packed, ahead));
-        identify(packed, &samples[i]);
+        __builtin_prefetch(&packed->block->times.items[samples[i].sample]);
+        pair_table_prefetch(&packed->known, key_of(&packed->stacks.items[samples[i].stack],
+                                                   packed->kinds.items[samples[i].kind].mode));
     }
-    builder_name_places(packed->setup.builder, partial, true);
-    partial_profile_count_waiting(partial);
-    for (size_t i = 0; i < count; i++)
-        if (samples[i].known)
-            samples[i].row.key.stack = packed->known_stacks.items[samples[i].known - 1];
     for (size_t i = 0; i < count; i++) {
-        row_table_prefetch(&partial->rows, &samples[MIN(i + PREFETCH_DISTANCE, count - 1)].row.key);
-        if (samples[i].known)
-            row_table_add(&partial->rows, &samples[i].row);
+        struct sample_run run = {identify(packed, &samples[i]), samples[i].kind, 1};
+
+        if (n_runs && runs[n_runs - 1].known == run.known && runs[n_runs - 1].kind == run.kind)
+            runs[n_runs - 1].count++;
+        else if (run.known)
+            runs[n_runs++] = run;
     }
+    builder_name_places(packed->setup.builder, packed->setup.partial, true);
+    partial_profile_count_waiting(packed->setup.partial);
+    count_runs(packed, runs, n_runs);
 }
 
 void packed_stacks_flush(struct packed_stacks *packed)
@@ -467,10 +561,12 @@ void packed_stacks_flush(struct packed_stacks *packed)
         return;
     if (!packed->nodes.count)
         clear_names(packed);
-    reach_new_stacks(packed);
+    sort_pending(packed);
+    find_new_stacks(packed);
+    place_new_nodes(packed);
     name_new_frames(packed);
     hash_new_nodes(packed);
     for (size_t i = 0; i < packed->pending.count; i += GROUP_SIZE)
-        count_group(packed, &packed->pending.items[i], MIN(GROUP_SIZE, packed->pending.count - i));
-    packed->pending.count = 0;
+        count_group(packed, &packed->sorted.items[i], MIN(GROUP_SIZE, packed->pending.count - i));
+    packed->pending.count = packed->kinds.count = 0;
 }

@@ -30,7 +30,7 @@ void packed_stacks_begin(struct packed_stacks *packed, const struct block *block
 
 /* SAMPLE is the block's, and MODE its PERF_RECORD_MISC_*. ROW lacks only its stack. */
 void packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
-                       const struct image *image, uint64_t time, const struct counted_row *row);
+                       const struct image *image, const struct counted_row *row);
 
 /* Counts what was added. It may wait for the builder. */
 void packed_stacks_flush(struct packed_stacks *packed);

@@ -50,9 +50,13 @@ uint32_t pair_table_add(struct pair_table *table, struct pair pair)
 
 void pair_table_prefetch(const struct pair_table *table, struct pair pair)
 {
-    if (table->capacity > 0)
-        __builtin_prefetch(
-            &table->slots[hash_pair(pair.first, pair.second) & (table->capacity - 1)]);
+    size_t mask = table->capacity - 1, at = hash_pair(pair.first, pair.second);
+
+    if (table->capacity == 0)
+        return;
+    /* A search often runs on into the next cache line. */
+    __builtin_prefetch(&table->slots[at & mask]);
+    __builtin_prefetch(&table->slots[(at + 3) & mask]);
 }
 
 void stack_table_done(struct stack_table *stacks)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "perfdata/stream.h"
+#include "query/packed_samples.h"
 #include "query/packed_stacks.h"
 #include "query/request.h"
 #include "query/wait_claims.h"
@@ -112,7 +113,8 @@ struct taken_block {
     struct packed_stacks *stacks; /* made at first use */
     bool is_counting;             /* the sample below, whose record then lacks its chain */
     uint32_t sample;
-    struct buffer record, whole_record;
+    struct packed_samples samples;
+    struct buffer whole_record;
 };
 
 struct worker {
@@ -355,16 +357,16 @@ static bool survives_thinning(const struct worker *worker, const struct parsed_s
 }
 
 static void defer_row(struct worker *worker, const struct parsed_sample *sample,
-                      const struct image *image, uint64_t time, struct counted_row row)
+                      const struct image *image, uint64_t time, struct counted_row *row)
 {
     const struct taken_block *taken = &worker->taken;
 
-    if (!survives_thinning(worker, sample, time, &row))
+    if (!survives_thinning(worker, sample, time, row))
         return;
     if (taken->is_counting)
-        packed_stacks_add(taken->stacks, taken->sample, sample->mode, image, time, &row);
+        packed_stacks_add(taken->stacks, taken->sample, sample->mode, image, row);
     else
-        defer_sample(worker, sample, image, time, &(struct waiting_sample){.row = row});
+        defer_sample(worker, sample, image, time, &(struct waiting_sample){.row = *row});
 }
 
 static void count_sample(struct worker *worker, const struct parsed_sample *sample, uint64_t time)
@@ -390,7 +392,7 @@ static void count_sample(struct worker *worker, const struct parsed_sample *samp
     if (!task->is_wanted)
         return;
     defer_row(worker, sample, task->image, time,
-              (struct counted_row){
+              &(struct counted_row){
                   .key = {.context = task->context, .event = event->number, .bucket = bucket},
                   .sums = {1, period, scaled(amount, scale->in_window, time),
                            scaled(amount, scale->in_bucket, time)},
@@ -477,10 +479,10 @@ static void count_in_buckets(struct worker *worker, const struct cached_task *ta
         scale = find_scale(worker, sample->cpu, key.bucket);
         wait_clip(&part, times.from, end_ns);
         defer_row(worker, sample, task->image, wait->time,
-                  (struct counted_row){key,
-                                       {1, part.period_ns,
-                                        scaled(part.period_ns, scale->in_window, end_ns),
-                                        scaled(part.period_ns, scale->in_bucket, end_ns)}});
+                  &(struct counted_row){key,
+                                        {1, part.period_ns,
+                                         scaled(part.period_ns, scale->in_window, end_ns),
+                                         scaled(part.period_ns, scale->in_bucket, end_ns)}});
         count_waiting_if_full(worker);
         times.from = end_ns;
     }
@@ -603,6 +605,27 @@ static void defer_packed(void *context, uint32_t number, const struct image *ima
     defer_sample(worker, &sample, image, time, waiting);
 }
 
+static int count_packed_sample(struct worker *worker)
+{
+    struct packed_samples *samples = &worker->taken.samples;
+    const struct parsed_sample *sample;
+    struct cursor record;
+    int r;
+
+    /* A wait is read from its record. */
+    if (!worker->file->planned->has_waits) {
+        r = packed_samples_get(samples, worker->taken.sample, &sample);
+        if (r < 0)
+            return r;
+        if (worker->file->events[sample->event->index].wait_form == WAIT_FORM_NONE) {
+            count_sample(worker, sample, sample->time);
+            return 0;
+        }
+    }
+    r = packed_samples_record(samples, worker->taken.sample, &record);
+    return r < 0 ? r : count_samples(worker, record);
+}
+
 /* The same for a chunk of the block that was taken. */
 static int count_packed_samples(struct worker *worker, const struct segment_chunk *chunk)
 {
@@ -616,14 +639,8 @@ static int count_packed_samples(struct worker *worker, const struct segment_chun
         uint32_t end = run->first_sample + run->n_samples;
 
         taken->is_counting = true;
-        for (taken->sample = run->first_sample; taken->sample < end; taken->sample++) {
-            taken->record.size = 0;
-            if (block_append_sample(block, taken->sample, false, &taken->record))
-                result = count_samples(worker, cursor_over(taken->record.data, taken->record.size))
-                             ?: result;
-            else
-                result = fail(-EBADMSG, "a sample is malformed");
-        }
+        for (taken->sample = run->first_sample; taken->sample < end; taken->sample++)
+            result = count_packed_sample(worker) ?: result;
         taken->is_counting = false;
         if (run->n_bytes)
             result = count_samples(worker,
@@ -719,6 +736,7 @@ static int copy_samples(struct worker *worker)
 static void read_block(struct worker *worker, const struct segment_chunk *chunk)
 {
     const struct source *source = worker->file->source;
+    struct validity shared = worker->file->planned->shared;
     struct taken_block *taken = &worker->taken;
 
     if (!taken->stacks)
@@ -726,10 +744,14 @@ static void read_block(struct worker *worker, const struct segment_chunk *chunk)
             &(struct packed_stacks_setup){worker->task->builder, &worker->partial,
                                           worker->task->dimensions, defer_packed, worker});
     taken->result = segment_read_block(source->segment, chunk, &taken->block);
-    if (taken->result < 0)
+    if (taken->result < 0) {
         text_copy(taken->why, sizeof(taken->why), error_text(taken->result));
-    else
-        packed_stacks_begin(taken->stacks, &taken->block, source->history);
+        return;
+    }
+    /* Only is_duplicate() looks at addresses. */
+    packed_samples_begin(&taken->samples, &taken->block, source->events,
+                         shared.from < shared.until);
+    packed_stacks_begin(taken->stacks, &taken->block, source->history);
 }
 
 static int next_packed_chunk(struct worker *worker)
@@ -1003,7 +1025,7 @@ static void *work(void *argument)
     buffer_done(&worker->batch.copied);
     block_done(&worker->taken.block);
     packed_stacks_free(worker->taken.stacks);
-    buffer_done(&worker->taken.record);
+    packed_samples_done(&worker->taken.samples);
     buffer_done(&worker->taken.whole_record);
     return NULL;
 }
