@@ -13,12 +13,15 @@ from support.daemon import Daemon
 from support.needs import need_namespaces, need_program, need_sampling
 from support.perf import assert_readable, perf, perf_count
 from support.programs import ROOT, Perfctl, helper_program, run, running
+from support.python import await_walker, chains
 from support.store import bytes_in, causes, flip_byte
+from support.symbols import ASKING, ask, recorded_group
 from support.waiting import wait_for
 from support.workloads import workload
 
 BRISK = ["-F", 2000, "--flush-interval", "50ms"]
 PACK_ALL = ["--archive-after", "0s"]
+NEXT_TO_NOTHING = ["--stacks", "none", "--pid", os.getpid()]
 
 
 def files(store, suffix):
@@ -51,17 +54,30 @@ def pack(store):
 
 @pytest.fixture(scope="module")
 def stores(module_scratch):
-    """One recording of the whole machine: as perf.data, and as a daemon has packed it."""
+    """One recording: as perf.data, and as a daemon has packed it."""
     need_sampling()
     plain, packed = module_scratch / "plain/store", module_scratch / "packed/store"
-    busy, jit = workload("busy"), workload("jit_runtime")
-    with Daemon(plain.parent).start() as daemon, running(busy), running(jit):
-        daemon.perfctl("start", *BRISK, "--rotate-interval", "400ms", "--archive-after", "never")
-        wait_for(lambda: run(busy, 0.02) and len(daemon.segments()) >= 3, "segments")
-        daemon.perfctl("stop")
+    settings = [*BRISK, "--rotate-interval", "500ms", "--archive-after", "never"]
+    with (
+        Daemon(plain.parent).start() as daemon,
+        recorded_group(daemon, *settings) as group,
+        chains(*group.prefix, "/usr/bin/python3") as python,
+        running(*group.prefix, workload("jit_runtime"), **ASKING) as jit,
+    ):
+        perf_map = Path(f"/tmp/perf-{jit.pid}.map")
+        perf_map.write_text(f"{int(ask(jit), 16):x} 10 made_at_run_time\n")
+        await_walker(daemon)
+        daemon.perfctl("rotate")
+        for task in ("methods", "threads", "native", "fresh_code", "too_deep"):
+            python.work(task, 0.06)
+            ask(jit, "0 0.02")
+            run(*group.prefix, workload("busy"), 0.04)
+        wait_for(lambda: len(daemon.segments()) >= 3, "segments")
+        daemon.snapshot()
+        perf_map.unlink()
     shutil.copytree(plain, packed)
     with Daemon(packed.parent).start() as daemon:
-        daemon.perfctl("start", "--stacks", "none", *PACK_ALL)
+        daemon.perfctl("start", *NEXT_TO_NOTHING, *PACK_ALL)
         wait_for(lambda: files(packed, ".open"), "a segment")
         daemon.perfctl("stop")
         wait_for(lambda: is_all_packed(packed), "the archives")
@@ -76,7 +92,8 @@ def stores(module_scratch):
 
 def window_inside(store):
     segments = reader(store).json("list")["segments"]
-    start, end = segments[0]["start_us"] + 123_000, segments[2]["start_us"] + 77_000
+    first, *_, last = (s for s in segments if s["samples"] > 50)
+    start, end = ((s["start_us"] + s["end_us"]) // 2 for s in (first, last))
     return ["--since", f"@{start / 1e6:.6f}", "--until", f"@{end / 1e6:.6f}"]
 
 
@@ -88,9 +105,13 @@ def window_inside(store):
         ["report", "--json", "-j", 3, "--by", "thread"],
         ["report", "--json", "--by", "binary", "--comm", "busy"],
         ["report", "--json", "--callers", "busy_inner"],
+        ["report", "--json", "--frames", "runtime", "--lines"],
+        ["report", "--json", "--wait-kind", "all", "--by", "waker"],
         ["timeline", "--json", "--step", "100ms"],
-        ["export", "--format", "folded"],
+        ["export", "--format", "folded", "--frames", "native"],
         ["export", "--format", "jsonl"],
+        ["export", "--format", "jsonl", "--wall"],
+        ["flame", "-o", "-"],
         ["export", "--format", "pprof"],
     ],
     ids=lambda command: " ".join(map(str, command)),
@@ -100,6 +121,24 @@ def test_every_answer_is_the_same(stores, command):
         before, after = (reader(store)(*command, *window, text=False).stdout for store in stores)
         assert before == after
         assert len(before) > 200
+
+
+def test_names_of_every_kind_are_kept_also_in_a_bundle(stores, scratch):
+    perfctl = reader(stores[1])
+    perfctl("snapshot", "--all", "--bundle", "-o", scratch / "all.tar.zst")
+    folded = ["export", "--all", "--format", "folded"]
+    stacks = perfctl(*folded).stdout
+    for name in ("busy_inner", "made_at_run_time", "Shop.checkout", "made_000"):
+        assert f";{name}" in stacks
+    assert reader(scratch / "none")(*folded, "-i", scratch / "all.tar.zst").stdout == stacks
+
+
+def test_comparisons_are_the_same(stores):
+    window = window_inside(stores[0])
+    base = ["--base-since", "@0", "--base-until", window[1]]
+    for command in ("diff", "why"):
+        before, after = (reader(store).json(command, *window, *base) for store in stores)
+        assert before == after
 
 
 def test_a_snapshot_has_the_same_records_for_stock_perf(stores):
@@ -112,7 +151,7 @@ def test_a_snapshot_has_the_same_records_for_stock_perf(stores):
             shown = ["--show-task-events", "--show-mmap-events", "--ns", "-F", "tid,time,ip,dso"]
             dumps.append(perf("script", "-i", path, *shown).stdout)
         assert dumps[0] == dumps[1]
-        assert perf_count(path) > 500
+        assert perf_count(path) > 50
     assert_readable(path, lost=sum(gap["lost"] for gap in gaps))
 
 
@@ -130,7 +169,7 @@ def test_list_and_verify_know_archives(stores):
     assert "packed" in perfctl("list").stdout
     assert len(perfctl.json("verify")["files"]) >= len(after["archives"])
     # A script may still hold the name that the file had.
-    first = before["segments"][0]
+    first = max(before["segments"], key=lambda segment: segment["samples"])
     stale = stores[1] / Path(first["path"]).relative_to(stores[0])
     assert perfctl.json("report", "-i", stale)["samples"] == first["samples"]
 
@@ -138,7 +177,8 @@ def test_list_and_verify_know_archives(stores):
 def test_damage_is_found_and_stays_local(stores, scratch):
     store = Path(shutil.copytree(stores[1], scratch / "store"))
     perfctl, whole = reader(store), lines(store)
-    victim = perfctl.json("list")["archives"][1]
+    cpu = [a for a in perfctl.json("list")["archives"] if a["stream"] == "cpu"]
+    victim = max(cpu, key=lambda archive: archive["samples"])
     flip_byte(victim["path"], victim["bytes"] // 2)
     assert "costs no samples" in perfctl("verify", status=1).stdout
     assert lines(store) == whole
@@ -253,10 +293,10 @@ def test_the_work_is_done_at_idle_priority(due, new_daemon):
 def test_a_damaged_segment_stays_as_it_is_and_holds_up_no_other(stores, new_daemon):
     daemon = new_daemon()
     shutil.copytree(stores[0], daemon.store)
-    victim = daemon.segments()[0]
+    victim = max(daemon.segments(), key=os.path.getsize)
     flip_byte(victim, victim.stat().st_size // 2)
     before = victim.read_bytes()
-    daemon.start().perfctl("start", "--stacks", "none", *PACK_ALL)
+    daemon.start().perfctl("start", *NEXT_TO_NOTHING, *PACK_ALL)
     wait_for(lambda: daemon.segments() == [victim], "the others")
     assert victim.read_bytes() == before
     assert daemon.log().count(f"{victim.name} stays unpacked") == 1
@@ -299,7 +339,7 @@ def test_an_age_is_kept_to_and_symbols_stay(daemon, spawn):
     end_us = daemon.perfctl.json("list")["archives"][0]["end_us"]
     assert archive.stat().st_ctime - end_us / 1e6 > 1.9
     # Removing a session with data has the symbols collected.
-    daemon.perfctl("start", "other", "--stacks", "none", *BRISK, "--pid", os.getpid())
+    daemon.perfctl("start", "other", *NEXT_TO_NOTHING, *BRISK)
     wait_for(lambda: daemon.segments("other") or files(daemon.store, ".open"), "a segment")
     daemon.perfctl("stop", "other")
     daemon.perfctl("remove", "other")
