@@ -79,6 +79,10 @@ _STORE/sessions/NAME/TIME-NUMBER.perf.data_
 	A sealed segment, which never changes again. It belongs to the daemon's
 	user, so *perf*(1) wants *-f* for it.
 
+_STORE/sessions/NAME/TIME-NUMBER.archive_
+	An older segment, which *perfcomp-loader* has packed. *perfctl*(1) reads
+	it, and its *snapshot* makes a file for *perf*(1).
+
 _STORE/sessions/NAME/TIME-NUMBER.open_
 	The segment that is being written.
 
