@@ -13,6 +13,7 @@ struct function_names {
     ARRAY(struct function_name) list;
     size_t saved; /* one more than were in the last file, or 0 */
     bool saved_is_partial;
+    uint64_t saved_bytes;
 };
 
 void runtime_symbols_done(struct runtime_symbols *symbols)
@@ -110,8 +111,10 @@ static struct stored_target target_of(const struct build_id *id, int store_fd, b
                                   .max_bytes = UINT64_MAX};
 }
 
-int runtime_symbols_save(struct runtime_symbols *symbols, int store_fd, bool is_partial)
+int runtime_symbols_save(struct runtime_symbols *symbols, int store_fd, bool is_partial,
+                         uint64_t room, uint64_t *ret_growth)
 {
+    *ret_growth = 0;
     for (uint32_t i = 0; i < intern_count(&symbols->ids); i++) {
         const struct build_id *id = intern_data(&symbols->ids, i);
         struct function_names *names = names_of(symbols, runtime_id_tag(id));
@@ -123,9 +126,12 @@ int runtime_symbols_save(struct runtime_symbols *symbols, int store_fd, bool is_
         if (names->saved == names->list.count + 1 && names->saved_is_partial == is_partial)
             continue;
         fill_table(&table, names);
+        target.max_bytes = names->saved_bytes + MIN(room - *ret_growth, SYMTAB_POSITION_MAX);
         r = stored_write(&table, &target, &bytes);
         if (r < 0)
             return r;
+        *ret_growth += bytes - MIN(bytes, names->saved_bytes);
+        names->saved_bytes = bytes;
         names->saved = names->list.count + 1;
         names->saved_is_partial = is_partial;
     }

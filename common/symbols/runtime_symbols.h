@@ -26,9 +26,10 @@ bool runtime_symbols_have(const struct runtime_symbols *symbols, const struct bu
 
 /*
  * Writes the file of each id that has gained names since the last call, into a symbol store.
- * IS_PARTIAL says that more may follow.
+ * IS_PARTIAL says that more may follow. To grow the store by more than ROOM is -EDQUOT.
  */
-int runtime_symbols_save(struct runtime_symbols *symbols, int store_fd, bool is_partial);
+int runtime_symbols_save(struct runtime_symbols *symbols, int store_fd, bool is_partial,
+                         uint64_t room, uint64_t *ret_growth);
 
 /* The file of one id, in memory. */
 int runtime_symbols_open(const struct runtime_symbols *symbols, const struct build_id *id,

@@ -231,11 +231,12 @@ static void save_runtime_symbols(const char *path, const char *store)
     _cleanup_(segment_freep) struct segment *segment = NULL;
     _cleanup_free_ char *folder = xasprintf("%s/" STORE_SYMBOLS, store);
     _cleanup_close_ int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    uint64_t growth;
 
     if (fd < 0 || segment_open(path, &segment) < 0)
         return;
     runtime_symbols_add_segment(&symbols, segment);
-    (void)runtime_symbols_save(&symbols, fd, false);
+    (void)runtime_symbols_save(&symbols, fd, false, UINT64_MAX, &growth);
 }
 
 int session_dir_repair(const struct session_dir *dir, const char *store)

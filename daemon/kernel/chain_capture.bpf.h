@@ -62,6 +62,8 @@ struct thread_struct___chain {
 
 struct task_struct___chain {
     struct thread_struct___chain thread;
+    struct task_struct___chain *group_leader;
+    uint64_t start_time;
 };
 #pragma clang attribute pop
 
@@ -120,7 +122,8 @@ static __always_inline struct chain_scratch *chain_capture_current(uint32_t pid)
     struct chain_walk *walk;
     long steps;
 
-    if (!target)
+    if (!target || BPF_CORE_READ((struct task_struct___chain *)bpf_get_current_task_btf(),
+                                 group_leader, start_time) > target->found_ns)
         return NULL;
     scratch = bpf_map_lookup_elem(&chain_scratch, &zero);
     loop = (struct chain_loop){scratch, target, bpf_map_lookup_elem(&chain_asked, &zero)};

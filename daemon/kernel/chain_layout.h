@@ -70,6 +70,7 @@ struct chain_capture {
 
 struct chain_target {
     uint64_t image;
+    uint64_t found_ns; /* a process that began later has only taken over the pid */
     struct chain_layout layout;
 };
 

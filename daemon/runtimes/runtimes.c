@@ -57,11 +57,12 @@ struct followed {
     atomic_uint references;
     struct runtimes *runtimes; /* a reference */
     uint32_t pid;
-    uint64_t image;
+    uint64_t image, found_ns;
     struct reader_queue queue;
     struct reader_task probe_task, answer_task, trim_task;
     atomic_bool is_answering, is_trimming, is_ended;
     atomic_bool is_sampled, awaits_sample, is_expected;
+    atomic_bool is_withdrawn; /* from the BPF program, as no session wants it any more */
     const struct runtime_walker *_Atomic walker;
     struct runtime_function *_Atomic refusal;
     atomic_size_t own_bytes, name_bytes;
@@ -88,7 +89,7 @@ struct runtimes {
     pthread_t thread;
     bool started;
     int doorbell;
-    atomic_bool stopping;
+    atomic_bool stopping, must_review;
     atomic_size_t own_bytes, job_bytes;
 
     pthread_rwlock_t tracker_guard;
@@ -294,13 +295,18 @@ static int attach_state(struct followed *followed)
     return r;
 }
 
+static int enter_probe(struct followed *followed)
+{
+    struct chain_target target = {followed->image, followed->found_ns,
+                                  followed->chain.located.layout};
+
+    return chain_probe_enter(followed->runtimes->probe, followed->pid, &target);
+}
+
 static int enter_chain(struct followed *followed, const struct runtime_walker *walker)
 {
-    struct chain_target target = {.image = followed->image};
-
     chain_locate(&followed->chain, walker, followed->state);
-    target.layout = followed->chain.located.layout;
-    return chain_probe_enter(followed->runtimes->probe, followed->pid, &target);
+    return enter_probe(followed);
 }
 
 /* False if the runtime is still starting. */
@@ -595,6 +601,7 @@ static struct followed *follow(struct runtimes *runtimes, const struct image *im
     followed->runtimes = runtimes;
     followed->pid = image->pid;
     followed->image = image->life.serial;
+    followed->found_ns = monotonic_ns();
     followed->probe_task = (struct reader_task){.run = run_probe, .finish = finish_probe};
     followed->answer_task = (struct reader_task){.run = run_answer, .finish = finish_answer};
     followed->trim_task = (struct reader_task){.run = run_trim, .finish = finish_trim};
@@ -714,8 +721,16 @@ uint64_t followed_refusal(const struct followed *followed)
     return refusal ? refusal->frame : 0;
 }
 
+static void review_soon(struct runtimes *runtimes)
+{
+    if (!atomic_exchange(&runtimes->must_review, true))
+        doorbell_ring(runtimes->doorbell);
+}
+
 void followed_merge(struct followed *followed, struct chain_merge *merge)
 {
+    if (followed->is_withdrawn && !atomic_exchange(&followed->is_sampled, true))
+        review_soon(followed->runtimes);
     if (merge->capture && merge->capture->image != followed->image)
         merge->capture = NULL;
     chain_merge(&followed->chain, merge);
@@ -777,6 +792,15 @@ static struct followed *take_due(struct runtimes *runtimes, uint64_t now_ns, uin
     return NULL;
 }
 
+/* Under the lock. */
+static bool has_watcher(const struct followed *followed, const char *cgroup)
+{
+    array_for_each (watcher, &followed->runtimes->watchers)
+        if ((*watcher)->wants((*watcher)->context, followed->pid, cgroup ?: ""))
+            return true;
+    return false;
+}
+
 /* If no session wants the process, it waits for a sample. Takes over the reference. */
 static void start_probe(struct followed *followed)
 {
@@ -793,9 +817,7 @@ static void start_probe(struct followed *followed)
         followed->has_user = true;
     }
     pthread_mutex_lock(&runtimes->lock);
-    is_wanted = followed->is_sampled;
-    array_for_each (watcher, &runtimes->watchers)
-        is_wanted |= (*watcher)->wants((*watcher)->context, followed->pid, cgroup ?: "");
+    is_wanted = followed->is_sampled || has_watcher(followed, cgroup);
     followed->is_scheduled = is_wanted;
     followed->awaits_sample = !is_wanted;
     pthread_mutex_unlock(&runtimes->lock);
@@ -803,6 +825,45 @@ static void start_probe(struct followed *followed)
         readers_add(runtimes->readers, &followed->queue, &followed->probe_task);
     else
         followed_unref(followed);
+}
+
+static void review_process(struct followed *followed)
+{
+    struct runtimes *runtimes = followed->runtimes;
+    _cleanup_(buffer_done) struct buffer text = {0};
+    const char *cgroup = cgroups_read_process(followed->pid, &text);
+    bool is_wanted;
+
+    pthread_mutex_lock(&runtimes->lock);
+    is_wanted = followed->is_sampled || has_watcher(followed, cgroup);
+    pthread_mutex_unlock(&runtimes->lock);
+    if (!is_wanted)
+        chain_probe_remove(runtimes->probe, followed->pid, followed->image);
+    else if (followed->is_withdrawn && enter_probe(followed) < 0)
+        return;
+    followed->is_withdrawn = !is_wanted;
+}
+
+/*
+ * The BPF program runs at every sample of a CPU, whichever session wants it. So when the sessions
+ * change, it is told again whom to read.
+ */
+static void review(struct runtimes *runtimes)
+{
+    _cleanup_(array_done) ARRAY(struct followed *) entered = {0};
+
+    pthread_mutex_lock(&runtimes->lock);
+    map_for_each (slot, &runtimes->processes) {
+        const struct runtime_walker *walker = followed_walker(slot->value);
+
+        if (walker && walker->locate)
+            array_push(&entered, followed_ref(slot->value));
+    }
+    pthread_mutex_unlock(&runtimes->lock);
+    array_for_each (followed, &entered) {
+        review_process(*followed);
+        followed_unref(*followed);
+    }
 }
 
 static void *run(void *argument)
@@ -817,6 +878,8 @@ static void *run(void *argument)
         uint64_t now_ns = monotonic_ns(), due_ns;
         struct followed *followed;
 
+        if (atomic_exchange(&runtimes->must_review, false))
+            review(runtimes);
         while ((followed = take_due(runtimes, now_ns, &due_ns)))
             start_probe(followed);
         if (readers_check(runtimes->readers))
@@ -894,7 +957,10 @@ static void add_watcher(struct runtimes *runtimes, const struct runtimes_watcher
 int runtimes_join(struct runtimes *runtimes, const struct runtimes_watcher *watcher)
 {
     add_watcher(runtimes, watcher);
-    return runtimes->started ? 0 : start(runtimes);
+    if (!runtimes->started)
+        return start(runtimes);
+    review_soon(runtimes);
+    return 0;
 }
 
 void runtimes_leave(struct runtimes *runtimes, const struct runtimes_watcher *watcher)
@@ -904,9 +970,13 @@ void runtimes_leave(struct runtimes *runtimes, const struct runtimes_watcher *wa
     array_for_each (joined, &runtimes->watchers) {
         if (*joined == watcher) {
             *joined = runtimes->watchers.items[--runtimes->watchers.count];
-            return;
+            break;
         }
     }
+    map_for_each (slot, &runtimes->processes)
+        ((struct followed *)slot->value)->is_sampled = false;
+    if (runtimes->started)
+        review_soon(runtimes);
 }
 
 struct chain_probe *runtimes_probe(struct runtimes *runtimes)
@@ -935,7 +1005,7 @@ json_object *runtimes_list(struct runtimes *runtimes)
         json_object *item;
         uint64_t key;
 
-        if (!is_known(followed))
+        if (!is_known(followed) || followed->is_withdrawn)
             continue;
         key = hash_pair((uintptr_t)entry->walker, (uintptr_t)refusal);
         for (const char *at = entry->build.version; *at; at++)

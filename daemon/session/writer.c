@@ -550,12 +550,19 @@ void writer_store_late_names(struct writer *writer, const struct round *round, u
 /* Only stock perf needs the file, so a failure costs no samples and no names. */
 static void save_runtime_symbols(struct writer *writer, bool is_partial)
 {
+    struct disk_manager *disk = writer->setup.disk_manager;
     struct context *context = &writer->context;
+    uint64_t growth;
+    int r;
 
-    if (writer->is_open && context->symbols_fd >= 0)
-        log_new_failure(
-            &writer->symbols_result,
-            runtime_symbols_save(&context->runtime_symbols, context->symbols_fd, is_partial));
+    if (!writer->is_open || context->symbols_fd < 0)
+        return;
+    r = runtime_symbols_save(&context->runtime_symbols, context->symbols_fd, is_partial,
+                             disk_manager_symbol_room(disk), &growth);
+    disk_manager_symbols_grew(disk, growth);
+    log_new_failure(&writer->symbols_result,
+                    r < 0 ? fail_context(r, "stock perf will lack the names of runtime frames")
+                          : 0);
 }
 
 void writer_save_symbols(struct writer *writer)

@@ -179,6 +179,24 @@ def test_no_memory_is_read_of_a_process_that_no_session_wants(daemon):
         assert listed["processes"] == 1
 
 
+def test_a_process_is_let_go_with_the_session_that_wanted_it(daemon):
+    def followed():
+        return sum(runtime["processes"] for runtime in daemon.perfctl.json("status")["runtimes"])
+
+    with chains(PYTHON) as program, recorded_group(daemon) as group:
+        daemon.perfctl("start", "own", "--pid", program.pid, "--waits", "no")
+        wait_for(lambda: followed() == 1, "the process to be followed")
+        daemon.perfctl("stop", "own")
+        wait_for(lambda: followed() == 0, "the process to be let go")
+
+        (group.path / "cgroup.procs").write_text(str(program.pid))
+        wait_for(lambda: program.work("methods", 0.05) or followed(), "its samples to be seen")
+        program.work("generators", 0.1)
+        program.process.communicate("")
+
+    assert count_with(runtime_stacks(daemon.perfctl), *GENERATORS) >= 20
+
+
 def test_a_daemon_that_needs_a_filter_reads_nothing_for_the_whole_host(daemon):
     with chains(PYTHON) as program:
         daemon.perfctl("start", "-F", 499, "--waits", "no")
