@@ -6,15 +6,18 @@ import functools
 import re
 from typing import NamedTuple
 
+from support.exports import parse_folded
 from support.programs import running
-from support.runtimes import CUT
-from support.symbols import ASKING, ask
+from support.runtimes import CUT, count_in_order
+from support.symbols import ASKING, ask, count_with
 from support.waiting import wait_for
 from support.workloads import SOURCES, workload
 
 CHAINS = SOURCES / "python/chains.py"
 UNNAMED = "[python]"
+LOOP = "_PyEval_EvalFrameDefault"
 ROOTS = "<module>", "_bootstrap"
+TASKS = "methods", "generators", "coroutines", "threads", "native", "deep"
 
 
 class Chains:
@@ -102,3 +105,21 @@ def await_walker(daemon, processes=1):
         return sum(runtime["processes"] for runtime in listed if "problem" not in runtime)
 
     wait_for(lambda: count() >= processes, "the daemon to recognise the runtime")
+
+
+def assert_pair_is_seen(export):
+    """For a recording of pair.py. `export(*flags)` gives the output of `perfctl export`."""
+
+    def stacks(*flags):
+        return parse_folded(export("--format=folded", *flags))
+
+    running = stacks("--frames=runtime")
+    sides = [count_with(running, side, "spin") for side in ("left", "right")]
+    print(sides, running.total())
+    assert min(sides) >= 20
+    assert sum(sides) == count_with(running, "spin")
+    assert count_in_order(stacks(), LOOP, "left", "spin", LOOP, "numbers") >= 5
+    waiting = stacks("--frames=runtime", "--wait-kind=all")
+    assert count_with(waiting, "<module>", "nap") > 100_000
+    for side in "left", "right":
+        assert count_in_order(waiting, side, "spin", "[waiting for the GIL]") > 10_000

@@ -7,7 +7,7 @@ import pytest
 
 from support.needs import need_namespaces
 from support.programs import run
-from support.python import CHAINS, await_walker, chains, judge
+from support.python import CHAINS, TASKS, await_walker, chains, judge
 from support.runtimes import (
     CUT,
     count_in_order,
@@ -22,7 +22,6 @@ from support.workloads import workload
 
 PYTHON = "/usr/bin/python3"
 LOOP = "_PyEval_EvalFrameDefault"
-TASKS = "methods", "generators", "coroutines", "threads", "native", "deep"
 
 
 @pytest.mark.parametrize("version", versions("python"))
