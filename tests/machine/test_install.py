@@ -100,13 +100,16 @@ def test_another_libzstd_is_taken_unless_too_old(source, scratch, version, statu
     assert ("or later is needed" if status else f"libzstd found: YES {version}") in output
 
 
-def test_the_demo_shows_a_profile(scratch):
+def test_the_demo_explains_its_incidents(scratch):
     need_sampling()
     environment = {"TMPDIR": scratch, "PERFCOMP_BUILD": BUILD}
 
     output = run(ROOT / "scripts/demo", env=environment, timeout=900).stdout
 
-    assert "$ perfctl report" in output
+    findings = " ".join(output.split())
+    assert "used more CPU in validate_address" in findings
+    assert "waited for a lock in write_ledger" in findings
+    assert "0.0% of frames unnamed" in output
     (folder,) = scratch.glob("perfcomp-demo.*")
     assert (folder / "flame.html").exists()
     perfctl = Perfctl(folder, folder / "control.sock", folder / "store")
