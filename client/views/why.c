@@ -82,8 +82,9 @@ static void describe_time(struct buffer *out, const struct finding *finding)
 
 static void describe_circumstances(struct buffer *out, const struct finding *finding)
 {
-    if (*finding->waker) {
-        bool is_for_cpu = streq(finding->wait, "cpu") || streq(finding->wait, "throttled");
+    /* Whoever ran meanwhile is not to blame for a quota. */
+    if (*finding->waker && !streq(finding->wait, "throttled")) {
+        bool is_for_cpu = streq(finding->wait, "cpu");
 
         append_name(out, is_for_cpu ? " The CPU ran " : " It was woken by ", finding->waker);
         if (finding->waker_pid > 0)

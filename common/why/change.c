@@ -124,9 +124,18 @@ static void choose_base(const struct time_axis *axis, struct change *change)
     change->base[1].start = change->whole.end;
 }
 
+/* What one sample of the change stands for. On a busy host, a short wait may stand for seconds. */
+static double sample_weight(const struct time_axis *axis, const double *series,
+                            const struct change *change)
+{
+    double squares = axis->squares ? series_sum(axis->squares, change->during) : 0;
+
+    return MAX(axis->sample_ns, squares / series_sum(series, change->during));
+}
+
 /*
- * The variance for each nanosecond of a stretch. Sampling alone gives `sample_ns`; a program that
- * works in bursts gives more.
+ * The variance for each nanosecond of a stretch. Sampling alone gives a sample's weight; a program
+ * that works in bursts gives more.
  */
 static double dispersion(const struct time_axis *axis, const double *series,
                          const struct change *change, double rate)
@@ -144,7 +153,7 @@ static double dispersion(const struct time_axis *axis, const double *series,
             sum += expected;
         }
     }
-    return sum > 0 ? MAX(squares / sum, axis->sample_ns) : axis->sample_ns;
+    return MAX(sum > 0 ? squares / sum : 0, sample_weight(axis, series, change));
 }
 
 /* How far above RATE the base ever was, for as long as the change lasted. */

@@ -16,6 +16,8 @@ struct time_axis {
     double *recorded;           /* a series */
     double sample_ns;           /* what one sample stands for */
     double peak_margin;         /* how many times the base's greatest rise a change must be */
+    /* Where samples differ in weight: a series of each one's nanoseconds, squared. Else NULL. */
+    const double *squares;
 };
 
 struct change {
@@ -31,6 +33,13 @@ struct change {
 static inline double series_sum(const double *series, struct bucket_range range)
 {
     return series[range.end] - series[range.start];
+}
+
+/* Makes a series of COUNT buckets, whose own values are in the entries from 1 on. */
+static inline void series_accumulate(double *series, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        series[i + 1] += series[i];
 }
 
 static inline bool bucket_range_has(struct bucket_range range, size_t bucket)

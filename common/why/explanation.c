@@ -12,13 +12,14 @@
 /* ...and the change is nearly as large a part of its time as of any such function's. */
 #define SPECIFICITY_MIN 0.75
 #define WAKER_SHARE_MIN 0.4
+/* A wait is no news in code that idles for this share of the rise anyway. */
+#define IDLE_SHARE_MAX 0.5
 
 static void keep_greater(const struct time_axis *axis, double *series, struct change *best)
 {
     struct change change;
 
-    for (size_t i = 0; i < axis->count; i++)
-        series[i + 1] += series[i];
+    series_accumulate(series, axis->count);
     if (change_find(axis, series, &change) && change.excess_ns > best->excess_ns)
         *best = change;
 }
@@ -27,8 +28,9 @@ static void keep_greater(const struct time_axis *axis, double *series, struct ch
 static struct change greatest_change(const struct observations *observations,
                                      const struct observed_group *group)
 {
-    const struct time_axis *axis = &observations->axes[group->stream];
-    size_t count = observations->functions.count, width = axis->count + 1, tested = 0;
+    struct time_axis axis = observations->axes[group->stream];
+    size_t count = observations->functions.count, width = axis.count + 1, tested = 0;
+    _cleanup_free_ double *squares = xcalloc(width, sizeof(double));
     _cleanup_free_ double *total = xcalloc(width, sizeof(double));
     _cleanup_free_ double *in_window = xcalloc(count, sizeof(double));
     _cleanup_free_ size_t *places = xcalloc(count, sizeof(size_t));
@@ -36,11 +38,14 @@ static struct change greatest_change(const struct observations *observations,
 
     for (const struct observation *seen = group->begin; seen < group->end; seen++) {
         total[seen->bucket + 1] += seen->ns;
-        if (bucket_range_has(axis->window, seen->bucket))
+        squares[seen->bucket + 1] += seen->square;
+        if (bucket_range_has(axis.window, seen->bucket))
             for (uint32_t i = 0; i < seen->stack->count; i++)
                 in_window[seen->stack->functions[i]] += seen->ns;
     }
-    keep_greater(axis, total, &best);
+    series_accumulate(squares, axis.count);
+    axis.squares = squares;
+    keep_greater(&axis, total, &best);
     for (size_t i = 0; i < count; i++)
         places[i] = in_window[i] >= MAX(CHANGE_MIN_NS, best.excess_ns) ? tested++ : SIZE_MAX;
     for (size_t first = 0; first < tested; first += SERIES_MAX) {
@@ -56,7 +61,7 @@ static struct change greatest_change(const struct observations *observations,
             }
         }
         for (size_t i = 0; i < batch; i++)
-            keep_greater(axis, series + i * width, &best);
+            keep_greater(&axis, series + i * width, &best);
     }
     return best;
 }
@@ -70,8 +75,9 @@ struct subject {
 };
 
 struct rates {
-    double base, current, idle;
-    double depth; /* from the innermost frame, summed by `current` */
+    double base, current;
+    double idle, idle_alike; /* in waits of any kind, and of the group's */
+    double depth;            /* from the innermost frame, summed by `current` */
 };
 
 static bool is_in_base(const struct subject *subject, const struct observation *seen)
@@ -121,11 +127,13 @@ enum relevance {
     RELEVANCE_KERNEL,
     RELEVANCE_SYSTEM,
     RELEVANCE_NATIVE,
+    RELEVANCE_LIBRARY, /* in a runtime's language */
     RELEVANCE_RUNTIME,
 };
 
-static enum relevance relevance_of(const struct profile_function *function)
+static enum relevance relevance_of(const struct observed_function *observed)
 {
+    const struct profile_function *function = observed->function;
     static const char *const in_every_stack[] = {
         "_start",         "__libc_start_*", "start_thread", "*clone",       "*clone3",
         "entry_SYSCALL*", "do_syscall_64",  "x64_sys_call", "el0*",         "ret_from_fork*",
@@ -137,6 +145,10 @@ static enum relevance relevance_of(const struct profile_function *function)
     };
     static const char *const standard_classes[] = {"java.*", "jdk.*", "sun.*", "std::*",
                                                    "runtime.*"};
+    static const char *const library_files[] = {
+        "*/lib*/python3*", "<frozen *", "node:*", "*/node_modules/*", "*/vendor/*",
+    };
+    bool is_standard = matches_any(function->name, standard_classes, ARRAY_SIZE(standard_classes));
 
     if (matches_any(function->name, in_every_stack, ARRAY_SIZE(in_every_stack)))
         return RELEVANCE_NONE;
@@ -144,10 +156,14 @@ static enum relevance relevance_of(const struct profile_function *function)
         return RELEVANCE_UNNAMED;
     if (function->kernel)
         return RELEVANCE_KERNEL;
-    if (matches_any(function->binary, system_libraries, ARRAY_SIZE(system_libraries)) ||
-        matches_any(function->name, standard_classes, ARRAY_SIZE(standard_classes)))
+    if (function->jit || function->language)
+        return is_standard || matches_any(observed->file, library_files, ARRAY_SIZE(library_files))
+                   ? RELEVANCE_LIBRARY
+                   : RELEVANCE_RUNTIME;
+    if (is_standard ||
+        matches_any(function->binary, system_libraries, ARRAY_SIZE(system_libraries)))
         return RELEVANCE_SYSTEM;
-    return function->jit || function->language ? RELEVANCE_RUNTIME : RELEVANCE_NATIVE;
+    return RELEVANCE_NATIVE;
 }
 
 struct candidate {
@@ -176,31 +192,58 @@ static struct rates *rates_by_function(const struct subject *subject)
     for (const struct observation *seen = group->begin; seen < group->end; seen++)
         for (uint32_t i = 0; i < seen->stack->count; i++)
             rates_add(&rates[seen->stack->functions[i]], subject, seen, i);
-    array_for_each (idle, &subject->observations->idle)
-        if (group->stream == OBSERVED_WAITS &&
-            streq(idle->context->process, group->begin->context->process))
-            for (uint32_t i = 0; i < idle->stack->count; i++)
-                rates[idle->stack->functions[i]].idle += idle->ns;
+    array_for_each (idle, &subject->observations->idle) {
+        const struct profile_context *context = group->begin->context;
+
+        if (!context->is_wait || !streq(idle->context->process, context->process))
+            continue;
+        for (uint32_t i = 0; i < idle->stack->count; i++) {
+            rates[idle->stack->functions[i]].idle += idle->ns;
+            if (streq(idle->context->wait, context->wait))
+                rates[idle->stack->functions[i]].idle_alike += idle->ns;
+        }
+    }
     return rates;
+}
+
+static double least_rise_of(const struct subject *subject)
+{
+    return COVERAGE_MIN * subject->change.excess_ns / subject->during_ns;
+}
+
+/* The recorder's rule for idle waits sees no names, and now and then misses one. */
+static bool is_idling(const struct subject *subject, const struct rates *rates)
+{
+    bool is_covered = false;
+
+    for (size_t i = 0; i < subject->observations->functions.count; i++) {
+        if (rise_of(&rates[i]) < least_rise_of(subject))
+            continue;
+        if (rates[i].idle_alike < IDLE_SHARE_MAX * rise_of(&rates[i]))
+            return false;
+        is_covered |= !subject->observations->functions.items[i].function->kernel;
+    }
+    return is_covered;
 }
 
 /*
  * Of the functions that hold most of the rise, and little else, the innermost of the service's own.
  * Its callers hold as much, but say less; each of its callees holds only a part.
  */
-static void explain_function(const struct subject *subject, struct finding *finding)
+static void explain_function(const struct subject *subject, const struct rates *rates,
+                             struct finding *finding)
 {
     const struct observations *observations = subject->observations;
-    _cleanup_free_ struct rates *rates = rates_by_function(subject);
     _cleanup_(array_done) ARRAY(struct candidate) candidates = {0};
-    double least_rise = COVERAGE_MIN * subject->change.excess_ns / subject->during_ns, best = 0;
+    double least_rise = least_rise_of(subject), best = 0;
 
     for (size_t i = 0; i < observations->functions.count; i++) {
-        const struct profile_function *function = observations->functions.items[i];
+        const struct observed_function *observed = &observations->functions.items[i];
+        const struct profile_function *function = observed->function;
 
-        if (rise_of(&rates[i]) < least_rise || relevance_of(function) == RELEVANCE_NONE)
+        if (rise_of(&rates[i]) < least_rise || relevance_of(observed) == RELEVANCE_NONE)
             continue;
-        array_push(&candidates, (struct candidate){function, &rates[i], relevance_of(function),
+        array_push(&candidates, (struct candidate){function, &rates[i], relevance_of(observed),
                                                    rates[i].depth / rates[i].current});
         if (function->named && !function->kernel)
             best = MAX(best, specificity_of(&rates[i]));
@@ -293,11 +336,11 @@ static void explain_novelty(const struct subject *subject, struct finding *findi
     const struct observations *observations = subject->observations;
     const struct observed_group *group = subject->group;
     const struct time_axis *axis = &observations->axes[group->stream];
-    /* Starting up comes a moment before the change that it causes. */
-    size_t lead = NS_PER_SEC / observations->step_ns, start = subject->change.whole.start;
+    size_t lead = START_UP_NS / observations->step_ns, start = subject->change.whole.start;
     struct bucket_range before = subject->change.base[0];
-    _cleanup_(map_done) struct map pids = {0}, earlier = {0}, later = {0};
+    _cleanup_(map_done) struct map pids = {0}, new_pids = {0}, earlier = {0}, later = {0};
     const char *build = "";
+    double new_ns = 0;
 
     if (!axis->base_is_apart)
         before.end = start - MIN(start, lead);
@@ -309,14 +352,22 @@ static void explain_novelty(const struct subject *subject, struct finding *findi
                 note_builds(&earlier, seen->stack);
             }
         }
+        array_for_each (context, &observations->waited_before)
+            if (streq((*context)->process, finding->comm))
+                map_add_key(&pids, (uint32_t)(*context)->pid);
         finding->is_new_program = pids.count == 0;
         for (const struct observation *seen = group->begin; seen < group->end; seen++) {
-            if (is_during(subject, seen)) {
-                finding->new_processes += map_add_key(&pids, (uint32_t)seen->context->pid);
-                note_builds(&later, seen->stack);
+            if (!is_during(subject, seen))
+                continue;
+            note_builds(&later, seen->stack);
+            if (!map_get(&pids, (uint32_t)seen->context->pid)) {
+                map_add_key(&new_pids, (uint32_t)seen->context->pid);
+                new_ns += seen->ns;
             }
         }
     }
+    if (new_ns >= COVERAGE_MIN * subject->change.excess_ns)
+        finding->new_processes = new_pids.count;
     map_for_each (slot, &later) {
         const struct profile_binary *binary = slot->value;
 
@@ -354,6 +405,7 @@ bool explain_group(const struct observations *observations, const struct observe
     const struct time_axis *axis = &observations->axes[group->stream];
     struct subject subject = {observations, group, .change = greatest_change(observations, group)};
     const struct change *change = &subject.change;
+    _cleanup_free_ struct rates *rates = NULL;
     double before_ns = series_sum(axis->recorded, change->base[0]);
     double after_ns = series_sum(axis->recorded, change->base[1]);
 
@@ -361,6 +413,9 @@ bool explain_group(const struct observations *observations, const struct observe
         return false;
     subject.during_ns = series_sum(axis->recorded, change->during);
     subject.base_ns = before_ns + after_ns;
+    rates = rates_by_function(&subject);
+    if (is_idling(&subject, rates))
+        return false;
     *ret = (struct finding){
         .excess_ns = change->excess_ns,
         .during = observations_time(observations, change->during),
@@ -372,7 +427,7 @@ bool explain_group(const struct observations *observations, const struct observe
                 subject.during_ns / 20,
     };
     describe_service(&subject, ret);
-    explain_function(&subject, ret);
+    explain_function(&subject, rates, ret);
     ret->function = ret->function ?: xstrdup("");
     explain_waker(&subject, ret);
     explain_novelty(&subject, ret);

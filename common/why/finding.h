@@ -22,7 +22,7 @@ struct finding {
     int64_t began_ns;     /* may be before the window */
     bool goes_on;         /* after the window, or up to the last that was recorded */
     bool is_new_program;  /* recorded time before it has no sample of the service */
-    size_t new_processes; /* that have no sample before it */
+    size_t new_processes; /* that have no sample before it; 0 unless they make most of it */
 
     size_t cause; /* the index of the finding that this follows from, or its own */
 };

@@ -36,6 +36,7 @@ void observations_done(struct observations *observations)
     array_free(&observations->functions);
     array_free(&observations->list);
     array_free(&observations->idle);
+    array_free(&observations->waited_before);
     intern_done(&observations->function_keys);
     intern_done(&observations->group_keys);
     gaps_done(&observations->gaps);
@@ -58,7 +59,7 @@ static uint32_t function_number(struct observations *observations,
     uint32_t number = intern_texts(&observations->function_keys, key, ARRAY_SIZE(key));
 
     if (number == observations->functions.count)
-        array_push(&observations->functions, function);
+        array_push(&observations->functions, (struct observed_function){function, ""});
     return number;
 }
 
@@ -84,6 +85,8 @@ static const struct observed_profile *adopt(struct observations *observations,
 
     for (size_t i = 0; i < profile->functions.count; i++)
         numbers[i] = function_number(observations, &profile->functions.items[i]);
+    array_for_each (frame, &profile->frames)
+        observations->functions.items[numbers[frame->function]].file = frame->file;
     array_for_each (stack, &profile->stacks)
         frames += stack->depth;
     observed->profile = profile;
@@ -138,12 +141,16 @@ static void add_rows(struct observations *observations, enum observed_stream str
 
     for (size_t i = 0; i < profile->contexts.count; i++)
         groups[i] = group_number(observations, &profile->contexts.items[i]);
-    array_for_each (row, &profile->rows)
+    array_for_each (row, &profile->rows) {
+        const struct profile_context *context = &profile->contexts.items[row->context];
+        double ns = (double)row->bucket_weight;
+
         if (first + row->bucket < axis->count)
             array_push(&observations->list,
-                       (struct observation){
-                           groups[row->context], first + row->bucket, (double)row->bucket_weight,
-                           &profile->contexts.items[row->context], &observed->stacks[row->stack]});
+                       (struct observation){groups[row->context], first + row->bucket, ns,
+                                            context->is_wait * ns * ns / (double)row->samples,
+                                            context, &observed->stacks[row->stack]});
+    }
     for (uint32_t i = 0; i < profile->bucket_count && first + i < axis->count; i++)
         if (!map_get(&coverage->blind_buckets, i))
             axis->recorded[first + i + 1] =
@@ -217,6 +224,30 @@ static int load_idle(struct observations *observations, const struct selection *
                                                 .context = &profile->contexts.items[row->context],
                                                 .stack = &observed->stacks[row->stack],
                                             });
+    return 0;
+}
+
+/* A process that had no work before the window is not a new one. */
+static int load_earlier_processes(struct observations *observations,
+                                  const struct selection *selection)
+{
+    const struct observed_ranges *ranges = &observations->ranges;
+    const struct query_request request = {
+        .dimensions = PROFILE_BY_PID | PROFILE_BY_PROCESS_NAME | PROFILE_NO_FRAMES,
+    };
+    struct wall_range before = ranges->base;
+    struct profile *profile;
+    int r;
+
+    if (!ranges->base_is_apart)
+        before.end_ns = ranges->window.start_ns - (int64_t)START_UP_NS;
+    r = run_query(selection, (struct wait_choice){TIME_WAITS, WAIT_KINDS_ALL}, before, request,
+                  &profile);
+    if (r < 0)
+        return r == -ENODATA || r == -ERANGE ? 0 : r;
+    adopt(observations, profile);
+    array_for_each (context, &profile->contexts)
+        array_push(&observations->waited_before, context);
     return 0;
 }
 
@@ -295,12 +326,11 @@ int observations_load(struct observations *observations, const struct selection 
     if (r == 0 && !has_cpu)
         return fail(-ENODATA, "nothing can be compared. %s", observations->notes.items[0]);
     if (r > 0 && has_frames)
-        r = load_idle(observations, selection);
+        r = load_idle(observations, selection) ?: load_earlier_processes(observations, selection);
     if (r < 0)
         return r;
     for (size_t i = 0; i < OBSERVED_STREAMS; i++)
-        for (size_t at = 0; at < observations->axes[i].count; at++)
-            observations->axes[i].recorded[at + 1] += observations->axes[i].recorded[at];
+        series_accumulate(observations->axes[i].recorded, observations->axes[i].count);
     gaps_merge(&observations->gaps);
     sort_into_groups(observations);
     return 0;

@@ -7,10 +7,18 @@
 #include "query/query.h"
 #include "why/change.h"
 
+/* A program starts up to this long before the change that it causes. */
+#define START_UP_NS NS_PER_SEC
+
 enum observed_stream {
     OBSERVED_CPU,
     OBSERVED_WAITS,
     OBSERVED_STREAMS
+};
+
+struct observed_function {
+    const struct profile_function *function;
+    const char *file; /* of one of its frames, or "" */
 };
 
 struct observed_stack {
@@ -24,6 +32,7 @@ struct observed_stack {
 struct observation {
     uint32_t group, bucket;
     double ns;
+    double square; /* the sum of each estimated sample's nanoseconds, squared */
     const struct profile_context *context;
     const struct observed_stack *stack;
 };
@@ -44,8 +53,9 @@ struct observations {
     uint64_t step_ns;
     struct time_axis axes[OBSERVED_STREAMS];
     ARRAY(struct observed_group) groups;
-    ARRAY(const struct profile_function *) functions;
+    ARRAY(struct observed_function) functions;
     ARRAY(struct observation) list, idle; /* idle waits have no bucket, and `ns` is their rate */
+    ARRAY(const struct profile_context *) waited_before; /* the window: processes, idle ones too */
     ARRAY(struct observed_profile *) profiles;
     struct intern function_keys, group_keys;
     int64_t window_origin_ns, base_origin_ns; /* the times at which bucket 0 would begin */

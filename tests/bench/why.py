@@ -175,7 +175,7 @@ def record(daemon, folder, calm_seconds, pause_seconds):
     workload("busy")
     with contextlib.ExitStack() as stack:
         site = Site(folder, stack)
-        daemon.perfctl("start")
+        daemon.perfctl("start", "--cgroup", f"/{site.root.path.name}")
         time.sleep(3 * pause_seconds)
         for _ in range(CALM_WINDOWS):
             calm.append((time.time(), time.time() + calm_seconds))

@@ -32,7 +32,7 @@ static struct recording steady(unsigned percent)
 static bool sample_and_find(const struct recording *recording, uint64_t *seed, struct change *ret)
 {
     double series[BUCKETS + 1] = {0}, recorded[BUCKETS + 1] = {0};
-    struct time_axis axis = {BUCKETS, recording->window, false, recorded, SAMPLE_NS, 2};
+    struct time_axis axis = {BUCKETS, recording->window, false, recorded, SAMPLE_NS, 2, NULL};
 
     for (size_t i = 0; i < BUCKETS; i++) {
         series[i + 1] = series[i];
@@ -84,6 +84,23 @@ static void test_a_job_that_recurs_is_no_change(void **state)
     expect_nothing(&recording);
 }
 
+static void test_one_sample_that_stands_for_seconds_is_no_change(void **state)
+{
+    double series[BUCKETS + 1], squares[BUCKETS + 1], recorded[BUCKETS + 1];
+    struct time_axis axis = {BUCKETS, {600, 1200}, false, recorded, SAMPLE_NS, 2, NULL};
+    struct change change;
+
+    (void)state;
+    for (size_t i = 0; i <= BUCKETS; i++) {
+        recorded[i] = (double)i * BUCKET_NS;
+        series[i] = i > 900 ? 4e9 : 0;
+        squares[i] = series[i] * series[i];
+    }
+    assert_true(change_find(&axis, series, &change));
+    axis.squares = squares;
+    assert_false(change_find(&axis, series, &change));
+}
+
 static void test_a_burst_of_300_ms_is_found(void **state)
 {
     struct recording recording = steady(1);
@@ -132,6 +149,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_sampling_noise_is_no_change),
         cmocka_unit_test(test_a_job_that_recurs_is_no_change),
+        cmocka_unit_test(test_one_sample_that_stands_for_seconds_is_no_change),
         cmocka_unit_test(test_a_burst_of_300_ms_is_found),
         cmocka_unit_test(test_a_change_may_outlast_the_window_on_either_side),
         cmocka_unit_test(test_a_change_at_another_time_is_not_the_windows),
