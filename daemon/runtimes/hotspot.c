@@ -700,6 +700,7 @@ static int attach(struct runtime_process *process, const struct runtime_binary *
     }
     hotspot_methods_init(&jvm->methods, process, &jvm->layout);
     /* Elsewhere the fault is not the version's, and the core names the architecture. */
+    /* NOLINTNEXTLINE(misc-redundant-expression): the sides differ on other hosts */
     if (!hotspot_code_init(&jvm->code, &jvm->methods) && UNWIND_HOST_ARCH == UNWIND_ARCH_X86_64) {
         detach(jvm);
         return -ENOTSUP;
