@@ -33,7 +33,8 @@ BPF_LICENSE;
 #define PHASE_SPREAD 40503 /* 2^16 over the golden ratio */
 
 #define PLACES_LOG 3
-#define QUEUED_ACCOUNT (1 << PLACES_LOG)
+#define LOOP_ACCOUNT (1 << PLACES_LOG)
+#define QUEUED_ACCOUNT (LOOP_ACCOUNT + 1)
 #define THROTTLED_ACCOUNT (QUEUED_ACCOUNT + 1)
 #define HASH_FACTOR 0x9e3779b97f4a7c15ULL
 
@@ -46,7 +47,6 @@ BPF_LICENSE;
 
 #define RUNS 8
 #define RUN_MIN_NS (100 * NS_PER_US)
-#define PACKET_DELAY_MAX_NS (200 * NS_PER_US)
 #define WAKE_UP_MAX_NS (20 * NS_PER_MS)
 #define PID_LEVELS_MAX 32
 #define CROWD_MIN 16
@@ -57,6 +57,7 @@ BPF_LICENSE;
 #define FUTEX_LOCK_PI 6
 #define FUTEX_LOCK_PI2 13
 #define FUTEX_WAITERS 0x80000000
+#define NET_RX_SOFTIRQ 3
 #define IPPROTO_TCP 6
 #define SOCK_STREAM 1
 #define PROC_MAGIC 0x9fa0
@@ -64,7 +65,9 @@ BPF_LICENSE;
 
 struct account {
     int64_t unsampled_ns; /* negative where a sample has paid in advance */
-    uint32_t recent, epoch;
+    uint32_t recent;
+    uint16_t epoch;
+    bool is_idle; /* the last wait that was looked at */
 };
 
 struct thread {
@@ -72,9 +75,11 @@ struct thread {
     uint64_t began_ns, ready_ns;
     uint64_t switches; /* if the task's count differs, a hook was missed */
     uint64_t sp, loop_sp;
+    uint64_t reply_sp;            /* see note_polled() */
     uint64_t run_delay_ns;        /* the task's, when the wait began */
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
     uint32_t state;               /* 0 if it was runnable from the start */
+    uint32_t pid;                 /* in the daemon's namespace, once it has been looked up */
     uint16_t phase;
     uint8_t flags, loop_visits, loop_misses;
     struct probe_process waker;
@@ -83,7 +88,7 @@ struct thread {
 
 struct cpu {
     uint64_t switched_ns;
-    uint64_t sent_ns;  /* when the running task last sent a packet to this host */
+    bool has_sent;     /* the running task's packet to this host is being delivered */
     uint32_t awaited;  /* the task whose record lacks only the user stack, or 0 */
     uint32_t last_run; /* of those that lasted RUN_MIN_NS */
     struct {
@@ -192,15 +197,26 @@ static __noinline uint32_t translate_pid(struct pid *pid)
     return 0;
 }
 
+/* UINT32_MAX if it is outside. */
 static __always_inline uint32_t process_id(struct task_struct *task)
 {
-    return constants.pid_namespace ? translate_pid(BPF_CORE_READ(task, group_leader, thread_pid))
-                                   : task->tgid;
+    struct thread *thread;
+    uint32_t pid;
+
+    if (!constants.pid_namespace)
+        return task->tgid;
+    thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    if (thread && thread->pid)
+        return thread->pid;
+    pid = translate_pid(BPF_CORE_READ(task, group_leader, thread_pid)) ?: UINT32_MAX;
+    if (thread)
+        thread->pid = pid;
+    return pid;
 }
 
 static __always_inline void name_process(struct task_struct *task, struct probe_process *ret)
 {
-    *ret = (struct probe_process){process_id(task) ?: UINT32_MAX};
+    *ret = (struct probe_process){process_id(task)};
     if (ret->pid != UINT32_MAX)
         __builtin_memcpy(ret->comm, task->group_leader->comm, PROBE_COMM_SIZE);
 }
@@ -216,7 +232,7 @@ static __always_inline bool is_wanted(struct task_struct *task)
     uint64_t cgroup = cgroup_of(task);
     uint32_t pid = process_id(task);
 
-    return pid && (!constants.pid || pid == constants.pid) &&
+    return pid && pid != UINT32_MAX && (!constants.pid || pid == constants.pid) &&
            !bpf_map_lookup_elem(&ignored_cgroups, &cgroup);
 }
 
@@ -331,7 +347,7 @@ static __always_inline bool is_outgoing(struct file *file)
     struct socket *socket = BPF_CORE_READ(file, private_data);
     struct sock *sock = BPF_CORE_READ(socket, sk);
 
-    return BPF_CORE_READ(sock, sk_type) == SOCK_STREAM &&
+    return type_of(file) == S_IFSOCK && BPF_CORE_READ(sock, sk_type) == SOCK_STREAM &&
            BPF_CORE_READ(sock, sk_protocol) == IPPROTO_TCP &&
            BPF_CORE_READ((struct inet_connection_sock *)sock, icsk_bind_hash, fastreuse) == -1;
 }
@@ -394,7 +410,8 @@ static __noinline bool classify_transfer(struct probe_record *record, struct fil
 }
 
 /* Returns whether the thread may be idle. */
-static __always_inline bool classify_call(struct probe_record *record, struct task_struct *task)
+static __always_inline bool classify_call(struct probe_record *record, struct task_struct *task,
+                                          struct thread *thread)
 {
     struct pt_regs *registers = user_registers(task);
     uint64_t number = REGISTER_SYSCALL(registers);
@@ -416,6 +433,14 @@ static __always_inline bool classify_call(struct probe_record *record, struct ta
         record->cause = CAUSE_POLL;
         return (int)REGISTER_ARGUMENT_3(registers) >= 0 ||
                !is_latch(file_at(task, REGISTER_ARGUMENT_0(registers)));
+    case CAUSE_POLL_ARRAY:
+        record->cause = CAUSE_POLL;
+        if ((uint32_t)REGISTER_ARGUMENT_1(registers) != 1)
+            return true;
+        record->flags |= PROBE_POLLS_ONE;
+        if (thread->sp == thread->reply_sp)
+            record->cause = CAUSE_SOCKET_RECEIVE;
+        return record->cause == CAUSE_POLL;
     case CAUSE_FILE:
     case CAUSE_MEMORY:
     case CAUSE_LOCK:
@@ -436,7 +461,7 @@ static __noinline void classify(struct probe_record *record, struct task_struct 
     if (!(thread->state & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE)))
         return;
     if (record->flags & PROBE_HAS_USER)
-        may_be_idle = classify_call(record, task);
+        may_be_idle = classify_call(record, task, thread);
     if (thread->state & TASK_INTERRUPTIBLE && may_be_idle)
         record->flags |= record->cause == CAUSE_ACCEPT ? PROBE_IDLE : idle_unless_deep(thread);
     else if (bpf_core_field_exists(task->in_memstall) &&
@@ -444,6 +469,21 @@ static __noinline void classify(struct probe_record *record, struct task_struct 
         record->cause = CAUSE_MEMORY;
     else if (BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait) && record->cause != CAUSE_MEMORY)
         record->cause = CAUSE_FILE;
+}
+
+/*
+ * Most clients wait for a reply in poll(), for the sake of its timeout. The descriptor is in user
+ * memory, which the scheduler's hooks cannot read, so they go by the place's last verdict.
+ */
+static __noinline void note_polled(struct probe_record *record, struct task_struct *task,
+                                   struct thread *thread, uint32_t fd)
+{
+    if (is_outgoing(file_at(task, fd)))
+        thread->reply_sp = thread->sp;
+    else if (thread->reply_sp == thread->sp)
+        thread->reply_sp = 0;
+    record->flags &= ~PROBE_IDLE;
+    classify(record, task, thread);
 }
 
 /* Records */
@@ -510,14 +550,20 @@ static __noinline void submit(struct probe_record *record)
 
 /* Choosing */
 
-static __always_inline void pay(uint64_t *paid_ns, uint64_t now_ns)
+static __always_inline void pay(enum probe_allowance allowance, uint64_t now_ns)
 {
-    *paid_ns = (*paid_ns > now_ns ? *paid_ns : now_ns) + constants.sample_cost_ns;
+    uint64_t *paid_ns = &state.paid_ns[allowance % ALLOWANCES];
+
+    *paid_ns = (*paid_ns > now_ns ? *paid_ns : now_ns) +
+               probe_cost_ns(allowance, constants.sample_cost_ns);
 }
 
-static __always_inline uint64_t quantum_for(uint64_t recent_ns, uint64_t now_ns)
+static __always_inline uint64_t quantum_for(uint64_t recent_ns, bool is_idle, uint64_t now_ns)
 {
-    uint64_t thinning = probe_thinning(state.short_paid_ns, constants.sample_cost_ns, now_ns);
+    uint64_t thinning = probe_thinning(
+        is_idle ? state.paid_ns[ALLOWANCE_SHORT_IDLE] : state.paid_ns[ALLOWANCE_SHORT],
+        probe_cost_ns(is_idle ? ALLOWANCE_SHORT_IDLE : ALLOWANCE_SHORT, constants.sample_cost_ns),
+        now_ns);
     uint64_t share_ns = (recent_ns >> QUANTUM_SHARE_LOG) & ~QUANTUM_STEP_MASK;
 
     if (thinning > THINNING_SPARES_SHARE)
@@ -534,7 +580,7 @@ static __always_inline uint64_t quantum_for(uint64_t recent_ns, uint64_t now_ns)
 static __noinline uint64_t choose(struct thread *thread, uint64_t place, uint64_t length_ns,
                                   uint64_t now_ns)
 {
-    uint32_t epoch = now_ns >> RECENT_HALF_LIFE_LOG, age;
+    uint16_t epoch = now_ns >> RECENT_HALF_LIFE_LOG, age;
     uint64_t recent, quantum_ns, period_ns;
     struct account *account;
     int64_t excess_ns;
@@ -545,7 +591,7 @@ static __noinline uint64_t choose(struct thread *thread, uint64_t place, uint64_
     account = &thread->accounts[place];
     age = epoch - account->epoch;
     recent = age < 32 ? account->recent >> age : 0;
-    quantum_ns = quantum_for(recent << RECENT_UNIT_LOG, now_ns);
+    quantum_ns = quantum_for(recent << RECENT_UNIT_LOG, account->is_idle, now_ns);
     account->epoch = epoch;
     account->recent =
         recent + ((length_ns < UINT32_MAX ? length_ns : UINT32_MAX) >> RECENT_UNIT_LOG);
@@ -568,12 +614,40 @@ static __always_inline bool is_long(struct thread *thread, uint64_t now_ns)
     return now_ns - thread->began_ns >= PROBE_LONG_WAIT_NS;
 }
 
-static __always_inline bool keeps_long(uint64_t now_ns)
+static __always_inline bool keeps_long(bool is_idle, uint64_t now_ns)
 {
-    if (state.long_paid_ns < now_ns + PROBE_BURST * constants.sample_cost_ns)
+    enum probe_allowance allowance = is_idle ? ALLOWANCE_LONG_IDLE : ALLOWANCE_LONG;
+
+    if (state.paid_ns[allowance] < now_ns + PROBE_BURST * constants.sample_cost_ns) {
+        pay(allowance, now_ns);
         return true;
-    __sync_fetch_and_add(&state.long_sampled, 1);
+    }
+    if (!is_idle)
+        __sync_fetch_and_add(&state.long_sampled, 1);
     return false;
+}
+
+/* The loop has an account to itself, so that its hours do not coarsen the sampling of the rest. */
+static __always_inline uint64_t place_of(struct thread *thread)
+{
+    return thread->sp == thread->loop_sp && thread->loop_visits >= LOOP_VISITS_MIN
+               ? LOOP_ACCOUNT
+               : (thread->sp * HASH_FACTOR) >> (64 - PLACES_LOG);
+}
+
+/* Describes the wait, and returns whether it is idle. */
+static __noinline bool examine(struct probe_record *record, struct task_struct *task,
+                               struct thread *thread)
+{
+    uint64_t place = place_of(thread);
+    bool is_idle;
+
+    describe(record, task, thread);
+    is_idle = record->flags & PROBE_IDLE;
+    barrier_var(place);
+    if (thread->state && place <= LOOP_ACCOUNT)
+        thread->accounts[place].is_idle = is_idle;
+    return is_idle;
 }
 
 /* One of those that ran here since SINCE_NS, with a chance that follows for how long. */
@@ -619,11 +693,10 @@ static __always_inline void begin_wait(struct task_struct *task, bool is_preempt
 
 /* Leaves the record for the interrupt if it needs a user stack. */
 static __noinline void report(struct probe_record *record, struct task_struct *task,
-                              struct thread *thread, struct cpu *cpu)
+                              struct cpu *cpu)
 {
     void *nothing;
 
-    describe(record, task, thread);
     copy_kernel_stack(record, task);
     if (!(record->flags & PROBE_HAS_USER) || !constants.stack_size)
         return;
@@ -635,13 +708,19 @@ static __noinline void report(struct probe_record *record, struct task_struct *t
     bpf_ringbuf_discard(nothing, BPF_RB_FORCE_WAKEUP);
 }
 
+/* NULL if the task is not wanted. */
+static __always_inline struct probe_record *draft_for(struct task_struct *task)
+{
+    return is_wanted(task) ? draft_at(bpf_get_smp_processor_id()) : NULL;
+}
+
 static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
                                      struct cpu *cpu, uint64_t now_ns)
 {
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     uint64_t from_ns, queued_ns, ready_ns, blocked_ns, waiting_ns;
-    struct probe_record *record;
-    bool keeps = false;
+    bool is_idle = false, keeps_blocked = false, keeps_queued = false;
+    struct probe_record *record = NULL;
 
     if (!thread)
         return;
@@ -660,21 +739,32 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
     waiting_ns = now_ns - ready_ns;
     if (blocked_ns >= LOOP_WAIT_MIN_NS && thread->state & TASK_INTERRUPTIBLE)
         note_depth(thread);
-    if (is_long(thread, now_ns) && (blocked_ns || now_ns - queued_ns >= PROBE_LONG_WAIT_NS))
-        keeps = is_wanted(task) && keeps_long(now_ns);
-    if (!keeps) {
-        blocked_ns =
-            choose(thread, (thread->sp * HASH_FACTOR) >> (64 - PLACES_LOG), blocked_ns, now_ns);
+    if (is_long(thread, now_ns)) {
+        bool has_long_queue = now_ns - queued_ns >= PROBE_LONG_WAIT_NS;
+
+        if ((!blocked_ns && !waiting_ns) || !(record = draft_for(task)))
+            return;
+        is_idle = examine(record, task, thread);
+        keeps_blocked = blocked_ns && keeps_long(is_idle, now_ns);
+        keeps_queued = has_long_queue && keeps_long(false, now_ns);
     }
-    if (!keeps || now_ns - queued_ns < PROBE_LONG_WAIT_NS)
+    if (!keeps_blocked)
+        blocked_ns = choose(thread, place_of(thread), blocked_ns, now_ns);
+    if (!keeps_queued)
         waiting_ns =
             choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task), waiting_ns, now_ns);
-    if ((!blocked_ns && !waiting_ns) || !is_wanted(task))
+    if (!blocked_ns && !waiting_ns)
         return;
-    record = draft_at(bpf_get_smp_processor_id());
-    if (!record)
-        return;
-    pay(keeps ? &state.long_paid_ns : &state.short_paid_ns, now_ns);
+    if (!record) {
+        record = draft_for(task);
+        if (!record)
+            return;
+        is_idle = examine(record, task, thread);
+    }
+    if (blocked_ns && !keeps_blocked)
+        pay(is_idle ? ALLOWANCE_SHORT_IDLE : ALLOWANCE_SHORT, now_ns);
+    if (waiting_ns && !keeps_queued)
+        pay(ALLOWANCE_SHORT, now_ns);
     record->queued_ns = queued_ns;
     record->from_ns = from_ns;
     record->ready_ns = ready_ns;
@@ -682,7 +772,7 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
     record->blocked_period_ns = blocked_ns;
     record->queued_period_ns = waiting_ns;
     record->cpu = bpf_get_smp_processor_id();
-    report(record, task, thread, cpu);
+    report(record, task, cpu);
     if (previous->pid)
         name_process(previous, &record->runner);
     pick_runner(record, cpu, ready_ns);
@@ -700,7 +790,7 @@ static __always_inline void note_run(struct task_struct *task, struct cpu *cpu, 
         name_process(task, &run->process);
     }
     cpu->switched_ns = now_ns;
-    cpu->sent_ns = 0;
+    cpu->has_sent = false;
 }
 
 /* The interrupt has not come, as on a real-time kernel, where a thread does its work. */
@@ -760,7 +850,7 @@ int BPF_PROG(wait_waking, struct task_struct *task)
     }
     thread->waker = (struct probe_process){0};
     cpu = this_cpu();
-    if (cpu && thread->ready_ns - cpu->sent_ns < PACKET_DELAY_MAX_NS) {
+    if (cpu && cpu->has_sent) {
         thread->flags |= PROBE_WOKEN_BY_PACKET;
         name_process(current, &thread->waker);
     }
@@ -774,7 +864,17 @@ int wait_packet(void *context)
     struct cpu *cpu = this_cpu();
 
     if (cpu && is_own_doing(bpf_get_current_task_btf(), context))
-        cpu->sent_ns = bpf_ktime_get_ns();
+        cpu->has_sent = true;
+    return 0;
+}
+
+SEC("tp_btf/softirq_exit")
+int BPF_PROG(wait_delivered, unsigned softirq)
+{
+    struct cpu *cpu = softirq == NET_RX_SOFTIRQ ? this_cpu() : NULL;
+
+    if (cpu)
+        cpu->has_sent = false;
     return 0;
 }
 
@@ -823,6 +923,16 @@ static __always_inline void capture_frames(struct probe_record *record)
         record->capture_size = size;
 }
 
+static __always_inline void read_own_poll(struct probe_record *record, struct task_struct *task)
+{
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    void *array = (void *)REGISTER_ARGUMENT_0(user_registers(task));
+    uint32_t fd;
+
+    if (thread && bpf_probe_read_user(&fd, sizeof(fd), array) == 0)
+        note_polled(record, task, thread, fd);
+}
+
 #ifdef __TARGET_ARCH_x86
 SEC("tp_btf/irq_work_entry")
 #else
@@ -850,6 +960,8 @@ int wait_interrupt(void *context)
         return 0;
     }
     cpu->awaited = 0;
+    if (record->flags & PROBE_POLLS_ONE)
+        read_own_poll(record, task);
     size = bpf_get_stack(context, record->chain, sizeof(record->chain), BPF_F_USER_STACK);
     record->chain_length = size > 0 ? (uint64_t)size / sizeof(uint64_t) : 0;
     copy_own_stack(record, now->sp);
@@ -896,6 +1008,17 @@ static __always_inline void copy_parked_stack(struct probe_record *record, struc
         size = constants.scanned_stack_size;
     if (size && bpf_copy_from_user_task(record + 1, size, (void *)sp, task, 0) == 0)
         record->stack_size = size;
+}
+
+static __always_inline void read_parked_poll(struct probe_record *record, struct task_struct *task,
+                                             struct thread *thread)
+{
+    uint64_t array = REGISTER_ARGUMENT_0(user_registers(task)), end = 0;
+    uint32_t fd;
+
+    bpf_find_vma(task, array, note_stack_end, &end, 0);
+    if (end && bpf_copy_from_user_task(&fd, sizeof(fd), (void *)array, task, 0) == 0)
+        note_polled(record, task, thread, fd);
 }
 
 static __always_inline void copy_parked_stacks(struct probe_record *record,
@@ -961,6 +1084,8 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
     if ((ready_ns == until_ns && is_dormant(task, thread->state)) || !is_wanted(task))
         return;
     describe(record, task, thread);
+    if (record->flags & PROBE_POLLS_ONE && !(thread->flags & PROBE_HAS_SHOWN))
+        read_parked_poll(record, task, thread);
     if (ready_ns == until_ns) {
         if (state.scan == SCAN_NEWS && record->flags & PROBE_IDLE &&
             thread->flags & PROBE_HAS_SHOWN)

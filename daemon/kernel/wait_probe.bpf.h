@@ -38,6 +38,7 @@ enum probe_cause {
     CAUSE_WRITE,
     CAUSE_FUTEX,
     CAUSE_EPOLL,
+    CAUSE_POLL_ARRAY,
 
     CAUSE_SOCKET_RECEIVE,
     CAUSE_PIPE,
@@ -53,6 +54,7 @@ enum probe_flag {
     PROBE_HAS_USER = 32,          /* the registers are those of user mode */
     PROBE_WOKEN_BY_PACKET = 64,   /* the waker had just sent one over loopback or veth */
     PROBE_STANDS_FOR_CROWD = 128, /* see struct probe_site */
+    PROBE_POLLS_ONE = 256,        /* descriptor, so that the kind depends on user memory */
 };
 
 struct probe_process {
@@ -107,9 +109,22 @@ enum probe_scan {
     SCAN_ALL,
 };
 
+/* Each has a rate of its own, so that a host's timers cannot crowd out the waits that matter. */
+enum probe_allowance {
+    ALLOWANCE_LONG,
+    ALLOWANCE_LONG_IDLE,
+    ALLOWANCE_SHORT, /* and long ones beyond their rate */
+    ALLOWANCE_SHORT_IDLE,
+    ALLOWANCES,
+};
+
+static inline uint64_t probe_cost_ns(enum probe_allowance allowance, uint64_t sample_cost_ns)
+{
+    return allowance == ALLOWANCE_SHORT_IDLE ? 2 * sample_cost_ns : sample_cost_ns;
+}
+
 struct probe_state {
-    /* Each sample puts one of these off by sample_cost_ns. */
-    uint64_t long_paid_ns, short_paid_ns;
+    uint64_t paid_ns[ALLOWANCES]; /* each sample puts one of these off by its cost */
     uint64_t lost, without_stack, long_sampled;
 
     /* The daemon sets these for a scan. */
@@ -120,7 +135,7 @@ struct probe_state {
 /* Up to this many samples come at once before the rate applies. */
 #define PROBE_BURST 1024
 
-/* For each 2^this ns by which short_paid_ns is ahead beyond that, half as many are chosen. */
+/* For each 2^this ns by which an allowance is paid ahead beyond that, half as many are chosen. */
 #define PROBE_THINNING_STEP_LOG 31
 #define PROBE_THINNING_MAX 20
 

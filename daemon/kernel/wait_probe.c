@@ -63,7 +63,7 @@ static const struct {
     CALL(futex, FUTEX), CALL(flock, LOCK), CALL(fcntl, LOCK), CALL(semop, SEMAPHORE),
     CALL(semtimedop, SEMAPHORE), CALL(futex_waitv, SEMAPHORE),
     {SYSCALL_FUTEX_WAIT, CAUSE_SEMAPHORE},
-    CALL(epoll_pwait, EPOLL), CALL(epoll_pwait2, POLL), CALL(ppoll, POLL), CALL(pselect6, POLL),
+    CALL(epoll_pwait, EPOLL), CALL(epoll_pwait2, POLL), CALL(ppoll, POLL_ARRAY), CALL(pselect6, POLL),
     CALL(io_uring_enter, POLL), CALL(io_getevents, POLL), CALL(io_pgetevents, POLL),
     CALL(nanosleep, SLEEP), CALL(clock_nanosleep, SLEEP),
     CALL(wait4, CHILD), CALL(waitid, CHILD), CALL(clone, CHILD), CALL(clone3, CHILD),
@@ -71,7 +71,7 @@ static const struct {
     CALL(open, FILE), CALL(creat, FILE), CALL(stat, FILE), CALL(lstat, FILE), CALL(access, FILE),
     CALL(readlink, FILE), CALL(getdents, FILE), CALL(mkdir, FILE), CALL(rmdir, FILE),
     CALL(unlink, FILE), CALL(link, FILE), CALL(rename, FILE),
-    CALL(epoll_wait, EPOLL), CALL(poll, POLL), CALL(select, POLL), CALL(vfork, CHILD),
+    CALL(epoll_wait, EPOLL), CALL(poll, POLL_ARRAY), CALL(select, POLL), CALL(vfork, CHILD),
 #endif
 // clang-format on
 #undef CALL
@@ -295,7 +295,7 @@ struct wait_probe_counts wait_probe_counts(const struct wait_probe *probe)
         .lost = probe->state->lost,
         .without_stack = probe->state->without_stack,
         .long_sampled = probe->state->long_sampled,
-        .thinning = 1ULL << probe_thinning(probe->state->short_paid_ns,
+        .thinning = 1ULL << probe_thinning(probe->state->paid_ns[ALLOWANCE_SHORT],
                                            NS_PER_SEC / probe->request.rate, monotonic_ns()),
     };
 }

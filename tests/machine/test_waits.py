@@ -23,7 +23,7 @@ def test_waits_are_recorded_without_cap_sys_admin(vm):
             vm.run(f"systemd-run -q --scope --slice=work {options} waits {arguments}").stdout
         )
 
-    long = {mode: timed(f"{mode} 1 1000000") for mode in ("mutex", "socket", "sleep")}
+    long = {mode: timed(f"{mode} 1 1000000") for mode in ("mutex", "reply", "sleep")}
     short = timed("pipe 300 5000")
     limited = timed("cpu 1 400000", "-p CPUQuota=20%")
     vm.run("perfctl stop")

@@ -13,6 +13,7 @@ MODES = {
     "mutex": ("lock", True),
     "pipe": ("pipe", True),
     "socket": ("network", True),
+    "reply": ("network", True),
     "poll": ("poll", True),
     "child": ("child", True),
     "sleep": ("sleep", False),
@@ -64,3 +65,19 @@ def parked(threads, *, prefix=()):
     with running(*prefix, workload("parked"), threads, **pipes) as process:
         assert process.stdout.readline() == b"parked\n"
         yield process
+
+
+class Storm(NamedTuple):
+    process: subprocess.Popen
+
+    def finish(self):
+        """Ends the threads. Returns how often they waited, and for how many seconds in all."""
+        waits, waited = self.process.communicate(timeout=60)[0].split()
+        return int(waits), float(waited)
+
+
+@contextlib.contextmanager
+def storm(kind, threads, microseconds, *, prefix=()):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with running(*prefix, workload("storm"), kind, threads, microseconds, **pipes) as process:
+        yield Storm(process)

@@ -13,7 +13,7 @@ from support.programs import BUILD, run
 from support.store import bytes_in
 from support.symbols import recorded_group
 from support.waiting import wait_for
-from support.waits import MODES, Timed, choose, parked, seconds, wait_rows
+from support.waits import MODES, Timed, choose, parked, seconds, storm, wait_rows
 from support.workloads import workload
 
 ON_ONE_CPU = ["taskset", "-c", min(os.sched_getaffinity(0))]
@@ -61,6 +61,8 @@ def test_waits_have_their_kind_stack_waker_and_length(recording, mode):
         if has_holder:
             assert seconds(blocked, waker="holder") > 0
             assert {row["waker"] for row in blocked} <= {"holder", ""}
+        if mode in ("mutex", "socket", "reply", "fsync", "fault"):
+            assert not any(row["idle"] for row in choose(blocked, wait=kind))
         if mode == "sleep":
             assert {row["waker"] for row in blocked} == {""}
         if length == "long":
@@ -153,6 +155,31 @@ def test_a_crowd_of_parked_threads_takes_few_samples_and_adds_up(daemon):
     )
     pieces = sum(row["samples"] for row in choose(rows, "deadlock"))
     assert sum(row["samples"] for row in choose(rows, "wait_for_work")) < 100 * pieces
+
+
+def test_a_storm_is_sampled_less_and_still_adds_up(daemon):
+    with recorded_group(daemon) as group, storm("lock", 300, 20_000, prefix=group.prefix) as load:
+        wait_for(lambda: daemon.session()["waits"]["thinning"] > 1, "thinning")
+        assert "sampling is thinned" in daemon.perfctl("status").stdout
+        waits, waited = load.finish()
+
+    rows = wait_rows(daemon.perfctl)
+    assert seconds(rows, "wait_once") == pytest.approx(waited, rel=0.1)
+    assert daemon.session()["waits"]["samples"] < min(waits / 3, 4000)
+    assert daemon.session()["waits"]["lost"] == 0
+
+
+def test_idle_timers_leave_the_rate_to_other_waits(daemon):
+    with recorded_group(daemon, "--flush-interval", "1s") as group:
+        with storm("sleep", 300, 101_000, prefix=group.prefix):
+            wait_for(lambda: daemon.session()["waits"]["samples"] > 1200, "the burst to be spent")
+            long = timed(group, "mutex", 8, 110_000)
+            short = timed(group, "mutex", 500, 1000)
+
+    rows = wait_rows(daemon.perfctl)
+    assert daemon.session()["waits"]["long_sampled"] == 0
+    assert seconds(rows, pid=long.pid, wait="lock") == pytest.approx(long.blocked, rel=0.02)
+    assert sum(row["samples"] for row in choose(rows, pid=short.pid, wait="lock")) > 2
 
 
 def test_waits_can_be_switched_off_and_go_with_their_session(daemon):

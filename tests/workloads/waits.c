@@ -166,6 +166,13 @@ NAMED static void wait_for_poll(void)
     must(read(answer[0], bytes, 1));
 }
 
+/* As a client with a timeout does. */
+NAMED static void wait_for_reply(void)
+{
+    must(poll(&(struct pollfd){.fd = answer[0], .events = POLLIN}, 1, 60000));
+    must(recv(answer[0], bytes, 1, 0));
+}
+
 NAMED static void wait_for_fsync(void)
 {
     must(fsync(file));
@@ -204,6 +211,7 @@ static const struct kind {
     {"pipe", nothing, ask_holder, wait_for_pipe},
     {"socket", connect_answer, ask_holder, wait_for_socket},
     {"poll", nothing, ask_holder, wait_for_poll},
+    {"reply", connect_answer, ask_holder, wait_for_reply},
     {"fsync", make_file, dirty_file, wait_for_fsync},
     {"fault", make_file, evict_file, wait_for_fault},
     {"sleep", nothing, nothing, wait_for_sleep},
