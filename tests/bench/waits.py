@@ -16,7 +16,7 @@ from support.postgres import postgres_program, running_postgres
 from support.programs import run, running
 from support.recorders import Perfcomp
 from support.waiting import wait_for
-from support.waits import parked
+from support.waits import parked, storm
 
 ON_ONE_CPU = ["taskset", "-c", max(os.sched_getaffinity(0))]
 PARKED_THREADS = 10_000
@@ -70,6 +70,7 @@ def _compare(bench, title, rounds, throughput, at_most):
     bench.row(f"{title}, defaults (standard error {errors[0]:.2g})", ours, "%", at_most=at_most)
     bench.row(f"{title}, `--waits no` (standard error {errors[1]:.2g})", cpu_only, "%")
     bench.row(f"{title}, defaults", ours, "%", beside="offcputime", theirs=theirs)
+    return ours
 
 
 def bench_waits_redis(bench):
@@ -96,6 +97,22 @@ def bench_waits_pgbench(bench):
             return float(re.search(r"tps = ([\d.]+)", run(*command, env=server.env).stdout)[1])
 
         _compare(bench, "pgbench's loss", 8 if bench.short else 40, throughput, 1)
+
+
+def bench_waits_switches(bench):
+    """What one switch costs, from two processes that do nothing else, on one CPU."""
+    loops = 30_000
+
+    def throughput():
+        output = run(*ON_ONE_CPU, "perf", "bench", "sched", "pipe", "-l", loops).stdout
+        rates.append(2e6 / float(re.search(r"([\d.]+) usecs/op", output)[1]))
+        return rates[-1]
+
+    rates = []
+    loss = _compare(bench, "a ping-pong's loss", 4 if bench.short else 12, throughput, None)
+    bare = statistics.median(rates[1::2])
+    bench.row("its switches, unrecorded", bare, "a second")
+    bench.row("added to each switch, defaults", 1e9 / bare * loss / (100 - loss), "ns")
 
 
 def _side_by_side(bench, title, limits):
@@ -128,6 +145,12 @@ def bench_waits_daemon(bench):
     """What waits add to the daemon's CPU, memory and disk, on the mixed load."""
     with load.busy_machine(bench.folder):
         _side_by_side(bench, "mixed load", True)
+
+
+def bench_waits_storm(bench):
+    """The same while 500 threads each wait a hundred times a second."""
+    with storm("lock", 500, 10_000):
+        _side_by_side(bench, "storm", None)
 
 
 def bench_waits_parked(bench):

@@ -23,17 +23,22 @@ def test_waits_are_recorded_without_cap_sys_admin(vm):
             vm.run(f"systemd-run -q --scope --slice=work {options} waits {arguments}").stdout
         )
 
-    long = {mode: timed(f"{mode} 1 1000000") for mode in ("mutex", "reply", "sleep")}
-    short = timed("pipe 300 5000")
+    loads = {"mutex": "1 1000000", "sleep": "1 1000000", "reply": "8 120000", "pipe": "300 5000"}
+    results = {mode: timed(f"{mode} {load}") for mode, load in loads.items()}
     limited = timed("cpu 1 400000", "-p CPUQuota=20%")
     vm.run("perfctl stop")
 
     rows = parse_rows(vm.run(f"perfctl export {' '.join(EXPORT)}").stdout)
-    for mode, own in [*long.items(), ("pipe", short)]:
+    for mode, own in results.items():
         kind, has_holder = MODES[mode]
         inside = choose(rows, f"wait_for_{mode}", pid=own.pid, wait=kind, truncated=False)
         assert seconds(inside) == pytest.approx(own.blocked, rel=0.1), mode
-        assert seconds(inside, waker="holder" if has_holder else "") > 0.8 * seconds(inside), mode
+        wakers = {row["waker"] for row in inside}
+        print(mode, [(r["waker"], r["wait_ns"]) for r in inside])
+        # This kernel leaves packets to ksoftirqd whenever that is awake.
+        if mode == "reply":
+            wakers -= {"ksoftirqd/0", "ksoftirqd/1"}
+        assert wakers == {"holder" if has_holder else ""}, mode
     assert seconds(rows, "wait_for_cpu", pid=limited.pid, wait="throttled") > 1
     assert seconds(rows, "deadlock", idle=False, wait="lock") > 4
     assert seconds(rows, "wait_for_work", idle=True) == pytest.approx(
