@@ -21,16 +21,15 @@ BPF_LICENSE;
 #define NS_PER_US 1000ULL
 #define NS_PER_MS 1000000ULL
 
-/* A place's waits are sampled once in each quantum: a share of its recent waiting, at least this.
- */
-#define QUANTUM_MIN_NS (1ULL << 22)
+/* A place's waits are sampled once in each quantum, which is a share of its recent waiting. */
+#define QUANTUM_UNIT_LOG 20 /* round periods compress well */
+#define QUANTUM_MIN 4
+#define QUANTUM_MAX (1 << 20)
 #define QUANTUM_SHARE_LOG 4
-#define THINNING_SPARES_SHARE 5      /* so many steps raise only the least quantum */
-#define QUANTUM_STEP_MASK 0xfffffULL /* round periods compress well */
-#define RECENT_HALF_LIFE_LOG 32      /* of nanoseconds */
+#define THINNING_SPARES_SHARE 5 /* so many steps raise only the least quantum */
+#define RECENT_HALF_LIFE_LOG 32 /* of nanoseconds */
 #define RECENT_UNIT_LOG 10
-#define PHASE_BITS 16
-#define PHASE_SPREAD 40503 /* 2^16 over the golden ratio */
+#define PENDING_MAX_NS NS_PER_MS
 
 #define PLACES_LOG 3
 #define LOOP_ACCOUNT (1 << PLACES_LOG)
@@ -64,7 +63,9 @@ BPF_LICENSE;
 #define TRACEFS_MAGIC 0x74726163
 
 struct account {
-    int64_t unsampled_ns; /* negative where a sample has paid in advance */
+    uint64_t due_ns;     /* so much more waiting leads to a sample */
+    uint32_t pending_ns; /* waiting that is not in the other fields yet */
+    uint32_t quantum;
     uint32_t recent;
     uint16_t epoch;
     bool is_idle; /* the last wait that was looked at */
@@ -80,7 +81,6 @@ struct thread {
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
     uint32_t state;               /* 0 if it was runnable from the start */
     uint32_t pid;                 /* in the daemon's namespace, once it has been looked up */
-    uint16_t phase;
     uint8_t flags, loop_visits, loop_misses;
     struct probe_process waker;
     struct account accounts[THROTTLED_ACCOUNT + 1];
@@ -106,6 +106,14 @@ struct {
     __type(key, int);
     __type(value, struct thread);
 } threads SEC(".maps");
+
+/* What the scan gives a thread to begin with, which is too large for its stack. */
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, uint32_t);
+    __type(value, struct thread);
+} adopted SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -550,62 +558,91 @@ static __noinline void submit(struct probe_record *record)
 
 /* Choosing */
 
+static __always_inline uint64_t *paid_until(uint64_t allowance)
+{
+    barrier_var(allowance);
+    return &state.paid_ns[allowance % ALLOWANCES];
+}
+
 static __always_inline void pay(enum probe_allowance allowance, uint64_t now_ns)
 {
-    uint64_t *paid_ns = &state.paid_ns[allowance % ALLOWANCES];
+    uint64_t *paid_ns = paid_until(allowance);
 
     *paid_ns = (*paid_ns > now_ns ? *paid_ns : now_ns) +
                probe_cost_ns(allowance, constants.sample_cost_ns);
 }
 
-static __always_inline uint64_t quantum_for(uint64_t recent_ns, bool is_idle, uint64_t now_ns)
+static __always_inline uint64_t quantum_for(struct account *account, uint64_t now_ns)
 {
-    uint64_t thinning = probe_thinning(
-        is_idle ? state.paid_ns[ALLOWANCE_SHORT_IDLE] : state.paid_ns[ALLOWANCE_SHORT],
-        probe_cost_ns(is_idle ? ALLOWANCE_SHORT_IDLE : ALLOWANCE_SHORT, constants.sample_cost_ns),
-        now_ns);
-    uint64_t share_ns = (recent_ns >> QUANTUM_SHARE_LOG) & ~QUANTUM_STEP_MASK;
+    enum probe_allowance allowance = account->is_idle ? ALLOWANCE_SHORT_IDLE : ALLOWANCE_SHORT;
+    uint64_t thinning = probe_thinning(*paid_until(allowance),
+                                       probe_cost_ns(allowance, constants.sample_cost_ns), now_ns);
+    uint64_t quantum = account->recent >> (QUANTUM_UNIT_LOG - RECENT_UNIT_LOG + QUANTUM_SHARE_LOG);
+    uint64_t sixteenths = ring_used() / (constants.ring_size / 16);
 
     if (thinning > THINNING_SPARES_SHARE)
-        share_ns <<= thinning - THINNING_SPARES_SHARE;
-    return share_ns > QUANTUM_MIN_NS << thinning ? share_ns : QUANTUM_MIN_NS << thinning;
+        quantum <<= thinning - THINNING_SPARES_SHARE;
+    if (quantum < QUANTUM_MIN << thinning)
+        quantum = QUANTUM_MIN << thinning;
+    /* The daemon is behind. */
+    if (sixteenths > 4)
+        quantum <<= sixteenths - 4;
+    return quantum < QUANTUM_MAX ? quantum : QUANTUM_MAX;
+}
+
+/* The next sample stays the same share of a quantum away, and at first a random one. */
+static __always_inline void set_quantum(struct account *account, uint64_t quantum)
+{
+    if (account->quantum)
+        account->due_ns = (account->due_ns - account->pending_ns) * quantum / account->quantum;
+    else
+        account->due_ns = quantum * (bpf_get_prandom_u32() >> (32 - QUANTUM_UNIT_LOG));
+    account->quantum = quantum;
+}
+
+static __noinline uint64_t settle(struct account *account, uint64_t length_ns, uint64_t now_ns)
+{
+    uint16_t epoch = now_ns >> RECENT_HALF_LIFE_LOG, age = epoch - account->epoch;
+    uint64_t added_ns = account->pending_ns + (length_ns < UINT32_MAX ? length_ns : UINT32_MAX);
+    uint64_t quantum_ns;
+
+    account->epoch = epoch;
+    account->recent = age < 32 ? account->recent >> age : 0;
+    set_quantum(account, quantum_for(account, now_ns));
+    account->recent += added_ns >> RECENT_UNIT_LOG;
+    account->pending_ns = 0;
+    quantum_ns = (uint64_t)account->quantum << QUANTUM_UNIT_LOG;
+    if (length_ns >= quantum_ns)
+        return length_ns;
+    if (length_ns < account->due_ns) {
+        account->due_ns -= length_ns;
+        return 0;
+    }
+    account->due_ns += quantum_ns - length_ns;
+    return quantum_ns;
 }
 
 /*
- * The period of a wait, or 0 if it is not chosen. An account adds up the waits of one place in one
- * thread, and a wait is chosen when the sum passes a multiple of the quantum. So the chance follows
- * the length, and the total is never off by more than one quantum. The multiples are offset by a
- * random phase, which makes the total unbiased however short the thread's life.
+ * The period of a wait, or 0 if it is not chosen. This is systematic sampling: an account adds up
+ * the waits of one place in one thread, and one is chosen in each quantum. So a wait's chance is
+ * its length over the quantum, which is its period. That is unbiased however short the thread's
+ * life and however the quantum changes, and varies far less than a draw for each wait would.
  */
-static __noinline uint64_t choose(struct thread *thread, uint64_t place, uint64_t length_ns,
-                                  uint64_t now_ns)
+static __always_inline uint64_t choose(struct thread *thread, uint64_t place, uint64_t length_ns,
+                                       uint64_t now_ns)
 {
-    uint16_t epoch = now_ns >> RECENT_HALF_LIFE_LOG, age;
-    uint64_t recent, quantum_ns, period_ns;
     struct account *account;
-    int64_t excess_ns;
+    uint64_t pending_ns;
 
     barrier_var(place);
     if (place > THROTTLED_ACCOUNT || !length_ns)
         return 0;
     account = &thread->accounts[place];
-    age = epoch - account->epoch;
-    recent = age < 32 ? account->recent >> age : 0;
-    quantum_ns = quantum_for(recent << RECENT_UNIT_LOG, account->is_idle, now_ns);
-    account->epoch = epoch;
-    account->recent =
-        recent + ((length_ns < UINT32_MAX ? length_ns : UINT32_MAX) >> RECENT_UNIT_LOG);
-    if (length_ns >= quantum_ns)
-        return length_ns;
-    account->unsampled_ns += length_ns;
-    excess_ns = account->unsampled_ns -
-                (quantum_ns >> PHASE_BITS) * (uint16_t)(thread->phase + place * PHASE_SPREAD);
-    /* While the daemon is behind, a later wait will stand for this one too. */
-    if (excess_ns < 0 || ring_used() > constants.ring_size / 2)
-        return 0;
-    period_ns = ((uint64_t)excess_ns / quantum_ns + 1) * quantum_ns;
-    account->unsampled_ns -= period_ns;
-    return period_ns;
+    pending_ns = account->pending_ns + length_ns;
+    if (pending_ns >= PENDING_MAX_NS || pending_ns >= account->due_ns)
+        return settle(account, length_ns, now_ns);
+    account->pending_ns = pending_ns;
+    return 0;
 }
 
 /* A wait that has shown is long, however little of it is left. */
@@ -614,11 +651,14 @@ static __always_inline bool is_long(struct thread *thread, uint64_t now_ns)
     return now_ns - thread->began_ns >= PROBE_LONG_WAIT_NS;
 }
 
-static __always_inline bool keeps_long(bool is_idle, uint64_t now_ns)
+static __always_inline bool keeps_long(struct thread *thread, bool is_idle, uint64_t now_ns)
 {
+    /* The end of a wait that has shown is worth having without a stack, for its waker. */
+    uint64_t room = constants.ring_size / 8 * (thread->flags & PROBE_HAS_SHOWN ? 7 : 5);
     enum probe_allowance allowance = is_idle ? ALLOWANCE_LONG_IDLE : ALLOWANCE_LONG;
 
-    if (state.paid_ns[allowance] < now_ns + PROBE_BURST * constants.sample_cost_ns) {
+    if (*paid_until(allowance) < now_ns + PROBE_BURST * constants.sample_cost_ns &&
+        ring_used() < room) {
         pay(allowance, now_ns);
         return true;
     }
@@ -745,8 +785,8 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
         if ((!blocked_ns && !waiting_ns) || !(record = draft_for(task)))
             return;
         is_idle = examine(record, task, thread);
-        keeps_blocked = blocked_ns && keeps_long(is_idle, now_ns);
-        keeps_queued = has_long_queue && keeps_long(false, now_ns);
+        keeps_blocked = blocked_ns && keeps_long(thread, is_idle, now_ns);
+        keeps_queued = has_long_queue && keeps_long(thread, false, now_ns);
     }
     if (!keeps_blocked)
         blocked_ns = choose(thread, place_of(thread), blocked_ns, now_ns);
@@ -884,10 +924,8 @@ int BPF_PROG(wait_new_task, struct task_struct *task)
     struct thread *thread =
         bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 
-    if (thread) {
-        thread->phase = bpf_get_prandom_u32();
+    if (thread)
         thread->began_ns = thread->from_ns = bpf_ktime_get_ns();
-    }
     return 0;
 }
 
@@ -975,18 +1013,20 @@ int wait_interrupt(void *context)
 /* A wait that no hook saw begin counts from now. If a hook comes between, `switches` tells. */
 static __noinline void adopt(struct task_struct *task, struct thread *known)
 {
-    struct thread thread = {.phase = bpf_get_prandom_u32(), .flags = PROBE_BEGAN_EARLIER};
+    struct thread *thread = bpf_map_lookup_elem(&adopted, &(uint32_t){0});
 
-    thread.switches = switches_of(task);
-    thread.state = task->__state;
+    if (!thread)
+        return;
+    thread->flags = PROBE_BEGAN_EARLIER;
+    thread->switches = switches_of(task);
+    thread->state = task->__state;
     if (has_run_delay(task))
-        thread.run_delay_ns = task->sched_info.run_delay;
-    thread.sp = user_registers(task)->sp;
-    if (!is_on_cpu(task))
-        thread.began_ns = thread.from_ns = bpf_ktime_get_ns();
+        thread->run_delay_ns = task->sched_info.run_delay;
+    thread->sp = user_registers(task)->sp;
+    thread->began_ns = thread->from_ns = is_on_cpu(task) ? 0 : bpf_ktime_get_ns();
     if (known)
         bpf_task_storage_delete(&threads, task);
-    bpf_task_storage_get(&threads, task, &thread, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    bpf_task_storage_get(&threads, task, thread, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
 static long note_stack_end(struct task_struct *task, struct vm_area_struct *area, uint64_t *ret_end)

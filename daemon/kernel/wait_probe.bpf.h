@@ -137,7 +137,7 @@ struct probe_state {
 
 /* For each 2^this ns by which an allowance is paid ahead beyond that, half as many are chosen. */
 #define PROBE_THINNING_STEP_LOG 31
-#define PROBE_THINNING_MAX 20
+#define PROBE_THINNING_MAX 18
 
 static inline uint64_t probe_thinning(uint64_t paid_ns, uint64_t cost_ns, uint64_t now_ns)
 {

@@ -12,107 +12,123 @@ from pathlib import Path
 
 from support import load
 from support.daemon import Daemon
-from support.postgres import postgres_program, running_postgres
-from support.programs import run, running
+from support.postgres import running_postgres
+from support.programs import running
 from support.recorders import Perfcomp
 from support.waiting import wait_for
 from support.waits import parked, storm
 
 ON_ONE_CPU = ["taskset", "-c", max(os.sched_getaffinity(0))]
 PARKED_THREADS = 10_000
+TURN_SECONDS = 0.5
+
+# What each has open once it records, and its command. The second is the way without BPF.
+EVERY_SWITCH = "perf record -qa -e context-switches -c 1 --call-graph dwarf -N -B -o -"
+PEERS = {
+    "offcputime": ("bpf_link", "/usr/sbin/offcputime"),
+    "perf, with a stack at each switch": ("perf_event", *EVERY_SWITCH.split()),
+}
 
 
 @contextlib.contextmanager
 def _session(daemon, *settings):
     daemon.perfctl("start", *settings)
-    time.sleep(0.35)  # past the first scan
+    time.sleep(1)  # a new session samples more at first
     yield
     daemon.perfctl("stop")
 
 
 @contextlib.contextmanager
-def _offcputime():
+def _peer(descriptor, *command):
     def is_attached():
         with contextlib.suppress(FileNotFoundError):
-            return any("bpf_link" in os.readlink(fd) for fd in descriptors.iterdir())
+            return any(descriptor in os.readlink(fd) for fd in descriptors.iterdir())
 
-    with running("/usr/sbin/offcputime", stdout=subprocess.DEVNULL) as process:
+    with running(*command, stdout=subprocess.DEVNULL) as process:
         descriptors = Path(f"/proc/{process.pid}/fd")
-        wait_for(is_attached, "offcputime", interval=0.02)
+        wait_for(is_attached, command[0], interval=0.02)
+        time.sleep(0.3)
         yield
         process.send_signal(signal.SIGKILL)
 
 
-def _compare(bench, title, rounds, throughput, at_most):
-    """Each recorder's figure is set against those without one, just before and after."""
+def _rate(progress):
+    count, began = progress(), time.monotonic()
+    time.sleep(TURN_SECONDS)
+    return (progress() - count) / (time.monotonic() - began)
+
+
+def _losses(recorder, turns, progress):
+    """In percent. Each turn is set against the time without a recorder just before and after."""
+    losses, before = [], _rate(progress)
+    for _ in range(turns):
+        with recorder():
+            recorded = _rate(progress)
+        after = _rate(progress)
+        losses.append(100 * (1 - 2 * recorded / (before + after)))
+        before = after
+    return losses
+
+
+def _compare(bench, title, turns, progress, at_most=None):
+    """`progress` counts the work of a load that runs throughout. Returns the loss."""
     with Daemon(bench.folder / "daemon").start() as daemon:
-        recorders = [
-            lambda: _session(daemon, "--waits", "yes"),
-            lambda: _session(daemon, "--waits", "no"),
-            _offcputime,
-        ]
-        losses = [[] for _ in recorders]
         # A session that samples nothing keeps the unwind tables from one turn to the next.
         daemon.perfctl("start", "spare", "--pid", os.getpid(), "-F", 1, "--waits", "no")
         with _session(daemon):
-            throughput()
             daemon.call("Snapshot")
-        before = throughput()
-        for turn in range(3 * rounds):
-            which = (turn + turn // 3) % 3
-            with recorders[which]():
-                recorded = throughput()
-            after = throughput()
-            losses[which].append(100 * (1 - 2 * recorded / (before + after)))
-            before = after
-    ours, cpu_only, theirs = map(statistics.median, losses)
-    errors = [statistics.stdev(values) / len(values) ** 0.5 for values in losses]
-    bench.row(f"{title}, defaults (standard error {errors[0]:.2g})", ours, "%", at_most=at_most)
-    bench.row(f"{title}, `--waits no` (standard error {errors[1]:.2g})", cpu_only, "%")
-    bench.row(f"{title}, defaults", ours, "%", beside="offcputime", theirs=theirs)
+        losses = _losses(lambda: _session(daemon), turns // 4 if bench.short else turns, progress)
+    ours, error = statistics.median(losses), statistics.stdev(losses) / len(losses) ** 0.5
+    bench.row(f"{title} (standard error {error:.2g})", ours, "%", at_most=at_most)
+    for name, peer in PEERS.items():
+        theirs = _losses(lambda peer=peer: _peer(*peer), 1 if bench.short else 3, progress)
+        bench.row(title, ours, "%", beside=name, theirs=theirs)
+    bench.note(f"{title}: {_rate(progress):,.0f} a second when not recorded.")
     return ours
+
+
+def _counter(pid, file, name):
+    return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())[1])
 
 
 def bench_waits_redis(bench):
     """The worst case: redis and one client on one CPU, which switch at every request."""
     socket = bench.folder / "redis.sock"
     server = ["redis-server", "--port", 0, "--unixsocket", socket, "--save", ""]
-
-    def throughput():
-        client = ["redis-benchmark", "-s", socket, "-c", 1, "-n", 10000, "-t", "get", "--csv"]
-        return float(run(*ON_ONE_CPU, *client).stdout.split('"GET","')[1].split('"')[0])
-
-    with running(*ON_ONE_CPU, *server, "--logfile", os.devnull, cwd=bench.folder):
+    client = ["redis-benchmark", "-s", socket, "-c", 1, "-n", 10**9, "-t", "get", "--csv"]
+    with running(*ON_ONE_CPU, *server, "--logfile", os.devnull, cwd=bench.folder) as redis:
         wait_for(socket.exists)
-        _compare(bench, "redis's loss", 10 if bench.short else 40, throughput, 5)
+        with running(*ON_ONE_CPU, *client, stdout=subprocess.DEVNULL):
+            _compare(bench, "redis's loss", 24, lambda: _counter(redis.pid, "io", "syscw"), 5)
 
 
 def bench_waits_pgbench(bench):
     """pgbench's own mix of transactions, with four clients."""
     bench.folder.chmod(0o755)
-    with running_postgres(bench.folder / "postgres", scale=4) as server:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with (
+        running_postgres(bench.folder / "postgres", scale=4) as server,
+        server.pgbench(),
+        running(*server.psql, env=server.env, **pipes) as psql,
+    ):
 
-        def throughput():
-            command = [postgres_program("pgbench"), "-n", "-c", 4, "-t", 300]
-            return float(re.search(r"tps = ([\d.]+)", run(*command, env=server.env).stdout)[1])
+        def transactions():
+            psql.stdin.write(b"SELECT txid_current();\n")
+            return int(psql.stdout.readline())
 
-        _compare(bench, "pgbench's loss", 8 if bench.short else 40, throughput, 1)
+        _compare(bench, "pgbench's loss", 44, transactions, 1)
 
 
 def bench_waits_switches(bench):
-    """What one switch costs, from two processes that do nothing else, on one CPU."""
-    loops = 30_000
+    """What one switch costs, from two threads on one CPU that do nothing else."""
+    command = ["perf", "bench", "sched", "pipe", "--threaded", "--loop", 10**9]
+    with running(*ON_ONE_CPU, *command, stdout=subprocess.DEVNULL) as process:
 
-    def throughput():
-        output = run(*ON_ONE_CPU, "perf", "bench", "sched", "pipe", "-l", loops).stdout
-        rates.append(2e6 / float(re.search(r"([\d.]+) usecs/op", output)[1]))
-        return rates[-1]
+        def switches():
+            return _counter(process.pid, "io", "syscw")
 
-    rates = []
-    loss = _compare(bench, "a ping-pong's loss", 4 if bench.short else 12, throughput, None)
-    bare = statistics.median(rates[1::2])
-    bench.row("its switches, unrecorded", bare, "a second")
-    bench.row("added to each switch, defaults", 1e9 / bare * loss / (100 - loss), "ns")
+        loss = _compare(bench, "a ping-pong's loss", 8, switches)
+        bench.row("added to each switch", 1e9 / _rate(switches) * loss / (100 - loss), "ns")
 
 
 def _side_by_side(bench, title, limits):

@@ -71,15 +71,24 @@ def test_it_installs_under_any_prefix_without_test_dependencies(source, scratch)
     assert "busy_outer" in report.stdout
 
 
-def test_the_shipper_and_debuginfod_can_be_left_out(source, scratch):
+def test_the_optional_parts_can_be_left_out(source, scratch):
+    need_sampling()
     prefix = scratch / "prefix"
+    (scratch / "no-clang.ini").write_text("[binaries]\nclang = '/nonexistent/clang'\n")
+    options = "-Dship=disabled", "-Ddebuginfod=disabled", "-Dman=disabled"
 
-    install(source, prefix, "-Dship=disabled", "-Ddebuginfod=disabled", "-Dman=disabled")
+    install(source, prefix, *options, f"--native-file={scratch}/no-clang.ini")
 
     assert [p for p in prefix.rglob("perfcomp-ship*") if "completions" not in p.parts] == []
     for program in ("bin/perfctl", "sbin/perfcompd"):
         run(prefix / program, "--version")
         assert not re.search(rb"lib(curl|debuginfod)\.so", (prefix / program).read_bytes())
+    with Daemon(scratch / "daemon", program=prefix / "sbin/perfcompd").start() as daemon:
+        daemon.perfctl("start")
+        run(workload("busy"), 0.2)
+        assert "busy_outer" in daemon.perfctl("report", "--comm", "busy").stdout
+        for command in ("status", "doctor"):
+            assert "install clang, and build again" in daemon.perfctl(command).stdout
 
 
 def test_a_missing_libzstd_stops_the_setup(source, scratch):

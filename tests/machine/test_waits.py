@@ -6,6 +6,16 @@ from support.waits import EXPORT, MODES, Timed, choose, parse_rows, seconds
 from support.workloads import workload
 
 
+def verifier_log(vm):
+    return vm.run("""
+        systemctl stop perfcompd
+        PERFCOMP_BPF_LOG=1 perfcompd --store /tmp/store --socket /tmp/socket 2>/tmp/log &
+        until perfctl start --socket /tmp/socket; do sleep 1; done
+        kill $!
+        grep -B 30 'END PROG LOAD LOG' /tmp/log || tail /tmp/log
+    """).stdout
+
+
 def test_waits_are_recorded_without_cap_sys_admin(vm):
     for name in ("waits", "parked"):
         vm.put(workload(name))
@@ -16,7 +26,7 @@ def test_waits_are_recorded_without_cap_sys_admin(vm):
         perfctl start --cgroup /work.slice --flush-interval 1min
     """)
     assert "sys_admin" not in vm.daemon_capabilities()
-    assert vm.session()["waits"]["state"] == "running", vm.session()["waits"]
+    assert vm.session()["waits"]["state"] == "running", verifier_log(vm)
 
     def timed(arguments, options=""):
         return Timed.parse(
@@ -34,7 +44,6 @@ def test_waits_are_recorded_without_cap_sys_admin(vm):
         inside = choose(rows, f"wait_for_{mode}", pid=own.pid, wait=kind, truncated=False)
         assert seconds(inside) == pytest.approx(own.blocked, rel=0.1), mode
         wakers = {row["waker"] for row in inside}
-        print(mode, [(r["waker"], r["wait_ns"]) for r in inside])
         # This kernel leaves packets to ksoftirqd whenever that is awake.
         if mode == "reply":
             wakers -= {"ksoftirqd/0", "ksoftirqd/1"}

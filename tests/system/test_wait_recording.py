@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.daemon import Daemon
-from support.needs import need_sampling
+from support.needs import need_namespaces, need_sampling
 from support.perf import assert_readable, perf_script
 from support.programs import BUILD, run
 from support.store import bytes_in
@@ -161,6 +161,7 @@ def test_a_storm_is_sampled_less_and_still_adds_up(daemon):
     with recorded_group(daemon) as group, storm("lock", 300, 20_000, prefix=group.prefix) as load:
         wait_for(lambda: daemon.session()["waits"]["thinning"] > 1, "thinning")
         assert "sampling is thinned" in daemon.perfctl("status").stdout
+        time.sleep(1)  # the threads are to end at any point between two samples
         waits, waited = load.finish()
 
     rows = wait_rows(daemon.perfctl)
@@ -170,11 +171,13 @@ def test_a_storm_is_sampled_less_and_still_adds_up(daemon):
 
 
 def test_idle_timers_leave_the_rate_to_other_waits(daemon):
-    with recorded_group(daemon, "--flush-interval", "1s") as group:
-        with storm("sleep", 300, 101_000, prefix=group.prefix):
-            wait_for(lambda: daemon.session()["waits"]["samples"] > 1200, "the burst to be spent")
-            long = timed(group, "mutex", 8, 110_000)
-            short = timed(group, "mutex", 500, 1000)
+    with (
+        recorded_group(daemon, "--flush-interval", "1s") as group,
+        storm("sleep", 300, 101_000, prefix=group.prefix),
+    ):
+        wait_for(lambda: daemon.session()["waits"]["samples"] > 1200, "the burst to be spent")
+        long = timed(group, "mutex", 8, 110_000)
+        short = timed(group, "mutex", 500, 1000)
 
     rows = wait_rows(daemon.perfctl)
     assert daemon.session()["waits"]["long_sampled"] == 0
@@ -196,15 +199,28 @@ def test_waits_can_be_switched_off_and_go_with_their_session(daemon):
     assert not (daemon.store / "sessions/with").exists()
 
 
-def test_without_permission_the_cpu_is_recorded_and_the_cause_is_named(new_daemon, spawn):
+HIDE_BTF = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "sh"]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "remedy"),
+    [
+        (["setpriv", "--bounding-set=-bpf,-sys_admin"], "CAP_BPF"),
+        (HIDE_BTF, "CONFIG_DEBUG_INFO_BTF"),
+    ],
+    ids=["permission", "btf"],
+)
+def test_without_bpf_the_cpu_is_recorded_and_the_cause_is_named(new_daemon, spawn, prefix, remedy):
+    need_namespaces()
     busy = spawn(workload("busy"))
-    daemon = new_daemon().start(prefix=["setpriv", "--bounding-set=-bpf,-sys_admin"])
+    daemon = new_daemon().start(prefix=prefix)
     daemon.perfctl("start", "--pid", busy.pid, "--flush-interval", "200ms")
 
     wait_for(lambda: daemon.session()["samples"], "CPU samples")
     assert daemon.session()["waits"]["state"] == "unavailable"
-    assert "CAP_BPF" in daemon.perfctl("status").stdout
-    assert "CAP_BPF" in daemon.perfctl("doctor").stdout
+    assert remedy in daemon.perfctl("status").stdout
+    assert remedy in daemon.perfctl("doctor").stdout
+    assert "perfctl doctor" in daemon.perfctl("report", "--waits", status=1).stderr
 
 
 def test_a_size_too_small_for_both_streams_goes_to_the_cpu(daemon):
