@@ -214,8 +214,8 @@ static void print_waits(struct buffer *line, const json_object *session)
         buffer_printf(line, "; %s long waits beyond %s a second were sampled",
                       count_of(waits, "long_sampled").text, count_of(waits, "rate").text);
     if (is_running && json_get_uint(waits, "thinning") > 1)
-        buffer_printf(line, "; so many come that sampling is thinned %s times",
-                      count_of(waits, "thinning").text);
+        buffer_printf(line, "; sampling is thinned %s times, to about %s a second",
+                      count_of(waits, "thinning").text, count_of(waits, "rate").text);
     if (json_get_uint(waits, "segments_stored") > 0)
         buffer_printf(line, "%s%s stored, back %s", line->size ? "; " : "",
                       size_of(waits, "bytes_stored").text, duration_of(waits, "history_us").text);

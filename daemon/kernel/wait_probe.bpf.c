@@ -83,6 +83,9 @@ struct thread {
     uint32_t pid;                 /* in the daemon's namespace, once it has been looked up */
     uint8_t flags, loop_visits, loop_misses;
     struct probe_process waker;
+    struct {
+        uint64_t began_ns, sp, blockings;
+    } interrupted; /* see note_interruption() */
     struct account accounts[THROTTLED_ACCOUNT + 1];
 };
 
@@ -439,8 +442,10 @@ static __always_inline bool classify_call(struct probe_record *record, struct ta
         return !is_mutex(REGISTER_ARGUMENT_1(registers), REGISTER_ARGUMENT_2(registers));
     case CAUSE_EPOLL:
         record->cause = CAUSE_POLL;
-        return (int)REGISTER_ARGUMENT_3(registers) >= 0 ||
-               !is_latch(file_at(task, REGISTER_ARGUMENT_0(registers)));
+        if ((int)REGISTER_ARGUMENT_3(registers) < 0 &&
+            is_latch(file_at(task, REGISTER_ARGUMENT_0(registers))))
+            record->cause = CAUSE_LOCK;
+        return record->cause == CAUSE_POLL;
     case CAUSE_POLL_ARRAY:
         record->cause = CAUSE_POLL;
         if ((uint32_t)REGISTER_ARGUMENT_1(registers) != 1)
@@ -501,11 +506,30 @@ static __always_inline struct probe_record *draft_at(uint32_t index)
     return bpf_map_lookup_elem(&drafts, &index);
 }
 
+/*
+ * A timer may interrupt the wait for a lock, as PostgreSQL's check for deadlocks does. If the
+ * thread next blocks at the same place, it is the same wait, and its waker is that of both parts.
+ */
+static __always_inline void note_interruption(struct probe_record *record, struct task_struct *task,
+                                              struct thread *thread)
+{
+    record->flags |= PROBE_MAY_GO_ON;
+    thread->interrupted.began_ns = record->began_ns;
+    thread->interrupted.sp = thread->sp;
+    thread->interrupted.blockings = task->nvcsw;
+}
+
+static __always_inline bool resumes_wait(struct task_struct *task, struct thread *thread)
+{
+    return thread->state && thread->sp == thread->interrupted.sp &&
+           task->nvcsw == thread->interrupted.blockings + 1 && thread->interrupted.began_ns;
+}
+
 /* All but the times, the periods and the stacks. */
 static __noinline void describe(struct probe_record *record, struct task_struct *task,
                                 struct thread *thread)
 {
-    record->began_ns = thread->began_ns;
+    record->began_ns = resumes_wait(task, thread) ? thread->interrupted.began_ns : thread->began_ns;
     record->cgroup = cgroup_of(task);
     record->pid = process_id(task);
     record->tid =
@@ -786,6 +810,8 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
             return;
         is_idle = examine(record, task, thread);
         keeps_blocked = blocked_ns && keeps_long(thread, is_idle, now_ns);
+        if (keeps_blocked && !is_idle && record->cause == CAUSE_LOCK && !record->waker.pid)
+            note_interruption(record, task, thread);
         keeps_queued = has_long_queue && keeps_long(thread, false, now_ns);
     }
     if (!keeps_blocked)

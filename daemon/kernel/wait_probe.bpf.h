@@ -55,6 +55,7 @@ enum probe_flag {
     PROBE_WOKEN_BY_PACKET = 64,   /* the waker had just sent one over loopback or veth */
     PROBE_STANDS_FOR_CROWD = 128, /* see struct probe_site */
     PROBE_POLLS_ONE = 256,        /* descriptor, so that the kind depends on user memory */
+    PROBE_MAY_GO_ON = 512,        /* after the thread has run for a moment */
 };
 
 struct probe_process {

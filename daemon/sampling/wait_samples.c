@@ -167,7 +167,8 @@ void wait_samples_make(const struct probe_record *record, size_t stack_room,
                            .began_ns = record->began_ns,
                            .period_ns = record->blocked_period_ns,
                            .kind = kind,
-                           .flags = record->flags & PROBE_IDLE ? WAIT_IDLE : 0},
+                           .flags = (record->flags & PROBE_IDLE ? WAIT_IDLE : 0) |
+                                    (record->flags & PROBE_MAY_GO_ON ? WAIT_ONGOING : 0)},
              has_waker ? &record->waker : NULL, ret);
     add_wait(record,
              (struct wait){.start_ns = record->ready_ns,

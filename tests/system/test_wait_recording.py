@@ -220,7 +220,7 @@ def test_without_bpf_the_cpu_is_recorded_and_the_cause_is_named(new_daemon, spaw
     assert daemon.session()["waits"]["state"] == "unavailable"
     assert remedy in daemon.perfctl("status").stdout
     assert remedy in daemon.perfctl("doctor").stdout
-    assert "perfctl doctor" in daemon.perfctl("report", "--waits", status=1).stderr
+    assert remedy in daemon.perfctl("report", "--waits", status=1).stderr
 
 
 def test_a_size_too_small_for_both_streams_goes_to_the_cpu(daemon):

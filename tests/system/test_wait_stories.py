@@ -48,6 +48,7 @@ def test_a_table_lock_tops_the_diff_and_its_holder_is_the_waker(daemon, scratch)
 
     top = diff["rows"][0]
     assert (top["name"], top["waker"], top["waker_pid"]) == ("ProcSleep", "postgres", holder)
+    assert top["wait"] == "lock"
     assert top["delta"] == pytest.approx(CLIENTS, rel=0.1)
     assert diff["unit"] == "threads" and diff["base"]["idle_threads"] > 1
     first_row = table.split("DELTA")[1].splitlines()[1]
@@ -55,6 +56,8 @@ def test_a_table_lock_tops_the_diff_and_its_holder_is_the_waker(daemon, scratch)
 
     by_waker = daemon.perfctl.json("diff", "--by", "waker-pid", *window, *base)
     assert by_waker["rows"][0]["name"] == str(holder)
+    # With the first second, which ended in the server's check for deadlocks.
+    assert by_waker["rows"][0]["current"] == pytest.approx(CLIENTS, rel=0.05)
     # While it was held, it showed as well, and nobody had ended it.
     assert live["rows"][0]["name"] == "ProcSleep" and "waker" not in live["rows"][0]
     assert live["rows"][0]["self_threads"] == pytest.approx(CLIENTS, rel=0.1)
