@@ -374,7 +374,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 *--keep-time* _DURATION_, *--keep-size* _SIZE_
 	Delete the session's oldest segments beyond this age (7d) or this size (512M
 	for each CPU, at least 2G), whichever comes first. The time between two
-	boots does not count towards the age.
+	boots does not count towards the age. Waits share a size that is given, and
+	may add half to the default one; they expire first.
 
 *--archive-after* _DURATION_|*auto*|*never*
 	Pack sealed segments into archives once they are this old. An archive has

@@ -1,7 +1,10 @@
 """Waits on Debian's own kernel, under the shipped unit, with no more than its privileges."""
 
+import re
+
 import pytest
 
+from support.programs import ROOT
 from support.waits import EXPORT, MODES, Timed, choose, parse_rows, seconds
 from support.workloads import workload
 
@@ -53,3 +56,18 @@ def test_waits_are_recorded_without_cap_sys_admin(vm):
     assert seconds(rows, "wait_for_work", idle=True) == pytest.approx(
         40 * seconds(rows, "deadlock"), rel=0.2
     )
+
+
+def test_the_documented_drop_in_withholds_bpf(vm):
+    drop_in = re.search(r"```ini\n([^`]*~CAP_BPF[^`]*)```", (ROOT / "docs/security.md").read_text())
+    vm.run(f"""
+        mkdir -p /etc/systemd/system/perfcompd.service.d
+        echo '{drop_in[1]}' >/etc/systemd/system/perfcompd.service.d/no-bpf.conf
+        systemctl daemon-reload
+        systemctl restart perfcompd
+        perfctl start
+    """)
+
+    assert "bpf" not in vm.daemon_capabilities()
+    assert vm.session()["state"] == "running"
+    assert "grant CAP_BPF" in vm.run("perfctl doctor").stdout

@@ -169,6 +169,8 @@ class Guest:
     def daemon_capabilities(self):
         """The names of those that any of its threads is permitted."""
         tasks = f"/proc/{self.unit_property('MainPID')}/task"
-        masks = self.run(f"awk '/^CapPrm/ {{ print $2 }}' {tasks}/*/status").stdout.split()
+        # A thread may end meanwhile.
+        masks = self.run(f"grep -hsoP '^CapPrm:\\s\\K.*' {tasks}/*/status || true").stdout.split()
+        assert masks
         names = run("setpriv", "--list-caps").stdout.split()
         return {name for bit, name in enumerate(names) for m in masks if int(m, 16) >> bit & 1}
