@@ -91,7 +91,7 @@ def _counter(pid, file, name):
     return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text())[1])
 
 
-def bench_waits_redis(bench):
+def bench_redis(bench):
     """The worst case: redis and one client on one CPU, which switch at every request."""
     socket = bench.folder / "redis.sock"
     server = ["redis-server", "--port", 0, "--unixsocket", socket, "--save", ""]
@@ -102,7 +102,7 @@ def bench_waits_redis(bench):
             _compare(bench, "redis's loss", 24, lambda: _counter(redis.pid, "io", "syscw"), 5)
 
 
-def bench_waits_pgbench(bench):
+def bench_pgbench(bench):
     """pgbench's own mix of transactions, with four clients."""
     bench.folder.chmod(0o755)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
@@ -119,7 +119,7 @@ def bench_waits_pgbench(bench):
         _compare(bench, "pgbench's loss", 44, transactions, 1)
 
 
-def bench_waits_switches(bench):
+def bench_switches(bench):
     """What one switch costs, from two threads on one CPU that do nothing else."""
     command = ["perf", "bench", "sched", "pipe", "--threaded", "--loop", 10**9]
     with running(*ON_ONE_CPU, *command, stdout=subprocess.DEVNULL) as process:
@@ -157,19 +157,19 @@ def _side_by_side(bench, title, limits):
     bench.note(f"The wait stream, {title}: {recorders[0].status['waits']}")
 
 
-def bench_waits_daemon(bench):
+def bench_daemon(bench):
     """What waits add to the daemon's CPU, memory and disk, on the mixed load."""
     with load.busy_machine(bench.folder):
         _side_by_side(bench, "mixed load", True)
 
 
-def bench_waits_storm(bench):
+def bench_storm(bench):
     """The same while 500 threads each wait a hundred times a second."""
     with storm("lock", 500, 10_000):
         _side_by_side(bench, "storm", None)
 
 
-def bench_waits_parked(bench):
+def bench_parked(bench):
     """The same with 10,000 parked threads, and no other load."""
     with parked(PARKED_THREADS):
         _side_by_side(bench, f"{PARKED_THREADS:,} parked threads", None)
