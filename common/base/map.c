@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 
 #define MAP_MIN_CAPACITY 8
+#define SLOTS_PER_LINE (CACHE_LINE_BYTES / sizeof(struct map_slot))
 
 void map_done(struct map *map)
 {
@@ -11,9 +12,10 @@ void map_done(struct map *map)
     *map = (struct map){0};
 }
 
+/* Keys that count up, as pids do, share a cache line with their neighbours. */
 static size_t home_of(const struct map *map, uint64_t key)
 {
-    return (size_t)hash_u64(key) & (map->capacity - 1);
+    return (size_t)(hash_u64(key / SLOTS_PER_LINE) + key % SLOTS_PER_LINE) & (map->capacity - 1);
 }
 
 /* The slot that holds KEY, or the empty one where it belongs. */

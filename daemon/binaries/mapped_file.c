@@ -30,6 +30,7 @@ struct mapped_file *mapped_file_new(const struct file_key *key, const char *name
     atomic_init(&file->references, 1);
     file->key = *key;
     text_copy(file->path, length + 1, path);
+    file->path_hash = XXH3_64bits(path, length);
     return file;
 }
 
@@ -60,12 +61,13 @@ bool mapping_name_is_anonymous(const char *name)
 {
     static const char *const prefixes[] = {ANON_MAP_NAME, "/dev/zero", "/anon_hugepage", "/SYSV"};
 
+    if (name[0] != '/')
+        return !streq(name, VDSO_MAP_NAME);
     for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-        if (text_after_prefix(name, prefixes[i]))
+        if (name[1] == prefixes[i][1] && text_after_prefix(name, prefixes[i]))
             return true;
     /* libhugetlbfs gets its memory from deleted files. */
-    return name[0] == '/' ? strstr(name, "/libhugetlbfs.tmp.") != NULL
-                          : !streq(name, VDSO_MAP_NAME);
+    return text_after_prefix(strrchr(name, '/'), "/libhugetlbfs.tmp.");
 }
 
 void new_mappings_done(struct new_mappings *new_mappings)
@@ -78,10 +80,9 @@ void new_mappings_done(struct new_mappings *new_mappings)
     map_done(&new_mappings->by_file);
 }
 
-static bool can_share(const struct mapped_file *file, const struct file_key *key, const char *name)
+static bool can_share(const struct mapped_file *file, const struct file_key *key, const char *name,
+                      size_t length)
 {
-    size_t length = path_length(name);
-
     /* What was out of reach through one process may be within reach through another. */
     if (file->settled && !file->binary)
         return false;
@@ -94,12 +95,13 @@ struct mapped_file *new_mappings_add(struct new_mappings *new_mappings, const st
                                      uint64_t time_ns)
 {
     /* The vdso of 32-bit processes has the name of the other one, and lies below 4 GiB. */
-    uint64_t seed = XXH3_64bits(key, sizeof(*key)) + (site->end <= UINT32_MAX);
-    uint64_t hash = XXH3_64bits_withSeed(name, path_length(name), seed);
+    uint64_t seed = hash_pair(key->device, key->inode) + (site->end <= UINT32_MAX);
+    size_t length = path_length(name);
+    uint64_t hash = XXH3_64bits_withSeed(name, length, seed);
     struct new_mapping *new_mapping = map_get(&new_mappings->by_file, hash);
     struct mapped_file *file;
 
-    if (new_mapping && can_share(new_mapping->file, key, name)) {
+    if (new_mapping && can_share(new_mapping->file, key, name, length)) {
         new_mapping->site = *site;
         return mapped_file_ref(new_mapping->file);
     }

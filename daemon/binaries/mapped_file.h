@@ -20,6 +20,7 @@ struct mapped_file {
     uint8_t moves;         /* how often anonymous memory has taken its place: see moved_text.h */
     struct binary *binary; /* once settled; NULL if the file was out of reach */
     struct file_key key;
+    uint64_t path_hash;
     char path[];
 };
 

@@ -1,7 +1,6 @@
 #include "processes/mappings.h"
 
 #include <string.h>
-#include <xxhash.h>
 
 /* Places lie above all real addresses, which code with a perf map keeps. */
 #define PLACES_START (1ULL << 57)
@@ -240,26 +239,24 @@ static uint64_t fresh_bias(struct mappings *set, const struct mapping *mapping)
 }
 
 /* A file gets the same place in all processes, so that their stacks compress alike. */
-static uint64_t preferred_bias(struct mappings *set, const struct mapping *mapping)
+static uint64_t preferred_bias(struct mappings *set, const struct mapping *mapping,
+                               const struct mapping *overlapped)
 {
-    const struct mapping *old = highest_overlap(set, mapping->start, mapping->end);
-    const char *path = mapping->file ? mapping->file->path : NULL;
-
-    if (path)
-        return bias_from_hash(mapping, XXH3_64bits_withSeed(path, strlen(path), mapping->offset));
-    return old && !old->file ? old->bias : fresh_bias(set, mapping);
+    if (mapping->file)
+        return bias_from_hash(mapping, hash_pair(mapping->file->path_hash, mapping->offset));
+    return overlapped && !overlapped->file ? overlapped->bias : fresh_bias(set, mapping);
 }
 
 void mappings_add(struct mappings **set, const struct mapping *mapping)
 {
+    const struct mapping *overlapped = highest_overlap(*set, mapping->start, mapping->end);
     struct mapping placed = *mapping;
 
-    if (mapping->start >= mapping->end ||
-        changes_nothing(highest_overlap(*set, mapping->start, mapping->end), mapping))
+    if (mapping->start >= mapping->end || changes_nothing(overlapped, mapping))
         return;
+    placed.bias = preferred_bias(*set, mapping, overlapped);
     if ((*set)->references > 1)
         *set = unshare_set(*set);
-    placed.bias = preferred_bias(*set, mapping);
     for (int tries = 0; is_place_taken(*set, &placed); tries++) {
         if (tries == PLACE_TRIES_MAX) {
             (*set)->pool->refusals++;
@@ -268,6 +265,7 @@ void mappings_add(struct mappings **set, const struct mapping *mapping)
         }
         placed.bias = fresh_bias(*set, mapping);
     }
-    end_overlapped(*set, mapping);
+    if (overlapped)
+        end_overlapped(*set, mapping);
     insert_part(*set, &placed, mapping->start, mapping->end, mapping->since_ns);
 }

@@ -155,8 +155,9 @@ static bool has_room(struct process_table *table, size_t entries)
     return entries < PROCESS_TABLE_ENTRIES_MAX;
 }
 
-/* NULL when the table is full. */
-static struct image *begin_image(struct process_table *table, uint32_t pid, uint64_t since_ns)
+/* NULL when the table is full. It begins with the mappings INHERITED, or with none. */
+static struct image *begin_image(struct process_table *table, uint32_t pid, uint64_t since_ns,
+                                 struct mappings *inherited)
 {
     struct image *image = process_table_current_image(table, pid);
 
@@ -169,7 +170,7 @@ static struct image *begin_image(struct process_table *table, uint32_t pid, uint
     begin_lifetime(table, &table->images, pid, &image->life, since_ns);
     image->pid = pid;
     image->doubt_ns = TIME_NEVER;
-    image->mappings = mappings_new(&table->pool);
+    image->mappings = inherited ? mappings_ref(inherited) : mappings_new(&table->pool);
     return image;
 }
 
@@ -194,7 +195,7 @@ static struct task *begin_task(struct process_table *table, struct task_ids ids,
 static struct image *begin_unread_image(struct process_table *table, uint32_t pid,
                                         uint64_t since_ns)
 {
-    struct image *image = begin_image(table, pid, since_ns);
+    struct image *image = begin_image(table, pid, since_ns, NULL);
 
     if (image) {
         image->doubt_ns = since_ns;
@@ -218,14 +219,13 @@ static struct image *fork_image(struct process_table *table, uint32_t pid, uint3
 {
     const struct image *parent = process_table_current_image(table, parent_pid);
     bool known = parent && parent->doubt_ns == TIME_NEVER;
-    struct image *image = (known ? begin_image : begin_unread_image)(table, pid, time_ns);
+    struct image *image = known ? begin_image(table, pid, time_ns, parent->mappings)
+                                : begin_unread_image(table, pid, time_ns);
 
     if (!image)
         return NULL;
     image->parent_pid = parent_pid;
     if (known) {
-        mappings_unref(image->mappings);
-        image->mappings = mappings_ref(parent->mappings);
         image->cgroup = parent->cgroup;
         if (parent->runtime)
             tell_of_mappings(table, image);
@@ -248,7 +248,7 @@ void process_table_exec(struct process_table *table, uint32_t pid, const char *c
                         uint64_t time_ns)
 {
     const struct image *before = process_table_current_image(table, pid);
-    struct image *image = begin_image(table, pid, time_ns);
+    struct image *image = begin_image(table, pid, time_ns, NULL);
 
     begin_task(table, (struct task_ids){pid, pid}, comm, time_ns);
     if (!image)
@@ -456,7 +456,7 @@ static struct image *restart_image(struct process_table *table, struct image *ol
     struct image *image;
 
     old->threads = (__typeof__(threads)){0};
-    image = begin_image(table, old->pid, table->complete_ns);
+    image = begin_image(table, old->pid, table->complete_ns, NULL);
     if (!image) {
         array_free(&threads);
         return NULL;
@@ -542,7 +542,7 @@ void process_table_reconcile(struct process_table *table, const struct process_r
         return;
     }
     if (!image)
-        image = begin_image(table, reading->pid, since_ns);
+        image = begin_image(table, reading->pid, since_ns, NULL);
     else if (image->life.since_ns < since_ns && !is_same_program(image, reading, since_ns))
         image = restart_image(table, image);
     if (!image)
