@@ -1,32 +1,41 @@
 """What recording costs, beside `perf record`: in turn, on the same load, at the same rate."""
 
 import os
+import shutil
 import time
 from operator import attrgetter
 from pathlib import Path
 
 from support import load
 from support.daemon import Daemon
+from support.programs import run
 from support.recorders import PERF_OPTIONS, PERF_ZSTD, Perfcomp, PerfRecord
+from support.workloads import workload
 
 CPUS = os.cpu_count()
 MB = 1e6
 SLEEPERS = 2000
+# Hosts deploy all day, so the store is empty, and the load's rarer binaries are met after this.
+START_UP_SECONDS = 10
+NATIVE = "--waits=no --runtimes=no"
+PERF_STACKS = f"{PERF_ZSTD} --call-graph dwarf,16384 -m 4M"
 
 
 class Comparison:
-    """Measures both recorders, and turns what they cost into rows."""
+    """Measures both recorders, and turns what they cost into rows.
+
+    With `settings`, ours records the CPU stream with native frames alone. With None it has all the
+    defaults.
+    """
 
     def __init__(self, bench, title, frequency, settings, perf_options, seconds=None):
         self.bench, self.title, self.perf_options = bench, title, perf_options
         self.ours, self.theirs = [], []
-        # Long enough to meet the load's rarer binaries, and half a flush interval more, so that the
-        # steady part holds a whole number of rounds.
-        warm_up = 5 if bench.short else 45
-        lengths = (0, seconds) if seconds else (warm_up, bench.seconds)
-        with load.busy_machine(bench.folder):
+        lengths = (0, seconds) if seconds else (START_UP_SECONDS, bench.seconds)
+        with load.own_cgroup() as group, load.busy_machine(bench.folder, group.prefix):
+            chosen = load.only(group) if settings is None else f"{NATIVE} {settings}"
             for _ in range(bench.repeats):
-                ours = Perfcomp(bench.folder, f"--frequency {frequency} {settings}")
+                ours = Perfcomp(bench.folder, f"--frequency {frequency} {chosen}")
                 self.ours.append(ours.measure(*lengths))
                 theirs = PerfRecord(bench.folder, frequency, perf_options)
                 self.theirs.append(theirs.measure(*lengths))
@@ -71,17 +80,47 @@ class Comparison:
 
 
 def bench_whole(bench):
-    """The defaults: whole stacks at 99 Hz."""
-    perf_options = f"{PERF_ZSTD} --call-graph dwarf,16384 -m 4M"
-    result = Comparison(bench, "whole stacks, 99 Hz", 99, "", perf_options)
+    """Whole native stacks at 99 Hz, without waits."""
+    result = Comparison(bench, "whole stacks, 99 Hz", 99, "", PERF_STACKS)
     result.bytes(1 / 30)
     result.alone("symbols beside them", lambda costs: costs.symbol_bytes / MB, "MB")
-    result.cpu(0.5)
+    result.cpu(0.35)
     result.both("start-up CPU", lambda costs: costs.start_up_cpu * 1000, "ms")
     result.alone("share of the machine's CPU", lambda c: 100 * c.steady_cpu / CPUS, "%", 0.1)
     result.alone("steady memory", lambda costs: costs.memory / MB, "MB", 24 + 3 * CPUS)
     result.memory()
     result.alone("disk for a busy CPU and day", lambda c: c.sample_bytes * 99 * 86400 / MB, "MB")
+
+
+def bench_defaults(bench):
+    """All the defaults: whole stacks at 99 Hz, waits, and the frames of runtimes."""
+    result = Comparison(bench, "the defaults", 99, None, PERF_STACKS)
+    result.bytes()
+    result.alone("symbols beside them", lambda costs: costs.symbol_bytes / MB, "MB")
+    result.cpu(1)
+    result.both("start-up CPU", lambda costs: costs.start_up_cpu * 1000, "ms")
+    result.memory()
+
+
+def _microseconds_a_process(recorder, count):
+    spawn = [workload("spawner"), count, shutil.which("true")]
+    with recorder.recording():
+        began = time.monotonic()
+        while time.monotonic() < began + START_UP_SECONDS:
+            run(spawn[0], 1000, *spawn[2:])
+        before = recorder.cgroup.cpu_seconds()
+        run(*spawn, timeout=600)
+        return (recorder.cgroup.cpu_seconds() - before) / count * 1e6
+
+
+def bench_short_processes(bench):
+    """The recorder's CPU for each of 20,000 runs of /bin/true, one after the other."""
+    count, ours, theirs = 2000 if bench.short else 20_000, [], []
+    for _ in range(bench.repeats):
+        ours.append(_microseconds_a_process(Perfcomp(bench.folder, NATIVE), count))
+        theirs.append(_microseconds_a_process(PerfRecord(bench.folder, 99, PERF_STACKS), count))
+    beside = f"`{PERF_STACKS.replace(PERF_ZSTD, '-z')}`"
+    bench.row("CPU for each short process", ours, "µs", beside=beside, theirs=theirs, at_most=0.5)
 
 
 def bench_fp(bench):
@@ -113,10 +152,7 @@ def bench_loss_fp(bench):
 
 def bench_loss_whole(bench):
     """Samples lost at 2 kHz, with whole stacks."""
-    perf_options = f"{PERF_ZSTD} --call-graph dwarf,16384 -m 4M"
-    Comparison(
-        bench, "whole stacks, 2 kHz", 2000, "", perf_options, 5 if bench.short else 15
-    ).loss()
+    Comparison(bench, "whole stacks, 2 kHz", 2000, "", PERF_STACKS, 5 if bench.short else 15).loss()
 
 
 def _threads(pid):

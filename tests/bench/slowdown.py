@@ -1,18 +1,40 @@
 """What recording takes from the programs that are recorded, the kernel's stack copy included."""
 
 import contextlib
+import ctypes
+import fcntl
+import functools
+import multiprocessing
 import os
+import sqlite3
 import statistics
+import struct
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
 
 from support import load
 from support.daemon import Daemon
 from support.programs import run
-from support.recorders import PERF_ZSTD, PerfRecord
+from support.recorders import PERF_ZSTD, Perfcomp, PerfRecord
 from support.workloads import workload
 
 PERF_STACKS = "--call-graph dwarf,16384"
+
+SYS_PIDFD_GETFD = 438
+PERF_EVENT_IOC_PERIOD = 0x40082404
+PERIOD_NS, NEVER_NS = 10**9 // 99, 10**15
+# Five samples, and time for a recorder that the last one wakes. A shared machine changes its speed
+# by several percent from one second to the next, but little between two such turns.
+TURN_NS = 5 * PERIOD_NS + 800_000
+
+ROWS = 50_000
+TABLE = f"""
+create table t(n integer primary key, name);
+with recursive c(n) as (select 1 union all select n + 1 from c where n < {ROWS})
+    insert into t select n, printf('%x', n * 2654435761 % 1000003) from c;
+"""
+QUERY = "select name, count(*) from t where n between ? and ? group by substr(name, 1, 1)"
 
 
 def _on_every_cpu(*command):
@@ -55,17 +77,78 @@ def _add_row(bench, measure, ours, theirs):
     bench.row(title, means[0], "%", beside=f"`-z {PERF_STACKS}`", theirs=means[1])
 
 
+def _events_of(pid):
+    """Descriptors of our own for the perf events of a recorder that we have started."""
+    libc, process = ctypes.CDLL(None, use_errno=True), os.pidfd_open(pid)
+    events = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if "[perf_event]" in str(link.readlink()):
+                events.append(libc.syscall(SYS_PIDFD_GETFD, process, int(link.name), 0))
+    os.close(process)
+    assert events and min(events) >= 0, os.strerror(ctypes.get_errno())
+    return events
+
+
+def _is_sampled(turn):
+    """Off, on, on, off, and so on: a drift favours neither."""
+    return turn % 4 in (1, 2)
+
+
+def _work_in_turns(cpu, start_ns, turns, events):
+    """Returns the queries a second of each turn, and switches the events between turns."""
+    os.sched_setaffinity(0, [cpu])
+    database = sqlite3.connect(":memory:")
+    database.executescript(TABLE)
+    rates, key = [], 0
+    time.sleep(max(start_ns - time.monotonic_ns(), 0) / 1e9)
+    for turn in range(turns):
+        period = struct.pack("Q", PERIOD_NS if _is_sampled(turn) else NEVER_NS)
+        for event in events:
+            fcntl.ioctl(event, PERF_EVENT_IOC_PERIOD, period)
+        began = now = time.monotonic_ns()
+        count = 0
+        while now < start_ns + (turn + 1) * TURN_NS:
+            key = (key + 7919) % ROWS
+            database.execute(QUERY, (key, key + 20)).fetchall()
+            count, now = count + 1, time.monotonic_ns()
+        rates.append(count / max(now - began, 1) * 1e9)
+    return rates
+
+
+def _slowdowns(seconds, events, group=None):
+    """The percentage of the work that sampling costs, in each pair of turns."""
+    cpus, turns = sorted(os.sched_getaffinity(0)), int(seconds * 1e9 / TURN_NS) // 4 * 4
+    join = group and functools.partial((group.path / "cgroup.procs").write_text, "0")
+    with ProcessPoolExecutor(len(cpus), multiprocessing.get_context("fork"), join) as pool:
+        start_ns = time.monotonic_ns() + 1_000_000_000
+        jobs = [
+            pool.submit(_work_in_turns, cpu, start_ns, turns, events if cpu == cpus[0] else [])
+            for cpu in cpus
+        ]
+        rates = [sum(turn) for turn in zip(*(job.result() for job in jobs), strict=True)]
+    on = [rate for turn, rate in enumerate(rates) if _is_sampled(turn)]
+    off = [rate for turn, rate in enumerate(rates) if not _is_sampled(turn)]
+    return [100 * (a - b) / statistics.mean(off) for a, b in zip(off, on, strict=True)]
+
+
+def _slowdowns_under(bench, recorder, group):
+    with recorder.recording(), contextlib.ExitStack() as stack:
+        _slowdowns(3, [], group)  # so that the unwind tables are built
+        events = _events_of(recorder.pid)
+        for event in events:
+            stack.callback(os.close, event)
+        return _slowdowns(bench.seconds, events, group)
+
+
 def bench_sqlite(bench):
-    """How much longer a fixed job takes while it is recorded with the defaults."""
-
-    def job_seconds():
-        began = time.perf_counter()
-        _on_every_cpu(*load.SQLITE)
-        return time.perf_counter() - began
-
-    alone, *recorded = _take_turns(bench, 6 if bench.short else 40, job_seconds)
-    slowdowns = [[100 * (t / a - 1) for t, a in zip(ts, alone, strict=True)] for ts in recorded]
-    _add_row(bench, "slowdown of sqlite3", *slowdowns)
+    """The work that Python and SQLite lose on every CPU, in interleaved turns of 51 ms."""
+    with load.own_cgroup() as group:
+        ours = _slowdowns_under(bench, Perfcomp(bench.folder, load.only(group)), group)
+    perf = PerfRecord(bench.folder, 99, f"{PERF_ZSTD} {PERF_STACKS} -m 4M")
+    theirs = _slowdowns_under(bench, perf, None)
+    _add_row(bench, f"slowdown of Python and SQLite, {len(ours)} pairs", ours, theirs)
+    bench.note("A recorder runs throughout, and its events sample only in every other turn.")
 
 
 def bench_interruptions(bench):

@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import secrets
 import time
 
+from support.cgroups import Cgroup
 from support.programs import run, running
+from support.symbols import sampled_hierarchy
 from support.waiting import wait_for
 
 DESCRIPTION = "redis under redis-benchmark, python3, g++, node and sqlite3"
@@ -38,6 +41,20 @@ SQLITE = ["sqlite3", ":memory:", SQL]
 
 def _again_and_again(*command):
     return ["sh", "-c", 'while "$@" >/dev/null; do :; done', "sh", *command]
+
+
+@contextlib.contextmanager
+def own_cgroup():
+    group = Cgroup(sampled_hierarchy() / f"perfcomp-load-{secrets.token_hex(4)}")
+    try:
+        yield group
+    finally:
+        group.remove()
+
+
+def only(group):
+    """The settings for a session that may read its processes' memory, as runtimes need."""
+    return f"--cgroup /{group.path.name}"
 
 
 @contextlib.contextmanager
