@@ -87,3 +87,22 @@ struct chain_question {
 struct chain_asked {
     uint32_t keys[CHAIN_ASKED_SLOTS];
 };
+
+#define CHAIN_SLOT_BITS 29
+#define CHAIN_SLOT_MASK ((1U << CHAIN_SLOT_BITS) - 1)
+
+/* What one attachment of the program does. It is the attachment's cookie. */
+union chain_cookie {
+    uint64_t bits;
+    struct {
+        uint32_t slot : CHAIN_SLOT_BITS, reads_frames : 1, keeps_process : 1, drops_cgroups : 1;
+        uint32_t selection; /* that process, or the number of that set of cgroups */
+    };
+};
+
+/* Of all sets together. Beyond this the least used are forgotten, until a worker meets them. */
+#define CHAIN_DROPPED_CGROUPS_MAX 8192
+
+struct chain_dropped_cgroup {
+    uint64_t id, set;
+};

@@ -1,5 +1,6 @@
 /*
- * Runs at each sample of a CPU's event, just before the kernel writes the sample. If the task is in
+ * Runs at each sample of a CPU's event, just before the kernel copies the stack and writes the
+ * sample. It drops the sample if the session is known not to want it. Otherwise, if the task is in
  * an interpreter that the daemon has entered, it writes that thread's frames into the same ring.
  */
 #include "kernel/chain_capture.bpf.h"
@@ -17,6 +18,14 @@ struct {
     __uint(key_size, sizeof(uint32_t));
     __uint(value_size, sizeof(uint32_t));
 } outputs SEC(".maps");
+
+/* A cgroup passes until a worker has judged it, so a unit that restarts loses no sample. */
+struct {
+    __uint(type, BPF_MAP_TYPE_LRU_HASH);
+    __uint(max_entries, CHAIN_DROPPED_CGROUPS_MAX);
+    __type(key, struct chain_dropped_cgroup);
+    __type(value, uint8_t);
+} dropped_cgroups SEC(".maps");
 
 static __always_inline uint32_t current_pid(void)
 {
@@ -36,17 +45,36 @@ static __always_inline uint32_t current_pid(void)
     return 0;
 }
 
-/* Returning 0 would drop the sample. */
+/* The idle task has no stack to copy, and its samples tell a halted CPU from a throttled one. */
+static __always_inline bool is_unwanted(union chain_cookie cookie, uint32_t pid)
+{
+    struct chain_dropped_cgroup cgroup = {.set = cookie.selection};
+
+    if (!bpf_get_current_pid_tgid())
+        return false;
+    if (!cookie.drops_cgroups)
+        return cookie.keeps_process && pid != cookie.selection;
+    cgroup.id = bpf_get_current_cgroup_id();
+    return bpf_map_lookup_elem(&dropped_cgroups, &cgroup);
+}
+
+/* Returning 0 drops the sample. */
 SEC("perf_event")
 int chain_sample(void *context)
 {
-    struct chain_scratch *scratch = chain_capture_current(current_pid());
+    union chain_cookie cookie = {.bits = bpf_get_attach_cookie(context)};
+    uint32_t pid = current_pid();
+    struct chain_scratch *scratch;
 
+    if (is_unwanted(cookie, pid))
+        return 0;
+    if (!cookie.reads_frames)
+        return 1;
+    scratch = chain_capture_current(pid);
     if (!scratch)
         return 1;
     scratch->mark = CHAIN_CAPTURE_MARK;
-    bpf_perf_event_output(context, &outputs, (uint32_t)bpf_get_attach_cookie(context),
-                          &scratch->mark,
+    bpf_perf_event_output(context, &outputs, cookie.slot, &scratch->mark,
                           sizeof(scratch->mark) + chain_capture_bytes(&scratch->capture));
     return 1;
 }

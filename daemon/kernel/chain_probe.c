@@ -23,6 +23,7 @@ extern const struct bpf_image chain_probe_image;
 
 struct chain_tap {
     struct chain_probe *probe;
+    struct chain_tap_options options;
     int event_fd, output_fd, link_fd;
     uint32_t cpu, slot;
     uint64_t lost;
@@ -37,7 +38,8 @@ struct chain_probe {
     char failure[ERROR_TEXT_MAX];
     struct bpf_object *object;
     struct ring_buffer *questions;
-    int program_fd, targets_fd, outputs_fd;
+    int program_fd, targets_fd, outputs_fd, dropped_cgroups_fd;
+    _Atomic uint32_t cgroup_sets;
 
     pthread_mutex_t lock;
     ARRAY(struct chain_tap *) taps; /* by slot; NULL for a free one */
@@ -102,6 +104,7 @@ static int load(struct chain_probe *probe)
     probe->program_fd = bpf_program__fd(bpf_object__find_program_by_name(object, "chain_sample"));
     probe->targets_fd = bpf_object__find_map_fd_by_name(object, "chain_targets");
     probe->outputs_fd = bpf_object__find_map_fd_by_name(object, "outputs");
+    probe->dropped_cgroups_fd = bpf_object__find_map_fd_by_name(object, "dropped_cgroups");
     probe->object = take_ptr(&object);
     return 0;
 }
@@ -144,12 +147,8 @@ static void detach(struct chain_tap *tap)
     close_fd(&tap->output_fd);
 }
 
-/* If this fails, the samples of interpreters on that CPU are marked as cut. */
-static void attach(struct chain_tap *tap)
+static bool open_output(struct chain_tap *tap)
 {
-    struct chain_probe *probe = tap->probe;
-    struct bpf_link_create_opts options = {.sz = sizeof(options),
-                                           .perf_event.bpf_cookie = tap->slot};
     /* Whichever event writes next reports the ring's losses, so this one needs the same trailer. */
     struct perf_event_attr attr = {
         .type = PERF_TYPE_SOFTWARE,
@@ -165,13 +164,31 @@ static void attach(struct chain_tap *tap)
 
     tap->output_fd =
         (int)syscall(SYS_perf_event_open, &attr, -1, tap->cpu, -1, PERF_FLAG_FD_CLOEXEC);
-    if (tap->output_fd >= 0 &&
-        ioctl(tap->output_fd, PERF_EVENT_IOC_SET_OUTPUT, tap->event_fd) == 0 &&
-        bpf_map_update_elem(probe->outputs_fd, &tap->slot, &tap->output_fd, BPF_ANY) == 0)
-        tap->link_fd = bpf_link_create(probe->program_fd, tap->event_fd, BPF_PERF_EVENT, &options);
+    return tap->output_fd >= 0 &&
+           ioctl(tap->output_fd, PERF_EVENT_IOC_SET_OUTPUT, tap->event_fd) == 0 &&
+           bpf_map_update_elem(tap->probe->outputs_fd, &tap->slot, &tap->output_fd, BPF_ANY) == 0;
+}
+
+/* If this fails, the samples of interpreters on that CPU are marked as cut. */
+static void attach(struct chain_tap *tap)
+{
+    const struct chain_tap_options *wanted = &tap->options;
+    union chain_cookie cookie = {
+        .slot = tap->slot & CHAIN_SLOT_MASK,
+        .reads_frames = wanted->reads_frames,
+        .keeps_process = wanted->pid != 0,
+        .drops_cgroups = !wanted->pid && wanted->cgroup_set,
+        .selection = wanted->pid ? wanted->pid : wanted->cgroup_set,
+    };
+    struct bpf_link_create_opts options = {.sz = sizeof(options),
+                                           .perf_event.bpf_cookie = cookie.bits};
+
+    if (!wanted->reads_frames || open_output(tap))
+        tap->link_fd =
+            bpf_link_create(tap->probe->program_fd, tap->event_fd, BPF_PERF_EVENT, &options);
     if (tap->link_fd >= 0)
         return;
-    if (errno != ENODEV)
+    if (errno != ENODEV && wanted->reads_frames)
         log_warning("cannot read interpreters' frames on CPU %u: %m", tap->cpu);
     detach(tap);
 }
@@ -190,7 +207,7 @@ int chain_probe_enter(struct chain_probe *probe, uint32_t pid, const struct chai
     if (bpf_map_update_elem(probe->targets_fd, &pid, target, BPF_ANY) < 0)
         return fail_errno("cannot enter a process into a BPF map");
     array_for_each (tap, &probe->taps)
-        if (*tap && !probe->is_attached)
+        if (*tap && !probe->is_attached && (*tap)->options.reads_frames && (*tap)->link_fd < 0)
             attach(*tap);
     probe->is_attached = true;
     return 0;
@@ -206,19 +223,29 @@ void chain_probe_remove(struct chain_probe *probe, uint32_t pid, uint64_t image)
         (void)bpf_map_delete_elem(probe->targets_fd, &pid);
 }
 
-struct chain_tap *chain_tap_new(struct chain_probe *probe, int event_fd, uint32_t cpu)
+uint32_t chain_probe_new_cgroup_set(struct chain_probe *probe)
+{
+    return ++probe->cgroup_sets;
+}
+
+struct chain_tap *chain_tap_new(struct chain_probe *probe, const struct chain_tap_options *options,
+                                int event_fd, uint32_t cpu)
 {
     struct chain_tap *tap = xnew(struct chain_tap);
     SCOPED_LOCK(&probe->lock);
 
-    *tap = (struct chain_tap){
-        .probe = probe, .event_fd = event_fd, .output_fd = -1, .link_fd = -1, .cpu = cpu};
+    *tap = (struct chain_tap){.probe = probe,
+                              .options = *options,
+                              .event_fd = event_fd,
+                              .output_fd = -1,
+                              .link_fd = -1,
+                              .cpu = cpu};
     while (tap->slot < probe->taps.count && probe->taps.items[tap->slot])
         tap->slot++;
     if (tap->slot == probe->taps.count)
         array_push(&probe->taps, NULL);
     probe->taps.items[tap->slot] = tap;
-    if (probe->is_attached)
+    if ((probe->is_attached && options->reads_frames) || options->pid || options->cgroup_set)
         attach(tap);
     return tap;
 }
@@ -232,6 +259,14 @@ void chain_tap_free(struct chain_tap *tap)
     detach(tap);
     tap->probe->taps.items[tap->slot] = NULL;
     free(tap);
+}
+
+void chain_tap_drop_cgroup(const struct chain_tap *tap, uint64_t id)
+{
+    struct chain_dropped_cgroup cgroup = {id, tap->options.cgroup_set};
+
+    if (cgroup.set)
+        (void)bpf_map_update_elem(tap->probe->dropped_cgroups_fd, &cgroup, &(uint8_t){1}, BPF_ANY);
 }
 
 uint64_t chain_tap_take_lost(struct chain_tap *tap, uint64_t lost)

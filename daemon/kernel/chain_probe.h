@@ -1,6 +1,7 @@
 /*
- * The BPF program that reads interpreters' frames at each sample, and its maps. It is attached to
- * the sessions' events only once there is such a process. Any thread.
+ * The BPF program that runs at each sample, and its maps. It reads interpreters' frames, and, since
+ * an event takes only one program, also drops the samples that a session does not select. It is
+ * attached to an event only once it has one of these to do. Any thread.
  */
 #pragma once
 
@@ -35,9 +36,23 @@ int chain_probe_enter(struct chain_probe *probe, uint32_t pid, const struct chai
 /* Unless PID has been entered for another image since. */
 void chain_probe_remove(struct chain_probe *probe, uint32_t pid, uint64_t image);
 
-/* From now on, a capture may precede each sample in the ring of EVENT_FD, which is borrowed. */
-struct chain_tap *chain_tap_new(struct chain_probe *probe, int event_fd, uint32_t cpu);
+/* What the taps of one session do. Either selection takes a probe that has been loaded. */
+struct chain_tap_options {
+    bool reads_frames;   /* a capture may then precede each sample in the ring */
+    uint32_t pid;        /* if not 0, the samples of other processes are dropped */
+    uint32_t cgroup_set; /* or else, if not 0, those of the cgroups in this set */
+};
+
+/* The number of a set that is empty. */
+uint32_t chain_probe_new_cgroup_set(struct chain_probe *probe);
+
+/* EVENT_FD is borrowed. Dropping only saves work: the ring may still get any sample. */
+struct chain_tap *chain_tap_new(struct chain_probe *probe, const struct chain_tap_options *options,
+                                int event_fd, uint32_t cpu);
 void chain_tap_free(struct chain_tap *tap);
+
+/* Adds a cgroup of the unified hierarchy to the tap's set, if it has one. */
+void chain_tap_drop_cgroup(const struct chain_tap *tap, uint64_t id);
 
 /* Of the LOST records that the kernel has just reported, how many were captures. */
 uint64_t chain_tap_take_lost(struct chain_tap *tap, uint64_t lost);

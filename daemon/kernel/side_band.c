@@ -8,15 +8,17 @@
 #include <limits.h>
 #include <sys/epoll.h>
 
-/* A fork, exec and exit take about 1 KiB. */
+/* A fork, exec and exit take about 1 KiB. With many CPUs, the tracker soon finds a free one. */
 #define RING_SIZE (256 * KiB)
+#define RING_SIZE_MANY_CPUS (128 * KiB)
+#define MANY_CPUS 128
 #define RECORD_SIZE_MAX (PATH_MAX + 128)
 
 /* What a burst made the buffers grow beyond this is given back. */
 #define RECORDS_KEPT_BYTES (128 * KiB)
 
 /* build_id, ksymbol and bpf_event stay off: on many kernels they damage other tools' recordings. */
-static const struct cpu_event_request request = {
+static const struct cpu_event_request side_band_request = {
     .attr = {.type = PERF_TYPE_SOFTWARE,
              .config = PERF_COUNT_SW_DUMMY,
              .sample_period = 1,
@@ -28,7 +30,6 @@ static const struct cpu_event_request request = {
              .task = 1,
              .cgroup = 1},
     .name = "dummy",
-    .ring_size = RING_SIZE,
     .flush_size = 1,
 };
 
@@ -36,8 +37,11 @@ static int open_ring(struct side_band *band, uint32_t cpu)
 {
     struct side_band_ring ring = {.cpu = cpu, .last_ns = monotonic_ns()};
     struct epoll_event readable = {.events = EPOLLIN | EPOLLET, .data.fd = -1};
-    int r = cpu_event_open(&ring.event, &request, cpu);
+    struct cpu_event_request request = side_band_request;
+    int r;
 
+    request.ring_size = band->ring_size;
+    r = cpu_event_open(&ring.event, &request, cpu);
     if (r < 0)
         return r;
     if (epoll_ctl(band->epoll_fd, EPOLL_CTL_ADD, ring.event.ring.fd, &readable) < 0) {
@@ -58,6 +62,7 @@ int side_band_open(struct side_band *band, int epoll_fd)
     *band = (struct side_band){.epoll_fd = epoll_fd};
     if (r < 0)
         return r;
+    band->ring_size = cpuset_count(&online) > MANY_CPUS ? RING_SIZE_MANY_CPUS : RING_SIZE;
     cpuset_for_each (cpu, &online) {
         r = open_ring(band, cpu);
         if (r < 0 && r != -ENODEV)

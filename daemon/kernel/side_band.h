@@ -22,6 +22,7 @@ struct side_band_entry {
 };
 
 struct side_band {
+    uint64_t ring_size;
     int epoll_fd; /* borrowed; it is told of every ring */
     ARRAY(struct side_band_ring) rings;
     bool has_cgroups;

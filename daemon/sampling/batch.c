@@ -1,5 +1,7 @@
 #include "sampling/batch.h"
 
+#include "base/thread.h"
+
 #include <string.h>
 
 #define SAMPLE_SIZE_MAX \
@@ -37,11 +39,36 @@ size_t batch_size(const struct batch *batch)
     return sizeof(*batch) + batch->chunks_size + batch->ref_count * sizeof(struct context_ref);
 }
 
-struct batch_builder {
-    uint32_t cpu;
+/* It takes more memory than the rest of a builder, and is in use a thousandth of the time. */
+struct compressor {
+    atomic_uint references;
+    pthread_mutex_t lock;
     struct chunk_encoder *encoder;
     struct buffer chunks;
-    uint64_t failures_reported;
+};
+
+static struct compressor *compressor_new(int level)
+{
+    struct compressor *compressor = xnew(struct compressor);
+
+    compressor->references = 1;
+    pthread_mutex_init(&compressor->lock, NULL);
+    compressor->encoder = chunk_encoder_new(level);
+    return compressor;
+}
+
+static void compressor_unref(struct compressor *compressor)
+{
+    if (--compressor->references)
+        return;
+    chunk_encoder_free(compressor->encoder);
+    buffer_done(&compressor->chunks);
+    free(compressor);
+}
+
+struct batch_builder {
+    uint32_t cpu;
+    struct compressor *compressor;
 
     uint8_t *records;
     size_t size, full_size;
@@ -61,12 +88,18 @@ struct batch_builder *batch_builder_new(uint32_t cpu, int level, size_t batch_si
 
     builder->cpu = cpu;
     builder->full_size = MIN(batch_size, CHUNK_RAW_MAX - SAMPLE_SIZE_MAX);
-    builder->encoder = chunk_encoder_new(level);
+    builder->compressor = compressor_new(level);
     builder->records = xmalloc(CHUNK_RAW_MAX);
     builder->refs = xmalloc(REFS_MAX * sizeof(*builder->refs));
     builder->ref_keys = xmalloc(REFS_MAX * sizeof(*builder->ref_keys));
-    buffer_reserve(&builder->chunks, chunk_encode_bound(CHUNK_RAW_MAX));
     return builder;
+}
+
+void batch_builder_share_compressor(struct batch_builder *builder, struct batch_builder *other)
+{
+    other->compressor->references++;
+    compressor_unref(builder->compressor);
+    builder->compressor = other->compressor;
 }
 
 void batch_builder_free(struct batch_builder *builder)
@@ -75,8 +108,7 @@ void batch_builder_free(struct batch_builder *builder)
 
     if (rest)
         batch_free(rest);
-    chunk_encoder_free(builder->encoder);
-    buffer_done(&builder->chunks);
+    compressor_unref(builder->compressor);
     free(builder->records);
     free(builder->refs);
     free(builder->ref_keys);
@@ -154,23 +186,25 @@ static void sort_by_time(struct batch_builder *builder)
         out = mempcpy(out, *sample, (*sample)->header.size);
 }
 
-static void compress(struct batch_builder *builder)
+static void compress(const struct batch_builder *builder, struct batch *batch)
 {
-    uint64_t failures;
+    struct compressor *compressor = builder->compressor;
+    SCOPED_LOCK(&compressor->lock);
+    uint64_t failures = chunk_encoder_failures(compressor->encoder);
 
-    if (builder->out_of_order)
-        sort_by_time(builder);
-    chunk_encode(builder->encoder, CHUNK_SAMPLES, builder->cpu, builder->records, builder->size,
-                 &builder->chunks);
-    failures = chunk_encoder_failures(builder->encoder);
-    builder->counts.raw_bytes = builder->size;
-    builder->counts.compression_failures = failures - builder->failures_reported;
-    builder->failures_reported = failures;
+    compressor->chunks.size = 0;
+    buffer_reserve(&compressor->chunks, chunk_encode_bound(CHUNK_RAW_MAX));
+    chunk_encode(compressor->encoder, CHUNK_SAMPLES, builder->cpu, builder->records, builder->size,
+                 &compressor->chunks);
+    batch->chunks = xmemdup(compressor->chunks.data, compressor->chunks.size);
+    batch->chunks_size = compressor->chunks.size;
+    batch->counts.raw_bytes = builder->size;
+    batch->counts.compression_failures = chunk_encoder_failures(compressor->encoder) - failures;
 }
 
 static void reset(struct batch_builder *builder)
 {
-    builder->size = builder->chunks.size = builder->ref_count = 0;
+    builder->size = builder->ref_count = 0;
     builder->last_ns = 0;
     builder->out_of_order = false;
     builder->counts = (struct sample_counts){0};
@@ -183,18 +217,19 @@ struct batch *batch_builder_finish(struct batch_builder *builder)
 
     if (!builder->size)
         return NULL;
-    compress(builder);
+    if (builder->out_of_order)
+        sort_by_time(builder);
     batch = xnew(struct batch);
     *batch = (struct batch){
         .cpu = builder->cpu,
         .first_ns = builder->first_ns,
         .last_ns = builder->last_ns,
         .counts = builder->counts,
-        .chunks = xmemdup(builder->chunks.data, builder->chunks.size),
-        .chunks_size = builder->chunks.size,
-        .refs = xmemdup(builder->refs, builder->ref_count * sizeof(struct context_ref)),
+        .refs = xreallocarray(builder->refs, MAX(builder->ref_count, 1), sizeof(*batch->refs)),
         .ref_count = builder->ref_count,
     };
+    builder->refs = xmalloc(REFS_MAX * sizeof(*builder->refs));
+    compress(builder, batch);
     reset(builder);
     return batch;
 }

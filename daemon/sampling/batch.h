@@ -78,8 +78,8 @@ size_t batch_size(const struct batch *batch);
 #define CHAIN_ENTRIES_MAX (KERNEL_FRAMES_MAX + USER_FRAMES_MAX + 3)
 
 /*
- * Gathers one CPU's stored samples, and what they refer to, and compresses them into a batch. All
- * its memory is allocated once. One thread, in this order:
+ * Gathers one CPU's stored samples, and what they refer to, and compresses them into a batch. It
+ * allocates only then. One thread, in this order:
  *
  *     if (batch_builder_is_full(builder)) hand over batch_builder_finish(builder);
  *     write a sample at batch_builder_next_sample(builder), then batch_builder_commit(builder);
@@ -90,6 +90,9 @@ struct batch_builder;
 /* It is full at BATCH_SIZE bytes of records, or at what one chunk can hold. */
 struct batch_builder *batch_builder_new(uint32_t cpu, int level, size_t batch_size);
 void batch_builder_free(struct batch_builder *builder);
+
+/* Before its first sample: the two then take turns at one compressor. OTHER may be in use. */
+void batch_builder_share_compressor(struct batch_builder *builder, struct batch_builder *other);
 
 /* Whether another sample, with all that it may refer to, might not fit. */
 bool batch_builder_is_full(const struct batch_builder *builder);

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 /* A few samples wait after every exec; their pages are not worth giving back each time. */
-#define KEPT_BYTES (64 * KiB)
+#define KEPT_DIVISOR 256 /* of the capacity, which shrinks as the CPUs grow in number */
 
 void deferred_samples_init(struct deferred_samples *deferred, size_t capacity)
 {
@@ -91,7 +91,7 @@ void deferred_samples_review(struct deferred_samples *deferred, deferred_sample_
         if (!handler(context, sample))
             put(deferred, *sample);
     }
-    if (!deferred->used && deferred->high_water > KEPT_BYTES) {
+    if (!deferred->used && deferred->high_water > deferred->capacity / KEPT_DIVISOR) {
         (void)madvise(deferred->memory, deferred->capacity, MADV_DONTNEED);
         deferred->high_water = 0;
     }

@@ -14,7 +14,7 @@
 #define RING_SPAN_MS 600
 #define RING_SIZE_MIN (512 * KiB)
 #define RING_SIZE_MAX (16 * MiB)
-#define RINGS_TOTAL_BYTES (512 * MiB)
+#define RINGS_TOTAL_BYTES (256 * MiB)
 #define FLUSH_SIZE_MAX MiB
 
 #define TYPICAL_SAMPLE_BYTES 400
@@ -36,6 +36,10 @@
 #define WORKER_BYTES (1536 * KiB)
 #define WORKER_HIGH_LEVEL_BYTES (7 * MiB)
 #define LOW_LEVEL_MAX 4
+
+/* At low levels a batch takes a millisecond, so a worker seldom waits for its turn. */
+#define WORKERS_PER_COMPRESSOR 16
+#define COMPRESSORS_MIN 8
 
 static uint64_t expected_rate(const struct settings *settings)
 {
@@ -127,12 +131,17 @@ static struct perf_event_attr make_attr(const struct capture_plan *plan)
     return attr;
 }
 
+static uint64_t wanted_ring_size(const struct capture_plan *plan)
+{
+    uint64_t sample_bytes = TYPICAL_SAMPLE_BYTES + plan->event.attr.sample_stack_user;
+
+    return expected_rate(&plan->settings) * sample_bytes * RING_SPAN_MS / 1000;
+}
+
 static uint64_t choose_ring_size(const struct capture_plan *plan, uint32_t cpus)
 {
     const struct settings *settings = &plan->settings;
-    uint64_t sample_bytes = TYPICAL_SAMPLE_BYTES + plan->event.attr.sample_stack_user;
-    uint64_t wanted = expected_rate(settings) * sample_bytes * RING_SPAN_MS / 1000;
-    uint64_t size = RING_SIZE_MIN;
+    uint64_t wanted = wanted_ring_size(plan), size = RING_SIZE_MIN;
 
     while (size < wanted && size < RING_SIZE_MAX && 2 * size * cpus <= RINGS_TOTAL_BYTES)
         size *= 2;
@@ -150,9 +159,13 @@ static size_t choose_batch_size(const struct settings *settings, uint32_t cpus)
                          BATCH_SIZE_MIN, CHUNK_RAW_MAX);
 }
 
+/* A ring that is smaller than it should be wakes its worker sooner, to leave it more time. */
 static uint64_t choose_flush_size(const struct capture_plan *plan)
 {
-    return MIN(plan->event.ring_size / 2,
+    uint64_t ring_size = plan->event.ring_size;
+    bool is_tight = !plan->settings.ring_size && ring_size < wanted_ring_size(plan);
+
+    return MIN(ring_size / (is_tight ? 4 : 2),
                plan->stacks == STACKS_UNWIND ? FLUSH_SIZE_MAX : plan->batch_size);
 }
 
@@ -193,6 +206,9 @@ int capture_plan_make(const struct settings *settings, struct capture_plan *plan
     event->flush_size = settings->flush_size ? settings->flush_size : choose_flush_size(plan);
     plan->deferred_samples_size = (size_t)CLAMP(DEFERRED_SAMPLES_TOTAL_BYTES / cpuset_count(&cpus),
                                                 DEFERRED_SAMPLES_MIN, DEFERRED_SAMPLES_MAX);
+    plan->compressors = settings->level > LOW_LEVEL_MAX
+                            ? UINT32_MAX
+                            : MAX(cpuset_count(&cpus) / WORKERS_PER_COMPRESSOR, COMPRESSORS_MIN);
     plan->memory_bytes = most_memory(plan, cpuset_count(&cpus));
     return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
+#include "kernel/chain_probe.h"
 #include "kernel/cpu_event.h"
 #include "kernel/kernel_text.h"
 #include "kernel/ring.h"
@@ -13,13 +14,17 @@ struct capture_plan {
     uint64_t period;   /* 0 if the kernel varies it */
     size_t batch_size; /* of records, before compression */
     size_t deferred_samples_size;
+    uint32_t compressors;  /* that the workers share; UINT32_MAX for one each */
     uint64_t memory_bytes; /* of the session, with every buffer full */
+
     struct kernel_text kernel;
     bool in_pid_namespace;
     struct runtimes *runtimes; /* borrowed; NULL if their frames are not recorded */
+    struct chain_probe *probe; /* borrowed; NULL if it has nothing to do */
+    struct chain_tap_options tap;
 };
 
-/* Fills all but the last three fields. What this machine cannot do is -EUSAGE. */
+/* Fills the first group of fields. What this machine cannot do is -EUSAGE. */
 int capture_plan_make(const struct settings *settings, struct capture_plan *plan);
 
 /* The CPUs to sample, of those that are online now. */

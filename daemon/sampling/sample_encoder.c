@@ -120,6 +120,15 @@ enum sample_kind sample_encoder_classify(const struct sample_encoder *encoder,
                                                                    : SAMPLE_WANTED;
 }
 
+bool sample_encoder_rejects_cgroup(struct sample_encoder *encoder, uint64_t id)
+{
+    const struct settings *settings = &encoder->plan->settings;
+    const struct cgroups *cgroups = &encoder->state->cgroups;
+
+    return (settings->cgroup[0] || settings->unit[0]) && !cgroups->from_proc &&
+           cgroups_path(cgroups, id) && !selector_wants_cgroup(&encoder->selector, cgroups, id);
+}
+
 static bool has_process(const struct ring_sample *sample)
 {
     return sample->pid != 0 && sample->pid != PID_NONE;

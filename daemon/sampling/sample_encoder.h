@@ -17,7 +17,8 @@
 
 /*
  * Which samples a session keeps. Events always cover whole CPUs and the choice is made here, so a
- * unit is followed across restarts, and a process with all its threads.
+ * unit is followed across restarts, and a process with all its threads. The kernel is told of what
+ * can never be chosen: see chain_probe.h.
  */
 
 #define SELECTOR_CACHE_SIZE 64
@@ -62,12 +63,15 @@ void sample_encoder_done(struct sample_encoder *encoder);
 enum sample_kind {
     SAMPLE_WANTED,
     SAMPLE_HALTED,
-    SAMPLE_OF_ANOTHER, /* process */
+    SAMPLE_OF_ANOTHER, /* process, or cgroup */
 };
 
 /* Needs no table. It gives tasks that we cannot see PID_NONE. */
 enum sample_kind sample_encoder_classify(const struct sample_encoder *encoder,
                                          struct ring_sample *sample);
+
+/* Whether no sample that the kernel gives this cgroup will ever be wanted. */
+bool sample_encoder_rejects_cgroup(struct sample_encoder *encoder, uint64_t id);
 
 /*
  * Adds a wanted sample to the builder, which is not full, or drops it for its cgroup. False, with

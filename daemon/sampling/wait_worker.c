@@ -151,17 +151,6 @@ static void take_wait(struct wait_worker *worker, struct ring_sample *sample,
         note_loss(worker, GAP_QUEUE_FULL, worker->counted_ns, 1);
 }
 
-/* The encoder would drop it too, but the probe can save the work and the rate. */
-static bool is_of_other_cgroup(struct wait_worker *worker, uint64_t id)
-{
-    const struct settings *settings = &worker->setup.plan->settings;
-    const struct cgroups *cgroups = &worker->encoder.state->cgroups;
-
-    return (settings->cgroup[0] || settings->unit[0]) && !cgroups->from_proc &&
-           cgroups_path(cgroups, id) &&
-           !selector_wants_cgroup(&worker->encoder.selector, cgroups, id);
-}
-
 static void take_waits(struct wait_worker *worker, const struct probe_record *record)
 {
     const struct cpuset *cpus = &worker->setup.plan->settings.cpus;
@@ -183,7 +172,8 @@ static void take_record(void *context, const struct probe_record *record)
     _cleanup_free_ struct probe_record *earlier = NULL;
 
     worker->scan_records += !!(record->flags & PROBE_SCANNED);
-    if (is_of_other_cgroup(worker, record->cgroup)) {
+    /* The encoder would drop it too, but the probe can save the work and the rate. */
+    if (sample_encoder_rejects_cgroup(&worker->encoder, record->cgroup)) {
         wait_probe_ignore_cgroup(worker->probe, record->cgroup);
         return;
     }

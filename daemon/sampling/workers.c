@@ -83,9 +83,8 @@ static int open_event(struct worker *worker)
     worker->layout = (struct sample_layout){plan->event.attr.sample_type, plan->period};
     if (!worker->event.has_cgroups)
         worker->layout.sample_type &= ~(uint64_t)PERF_SAMPLE_CGROUP;
-    if (plan->runtimes)
-        worker->tap =
-            chain_tap_new(runtimes_probe(plan->runtimes), worker->event.ring.fd, worker->cpu);
+    if (plan->probe)
+        worker->tap = chain_tap_new(plan->probe, &plan->tap, worker->event.ring.fd, worker->cpu);
     worker->ring_size = worker->event.ring.size;
     losses_note_online(&worker->losses, worker->event.opened_ns);
     return 0;
@@ -222,6 +221,11 @@ static bool take_record(struct worker *worker, const struct perf_event_header *r
     if (worker->capture.size)
         sample.capture = (const struct chain_capture *)worker->capture.data;
     kind = sample_encoder_classify(&worker->encoder, &sample);
+    if (kind == SAMPLE_WANTED && sample_encoder_rejects_cgroup(&worker->encoder, sample.cgroup)) {
+        kind = SAMPLE_OF_ANOTHER;
+        if (worker->tap && sample.pid)
+            chain_tap_drop_cgroup(worker->tap, sample.cgroup);
+    }
     worker->losses.last_sample_ns = sample.time_ns;
     worker->losses.last_was_halted = kind == SAMPLE_HALTED;
     worker->losses.samples += kind == SAMPLE_WANTED;
@@ -372,15 +376,20 @@ static struct worker *worker_new(const struct worker_setup *setup, uint32_t cpu)
 
 /* The event runs on return; -ENODEV if the CPU is offline. For a CPU that has come online since the
  * round began, IS_LATE records the time until now as a gap. */
-static int worker_start(const struct worker_setup *setup, uint32_t cpu, bool is_late,
+static int worker_start(const struct workers *workers, uint32_t cpu, bool is_late,
                         struct worker **ret)
 {
+    const struct worker_setup *setup = &workers->setup;
+    size_t compressor = workers->list.count % setup->plan->compressors;
     _cleanup_(worker_freep) struct worker *worker = worker_new(setup, cpu);
     char name[16];
     int r = doorbell_open(&worker->reader.doorbell);
 
     if (r < 0)
         return r;
+    if (compressor < workers->list.count)
+        batch_builder_share_compressor(worker->encoder.builder,
+                                       workers->list.items[compressor]->encoder.builder);
     tracker_join(setup->tracker, &worker->reader);
     if (is_late)
         losses_note_offline(&worker->losses, worker->position.start_ns);
@@ -400,7 +409,7 @@ static int worker_start(const struct worker_setup *setup, uint32_t cpu, bool is_
 static int add_worker(struct workers *workers, uint32_t cpu, bool is_late)
 {
     struct worker *worker;
-    int r = worker_start(&workers->setup, cpu, is_late, &worker);
+    int r = worker_start(workers, cpu, is_late, &worker);
 
     if (r < 0)
         return r;

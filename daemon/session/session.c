@@ -602,6 +602,18 @@ static int start_workers(struct session *session)
     return 0;
 }
 
+/* Without BPF the workers alone choose, and the kernel copies every process's stack for them. */
+static void plan_kernel_filter(struct capture_plan *plan, struct chain_probe *probe)
+{
+    if (selector_wants_all(&plan->settings) || chain_probe_load(probe) < 0)
+        return;
+    plan->probe = probe;
+    if (plan->settings.pid)
+        plan->tap.pid = (uint32_t)plan->settings.pid;
+    else
+        plan->tap.cgroup_set = chain_probe_new_cgroup_set(probe);
+}
+
 static int join_recorder(struct session *session, struct recorder *recorder)
 {
     int r = recorder_add_session(recorder, session->plan.memory_bytes);
@@ -611,10 +623,13 @@ static int join_recorder(struct session *session, struct recorder *recorder)
     session->recorder = recorder;
     session->plan.kernel = recorder->kernel;
     session->plan.in_pid_namespace = recorder->in_pid_namespace;
+    plan_kernel_filter(&session->plan, runtimes_probe(recorder->runtimes));
     if (!session->plan.settings.runtimes || session->plan.stacks == STACKS_NONE ||
         (recorder->runtimes_need_filter && selector_wants_all(&session->plan.settings)))
         return 0;
     session->plan.runtimes = recorder->runtimes;
+    session->plan.probe = runtimes_probe(recorder->runtimes);
+    session->plan.tap.reads_frames = true;
     session->watcher = (struct runtimes_watcher){selector_wants_process, &session->plan.settings};
     return runtimes_join(recorder->runtimes, &session->watcher);
 }

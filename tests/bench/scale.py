@@ -67,7 +67,8 @@ def bench_replay(bench):
         for what, key in (("all", "ns_a_sample"), ("workers and writer", "sampling_ns_a_sample")):
             two = {"beside": "2 CPUs", "theirs": results[2][key] / 1e3, "at_most": 1.5}
             bench.row(f"{cpus} CPUs: CPU a sample, {what}", result[key] / 1e3, "µs", **two)
-        bench.row(f"{cpus} CPUs: memory", result["memory_bytes"] / MB, "MB")
+        bar = 400 if cpus == 256 else None
+        bench.row(f"{cpus} CPUs: peak memory", result["memory_bytes"] / MB, "MB", at_most=bar)
         bench.row(f"{cpus} CPUs: records lost", result["dropped"], "", at_most=0)
     bench.row(
         f"perf script on {results[256]['stored']:,} samples of 256 CPUs, a sample",

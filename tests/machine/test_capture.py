@@ -76,3 +76,32 @@ def test_units_are_known_where_the_perf_controller_is_on_cgroup_v1(guest):
     for source in ("--unit burner", "one"):
         rows = guest.json(f"perfctl report {source} --json")["rows"]
         assert rows[0]["name"] == "three_quarters"
+
+
+def test_the_kernel_copies_no_stack_that_a_session_does_not_select(guest):
+    program = guest.put(shares())
+
+    def transferred():
+        guest.run("perfctl rotate; perfctl rotate process")
+        sessions = guest.json("perfctl status --json")["sessions"]
+        return sum(session["bytes_transferred"] for session in sessions)
+
+    guest.run(f"""
+        systemd-run --quiet --unit stranger {program} 1000
+        perfctl start --unit chosen --waits=no
+        perfctl start process --pid 1 --waits=no --runtimes=no
+        {program} 0.2
+    """)
+    try:
+        before = transferred()
+        guest.run(f"{program} 2")
+        # Each session would get 3 MB a second from each of the two.
+        assert transferred() - before < 5e6
+    finally:
+        guest.run("systemctl stop stranger")
+    for name in ("first", "second"):
+        guest.run(f"cp {program} /usr/local/bin/{name}")
+        guest.run(f"systemd-run --quiet --wait --collect --unit chosen /usr/local/bin/{name} 0.3")
+    stacks = guest.run("perfctl export default --format folded").stdout.splitlines()
+    assert {"first", "second"} <= {stack.split(";")[0] for stack in stacks}
+    assert not [stack for stack in stacks if stack.startswith("shares;")]

@@ -30,7 +30,7 @@
 struct player {
     struct tape tape;
     uint64_t cpus, processes, forks_a_second, seconds;
-    uint64_t tick, forks, samples, dropped;
+    uint64_t tick, forks, samples, dropped, peak_memory;
     struct recorder *recorder;
     struct session *session;
 };
@@ -38,6 +38,24 @@ struct player {
 struct costs {
     uint64_t all_ns, sampling_ns, samples;
 };
+
+/* The heap and the stacks. */
+static uint64_t private_memory(void)
+{
+    _cleanup_(buffer_done) struct buffer text = {0};
+    const char *line = NULL;
+
+    if (read_file_at(AT_FDCWD, "/proc/self/status", 16 * KiB, &text) >= 0)
+        line = strstr(buffer_text(&text), "RssAnon:");
+    return line ? strtoull(line + strlen("RssAnon:"), NULL, 10) * KiB : 0;
+}
+
+static void note_memory(struct player *player)
+{
+    uint64_t bytes = private_memory();
+
+    player->peak_memory = MAX(player->peak_memory, bytes);
+}
 
 static void flush(struct player *player)
 {
@@ -107,6 +125,7 @@ static void play(struct player *player, uint64_t ticks)
 
         play_forks(player);
         play_samples(player);
+        note_memory(player);
         (void)clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &next, NULL);
     }
     flush(player);
@@ -154,17 +173,6 @@ static struct costs costs_so_far(const struct player *player)
                           sampling_cpu_ns(), player->samples};
 }
 
-/* The heap and the stacks. */
-static uint64_t private_memory(void)
-{
-    _cleanup_(buffer_done) struct buffer text = {0};
-    const char *line = NULL;
-
-    if (read_file_at(AT_FDCWD, "/proc/self/status", 16 * KiB, &text) >= 0)
-        line = strstr(buffer_text(&text), "RssAnon:");
-    return line ? strtoull(line + strlen("RssAnon:"), NULL, 10) * KiB : 0;
-}
-
 static void report(struct player *player, struct costs before, uint64_t memory_before)
 {
     _cleanup_json_ json_object *json = json_new_object();
@@ -183,7 +191,7 @@ static void report(struct player *player, struct costs before, uint64_t memory_b
     json_set_double(json, "sampling_ns_a_sample",
                     (double)(after.sampling_ns - before.sampling_ns) / samples);
     json_set_uint(json, "memory_bytes",
-                  private_memory() - memory_before + shared.ring_bytes +
+                  player->peak_memory - memory_before + shared.ring_bytes +
                       status.ring_size * status.cpus);
     json_print(json);
 }
@@ -200,6 +208,7 @@ static int record_replay(struct player *player, const char *store)
     int r = disk_manager_open(store, &limits, &disk_manager);
 
     settings_init(&settings);
+    settings.waits = settings.runtimes = false; /* they would be of the real machine */
     if (r >= 0)
         r = recorder_new(disk_manager, &recorder);
     machine_pretend((uint32_t)player->cpus);
