@@ -1,6 +1,7 @@
 #include "symbols/symtab.h"
 
 #include "base/file.h"
+#include "base/radix_sort.h"
 #include "base/text.h"
 #include "symbols/sorted.h"
 
@@ -8,7 +9,11 @@
 #include <unistd.h>
 
 #define ADDED_NAMES_MAX (256U << 20) /* the positions of files' strings come after these */
-#define WINDOW_BYTES 4096
+
+/* Names are read from a file one here and one there, or all in their order. */
+#define WINDOW_BYTES 512
+#define SEQUENTIAL_WINDOW_BYTES (32 * KiB)
+#define SEQUENTIAL_SKIP_MAX 256
 
 /* How far back to look for a function that encloses smaller ones. */
 #define NESTING_MAX 8
@@ -111,8 +116,12 @@ static const char *name_in_file(struct symtab *table, const struct string_piece 
 {
     const char *name = name_in_window(table, position);
     uint32_t skip = position - piece->position;
+    size_t wanted = WINDOW_BYTES;
 
-    for (size_t wanted = WINDOW_BYTES; !name && wanted <= SYMBOL_NAME_MAX; wanted *= 8) {
+    if (!name && position - table->window_position <= table->window.size + SEQUENTIAL_SKIP_MAX)
+        wanted = CLAMP(8 * table->window.size, WINDOW_BYTES, SEQUENTIAL_WINDOW_BYTES);
+    for (size_t last = 0; !name && last < SYMBOL_NAME_MAX;
+         last = wanted, wanted = MIN(8 * wanted, SYMBOL_NAME_MAX)) {
         size_t size = MIN(wanted, piece->size - skip);
 
         if (pread_into(piece->fd, size, piece->file_offset + skip, &table->window) < 0)
@@ -237,23 +246,9 @@ static void settle_missing_sizes(struct symtab *table)
     table->symbols.count = kept;
 }
 
-static int compare_starts(const void *a, const void *b)
-{
-    return COMPARE(((const struct symbol *)a)->start, ((const struct symbol *)b)->start);
-}
-
-static bool is_sorted(const struct symtab *table)
-{
-    for (size_t i = 1; i < table->symbols.count; i++)
-        if (table->symbols.items[i - 1].start > table->symbols.items[i].start)
-            return false;
-    return true;
-}
-
 void symtab_finish(struct symtab *table)
 {
-    if (!is_sorted(table))
-        array_sort(&table->symbols, compare_starts);
+    array_sort_by(&table->symbols, start);
     keep_best_aliases(table);
     settle_missing_sizes(table);
 }
