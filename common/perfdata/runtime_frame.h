@@ -29,6 +29,8 @@ enum language {
 #define RUNTIME_FRAME_INLINED (1ULL << 23)
 /* The next frame is the generated code that runs it, which only `--frames native` shows. */
 #define RUNTIME_FRAME_REPLACES (1ULL << 22)
+/* Both: it replaces code of the runtime's own, which `--frames runtime` leaves out. */
+#define RUNTIME_FRAME_STUB (RUNTIME_FRAME_INLINED | RUNTIME_FRAME_REPLACES)
 #define RUNTIME_LINE_MAX ((1U << 22) - 1)
 
 /* Functions that every language has. */

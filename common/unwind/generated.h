@@ -1,7 +1,8 @@
 /*
  * How a runtime's walker steps the unwinder through the code that the runtime has generated. The
- * unwinder calls it at each frame in anonymous memory, and goes on natively where it leaves off.
- * Only for x86-64, and not for frames that are taken from the kernel's chain.
+ * unwinder calls it at each frame in anonymous memory or in code without call-frame information,
+ * and goes on natively where it leaves off. Only for x86-64, and not for frames that are taken from
+ * the kernel's chain.
  */
 #pragma once
 
@@ -14,6 +15,7 @@ struct generated_frame {
     uint64_t ip, sp;
     uint64_t fp;   /* 0 if unknown */
     bool is_exact; /* it was interrupted at `ip`, which is otherwise a return address */
+    bool is_anonymous;
     /* By DWARF's numbers, if it is exact; else NULL. */
     const uint64_t *registers;
     /* The copy of the stack. */

@@ -73,6 +73,11 @@ static const struct unwind_rule *find_rule(const struct code_finder *finder, uin
                                       : unwind_table_find(mapping->table, offset);
 }
 
+static bool lacks_cfi(const struct unwind_rule *rule)
+{
+    return rule->kind == RULE_NONE || rule->kind >= RULE_FRAME_POINTER;
+}
+
 /* It bypasses the cache, which holds the rule that is being followed. */
 static enum return_site probe(void *context, uint64_t word)
 {
@@ -82,7 +87,7 @@ static enum return_site probe(void *context, uint64_t word)
         return RETURN_SITE_NONE;
 
     const struct unwind_rule *rule = find_rule(finder, word - 1, true);
-    if (!rule || rule->kind == RULE_NONE || rule->kind >= RULE_FRAME_POINTER)
+    if (!rule || lacks_cfi(rule))
         return RETURN_SITE_POSSIBLE;
     return finder->steps->is_call_site(rule) ? RETURN_SITE_DESCRIBED : RETURN_SITE_NONE;
 }
@@ -106,15 +111,17 @@ static struct unwind_result keep_chain(const struct unwind_sample *sample,
 }
 
 /* Lets a runtime's walker take the steps. False if the frame is not for it. */
-static bool walk_generated(struct frame *frame, struct unwind_result *result, uint64_t *frames,
-                           size_t capacity)
+static bool walk_generated(struct frame *frame, struct code_finder *finder,
+                           struct unwind_result *result, uint64_t *frames, size_t capacity)
 {
     const struct unwind_sample *sample = frame->sample;
+    struct code_finder *prober = frame->probe_context;
     struct generated_frame at = {
         .ip = frame->registers[REGISTER_IP],
         .sp = frame->registers[REGISTER_SP],
         .fp = is_known(frame, REGISTER_FP) ? frame->registers[REGISTER_FP] : 0,
         .is_exact = frame->is_exact,
+        .is_anonymous = finder->code == UNWIND_CODE_ANONYMOUS,
         .registers = frame->is_exact ? frame->registers : NULL,
         .stack = sample->stack,
         .stack_start = frame->sampled_sp,
@@ -127,7 +134,7 @@ static bool walk_generated(struct frame *frame, struct unwind_result *result, ui
     enum generated_step step =
         sample->generated->step(sample->generated->context, &at, frames, &result->count, capacity);
     /* A walker may block, and let go of the maps meanwhile. */
-    ((struct code_finder *)frame->probe_context)->code = UNWIND_CODE_UNMAPPED;
+    prober->code = finder->code = UNWIND_CODE_UNMAPPED;
     if (step == GENERATED_NOT_MINE)
         return false;
     if (step == GENERATED_LEFT && at.sp > frame->registers[REGISTER_SP]) {
@@ -156,7 +163,14 @@ static struct unwind_result walk(struct frame *frame, struct code_finder *finder
         bool mapped = is_mapped(finder, address);
         const struct unwind_rule *rule =
             mapped ? find_rule(finder, address, frame->is_exact) : NULL;
+        bool is_offered = frame->sample->generated && rule && lacks_cfi(rule);
+        struct unwind_rule copy;
 
+        /* A table may be replaced while the walker has let go of the maps. */
+        if (is_offered) {
+            copy = *rule;
+            rule = &copy;
+        }
         if (is_guess && (!mapped || (rule && !finder->steps->is_call_site(rule)))) {
             result.end = UNWIND_END_NO_RULES;
         } else if (result.count == capacity) {
@@ -170,8 +184,7 @@ static struct unwind_result walk(struct frame *frame, struct code_finder *finder
             frames[result.count++] = address;
             result.end =
                 finder->code == UNWIND_CODE_LOADING ? UNWIND_END_LOADING : UNWIND_END_UNREADABLE;
-        } else if (finder->code == UNWIND_CODE_ANONYMOUS && frame->sample->generated &&
-                   walk_generated(frame, &result, frames, capacity)) {
+        } else if (is_offered && walk_generated(frame, finder, &result, frames, capacity)) {
             result.guessed |= is_guess;
             is_guess = false;
             before_last_gap = 0;

@@ -21,11 +21,13 @@
 extern const struct runtime_walker hotspot_walker;
 extern const struct runtime_walker php_walker;
 extern const struct runtime_walker python_walker;
+extern const struct runtime_walker v8_walker;
 
 static const struct runtime_walker *const walkers[] = {
     &hotspot_walker,
     &php_walker,
     &python_walker,
+    &v8_walker,
 };
 
 #define CANDIDATES_MAX 64

@@ -133,7 +133,9 @@ struct runtime_walker {
      */
     size_t (*memory_bytes)(const void *state);
 
-    /* A stack walker. Before the steps of each sample, with its CLOCK_MONOTONIC time. */
+    /* A stack walker. Its binary holds code without unwind rules, which is also for step(). */
+    bool has_bare_code;
+    /* Before the steps of each sample, with its CLOCK_MONOTONIC time. */
     void (*begin_sample)(void *state, uint64_t time_ns, uint32_t tid);
     /*
      * As in struct generated_walker, with the state as its context. For each physical frame it

@@ -243,8 +243,11 @@ void runtime_stack_forget(struct runtime_stack *runtime, const struct ring_sampl
 static size_t mark_cut(struct runtime_stack *runtime, const struct runtime_walker *walker,
                        uint64_t *frames, size_t count)
 {
-    if (count < USER_FRAMES_MAX)
-        frames[count++] = runtime_frame_of(walker->language, RUNTIME_FUNCTION_TRUNCATED);
+    /* The outermost frame makes room, with the functions that run in it. */
+    if (count == USER_FRAMES_MAX)
+        for (count--; count > 1 && is_runtime_frame(frames[count - 1]);)
+            count--;
+    frames[count++] = runtime_frame_of(walker->language, RUNTIME_FUNCTION_TRUNCATED);
     runtime->has_frames = true;
     return count;
 }
@@ -335,7 +338,8 @@ size_t runtime_stack_walk(struct runtime_stack *runtime, struct user_stack *stac
     walker = followed_walker(followed);
     if (walker && walker->locate)
         return merge_chain(runtime, stack, followed, frames, count);
-    if (walker && stack->runs_jit && stack->method == STACKS_UNWIND && !stack->relies_on_chain &&
+    if (walker && (stack->runs_jit || (stack->lacks_rules && walker->has_bare_code)) &&
+        stack->method == STACKS_UNWIND && !stack->relies_on_chain &&
         sample->user.abi == PERF_SAMPLE_REGS_ABI_64 && sample->user.stack)
         return walk_on_stack(runtime, stack, followed, frames, count);
     return count;

@@ -124,6 +124,8 @@ static size_t unwind(struct user_stack *stack, uint64_t *frames)
     /* The kernel's own outer frames did not fit, and the user's would hide that. */
     if (result.end == UNWIND_END_ROOT && user.chain_is_full && !user.chain_length)
         result.end = UNWIND_END_DEPTH;
+    stack->lacks_rules =
+        result.guessed || result.end == UNWIND_END_NO_RULES || result.end == UNWIND_END_NO_FRAME;
     stack->end = result.end;
     stack->cut = result.end != UNWIND_END_ROOT;
     return result.count;
@@ -150,7 +152,7 @@ size_t user_stack_walk(struct user_stack *stack, const struct ring_sample *sampl
     stack->sample = sample;
     stack->image = image;
     stack->mapping_count = 0;
-    stack->incomplete = stack->runs_jit = stack->cut = false;
+    stack->incomplete = stack->runs_jit = stack->lacks_rules = stack->cut = false;
     if (stack->method == STACKS_UNWIND)
         count = unwind(stack, frames);
     else if (stack->method == STACKS_FP)

@@ -30,6 +30,7 @@ struct user_stack {
     size_t mapping_count;
     bool incomplete; /* a file is still being read, so a later walk would do better */
     bool runs_jit;
+    bool lacks_rules; /* some frame is in code without call-frame information */
     bool cut;
     enum unwind_end end; /* if the method is to unwind */
 };

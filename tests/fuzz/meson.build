@@ -11,6 +11,7 @@ fuzz_targets += {
   'symbols': {'source': files('symbols.c'), 'deps': [common_dep]},
   'unwind-elf': {'source': files('unwind-elf.c'), 'deps': [common_dep]},
   'unwind-stack': {'source': files('unwind-stack.c'), 'deps': [common_dep]},
+  'v8': {'source': files('v8.c'), 'deps': [daemon_dep]},
 }
 
 if have_ship

@@ -26,7 +26,8 @@ class Runtime(NamedTuple):
 RUNTIMES = {
     "python": Runtime(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"], "3.11", "/usr/bin/python3"),
     "jdk": Runtime(["8", "11", "17", "21", "25"], "17", "java"),
-    "node": Runtime(["18", "20", "22", "24"], "18", "node"),
+    # Many hosts have a Node that is not Debian's. Its makers' builds are static, unlike these.
+    "node": Runtime(["18", "20", "22", "24"], "installed", "node"),
     "php": Runtime(["8.2"], "8.2", "php"),
 }
 CUT = "[truncated]"
@@ -35,7 +36,7 @@ CUT = "[truncated]"
 def versions(package):
     known, debian, _ = RUNTIMES[package]
     if os.environ.get("PERFCOMP_ALL_VERSIONS"):
-        return known
+        return list(dict.fromkeys([*known, debian]))
     return list(dict.fromkeys([known[0], debian, known[-1]]))
 
 
