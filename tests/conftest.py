@@ -24,6 +24,8 @@ SANITIZER_OPTIONS = {
 def pytest_configure():
     """SIGTERM must tear the fixtures down too, or their programs would outlive the run."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # pytest 8 loads readline, which exports a width that perfctl would fit its tables to.
+    os.environ.pop("COLUMNS", None)
 
 
 @pytest.hookimpl(hookwrapper=True)
