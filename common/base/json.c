@@ -123,7 +123,7 @@ size_t json_count(const json_object *array)
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
 
-int json_parse_object(const char *text, size_t size, int max_depth, json_object **ret)
+static int parse_object(const char *text, size_t size, int max_depth, int flags, json_object **ret)
 {
     _cleanup_(json_tokener_freep) json_tokener *tokener = json_tokener_new_ex(max_depth);
     _cleanup_json_ json_object *value = NULL;
@@ -131,9 +131,7 @@ int json_parse_object(const char *text, size_t size, int max_depth, json_object 
 
     if (!tokener)
         out_of_memory();
-    if (size == 0 || size > INT_MAX || memchr(text, 0, size))
-        return fail(-EBADMSG, "not JSON: empty, too large, or with a NUL inside");
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
+    json_tokener_set_flags(tokener, flags);
     value = json_tokener_parse_ex(tokener, text, (int)size);
     error = json_tokener_get_error(tokener);
     if (error != json_tokener_success && error != json_tokener_continue)
@@ -143,6 +141,27 @@ int json_parse_object(const char *text, size_t size, int max_depth, json_object 
         return fail(-EBADMSG, "not one whole JSON object");
     *ret = take_ptr(&value);
     return 0;
+}
+
+int json_parse_object(const char *text, size_t size, int max_depth, json_object **ret)
+{
+    _cleanup_json_ json_object *masked = NULL;
+    _cleanup_free_ char *ascii = NULL;
+    int r;
+
+    if (size == 0 || size > INT_MAX || memchr(text, 0, size))
+        return fail(-EBADMSG, "not JSON: empty, too large, or with a NUL inside");
+    /* When strict, json-c 0.18 takes all bytes above 127 for control characters. So it checks the
+     * syntax with letters in their place, and the encoding in a second pass. */
+    for (size_t i = 0; i < size; i++)
+        if (text[i] & 0x80) {
+            ascii = ascii ?: xstrndup(text, size);
+            ascii[i] = 'x';
+        }
+    r = parse_object(ascii ?: text, size, max_depth, JSON_TOKENER_STRICT, ascii ? &masked : ret);
+    if (r < 0 || !ascii)
+        return r;
+    return parse_object(text, size, max_depth, JSON_TOKENER_VALIDATE_UTF8, ret);
 }
 
 const char *json_format(json_object *value)

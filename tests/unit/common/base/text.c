@@ -133,6 +133,18 @@ static void cpu_lists_keep_their_holes(void **state)
         assert_int_equal(cpuset_parse(bad[i], &set), -EUSAGE);
 }
 
+static void json_may_hold_any_language(void **state)
+{
+    const char *good = "{\"é\":\"名\"}", *bad[] = {"{\"é\":1,}", "{\"a\":\"\xc3\"}", "{é:1}"};
+    _cleanup_json_ json_object *object = NULL;
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        assert_int_equal(json_parse_object(bad[i], strlen(bad[i]), 4, &object), -EBADMSG);
+    assert_int_equal(json_parse_object(good, strlen(good), 4, &object), 0);
+    assert_string_equal(json_get_text(object, "é"), "名");
+}
+
 static void json_is_strict_coming_in_and_valid_going_out(void **state)
 {
     static const char *const bad[] = {"[]", "{} x", "{\"a\":1,}", "{\"a\":", "{\"a\":[[[[1]]]]}"};
@@ -184,6 +196,7 @@ int main(void)
         cmocka_unit_test(outside_text_cannot_steer_a_terminal),
         cmocka_unit_test(only_near_words_are_suggested),
         cmocka_unit_test(cpu_lists_keep_their_holes),
+        cmocka_unit_test(json_may_hold_any_language),
         cmocka_unit_test(json_is_strict_coming_in_and_valid_going_out),
         cmocka_unit_test(a_build_id_is_found_among_notes),
         cmocka_unit_test(an_error_gathers_context_and_is_not_lent_to_another),
