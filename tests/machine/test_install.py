@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,15 @@ def pkg_config_without(folder, library):
     wrapper.write_text(f'#!/bin/sh\ncase "$*" in *{library}*) exit 1 ;; esac\nexec pkgconf "$@"\n')
     wrapper.chmod(0o755)
     return {"PKG_CONFIG": wrapper, "CMAKE": "/bin/false"}
+
+
+def path_without(folder, program):
+    """Returns the environment in which all of /usr/bin is found, but for that program."""
+    (folder / "bin").mkdir()
+    for path in Path("/usr/bin").iterdir():
+        if not path.name.startswith(program):
+            (folder / "bin" / path.name).symlink_to(path)
+    return {"PATH": folder / "bin"}
 
 
 @pytest.fixture(scope="module")
@@ -74,10 +84,9 @@ def test_it_installs_under_any_prefix_without_test_dependencies(source, scratch)
 def test_the_optional_parts_can_be_left_out(source, scratch):
     need_sampling()
     prefix = scratch / "prefix"
-    (scratch / "no-clang.ini").write_text("[binaries]\nclang = '/nonexistent/clang'\n")
     options = "-Dship=disabled", "-Ddebuginfod=disabled", "-Dman=disabled"
 
-    install(source, prefix, *options, f"--native-file={scratch}/no-clang.ini")
+    install(source, prefix, *options, env=path_without(scratch, "clang"))
 
     assert [p for p in prefix.rglob("perfcomp-ship*") if "completions" not in p.parts] == []
     for program in ("bin/perfctl", "sbin/perfcompd"):
