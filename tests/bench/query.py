@@ -51,7 +51,7 @@ def bench_report(bench):
         "MB",
         beside=beside,
         theirs=megabytes(theirs),
-        at_most=0.1,
+        at_most=1 / 15,
     )
 
     one, two = (seconds(costs(bench, *report, snapshot, "--jobs", jobs)) for jobs in (1, 2))

@@ -9,8 +9,8 @@
 #define WEEK_NS (7 * NS_PER_DAY)
 
 /* Bytes of a 5-minute segment for each busy CPU; docs/performance.md has the measurement. */
-static const uint64_t plain_bytes[STREAM_COUNT] = {945000, 427000};
-static const uint64_t packed_bytes[STREAM_COUNT] = {208000, 167000};
+static const uint64_t plain_bytes[STREAM_COUNT] = {847000, 342000};
+static const uint64_t packed_bytes[STREAM_COUNT] = {156000, 131000};
 
 struct host {
     uint64_t cpus, load_percent;
