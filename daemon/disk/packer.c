@@ -135,7 +135,7 @@ static int run_child(struct packer *packer, const struct packing_job *job, int s
     struct pack_reply reply = {0};
     bool has_ended;
     int ends[2], r;
-    pid_t pid;
+    pid_t pid = 0;
 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return fail(-EAGAIN, "cannot make a pipe: %m");
