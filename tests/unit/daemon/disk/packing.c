@@ -90,7 +90,7 @@ static struct host replay(uint64_t cpus, uint64_t load_percent, uint64_t archive
             .name.sequence = i, .span = {{{1}}, {0, 0}, i * SEGMENT_NS, (i + 1) * SEGMENT_NS}};
 
         host.now = instant_in_span(&segment.span, segment.span.end_ns);
-        for (size_t stream = 0; stream < STREAM_COUNT; stream++) {
+        for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
             segment.bytes = scaled(&host, plain_bytes[stream]);
             session_dir_note_segment(host.dirs[stream], SEGMENT_STEP_CLOSED, &segment);
         }
@@ -117,7 +117,7 @@ static void a_week_at_full_load_fits_the_defaults(void **state)
         struct shared_limit limit = {host.dirs[STREAM_CPU]->retention.keep_size, host.dirs, 1};
 
         assert_int_equal(host.deleted_early, 0);
-        for (size_t stream = 0; stream < STREAM_COUNT; stream++) {
+        for (enum stream_kind stream = 0; stream < STREAM_COUNT; stream++) {
             assert_int_equal(host.dirs[stream]->segments.list.count, WEEK_NS / SEGMENT_NS);
             assert_in_range(count_packed(&host, stream), 1, WEEK_NS / SEGMENT_NS - 1);
         }
