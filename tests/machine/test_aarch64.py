@@ -18,6 +18,7 @@ from support.exports import parse_folded
 from support.needs import need_program, need_root
 from support.perf import perf_script
 from support.programs import BUILD, ROOT, Perfctl, helper_program, run
+from support.python import assert_pair_is_seen
 from support.unwind import NO_RULES, interpreted_programs
 from support.workloads import GO, SOURCES, workload
 
@@ -107,6 +108,8 @@ cp bin/go bin/garbage
 bin/garbage 0.4 garbage
 perfctl stop fp
 /usr/bin/sleep 0.3
+ln -s /usr/bin/python3 bin/service
+bin/service -S /mnt/pair.py 0.5
 perfctl status --json >/mnt/status.json
 perfctl stop
 kill $!
@@ -146,6 +149,7 @@ def share(build, module_scratch):
     # By their paths, because the shell has an xz of its own. Each ends at the limit on its time.
     lines = (shlex.join([f"/usr/bin/{name}", *map(str, commands[name][1:])]) for name in PROGRAMS)
     (share / "programs").write_text("".join(f"(ulimit -t 1; {line}) || true\n" for line in lines))
+    shutil.copy(SOURCES / "python/pair.py", share)
     (share / "save_vdso.py").write_text(SAVE_VDSO)
     script = SCRIPT.format(builds=" ".join(BUILDS), stepped=STEPPED_CASES, sampled=SAMPLED_CASES)
     arm64.run_in_guest(module_scratch, script)
@@ -234,6 +238,13 @@ def test_a_wait_has_its_length_and_a_whole_stack(share):
     ((stack, length),) = stacks.most_common(1)
     print(stack, length)
     assert re.match(rf"sleep\S+ {LIBC} {LIBC} .*clock_nanosleep", stack)
+
+
+def test_python_has_its_frames_on_the_cpu_and_in_waits(share):
+    perfctl = Perfctl(share, share / "no.sock", share / "store")
+    assert_pair_is_seen(
+        lambda *flags: perfctl("export", "--all", "--comm", "service", *flags).stdout
+    )
 
 
 def test_frame_pointers_alone_keep_the_caller_of_a_leaf(share):

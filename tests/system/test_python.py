@@ -66,6 +66,9 @@ def test_known_chains_are_whole_and_right(daemon, version):
     assert count_in_order(mixed, "native_call", "native") == 0
     assert count_in_order(mixed, "called_back", "native_call") == 0
 
+    locked = perfctl_stacks(daemon.perfctl, "--wait-kind", "lock", "--frames", "runtime")
+    assert count_with(locked, "left", "spin", "[waiting for the GIL]") > 0
+
     stacks = stacks_with_lines(daemon.perfctl, "-i", changing, "--frames", "runtime")
     assert judge(stacks).wrong == []
     names = names_only(stacks)

@@ -1,14 +1,18 @@
 """What all runtimes share: stored names, the choice of frames, waits, and hostile processes."""
 
 import secrets
+import time
 
 import pytest
 
+from support import otlp
 from support.needs import need_namespaces
 from support.perf import PERFS, assert_readable, perf_script
-from support.programs import run
+from support.programs import Perfctl, run
 from support.python import CHAINS, UNNAMED, await_walker, chains
+from support.receivers import S3, Otlp, Pyroscope
 from support.runtimes import CUT, count_in_order, runtime_program, stacks_with_lines, versions
+from support.shipper import Shipper
 from support.symbols import (
     ASKING,
     ask,
@@ -85,6 +89,40 @@ def test_names_travel_with_the_data_and_stock_perf_shows_them(daemon, scratch):
     nowhere = {"PERFCOMP_STORE": scratch / "nowhere"}
     alone = daemon.perfctl("export", "--format", "folded", "-i", plain, env=nowhere).stdout
     assert ";produce;spin" in alone
+
+
+def test_names_reach_every_destination(daemon, scratch):
+    with recorded_group(daemon) as group, chains(*group.prefix, PYTHON) as program:
+        await_walker(daemon)
+        program.work("generators", 0.1)
+    stacks = runtime_stacks(daemon.perfctl)
+
+    with S3().listen() as s3, Pyroscope().listen() as pyroscope, Otlp().listen() as collector:
+        config = s3.config() | pyroscope.config() | collector.config()
+        assert Shipper(scratch, daemon.store, config).once() == []
+
+    copy = s3.download(scratch / "copy")
+    nowhere = Perfctl(scratch, scratch / "no.sock", scratch / "nowhere")
+    assert (
+        count_with(runtime_stacks(nowhere, "-i", copy), *GENERATORS)
+        == count_with(stacks, *GENERATORS)
+        > 20
+    )
+    assert any("produce" in push.functions for push in pyroscope.pushes)
+    profiles = otlp.decode(collector.bodies)
+    frames = [f for profile in profiles for sample in profile["samples"] for f in sample["frames"]]
+    assert ("produce", "cpython") in {(f["name"], f.get("profile.frame.type")) for f in frames}
+
+
+def test_a_snapshot_that_ends_in_a_wait_keeps_its_names(daemon):
+    with recorded_group(daemon) as group, chains(*group.prefix, PYTHON) as program:
+        await_walker(daemon)
+        program.work("nap", 1)
+        ended = time.time()
+    snapshot = daemon.snapshot("--wait-kind=all", "--since=@0", "--until", f"@{ended - 0.5:.3f}")
+
+    stacks = runtime_stacks(daemon.perfctl, "-i", snapshot, "--wait-kind", "all")
+    assert stacks["<module>", "main", "nap"] > 0
 
 
 def test_names_survive_a_crash(daemon):
