@@ -30,7 +30,7 @@ static void enter_line(struct readers *readers, struct reader_queue *queue)
 {
     queue->waiting_ns = monotonic_ns();
     queue->next = NULL;
-    *(readers->first ? &readers->last->next : &readers->first) = queue;
+    *(readers->last ? &readers->last->next : &readers->first) = queue;
     readers->last = queue;
 }
 

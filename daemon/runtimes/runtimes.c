@@ -324,6 +324,7 @@ static bool attach(struct followed *followed, const struct runtime_walker *walke
         return false;
     if (r < 0)
         refuse(followed, "this version is not supported");
+    /* NOLINTNEXTLINE(misc-redundant-expression): the sides differ on other hosts */
     else if (walker->step && UNWIND_HOST_ARCH != UNWIND_ARCH_X86_64)
         refuse(followed, "it is supported only on x86-64");
     else if (walker->locate && (r = enter_chain(followed, walker)) < 0)
