@@ -9,7 +9,7 @@
 #include "sandbox.h"
 #include "symbols/claim.h"
 #include "symbols/debug_file.h"
-#include "symbols/save.h"
+#include "symbols/save_inlines.h"
 #include "unwind/build.h"
 #include "unwind/cfi.h"
 
@@ -102,7 +102,31 @@ static int identify(struct job *job, const struct elf_file *file)
     return r;
 }
 
-static int save_symbols(struct job *job, const struct elf_file *file)
+static int save_inlines(struct job *job, const struct symbol_save_request *request)
+{
+    struct inlines_saved saved;
+    int r = inlines_save(request, &job->request.regions, &saved);
+
+    job->reply.symbol_bytes = saved.bytes;
+    job->reply.symbols_were_parsed = saved.was_parsed;
+    job->reply.symbols_are_partial = !saved.is_whole;
+    return r;
+}
+
+static int save_symbols(struct job *job, const struct symbol_save_request *request)
+{
+    struct symbols_saved saved;
+    int r = symbols_save(request, &saved);
+
+    job->reply.symbol_bytes = saved.bytes;
+    job->reply.symbols_were_parsed = saved.was_parsed;
+    job->reply.symbols_are_partial = saved.is_partial;
+    job->reply.is_stripped = saved.is_stripped;
+    job->reply.lacks_dwarf = !inlines_have_source(request);
+    return r;
+}
+
+static int save(struct job *job, const struct elf_file *file)
 {
     _cleanup_close_ int host_root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
     struct symbol_save_request request = {
@@ -115,14 +139,8 @@ static int save_symbols(struct job *job, const struct elf_file *file)
         .max_bytes = job->request.symbol_room,
         .offsets = job->request.has_offsets ? &job->request.offsets : NULL,
     };
-    struct symbols_saved saved;
-    int r = symbols_save(&request, &saved);
 
-    job->reply.symbol_bytes = saved.bytes;
-    job->reply.symbols_were_parsed = saved.was_parsed;
-    job->reply.symbols_are_partial = saved.is_partial;
-    job->reply.is_stripped = saved.is_stripped;
-    return r;
+    return (job->request.job == LOADER_SAVE_INLINES ? save_inlines : save_symbols)(job, &request);
 }
 
 /* A table serves every copy of a build, so a user's own debug file must not serve other users. */
@@ -169,8 +187,8 @@ static int run_job(struct job *job)
         r = elf_file_open(*binary, &file);
     if (r < 0)
         return r;
-    if (job->request.job == LOADER_SAVE_SYMBOLS)
-        return save_symbols(job, file);
+    if (job->request.job == LOADER_SAVE_SYMBOLS || job->request.job == LOADER_SAVE_INLINES)
+        return save(job, file);
     return job->request.job == LOADER_IDENTIFY ? identify(job, file) : build_table(job, file);
 }
 

@@ -80,7 +80,7 @@ static void renew_resolver(struct query_context *query_context)
         monotonic_ns() - query_context->resolver_born_ns < RESOLVER_MAX_AGE_NS)
         return;
     resolver_free(query_context->resolver);
-    query_context->resolver = resolver_new(0);
+    query_context->resolver = resolver_new(RESOLVE_INLINED);
     resolver_spare_memory(query_context->resolver);
     query_context->resolver_born_ns = monotonic_ns();
 }

@@ -21,7 +21,7 @@
 #include "segment/archive.h"
 #include "segment/redact.h"
 #include "store/pack.h"
-#include "symbols/store.h"
+#include "symbols/inline_store.h"
 
 #include <fts.h>
 #include <openssl/err.h>
@@ -507,7 +507,7 @@ static bool is_symbol_file(const FTSENT *file)
 {
     return file->fts_info == FTS_F && file->fts_level > 1 &&
            (streq(file->fts_name, "elf") || streq(file->fts_name, "vdso") ||
-            streq(file->fts_name, "kallsyms"));
+            streq(file->fts_name, INLINE_STORE_FILE) || streq(file->fts_name, "kallsyms"));
 }
 
 /* A partial file grows, so each version has a key of its own. A damaged one waits to be healed. */

@@ -214,6 +214,8 @@ char *analysis_words(const struct analysis *analysis, const struct invocation *c
     array_for_each (path, &selection->symbol_dirs.list)
         terminal_append_word(&words, "--symbol-dir ", *path);
     terminal_append_word(&words, "--event ", selection->event);
+    if (selection->no_inline)
+        buffer_append_text(&words, " --no-inline");
     if (*waits)
         buffer_printf(&words, " %s", waits);
     append_filter(&words, &selection->filter);

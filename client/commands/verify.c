@@ -7,7 +7,7 @@
 #include "perfdata/stream.h"
 #include "query/inputs.h"
 #include "store/catalog.h"
-#include "symbols/store.h"
+#include "symbols/inline_store.h"
 
 #include <unistd.h>
 
@@ -109,6 +109,7 @@ static void check_symbol_folder(struct verification *verification, const char *p
 
         memcpy(&id, intern_data(&verification->ids, i), sizeof(id));
         symbol_store_list(fd, &id, &files);
+        inline_store_list(fd, &id, &files);
         array_push(&files.list, symbol_store_file(&id, SYMBOL_FILE_KALLSYMS));
         array_for_each (file, &files.list)
             check_symbol_file(verification, fd, name, file->text);

@@ -124,15 +124,16 @@ static int parse(struct elf_file *file)
         return r;
     pthread_once(&once, start_libelf);
     file->unpacked = xnew(struct elf_unpacked);
-    file->elf = file->image ? elf_memory((char *)file->image, file->size)
-                            : elf_begin(file->fd, ELF_C_READ, NULL);
+    file->elf = file->image
+                    ? elf_memory((char *)file->image, file->size)
+                    : elf_begin(file->fd, file->is_mapped ? ELF_C_READ_MMAP : ELF_C_READ, NULL);
     if (!file->elf || !gelf_getehdr(file->elf, &file->header))
         return fail(-ENOEXEC, "bad ELF header: %s", elf_errmsg(-1));
     read_note_sections(file);
     return read_program_headers(file);
 }
 
-int elf_file_open(int fd, struct elf_file **ret)
+static int open_file(int fd, bool is_mapped, struct elf_file **ret)
 {
     struct stat status;
 
@@ -143,12 +144,23 @@ int elf_file_open(int fd, struct elf_file **ret)
 
     _cleanup_(elf_file_freep) struct elf_file *file = xnew(struct elf_file);
     file->fd = fd;
+    file->is_mapped = is_mapped;
     file->size = (uint64_t)status.st_size;
     int r = parse(file);
     if (r < 0)
         return r;
     *ret = take_ptr(&file);
     return 0;
+}
+
+int elf_file_open(int fd, struct elf_file **ret)
+{
+    return open_file(fd, false, ret);
+}
+
+int elf_file_map(int fd, struct elf_file **ret)
+{
+    return open_file(fd, true, ret);
 }
 
 int elf_file_from_memory(const void *data, size_t size, struct elf_file **ret)

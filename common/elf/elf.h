@@ -1,5 +1,5 @@
 /*
- * An ELF file that anybody may have written. It is read with pread and never mapped, so a file that
+ * An ELF file that anybody may have written. It is read with pread and not mapped, so a file that
  * shrinks meanwhile gives errors and not SIGBUS. One thread at a time for each elf_file.
  */
 #pragma once
@@ -27,6 +27,7 @@ struct elf_file {
     int fd;         /* borrowed; -1 for an image in memory */
     uint8_t *image; /* NULL for a file */
     uint64_t size;  /* when it was opened */
+    bool is_mapped;
     GElf_Ehdr header;
     struct build_id build_id; /* from the GNU note; size 0 if there is none */
     ARRAY(struct elf_segment) segments;
@@ -35,6 +36,9 @@ struct elf_file {
 
 /* FD is a readable regular file, and must outlive the result. What is not ELF is -ENOEXEC. */
 int elf_file_open(int fd, struct elf_file **ret);
+
+/* The same, but sections are mapped. Only for a process that can afford to die of SIGBUS. */
+int elf_file_map(int fd, struct elf_file **ret);
 
 /* Copies DATA. */
 int elf_file_from_memory(const void *data, size_t size, struct elf_file **ret);

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/macros.h"
 #include "base/text.h"
+#include "symbols/inline_store.h"
 #include "symbols/runtime_symbols.h"
-#include "symbols/store.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -107,26 +107,36 @@ static int add_file(struct archive *archive, const char *name, int fd)
     return 0;
 }
 
+/* OPENED is the result of opening FD. */
+static int add_symbol_file(struct archive *archive, const struct bundle_contents *contents,
+                           struct symbol_path path, int opened, int fd)
+{
+    _cleanup_free_ char *name = xasprintf("%s/" STORE_SYMBOLS "/%s", contents->name, path.text);
+
+    /* Stock perf would show the names in it. */
+    if (opened == -EBADMSG) {
+        log_warning("leaving damaged symbols out of the bundle: %s", error_text(opened));
+        return 0;
+    }
+    return opened > 0 ? add_file(archive, name, fd) : opened;
+}
+
 static int add_symbols(struct archive *archive, const struct bundle_contents *contents,
                        const struct build_id *id)
 {
-    for (enum symbol_file kind = 0; kind < SYMBOL_FILE_KINDS; kind++) {
-        _cleanup_free_ char *name =
-            xasprintf("%s/" STORE_SYMBOLS "/%s", contents->name, symbol_store_file(id, kind).text);
-        _cleanup_close_ int fd = -1;
-        int r = symbol_store_open(contents->symbols_fd, id, kind, &fd);
+    _cleanup_close_ int inlines_fd = -1;
+    int r;
 
-        /* Stock perf would show the names in it. */
-        if (r == -EBADMSG) {
-            log_warning("leaving damaged symbols out of the bundle: %s", error_text(r));
-            continue;
-        }
-        if (r > 0)
-            r = add_file(archive, name, fd);
+    for (enum symbol_file kind = 0; kind < SYMBOL_FILE_KINDS; kind++) {
+        _cleanup_close_ int fd = -1;
+
+        r = symbol_store_open(contents->symbols_fd, id, kind, &fd);
+        r = add_symbol_file(archive, contents, symbol_store_file(id, kind), r, fd);
         if (r < 0)
             return r;
     }
-    return 0;
+    r = inline_store_open(contents->symbols_fd, id, &inlines_fd);
+    return add_symbol_file(archive, contents, inline_store_path(id), r, inlines_fd);
 }
 
 static int add_runtime_symbols(struct archive *archive, const struct bundle_contents *contents,
@@ -394,8 +404,9 @@ static int unpack_data(struct unpacking *unpacking, const char *stem)
     return unpack_file(unpacking, AT_FDCWD, *array_last(&bundle->data_paths));
 }
 
-/* Whether PATH is exactly what the symbol store calls the file of some id. */
-static bool parse_symbol_path(const char *path, struct build_id *ret_id, enum symbol_file *ret_kind)
+/* Whether PATH is exactly what the symbol store calls a file of some id. */
+static bool parse_symbol_path(const char *path, struct build_id *ret_id, enum symbol_file *ret_kind,
+                              struct symbol_path *ret_path)
 {
     const char *first = strchr(path, '/'), *last = strrchr(path, '/');
     char hex[2 * BUILD_ID_MAX + 1];
@@ -408,16 +419,21 @@ static bool parse_symbol_path(const char *path, struct build_id *ret_id, enum sy
     if (!length || !build_id_from_hex(hex, ret_id))
         return false;
     ret_id->is_content_key = text_after_prefix(path, SYMBOL_STORE_CONTENT_KEYS);
-    for (*ret_kind = 0; *ret_kind < SYMBOL_FILE_KINDS; (*ret_kind)++)
-        if (streq(path, symbol_store_file(ret_id, *ret_kind).text))
+    for (*ret_kind = 0; *ret_kind < SYMBOL_FILE_KINDS; (*ret_kind)++) {
+        *ret_path = symbol_store_file(ret_id, *ret_kind);
+        if (streq(path, ret_path->text))
             return true;
-    return false;
+    }
+    *ret_kind = SYMBOL_FILE_ELF;
+    *ret_path = inline_store_path(ret_id);
+    return streq(path, ret_path->text);
 }
 
 static int unpack_member(struct unpacking *unpacking, struct archive_entry *entry)
 {
     const char *path = archive_entry_pathname(entry);
     const char *inside = path ? strchr(path, '/') : NULL, *symbol_path;
+    struct symbol_path file;
     enum symbol_file kind;
     struct build_id id;
     int r;
@@ -429,13 +445,12 @@ static int unpack_member(struct unpacking *unpacking, struct archive_entry *entr
     if (is_data_name(inside + 1, BUNDLE_WAITS_NAME))
         return unpack_data(unpacking, BUNDLE_WAITS_NAME);
     symbol_path = text_after_prefix(inside, "/" STORE_SYMBOLS "/");
-    if (!symbol_path || !parse_symbol_path(symbol_path, &id, &kind))
+    if (!symbol_path || !parse_symbol_path(symbol_path, &id, &kind, &file))
         return copy_contents(unpacking, -1);
     r = count_bytes(unpacking, SYMBOL_ENTRY_OVERHEAD_BYTES);
     if (r >= 0)
         r = make_directories_at(unpacking->symbols_fd, symbol_store_entry(&id, kind).text, 0700);
-    return r < 0 ? r
-                 : unpack_file(unpacking, unpacking->symbols_fd, symbol_store_file(&id, kind).text);
+    return r < 0 ? r : unpack_file(unpacking, unpacking->symbols_fd, file.text);
 }
 
 static int unpack_members(struct unpacking *unpacking)

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/build_id.h"
-#include "symbols/save.h"
+#include "symbols/save_inlines.h"
 #include "unwind/table.h"
 
 #include <limits.h>
@@ -13,7 +13,7 @@
 #define LOADER_PROGRAM "perfcomp-loader"
 #define LOADER_SOCKET_FD 3
 /* An upgrade can put a newer child under a running daemon. Change this with the table's layout. */
-#define LOADER_PROTOCOL 5
+#define LOADER_PROTOCOL 6
 
 /*
  * Started with one of these flags, it packs a segment instead: see store/pack.h. It gets the
@@ -39,6 +39,7 @@ enum loader_job {
     LOADER_IDENTIFY,
     LOADER_BUILD_TABLE,
     LOADER_SAVE_SYMBOLS,
+    LOADER_SAVE_INLINES,
 };
 
 /* The descriptors that may come with a request, in this order. Without a binary, it is the vdso. */
@@ -59,6 +60,7 @@ struct loader_request {
     struct unwind_pages pages; /* of a table; none means all */
     bool has_offsets;          /* of symbols; without them, all are saved */
     struct sampled_offsets offsets;
+    struct inline_regions regions;
     char path[PATH_MAX];
 };
 
@@ -67,7 +69,7 @@ struct loader_reply {
     int32_t error; /* 0, or a negative errno */
     uint32_t payload_size;
     uint64_t symbol_bytes;
-    uint8_t symbols_were_parsed, symbols_are_partial, is_stripped;
+    uint8_t symbols_were_parsed, symbols_are_partial, is_stripped, lacks_dwarf;
     uint8_t id_size, id_is_content_key;
     uint8_t id_bytes[BUILD_ID_MAX];
 };

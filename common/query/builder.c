@@ -570,8 +570,10 @@ static const struct known_code *know_code(struct builder *builder, const struct 
 static uint32_t add_frame(struct builder *builder, struct place place,
                           const struct known_code *known, const struct resolved_frame *resolved)
 {
+    uint64_t offset =
+        known->binary && !place.code->is_kernel ? place.offset & ~OFFSET_AFTER_CALL : place.offset;
     uint64_t address =
-        builder->dimensions & PROFILE_ADDRESSES && !place.code->language ? place.offset : 0;
+        builder->dimensions & PROFILE_ADDRESSES && !place.code->language ? offset : 0;
     struct function_item function = {
         .name = add_text(builder, resolved->name),
         .binary = known->name,

@@ -432,7 +432,7 @@ static uint64_t role_of(const struct tree_frame *frame)
     if (!is_runtime_frame(address))
         return role | (address == TRUNCATED_FRAME ? 4 : 0);
     return role | (runtime_frame_function(address) == RUNTIME_FUNCTION_TRUNCATED ? 4 : 0) |
-           RUNTIME_FRAMES_START | (address & RUNTIME_FRAME_REPLACES);
+           RUNTIME_FRAMES_START | (address & (RUNTIME_FRAME_REPLACES | RUNTIME_FRAME_INLINED));
 }
 
 /* A frame's hash is of all about it that bears on the stack that it ends up in. */

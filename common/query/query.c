@@ -27,7 +27,8 @@ void selection_done(struct selection *selection)
 
 struct resolver *selection_new_resolver(const struct selection *selection)
 {
-    return resolver_new(RESOLVE_FOR_PERSON | (selection->lines ? RESOLVE_LINES : 0));
+    return resolver_new(RESOLVE_FOR_PERSON | (selection->lines ? RESOLVE_LINES : 0) |
+                        (selection->no_inline ? 0 : RESOLVE_INLINED));
 }
 
 void query_free(struct query *query)

@@ -26,6 +26,7 @@
 /* In the place cache, for the kernel's addresses and for a process of which nothing is known. */
 #define SPACE_KERNEL 1
 #define SPACE_NONE 0
+#define SPACE_OF_RETURNS (1U << 31) /* added to a process's, for its return addresses */
 
 struct cached_task {
     int32_t pid, tid;
@@ -221,6 +222,8 @@ static void look_up_place(struct worker *worker, const struct image *image, uint
     /* Bad frame pointers lead to any number of addresses, and all of them are "[unknown]". */
     if (place.code->kind == CODE_UNKNOWN && !(worker->task->dimensions & PROFILE_ADDRESSES))
         place.offset = 0;
+    if (cached->space & SPACE_OF_RETURNS && place.code->kind == CODE_FILE && !place.code->is_kernel)
+        place.offset |= OFFSET_AFTER_CALL;
     cached->place = partial_profile_number_place(&worker->partial, place);
 }
 
@@ -239,6 +242,26 @@ static inline uint32_t find_place(struct worker *worker, const struct image *ima
     return cached->place;
 }
 
+/* The kernel's walk gives return addresses. All other callers lie inside their calls. */
+static bool has_return_addresses(const struct source *source, const struct parsed_sample *sample,
+                                 const struct chain *chain)
+{
+    return source->recording && !chain->unwound &&
+           !(sample->event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK);
+}
+
+/* The resolver adds those of native code, but a runtime's are in the chain. */
+static void drop_inlined(struct chain *chain)
+{
+    size_t kept = chain->kernel_count;
+
+    for (size_t i = kept; i < chain->count; i++)
+        if (!is_runtime_frame(chain->addresses[i]) ||
+            !(chain->addresses[i] & RUNTIME_FRAME_INLINED) || i + 1 == chain->count)
+            chain->addresses[kept++] = chain->addresses[i];
+    chain->count = kept;
+}
+
 static void defer_with_stack(struct worker *worker, const struct parsed_sample *sample,
                              const struct image *image, uint64_t time,
                              struct waiting_sample *waiting)
@@ -246,15 +269,23 @@ static void defer_with_stack(struct worker *worker, const struct parsed_sample *
     const struct chain *chain =
         chain_read(&worker->chain_reader, worker->file->source, sample, image, time);
     uint32_t space = image ? SPACE_KERNEL + 1 + image_number(image) : SPACE_NONE;
+    uint32_t callers_space =
+        space | (has_return_addresses(worker->file->source, sample, chain) ? SPACE_OF_RETURNS : 0);
     uint32_t *places;
 
     if (process_history_has_runtimes(worker->file->source->history))
         chain_keep_shown(&worker->chain_reader.chain, worker->task->selection->frames);
+    if (worker->task->selection->no_inline &&
+        process_history_has_runtimes(worker->file->source->history))
+        drop_inlined(&worker->chain_reader.chain);
     waiting->depth = (uint32_t)chain->count;
     waiting->truncated = chain->truncated;
     places = partial_profile_defer(&worker->partial, waiting);
     for (size_t i = 0; i < chain->count; i++)
-        places[i] = find_place(worker, image, i < chain->kernel_count ? SPACE_KERNEL : space,
+        places[i] = find_place(worker, image,
+                               i < chain->kernel_count    ? SPACE_KERNEL
+                               : i == chain->kernel_count ? space
+                                                          : callers_space,
                                chain->addresses[i], time);
     /* A guest's or a hypervisor's address means nothing in the host's maps. */
     if (sample->mode > PERF_RECORD_MISC_USER)

@@ -30,6 +30,14 @@ static const char *const waiting_functions[] = {
     "syscall",
     "std::*",
     "parking_lot*",
+    /* What _FORTIFY_SOURCE inlines into the program. */
+    "read",
+    "pread",
+    "pread64",
+    "recv",
+    "recvfrom",
+    "poll",
+    "ppoll",
     /* Go. */
     "runtime.*",
     "runtime/*",

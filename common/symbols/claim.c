@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "symbols/debug_file.h"
 #include "symbols/extract.h"
-#include "symbols/store.h"
+#include "symbols/inline_store.h"
 
 #include <sys/file.h>
 #include <sys/random.h>
@@ -146,6 +146,7 @@ static int claim_open(struct claim *claim, int store_fd, const struct build_id *
         return 0;
     /* Claims are not synced. Symbols that outlived theirs came from nobody knows what. */
     (void)unlinkat(store_fd, symbol_store_file(id, SYMBOL_FILE_ELF).text, 0);
+    (void)unlinkat(store_fd, inline_store_path(id).text, 0);
     claim->origin = (struct origin){0};
     if (getrandom(&claim->origin.seed, sizeof(claim->origin.seed), GRND_INSECURE) < 0)
         return fail_errno("cannot get random bytes");

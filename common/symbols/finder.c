@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "symbols/debug_server.h"
 #include "symbols/extract.h"
+#include "symbols/inline_store.h"
 #include "symbols/kallsyms.h"
 #include "symbols/store.h"
 
@@ -241,15 +242,16 @@ void stored_search_done(struct stored_search *search)
     *search = (struct stored_search){0};
 }
 
+typedef void path_lister(int store_fd, const struct build_id *id, struct symbol_paths *paths);
+
 static bool find_next_path(const struct finder *finder, const struct build_id *id,
-                           struct stored_search *search)
+                           path_lister *list, struct stored_search *search)
 {
     while (search->next_path == search->paths.list.count) {
         if (search->next_directory == finder->directories.count)
             return false;
         search->next_path = search->paths.list.count = 0;
-        symbol_store_list(finder->directories.items[search->next_directory++].fd, id,
-                          &search->paths);
+        list(finder->directories.items[search->next_directory++].fd, id, &search->paths);
     }
     return true;
 }
@@ -257,7 +259,7 @@ static bool find_next_path(const struct finder *finder, const struct build_id *i
 bool finder_next_stored(struct finder *finder, const struct recorded_file *file,
                         struct stored_search *search, struct opened_elf *ret)
 {
-    while (file->id.size && find_next_path(finder, &file->id, search)) {
+    while (file->id.size && find_next_path(finder, &file->id, symbol_store_list, search)) {
         struct symbol_check check;
         int fd = open_stored(finder, &finder->directories.items[search->next_directory - 1],
                              search->paths.list.items[search->next_path++].text, &check);
@@ -272,6 +274,20 @@ bool finder_next_stored(struct finder *finder, const struct recorded_file *file,
         opened_elf_done(ret);
     }
     return false;
+}
+
+int finder_next_inlines(struct finder *finder, const struct recorded_file *file,
+                        struct stored_search *search)
+{
+    while (file->id.size && find_next_path(finder, &file->id, inline_store_list, search)) {
+        int fd = open_stored(finder, &finder->directories.items[search->next_directory - 1],
+                             search->paths.list.items[search->next_path++].text, &search->check);
+
+        if (fd >= 0 && map_add_key(&search->seen, search->check.hash))
+            return fd;
+        close_fd(&fd);
+    }
+    return -1;
 }
 
 /* perf's cache has the layout of a store, with copies of the binaries. */

@@ -31,6 +31,10 @@ void stored_search_done(struct stored_search *search);
 bool finder_next_stored(struct finder *finder, const struct recorded_file *file,
                         struct stored_search *search, struct opened_elf *ret);
 
+/* The same for tables of inlined functions: a descriptor, or -1. */
+int finder_next_inlines(struct finder *finder, const struct recorded_file *file,
+                        struct stored_search *search);
+
 /* Another file that says where the code lies: the binary, or stored symbols outside a store. */
 bool finder_find_layout(struct finder *finder, const struct recorded_file *file,
                         struct opened_elf *ret);

@@ -7,6 +7,7 @@
 #include "symbols/demangle.h"
 #include "symbols/extract.h"
 #include "symbols/finder.h"
+#include "symbols/inline_reader.h"
 #include "symbols/source_lines.h"
 #include "symbols/store.h"
 
@@ -32,11 +33,12 @@ struct resolver_binary {
 
     struct opened_elf dwarf_file;
     struct source_lines *lines;
+    struct inline_reader inlines; /* unless it has `lines` */
     uint64_t lookups;
 };
 
 struct resolver {
-    bool want_lines, spares_memory;
+    bool want_lines, want_inlined, is_for_person, spares_memory;
     struct finder *finder;
     struct intern keys;
     ARRAY(struct resolver_binary *) binaries; /* by number in `keys` */
@@ -50,7 +52,9 @@ struct resolver *resolver_new(unsigned options)
     struct resolver *resolver = xnew(struct resolver);
 
     resolver->want_lines = options & RESOLVE_LINES;
-    resolver->finder = finder_new(options & RESOLVE_FOR_PERSON);
+    resolver->want_inlined = options & RESOLVE_INLINED;
+    resolver->is_for_person = options & RESOLVE_FOR_PERSON;
+    resolver->finder = finder_new(resolver->is_for_person);
     return resolver;
 }
 
@@ -70,6 +74,7 @@ static void binary_free(struct resolver_binary *binary)
     map_done(&binary->unnamed_texts);
     source_lines_free(binary->lines);
     opened_elf_done(&binary->dwarf_file);
+    inline_reader_done(&binary->inlines);
     free(binary);
 }
 
@@ -100,9 +105,11 @@ void resolver_spare_memory(struct resolver *resolver)
 
 void resolver_retry_missing(struct resolver *resolver)
 {
-    array_for_each (binary, &resolver->binaries)
+    array_for_each (binary, &resolver->binaries) {
         if (!(*binary)->is_complete)
             unload(*binary);
+        inline_reader_retry(&(*binary)->inlines);
+    }
 }
 
 static const char *keep_text(struct resolver *resolver, const char *text)
@@ -375,6 +382,11 @@ static size_t add_lines(struct resolver_binary *binary, uint64_t address,
     size_t count = source_lines_find(binary->lines, address, sources, RESOLVER_FRAMES_MAX);
     struct resolved_frame function = frames[0];
 
+    /* The line is then that of the outermost call, in the function itself. */
+    if (count > 1 && !binary->resolver->want_inlined) {
+        sources[0] = sources[count - 1];
+        count = 1;
+    }
     for (size_t i = 0; i < count; i++) {
         frames[i] = i + 1 < count ? named_frame(binary->resolver, sources[i].function) : function;
         frames[i].is_inlined = i + 1 < count;
@@ -384,15 +396,38 @@ static size_t add_lines(struct resolver_binary *binary, uint64_t address,
     return MAX(count, 1);
 }
 
+_Static_assert(INLINE_DEPTH_MAX < RESOLVER_FRAMES_MAX, "the function itself needs a frame too");
+
+/* Likewise, without lines. */
+static size_t add_inlined(struct resolver_binary *binary, uint64_t offset,
+                          struct resolved_frame *frames)
+{
+    struct resolver *resolver = binary->resolver;
+    const struct inline_sources sources = {resolver->finder, &binary->file, binary->tables.items,
+                                           resolver->is_for_person && !resolver->want_lines};
+    const char *names[INLINE_DEPTH_MAX];
+    size_t count = inline_reader_find(&binary->inlines, &sources, offset, names);
+
+    frames[count] = frames[0];
+    for (size_t i = 0; i < count; i++) {
+        /* One text for each name, whichever blocks have it. */
+        frames[i] = named_frame(resolver, keep_text(resolver, names[i]));
+        frames[i].is_inlined = true;
+    }
+    return count + 1;
+}
+
 size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
                        struct resolved_frame frames[static RESOLVER_FRAMES_MAX])
 {
+    bool is_after_call = offset & OFFSET_AFTER_CALL && !binary->file.is_kernel;
     const struct elf_segment *code;
     uint64_t address;
 
     if (!binary->loaded)
         load(binary);
     binary->lookups++;
+    offset -= is_after_call ? OFFSET_AFTER_CALL : 0;
     code = binary->tables.count ? symtab_code_at_offset(binary->tables.items, offset) : NULL;
     if (!code) {
         frames[0] = unnamed_frame(binary, offset);
@@ -400,7 +435,15 @@ size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
     }
     address = offset - code->offset + code->address;
     frames[0] = function_at(binary, address, offset);
-    return binary->lines ? add_lines(binary, address, frames) : 1;
+    /* A call may be a function's last instruction, and its return address is then another's. */
+    if (is_after_call && (binary->lines || binary->resolver->want_inlined) &&
+        function_at(binary, address - 1, offset - 1).symbol != frames[0].symbol)
+        return 1;
+    if (binary->lines)
+        return add_lines(binary, address - is_after_call, frames);
+    if (binary->resolver->want_inlined && !binary->file.is_kernel)
+        return add_inlined(binary, offset - is_after_call, frames);
+    return 1;
 }
 
 static bool lacks_lines(const struct resolver_binary *binary)
@@ -410,7 +453,14 @@ static bool lacks_lines(const struct resolver_binary *binary)
 
 static bool lacks_split_units(const struct resolver_binary *binary)
 {
-    return binary->lines && source_lines_lack_units(binary->lines);
+    const struct source_lines *lines = binary->lines ?: binary->inlines.lines;
+
+    return lines && source_lines_lack_units(lines);
+}
+
+static bool has_unread_dwarf(const struct resolver_binary *binary)
+{
+    return binary->inlines.is_dwarf_too_large && !binary->inlines.regions.count;
 }
 
 static int compare_by_lookups(const void *a, const void *b)
@@ -448,5 +498,9 @@ void resolver_warn_of_missing_lines(struct resolver *resolver)
     if (list_binaries(resolver, lacks_split_units, &resolver->scratch))
         log_warning("found no .dwo file for %s, so inlined functions are missing; give the build's "
                     "folder with --symbol-dir",
+                    buffer_text(&resolver->scratch));
+    if (list_binaries(resolver, has_unread_dwarf, &resolver->scratch))
+        log_warning("inlined functions are left out of %s, whose debug information is large; "
+                    "--lines reads it",
                     buffer_text(&resolver->scratch));
 }

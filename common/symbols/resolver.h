@@ -10,6 +10,12 @@
 
 #include "symbols/recorded_file.h"
 
+/*
+ * Added to the offset of a return address, whose lines and inlined frames are those of the call
+ * before it. perf records callers so; perfcomp's own lie inside the call already.
+ */
+#define OFFSET_AFTER_CALL (1ULL << 63)
+
 /* The most frames that one address becomes. */
 #define RESOLVER_FRAMES_MAX 64
 
@@ -26,8 +32,10 @@ struct resolved_frame {
 };
 
 enum resolver_option {
-    RESOLVE_LINES = 1 << 0,      /* with inlined frames */
-    RESOLVE_FOR_PERSON = 1 << 1, /* who will wait for the servers in DEBUGINFOD_URLS */
+    RESOLVE_INLINED = 1 << 0,
+    RESOLVE_LINES = 1 << 1,
+    /* Who will wait for the servers in DEBUGINFOD_URLS, and for DWARF where no table was saved. */
+    RESOLVE_FOR_PERSON = 1 << 2,
 };
 
 struct resolver *resolver_new(unsigned options);
@@ -66,5 +74,6 @@ const char *resolver_binary_name(const struct resolver_binary *binary);
 size_t resolver_lookup(struct resolver_binary *binary, uint64_t offset,
                        struct resolved_frame frames[static RESOLVER_FRAMES_MAX]);
 
-/* Names the binaries in which lookups found no lines although they were wanted. */
+/* Names the binaries in which lookups found no lines or inlined frames although they were wanted.
+ */
 void resolver_warn_of_missing_lines(struct resolver *resolver);

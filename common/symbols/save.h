@@ -28,6 +28,7 @@ struct symbols_saved {
     uint64_t bytes;  /* of disk, more than before */
     bool was_parsed; /* false if the store had enough, which is quick to find out */
     bool is_partial;
+    bool lacks_dwarf; /* for certain; only the loader finds that out */
     bool is_stripped; /* then a part takes as long to find as the whole */
 };
 

@@ -4,11 +4,13 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "elf/elf.h"
+#include "symbols/inline_table.h"
 #include "symbols/sorted.h"
 
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 #include <elfutils/libdwelf.h>
+#include <endian.h>
 
 /*
  * The half of a compilation unit that -gsplit-dwarf leaves in a .dwo file, or that dwp(1) moves
@@ -217,12 +219,20 @@ static struct split_unit *split_unit_open(const struct elf_file *binary,
 #define NESTING_MAX 256
 #define ORIGINS_MAX 16
 
+/* Code of a function that is not inlined. There may be several such parts. */
+struct function_range {
+    uint64_t start, end;
+    Dwarf_Die die;
+};
+
 struct unit {
     Dwarf_Die die;
     bool awaits_split; /* it is a skeleton, whose other half is yet to be sought */
     struct skeleton_unit skeleton;
     struct split_unit *split;
     struct opened_elf split_file; /* unless that is the package */
+    bool has_listed_functions;
+    ARRAY(struct function_range) functions; /* sorted */
 };
 
 struct unit_range {
@@ -244,6 +254,7 @@ struct source_lines {
     Dwarf *shared;
     struct opened_elf package;
     bool lacks_units;
+    bool is_for_calls_alone;
 };
 
 /* The inlined calls around an address, outermost first. */
@@ -263,13 +274,75 @@ bool has_source_lines(const struct elf_file *file)
            header.sh_type != SHT_NOBITS;
 }
 
-static Dwarf *open_dwarf(const struct elf_file *file)
+/* What follows ".debug_" in a section's name, or NULL. */
+static const char *dwarf_section_kind(const struct elf_file *file, const GElf_Shdr *header)
+{
+    const char *name = elf_file_section_name(file, header);
+
+    return text_after_prefix(name, ".debug_") ?: text_after_prefix(name, ".zdebug_");
+}
+
+static bool describes_calls(const char *kind)
+{
+    static const char *const kinds[] = {"info", "types",  "abbrev",   "str", "line_str",
+                                        "addr", "ranges", "rnglists", "sup", "cu_index"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
+        if (text_after_prefix(kind, kinds[i]))
+            return true;
+    return false;
+}
+
+static uint64_t section_memory(const struct elf_file *file, Elf_Scn *section,
+                               const GElf_Shdr *header)
+{
+    uint64_t size = MIN(header->sh_size, file->size), old_form[2] = {0};
+    GElf_Chdr packed;
+
+    /* The older form of compression begins with "ZLIB", and a big-endian size. */
+    if (elf_file_section_name(file, header)[1] == 'z' &&
+        elf_file_read(file, header->sh_offset - 4, old_form, sizeof(old_form)) >= 0)
+        return MIN(be64toh(old_form[1]), DWARF_SECTION_MAX_BYTES);
+    if (!(header->sh_flags & SHF_COMPRESSED))
+        return file->is_mapped ? 0 : size;
+    /* libelf reads the whole section for its header. */
+    if (size > ELF_SECTION_MAX_BYTES / 4 || !gelf_getchdr(section, &packed))
+        return DWARF_SECTION_MAX_BYTES;
+    return MIN(packed.ch_size, DWARF_SECTION_MAX_BYTES);
+}
+
+uint64_t inlined_calls_memory(const struct elf_file *file)
+{
+    uint64_t bytes = 0;
+    GElf_Shdr header;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        const char *kind =
+            gelf_getshdr(section, &header) ? dwarf_section_kind(file, &header) : NULL;
+
+        if (kind && describes_calls(kind) && header.sh_type != SHT_NOBITS &&
+            bytes < DWARF_SECTION_MAX_BYTES)
+            bytes += section_memory(file, section, &header);
+    }
+    return bytes;
+}
+
+/* libdw would read and unpack every section that it knows, unless that seems to be stripped. */
+static Dwarf *open_dwarf(const struct source_lines *lines, const struct elf_file *file)
 {
     GElf_Shdr header;
 
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
-        if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_COMPRESSED))
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        const char *kind =
+            gelf_getshdr(section, &header) ? dwarf_section_kind(file, &header) : NULL;
+
+        if (kind && lines->is_for_calls_alone && !describes_calls(kind)) {
+            header.sh_type = SHT_NOBITS;
+            gelf_update_shdr(section, &header);
+        } else if (kind && (header.sh_flags & SHF_COMPRESSED)) {
             elf_file_section_data(file, section, DWARF_SECTION_MAX_BYTES);
+        }
+    }
     return dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
 }
 
@@ -324,7 +397,7 @@ static bool attach_shared_file(struct source_lines *lines)
                             &(struct dwarf_part){path, id, is_shared_file, &id},
                             &lines->shared_file))
         return false;
-    lines->shared = open_dwarf(lines->shared_file.file);
+    lines->shared = open_dwarf(lines, lines->shared_file.file);
     dwarf_setalt(lines->dwarf, lines->shared);
     return lines->shared;
 }
@@ -368,8 +441,8 @@ static int compare_ranges(const void *a, const void *b)
     return COMPARE(((const struct unit_range *)a)->start, ((const struct unit_range *)b)->start);
 }
 
-struct source_lines *source_lines_open(const struct elf_file *file, const char *binary_path,
-                                       struct dwarf_search search)
+static struct source_lines *open_units(const struct elf_file *file, const char *binary_path,
+                                       struct dwarf_search search, bool is_for_calls_alone)
 {
     _cleanup_(source_lines_freep) struct source_lines *lines = xnew(struct source_lines);
     _cleanup_free_ char *link = xasprintf("/proc/self/fd/%d", file->fd);
@@ -378,7 +451,8 @@ struct source_lines *source_lines_open(const struct elf_file *file, const char *
     lines->binary_path = xstrdup(binary_path);
     lines->file_path = realpath(link, NULL) ?: xstrdup(binary_path);
     lines->search = search;
-    lines->dwarf = open_dwarf(file);
+    lines->is_for_calls_alone = is_for_calls_alone;
+    lines->dwarf = open_dwarf(lines, file);
     if (!lines->dwarf || !attach_shared_file(lines))
         return NULL;
     for (Dwarf_CU *unit = NULL;
@@ -388,11 +462,24 @@ struct source_lines *source_lines_open(const struct elf_file *file, const char *
     return lines->ranges.count ? take_ptr(&lines) : NULL;
 }
 
+struct source_lines *source_lines_open(const struct elf_file *file, const char *binary_path,
+                                       struct dwarf_search search)
+{
+    return open_units(file, binary_path, search, false);
+}
+
+struct source_lines *inlined_calls_open(const struct elf_file *file, const char *binary_path,
+                                        struct dwarf_search search)
+{
+    return open_units(file, binary_path, search, true);
+}
+
 void source_lines_free(struct source_lines *lines)
 {
     if (!lines)
         return;
     array_for_each (unit, &lines->units) {
+        array_free(&unit->functions);
         split_unit_free(unit->split);
         opened_elf_done(&unit->split_file);
     }
@@ -605,4 +692,166 @@ size_t source_lines_find(struct source_lines *lines, uint64_t address, struct so
     frame.function = NULL;
     frames[count++] = frame;
     return count;
+}
+
+/* All inlined calls in a stretch of code, which takes one visit to each of its functions. */
+
+struct call_walk {
+    const struct source_lines *lines;
+    struct inline_builder builder;
+    uint64_t region_address; /* that the region's first byte has, or would have */
+    uint64_t base_address;   /* of the unit's entries */
+    struct elf_range wanted;
+};
+
+/* False after the last. *NEXT begins as 0. */
+static bool next_range(Dwarf_Die *die, uint64_t base_address, ptrdiff_t *next, Dwarf_Addr *base,
+                       struct elf_range *ret)
+{
+    *next = dwarf_ranges(die, *next, base, &ret->start, &ret->end);
+    *ret = (struct elf_range){ret->start + base_address, ret->end + base_address};
+    return *next > 0;
+}
+
+static uint64_t base_address_of(const struct unit *unit)
+{
+    return unit->split ? unit->skeleton.base_address : 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it */
+static void list_functions(struct unit *unit, Dwarf_Die *parent, unsigned depth)
+{
+    Dwarf_Die child;
+
+    if (depth == NESTING_MAX || dwarf_child(parent, &child) != 0)
+        return;
+    do {
+        int tag = dwarf_tag(&child);
+        struct elf_range range = {0};
+        Dwarf_Addr base;
+
+        /* Linkers leave dropped code at address 0 or 1. */
+        for (ptrdiff_t next = 0; tag == DW_TAG_subprogram &&
+                                 unit->functions.count < UNIT_RANGES_MAX &&
+                                 next_range(&child, base_address_of(unit), &next, &base, &range);)
+            if (range.start > 1 && range.start < range.end)
+                array_push(&unit->functions,
+                           (struct function_range){range.start, range.end, child});
+        if (holds_functions(tag))
+            list_functions(unit, &child, depth + 1);
+    } while (dwarf_siblingof(&child, &child) == 0);
+}
+
+static struct elf_range overlap(struct elf_range a, uint64_t start, uint64_t end)
+{
+    return (struct elf_range){MAX(a.start, start), MIN(a.end, end)};
+}
+
+/* False if DIE has no wanted code. *CALL is its caller before, and itself afterwards. */
+static bool add_call(struct call_walk *walk, Dwarf_Die *die, uint32_t *call)
+{
+    struct elf_range range = {0};
+    uint32_t caller = *call;
+    bool is_wanted = false;
+    Dwarf_Addr base;
+
+    for (ptrdiff_t next = 0; next_range(die, walk->base_address, &next, &base, &range);) {
+        struct elf_range part = overlap(walk->wanted, range.start, range.end);
+
+        if (part.start >= part.end)
+            continue;
+        if (!is_wanted) {
+            const char *name = function_name(walk->lines, *die);
+
+            *call = name ? inline_builder_add_call(&walk->builder, caller, name) : caller;
+            is_wanted = true;
+        }
+        if (*call != caller)
+            inline_builder_cover(&walk->builder, *call,
+                                 (uint32_t)(part.start - walk->region_address),
+                                 (uint32_t)(part.end - walk->region_address));
+    }
+    return is_wanted;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): NESTING_MAX bounds it */
+static void add_calls_under(struct call_walk *walk, Dwarf_Die *parent, uint32_t caller,
+                            unsigned depth, unsigned call_depth)
+{
+    Dwarf_Die child;
+
+    if (depth == NESTING_MAX || call_depth == INLINE_DEPTH_MAX || dwarf_child(parent, &child) != 0)
+        return;
+    do {
+        int tag = dwarf_tag(&child);
+        uint32_t call = caller;
+
+        if (tag == DW_TAG_lexical_block ||
+            (tag == DW_TAG_inlined_subroutine && add_call(walk, &child, &call)))
+            add_calls_under(walk, &child, call, depth + 1, call_depth + (call != caller));
+    } while (dwarf_siblingof(&child, &child) == 0);
+}
+
+static int compare_functions(const void *a, const void *b)
+{
+    const struct function_range *first = a, *second = b;
+
+    return COMPARE(first->start, second->start) ?: COMPARE(first->die.addr, second->die.addr);
+}
+
+/* Of functions that the linker folded into one, the last speaks for all. */
+static void add_calls_of_unit(struct call_walk *walk, struct source_lines *lines, struct unit *unit,
+                              struct elf_range wanted)
+{
+    Dwarf_Die *root = unit_root(lines, unit);
+
+    if (!unit->has_listed_functions) {
+        unit->has_listed_functions = true;
+        list_functions(unit, root, 0);
+        array_sort(&unit->functions, compare_functions);
+    }
+    walk->base_address = base_address_of(unit);
+    for (size_t i = sorted_count_up_to(&unit->functions, start, wanted.end - 1);
+         i-- > 0 && wanted.start < wanted.end;) {
+        struct function_range *function = &unit->functions.items[i];
+
+        walk->wanted = overlap(wanted, function->start, function->end);
+        if (walk->wanted.start < walk->wanted.end)
+            add_calls_under(walk, &function->die, 0, 0, 0);
+        wanted.end = function->start;
+    }
+}
+
+static void add_calls_in(struct call_walk *walk, struct source_lines *lines,
+                         struct elf_range wanted)
+{
+    for (size_t i = sorted_count_up_to(&lines->ranges, start, wanted.end - 1);
+         i-- > 0 && wanted.start < wanted.end;) {
+        const struct unit_range *range = &lines->ranges.items[i];
+        struct elf_range part = overlap(wanted, range->start, range->end);
+
+        if (part.start < part.end)
+            add_calls_of_unit(walk, lines, &lines->units.items[range->unit], part);
+        wanted.end = range->start;
+    }
+}
+
+void inlined_calls_encode(struct source_lines *lines, const struct elf_segment *segments,
+                          size_t segment_count, uint32_t region, struct buffer *out)
+{
+    uint64_t first = region * INLINE_REGION_BYTES;
+    struct call_walk walk = {.lines = lines};
+
+    for (const struct elf_segment *code = segments; code < segments + segment_count; code++) {
+        struct elf_range offsets = overlap((struct elf_range){first, first + INLINE_REGION_BYTES},
+                                           code->offset, code->offset + code->size);
+        uint64_t bias = code->address - code->offset;
+
+        walk.region_address = first + bias;
+        if (code->executable && offsets.start < offsets.end)
+            add_calls_in(&walk, lines,
+                         (struct elf_range){offsets.start + bias, offsets.end + bias});
+    }
+    inline_builder_encode(&walk.builder, out);
+    inline_builder_done(&walk.builder);
 }

@@ -1,6 +1,7 @@
 /* Source lines and inlined calls, from DWARF. One thread at a time. */
 #pragma once
 
+#include "base/buffer.h"
 #include "symbols/debug_file.h"
 
 struct source_lines;
@@ -41,3 +42,14 @@ bool source_lines_lack_units(const struct source_lines *lines);
  */
 size_t source_lines_find(struct source_lines *lines, uint64_t address, struct source_frame *frames,
                          size_t max);
+
+/* Inlined calls alone need only some of the sections. This much of those would be in memory. */
+uint64_t inlined_calls_memory(const struct elf_file *file);
+
+/* As source_lines_open(), but only for inlined_calls_encode(). FILE loses its other DWARF. */
+struct source_lines *inlined_calls_open(const struct elf_file *file, const char *binary_path,
+                                        struct dwarf_search search);
+
+/* Replaces OUT with the block of a region (see inline_table.h) of a binary with these SEGMENTS. */
+void inlined_calls_encode(struct source_lines *lines, const struct elf_segment *segments,
+                          size_t segment_count, uint32_t region, struct buffer *out);

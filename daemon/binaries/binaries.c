@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "base/work_queue.h"
 #include "binaries/binary_cache.h"
+#include "binaries/inline_demand.h"
 #include "binaries/loader.h"
 #include "disk/disk_manager.h"
 #include "perfdata/format.h"
@@ -119,6 +120,10 @@ static void symbol_demand_settle(struct binary *binary, const struct symbols_sav
 #define FINISH_STEP_NS (10 * NS_PER_SEC)
 #define FINISH_MAX_NS (45 * NS_PER_SEC)
 
+/* Inlined functions can be done without. They get this much of a CPU, and of anyone's patience. */
+#define INLINES_CPU_PERCENT 1
+#define INLINES_AWAITED_NS (2 * NS_PER_SEC)
+
 /* The table of a larger file takes over 20 ms: the whole, or even a part. */
 #define QUICK_WHOLE_MAX_BYTES (4 * MiB)
 #define QUICK_PART_MAX_BYTES (64 * MiB)
@@ -130,6 +135,7 @@ enum {
     THREAD_LARGE_TABLES,
     THREAD_WHOLE_TABLES,
     THREAD_SYMBOLS,
+    THREAD_INLINES,
     THREAD_COUNT
 };
 
@@ -169,6 +175,8 @@ struct binaries {
     struct open_files open_files;
     struct loader_thread threads[THREAD_COUNT];
     atomic_bool loader_fails;
+
+    struct log_limit inlines_warning_limit; /* that thread's */
 
     /* The symbols thread's. */
     struct log_limit warning_limit;
@@ -267,13 +275,16 @@ static bool needs_reading(const struct binary *binary, uint64_t now_ns)
 
     if (state != BINARY_IDENTIFIED)
         return state == BINARY_UNREAD;
-    return lacks_table(binary, now_ns) || lacks_symbols(binary, now_ns);
+    return lacks_table(binary, now_ns) || lacks_symbols(binary, now_ns) ||
+           inline_demand_is_due(binary_inlines(binary), now_ns);
 }
 
 static bool may_be_read_again(const struct binary *binary)
 {
     return binary->state == BINARY_IDENTIFIED &&
-           (binary->build->is_partial || !binary->build->has_all_symbols);
+           (binary->build->is_partial || !binary->build->has_all_symbols ||
+            (inline_demand_is_open(binary_inlines(binary)) &&
+             binary_inlines(binary)->source == INLINE_SOURCE_FOUND));
 }
 
 static bool is_fault_of_file(int error)
@@ -347,6 +358,18 @@ static void review_watched(struct binaries *binaries)
         memmove(list, list + done, binaries->watched.count * sizeof(*list));
 }
 
+/* With each check of the symbols, which is at least once in a segment. */
+static void review_inlines(struct binary *binary, const struct loader *loader,
+                           const struct symbols_saved *saved)
+{
+    struct inline_demand *inlines = binary_inlines(binary);
+
+    if (inlines->has_file && !loader_has_inlines(loader, &binary->build->id))
+        inline_demand_reopen(inlines);
+    if (inlines->source == INLINE_SOURCE_UNKNOWN && (saved->was_parsed || saved->is_partial))
+        inlines->source = saved->lacks_dwarf ? INLINE_SOURCE_NONE : INLINE_SOURCE_FOUND;
+}
+
 static void save_wanted_symbols(struct binaries *binaries, struct loader *loader, struct job *job)
 {
     struct binary *binary = job->file->binary;
@@ -377,6 +400,7 @@ static void save_wanted_symbols(struct binaries *binaries, struct loader *loader
         build->symbols_checked = false;
         return;
     }
+    review_inlines(binary, loader, &saved);
     symbol_demand_settle(binary, &saved);
     disk_manager_symbols_grew(binaries->disk_manager, saved.bytes);
     if (saved.is_partial && root_fd >= 0)
@@ -398,6 +422,57 @@ static void save_symbols(struct binaries *binaries, struct loader *loader, struc
     review_watched(binaries);
 }
 
+static void put_off_inlines(struct binaries *binaries, const struct job *job, int error)
+{
+    struct inline_demand *inlines = binary_inlines(job->file->binary);
+
+    inlines->due_ns = error == -ENODATA ? NEVER : next_attempt(error, &inlines->failures);
+    if (inlines->due_ns == NEVER)
+        inlines->source = INLINE_SOURCE_NONE;
+    if ((error == -EFBIG || error == -ECHILD || error == -ETIMEDOUT) &&
+        log_limit_allows(&binaries->inlines_warning_limit, monotonic_ns(), WARNING_INTERVAL_NS))
+        log_notice("cannot save the inlined functions of %s: %s", job->file->path,
+                   error_text(error));
+}
+
+static void save_wanted_inlines(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+    _cleanup_close_ int root_fd = file_open_root(job->site.tid);
+    struct loader_origin origin = {root_fd, job->file->path, binary->build->id};
+    struct inline_regions regions;
+    struct inlines_saved saved;
+    int r;
+
+    /* A job that waited for CPU time would hold its file, and all those behind it. */
+    binary_inlines(binary)->due_ns = loader_budget_due_ns(loader);
+    if (binary_inlines(binary)->due_ns > monotonic_ns())
+        return;
+    inline_demand_take(binary_inlines(binary), &regions);
+    /* The rest is for symbols, which matter more. */
+    loader_set_symbol_room(loader, disk_manager_symbol_room(binaries->disk_manager) / 2);
+    r = loader_save_inlines(loader, job->fd, &origin, &regions, &saved);
+    if (r < 0) {
+        put_off_inlines(binaries, job, r);
+        return;
+    }
+    inline_demand_settle(binary_inlines(binary), &regions, &saved);
+    disk_manager_symbols_grew(binaries->disk_manager, saved.bytes);
+}
+
+static void save_inlines(struct binaries *binaries, struct loader *loader, struct job *job)
+{
+    struct binary *binary = job->file->binary;
+
+    do {
+        save_wanted_inlines(binaries, loader, job);
+        binary_inlines(binary)->is_ordered = false;
+    } while (inline_demand_is_due(binary_inlines(binary), monotonic_ns()) &&
+             !atomic_exchange(&binary_inlines(binary)->is_ordered, true));
+    if (!may_be_read_again(binary) && !binary->queued && !binary->symbols_ordered)
+        open_files_release(&binaries->open_files, binary);
+}
+
 /* Gives another thread a copy of the job. */
 static bool pass_on(struct loader_thread *thread, const struct job *job)
 {
@@ -415,6 +490,17 @@ static void order_symbols(struct binaries *binaries, const struct job *job)
         return;
     binary->symbols_due_ns = monotonic_ns() + RETRY_QUEUE_NS;
     binary->symbols_ordered = false;
+}
+
+static void order_inlines(struct binaries *binaries, const struct job *job)
+{
+    struct inline_demand *inlines = binary_inlines(job->file->binary);
+
+    if (atomic_exchange(&inlines->is_ordered, true) ||
+        pass_on(&binaries->threads[THREAD_INLINES], job))
+        return;
+    inlines->due_ns = monotonic_ns() + RETRY_QUEUE_NS;
+    inlines->is_ordered = false;
 }
 
 static int identify(struct binaries *binaries, struct loader *loader, const struct job *job)
@@ -514,9 +600,13 @@ static int read_binary(struct binaries *binaries, struct loader *loader, struct 
     struct binary *binary = job->file->binary;
     /* Opening may mean copying, which a check of saved symbols is not worth. */
     bool is_check = binary->state == BINARY_IDENTIFIED && binary->build->has_all_symbols &&
-                    !lacks_table(binary, monotonic_ns());
+                    !lacks_table(binary, monotonic_ns()) &&
+                    !inline_demand_is_due(binary_inlines(binary), monotonic_ns());
     int r = is_check ? 0 : open_binary(binaries, job);
 
+    /* The symbols can then be checked without the file. */
+    if (r < 0 && binary->state == BINARY_IDENTIFIED && !binary->is_vdso)
+        binary_inlines(binary)->due_ns = monotonic_ns() + RETRY_LOAD_NS;
     if (r >= 0 && binary->state == BINARY_UNREAD)
         r = identify(binaries, loader, job);
     if (r < 0 || binary->state != BINARY_IDENTIFIED)
@@ -525,6 +615,8 @@ static int read_binary(struct binaries *binaries, struct loader *loader, struct 
         order_table(binaries, job);
     if (lacks_symbols(binary, monotonic_ns()))
         order_symbols(binaries, job);
+    if (!is_check && inline_demand_is_due(binary_inlines(binary), monotonic_ns()))
+        order_inlines(binaries, job);
     return 0;
 }
 
@@ -549,7 +641,9 @@ static void load(struct binaries *binaries, struct loader *loader, struct job *j
 
     /* A sample that waits for rules asks again, but one that has been stored does not. */
     while (load_once(binaries, loader, job) >= 0 && binary->state == BINARY_IDENTIFIED &&
-           lacks_symbols(binary, monotonic_ns()) && !atomic_exchange(&binary->queued, true))
+           (lacks_symbols(binary, monotonic_ns()) ||
+            inline_demand_is_due(binary_inlines(binary), monotonic_ns())) &&
+           !atomic_exchange(&binary->queued, true))
         ;
 }
 
@@ -569,6 +663,7 @@ int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
         [THREAD_LARGE_TABLES] = {.name = "large-tables", .run = build_table},
         [THREAD_WHOLE_TABLES] = {.name = "whole-tables", .run = build_slow_whole},
         [THREAD_SYMBOLS] = {.name = "symbols", .run = save_symbols, .when_idle = review_watched},
+        [THREAD_INLINES] = {.name = "inlines", .run = save_inlines},
     };
 
     binaries->disk_manager = disk_manager;
@@ -582,8 +677,9 @@ int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
 
         *thread = threads[i];
         thread->binaries = binaries;
-        thread->loader =
-            loader_new(&(struct loader_options){.store = disk_manager_store(disk_manager)});
+        thread->loader = loader_new(
+            &(struct loader_options){.store = disk_manager_store(disk_manager),
+                                     .cpu_percent = i == THREAD_INLINES ? INLINES_CPU_PERCENT : 0});
         thread->idle_at_ns = monotonic_ns() + NS_PER_MIN;
         r = work_queue_new(&options, &thread->queue);
         if (r < 0)
@@ -748,22 +844,32 @@ enum unwind_code binaries_consult(struct binaries *binaries, const struct binary
     }
 }
 
-bool mapped_file_needs_frames(const struct mapped_file *file)
+static bool symbols_need_frames(const struct binary *binary)
 {
-    const struct binary *binary = file->settled ? file->binary : NULL;
-    enum binary_state state = binary ? binary->state : BINARY_UNREADABLE;
+    enum binary_state state = binary->state;
 
     if (state == BINARY_IDENTIFIED)
         return !binary->build->has_all_symbols && !binary->wants_all_symbols;
     return state == BINARY_UNREAD;
 }
 
+bool mapped_file_needs_frames(const struct mapped_file *file)
+{
+    const struct binary *binary = file->settled ? file->binary : NULL;
+
+    return binary &&
+           (symbols_need_frames(binary) ||
+            (binary->state == BINARY_IDENTIFIED && inline_demand_is_open(binary_inlines(binary))));
+}
+
 void binaries_note_frames(struct binaries *binaries, const struct binary_query *query,
                           const uint64_t *offsets, size_t count)
 {
     struct binary *binary = query->file->binary;
+    bool wants_symbols = symbols_need_frames(binary) && symbol_demand_add(binary, offsets, count);
+    bool wants_inlines = inline_demand_add(binary_inlines(binary), offsets, count);
 
-    if (symbol_demand_add(binary, offsets, count) && needs_reading(binary, query->time_ns))
+    if ((wants_symbols || wants_inlines) && needs_reading(binary, query->time_ns))
         order_reading(binaries, query);
 }
 
@@ -776,8 +882,12 @@ void binaries_await_identity(struct binaries *binaries, const struct mapped_file
 
 bool binaries_await_symbols(struct binaries *binaries, uint64_t deadline_ns)
 {
-    return work_queue_wait(binaries->threads[THREAD_IDENTIFY].queue, NEVER, deadline_ns) &&
-           work_queue_wait(binaries->threads[THREAD_SYMBOLS].queue, NEVER, deadline_ns);
+    if (!work_queue_wait(binaries->threads[THREAD_IDENTIFY].queue, NEVER, deadline_ns) ||
+        !work_queue_wait(binaries->threads[THREAD_SYMBOLS].queue, NEVER, deadline_ns))
+        return false;
+    work_queue_wait(binaries->threads[THREAD_INLINES].queue, NEVER,
+                    MIN(deadline_ns, monotonic_ns() + INLINES_AWAITED_NS));
+    return true;
 }
 
 static void drain(struct loader_thread *thread, uint64_t deadline_ns)
@@ -793,4 +903,5 @@ void binaries_finish_symbols(struct binaries *binaries)
 
     drain(&binaries->threads[THREAD_IDENTIFY], deadline_ns);
     drain(&binaries->threads[THREAD_SYMBOLS], deadline_ns);
+    drain(&binaries->threads[THREAD_INLINES], MIN(deadline_ns, monotonic_ns() + FINISH_STEP_NS));
 }

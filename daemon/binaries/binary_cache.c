@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/thread.h"
+#include "binaries/inline_demand.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -26,10 +27,24 @@
 /* A stack also holds stale return addresses, and pointers to functions. */
 #define GUESSED_PAGES_MAX 32
 
+/* What the cache allocates for a binary that is a file. */
+struct cached_binary {
+    struct binary binary;
+    struct inline_demand inlines;
+};
+
+struct inline_demand *binary_inlines(const struct binary *binary)
+{
+    static struct inline_demand none = {.source = INLINE_SOURCE_NONE};
+
+    return binary->is_vdso ? &none : &((struct cached_binary *)binary)->inlines;
+}
+
 static void binary_free(struct binary *binary)
 {
     free(binary->wanted);
     array_free(&binary->sampled);
+    inline_demand_done(binary_inlines(binary));
     free(binary);
 }
 
@@ -116,8 +131,9 @@ struct binary *binary_cache_get(struct binary_cache *cache, const struct file_ve
     if (binary && memcmp(&binary->version, version, sizeof(*version)) != 0)
         return NULL;
     if (!binary) {
-        binary = xnew(struct binary);
+        binary = &xnew(struct cached_binary)->binary;
         binary->version = *version;
+        inline_demand_init(binary_inlines(binary), version->size);
         map_put(&cache->binaries, hash, binary);
     }
     binary->users++;

@@ -7,7 +7,7 @@
 #include "base/thread.h"
 #include "binaries/loader_child.h"
 #include "config.h"
-#include "symbols/store.h"
+#include "symbols/inline_store.h"
 
 #include <libgen.h>
 #include <stdatomic.h>
@@ -107,10 +107,16 @@ static void charge_cpu(struct loader *loader, uint64_t began_ns)
     loader->cpu_ns = now;
 }
 
-static int wait_for_budget(const struct loader *loader)
+uint64_t loader_budget_due_ns(const struct loader *loader)
 {
     uint64_t credit = MIN(time_to_earn(loader, loader->cpu_burst_ns), loader->paid_off_at_ns);
-    uint64_t due_ns = loader->paid_off_at_ns - credit;
+
+    return loader->budget_liftings ? 0 : loader->paid_off_at_ns - credit;
+}
+
+static int wait_for_budget(const struct loader *loader)
+{
+    uint64_t due_ns = loader_budget_due_ns(loader);
     int r;
 
     do {
@@ -247,10 +253,45 @@ int loader_save_symbols(struct loader *loader, int fd, const struct loader_origi
     r = run_call(loader, &call);
     if (r < 0)
         return r;
-    *ret = (struct symbols_saved){call.reply.symbol_bytes, call.reply.symbols_were_parsed,
-                                  call.reply.symbols_are_partial, call.reply.is_stripped};
+    *ret = (struct symbols_saved){.bytes = call.reply.symbol_bytes,
+                                  .was_parsed = call.reply.symbols_were_parsed,
+                                  .is_partial = call.reply.symbols_are_partial,
+                                  .lacks_dwarf = call.reply.lacks_dwarf,
+                                  .is_stripped = call.reply.is_stripped};
     loader->symbol_bytes += ret->bytes;
     return 0;
+}
+
+int loader_save_inlines(struct loader *loader, int fd, const struct loader_origin *origin,
+                        const struct inline_regions *wanted, struct inlines_saved *ret)
+{
+    _cleanup_(call_done) struct call call = {
+        .request = {.job = LOADER_SAVE_INLINES,
+                    .symbol_room = loader->symbol_room,
+                    .id = origin->id,
+                    .regions = *wanted},
+        .fds = {fd, -1, origin->root_fd},
+    };
+    int r = loader->store ? attach_store(loader, &call) : fail(-ENODATA, "there is no store");
+
+    text_copy(call.request.path, sizeof(call.request.path), origin->path);
+    if (r >= 0)
+        r = run_call(loader, &call);
+    if (r < 0)
+        return r;
+    *ret = (struct inlines_saved){call.reply.symbol_bytes, call.reply.symbols_were_parsed,
+                                  !call.reply.symbols_are_partial};
+    loader->symbol_bytes += ret->bytes;
+    return 0;
+}
+
+bool loader_has_inlines(const struct loader *loader, const struct build_id *id)
+{
+    _cleanup_close_ int store_fd = -1;
+    _cleanup_close_ int fd = -1;
+
+    return loader->store && symbol_store_create(loader->store, &store_fd) >= 0 &&
+           inline_store_open(store_fd, id, &fd) > 0;
 }
 
 void loader_lift_budget(struct loader *loader, bool is_lifted)

@@ -15,7 +15,7 @@
 
 #include "base/build_id.h"
 #include "base/clock.h"
-#include "symbols/save.h"
+#include "symbols/save_inlines.h"
 #include "unwind/table.h"
 
 /* In place of a descriptor: the vdso of 64-bit processes. */
@@ -76,6 +76,16 @@ int loader_build_table(struct loader *loader, int fd, const struct loader_origin
  */
 int loader_save_symbols(struct loader *loader, int fd, const struct loader_origin *origin,
                         const struct sampled_offsets *offsets, struct symbols_saved *ret);
+
+/* See inlines_save(). */
+int loader_save_inlines(struct loader *loader, int fd, const struct loader_origin *origin,
+                        const struct inline_regions *wanted, struct inlines_saved *ret);
+
+/* Whether the store has a sound table of them. It needs no child. */
+bool loader_has_inlines(const struct loader *loader, const struct build_id *id);
+
+/* Until when a call would wait for CPU time. */
+uint64_t loader_budget_due_ns(const struct loader *loader);
 
 /* Any thread. Calls do not wait for CPU time until each lifting has been taken back. */
 void loader_lift_budget(struct loader *loader, bool is_lifted);

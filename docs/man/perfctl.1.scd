@@ -407,7 +407,11 @@ unless one of them is *default*.
 	repeated.
 
 *--lines*
-	Add inlined frames and source lines from debug files.
+	Add source lines from debug files.
+
+*--no-inline*
+	Leave inlined functions out, so that their time goes to the function that
+	holds their code.
 
 *--frames* *all*|*runtime*|*native*
 	Which frames to show of a stack that has those of Python, Java,

@@ -4,6 +4,7 @@ fuzz_targets += {
   'configuration': {'source': files('configuration.c'), 'deps': [daemon_dep]},
   'hotspot': {'source': files('hotspot.c'), 'deps': [daemon_dep]},
   'interpreters': {'source': files('interpreters.c'), 'deps': [daemon_dep]},
+  'inlines': {'source': files('inlines.c'), 'deps': [common_dep]},
   'name-lists': {'source': files('name_lists.c'), 'deps': [daemon_dep]},
   'reader': {'source': files('reader.c'), 'deps': [common_dep]},
   'segment': {'source': files('segment.c'), 'deps': [common_dep]},

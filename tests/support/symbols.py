@@ -92,10 +92,11 @@ class SymbolStore:
         self.folder = folder
         folder.mkdir(exist_ok=True)
 
-    def save(self, binary, root=None, offsets=()):
+    def save(self, binary, root=None, offsets=(), inlines=False):
         """Returns the id. `root` is the root folder of the process that runs it."""
         path = f"/{binary.relative_to(root)}" if root else binary
-        return run(TOOL, "save", self.folder, binary, root or "/", path, *offsets).stdout.strip()
+        command = "save-inlines" if inlines else "save"
+        return run(TOOL, command, self.folder, binary, root or "/", path, *offsets).stdout.strip()
 
     def frames(self, identity, offsets, *folders, path="/gone/app", mode="lines", env=None):
         command = [TOOL, mode, identity, path, self.folder, *folders]
@@ -105,6 +106,10 @@ class SymbolStore:
 
     def names(self, *args, **options):
         return [frames[-1]["name"] for frames in self.frames(*args, mode="names", **options)]
+
+    def chains(self, *args, mode="inlined", **options):
+        """For each offset the inlined functions, innermost first, and the one that holds them."""
+        return [[f["name"] for f in frames] for frames in self.frames(*args, mode=mode, **options)]
 
     def contents(self):
         return b"".join(path.read_bytes() for path in self.folder.rglob("*") if path.is_file())

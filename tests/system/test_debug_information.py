@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.programs import run
-from support.symbols import Layout, SymbolStore, split_debug_file
+from support.symbols import TOOL, Layout, SymbolStore, build_id, by_build_id, split_debug_file
 from support.workloads import SOURCES
 
 OTHER_UNIT = "static int twice(int n) { return 2 * n; }\nint other(int n) { return twice(n); }\n"
@@ -49,15 +49,26 @@ def expected_chains(scratch, compiler, *flags):
     return chains
 
 
+def names_of(chains):
+    return [[name for name, _ in chain] for chain in chains]
+
+
 def found_chains(store, identity, offsets, *folders, path="/gone/app"):
-    return [
+    """Without lines, the names must be the same."""
+    chains = [
         [(f["name"], f"{Path(f['file'] or '?').name}:{f['line'] or '?'}") for f in frames]
         for frames in store.frames(identity, offsets, *folders, path=path)
     ]
+    assert store.chains(identity, offsets, *folders, path=path) == names_of(chains)
+    return chains
 
 
 def chains_in_place(store, binary):
-    return found_chains(store, store.save(binary), hot_offsets(binary), path=binary)
+    """So must those of the saved table, for which the binary is not needed."""
+    offsets = hot_offsets(binary)
+    chains = found_chains(store, store.save(binary), offsets, path=binary)
+    assert store.chains(store.save(binary, inlines=True), offsets) == names_of(chains)
+    return chains
 
 
 @pytest.mark.parametrize("form", ["zlib", "zlib-gnu", "zstd"])
@@ -106,7 +117,9 @@ def test_a_dwo_file_of_another_build_gives_no_frames(scratch, store):
     other = build(scratch / "other", "gcc", "-gsplit-dwarf", "-DHOT=changed")
     shutil.copy(other.with_name("named.dwo"), binary.parent)
 
-    assert {len(chain) for chain in chains_in_place(store, binary)} == {1}
+    found = found_chains(store, store.save(binary), hot_offsets(binary), path=binary)
+    assert {len(chain) for chain in found} == {1}
+    assert ".dwo" in run(TOOL, "save-inlines", store.folder, binary, "/", binary, status=1).stderr
 
 
 @pytest.mark.parametrize("options", [[], ["--dwarf-5"]])
@@ -122,7 +135,17 @@ def test_debug_files_that_share_a_file_made_by_dwz(scratch, store, options):
     assert [[place for _, place in chain] for chain in found] == [
         [place for _, place in chain] for chain in expected_chains(scratch, "gcc")
     ]
-    assert ["thread_cpu_seconds", "spin", "named_hot"] in [[n for n, _ in c] for c in found]
+    assert ["thread_cpu_seconds", "spin", "named_hot"] in names_of(found)
+
+    root = scratch / "root"
+    (root / "gone").mkdir(parents=True)
+    shutil.move(shared.parent, root / "gone")
+    shutil.move(
+        scratch / "given/app.debug", by_build_id(root / "usr/lib/debug", build_id(binary), ".debug")
+    )
+    other = SymbolStore(scratch / "other")
+    identity = other.save(Path(shutil.copy(binary, root)), root, inlines=True)
+    assert other.chains(identity, offsets) == names_of(found)
 
 
 @pytest.mark.parametrize(
@@ -138,4 +161,5 @@ def test_lines_says_what_it_could_not_find(daemon, scratch, flags, message):
     report = ["report", "-i", daemon.snapshot(), "--comm", "app"]
 
     assert re.search(message, daemon.perfctl(*report, "--lines").stderr)
-    assert not re.search(message, daemon.perfctl(*report).stderr)
+    assert not re.search(message, daemon.perfctl(*report, "--no-inline").stderr)
+    assert "source lines" not in daemon.perfctl(*report).stderr

@@ -108,6 +108,19 @@ def test_every_part_of_a_build_s_symbols_is_sent_and_read(s3, scratch):
     assert SymbolStore(copy / "symbols").names(identity, offsets) == names
 
 
+def test_the_inlined_functions_of_each_host_are_sent_and_read(s3, scratch):
+    binary = workload("inlined", "-g")
+    hosts = {place: Layout(binary).functions[f"{place}_host"] for place in ("near", "far")}
+    for place, code in hosts.items():
+        (scratch / place / "store/sessions").mkdir(parents=True)
+        store = SymbolStore(scratch / place / "store/symbols")
+        identity = store.save(binary, offsets=[code[0]], inlines=True)
+        assert Shipper(scratch / place, scratch / place / "store", s3.config()).once() == []
+    copy = SymbolStore(s3.download(scratch / "copy") / "symbols")
+    for place, code in hosts.items():
+        assert [f"{place}_inner", f"{place}_outer", f"{place}_host"] in copy.chains(identity, code)
+
+
 def test_damaged_symbols_are_sent_only_once_they_are_healed(store, s3, scratch):
     stored = by_build_id(store / "symbols", build_id(workload("busy")), "/elf")
     key, sound = f"{stored.relative_to(store)}.zst", stored.read_bytes()

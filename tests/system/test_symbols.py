@@ -178,7 +178,7 @@ def test_lines_come_from_a_debug_file_given_afterwards(recording):
 
 def test_the_store_holds_no_code_or_data(recording):
     files = [path for path in recording.symbols.rglob("*") if path.is_file()]
-    assert {path.name for path in files} <= {"elf", "vdso", "kallsyms", "origin"}
+    assert {path.name for path in files} <= {"elf", "vdso", "kallsyms", "inlines", "origin"}
     assert not [path for path in files if b"must not reach the store" in path.read_bytes()]
 
 

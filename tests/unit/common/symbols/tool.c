@@ -3,7 +3,10 @@
  *
  *     symbols-tool save SYMBOLS FILE ROOT PATH [OFFSET...]
  *                                                 prints the id that FILE goes by; "#" marks a key
- *     symbols-tool names|lines ID PATH [DIR...]   reads offsets, and prints a JSON array for each
+ *     symbols-tool save-inlines SYMBOLS FILE ROOT PATH [OFFSET...]
+ *                                                 the same, with the inlined functions there
+ *     symbols-tool names|inlined|lines ID PATH [DIR...]
+ *                                                 reads offsets, and prints a JSON array for each
  */
 #include "base/error.h"
 #include "base/file.h"
@@ -13,9 +16,22 @@
 #include "symbols/claim.h"
 #include "symbols/debug_file.h"
 #include "symbols/resolver.h"
-#include "symbols/save.h"
+#include "symbols/save_inlines.h"
 
-static int save(char **arguments)
+static int save_inlines(const struct symbol_save_request *request,
+                        const struct sampled_offsets *offsets)
+{
+    struct inline_regions regions = {0};
+    struct inlines_saved saved;
+
+    for (uint32_t i = 0; i < offsets->count; i++)
+        inline_regions_add(&regions, offsets->items[i] / INLINE_REGION_BYTES);
+    if (!offsets->count)
+        memset(&regions, 0xff, sizeof(regions));
+    return inlines_save(request, &regions, &saved);
+}
+
+static int save(bool with_inlines, char **arguments)
 {
     _cleanup_close_ int store_fd = open(arguments[0], O_RDONLY | O_DIRECTORY);
     _cleanup_close_ int root_fd = open(arguments[2], O_PATH | O_DIRECTORY);
@@ -43,7 +59,8 @@ static int save(char **arguments)
     for (char **offset = arguments + 4; *offset && offsets.count < SAMPLED_OFFSETS_MAX; offset++)
         offsets.items[offsets.count++] = (uint32_t)strtoul(*offset, NULL, 0);
     request.offsets = offsets.count ? &offsets : NULL;
-    return symbols_save(&request, &saved);
+    r = symbols_save(&request, &saved);
+    return r >= 0 && with_inlines ? save_inlines(&request, &offsets) : r;
 }
 
 static void print_frames(struct resolver_binary *binary, uint64_t offset)
@@ -87,10 +104,12 @@ int main(int argc, char **argv)
 {
     int r = -EUSAGE;
 
-    if (argc >= 6 && streq(argv[1], "save"))
-        r = save(argv + 2);
+    if (argc >= 6 && text_after_prefix(argv[1], "save"))
+        r = save(streq(argv[1], "save-inlines"), argv + 2);
     else if (argc >= 4)
-        r = resolve(RESOLVE_FOR_PERSON | (streq(argv[1], "lines") ? RESOLVE_LINES : 0), argv + 2);
+        r = resolve(RESOLVE_FOR_PERSON | (streq(argv[1], "lines") ? RESOLVE_LINES : 0) |
+                        (streq(argv[1], "names") ? 0 : RESOLVE_INLINED),
+                    argv + 2);
     if (r < 0)
         log_error("%s", error_text(r));
     return error_exit_status(r);
