@@ -66,12 +66,12 @@ static void drop_ended(struct v8 *v8)
 {
     size_t kept = 0;
 
-    set_isolate(v8, NULL);
     array_for_each (item, &v8->isolates) {
         struct v8_isolate *isolate = *item;
 
         v8_heap_check(&isolate->heap);
-        if (!isolate->heap.has_ended || isolate->heap.checked_ns + ENDED_KEPT_NS > v8->time_ns) {
+        if (isolate == v8->isolate || !isolate->heap.has_ended ||
+            isolate->heap.checked_ns + ENDED_KEPT_NS > v8->time_ns) {
             v8->isolates.items[kept++] = isolate;
             continue;
         }
@@ -81,37 +81,49 @@ static void drop_ended(struct v8 *v8)
     v8->isolates.count = kept;
 }
 
-/* Makes the isolate that ADDRESS is in the thread's. False if there is none, or no other. */
-static bool enter_isolate_around(struct v8 *v8, uint64_t address)
+/* NULL if there is none at that address, or no room. */
+static struct v8_isolate *find_isolate(struct v8 *v8, uint64_t heap)
 {
-    uint64_t heap = v8_heap_around(v8->process, v8->layout, address);
-    struct v8_isolate *isolate = NULL;
+    struct v8_isolate *isolate;
 
     array_for_each (known, &v8->isolates) {
         if ((*known)->heap.address != heap)
             continue;
         v8_heap_check(&(*known)->heap);
         if (!(*known)->heap.has_ended)
-            isolate = *known;
+            return *known;
     }
-    if (!isolate) {
-        isolate = heap ? v8_isolate_new(v8->process, v8->layout, heap) : NULL;
-        if (isolate)
-            isolate->builtins = v8_builtins_of_isolate(&v8->builtins, isolate->heap.isolate);
-        if (!isolate || !isolate->builtins || isolate->heap.born_ns > v8->time_ns) {
-            v8_isolate_free(isolate);
-            return false;
-        }
-        drop_ended(v8);
-        if (v8->isolates.count == ISOLATES_MAX) {
-            v8_isolate_free(isolate);
-            return false;
-        }
-        array_push(&v8->isolates, isolate);
-        v8->others_bytes += v8_isolate_bytes(isolate);
+    isolate = heap ? v8_isolate_new(v8->process, v8->layout, heap) : NULL;
+    if (!isolate)
+        return NULL;
+    isolate->builtins = v8_builtins_of_isolate(&v8->builtins, isolate->heap.isolate);
+    drop_ended(v8);
+    if (!isolate->builtins || v8->isolates.count == ISOLATES_MAX) {
+        v8_isolate_free(isolate);
+        return NULL;
     }
-    /* A worker that has ended may have left its addresses to another. */
-    if (isolate == v8->isolate || isolate->heap.born_ns > v8->time_ns)
+    array_push(&v8->isolates, isolate);
+    v8->others_bytes += v8_isolate_bytes(isolate);
+    return isolate;
+}
+
+/* A page that one isolate has freed may be another's by now. */
+static bool may_be_threads(const struct v8 *v8, const struct v8_isolate *isolate)
+{
+    const struct v8_heap *current = v8->isolate ? &v8->isolate->heap : NULL;
+
+    if ((isolate->tid && isolate->tid != v8->tid) || isolate->heap.born_ns > v8->time_ns)
+        return false;
+    return !current || (current->has_ended ? isolate->heap.born_ns > current->checked_ns
+                                           : current->collected_ns < v8->time_ns);
+}
+
+/* Makes the isolate that ADDRESS is in the thread's. False if there is none, or no other. */
+static bool enter_isolate_around(struct v8 *v8, uint64_t address)
+{
+    struct v8_isolate *isolate = find_isolate(v8, v8_heap_around(v8->process, v8->layout, address));
+
+    if (!isolate || isolate == v8->isolate || !may_be_threads(v8, isolate))
         return false;
     isolate->tid = v8->tid;
     set_isolate(v8, isolate);
@@ -315,7 +327,7 @@ static enum generated_step leave(struct walk *walk, struct v8_return where)
     if (!ip)
         return GENERATED_LOST;
     return go_to(walk, ip,
-                 frame->sp + (where.place == V8_RETURN_ON_STACK ? 8ULL * where.where + 8 : 0),
+                 frame->sp + 8 + (where.place == V8_RETURN_ON_STACK ? 8ULL * where.where : 0),
                  frame->fp);
 }
 

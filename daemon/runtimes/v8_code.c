@@ -5,7 +5,7 @@
 #include "unwind/x86_64/instruction.h"
 
 #define CODE_ALIGNMENT 64
-#define CODE_MAX_BYTES (4 * MiB)
+#define CODE_MAX_BYTES (2 * MiB)
 #define CODE_HEAD_BYTES 64
 #define CODE_INSTRUCTIONS 40
 #define INSTRUCTIONS_CODE 8
@@ -55,26 +55,32 @@ bool v8_find_bytecode(struct v8_functions *functions, uint64_t bytecode,
     return true;
 }
 
+/* Large code runs on into further pages, which have no head. WebAssembly is in none. */
+static uint64_t find_page(const struct v8_heap *heap, uint64_t address)
+{
+    for (uint64_t page = address - address % V8_PAGE_BYTES; address - page < CODE_MAX_BYTES;
+         page -= V8_PAGE_BYTES)
+        if (v8_heap_around(heap->process, heap->layout, page) == heap->address)
+            return page;
+    return 0;
+}
+
 /* Code does not overlap, so the nearest header before ADDRESS is that of any code around it. */
 static uint64_t find_header(struct v8_heap *heap, uint64_t address)
 {
     const struct v8_layout *layout = heap->layout;
     uint16_t type = layout->types.instructions ?: layout->types.code;
     size_t first = -(size_t)layout->at.header_bytes % CODE_ALIGNMENT;
+    uint64_t page = find_page(heap, address);
     uint8_t bytes[SCAN_BYTES];
 
-    for (uint64_t block = address - address % SCAN_BYTES; address - block < CODE_MAX_BYTES;
+    for (uint64_t block = address - address % SCAN_BYTES; page && block >= page;
          block -= SCAN_BYTES) {
         if (!runtime_read(heap->process, block, bytes, sizeof(bytes)))
             return 0;
         for (size_t at = SCAN_BYTES - CODE_ALIGNMENT + first; at < SCAN_BYTES; at -= CODE_ALIGNMENT)
             if (block + at <= address && v8_map_type(heap, v8_word_in(bytes, at)) == type)
                 return block + at;
-        /* Only a large object runs on into another page, which then has no head. */
-        if (block % V8_PAGE_BYTES == 0 &&
-            (v8_heap_around(heap->process, layout, block) == heap->address ||
-             (block == address - address % V8_PAGE_BYTES && !v8_word_in(bytes, 0))))
-            return 0;
     }
     return 0;
 }
