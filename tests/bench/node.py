@@ -54,8 +54,9 @@ def _their_stacks(path):
     nodes = {node["id"]: node for node in profile["nodes"]}
     parents = {child: node["id"] for node in nodes.values() for child in node.get("children", ())}
     stacks = Counter()
-    for number, count in Counter(profile["samples"]).items():
-        frames = []
+    # Its list of samples also has one for each deoptimisation.
+    for node in nodes.values():
+        number, count, frames = node["id"], node.get("hitCount", 0), []
         while number:
             frames.insert(0, nodes[number]["callFrame"])
             number = parents.get(number)
@@ -100,7 +101,7 @@ def bench_cpu_prof(bench):
     profile = "--cpu-prof", "--cpu-prof-interval=2000", "--cpu-prof-name=tsc.json"
     node, tsc = runtime_program("node", RUNTIMES["node"].versions[-1]), _tsc()
     with Daemon(bench.folder).start() as daemon:
-        with recorded_group(daemon, "--waits", "no") as group:
+        with recorded_group(daemon, "--waits", "no", "--stack-size", "60K") as group:
             run(*group.prefix, node, *profile, *tsc, cwd=bench.folder, status=None, timeout=600)
         ours = _our_stacks(stacks_with_lines(daemon.perfctl))
     theirs = _their_stacks(bench.folder / "tsc.json")
