@@ -520,8 +520,13 @@ static uint32_t add_text(struct builder *builder, const char *text)
 /* The folders above a file change from one deploy to the next, but a package is its folder. */
 static const char *source_name(const char *path)
 {
-    const char *name = basename(path);
+    static const char packages[] = "/node_modules/";
+    const char *name = basename(path), *package = NULL;
 
+    for (const char *at = path; (at = strstr(at, packages)); at++)
+        package = at + strlen(packages);
+    if (package || text_after_prefix(path, "node:"))
+        return package ?: path;
     if (streq(name, "__init__.py") && name > path)
         for (name--; name > path && name[-1] != '/';)
             name--;

@@ -69,10 +69,10 @@ static void find_table(struct v8_builtins *builtins, uint64_t isolate)
                       sizeof(builtins->first_bytes)))
         return;
     array_reserve(&builtins->list, count);
-    for (uint16_t id = 0; id < count; id++)
+    for (size_t id = 0; id < count; id++)
         array_push(&builtins->list,
                    (struct v8_builtin){.start = (uint32_t)(words[first + id] - words[first]),
-                                       .id = id,
+                                       .id = (uint16_t)id,
                                        .kind = (uint8_t)layout->builtins[id].kind});
     array_sort(&builtins->list, compare_builtins);
     builtins->size = array_last(&builtins->list)->start + LAST_BUILTIN_BYTES;

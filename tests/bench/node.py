@@ -98,8 +98,9 @@ def _compare(bench, ours, theirs, top, leaf_only):
 
 def bench_cpu_prof(bench):
     """tsc under perfcomp at 499 Hz and under --cpu-prof, in the same run."""
+    # In Node 24, --cpu-prof does not see the functions that Maglev has inlined.
     profile = "--cpu-prof", "--cpu-prof-interval=2000", "--cpu-prof-name=tsc.json"
-    node, tsc = runtime_program("node", RUNTIMES["node"].versions[-1]), _tsc()
+    node, tsc = runtime_program("node", "22"), _tsc()
     with Daemon(bench.folder).start() as daemon:
         with recorded_group(daemon, "--waits", "no", "--stack-size", "60K") as group:
             run(*group.prefix, node, *profile, *tsc, cwd=bench.folder, status=None, timeout=600)

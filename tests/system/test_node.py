@@ -128,7 +128,7 @@ def test_a_stripped_and_deleted_node_in_a_container_has_its_waits_named(daemon, 
 
     names = names_only(runtime_stacks(daemon.perfctl))
     assert count_in_order(names, "builtins", "Builtins_ArrayPrototypeSort", "compare") >= 5
-    assert count_in_order(names, "main", "builtins", "visit", "spin") >= 30
+    assert count_in_order(names, "main", "builtins", "visit", "spin") >= 15
     waits = perfctl_stacks(daemon.perfctl, "--frames", "runtime", "--wait-kind", "lock,sleep")
     assert count_with(waits, TOP, "main", "nap") > 250_000
 
@@ -155,10 +155,11 @@ def test_a_perf_map_names_the_native_frames_and_doubles_none(daemon, scratch):
 def test_a_module_has_its_path_and_lines_however_it_is_written(daemon, scratch):
     hot = "{ for (const end = Date.now() + 150; Date.now() < end; ); }"
     folder = scratch / "my app"
-    folder.mkdir()
-    (folder / "windows.cjs").write_bytes(f"//\r\n//\r\nexports.crlf = () => {hot}".encode())
+    package = folder / "node_modules/windows/index.js"
+    package.parent.mkdir(parents=True)
+    package.write_bytes(f"//\r\n//\r\nexports.crlf = () => {hot}".encode())
     (folder / "main.mjs").write_text(
-        'import { crlf } from "./windows.cjs";\n'
+        'import { crlf } from "windows/index.js";\n'
         f'import {{ inline }} from "data:text/javascript,export function inline() {hot}";\n'
         f"/* \u2028 \U0001f600 */ function \U0001d4b3() {hot}\n"
         'crlf(); inline(); \U0001d4b3(); console.log("done"); process.stdin.resume();\n'
@@ -170,9 +171,11 @@ def test_a_module_has_its_path_and_lines_however_it_is_written(daemon, scratch):
             daemon.perfctl("rotate")
 
     frames = {frame for stack in runtime_stacks(daemon.perfctl) for frame in stack}
-    assert ("exports.crlf", str(folder / "windows.cjs"), 3) in frames
+    assert ("exports.crlf", str(package), 3) in frames
     assert ("\U0001d4b3", str(folder / "main.mjs"), 4) in frames
     assert ("inline", "data:", 1) in frames
+    rows = daemon.perfctl.json("report", "--frames", "runtime")["rows"]
+    assert ("exports.crlf", "windows/index.js") in [(row["name"], row["binary"]) for row in rows]
 
 
 def test_an_unknown_version_keeps_native_frames_and_is_named(daemon, spawn):

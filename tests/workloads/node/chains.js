@@ -69,7 +69,7 @@ function visit() {
 }
 
 function compare(a, b) {
-  spin(500);
+  spin(5000);
   return a - b;
 }
 

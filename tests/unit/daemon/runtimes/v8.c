@@ -231,6 +231,8 @@ static void cycles_and_huge_strings_end_in_a_mark(void **state)
         v8_set(v8, v8->leaf.scope, version == 3 ? 48 : 32, name);
         v8_set(v8, v8_word_in(v8->memory, v8->script + 7 - V8_BASE), 8, v8_smi(UINT32_MAX));
         v8->stack[V8_OUTER_FP] = v8_on_stack(V8_OUTER_FP);
+        /* At first the source may just be moving. */
+        expect_end(v8, v8_tick(), GENERATED_LOST, "? ? Builtins_Stub:0 ");
         expect_end(v8, v8_tick(), GENERATED_LOST, "? inner:0 outer:0 Builtins_Stub:0 ");
     }
 }
