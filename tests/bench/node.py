@@ -66,11 +66,13 @@ def _their_stacks(path):
 
 
 def _our_stacks(stacks):
-    """As --cpu-prof has them, which gives the collector's samples no stack."""
+    """As --cpu-prof has them, which leaves out the collector, and the writing of its profile."""
     ours = Counter()
     for stack, count in stacks.items():
         names = [f.name.replace(TOP, "(anonymous)") for f in stack if "_tsc.js" in f.file]
-        if names and not any("Heap::CollectGarbage" in frame.name for frame in stack):
+        if names and not any(
+            re.search("Heap::CollectGarbage|node::profiler", f.name) for f in stack
+        ):
             ours[tuple(names)] += count
     return ours
 
