@@ -138,7 +138,10 @@ def _slowdowns_under(bench, recorder, group):
         events = _events_of(recorder.pid)
         for event in events:
             stack.callback(os.close, event)
-        return _slowdowns(bench.seconds, events, group)
+        # The other events, for side-band records and the like, count nothing.
+        clocks = [e for e in events if struct.unpack_from("Q", os.read(e, 4096))[0] > 1e9]
+        assert len(clocks) == os.cpu_count()
+        return _slowdowns(bench.seconds, clocks, group)
 
 
 def bench_sqlite(bench):
