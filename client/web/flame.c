@@ -59,7 +59,13 @@ static void label_frame_by_name(struct buffer *out, enum frame_kind kind, const 
 /* Nothing in the result can end the script element, or is forbidden in XML. */
 static void write_json(FILE *out, json_object *value)
 {
-    for (const char *text = json_format(value); *text; text++) {
+    for (const char *text = json_format(value);; text++) {
+        size_t plain = strcspn(text, "<>&\xef");
+
+        fwrite(text, 1, plain, out);
+        text += plain;
+        if (!*text)
+            return;
         if (strchr("<>&", *text)) {
             fprintf(out, "\\u%04x", (unsigned)*text);
         } else if (strncmp(text, "\xef\xbf", 2) == 0 && (unsigned char)text[2] >= 0xbe) {

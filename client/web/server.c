@@ -20,6 +20,7 @@
 #include <netdb.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio_ext.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -173,6 +174,7 @@ static int run_job(struct work *work)
     job->exchange.out = fopencookie(job, "w", (cookie_io_functions_t){.write = write_body});
     if (!job->exchange.out)
         return fail_errno("cannot answer");
+    __fsetlocking(job->exchange.out, FSETLOCKING_BYCALLER);
     r = job->route->answer(job->server->context, &job->exchange);
     (void)fclose(job->exchange.out);
     if (job->is_too_large)

@@ -244,7 +244,8 @@ class FunctionTable {
   lines(profile, name) {
     const lines = this.linesOf(profile, name);
     if (typeof lines === "string") return textElement("p", lines, "note");
-    if (lines.length === 0) return textElement("p", "No debug information was found.", "note");
+    if (lines.length === 0)
+      return textElement("p", "None are known: that needs debug information.", "note");
     const whole = lines.reduce((sum, line) => sum + line.total, 0);
     const table = document.createElement("table");
     for (const { file, line, total } of lines.toSorted((a, b) => b.total - a.total)) {

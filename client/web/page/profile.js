@@ -24,13 +24,8 @@ class Profile {
     this.allStacks = Array.from({ length: this.stackCount }, (_, stack) => stack);
     // The mark tells kernel frames apart where colour cannot: in a comparison, or a search.
     this.labels = data.names.map((name, i) => (data.kinds[i] === "kernel" ? `${name} [k]` : name));
-    /** @type {Map<string, number[]>} */
-    this.framesByKey = new Map();
-    this.labels.forEach((label, frame) => {
-      for (const key of [label, this.longKeyOf(frame)]) {
-        this.framesByKey.set(key, [...(this.framesByKey.get(key) ?? []), frame]);
-      }
-    });
+    /** Made when it is first needed, which is after the first paint. @type {Map<string, number[]> | null} */
+    this.framesByLabel = null;
 
     this.searching = false;
     this.matchedFrames = new Uint8Array(data.names.length);
@@ -103,10 +98,20 @@ class Profile {
     return this.framesOf(label).length > 1 ? this.longKeyOf(frame) : label;
   }
 
-  /** A comparison knows no binaries, so a long key falls back on its name. @param {string} key */
+  /** @param {string} key */
   framesOf(key) {
-    const short = this.data.base ? key.replace(/ in \S+$/, "") : key;
-    return this.framesByKey.get(key) ?? this.framesByKey.get(short) ?? [];
+    const byLabel = this.framesByLabel ?? new Map();
+    if (!this.framesByLabel) {
+      this.labels.forEach(
+        (label, frame) => byLabel.get(label)?.push(frame) ?? byLabel.set(label, [frame]),
+      );
+      this.framesByLabel = byLabel;
+    }
+    /** @type {number[]} */
+    const named = byLabel.get(key) ?? byLabel.get(key?.slice(0, key.lastIndexOf(" in "))) ?? [];
+    const exact = byLabel.has(key) ? named : named.filter((frame) => this.longKeyOf(frame) === key);
+    // A comparison knows no binaries, so there a long key falls back on its name.
+    return exact.length === 0 && this.data.base ? named : exact;
   }
 
   /** The outermost place of one of the frames, or -1. @param {number} stack @param {number[]} wanted */
@@ -134,7 +139,7 @@ class Profile {
   search(matched) {
     const { starts, frames, matchedFrames } = this;
     this.searching = matched !== null;
-    matchedFrames.set(matchedFrames.map((_, frame) => Number(matched?.[frame] ?? 0)));
+    matchedFrames.fill(0).set(matched?.map(Number) ?? []);
     for (let stack = 0; stack < this.stackCount; stack++) {
       let at = starts[stack];
       while (at < starts[stack + 1] && !matchedFrames[frames[at]]) at++;

@@ -29,7 +29,8 @@ class CallTree {
     this.ends = starts.slice(1);
     if (pivot) for (const stack of stacks) this.ends[stack] = profile.find(stack, pivot) + 1;
     this.order = stacks.filter((stack) => this.ends[stack] > starts[stack]);
-    this.order.sort((a, b) => this.compare(a, b));
+    // They come grouped from the roots down.
+    if (inverted) this.order.sort((a, b) => this.compare(a, b));
 
     /** @type {TreeNode} */
     this.root = {
