@@ -71,6 +71,8 @@ static int answer_source(void *context, struct exchange *exchange)
 {
     static const char *const times[] = {
         [TIME_CPU] = "cpu", [TIME_WAITS] = "waits", [TIME_WALL] = "wall"};
+    static const char *const frames[] = {
+        [FRAMES_ALL] = "", [FRAMES_RUNTIME] = "runtime", [FRAMES_NATIVE] = "native"};
     const struct site *site = context;
     _cleanup_json_ json_object *source = json_new_object();
     _cleanup_free_ char *waits = wait_choice_describe(&site->selection->waits);
@@ -84,6 +86,7 @@ static int answer_source(void *context, struct exchange *exchange)
         site->refresh(site->context);
     json_set_text(source, "measure", times[selection.waits.time]);
     json_set_text(source, "wait", kinds ? strchr(kinds, ' ') + 1 : "");
+    json_set_text(source, "frames", frames[selection.frames]);
     json_set_text(source, "fixedFilter", filter);
     json_set_bool(source, "isStore", selection.inputs.list.count == 0);
     if (selection.inputs.list.count == 0)

@@ -55,6 +55,18 @@ static int read_waits(const struct labels *parameters, struct wait_choice *choic
     return kinds ? wait_choice_add_kinds(choice, kinds) : 0;
 }
 
+static int read_frames(const struct labels *parameters, enum shown_frames *frames)
+{
+    const char *text = labels_get(parameters, "frames") ?: "all";
+
+    *frames = streq(text, "runtime")  ? FRAMES_RUNTIME
+              : streq(text, "native") ? FRAMES_NATIVE
+                                      : FRAMES_ALL;
+    return *frames == FRAMES_ALL && !streq(text, "all")
+               ? fail(-EUSAGE, "the frames are none of all, runtime and native")
+               : 0;
+}
+
 /* Values of one kind add up, so a request may only use the kinds that the command line has not. */
 static int read_filter(struct question *question, const struct site *site,
                        const struct labels *parameters)
@@ -107,6 +119,8 @@ int question_read(struct question *question, struct site *site, struct exchange 
     question->times = (struct wall_range){selection->window.bounds.since.wall_ns,
                                           selection->window.bounds.until.wall_ns};
     r = read_waits(&exchange->parameters, &selection->waits);
+    if (r >= 0)
+        r = read_frames(&exchange->parameters, &selection->frames);
     return r < 0 ? r : read_filter(question, site, &exchange->parameters);
 }
 

@@ -15,7 +15,7 @@ from selenium.webdriver.support.select import Select
 
 from support.page import Page, browser
 from support.perf import perf_count
-from support.programs import Perfctl, run
+from support.programs import Perfctl, run, running
 from support.served import serving
 from support.store import make_store
 from support.symbols import recorded_group
@@ -278,3 +278,39 @@ def test_one_host_of_several_can_be_chosen(new_daemon, perfctl, driver, scratch)
             Select(page.element("filter-host")).select_by_value(host)
             page.wait_for_text("title", f"only {host}")
             assert page.text("range").endswith(f" {count} samples")
+
+
+SERVICE = """
+import sys, time
+def encode():
+    return sum(i * i for i in range(20_000))
+while True:
+    encode()
+    time.sleep(0.02)
+"""
+
+
+def test_a_live_store_with_waits_a_language_an_incident_and_a_finding(daemon, driver):
+    with (
+        recorded_group(daemon) as group,
+        running(*group.prefix, "/usr/bin/python3", "-c", SERVICE),
+        serving(daemon.perfctl) as served,
+    ):
+        steps = ["serve", "serve", "reindex", "lock", "serve"]
+        run(*group.prefix, workload("stalls"), daemon.folder / "lock", *steps)
+        daemon.perfctl("trigger", "--reason", "<b>slow</b>", "--after", "1ms", "--wait")
+        page = Page(driver, served.url)
+        page.wait_for_text("legend", "Python")
+        wait_for(lambda: "Incident: <b>slow</b>" in page.hover_time(0.5))
+        Select(page.element("frames")).select_by_value("native")
+        wait_for(lambda: "Python" not in page.text("legend"))
+
+        page.press("w")
+        page.wait_for_text("findings", "reindex")
+        card = "//article[contains(., 'used more CPU in') and contains(., 'reindex')]/button"
+        driver.find_element("xpath", card).click()
+        page.wait_for_text("legend", "grew")
+        page.press("/", '"reindex"')
+        assert page.text("matched").startswith("Matched +")
+        assert page.element("filter-comm").get_property("value") == "stalls"
+        assert page.complaints() == []

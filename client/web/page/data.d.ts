@@ -76,6 +76,7 @@ interface Chart {
 
 /** What the server tells of its source. */
 interface Source {
+  frames: string;
   all: TimeRange;
   /** The window on the command line. */
   first?: TimeRange;

@@ -90,7 +90,7 @@ class Explorer extends Page {
       const time = source.first ?? { start: isShort ? start : end - FIRST_SELECTION_MS, end };
       const visible = source.first ? this.around(time) : null;
       const measure = source.measure === "cpu" ? "" : source.measure;
-      view.begin({ time, visible, measure, wait: source.wait });
+      view.begin({ time, visible, measure, wait: source.wait, frames: source.frames });
     }
     for (const [name, title] of Object.entries(FILTERS)) {
       const select = document.createElement("select");
@@ -145,8 +145,9 @@ class Explorer extends Page {
   askServer() {
     const { view, questions } = this;
     const choice = this.choice(this.selection());
+    const frames = view.get("frames");
     questions.chart.ask({ ...this.choice(this.visible()), heat: view.get("heat") });
-    questions.profile.ask({ ...choice, base: view.get("base") });
+    questions.profile.ask({ ...choice, frames, base: view.get("base") });
     // These wait for the graph, which they would slow down.
     const isReady = questions.profile.waiter.ariaBusy !== "true";
     if (isReady) questions.choices.ask(choice);
@@ -191,6 +192,9 @@ class Explorer extends Page {
     const wait = byId("wait", HTMLSelectElement);
     Explorer.choose(wait, view.get("wait"));
     wait.hidden = !view.get("measure");
+    const frames = byId("frames", HTMLSelectElement);
+    frames.hidden = !this.profile.data.kinds.some((kind) => kind in LANGUAGES);
+    Explorer.choose(frames, view.get("frames"));
     for (const name of Object.keys(FILTERS)) {
       Explorer.choose(byId(`filter-${name}`, HTMLSelectElement), view.get(name));
     }
@@ -396,7 +400,8 @@ class Explorer extends Page {
   /** @param {keyof EXTENSIONS} format */
   async download(format) {
     const range = this.selection();
-    const values = { ...this.choice(range), base: this.view.get("base"), format };
+    const [base, frames] = [this.view.get("base"), this.view.get("frames")];
+    const values = { ...this.choice(range), base, frames, format };
     const stamp = new Date(range.start).toISOString().replace(/[-:]|\.\d+/g, "");
     this.say("Preparing the file…");
     try {
@@ -425,6 +430,8 @@ class Explorer extends Page {
     });
     const wait = byId("wait", HTMLSelectElement);
     wait.addEventListener("change", () => view.change({ wait: wait.value }));
+    const frames = byId("frames", HTMLSelectElement);
+    frames.addEventListener("change", () => view.change({ ...NO_ZOOM, frames: frames.value }));
     const download = byId("download", HTMLSelectElement);
     download.addEventListener("change", () => {
       this.download(/** @type {keyof EXTENSIONS} */ (download.value));

@@ -1,18 +1,17 @@
 // The text around the canvases. Names reach the document only through textContent.
-/* exported Panels, Tooltip, byId, button */
+/* exported LANGUAGES, Panels, Tooltip, byId, button */
 "use strict";
 
 const LONGEST_SHOWN_NAME = 600;
+
+const LANGUAGES = { python: "Python", java: "Java", javascript: "JavaScript", php: "PHP" };
 
 /** @type {Record<FrameKind, string>} */
 const KIND_NAMES = {
   user: "user",
   kernel: "kernel",
   jit: "JIT",
-  python: "Python",
-  java: "Java",
-  javascript: "JavaScript",
-  php: "PHP",
+  ...LANGUAGES,
   wait: "waiting",
   unnamed: "unnamed",
   thread: "thread",
