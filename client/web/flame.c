@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "export/paths.h"
+#include "query/wait_sites.h"
 #include "views/figures.h"
 #include "web/lines.h"
 
@@ -214,6 +215,36 @@ static void set_base(json_object *object, const struct page *page)
     json_set_bool(object, "relative", page->flame->measure == MEASURE_SHARE);
 }
 
+static void find_self_offsets(const struct profile *profile, const uint32_t *path_of_row,
+                              uint32_t *offsets)
+{
+    _cleanup_(wait_sites_done) struct wait_sites sites = {0};
+
+    wait_sites_find(&sites, profile);
+    for (size_t i = 0; i < profile->rows.count; i++) {
+        const struct profile_row *row = &profile->rows.items[i];
+        const struct profile_context *context = &profile->contexts.items[row->context];
+
+        /* The path has one frame more than the stack: the kind of the wait. */
+        if (context->is_wait && *context->wait && profile->stacks.items[row->stack].depth)
+            offsets[path_of_row[i]] = wait_sites_self(&sites, row) + 1;
+    }
+}
+
+static void write_self_offsets(const struct page *page)
+{
+    uint32_t count = intern_count(&page->paths.list);
+    _cleanup_free_ uint32_t *offsets = xcalloc(count, sizeof(*offsets));
+
+    find_self_offsets(page->flame->profile, page->path_of_row, offsets);
+    if (page->flame->base)
+        find_self_offsets(page->flame->base, page->path_of_base_row, offsets);
+    fputs(",\n\"selfOffsets\":[", page->out);
+    for (uint32_t rank = 0; rank < count; rank++)
+        fprintf(page->out, "%s%" PRIu32, rank ? "," : "", offsets[page->order[rank]]);
+    fputc(']', page->out);
+}
+
 /* The two long lists are written as they are made: as json-c objects they would take gigabytes. */
 static void write_stacks(const struct page *page)
 {
@@ -332,6 +363,8 @@ static void write_data(const struct page *page)
     }
     write_stacks(page);
     write_cells(page);
+    if (page->flame->profile->event->has_waits)
+        write_self_offsets(page);
     fputc('}', page->out);
 }
 

@@ -14,6 +14,8 @@ interface PageData {
   kinds: FrameKind[];
   /** For each stack: how many frames it shares with the one before, how many follow, and those. */
   stacks: number[];
+  /** Only with waits. By stack: how many frames follow the one that has its self time. */
+  selfOffsets?: number[];
   /** For each stack: a number of cells, then the bucket, samples and weight of each. */
   cells: number[];
   /** By cell: its weight when only some buckets are looked at, if that differs for any cell. */
@@ -76,12 +78,12 @@ interface Chart {
 
 /** What the server tells of its source. */
 interface Source {
-  frames: string;
   all: TimeRange;
   /** The window on the command line. */
   first?: TimeRange;
   measure: "cpu" | "waits" | "wall";
   wait: string;
+  frames: "" | "runtime" | "native";
   /** That of the command line, as flags. The page cannot choose among those kinds. */
   fixedFilter: string;
   isStore: boolean;

@@ -41,9 +41,7 @@ class FunctionTable {
         if (lastStack[frames[at]] !== stack) profile.add(rows[frames[at]].total, stack);
         lastStack[frames[at]] = stack;
       }
-      // A wait's own time is that of the function that blocked.
-      const isWait = data.kinds[frames[end - 1]] === "wait" && end - starts[stack] > 2;
-      profile.add(rows[frames[end - (isWait ? 2 : 1)]].self, stack);
+      profile.add(rows[frames[end - 1 - (data.selfOffsets?.[stack] ?? 0)]].self, stack);
     }
     return rows
       .filter(({ frame }) => data.kinds[frame] !== "thread")
