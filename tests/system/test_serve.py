@@ -13,7 +13,7 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 
-from support.page import Page, browser
+from support.page import Page, SettledPage, browser
 from support.perf import perf_count
 from support.programs import Perfctl, run, running
 from support.served import serving
@@ -204,6 +204,8 @@ def test_the_page_opens_on_all_time_and_zooms_to_milliseconds(page, driver):
     assert page.text("range").endswith(f"{300 * PER_SECOND:,} samples")
     page.wait_for_text("series", "from the index")
     assert page.hover_time(0.512)[1:] == ["Not recorded", "Gap: deleted"]
+    page.drag_time(0.45, 0.55)
+    page.wait_for_text("range", "· 1 gap ·")
     page.drag_time(0.1, 0.2)
     page.wait_for_text("range", "(8m")
     page.press("g", "40ms", Keys.ENTER)
@@ -310,7 +312,11 @@ def test_a_live_store_with_waits_a_language_an_incident_and_a_finding(daemon, dr
         card = "//article[contains(., 'used more CPU in') and contains(., 'reindex')]/button"
         driver.find_element("xpath", card).click()
         page.wait_for_text("legend", "grew")
-        page.press("/", '"reindex"')
-        assert page.text("matched").startswith("Matched +")
+        assert page.text("details").startswith("reindex\n+")
         assert page.element("filter-comm").get_property("value") == "stalls"
+
+        page = SettledPage(driver, f"{served.url}#measure=waits&wait=lock&comm=stalls")
+        page.press("f")
+        assert page.rows("#table")[1][-1] == "open_ledger"
+        assert page.text("range").endswith("s in all")
         assert page.complaints() == []

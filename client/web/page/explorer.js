@@ -90,7 +90,12 @@ class Explorer extends Page {
       const time = source.first ?? { start: isShort ? start : end - FIRST_SELECTION_MS, end };
       const visible = source.first ? this.around(time) : null;
       const measure = source.measure === "cpu" ? "" : source.measure;
-      view.begin({ time, visible, measure, wait: source.wait, frames: source.frames });
+      const defaults = Object.entries({ measure, wait: source.wait, frames: source.frames });
+      view.begin({
+        time,
+        visible,
+        ...Object.fromEntries(defaults.filter(([key]) => !view.get(key))),
+      });
     }
     for (const [name, title] of Object.entries(FILTERS)) {
       const select = document.createElement("select");
@@ -177,8 +182,15 @@ class Explorer extends Page {
     const time = { ...timeline.time, ...this.source.all, step: 1000 };
     byId("range", HTMLElement).textContent = [
       Format.stretch(time, start, end),
-      ...(isCurrent && !this.problem ? Panels.totals(profile) : []),
+      ...(isCurrent && !this.problem
+        ? [...Explorer.gapsIn(profile), ...Panels.totals(profile)]
+        : []),
     ].join(" · ");
+  }
+
+  /** A gap can be too short to see in the timeline. @param {Profile} profile */
+  static gapsIn({ data }) {
+    return data.time.gaps.length > 0 ? [Format.counted(data.time.gaps.length, "gap")] : [];
   }
 
   updateControls() {
@@ -189,6 +201,7 @@ class Explorer extends Page {
       const isChosen = (view.get("measure") || "cpu") === measure;
       byId(`measure-${measure}`, HTMLElement).ariaPressed = String(isChosen);
     }
+    this.searchBox.hidden = byId("matched", HTMLElement).hidden = view.get("tab") === "findings";
     const wait = byId("wait", HTMLSelectElement);
     Explorer.choose(wait, view.get("wait"));
     wait.hidden = !view.get("measure");
@@ -242,9 +255,11 @@ class Explorer extends Page {
       const rest = names.length > 0 ? "thread" : "user";
       layer.colour = layer.name ? `series-${series.indexOf(layer.name)}` : rest;
       layer.name ||= "others";
+      if (this.view.get("measure") && layer.name === "cpu") layer.name = "waiting for a CPU";
     }
     const shown = chart.layers.filter(({ rates }) => rates.some((rate) => rate > 0));
     const legend = names.length > 0 ? shown.map(({ colour, name }) => [colour, name]) : [];
+    if (this.view.get("heat")) legend.push(["warm", "some"], ["hot", "the most"]);
     if (chart.estimated) legend.push(["user", "all processes, from the index"]);
     Panels.showSwatches("series", legend);
     const { canvas, matched } = this.timeline;
@@ -271,9 +286,18 @@ class Explorer extends Page {
         select.replaceChildren(
           new Option(`${title}: all`, ""),
           ...list.map(({ value, label, rate }) => {
-            return new Option(`${Format.shorten(label, 60)} · ${Format.number(rate)}`, value);
+            const option = new Option(
+              `${Format.shorten(label, 60)} · ${Format.number(rate)}`,
+              value,
+            );
+            option.dataset.name = Format.shorten(label, 60);
+            return option;
           }),
         );
+      }
+      // Its figures are of an earlier selection.
+      if (this.view.get(name)) {
+        for (const option of select.options) option.text = option.dataset.name ?? option.text;
       }
       select.hidden = list.length < (name === "host" ? 2 : 1) || this.isFixed(name);
       Explorer.choose(select, this.view.get(name));
@@ -296,6 +320,7 @@ class Explorer extends Page {
       this.view.change({
         ...{ ...NO_ZOOM, tab: "", invert: null, search: null, order: "growth" },
         ...{ time, base, visible: this.around(both, 1.25), function: finding.function },
+        at: finding.function,
         ...{
           comm: this.isFixed("comm") ? null : finding.comm,
           measure: finding.wait && "waits",

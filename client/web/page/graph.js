@@ -19,6 +19,7 @@ const LABEL_PADDING = 4;
 const RUN_FRAMES = 40;
 const RUN_REST_SHARE = 0.1;
 const CLICKABLE_WIDTH = 6;
+const QUALIFIER = /^…?[\w$<>]+(\.|\\|::)(?=.)/;
 
 class Graph {
   /** @param {HTMLElement} viewport @param {HTMLCanvasElement} canvas @param {CallTree} tree */
@@ -165,6 +166,15 @@ class Graph {
     this.cursor = nodes[at < 0 ? 0 : (at + direction + nodes.length) % nodes.length];
   }
 
+  /** To its widest box, with some callers above and room for callees. @param {number[]} frames */
+  moveToFunction(frames) {
+    const boxes = this.rows.flat().filter((box) => !box.narrow && frames.includes(box.node.frame));
+    if (boxes.length === 0) return;
+    this.cursor = boxes.reduce((a, b) => (b.width > a.width ? b : a)).node;
+    const above = Math.floor(this.viewport.clientHeight / ROW_HEIGHT / 2);
+    this.viewport.scrollTop = (this.cursor.depth - above) * ROW_HEIGHT;
+  }
+
   /** The cursor's box, or the nearest that stands for it, with its row. */
   cursorPlace() {
     for (let node = this.cursor; node.parent; node = node.parent) {
@@ -235,15 +245,21 @@ class Graph {
     const room = box.width - 2 * LABEL_PADDING;
     const letters = Math.floor(room / letterWidth);
     if (letters < 3) return;
-    const text = Format.shorten(this.labelOf(box), letters);
+    const text = Format.shorten(this.labelOf(box, letters), letters);
     context.fillStyle = palette.get(box.narrow ? "muted" : "text");
     context.fillText(text, Math.round(box.x) + LABEL_PADDING, y + ROW_HEIGHT / 2, room);
   }
 
-  /** @param {Box} box */
-  labelOf({ node, narrow }) {
+  /** @param {Box} box @param {number} letters that fit */
+  labelOf({ node, narrow }, letters) {
     if (narrow) return `${Format.count(narrow)} more`;
-    return this.tree.profile.labels[node.frame] ?? "all";
+    const { labels, data } = this.tree.profile;
+    let label = labels[node.frame] ?? "all";
+    // The package goes first, then the class: the method says most.
+    while (label.length > letters && data.kinds[node.frame] in LANGUAGES && QUALIFIER.test(label)) {
+      label = label.replace(QUALIFIER, "…");
+    }
+    return label;
   }
 
   /** @param {TreeNode} node @param {Palette} palette */

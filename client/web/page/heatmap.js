@@ -52,14 +52,16 @@ class HeatMap extends Timeline {
   /** @param {CanvasRenderingContext2D} context @param {Palette} palette @param {number} height */
   paintRates(context, palette, height) {
     const { origin, step } = this.time;
-    const peak = this.all.reduce((a, b) => Math.max(a, b), 0);
+    // A sampled wait stands for many, so a few cells can be far above all the others.
+    const rates = Float64Array.from(this.all.filter((rate) => rate > 0)).sort();
+    const peak = Math.min(rates[rates.length - 1], 2 * rates[Math.floor(0.97 * rates.length)]);
     this.all.forEach((rate, bucket) => {
       if (rate <= 0) return;
       const start = origin + bucket * step;
-      const share = rate / peak;
+      const share = Math.min(rate / peak, 1);
       context.fillStyle =
         share < 0.5
-          ? palette.mix("panel", "warm", 0.15 + 1.7 * share)
+          ? palette.mix("panel", "warm", 0.1 + 0.9 * (2 * share) ** 2)
           : palette.mix("warm", "hot", 2 * share - 1);
       context.beginPath();
       this.trace(context, { start, end: start + step }, height);

@@ -2,7 +2,7 @@
 /* exported Page */
 "use strict";
 
-const NO_ZOOM = { zoom: null, callers: null, more: null };
+const NO_ZOOM = { zoom: null, callers: null, more: null, at: null };
 
 class Page {
   /** @param {View} view @param {PageData} data */
@@ -50,7 +50,7 @@ class Page {
     this.profile = new Profile(data);
     this.panels = new Panels(this.profile);
     this.topDown = new CallTree(this.profile, this.profile.allStacks, false, null);
-    for (const step of ["time", "search", "inverted"]) this.done.delete(step);
+    for (const step of ["time", "search", "inverted", "at"]) this.done.delete(step);
     this.update();
   }
 
@@ -92,7 +92,10 @@ class Page {
       this.panels.showMatches(this.searchProblem, shown, this.zoomName());
     }
     this.redraw();
-    if (isMoved) this.followCursor();
+    if (this.isDue("at", view.get("at")) && view.get("at")) {
+      graph.moveToFunction(profile.framesOf(view.get("at")));
+      this.followCursor();
+    } else if (isMoved) this.followCursor();
   }
 
   /** The selected time is a part of the profile. */
@@ -173,7 +176,7 @@ class Page {
     const { tree } = this.graph;
     const path = tree.framesTo(node).map((frame) => this.profile.keyOf(frame));
     const more = skip === undefined ? null : String(skip);
-    if (!tree.inverted) this.view.change({ zoom: path, more });
+    if (!tree.inverted) this.view.change({ zoom: path, more, at: null });
     else if (this.view.get("callers") || more) this.view.change({ callers: path, more });
     // A function's callers are those of all its stacks, not only of those that end in it.
     else this.view.change({ callers: path.slice(-1), more });
@@ -322,7 +325,10 @@ class Page {
       "tab-graph": () => this.showTab(""),
       "tab-functions": () => this.showTab("functions"),
       "clear-range": () => this.clearTime(),
-      "show-facts": () => document.body.classList.toggle("with-facts"),
+      "show-facts": () => {
+        const isShown = document.body.classList.toggle("with-facts");
+        byId("show-facts", HTMLElement).ariaPressed = String(isShown);
+      },
       "show-help": () => this.help.showModal(),
     });
     searchBox.addEventListener("input", () => view.change({ search: searchBox.value }, "search"));

@@ -80,8 +80,9 @@ class Panels {
     );
     const notes = warnings.map((text) => textElement("li", text));
     byId("warnings", HTMLElement).replaceChildren(...notes);
+    for (const note of notes) note.title = note.textContent ?? "";
     byId("show-facts", HTMLElement).textContent = notes.length
-      ? Format.counted(notes.length, "note")
+      ? `Details, ${Format.counted(notes.length, "note")}`
       : "Details";
     byId("show-facts", HTMLElement).classList.toggle("warning", notes.length > 0);
     byId("widths", HTMLElement).hidden = byId("by-growth", HTMLElement).hidden = !base;
@@ -121,8 +122,17 @@ class Panels {
   static totals(profile) {
     return [
       profile.rateText(profile.rate(profile.totalWeight)),
-      Format.counted(profile.totalSamples, "sample"),
+      Panels.size(profile, { samples: profile.totalSamples, weight: profile.totalWeight }),
     ];
+  }
+
+  /**
+   * A wait is a sample in every step that it lasts, so only its length means something.
+   * @param {Profile} profile @param {{samples: number, weight: number}} amount
+   */
+  static size(profile, { samples, weight }) {
+    if (!profile.data.selfOffsets) return Format.counted(samples, "sample");
+    return `${Format.duration(profile.rate(weight) * profile.recordedMs)} in all`;
   }
 
   /**
@@ -152,7 +162,7 @@ class Panels {
       return [
         Format.percent(whole > 0 ? amount.weight / whole : 0) + ofWhat,
         profile.rateText(profile.rate(amount.weight)),
-        Format.counted(amount.samples, "sample"),
+        Panels.size(profile, amount),
       ].join(" · ");
     }
     const show = profile.data.base.relative ? Format.percent : profile.rateText.bind(profile);

@@ -213,6 +213,9 @@ class Timeline {
   paintRanges(context, palette, height, /** @type {"fill" | "stroke"} */ how) {
     for (const [colour, range] of Object.entries({ base: this.base, accent: this.selection })) {
       if (!range) continue;
+      // A tint over everything would mark nothing.
+      if (how === "fill" && range.start <= this.visible.start && range.end >= this.visible.end)
+        continue;
       context.fillStyle = context.strokeStyle = palette.get(colour);
       context.lineWidth = 2;
       context.globalAlpha = how === "fill" ? 0.14 : 1;
