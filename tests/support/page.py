@@ -120,3 +120,25 @@ class Page:
     def complaints(self):
         """Script errors, and loads that the page's policy refused."""
         return [entry for entry in self.driver.get_log("browser") if entry["level"] == "SEVERE"]
+
+
+class SettledPage(Page):
+    """The served page, which is looked at only when the server's answers are in."""
+
+    _IS_IDLE = """return ["time", "content"].every(
+        (id) => document.getElementById(id).ariaBusy === "false")"""
+
+    def _settle(self):
+        wait_for(lambda: self.driver.execute_script(self._IS_IDLE), "the server's answers")
+
+    def element(self, name):
+        self._settle()
+        return super().element(name)
+
+    def _actions(self):
+        self._settle()
+        return super()._actions()
+
+    def rows(self, selector):
+        self._settle()
+        return super().rows(selector)

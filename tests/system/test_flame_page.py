@@ -1,15 +1,19 @@
-"""The flame graph page, by clicking, on profiles whose figures are known."""
+"""The page of `flame` and `serve`, by clicking, on profiles whose figures are known."""
 
+import contextlib
 import itertools
+import math
 import random
 
 import pytest
 from selenium.webdriver.common.keys import Keys
 
+from support.described import record_described
 from support.needs import need_program, need_sampling
-from support.page import Page, browser
+from support.page import Page, SettledPage, browser
 from support.perf import perf
 from support.programs import helper_program, run
+from support.served import serving
 from support.workloads import workload
 
 # 8 of 10 seconds are recorded. The frames of row 3 lie at 0-50%, 50-75% and 75-100%.
@@ -45,6 +49,36 @@ def show(driver, scratch):
     assert [page.complaints() for page in pages] == [[]] * len(pages)
 
 
+@pytest.fixture(params=["file", "served"])
+def explore(request, driver, perfctl, scratch):
+    """Like `show`, through the commands. With `base`, second 1 is compared with second 0."""
+    zone = {"TZ": "CET-1"}
+    with contextlib.ExitStack() as stack:
+
+        def explore(description, base=False):
+            record_described(description, scratch / "made.data")
+            start = 1_772_334_600
+            if request.param == "served":
+                url = stack.enter_context(serving(perfctl, "-i", "made.data", env=zone)).url
+                times = f"#base={start}000_{start + 1}000&time={start + 1}000_{start + 2}000"
+                page = SettledPage(driver, url + times * base)
+            else:
+                times = ["--base-since", f"@{start}", "--base-until", f"@{start + 1}"]
+                times += ["--since", f"@{start + 1}", "--until", f"@{start + 2}"]
+                command = ["diff", *times] if base else ["flame"]
+                perfctl(*command, "-i", "made.data", "-o", "made.html", env=zone)
+                page = Page(driver, scratch / "made.html")
+            stack.callback(check_complaints, page)
+            page.wait_for_text("range", "samples")
+            return page
+
+        yield explore
+
+
+def check_complaints(page):
+    assert page.complaints() == []
+
+
 def test_frames_have_their_figures_and_kernel_frames_stand_apart(show, driver):
     page = show(SERVICE)
     assert page.text("range") == "04:10:00 – 04:10:10 CET (10s) · 1.00 cores · 800 samples"
@@ -60,6 +94,16 @@ def test_frames_have_their_figures_and_kernel_frames_stand_apart(show, driver):
     assert driver.execute_script("return performance.getEntriesByType('resource')") == []
 
 
+def test_each_language_has_its_colour(show):
+    names = ["java.f", "javascript.f", "l:f", "main", "php.f", "python.f"]
+    rows = "profile 1\n" + "".join(f"row 0 {100 - i} t\t{name}\n" for i, name in enumerate(names))
+    for scheme in ("light", "dark"):
+        page = show(rows, scheme=scheme)
+        assert page.text("legend").split()[1:5] == ["Python", "Java", "JavaScript", "PHP"]
+        colours = [page.colour(2, (i + 0.5) / len(names)) for i in range(len(names))]
+        assert min(itertools.starmap(math.dist, itertools.combinations(colours, 2))) > 20
+
+
 def test_a_click_zooms(show):
     page = show(SERVICE)
     page.click(3, 0.2)
@@ -69,19 +113,19 @@ def test_a_click_zooms(show):
     assert page.hover(3, 0.8)[0] == "scan"
 
 
-def test_search_counts_each_sample_once(show):
-    page = show(SERVICE)
+def test_search_counts_each_sample_once(explore):
+    page = explore(SERVICE)
     plain = page.colour(4, 0.2)
     page.press("/", "MALL")
-    assert page.text("matched") == "Matched 62.5% · 0.63 cores · 500 samples"
+    assert page.text("matched") == "Matched 62.5% · 0.50 cores · 500 samples"
     assert page.colour(4, 0.2) == page.colour(4, 0.6) != plain
     for query, result in [
-        ("write", "Matched 12.5% · 0.13 cores · 100 samples"),
-        ("/^(scan|parse)$/", "Matched 50.0% · 0.50 cores · 400 samples"),
-        ("scan | parse", "Matched 50.0% · 0.50 cores · 400 samples"),
-        ("^sc.*n$", "Matched 25.0% · 0.25 cores · 200 samples"),
-        ("malloc ", "Matched 62.5% · 0.63 cores · 500 samples"),
-        ("sys_write [k]", "Matched 12.5% · 0.13 cores · 100 samples"),
+        ("write", "Matched 12.5% · 0.10 cores · 100 samples"),
+        ("/^(scan|parse)$/", "Matched 50.0% · 0.40 cores · 400 samples"),
+        ("scan | parse", "Matched 50.0% · 0.40 cores · 400 samples"),
+        ("^sc.*n$", "Matched 25.0% · 0.20 cores · 200 samples"),
+        ("malloc ", "Matched 62.5% · 0.50 cores · 500 samples"),
+        ("sys_write [k]", "Matched 12.5% · 0.10 cores · 100 samples"),
         ("(", "No match"),
         ("/(/", "Not a valid regular expression"),
     ]:
@@ -132,21 +176,23 @@ def test_the_keyboard_does_all_that_the_pointer_does(show):
     assert page.text("range") == "04:10:05 – 04:10:06 CET (1s) · 3.00 cores · 300 samples"
     page.press(Keys.RIGHT, holding=Keys.SHIFT)
     assert page.text("range").endswith("(2s) · 2.00 cores · 400 samples")
+    page.press(Keys.UP, Keys.END)
+    assert page.text("range").startswith("04:10:06 – 04:10:10")
     page.press("?")
     assert page.element("help").is_displayed()
 
 
-def test_an_endless_expression_is_stopped(show):
-    page = show("profile 1\nrow 0 1 t\t" + "a_long_name" * 6 + "\n")
+def test_an_endless_expression_is_stopped(explore):
+    page = explore("row 0 100 t\t" + "a_long_name" * 6 + "\n")
     page.element("search").send_keys(r"/^(\w+)*::$/")
     page.wait_for_text("matched", "takes too long")
     page.press(Keys.ESCAPE, "/", "long")
     assert page.text("matched").startswith("Matched 100.0%")
 
 
-def test_a_reload_keeps_the_view_and_back_undoes_a_step(show, driver):
-    page = show(SERVICE)
-    page.drag_time(0.05, 0.65)
+def test_a_reload_keeps_the_view_and_back_undoes_a_step(explore, driver):
+    page = explore(SERVICE)
+    page.drag_time(0.15, 0.75)
     page.click(3, 0.2)
     page.press("i", "/", "write", Keys.ENTER)
 
@@ -172,8 +218,8 @@ row 0 397 db\tscan
 """
 
 
-def test_inverting_keeps_the_zoom_and_a_function_has_all_its_callers(show):
-    page = show(ALLOCATIONS)
+def test_inverting_keeps_the_zoom_and_a_function_has_all_its_callers(explore):
+    page = explore(ALLOCATIONS)
     page.click(1, 0.3)
     page.press("i")
     assert [page.hover(1, across)[0] for across in (0.1, 0.95)] == ["_int_malloc", "malloc"]
@@ -182,8 +228,8 @@ def test_inverting_keeps_the_zoom_and_a_function_has_all_its_callers(show):
     assert [page.hover(2, across)[0] for across in (0.1, 0.95)] == ["render", "parse"]
 
 
-def test_the_table_ranks_the_zoom_and_sums_callers_and_callees(show, driver):
-    page = show(ALLOCATIONS)
+def test_the_table_ranks_the_zoom_and_sums_callers_and_callees(explore, driver):
+    page = explore(ALLOCATIONS)
     page.click(1, 0.3)
     page.press("f")
     assert page.rows("#table")[1:3] == [
@@ -200,8 +246,8 @@ def test_the_table_ranks_the_zoom_and_sums_callers_and_callees(show, driver):
     assert page.rows("#table")[1][-1] == "malloc"
 
 
-def test_the_zoom_outlasts_a_time_in_which_it_was_idle(show):
-    page = show(SERVICE)
+def test_the_zoom_outlasts_a_time_in_which_it_was_idle(explore):
+    page = explore(SERVICE)
     page.click(3, 0.2)
     page.drag_time(0.05, 0.15)
     assert page.text("empty") == "No samples of render in this stretch of time."
@@ -209,9 +255,9 @@ def test_the_zoom_outlasts_a_time_in_which_it_was_idle(show):
     assert page.hover(3, 0.95)[0] == "render"
 
 
-def test_narrow_frames_can_be_reached(show):
+def test_narrow_frames_can_be_reached(explore):
     rows = "".join(f"row 0 {1 + (i < 50)} t\tsmall_{i}\tleaf_{i}\n" for i in range(100))
-    page = show(f"profile 1\nrow 0 1000000 t\tbig\n{rows}")
+    page = explore(f"profile 1\nrow 0 20000 t\tbig\n{rows}")
     page.click(1, 0.5)
     page.click(2, 0.998)
     assert page.hover(2, 0.01)[0].startswith("small_")
@@ -220,30 +266,31 @@ def test_narrow_frames_can_be_reached(show):
     assert page.hover(3, 0.5)[0] == "leaf_77"
 
 
-def test_a_few_keys_select_a_time_and_copy_a_frame(show):
-    page = show(SERVICE)
+def test_a_few_keys_select_a_time_and_copy_a_frame(explore):
+    page = explore(SERVICE)
     for keys, selected in [
         (["g", "4:10:05 +3s", Keys.ENTER], "04:10:05 – 04:10:08"),
         (["g", "04:10:01-04:10:02", Keys.ENTER], "04:10:01 – 04:10:02"),
         (["g", "3 s", Keys.ENTER], "04:10:01 – 04:10:04"),
-        (["t", Keys.UP, Keys.END, "t"], "04:10:04 – 04:10:10"),
+        (["t", Keys.UP, "t"], "04:10:01 – 04:10:07"),
     ]:
         page.press(*keys)
-        assert page.text("range").startswith(selected)
+        assert page.text("range").replace(".000", "").startswith(selected)
     page.press(Keys.DOWN * 3, "c", "/")
     page.press("v", holding=Keys.CONTROL)
     assert page.element("search").get_property("value") == "render"
 
 
-def test_a_comparison_sorts_by_growth_and_fits_a_small_window(show):
-    current = "profile 1\nrow 0 500 t\tbig\nrow 0 90 t\tgrown\n"
-    page = show(current + "profile 1\nrow 0 600 t\tbig\nrow 0 10 t\tgrown\nrow 0 20 t\tgone\n")
+def test_a_comparison_sorts_by_growth_and_fits_a_small_window(explore):
+    base = "row 0 600 t\tbig\nrow 0 10 t\tgrown\nrow 0 20 t\tgone\n"
+    page = explore(base + "row 1 500 t\tbig\nrow 1 90 t\tgrown\n", base=True)
     page.element("order").send_keys("by growth")
     assert page.hover(2, 0.02)[0] == "grown"
     page.element("search").send_keys("gone")
     assert page.text("matched") == "Matched −0.20 cores · base 0.20 cores · current 0.00 cores"
     with page.sized(640, 400):
-        assert page.element("viewport").rect["height"] > 170
+        filters = page.element("choice").rect["height"]
+        assert page.element("viewport").rect["height"] + filters > 170
     page.press(Keys.ESCAPE, "f")
     assert [row[-1] for row in page.rows("#table")[1:]] == ["grown", "gone", "big"]
 

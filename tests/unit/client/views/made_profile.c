@@ -31,6 +31,17 @@ static const void *keep(struct profile *profile, const void *data, size_t size)
     return intern_data(&profile->texts, intern_add(&profile->texts, data, size));
 }
 
+static enum language language_of(const char *name)
+{
+    for (enum language language = LANGUAGE_PYTHON; language < LANGUAGE_COUNT; language++) {
+        const char *rest = text_after_prefix(name, language_name(language));
+
+        if (rest && *rest == '.')
+            return language;
+    }
+    return LANGUAGE_NONE;
+}
+
 static uint32_t frame_named(struct profile *profile, const char *word)
 {
     uint32_t binary = text_after_prefix(word, "k:") ? 2 : text_after_prefix(word, "l:") ? 1 : 0;
@@ -45,6 +56,7 @@ static uint32_t frame_named(struct profile *profile, const char *word)
                    (struct profile_function){.name = name,
                                              .binary = profile->binaries.items[binary].name,
                                              .kernel = binary == 2,
+                                             .language = language_of(name),
                                              .named = !strstr(name, "+0x")});
         array_push(&profile->frames,
                    (struct profile_frame){.function = index, .binary = binary, .file = ""});

@@ -13,7 +13,7 @@ struct profile *made_profile(uint32_t seconds);
 /*
  * PATH is a thread's name and frames from the outermost in, with tabs between. A frame may begin
  * with "k:" for the kernel, or with "l:" for a library. The first may be "[truncated]".
- * Add rows in order of time.
+ * One that begins with "python." or the like is of that language. Add rows in order of time.
  */
 void made_row(struct profile *profile, uint32_t second, const char *path, uint64_t samples);
 
