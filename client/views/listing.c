@@ -139,6 +139,7 @@ static void breakdown_count(struct breakdown *breakdown, struct grouping *groupi
         counter.truncated = grouping_add_mark(grouping, MARK_TRUNCATED);
         counter.no_caller = grouping_add_mark(grouping, "[no caller]");
     }
+    array_reserve(&breakdown->rows, grouping->groups.count + 1);
     for (uint32_t group = 0; group < grouping->groups.count; group++)
         array_push(&breakdown->rows,
                    (struct breakdown_row){.group = group, .distance = UINT32_MAX});

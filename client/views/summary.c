@@ -182,9 +182,10 @@ static void list_unnamed(const struct profile *profile, struct unnamed_list *unn
             continue;
 
         uint32_t number = intern_add_text(&names, binary->name);
-        if (number == unnamed->list.count)
-            array_push(&unnamed->list, (struct unnamed_code){binary, 0});
-        unnamed->list.items[number].frames += binary->unnamed_frames;
+        if (number < unnamed->list.count)
+            unnamed->list.items[number].frames += binary->unnamed_frames;
+        else
+            array_push(&unnamed->list, (struct unnamed_code){binary, binary->unnamed_frames});
     }
     array_sort(&unnamed->list, compare_unnamed);
 }

@@ -73,10 +73,11 @@ struct debug_server *debug_server_new(void)
     server->answering_url = dlsym(library, "debuginfod_get_url");
     set_watcher = dlsym(library, "debuginfod_set_progressfn");
     if (begin && server->end && server->find_debug_file && server->find_binary &&
-        server->answering_url && set_watcher)
+        server->answering_url && set_watcher) {
         server->client = begin();
-    if (server->client)
-        set_watcher(server->client, watch_request);
+        if (server->client)
+            set_watcher(server->client, watch_request);
+    }
     return server->client ? take_ptr(&server) : NULL;
 }
 
