@@ -20,7 +20,7 @@
 #define STACKS_BYTES_PER_INPUT_BYTE 256
 
 /* With PROFILE_MAY_THIN. An item's cost includes the copies that ordering and drawing it make. */
-#define THINNED_PROFILE_BYTES (160 * MiB)
+#define THINNED_PROFILE_BYTES (80 * MiB)
 #define PEAK_BYTES_PER_ROW 160
 #define PEAK_BYTES_PER_STACK 64
 #define PEAK_BYTES_PER_FRAME 8
