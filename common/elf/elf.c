@@ -266,10 +266,10 @@ static bool unpack_zstd_section(const struct elf_file *file, Elf_Scn *section, G
                                 size_t size)
 {
     size_t skipped = gelf_fsize(file->elf, ELF_T_CHDR, 1, EV_CURRENT);
-    Elf_Data *data = elf_getdata(section, NULL);
+    Elf_Data *data = elf_getdata(section, NULL), *raw = elf_rawdata(section, NULL);
     _cleanup_free_ void *plain = malloc(MAX(size, 1));
 
-    if (!data || data->d_size < skipped || !plain ||
+    if (!data || !raw || data->d_size < skipped || !plain ||
         ZSTD_decompress(plain, size, (uint8_t *)data->d_buf + skipped, data->d_size - skipped) !=
             size)
         return false;
@@ -277,9 +277,10 @@ static bool unpack_zstd_section(const struct elf_file *file, Elf_Scn *section, G
     header->sh_size = size;
     if (!gelf_update_shdr(section, header))
         return false;
-    data->d_buf = plain;
-    data->d_size = size;
-    data->d_type = ELF_T_BYTE;
+    /* libdw takes one or the other, depending on its version. */
+    data->d_buf = raw->d_buf = plain;
+    data->d_size = raw->d_size = size;
+    data->d_type = raw->d_type = ELF_T_BYTE;
     array_push(&file->unpacked->sections, take_ptr(&plain));
     return true;
 }

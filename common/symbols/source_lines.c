@@ -34,6 +34,7 @@ struct split_unit {
     Dwarf_Die die;
     Dwarf *dwarf;
     Elf *view;
+    struct view_image *image;
     uint8_t *addresses;
 };
 
@@ -70,6 +71,7 @@ static void split_unit_free(struct split_unit *unit)
         return;
     dwarf_end(unit->dwarf);
     elf_end(unit->view);
+    free(unit->image);
     free(unit->addresses);
     free(unit);
 }
@@ -134,40 +136,68 @@ static struct cursor rebased_addresses(struct split_unit *unit, const struct elf
     return cursor_over(unit->addresses, size);
 }
 
-static bool add_section(Elf *view, enum view_section kind, struct cursor bytes)
-{
-    Elf_Scn *section = elf_newscn(view);
-    Elf_Data *data = section ? elf_newdata(section) : NULL;
-    GElf_Shdr header = {
-        .sh_name = (GElf_Word)(kind * sizeof(section_names[0])),
-        .sh_type = kind == VIEW_NAMES ? SHT_STRTAB : SHT_PROGBITS,
-        .sh_size = bytes.left,
-    };
+/* An ELF file whose sections all hold just their names. */
+struct view_image {
+    Elf64_Ehdr header;
+    Elf64_Shdr sections[1 + VIEW_SECTIONS];
+    char names[sizeof(section_names)];
+};
 
-    if (!data)
+static bool to_file_order(void *bytes, size_t size, Elf_Type type, unsigned order)
+{
+    Elf_Data data = {.d_buf = bytes, .d_size = size, .d_type = type, .d_version = EV_CURRENT};
+
+    return elf64_xlatetof(&data, &data, order);
+}
+
+static bool fill_image(struct view_image *image, uint8_t order)
+{
+    image->header = (Elf64_Ehdr){
+        .e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, order, EV_CURRENT},
+        .e_version = EV_CURRENT,
+        .e_shoff = offsetof(struct view_image, sections),
+        .e_shentsize = sizeof(Elf64_Shdr),
+        .e_shnum = ARRAY_SIZE(image->sections),
+        .e_shstrndx = 1 + VIEW_NAMES,
+    };
+    for (enum view_section kind = 0; kind < VIEW_SECTIONS; kind++)
+        image->sections[1 + kind] = (Elf64_Shdr){
+            .sh_name = (Elf64_Word)(kind * sizeof(section_names[0])),
+            .sh_type = kind == VIEW_NAMES ? SHT_STRTAB : SHT_PROGBITS,
+            .sh_offset = offsetof(struct view_image, names),
+            .sh_size = sizeof(image->names),
+        };
+    memcpy(image->names, section_names, sizeof(image->names));
+    return to_file_order(&image->header, sizeof(image->header), ELF_T_EHDR, order) &&
+           to_file_order(image->sections, sizeof(image->sections), ELF_T_SHDR, order);
+}
+
+static bool set_contents(Elf_Scn *section, struct cursor bytes)
+{
+    /* libdw takes one or the other, depending on its version. */
+    Elf_Data *data = elf_getdata(section, NULL), *raw = elf_rawdata(section, NULL);
+
+    if (!data || !raw)
         return false;
-    data->d_buf = (void *)bytes.at;
-    data->d_size = bytes.left;
-    return gelf_update_shdr(section, &header);
+    data->d_buf = raw->d_buf = (void *)bytes.at;
+    data->d_size = raw->d_size = bytes.left;
+    return true;
 }
 
 static bool open_view(struct split_unit *unit, const struct elf_file *part,
                       const struct cursor *sections, uint64_t id)
 {
-    GElf_Ehdr header = part->header;
     uint64_t found_id;
     uint8_t type;
 
-    /* Only elf_update() would write to the file. */
-    unit->view = elf_begin(part->fd, ELF_C_WRITE, NULL);
-    if (!unit->view || !gelf_newehdr(unit->view, header.e_ident[EI_CLASS]))
+    unit->image = xnew(struct view_image);
+    if (!fill_image(unit->image, part->header.e_ident[EI_DATA]))
         return false;
-    for (enum view_section kind = 0; kind < VIEW_SECTIONS; kind++)
-        if (!add_section(unit->view, kind, sections[kind]))
+    unit->view = elf_memory((char *)unit->image, sizeof(*unit->image));
+    for (enum view_section kind = 0; kind < VIEW_NAMES; kind++)
+        if (!set_contents(elf_getscn(unit->view, 1 + kind), sections[kind]))
             return false;
-    header.e_shstrndx = VIEW_NAMES + 1;
-    if (gelf_update_ehdr(unit->view, &header))
-        unit->dwarf = dwarf_begin_elf(unit->view, DWARF_C_READ, NULL);
+    unit->dwarf = dwarf_begin_elf(unit->view, DWARF_C_READ, NULL);
     for (Dwarf_CU *each = NULL;
          unit->dwarf && dwarf_get_units(unit->dwarf, each, &each, NULL, NULL, NULL, NULL) == 0;)
         if (dwarf_cu_info(each, NULL, &type, &unit->die, NULL, &found_id, NULL, NULL) == 0 &&
@@ -191,7 +221,6 @@ static struct split_unit *open_in_section(const struct elf_file *binary,
         [VIEW_ADDR] = rebased_addresses(unit, binary, skeleton),
         [VIEW_RANGES] =
             slice(named_contents(binary, ".debug_ranges"), skeleton->ranges_start, UINT64_MAX),
-        [VIEW_NAMES] = cursor_over(section_names, sizeof(section_names)),
     };
 
     if (index.left && !narrow_to_unit(index, skeleton->id, sections))
