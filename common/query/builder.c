@@ -57,7 +57,7 @@ struct frame_item {
 
 struct context_item {
     uint32_t host, process, thread, cgroup, unit, container, pod, session, wait, waker;
-    uint32_t pid, tid, cpu, waker_pid, is_wait, is_idle;
+    uint32_t pid, tid, cpu, waker_pid, is_wait, is_idle, is_estimate;
 };
 
 struct known_code {
@@ -397,6 +397,7 @@ static void fill_contexts(const struct numbering *numbering, bool by_host, struc
                        .session = text_at(numbering, context->session),
                        .is_wait = context->is_wait,
                        .is_idle = context->is_idle,
+                       .is_estimate = context->is_estimate,
                        .wait = text_at(numbering, context->wait),
                        .waker = text_at(numbering, context->waker),
                        .waker_pid = (int32_t)context->waker_pid,
@@ -732,6 +733,7 @@ static uint32_t add_context(struct builder *builder, const struct sample_context
         .waker_pid = (uint32_t)context->waker_pid,
         .is_wait = context->is_wait,
         .is_idle = context->is_idle,
+        .is_estimate = context->is_estimate,
         .pid = (uint32_t)context->pid,
         .tid = (uint32_t)context->tid,
         .cpu = context->cpu,

@@ -134,7 +134,8 @@ struct sample_context {
     int32_t pid, tid;
     uint32_t cpu;
     int32_t waker_pid;
-    uint32_t is_wait, is_idle;
+    uint32_t is_wait;
+    uint16_t is_idle, is_estimate;
     const char *process, *thread, *cgroup, *pod, *session, *wait, *waker;
     const struct host_labels *host;
 };

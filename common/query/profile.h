@@ -66,6 +66,7 @@ struct profile_context {
     /* Whatever the dimensions, time on a CPU and time off it are never in one context. */
     bool is_wait;
     bool is_idle;      /* only if the selection names kinds */
+    bool is_estimate;  /* the waits stand for others too */
     const char *wait;  /* the kind; with TIME_WALL, PROFILE_RUNNING for time on a CPU */
     const char *waker; /* the process that ended the wait or, for "cpu", that ran meanwhile */
     int32_t waker_pid;

@@ -22,6 +22,7 @@ enum profile_dimension {
     PROFILE_BY_WAIT = 1 << 11,  /* the kind of a wait, and whether it is idle */
     PROFILE_BY_WAKER = 1 << 12, /* the waker's name */
     PROFILE_BY_WAKER_PID = 1 << 13,
+    PROFILE_BY_ESTIMATE = 1 << 14, /* whether a wait stands for others too */
     /*
      * For a table of self and total time, with memory that does not follow the window: the stacks
      * of time on a CPU keep only their innermost frame, and the others go to the profile's

@@ -464,6 +464,8 @@ static uint32_t number_wait_context(struct worker *worker, const struct cached_t
         context.wait = wait_kind_name(wait->wait.kind);
         context.is_idle = (wait->wait.flags & WAIT_IDLE) != 0;
     }
+    if (wanted & PROFILE_BY_ESTIMATE)
+        context.is_estimate = wait->wait.period_ns > wait->wait.end_ns - wait->wait.start_ns;
     if (wanted & PROFILE_BY_WAKER)
         context.waker = pool_text(worker->task->pool, waker->comm);
     if (wanted & PROFILE_BY_WAKER_PID && waker->pid)

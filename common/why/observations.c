@@ -148,7 +148,7 @@ static void add_rows(struct observations *observations, enum observed_stream str
         if (first + row->bucket < axis->count)
             array_push(&observations->list,
                        (struct observation){groups[row->context], first + row->bucket, ns,
-                                            context->is_wait * ns * ns / (double)row->samples,
+                                            context->is_estimate * ns * ns / (double)row->samples,
                                             context, &observed->stacks[row->stack]});
     }
     for (uint32_t i = 0; i < profile->bucket_count && first + i < axis->count; i++)
@@ -175,7 +175,7 @@ static int load_stream(struct observations *observations, const struct selection
                                          ? (struct wait_choice){0}
                                          : (struct wait_choice){TIME_WAITS, selection->waits.kinds};
     const struct query_request request = {
-        SERVICE_DIMENSIONS | PROFILE_BY_WAKER |
+        SERVICE_DIMENSIONS | PROFILE_BY_WAKER | PROFILE_BY_ESTIMATE |
             (has_frames ? PROFILE_BY_PID | PROFILE_BY_WAKER_PID : PROFILE_NO_FRAMES),
         .step_ns = observations->step_ns,
     };
