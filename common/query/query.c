@@ -4,8 +4,6 @@
 #include "base/units.h"
 #include "query/scan.h"
 
-#include <malloc.h>
-
 #define THINNING_MAX (1U << 30)
 
 struct query {
@@ -137,13 +135,6 @@ static void pass_done(struct pass *pass)
     builder_free(take_ptr(&pass->builder));
 }
 
-/* What one run's threads have freed, the next run's may not reuse. */
-static void release_freed_memory(const struct profile *profile)
-{
-    if (profile->coverage.thinning > 1)
-        (void)malloc_trim(0);
-}
-
 static int run_pass(struct query *query, unsigned dimensions, struct exposure *exposure,
                     struct pass *pass, struct profile *profile)
 {
@@ -151,7 +142,6 @@ static int run_pass(struct query *query, unsigned dimensions, struct exposure *e
     int r;
 
     pass_done(pass);
-    release_freed_memory(profile);
     event_set_init(event_set, query->selection->event, query->plan.time,
                    query->plan.inputs.catalog.is_store);
     pass->builder = builder_new(query->resolver, dimensions, query->plan.bytes);
@@ -204,7 +194,6 @@ static int run_thinned(struct query *query, const struct query_request *request,
         r = event_set_choose(&pass.event_set, profile);
     if (r < 0)
         return r;
-    release_freed_memory(profile);
     builder_finish(pass.builder, (uint32_t)r, request->any_order, profile);
     coverage_finish(coverage, &query->plan, &pass.event_set, exposure, (uint32_t)r);
     if (!selection->quiet) {
