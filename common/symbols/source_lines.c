@@ -871,7 +871,8 @@ void inlined_calls_encode(struct source_lines *lines, const struct elf_segment *
     uint64_t first = region * INLINE_REGION_BYTES;
     struct call_walk walk = {.lines = lines};
 
-    for (const struct elf_segment *code = segments; code < segments + segment_count; code++) {
+    for (size_t i = 0; i < segment_count; i++) {
+        const struct elf_segment *code = &segments[i];
         struct elf_range offsets = overlap((struct elf_range){first, first + INLINE_REGION_BYTES},
                                            code->offset, code->offset + code->size);
         uint64_t bias = code->address - code->offset;

@@ -69,8 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     read_stored(cursor_over(data, size));
     if (write_all(fd, data, size) < 0)
         abort();
-    if (opened_elf_adopt(&binary, fd) && binary.file->segments.count &&
-        inlined_calls_memory(binary.file) <= DWARF_MAX_BYTES)
+    if (opened_elf_adopt(&binary, fd) && inlined_calls_memory(binary.file) <= DWARF_MAX_BYTES)
         read_dwarf(binary.file);
     return 0;
 }
