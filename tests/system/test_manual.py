@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import subprocess
 import time
 
 import pytest
@@ -123,6 +124,13 @@ def perfctl_calls(text):
         yield shlex.split(re.split(r" [|>&#]", re.sub(r"-o /\S*/", "-o ", line))[0])
 
 
+def serves_or_fails(perfctl, call):
+    with running(
+        PERFCTL, *call, env=perfctl.env, cwd=perfctl.cwd, stdout=subprocess.PIPE
+    ) as server:
+        return server.stdout.readline().startswith(b"http://127.0.0.1:") or server.wait() == 1
+
+
 def test_all_other_examples_are_understood(host):
     """They name files and services that are not here, so they may fail, but not as wrong usage."""
     texts = code_blocks(GUIDES) + [help_of(PERFCTL, command) for command in commands()]
@@ -130,6 +138,9 @@ def test_all_other_examples_are_understood(host):
     assert len(calls) > 20
 
     for call in calls:
+        if call[0] == "serve":
+            assert serves_or_fails(host.perfctl, call), f"perfctl {shlex.join(call)}"
+            continue
         waits = call[0] == "trigger" and "--after" not in call
         result = host.perfctl(*call, *(["--after", "100ms"] if waits else []), status=None)
         assert result.returncode in (0, 1), f"perfctl {shlex.join(call)}: {result.stderr}"
