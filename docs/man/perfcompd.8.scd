@@ -2,7 +2,7 @@ perfcompd(8) "perfcomp @VERSION@" "perfcomp manual"
 
 # NAME
 
-perfcompd - always-on CPU profiler
+perfcompd - always-on profiler of CPU time and waits
 
 # SYNOPSIS
 
@@ -12,10 +12,10 @@ perfcompd - always-on CPU profiler
 
 # DESCRIPTION
 
-*perfcompd* samples the whole machine, unwinds the stacks, and stores them with
-their symbols in rotating, compressed perf.data files of bounded size. It
-records nothing until a session is started with *perfctl*(1) or configured in
-*perfcompd.conf*(5).
+*perfcompd* samples what runs and what waits on the whole machine, unwinds the
+stacks, and stores them with their symbols in rotating, compressed perf.data
+files of bounded size. It records nothing until a session is started with
+*perfctl*(1) or configured in *perfcompd.conf*(5).
 
 It runs in the foreground, usually as _perfcompd.service_, and uses no network.
 At its start it repairs the segments that a crash left open, and resumes the
@@ -85,6 +85,9 @@ _STORE/sessions/NAME/TIME-NUMBER.archive_
 
 _STORE/sessions/NAME/TIME-NUMBER.open_
 	The segment that is being written.
+
+_STORE/sessions/NAME/waits_
+	The session's waits, in files of the same three kinds.
 
 _STORE/symbols_
 	The symbols of all that was sampled, as *perf --buildid-dir* reads them.

@@ -98,12 +98,15 @@ configuration changes nothing, and the exit status is 2.
 Check the kernel, permissions, limits and disk, and say how to fix each problem.
 Warnings alone leave the exit status at 0.
 
-## snapshot [NAME] [WINDOW] [FILTER]
+## snapshot [NAME] [WINDOW] [FILTER] [WAITS]
 
 Write a window, up to the moment of the call, as one perf.data file that
 *perf-report*(1) opens. A window over a reboot, or a change of event or of the
 kernel's map, gives _FILE.1_, _FILE.2_ and so on. A filtered snapshot holds
 nothing about other processes.
+
+With *--waits* the file holds waits. With *--wall* they go beside _FILE.data_,
+into _FILE.waits.data_.
 
 *-o*, *--output* _FILE_
 	By default _perf.data_; an existing one becomes _perf.data.old_, also when
@@ -118,7 +121,8 @@ nothing about other processes.
 
 *--bundle*
 	Write one tar file with the samples and their symbols, to be read with *-i*
-	on another machine. By default it is _perfcomp-HOST-TIME.tar.zst_.
+	on another machine. By default it is _perfcomp-HOST-TIME.tar.zst_. It has CPU
+	time and all waits, unless WAITS chooses.
 
 ## list [NAME]
 
@@ -153,12 +157,13 @@ Turn any perf.data into an indexed, compressed one, or into a plain one.
 	Replace the stack copies of *perf record --call-graph dwarf* by call chains.
 	The binaries are looked for on this machine and in each *--symbol-dir*.
 
-## why [SOURCE] [WINDOW] [FILTER]
+## why [SOURCE] [WINDOW] [FILTER] [WAITS]
 
 Say what was different in the window, most important first. It compares each
 service's CPU time and waits with the time before and after the window, and
 finds short bursts by itself. A finding names the service, the function, when it
-began and who held it up, and ends with a command that shows it.
+began and who held it up, and ends with a command that shows it. With
+*--waits* it looks at waits alone.
 
 *--base-since* _TIME_, *--base-until* _TIME_
 	Compare with this time, of at most an hour, and not with the time around the
@@ -253,13 +258,14 @@ with the half before it.
 Write the profile for other tools.
 
 *--format* *folded*|*pprof*|*otlp*|*jsonl*
-	A folded line is _COMM_;_outermost_;...;_innermost_ _COUNT_. Kernel frames
+	A folded line is _THREAD_;_outermost_;...;_innermost_ _COUNT_. Kernel frames
 	end in *\_[k]*, and a stack that stops short of its root has *[truncated]*
-	after _COMM_. In names, ; becomes : and a control byte becomes \\xNN. Spaces
-	in _COMM_ become \_. *pprof* is gzipped. *otlp* is one OpenTelemetry
-	ExportProfilesServiceRequest, as binary protobuf.
-	*jsonl* has a row for each minute,
-	session, process and stack. _COUNT_ is samples or, with waits, microseconds.
+	after _THREAD_. In names, ; becomes : and a control byte becomes \\xNN. Spaces
+	in _THREAD_ become \_. _COUNT_ is samples or, with waits, microseconds.
+
+	*pprof* is gzipped. *otlp* is one OpenTelemetry ExportProfilesServiceRequest,
+	as binary protobuf. *jsonl* has a row for each minute, session, process and
+	stack.
 
 *-o*, *--output* _FILE_
 	By default standard output.
@@ -316,8 +322,8 @@ Each is a flag of *start* and, without its dashes, a key under *[session]* in
 *--stacks* *unwind*|*fp*|*none*
 	*unwind*, the default, follows each binary's unwind tables, and needs no
 	frame pointers. It exists for x86-64 and arm64; elsewhere it acts as *fp*,
-	and says so. *fp* stores the kernel's walk of the frame pointers, and on those two marks
-	it as cut where a function keeps none.
+	and says so. *fp* stores the kernel's walk of the frame pointers, and on those
+	two marks it as cut where a function keeps none.
 
 *--stack-size* _SIZE_
 	How much of the user stack to unwind from, up to 65528 (32K). Deeper stacks
@@ -559,7 +565,7 @@ _TIME_
 	within *DEBUGINFOD_TIMEOUT* if that is set, the command goes on without them.
 
 *TMPDIR*
-	Where bundles are unpacked.
+	Where bundles are unpacked, and piped input is kept.
 
 *NO_COLOR*, *COLUMNS*, *TZ*
 	Turn colour off, set the width of tables, and set the time zone.
