@@ -150,14 +150,16 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
                           : listing_dimensions(&options->listing),
     };
     struct selection *base = &sides->base_selection, *current = &sides->current_selection;
+    struct profile *profile = NULL;
     int r;
 
     *base = *current = analysis->selection;
     if (!names_base(options))
         split_at_middle(&base->window.bounds, &current->window.bounds);
-    r = analysis_run(current, request, options->page ? flame_step_for : NULL, &sides->current);
+    r = analysis_run(current, request, options->page ? flame_step_for : NULL, &profile);
     if (r < 0)
         return r;
+    sides->current = take_ptr(&profile);
     if (options->base_since || options->base_until) {
         bool has_both = options->base_since && options->base_until;
         const struct window_options window = {
@@ -175,14 +177,15 @@ static int query_sides(struct sides *sides, const struct analysis *analysis,
         if (base->session && !holds_several_sessions(&options->base))
             base->session = NULL;
     }
-    r = analysis_run(base, request, NULL, &sides->base);
+    r = analysis_run(base, request, NULL, &profile);
     /* A base from another time is what the window is to be compared with. */
     if (r == -ERANGE && options->base.list.count && !options->base_since && !options->base_until &&
         !reads_standard_input(&base->inputs)) {
         base->window = (struct selection_window){0};
         sides->base_is_outside_window = true;
-        r = analysis_run(base, request, NULL, &sides->base);
+        r = analysis_run(base, request, NULL, &profile);
     }
+    sides->base = profile;
     if (r == QUERY_NO_MATCH && sides->current->coverage.samples == 0 &&
         sides->current->coverage.waits_left_out == 0)
         r = analysis_fail_no_match(&base->filter, sides->base);

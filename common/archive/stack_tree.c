@@ -298,8 +298,8 @@ static void write_callees(const struct stack_tree *tree, uint32_t *ranks, uint32
 
             column_put(rank ? &others : &firsts, zigzag(callee->minor_key - previous));
             previous = callee->minor_key;
-            for (size_t i = callee->number; i < at && nodes.list.items[i].minor_key == previous;
-                 i++)
+            for (size_t i = callee->number;
+                 i < MIN(at, nodes.list.count) && nodes.list.items[i].minor_key == previous; i++)
                 ranks[nodes.list.items[i].number] = rank;
         }
     }

@@ -68,7 +68,8 @@ static struct runtime_binary make_binary(struct tables *tables, uint8_t minor)
 {
     const uint32_t last = ARRAY_SIZE(symbols) - 1;
 
-    *tables = (struct tables){.hash = {1, last + 1, last}, .version = 0x030000f0U | minor << 16};
+    *tables = (struct tables){.hash = {1, last + 1, last},
+                              .version = 0x030000f0U | (uint32_t)minor << 16};
     for (uint32_t i = 1; i <= last; i++) {
         tables->hash[3 + i] = i - 1;
         tables->symbols[i] = (Elf64_Sym){.st_name = i * (uint32_t)sizeof(*tables->strings),
