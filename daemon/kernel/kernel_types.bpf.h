@@ -77,7 +77,7 @@ struct rq {
 };
 
 struct sched_info {
-    unsigned long long run_delay, last_queued;
+    unsigned long long run_delay, last_arrival, last_queued;
 };
 
 struct cfs_rq {

@@ -1,5 +1,5 @@
 /*
- * Times every wait of every thread, and reports a few of them with their stacks.
+ * Times the waits of every thread, and reports a few of them with their stacks.
  *
  * The scheduler's hooks keep times in task storage. When a thread is about to run again, its wait's
  * length is known and its stacks are still as they were, so that is when a wait is chosen. But the
@@ -44,6 +44,12 @@ BPF_LICENSE;
 #define LOOP_DEPTH_MIN 512
 #define LOOP_DEPTH_MAX (256 * 1024) /* further away is another stack */
 
+/* See scheduler_ns() and weight_of(). */
+#define CLOCK_REUSE_NS (50 * NS_PER_US)
+#define BRIEF_NS (16 * NS_PER_US)
+#define BRIEF_WEIGHT_LOG 3
+#define DRAW_FACTOR 6364136223846793005ULL
+
 #define RUNS 8
 #define RUN_MIN_NS (100 * NS_PER_US)
 #define WAKE_UP_MAX_NS (20 * NS_PER_MS)
@@ -72,17 +78,19 @@ struct account {
 };
 
 struct thread {
-    uint64_t from_ns; /* the wait is unreported since then; 0 while the thread runs */
+    uint64_t from_ns; /* the wait is unreported since then; 0 once it has been looked at */
     uint64_t began_ns, ready_ns;
     uint64_t switches; /* if the task's count differs, a hook was missed */
-    uint64_t sp, loop_sp;
-    uint64_t reply_sp;            /* see note_polled() */
-    uint64_t run_delay_ns;        /* the task's, when the wait began */
-    uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
-    uint32_t state;               /* 0 if it was runnable from the start */
-    uint32_t pid;                 /* in the daemon's namespace, once it has been looked up */
+    uint64_t sp;
+    uint64_t run_delay_ns; /* the task's, when the wait began */
+    uint32_t state;        /* 0 if it was runnable from the start */
     uint8_t flags, loop_visits, loop_misses;
+    bool is_ready_early; /* `ready_ns` is only a lower bound */
+    uint32_t pid;        /* in the daemon's namespace, once it has been looked up */
     struct probe_process waker;
+    uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
+    uint64_t loop_sp;
+    uint64_t reply_sp; /* see note_polled() */
     struct {
         uint64_t began_ns, sp, blockings;
     } interrupted; /* see note_interruption() */
@@ -91,6 +99,8 @@ struct thread {
 
 struct cpu {
     uint64_t switched_ns;
+    uint64_t read_ns, read_clock; /* the last time read, and the run queue's clock then, or 0 */
+    uint64_t draw;
     bool has_sent;     /* the running task's packet to this host is being delivered */
     uint32_t awaited;  /* the task whose record lacks only the user stack, or 0 */
     uint32_t last_run; /* of those that lasted RUN_MIN_NS */
@@ -227,9 +237,12 @@ static __always_inline uint32_t process_id(struct task_struct *task)
 
 static __always_inline void name_process(struct task_struct *task, struct probe_process *ret)
 {
-    *ret = (struct probe_process){process_id(task)};
-    if (ret->pid != UINT32_MAX)
-        __builtin_memcpy(ret->comm, task->group_leader->comm, PROBE_COMM_SIZE);
+    /* A memcpy() would become sixteen loads, each with a check of its address. */
+    const uint64_t *comm = (const uint64_t *)task->group_leader->comm;
+    uint32_t pid = process_id(task);
+    uint64_t head = pid == UINT32_MAX ? 0 : comm[0], tail = pid == UINT32_MAX ? 0 : comm[1];
+
+    *ret = (struct probe_process){pid, .comm_words = {head, head >> 32, tail, tail >> 32}};
 }
 
 static __always_inline uint64_t cgroup_of(struct task_struct *task)
@@ -292,6 +305,23 @@ static __always_inline bool has_run_delay(struct task_struct *task)
            bpf_core_field_exists(task->se.cfs_rq->rq);
 }
 
+/* Of the task's CPU, or 0. The scheduler sets it for each switch, wake-up and tick. */
+static __always_inline uint64_t queue_clock(struct task_struct *task)
+{
+    return has_run_delay(task) ? task->se.cfs_rq->rq->clock : 0;
+}
+
+/*
+ * The time at which the scheduler set CLOCK, or 0 if our own was not read just before. Reading it
+ * is the dearest part of a hook, and the two clocks cannot drift apart in so short a while.
+ */
+static __always_inline uint64_t scheduler_ns(struct cpu *cpu, uint64_t clock)
+{
+    uint64_t since_ns = clock - cpu->read_clock;
+
+    return cpu->read_clock && since_ns < CLOCK_REUSE_NS ? cpu->read_ns + since_ns : 0;
+}
+
 /*
  * Of a woken thread that is about to run. The wake-up takes a while to reach an idle CPU, and the
  * scheduler's statistics count that as blocked. They leave out throttled time.
@@ -299,12 +329,17 @@ static __always_inline bool has_run_delay(struct task_struct *task)
 static __always_inline uint64_t enqueued_ns(struct thread *thread, struct task_struct *task,
                                             uint64_t now_ns)
 {
-    uint64_t woken_ns = thread->ready_ns ?: now_ns, delay_ns;
+    uint64_t woken_ns = thread->ready_ns && thread->ready_ns < now_ns ? thread->ready_ns : now_ns;
+    uint64_t delay_ns;
 
-    if (!has_run_delay(task) || !task->sched_info.last_queued || was_throttled(thread, task))
-        return woken_ns;
-    delay_ns = task->sched_info.run_delay - thread->run_delay_ns + task->se.cfs_rq->rq->clock -
+    if (!has_run_delay(task) || !task->sched_info.last_queued)
+        return thread->is_ready_early ? now_ns : woken_ns;
+    delay_ns = task->sched_info.run_delay - thread->run_delay_ns + queue_clock(task) -
                task->sched_info.last_queued;
+    if (thread->is_ready_early)
+        return delay_ns < now_ns - woken_ns ? now_ns - delay_ns : woken_ns;
+    if (was_throttled(thread, task))
+        return woken_ns;
     return delay_ns < now_ns - woken_ns && now_ns - woken_ns - delay_ns < WAKE_UP_MAX_NS
                ? now_ns - delay_ns
                : woken_ns;
@@ -778,8 +813,21 @@ static __always_inline struct probe_record *draft_for(struct task_struct *task)
     return is_wanted(task) ? draft_at(bpf_get_smp_processor_id()) : NULL;
 }
 
+/*
+ * For how many waits the one that ends now counts. Where the task's last run and this wait were
+ * brief together, most count for none and cost nothing more. A counter could fall in step with a
+ * thread's loop, so this is a draw.
+ */
+static __always_inline uint64_t weight_of(struct task_struct *task, struct cpu *cpu, uint64_t clock)
+{
+    if (!has_run_delay(task) || clock - task->sched_info.last_arrival >= BRIEF_NS)
+        return 1;
+    cpu->draw = cpu->draw * DRAW_FACTOR + 1;
+    return cpu->draw >> (64 - BRIEF_WEIGHT_LOG) ? 0 : 1 << BRIEF_WEIGHT_LOG;
+}
+
 static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
-                                     struct cpu *cpu, uint64_t now_ns)
+                                     struct cpu *cpu, uint64_t now_ns, uint64_t weight)
 {
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     uint64_t from_ns, queued_ns, ready_ns, blocked_ns, waiting_ns;
@@ -815,10 +863,10 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
         keeps_queued = has_long_queue && keeps_long(thread, false, now_ns);
     }
     if (!keeps_blocked)
-        blocked_ns = choose(thread, place_of(thread), blocked_ns, now_ns);
+        blocked_ns = choose(thread, place_of(thread), blocked_ns * weight, now_ns);
     if (!keeps_queued)
-        waiting_ns =
-            choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task), waiting_ns, now_ns);
+        waiting_ns = choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task),
+                            waiting_ns * weight, now_ns);
     if (!blocked_ns && !waiting_ns)
         return;
     if (!record) {
@@ -848,7 +896,7 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
 
 static __always_inline void note_run(struct task_struct *task, struct cpu *cpu, uint64_t now_ns)
 {
-    if (task->pid && cpu->switched_ns && now_ns - cpu->switched_ns >= RUN_MIN_NS) {
+    if (task->pid && cpu->switched_ns && now_ns >= cpu->switched_ns + RUN_MIN_NS) {
         __auto_type run = &cpu->runs[++cpu->last_run % RUNS];
 
         run->start_ns = cpu->switched_ns;
@@ -873,18 +921,26 @@ static __noinline void give_up_on_stack(struct cpu *cpu)
 SEC("tp_btf/sched_switch")
 int BPF_PROG(wait_switch, bool is_preempted, struct task_struct *previous, struct task_struct *next)
 {
-    uint64_t now_ns = bpf_ktime_get_ns();
     struct cpu *cpu = this_cpu();
+    uint64_t clock = queue_clock(next), now_ns, weight;
 
     if (!cpu)
         return 0;
+    /* The clock of an idle CPU stands still, and lags as it wakes. */
+    if (!previous->pid || !next->pid) {
+        now_ns = bpf_ktime_get_ns();
+        cpu->read_clock = 0;
+    } else if (!(now_ns = scheduler_ns(cpu, clock))) {
+        now_ns = cpu->read_ns = bpf_ktime_get_ns();
+        cpu->read_clock = clock;
+    }
     if (cpu->awaited)
         give_up_on_stack(cpu);
     note_run(previous, cpu, now_ns);
     if (previous->pid)
         begin_wait(previous, is_preempted, now_ns);
-    if (next->pid)
-        end_wait(next, previous, cpu, now_ns);
+    if (next->pid && (weight = weight_of(next, cpu, clock)))
+        end_wait(next, previous, cpu, now_ns, weight);
     return 0;
 }
 
@@ -903,20 +959,23 @@ int BPF_PROG(wait_waking, struct task_struct *task)
 {
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
     struct task_struct *current = bpf_get_current_task_btf();
-    struct cpu *cpu;
+    struct cpu *cpu = this_cpu();
+    uint64_t early_ns;
 
-    if (!thread)
+    if (!thread || !cpu)
         return 0;
-    thread->ready_ns = bpf_ktime_get_ns();
     if (thread->state)
         note_queueing(thread, task);
+    /* The scheduler's statistics will have the rest, unless it is throttled time. */
+    early_ns = thread->flags & PROBE_THROTTLED ? 0 : scheduler_ns(cpu, queue_clock(current));
+    thread->is_ready_early = early_ns;
+    thread->ready_ns = early_ns ?: bpf_ktime_get_ns();
     if (is_own_doing(current, ctx)) {
         name_process(current, &thread->waker);
         return 0;
     }
     thread->waker = (struct probe_process){0};
-    cpu = this_cpu();
-    if (cpu && cpu->has_sent) {
+    if (cpu->has_sent) {
         thread->flags |= PROBE_WOKEN_BY_PACKET;
         name_process(current, &thread->waker);
     }
@@ -1138,13 +1197,16 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
     struct probe_record *record = draft_at(constants.cpus);
     uint64_t from_ns = *(volatile uint64_t *)&thread->from_ns, until_ns = state.scan_until_ns;
     uint64_t switches = thread->switches, queued_ns = until_ns, ready_ns;
+    uint64_t now_ns = bpf_ktime_get_ns();
     struct probe_site *site = NULL;
     bool is_crowd, is_reported;
 
-    if (!record || !from_ns || from_ns >= until_ns || !is_long(thread, bpf_ktime_get_ns()))
+    if (!record || !from_ns || from_ns >= until_ns || !is_long(thread, now_ns) || is_on_cpu(task))
         return;
-    if (!thread->state || !task->__state)
-        queued_ns = thread->state ? thread->ready_ns ?: until_ns : 0;
+    if (!thread->state)
+        queued_ns = 0;
+    else if (!task->__state && thread->ready_ns)
+        queued_ns = thread->is_ready_early ? enqueued_ns(thread, task, now_ns) : thread->ready_ns;
     queued_ns = queued_ns < thread->began_ns ? thread->began_ns : queued_ns;
     ready_ns = queued_ns < from_ns ? from_ns : queued_ns < until_ns ? queued_ns : until_ns;
     if ((ready_ns == until_ns && is_dormant(task, thread->state)) || !is_wanted(task))

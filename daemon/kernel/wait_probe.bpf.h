@@ -60,7 +60,10 @@ enum probe_flag {
 
 struct probe_process {
     uint32_t pid;
-    char comm[PROBE_COMM_SIZE];
+    union {
+        char comm[PROBE_COMM_SIZE];
+        uint32_t comm_words[PROBE_COMM_SIZE / sizeof(uint32_t)];
+    };
 };
 
 /*

@@ -71,9 +71,9 @@ class Storm(NamedTuple):
     process: subprocess.Popen
 
     def finish(self):
-        """Ends the threads. Returns how often they waited, and for how many seconds in all."""
-        waits, waited = self.process.communicate(timeout=60)[0].split()
-        return int(waits), float(waited)
+        """Ends the threads. Returns their waits, the seconds of all, and those queued for a CPU."""
+        waits, waited, queued = self.process.communicate(timeout=60)[0].split()
+        return int(waits), float(waited), float(queued)
 
 
 @contextlib.contextmanager

@@ -162,12 +162,28 @@ def test_a_storm_is_sampled_less_and_still_adds_up(daemon):
         wait_for(lambda: daemon.session()["waits"]["thinning"] > 1, "thinning")
         assert "sampling is thinned" in daemon.perfctl("status").stdout
         time.sleep(1)  # the threads are to end at any point between two samples
-        waits, waited = load.finish()
+        waits, waited, _ = load.finish()
 
     rows = wait_rows(daemon.perfctl)
     assert seconds(rows, "wait_once") == pytest.approx(waited, rel=0.1)
     assert daemon.session()["waits"]["samples"] < min(waits / 3, 4000)
     assert daemon.session()["waits"]["lost"] == 0
+
+
+def test_waits_of_microseconds_add_up_though_few_are_timed(daemon):
+    # Ahead of other tests, whose time slices would outweigh the brief waits.
+    ahead = [*ON_ONE_CPU, "nice", "-n", -20]
+    with (
+        recorded_group(daemon) as group,
+        storm("turn", 3, 0, prefix=[*group.prefix, *ahead]) as load,
+    ):
+        wait_for(lambda: group.cpu_seconds() > 1, "a second of turns")
+        _, waited, queued = load.finish()
+
+    rows = choose(wait_rows(daemon.perfctl), "wait_once")
+    assert seconds(rows) == pytest.approx(waited, rel=0.1)
+    assert seconds(rows, wait="cpu") == pytest.approx(queued, rel=0.1)
+    assert {row["waker"] for row in choose(rows, wait="lock")} == {"storm"}
 
 
 def test_idle_timers_leave_the_rate_to_other_waits(daemon):

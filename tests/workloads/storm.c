@@ -1,10 +1,12 @@
 /*
- * Usage: storm sleep|lock THREADS MICROSECONDS
+ * Usage: storm sleep|lock|turn THREADS MICROSECONDS
  *
- * Each thread waits for so long, again and again: asleep, or for a mutex that it never gets. At the
- * end of standard input, prints the number of waits and their seconds off the CPU.
+ * Each thread waits for so long, again and again: asleep, or for a mutex that it never gets. With
+ * `turn` each waits only until the one before it has run. At the end of standard input, prints the
+ * number of waits, their seconds off the CPU, and how many of those were in the run queue.
  */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -17,10 +19,11 @@
 #define THREADS_MAX 4096
 
 static pthread_mutex_t held = PTHREAD_MUTEX_INITIALIZER;
-static atomic_long waits, waited_ns;
+static atomic_long waits, waited_ns, queued_ns;
 static atomic_bool ends;
-static bool locks;
-static long pause_us;
+static sem_t turns[THREADS_MAX];
+static bool locks, takes_turns;
+static long wanted, pause_us;
 
 static long now_ns(clockid_t clock)
 {
@@ -30,11 +33,30 @@ static long now_ns(clockid_t clock)
     return now.tv_sec * NS_PER_SEC + now.tv_nsec;
 }
 
-__attribute__((noipa)) static void wait_once(void)
+static long own_queued_ns(void)
+{
+    FILE *file = fopen("/proc/thread-self/schedstat", "r");
+    char text[128];
+
+    if (!file || !fgets(text, sizeof(text), file))
+        abort();
+    fclose(file);
+    return strtol(strchr(text, ' '), NULL, 10);
+}
+
+static void pass_on(sem_t *turn)
+{
+    sem_post(&turns[(turn - turns + 1) % wanted]);
+}
+
+__attribute__((noipa)) static void wait_once(sem_t *turn)
 {
     long until_ns = now_ns(CLOCK_REALTIME) + pause_us * 1000;
 
-    if (locks)
+    if (takes_turns) {
+        sem_wait(turn);
+        pass_on(turn);
+    } else if (locks)
         pthread_mutex_timedlock(&held,
                                 &(struct timespec){until_ns / NS_PER_SEC, until_ns % NS_PER_SEC});
     else
@@ -42,34 +64,39 @@ __attribute__((noipa)) static void wait_once(void)
     waits++;
 }
 
-static void *run(void *unused)
+static void *run(void *turn)
 {
     long began_ns = now_ns(CLOCK_MONOTONIC);
 
     while (!ends)
-        wait_once();
+        wait_once(turn);
+    pass_on(turn);
     waited_ns += now_ns(CLOCK_MONOTONIC) - began_ns - now_ns(CLOCK_THREAD_CPUTIME_ID);
-    return unused;
+    queued_ns += own_queued_ns();
+    return NULL;
 }
 
 int main(int count, char **arguments)
 {
     static pthread_t threads[THREADS_MAX];
-    long wanted = count == 4 ? strtol(arguments[2], NULL, 10) : 0;
 
+    wanted = count == 4 ? strtol(arguments[2], NULL, 10) : 0;
     if (wanted < 1 || wanted > THREADS_MAX)
         return 2;
     locks = strcmp(arguments[1], "lock") == 0;
+    takes_turns = strcmp(arguments[1], "turn") == 0;
     pause_us = strtol(arguments[3], NULL, 10);
     pthread_mutex_lock(&held);
     for (long i = 0; i < wanted; i++)
-        if (pthread_create(&threads[i], NULL, run, NULL) != 0)
+        sem_init(&turns[i], 0, i == 0);
+    for (long i = 0; i < wanted; i++)
+        if (pthread_create(&threads[i], NULL, run, &turns[i]) != 0)
             abort();
     while (getchar() != EOF)
         ;
     ends = true;
     for (long i = 0; i < wanted; i++)
         pthread_join(threads[i], NULL);
-    printf("%ld %f\n", waits, (double)waited_ns / NS_PER_SEC);
+    printf("%ld %f %f\n", waits, (double)waited_ns / NS_PER_SEC, (double)queued_ns / NS_PER_SEC);
     return 0;
 }
