@@ -183,6 +183,26 @@ static void order_stacks(struct runs *stacks, const uint32_t *frame_ranks, uint3
     }
 }
 
+static bool have_same_key(const struct profile_row *a, const struct profile_row *b)
+{
+    return a->stack == b->stack && a->context == b->context && a->bucket == b->bucket;
+}
+
+/* Waits that begin in a bucket and those that go on in it become one row. */
+static void append_row(struct profile *profile, const struct profile_row *row)
+{
+    struct profile_row *last = profile->rows.count ? array_last(&profile->rows) : NULL;
+
+    if (!last || !have_same_key(last, row)) {
+        array_push(&profile->rows, *row);
+        return;
+    }
+    last->samples += row->samples;
+    last->period += row->period;
+    last->weight += row->weight;
+    last->bucket_weight += row->bucket_weight;
+}
+
 static void order_rows(struct profile *profile)
 {
     _cleanup_(array_done) keyed_array keyed = {0};
@@ -190,8 +210,10 @@ static void order_rows(struct profile *profile)
     size_t count = profile->rows.count;
 
     array_reserve(&keyed, count);
-    for (uint32_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < count; i++) {
+        rows[i].bucket &= ~BUCKET_CONTINUED;
         array_push(&keyed, (struct keyed){(uint64_t)rows[i].context << 32 | rows[i].stack, i});
+    }
     sort_by_key(&keyed);
     if (profile->bucket_count > 1) {
         array_for_each (item, &keyed)
@@ -200,8 +222,9 @@ static void order_rows(struct profile *profile)
     }
     profile->rows.items = xcalloc(count, sizeof(*rows));
     profile->rows.capacity = count;
-    for (size_t i = 0; i < count; i++)
-        profile->rows.items[i] = rows[keyed.items[i].number];
+    profile->rows.count = 0;
+    array_for_each (item, &keyed)
+        append_row(profile, &rows[item->number]);
 }
 
 #define COLUMNS_MAX 11
@@ -422,8 +445,10 @@ static void sum_up(struct profile *profile)
     struct coverage *coverage = &profile->coverage;
 
     array_for_each (row, &profile->rows) {
-        by_stack[row->stack] += row->samples;
-        coverage->samples += row->samples;
+        uint64_t samples = row->bucket & BUCKET_CONTINUED ? 0 : row->samples;
+
+        by_stack[row->stack] += samples;
+        coverage->samples += samples;
         coverage->period += row->period;
         coverage->weight += row->weight;
     }
@@ -824,8 +849,8 @@ void builder_finish(struct builder *builder, uint32_t event, bool any_order,
     }
     array_for_each (caller, &profile->callers)
         caller->frame = numbering.of[TABLE_FRAMES].ranks[caller->frame];
+    sum_up(profile); /* while the rows still have BUCKET_CONTINUED */
     order_rows(profile);
-    sum_up(profile);
     fill_refusals(builder, &profile->coverage.refusals);
     profile->texts = builder->items[TABLE_TEXTS];
     builder->items[TABLE_TEXTS] = (struct intern){0};

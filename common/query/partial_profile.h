@@ -93,6 +93,9 @@ uint32_t *stack_table_absorb(struct stack_table *stacks, struct stack_table *fro
 
 size_t stack_table_bytes(const struct stack_table *stacks);
 
+/* Added to the bucket of a wait that has been counted in an earlier one. */
+#define BUCKET_CONTINUED (1U << 31)
+
 struct row_key {
     uint32_t stack, context, bucket, event;
 };

@@ -502,7 +502,7 @@ static void count_in_buckets(struct worker *worker, const struct cached_task *ta
     struct row_key key = {.context = number_wait_context(worker, task, wait),
                           .event = worker->file->events[sample->event->index].number};
 
-    while (times.from < times.until) {
+    for (uint32_t mark = 0; times.from < times.until; mark = BUCKET_CONTINUED) {
         struct wait part = wait->wait;
         const struct scale *scale;
         uint64_t end_ns;
@@ -511,6 +511,7 @@ static void count_in_buckets(struct worker *worker, const struct cached_task *ta
         end_ns = CLAMP(bucket_end(profile, span, key.bucket), times.from + 1, times.until);
         scale = find_scale(worker, sample->cpu, key.bucket);
         wait_clip(&part, times.from, end_ns);
+        key.bucket |= mark;
         defer_row(worker, sample, task->image, wait->time,
                   &(struct counted_row){key,
                                         {1, part.period_ns,

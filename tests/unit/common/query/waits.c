@@ -149,6 +149,28 @@ static void test_waits_are_cut_to_any_window_and_spread_over_its_buckets(void **
     }
 }
 
+static void test_the_coverage_is_the_same_with_any_step(void **state)
+{
+    _cleanup_(scratch_removep) char *store = make_store(0);
+    struct selection selection = waits_of(store, 0, LENGTH_MS);
+    _cleanup_(profile_freep) struct profile *whole = run(&selection, 0);
+
+    (void)state;
+    for (uint64_t step_ms = 7; step_ms < LENGTH_MS; step_ms *= 3) {
+        _cleanup_(profile_freep) struct profile *stepped = run(&selection, step_ms);
+        const struct profile_row *rows = stepped->rows.items;
+
+        assert_int_equal(stepped->coverage.samples, whole->coverage.samples);
+        assert_int_equal(stepped->coverage.truncated, whole->coverage.truncated);
+        assert_int_equal(stepped->coverage.frames, whole->coverage.frames);
+        assert_int_equal(stepped->coverage.period, whole->coverage.period);
+        for (size_t i = 1; i < stepped->rows.count; i++)
+            assert_false(rows[i].bucket == rows[i - 1].bucket &&
+                         rows[i].context == rows[i - 1].context &&
+                         rows[i].stack == rows[i - 1].stack);
+    }
+}
+
 static void test_a_named_kind_is_shown_idle_or_not(void **state)
 {
     _cleanup_(scratch_removep) char *store = make_store(0);
@@ -362,6 +384,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_waits_are_cut_to_any_window_and_spread_over_its_buckets),
+        cmocka_unit_test(test_the_coverage_is_the_same_with_any_step),
         cmocka_unit_test(test_a_named_kind_is_shown_idle_or_not),
         cmocka_unit_test(test_every_piece_of_a_wait_has_its_waker),
         cmocka_unit_test(test_a_process_that_was_only_idle_matches_its_filter),
