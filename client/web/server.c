@@ -361,8 +361,13 @@ static void limit_connections(evutil_socket_t fd, short what, void *context)
 
 static struct bufferevent *on_connection(struct event_base *base, void *context)
 {
+    struct bufferevent *connection = bufferevent_socket_new(base, -1, 0);
+
     limit_connections(-1, 0, context);
-    return bufferevent_socket_new(base, -1, 0);
+    /* Or libevent reads pipelined requests faster than it answers them, and keeps them all. */
+    if (connection)
+        bufferevent_setwatermark(connection, EV_READ, 0, 2 * REQUEST_MAX);
+    return connection;
 }
 
 static void on_doorbell(evutil_socket_t fd, short what, void *queue)

@@ -1,7 +1,10 @@
 """perfctl metrics. promtool's verdict is in tests/machine."""
 
+import contextlib
 import http.client
+import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -100,3 +103,23 @@ def test_metrics_are_served_to_a_scraper(new_daemon, spawn):
     scraper.close()
     server.terminate()
     assert server.wait(60) == 0
+
+
+def test_requests_are_read_no_faster_than_they_are_answered(daemon, spawn):
+    options = {"env": daemon.perfctl.env, "stderr": subprocess.PIPE, "text": True}
+    server = spawn(PERFCTL, "metrics", "--listen", "127.0.0.1:0", **options)
+    port = int(server.stderr.readline().split()[-1])
+
+    def read_minus_written():
+        words = Path(f"/proc/{server.pid}/io").read_text().split()
+        return int(words[words.index("rchar:") + 1]) - int(words[words.index("wchar:") + 1])
+
+    before = read_minus_written()
+    with socket.create_connection(("127.0.0.1", port)) as client:
+        client.settimeout(1)
+        with contextlib.suppress(TimeoutError):
+            client.sendall(b"GET /none HTTP/1.1\r\n\r\n" * 2**20)
+        client.settimeout(60)
+        assert client.makefile("rb").readline().startswith(b"HTTP/1.1 404")
+        # Each reply is longer than its request.
+        assert read_minus_written() - before < 2**18
