@@ -182,11 +182,18 @@ static int pack(struct packer *packer, const struct packing_job *job)
     return disk_manager_replace(packer->disk, job, fd, &archive);
 }
 
+/* Any other segment would fail in the same way, so there is nothing to do but wait. */
+static bool is_hosts_fault(int r)
+{
+    return r == -ENOSPC || r == -EDQUOT || r == -EROFS || r == -ENOMEM || r == -EMFILE ||
+           r == -ENFILE || r == -EAGAIN;
+}
+
 /* Returns how long to rest. */
 static uint64_t run_job(struct packer *packer, const struct packing_job *job)
 {
     int r = pack(packer, job);
-    bool is_segments_fault = r == -EBADMSG || r == -ECHILD || r == -EIO;
+    bool is_for_good = r == -EBADMSG || r == -EPERM;
 
     if (r == -ECANCELED)
         return 0;
@@ -196,10 +203,10 @@ static uint64_t run_job(struct packer *packer, const struct packing_job *job)
         return RETRY_MIN_NS;
     }
     if (r < 0)
-        r = fail_context(r, "%s stays unpacked%s", job->path, r == -EBADMSG ? "" : " for now");
+        r = fail_context(r, "%s stays unpacked%s", job->path, is_for_good ? "" : " for now");
     log_new_failure(&packer->result, r);
-    if (is_segments_fault)
-        disk_manager_note_unpacked(packer->disk, job, r == -EBADMSG);
+    if (r < 0 && !is_hosts_fault(r))
+        disk_manager_note_unpacked(packer->disk, job, is_for_good);
     packer->retry_ns =
         r >= 0 || r == -EBADMSG ? 0 : CLAMP(packer->retry_ns * 2, RETRY_MIN_NS, RETRY_MAX_NS);
     return packer->retry_ns;

@@ -302,6 +302,16 @@ def test_a_damaged_segment_stays_as_it_is_and_holds_up_no_other(stores, new_daem
     assert daemon.log().count(f"{victim.name} stays unpacked") == 1
 
 
+def test_a_segment_that_cannot_be_deleted_holds_up_no_other(stores, new_daemon):
+    daemon = new_daemon()
+    shutil.copytree(stores[0], daemon.store)
+    oldest = daemon.segments()[0]
+    tampered(daemon, 0, IMMUTABLE_FILE=oldest).perfctl("start", *NEXT_TO_NOTHING, *PACK_ALL)
+    wait_for(lambda: daemon.segments() == [oldest], "the others")
+    assert not oldest.with_suffix("").with_suffix(".archive").exists()
+    assert f"{oldest.name} stays unpacked: cannot delete it" in daemon.log()
+
+
 @pytest.mark.threads
 def test_auto_packs_only_what_would_expire_early(daemon, spawn):
     busy = spawn(workload("busy"))

@@ -1,7 +1,8 @@
 /*
  * Preloaded, it counts the calls by which the packer and its child change the disk, in the file
  * named by STEP_FILE. Before the one whose number is in FATAL_STEP it makes KILL_FILE and
- * waits to be killed; or, if STEP_ERRNO is set, that call fails.
+ * waits to be killed; or, if STEP_ERRNO is set, that call fails. The file named by IMMUTABLE_FILE
+ * cannot be deleted.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -70,5 +71,9 @@ int renameat(int oldfd, const char *old, int newfd, const char *new)
 
 int unlink(const char *name)
 {
+    if (strcmp(name, getenv("IMMUTABLE_FILE") ?: "") == 0) {
+        errno = EPERM;
+        return -1;
+    }
     return fails() ? -1 : (int)syscall(SYS_unlinkat, AT_FDCWD, name, 0);
 }
