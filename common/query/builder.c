@@ -546,11 +546,12 @@ static uint32_t add_text(struct builder *builder, const char *text)
 /* The folders above a file change from one deploy to the next, but a package is its folder. */
 static const char *source_name(const char *path)
 {
-    static const char packages[] = "/node_modules/";
+    static const char *const roots[] = {"/node_modules/", "/site-packages/", "/dist-packages/"};
     const char *name = basename(path), *package = NULL;
 
-    for (const char *at = path; (at = strstr(at, packages)); at++)
-        package = at + strlen(packages);
+    for (const char *at = path; (at = strchr(at, '/')); at++)
+        for (size_t i = 0; i < ARRAY_SIZE(roots); i++)
+            package = text_after_prefix(at, roots[i]) ?: package;
     if (package || text_after_prefix(path, "node:"))
         return package ?: path;
     if (streq(name, "__init__.py") && name > path)

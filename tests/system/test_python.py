@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.needs import need_namespaces
-from support.programs import run
+from support.programs import run, running
 from support.python import CHAINS, TASKS, await_walker, chains, judge
 from support.runtimes import (
     CUT,
@@ -16,7 +16,7 @@ from support.runtimes import (
     stacks_with_lines,
     versions,
 )
-from support.symbols import assert_mostly, count_with, perfctl_stacks, recorded_group
+from support.symbols import ASKING, ask, assert_mostly, count_with, perfctl_stacks, recorded_group
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -131,3 +131,25 @@ def test_one_diff_names_the_handler_whose_regex_went_bad(daemon, scratch):
     names = [row["name"] for row in diff["rows"]]
     assert (names[0], diff["rows"][0]["binary"]) == ("handle_signup", "deploy.py")
     assert names.count("handle_signup") == names.count("handle_search") == 1
+
+
+def test_files_of_one_name_in_two_packages_are_two_rows(daemon, scratch):
+    paths = "v1/site-packages/a/utils.py", "v2/dist-packages/a/utils.py", "site-packages/b/utils.py"
+    script = """
+import sys, time
+source = "def parse(end):\\n while time.process_time() < end: pass"
+for path in sys.argv[1:]:
+    exec(compile(source, path, "exec"))
+    parse(time.process_time() + 0.1)
+print("done", flush=True)
+sys.stdin.read()
+"""
+    with recorded_group(daemon) as group:
+        command = PYTHON, "-c", script, *(scratch / path for path in paths)
+        with running(*group.prefix, *command, **ASKING) as process:
+            ask(process)
+            daemon.perfctl("rotate")
+
+    rows = daemon.perfctl.json("report", "--frames", "runtime")["rows"]
+    files = sorted(row["binary"] for row in rows if row["name"] == "parse")
+    assert files == ["a/utils.py", "b/utils.py"]
