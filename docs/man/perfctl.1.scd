@@ -281,6 +281,9 @@ runs this every minute.
 
 *--listen* _ADDRESS_:_PORT_
 	Keep running, and serve them at _/metrics_ to anyone who can connect.
+	It holds up to 256 connections, and closes one only after 30 s of silence.
+	Clients that keep sending, however slowly, can so keep scrapes out. On a
+	network that you do not trust, use a firewall or the textfile collector.
 
 *--ship-state* _DIR_
 	Where *perfcomp-ship*(8) keeps its progress.
