@@ -231,7 +231,7 @@ int wait_probe_begin_scan(struct wait_probe *probe, enum probe_scan scan, uint64
     probe->state->scan = scan;
     probe->state->scan_until_ns = until_ns;
     probe->state->scan_number++;
-    probe->scan_fd = MAX(bpf_iter_create(probe->scan_link), -1);
+    probe->scan_fd = bpf_iter_create(probe->scan_link);
     return probe->scan_fd < 0 ? fail_errno("cannot look for waiting threads") : 0;
 }
 
