@@ -50,7 +50,9 @@ uint64_t incident_dir_footprint(const char *store)
 
 uint64_t incident_dir_room_for_waits(const char *store, struct incident_quota quota)
 {
-    return quota.keep_bytes - MIN(quota.keep_bytes, folder_footprint(store, STORE_INCIDENTS));
+    uint64_t used_bytes = folder_footprint(store, STORE_INCIDENTS);
+
+    return quota.keep_bytes - MIN(quota.keep_bytes, used_bytes);
 }
 
 static bool has_waits(const struct aged_incident *incident)

@@ -325,7 +325,7 @@ static void work(struct worker *worker)
 static int sleep_ms(const struct worker *worker)
 {
     uint64_t due_ns = MIN(worker->retry_ns, worker->limits.deadline_ns);
-    uint64_t left_ns = due_ns - MIN(due_ns, monotonic_ns());
+    uint64_t now_ns = monotonic_ns(), left_ns = due_ns - MIN(due_ns, now_ns);
 
     return worker->deferred.used ? (int)(left_ns / NS_PER_MS + 1) : -1;
 }
