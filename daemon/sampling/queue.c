@@ -160,6 +160,9 @@ void queue_push_gap(struct queue *queue, const struct queue_position *position,
     SCOPED_LOCK(&queue->lock);
     struct round *round = round_at(queue, position->round);
 
+    /* The session has ended, and this round will never be stored. */
+    if (queue->is_last && !round->end_ns)
+        return;
     /* A worker may run on for seconds before it can finish a round that has been cut. */
     if (round->end_ns && gap.end_ns > round->end_ns) {
         struct round_gap rest = split_gap(&gap, round->end_ns);

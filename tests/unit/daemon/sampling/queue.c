@@ -79,6 +79,27 @@ static void a_gap_across_a_cut_is_on_record_in_both_rounds(void **state)
     queue_free(queue);
 }
 
+static void a_gap_after_the_last_round_is_not_counted(void **state)
+{
+    struct queue *queue = queue_new(1, -1);
+    struct queue_position position = queue_add_worker(queue);
+    uint64_t cut_ns, lost[GAP_CAUSES] = {0};
+    struct round last;
+
+    (void)state;
+    queue_cut(queue, true, TIME_NEVER);
+    cut_ns = queue_round_limits(queue, &position).cut_ns;
+    queue_push_gap(queue, &position,
+                   (struct round_gap){GAP_RING_OVERFLOW, 0, cut_ns - 100, cut_ns, 40});
+    last = finish_round(queue, &position);
+    queue_push_gap(queue, &position,
+                   (struct round_gap){GAP_RING_OVERFLOW, 0, cut_ns, cut_ns + 100, 3});
+    queue_count_lost(queue, lost);
+    assert_int_equal(lost[GAP_RING_OVERFLOW], 40);
+    queue_release_round(queue, &last);
+    queue_free(queue);
+}
+
 struct runner {
     struct queue *queue;
     struct queue_position position;
@@ -141,6 +162,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_queue_counts_what_it_drops_and_recovers),
         cmocka_unit_test(a_gap_across_a_cut_is_on_record_in_both_rounds),
+        cmocka_unit_test(a_gap_after_the_last_round_is_not_counted),
         cmocka_unit_test(a_round_is_exactly_all_samples_between_two_cuts),
     };
 
