@@ -33,6 +33,9 @@
 /* An unloaded program is remembered for the rounds that are still being written. */
 #define RETENTION_NS (2 * NS_PER_MIN)
 
+/* One that is back at its address after longer gets a new entry: others may have been there. */
+#define RELOAD_NS (250 * NS_PER_MS)
+
 /* Only the main thread, before there are others. */
 static ARRAY(struct bpf_program) loaded_at_start;
 
@@ -101,11 +104,16 @@ static void listen_on_cpu(struct bpf_programs *programs, uint32_t cpu)
     array_push(&programs->rings, ring);
 }
 
-static void stop_listening(struct bpf_programs *programs)
+/* Closes the oldest COUNT rings. */
+static void stop_listening(struct bpf_programs *programs, size_t count)
 {
-    array_for_each (ring, &programs->rings)
-        ring_close(ring);
-    array_free(&programs->rings);
+    for (size_t i = 0; i < programs->rings.count; i++) {
+        if (i < count)
+            ring_close(&programs->rings.items[i]);
+        else
+            programs->rings.items[i - count] = programs->rings.items[i];
+    }
+    programs->rings.count -= count;
 }
 
 static void start_listening(struct bpf_programs *programs)
@@ -130,7 +138,8 @@ void bpf_programs_init(struct bpf_programs *programs)
 
 void bpf_programs_done(struct bpf_programs *programs)
 {
-    stop_listening(programs);
+    stop_listening(programs, programs->rings.count);
+    array_free(&programs->rings);
     close_fd(&programs->epoll_fd);
     array_for_each (program, &programs->list)
         free(program->name);
@@ -148,6 +157,8 @@ static struct bpf_program *find_same(struct bpf_programs *programs, const struct
 
     array_for_each (program, &programs->list) {
         if (program->start != event->start || program->size != event->size)
+            continue;
+        if (!program->loads && program->unloaded_ns + RELOAD_NS < monotonic_ns())
             continue;
         if (program->name && streq(program->name, event->name))
             return program;
@@ -168,6 +179,7 @@ static void apply(struct bpf_programs *programs, const struct bpf_program *event
                                                          .size = event->size,
                                                          .ksymbol_type = event->ksymbol_type});
         program = array_last(&programs->list);
+        program->absent_ns = event->loads > 0 ? programs->drained_ns : 0;
     }
     if (!program->name)
         program->name = xstrdup(event->name);
@@ -220,11 +232,13 @@ static void drain(struct bpf_programs *programs, struct ring *ring)
 
 void bpf_programs_update(struct bpf_programs *programs)
 {
+    uint64_t now_ns = monotonic_ns();
     struct epoll_event ready[16];
 
     (void)epoll_wait(programs->epoll_fd, ready, ARRAY_SIZE(ready), 0);
     array_for_each (ring, &programs->rings)
         drain(programs, ring);
+    programs->drained_ns = now_ns;
     /* An unload without its load: that was missed, and the next one must count. */
     array_for_each (program, &programs->list)
         if (program->loads < 0 && program->unloaded_ns + NS_PER_SEC < monotonic_ns())
@@ -267,6 +281,19 @@ static void compare_with_kallsyms(struct bpf_programs *programs)
     }
 }
 
+/*
+ * An event dies without a word when its CPU goes offline. The new ones are opened first, since a
+ * load that nobody hears stays nameless, while kallsyms corrects one that is heard twice.
+ */
+static void renew_listening(struct bpf_programs *programs)
+{
+    size_t old_count = programs->rings.count;
+
+    start_listening(programs);
+    bpf_programs_update(programs);
+    stop_listening(programs, old_count);
+}
+
 void bpf_programs_check(struct bpf_programs *programs)
 {
     uint64_t now_ns = monotonic_ns(), began_ns;
@@ -277,25 +304,28 @@ void bpf_programs_check(struct bpf_programs *programs)
         return;
     programs->checked_ns = now_ns;
     began_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    /* An event dies without a word when its CPU goes offline. */
-    stop_listening(programs);
-    start_listening(programs);
+    renew_listening(programs);
     if (programs->list.count)
         compare_with_kallsyms(programs);
     programs->check_allowed_ns =
         monotonic_ns() + CHECK_REST_FACTOR * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
 }
 
+static bool is_same_code(const struct bpf_program *a, const struct bpf_program *b)
+{
+    return a->start == b->start && a->size == b->size && streq(a->name, b->name);
+}
+
 const struct bpf_program *bpf_programs_find(const struct bpf_programs *programs, uint64_t address,
-                                            uint64_t since_ns)
+                                            uint64_t since_ns, uint64_t until_ns)
 {
     const struct bpf_program *found = NULL;
 
     array_for_each (program, &programs->list) {
-        if (address - program->start >= program->size ||
+        if (address - program->start >= program->size || program->absent_ns > until_ns ||
             (program->loads <= 0 && program->unloaded_ns <= since_ns))
             continue;
-        if (found || !program->name)
+        if (!program->name || (found && !is_same_code(found, program)))
             return NULL;
         found = program;
     }

@@ -13,6 +13,7 @@ struct bpf_program {
     uint16_t ksymbol_type;
     char *name;           /* NULL until kallsyms has been read */
     int loads;            /* less unloads; events of different CPUs come in no order */
+    uint64_t absent_ns;   /* it was loaded after this; 0 if that was not seen */
     uint64_t unloaded_ns; /* 0 unless it was seen to go */
     bool is_listed;
 };
@@ -21,6 +22,7 @@ struct bpf_programs {
     ARRAY(struct bpf_program) list;
     ARRAY(struct ring) rings;
     int epoll_fd;
+    uint64_t drained_ns; /* events have no time, but unread ones came after this */
     uint64_t checked_ns; /* against kallsyms; 0 if that is due */
     uint64_t check_allowed_ns;
 };
@@ -42,6 +44,6 @@ void bpf_programs_update(struct bpf_programs *programs);
 /* Before a round's lookups. Now and then it reads kallsyms, which takes tens of milliseconds. */
 void bpf_programs_check(struct bpf_programs *programs);
 
-/* NULL unless exactly one program has held ADDRESS since that time. */
+/* NULL unless exactly one program may have held ADDRESS between those times. */
 const struct bpf_program *bpf_programs_find(const struct bpf_programs *programs, uint64_t address,
-                                            uint64_t since_ns);
+                                            uint64_t since_ns, uint64_t until_ns);

@@ -313,18 +313,18 @@ void kernel_names_place(struct kernel_names *kernel)
     /* Reading a module's symbols is slow, and the samples need not wait for that. */
     kernel_names_refresh(kernel);
     array_for_each (address, &questions.addresses)
-        if (!bpf_programs_find(&kernel->programs, *address, 0))
+        if (!bpf_programs_find(&kernel->programs, *address, 0, UINT64_MAX))
             modules_want(&kernel->modules, *address);
     modules_read_wanted(&kernel->modules, kernel->disk_manager);
     publish(kernel, &questions);
     array_free(&questions.addresses);
 }
 
-/* What has been at the address since that time. *RET_START is where that really begins. */
-static struct name_result look_up_code(struct kernel_names *kernel, uint64_t address,
-                                       uint64_t since_ns, uint64_t *ret_start)
+/* PROGRAM, or else the module at the address. *RET_START is where that really begins. */
+static struct name_result look_up_code(struct kernel_names *kernel,
+                                       const struct bpf_program *program, uint64_t address,
+                                       uint64_t *ret_start)
 {
-    const struct bpf_program *program = bpf_programs_find(&kernel->programs, address, since_ns);
     const struct module *module = program ? NULL : modules_find(&kernel->modules, address);
 
     *ret_start = program ? program->start : module ? module->start : address;
@@ -356,6 +356,7 @@ static void name_addresses(struct kernel_names *kernel, struct name_request *req
 {
     _cleanup_(array_done) ARRAY(uint64_t) misplaced = {0};
     uint64_t start = 0, size = 0, stored_start = 0;
+    const struct bpf_program *previous = NULL;
 
     list_code(kernel);
     array_for_each (address, &request->kernel_addresses)
@@ -363,10 +364,13 @@ static void name_addresses(struct kernel_names *kernel, struct name_request *req
     modules_read_wanted(&kernel->modules, kernel->disk_manager);
     array_sort(&request->kernel_addresses, compare_addresses);
     array_for_each (address, &request->kernel_addresses) {
-        if (address->real - start >= size) {
-            struct name_result result =
-                look_up_code(kernel, address->real, request->start_ns, &start);
+        const struct bpf_program *program = bpf_programs_find(&kernel->programs, address->real,
+                                                              address->first_ns, address->last_ns);
 
+        if (program != previous || address->real - start >= size) {
+            struct name_result result = look_up_code(kernel, program, address->real, &start);
+
+            previous = program;
             size = result.size;
             stored_start = result.start;
             if (result.kind != NAME_UNKNOWN)

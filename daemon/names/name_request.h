@@ -28,6 +28,7 @@ struct jit_address {
 /* Outside the core text. */
 struct kernel_address {
     uint64_t real, stored;
+    uint64_t first_ns, last_ns; /* of its samples */
 };
 
 struct named_cgroup {
@@ -92,7 +93,6 @@ struct jit_questions {
 };
 
 struct name_request {
-    uint64_t start_ns; /* of the round */
     bool wants_kernel_saved;
     ARRAY(struct kernel_address) kernel_addresses;
     ARRAY(struct pod_question) pods;

@@ -414,11 +414,10 @@ static void bound_questions(struct names_writer *writer)
 }
 
 /* False if there is nothing to ask. */
-static bool prepare_request(struct names_writer *writer, const struct names_round *round)
+static bool prepare_request(struct names_writer *writer)
 {
     struct name_request *request = writer->request;
 
-    request->start_ns = round->start_ns;
     request->wants_kernel_saved = writer->is_new_segment;
     writer->is_new_segment = false;
     request->kernel_addresses.count = request->pods.count = 0;
@@ -457,7 +456,7 @@ void names_writer_round(struct names_writer *writer, const struct names_round *r
         bound_questions(writer);
         return;
     }
-    if (!prepare_request(writer, round))
+    if (!prepare_request(writer))
         return;
     names_submit(writer->names, writer->request);
     writer->deadline_ns = monotonic_ns() + NAMES_WAIT_NS;

@@ -246,7 +246,8 @@ static void write_ref(struct context *context, const struct context_ref *ref,
         break;
     case REF_KERNEL_ADDRESS:
         array_push(&wanted->kernel_addresses,
-                   (struct kernel_address){ref->address.real, ref->address.stored});
+                   (struct kernel_address){ref->address.real, ref->address.stored, ref->first_ns,
+                                           ref->last_ns + STORED_TIME_STEP_NS});
         break;
     case REF_CGROUP:
         write_cgroup(context, ref, wanted, out);

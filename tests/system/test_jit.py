@@ -234,13 +234,17 @@ def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon,
     ask(late)
     ask(filtered)
     daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
-    for process, work in ((early, "bpf"), (late, "bpf"), (filtered, "seccomp")):
-        ask(process, work)
+    ask(late, "bpf")
+    ask(filtered, "seccomp")
     late.stdin.close()  # which unloads its program before the round ends
     late.wait()
+    ask(early, "bpf")
+    successor = spawn(program, "next", **ASKING)  # as a rule, it gets the address of `late`
+    ask(successor)
+    ask(successor, "bpf")
     snapshot = daemon.snapshot()
 
-    for name, process in (("early", early), ("late", late)):
+    for name, process in (("early", early), ("late", late), ("next", successor)):
         ours = perfctl_stacks(daemon.perfctl, "-i", snapshot, "--pid", process.pid)
         for stacks in (ours, perf_stacks(snapshot, None, pid=process.pid)):
             assert samples_matching(stacks, rf"^bpf_prog_\w{{16}}_{name}") >= 10, stacks
