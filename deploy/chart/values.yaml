@@ -21,7 +21,7 @@ daemon:
   # No limit on CPU: a daemon that is held back loses samples.
   resources:
     requests: {cpu: 20m, memory: 128Mi}
-    limits: {memory: 2Gi}
+    limits: {memory: 3Gi}
 
 # The container that serves the metrics, and in which `kubectl exec` runs queries.
 client:

@@ -39,8 +39,8 @@ def test_a_filter_that_would_cut_stacks_is_refused(scratch, call, error):
 def test_a_session_that_could_pass_the_memory_limit_is_refused(scratch):
     need_sampling()
     need_namespaces()
-    limit = 'mount -t tmpfs none "$0" && echo 134217728 >"$0/memory.max" && exec "$@"'
-    # With a ring of 8 MiB, such a session may take 34 MiB.
+    limit = 'mount -t tmpfs none "$0" && echo 201326592 >"$0/memory.max" && exec "$@"'
+    # With a ring of 8 MiB, such a session may take 34 MiB, and 20.5 MiB for its waits.
     settings = ["--cpus", 0, "--ring-size", "8M"]
     with Daemon(scratch) as daemon:
         daemon.start(prefix=["unshare", "-m", "sh", "-c", limit, "/sys/fs/cgroup"])
@@ -50,7 +50,7 @@ def test_a_session_that_could_pass_the_memory_limit_is_refused(scratch):
         refusal = daemon.perfctl("start", "third", *settings, status=1).stderr
 
         assert "raise MemoryMax" in refusal
-        assert "128" in refusal
+        assert "192" in refusal
         assert daemon.session("second")["state"] == "running"
         daemon.perfctl("stop", "first")
         daemon.perfctl("start", "third", *settings)
