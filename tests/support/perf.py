@@ -59,18 +59,24 @@ def _frame(match):
 
 def parse_script(text):
     """Parses what `script_command` prints."""
-    samples = []
+    samples, head = [], ""
     for line in filter(None, text.split("\n")):
         if line.startswith("\t") and (match := _FRAME_LINE.fullmatch(line)):
             samples[-1].frames.append(_frame(match))
             continue
         match = _SAMPLE_LINE.fullmatch(line)
-        assert match, f"unexpected line from perf script: {line!r}"
+        # Any thread of the host may have a line break among the 15 bytes of its name.
+        if not match and len(head + line.lstrip()) < 15:
+            head += line.lstrip() + "\n"
+            continue
+        assert match, f"unexpected line from perf script: {head + line!r}"
+        comm, head = head + match["comm"], ""
         time_ns = int(match["seconds"] + match["ns"])
         cpu = int(match["cpu"]) if match["cpu"] else None
         frames = [_frame(match)] if match["ip"] else []
         ids = int(match["pid"]), int(match["tid"])
-        samples.append(Sample(match["comm"], *ids, cpu, time_ns, int(match["period"]), frames))
+        samples.append(Sample(comm, *ids, cpu, time_ns, int(match["period"]), frames))
+    assert not head, f"unexpected end of perf script: {head!r}"
     return samples
 
 
