@@ -16,9 +16,9 @@ struct binary;
 struct mapped_file {
     atomic_uint references;
     atomic_bool settled;
-    atomic_bool holds_no_runtime; /* false while that is unknown */
     uint8_t moves;         /* how often anonymous memory has taken its place: see moved_text.h */
     struct binary *binary; /* once settled; NULL if the file was out of reach */
+    atomic_uint plain_for; /* the last image `user` in whose processes it held no runtime */
     struct file_key key;
     uint64_t path_hash;
     char path[];

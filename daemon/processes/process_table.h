@@ -37,6 +37,7 @@ struct image {
     uint64_t cgroup;        /* where samples do not tell it */
     bool has_jit;
     uint8_t move_checks; /* see struct move_check */
+    atomic_uint user;    /* the uid plus 1, or 0; the observer's, like `runtime` */
     struct mappings *mappings;
     struct followed *_Atomic runtime; /* the observer's; it may set this under the read lock */
     ARRAY(uint32_t) threads;          /* that have not exited */

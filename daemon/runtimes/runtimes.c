@@ -102,7 +102,7 @@ struct runtimes {
     ARRAY(struct followed *) scheduled; /* references */
     ARRAY(const struct runtimes_watcher *) watchers;
     struct map builds;
-    struct map plain_files; /* a set of those that hold no runtime */
+    struct map plain_files; /* a set of those that hold no runtime, by file and user */
 };
 
 #define followed_of(task, member) \
@@ -339,13 +339,13 @@ static uint64_t hash_file(const struct file_key *key)
     return hash_pair(hash_pair(key->device, key->inode), key->generation);
 }
 
-static void note_plain_file(struct runtimes *runtimes, uint64_t file)
+static void note_plain_file(struct runtimes *runtimes, uint64_t file, uid_t user)
 {
     SCOPED_LOCK(&runtimes->lock);
 
     if (runtimes->plain_files.count >= PLAIN_FILES_MAX)
         map_done(&runtimes->plain_files);
-    map_add_key(&runtimes->plain_files, file);
+    map_add_key(&runtimes->plain_files, hash_pair(file, user));
 }
 
 /* False if it should be tried again. */
@@ -365,7 +365,7 @@ static bool probe_candidate(struct followed *followed, const struct candidate *c
             return attach(followed, walkers[i], hash_pair(hash, i));
     if (r == -EAGAIN || !is_running(followed))
         return false;
-    note_plain_file(followed->runtimes, candidate->file);
+    note_plain_file(followed->runtimes, candidate->file, followed->queue.user);
     return true;
 }
 
@@ -670,19 +670,33 @@ static void notice_end(void *context, struct image *image)
     followed_unref(followed);
 }
 
+static uid_t read_user(uint32_t pid)
+{
+    struct stat status = {0};
+    char path[32];
+
+    (void)stat(text_format(path, sizeof(path), "/proc/%u", pid), &status);
+    return status.st_uid;
+}
+
 void runtimes_consider(struct runtimes *runtimes, const struct image *image,
                        const struct mapping *mapping)
 {
-    SCOPED_LOCK(&runtimes->lock);
+    struct mapped_file *file = mapping->file;
+    unsigned user = image->user;
     struct followed *followed;
 
-    if (mapping->file->path[0] != '/' ||
-        map_get(&runtimes->plain_files, hash_file(&mapping->file->key))) {
-        mapping->file->holds_no_runtime = true;
+    if ((user && file->plain_for == user) || file->path[0] != '/' ||
+        image->life.exited_ns != TIME_NEVER || image->life.until_ns != TIME_NEVER)
+        return;
+    if (!user)
+        ((struct image *)image)->user = user = read_user(image->pid) + 1;
+
+    SCOPED_LOCK(&runtimes->lock);
+    if (map_get(&runtimes->plain_files, hash_pair(hash_file(&file->key), user - 1))) {
+        file->plain_for = user;
         return;
     }
-    if (image->life.exited_ns != TIME_NEVER || image->life.until_ns != TIME_NEVER)
-        return;
     followed = follow(runtimes, image);
     if (followed)
         followed->is_sampled = true;
@@ -810,13 +824,10 @@ static void start_probe(struct followed *followed)
     struct runtimes *runtimes = followed->runtimes;
     _cleanup_(buffer_done) struct buffer text = {0};
     const char *cgroup = followed->is_sampled ? NULL : cgroups_read_process(followed->pid, &text);
-    struct stat status = {0};
     bool is_wanted;
-    char path[32];
 
     if (!followed->has_user) {
-        (void)stat(text_format(path, sizeof(path), "/proc/%u", followed->pid), &status);
-        followed->queue.user = status.st_uid;
+        followed->queue.user = read_user(followed->pid);
         followed->has_user = true;
     }
     pthread_mutex_lock(&runtimes->lock);

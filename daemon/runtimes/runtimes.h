@@ -50,7 +50,7 @@ uint64_t runtimes_memory_bytes(const struct runtimes *runtimes);
 
 /* The rest is for workers, which hold the tracker's read lock. None of it waits. */
 
-/* Says that a wanted sample has a frame in a file that is not yet known to hold no runtime. */
+/* Says that a wanted sample has a frame in a file. Cheap if that is known to hold no runtime. */
 void runtimes_consider(struct runtimes *runtimes, const struct image *image,
                        const struct mapping *mapping);
 

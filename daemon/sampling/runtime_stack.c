@@ -309,7 +309,7 @@ static void consider_files(struct runtime_stack *runtime, const struct user_stac
     for (size_t i = 0; i < stack->mapping_count; i++) {
         const struct mapping *mapping = stack->mappings[i].mapping;
 
-        if (mapping->file && !mapping->file->holds_no_runtime)
+        if (mapping->file)
             runtimes_consider(runtime->runtimes, stack->image, mapping);
     }
 }

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from support import otlp
-from support.needs import need_namespaces
+from support.needs import need_namespaces, need_root
 from support.perf import PERFS, assert_readable, perf_script
-from support.programs import Perfctl, run
+from support.programs import NOBODY, Perfctl, run
 from support.python import CHAINS, UNNAMED, await_walker, chains
 from support.receivers import S3, Otlp, Pyroscope
 from support.runtimes import CUT, count_in_order, runtime_program, stacks_with_lines, versions
@@ -271,6 +271,31 @@ def test_corrupt_runtimes_give_marked_stacks(daemon, spawn):
         assert stacks[stack] >= 10, (fault, stacks)
     stacks = runtime_stacks(daemon.perfctl, "--pid", fakes["thread-cycle"].pid)
     assert count_in_order(stacks, CUT, LOOP) >= 10
+
+
+def test_a_corrupt_process_hides_its_runtime_from_no_other_user(daemon, spawn):
+    need_root()
+    # Under this name it is looked into only once it is sampled.
+    program = workload("fake_python", "-rdynamic", name="embedder")
+    as_nobody = "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"
+    with recorded_group(daemon, "--flush-interval", "50ms") as group:
+        corrupt = spawn(
+            *group.prefix, *as_nobody, "./embedder", "no-header", cwd=program.parent, **ASKING
+        )
+        for _ in range(2):
+            ask(corrupt, 0.05)
+            daemon.perfctl("rotate")
+        assert daemon.perfctl.json("status")["runtimes"] == []
+        sound = spawn(*group.prefix, program, "none", **ASKING)
+        wait_for(
+            lambda: ask(sound, 0.05) and daemon.perfctl.json("status")["runtimes"], "the runtime"
+        )
+        ask(sound, 0.06)
+        daemon.perfctl("rotate")
+        for fake in corrupt, sound:
+            fake.communicate("")
+
+    assert runtime_stacks(daemon.perfctl, "--pid", sound.pid)["outer", "inner"] >= 10
 
 
 @pytest.mark.threads

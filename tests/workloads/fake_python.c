@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -133,6 +134,16 @@ static void *blocking_memory(const char *folder)
     return memory;
 }
 
+static void erase_elf_header(void)
+{
+    size_t page = (size_t)getpagesize();
+    char *header = (char *)(getauxval(AT_PHDR) & ~(page - 1));
+
+    if (mprotect(header, page, PROT_READ | PROT_WRITE | PROT_EXEC) < 0)
+        abort();
+    *header = 0;
+}
+
 int main(int argc, char **argv)
 {
     uintptr_t *outer = frame("outer", NULL), *inner = frame("inner", outer);
@@ -154,6 +165,8 @@ int main(int argc, char **argv)
         code[CODE_NAME] = (uintptr_t)blocking_memory(argv[2]);
     else if (strcmp(fault, "thread-cycle") == 0)
         thread[1] = (uintptr_t)thread;
+    else if (strcmp(fault, "no-header") == 0)
+        erase_elf_header();
     thread[7] = (uintptr_t)link;
     thread[19] = thread[1] ? 0 : (uintptr_t)pthread_self();
     interpreter[2] = (uintptr_t)thread;
