@@ -292,7 +292,6 @@ static _Noreturn void run_cleaner(int pipe_fd, const char *path)
 {
     char byte;
 
-    (void)setsid();
     if (dup2(pipe_fd, STDIN_FILENO) < 0)
         _exit(1);
     closefrom(STDIN_FILENO + 1);
@@ -317,6 +316,9 @@ static void start_cleaner(struct bundle *bundle)
     bundle->cleaner = fork();
     if (bundle->cleaner == 0)
         run_cleaner(ends[0], bundle->folder);
+    /* Out of reach of a signal to our group, even if it has not run yet. */
+    if (bundle->cleaner > 0)
+        (void)setpgid(bundle->cleaner, bundle->cleaner);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     close_fd(&ends[0]);
     if (bundle->cleaner < 0)
