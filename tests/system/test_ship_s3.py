@@ -280,7 +280,8 @@ def test_a_bad_answer_gives_one_line_and_marks_nothing(store, s3, scratch, reply
     assert shipper.once() == []
     assert_holds_segments(s3, segments_of(store))
     assert len(s3.objects) == shipper.status()["sent"]
-    assert len(s3.keys("symbols/")) == len([*store.glob("**/elf"), *store.glob("**/vdso")])
+    saved = [path for name in ("elf", "vdso", "inlines") for path in store.glob(f"**/{name}")]
+    assert len(s3.keys("symbols/")) == len(saved)
 
 
 @pytest.mark.parametrize(

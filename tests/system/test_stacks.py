@@ -75,7 +75,7 @@ class Recording:
         # The names are saved in the background.
         def stacks_with_leaf():
             found = Counter()
-            for stack, count in folded(self.daemon.perfctl, "-i", path).items():
+            for stack, count in folded(self.daemon.perfctl, "-i", path, "--no-inline").items():
                 names = [n for n in stack.split(";")[1:] if not n.endswith("_[k]")]
                 if re.search(leaf, text := ";".join(names).replace(".abi0", "")):
                     found[text] += count

@@ -122,10 +122,8 @@ static void weigh_operation(struct flow *flow, const struct operation *operation
     bool pushes = operation->sp_change < 0 &&
                   (operation->kind == OPERATION_STORE || !before.fp || flow->just_returned);
 
-    if (saves_record)
-        weigh(flow, !before.saved_lr);
-    else if (pushes && !flow->began_empty)
-        weigh(flow, false);
+    if (saves_record || (pushes && !flow->began_empty))
+        weigh(flow, saves_record && !before.saved_lr);
     else if (before.sp == UNKNOWN)
         return;
     else if (operation->kind == OPERATION_RETURN)
