@@ -127,7 +127,10 @@ def test_incidents_keep_to_their_quota(recorder):
 
     daemon.config.write_text(daemon.config.read_text().replace("size = 64K", "time = 1s"))
     daemon.perfctl("reload")
-    wait_for(lambda: list(foreign.parent.iterdir()) == [foreign], "the incidents to expire")
+    wait_for(
+        lambda: [path for path in foreign.parent.rglob("*") if not path.is_dir()] == [foreign],
+        "the incidents and their waits to expire",
+    )
 
 
 def test_an_incident_larger_than_the_quota_keeps_its_end(recorder):
