@@ -119,6 +119,7 @@ def test_a_snapshot_that_ends_in_a_wait_keeps_its_names(daemon):
         await_walker(daemon)
         program.work("nap", 1)
         ended = time.time()
+        daemon.call("Snapshot")  # the name is read only as the nap ends, and needs the process
     snapshot = daemon.snapshot("--wait-kind=all", "--since=@0", "--until", f"@{ended - 0.5:.3f}")
 
     stacks = runtime_stacks(daemon.perfctl, "-i", snapshot, "--wait-kind", "all")
