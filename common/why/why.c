@@ -251,23 +251,23 @@ static int compare_long_window(const struct selection *selection, struct observe
     return r;
 }
 
-int why_run(const struct selection *original, const struct selection_window *base, struct why *ret)
+int why_run(const struct selection *selection, const struct selection_window *base, struct why *ret)
 {
     _cleanup_(resolver_freep) struct resolver *resolver =
-        original->resolver ? NULL : selection_new_resolver(original);
-    struct selection selection = *original;
+        selection->resolver ? NULL : selection_new_resolver(selection);
+    struct selection own = *selection;
     struct observed_ranges ranges;
     int r;
 
-    array_for_each (path, &selection.inputs.list)
+    array_for_each (path, &own.inputs.list)
         if (streq(*path, "-"))
             return fail(-EUSAGE, "standard input cannot be read twice; save it to a file first");
-    selection.resolver = original->resolver ?: resolver;
-    r = find_ranges(&selection, base, &ranges);
+    own.resolver = selection->resolver ?: resolver;
+    r = find_ranges(&own, base, &ranges);
     if (r < 0)
         return r;
-    selection.quiet = true;
+    own.quiet = true;
     if ((uint64_t)length_of(ranges.window) > WHY_WINDOW_MAX_NS)
-        return compare_long_window(&selection, ranges, ret);
-    return compare(&selection, &ranges, true, ret);
+        return compare_long_window(&own, ranges, ret);
+    return compare(&own, &ranges, true, ret);
 }

@@ -4,7 +4,6 @@
  * waits to be killed; or, if STEP_ERRNO is set, that call fails. The file named by IMMUTABLE_FILE
  * cannot be deleted.
  */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>

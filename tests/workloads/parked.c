@@ -5,13 +5,14 @@
  * in wait_for_tick(), and in deadlock(). Prints a line once all are started. A byte on standard
  * input is a request, which is served in serve(); the request 's' sleeps there.
  */
+#include "spin.h"
+
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define NAMED __attribute__((noipa))
 #define STACK_BYTES (64 * 1024)
 
 static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER, held = PTHREAD_MUTEX_INITIALIZER;
@@ -66,7 +67,7 @@ static void start(void *(*run)(void *))
     pthread_t thread;
 
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES + PTHREAD_STACK_MIN);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES + (size_t)PTHREAD_STACK_MIN);
     if (pthread_create(&thread, &attributes, run, NULL) != 0)
         abort();
 }

@@ -3,10 +3,12 @@
 
 #include <time.h>
 
-/* A function that keeps its name and its own frame. */
+/* A function that keeps its name, and one that also keeps its frame when it ends in a call. */
 #ifdef __clang__
+#define NAMED __attribute__((noinline))
 #define FRAME __attribute__((noinline, disable_tail_calls))
 #else
+#define NAMED __attribute__((noipa))
 #define FRAME __attribute__((noipa, optimize("no-optimize-sibling-calls")))
 #endif
 

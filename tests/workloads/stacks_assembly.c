@@ -52,7 +52,7 @@ __asm__(".text\n"
 /* clang-format on */
 
 void in_rbx(void), in_r12(void), in_r13(void), in_r14(void), in_r15(void);
-void in_rax(void), indexed(void), in_red_zone(void);
+void in_rax(void), indexed(void), in_red_zone(void), clobber(void);
 
 static double seconds;
 

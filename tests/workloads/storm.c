@@ -5,6 +5,8 @@
  * `turn` each waits only until the one before it has run. At the end of standard input, prints the
  * number of waits, their seconds off the CPU, and how many of those were in the run queue.
  */
+#include "spin.h"
+
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -49,7 +51,7 @@ static void pass_on(sem_t *turn)
     sem_post(&turns[(turn - turns + 1) % wanted]);
 }
 
-__attribute__((noipa)) static void wait_once(sem_t *turn)
+NAMED static void wait_once(sem_t *turn)
 {
     long until_ns = now_ns(CLOCK_REALTIME) + pause_us * 1000;
 

@@ -5,6 +5,8 @@
  * Prints its pid, the holder's, and the seconds that it was blocked there, and those queued for a
  * CPU in all.
  */
+#include "spin.h"
+
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -19,7 +21,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define NAMED __attribute__((noipa))
 #define FILE_PAGES 16
 #define PAGE 4096
 
@@ -217,7 +218,7 @@ static const struct kind {
     {"sleep", nothing, nothing, wait_for_sleep},
     {"child", nothing, start_child, wait_for_child},
     {"cpu", nothing, nothing, wait_for_cpu},
-    {NULL},
+    {0},
 };
 
 int main(int count, char **arguments)

@@ -1,5 +1,5 @@
 /* The native methods of Chains.java. */
-#include "spin.h"
+#include "../spin.h"
 
 #include <jni.h>
 #include <stdint.h>
@@ -8,8 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
+JNIEXPORT jint JNICALL Java_Chains_threadId(JNIEnv *java, jclass chains);
+JNIEXPORT jlong JNICALL Java_Chains_down(JNIEnv *java, jclass chains, jint rounds);
+JNIEXPORT void JNICALL Java_Chains_corrupt(JNIEnv *java, jclass chains, jdouble seconds);
+jlong native_work(jlong seed);
+
 JNIEXPORT jint JNICALL Java_Chains_threadId(JNIEnv *java, jclass chains)
 {
+    (void)java, (void)chains;
     return gettid();
 }
 
@@ -39,6 +45,7 @@ JNIEXPORT void JNICALL Java_Chains_corrupt(JNIEnv *java, jclass chains, jdouble 
     char line[512];
     size_t count = 0;
 
+    (void)java, (void)chains;
     while (count < 8 && fgets(line, sizeof(line), maps))
         if (strstr(line, " rwxp ")) {
             char *rest;

@@ -1,6 +1,6 @@
 /* Exports HotSpot's tables, with nothing but a VERSION. It spins for each number of seconds that it
  * reads. */
-#include "spin.h"
+#include "../spin.h"
 
 #include <stdint.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* The native extension of chains.py. */
-#include "spin.h"
+#include "../spin.h"
 
 void native_spin(double seconds);
 void native_call(void (*callback)(double), double seconds);

@@ -1,5 +1,5 @@
 /* Python as a shared library, in a program of another name. */
-#include "spin.h"
+#include "../spin.h"
 
 int Py_BytesMain(int argc, char **argv);
 
