@@ -145,10 +145,20 @@ struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } records SEC(".maps");
 
-/* The daemon sleeps on this one, so that a wake-up on `records` is only an interrupt. */
+/* The daemon sleeps on this one. */
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } doorbell SEC(".maps");
+
+/*
+ * See raise_interrupt(). An array of maps could have one for each CPU, but filling it takes a grace
+ * period for each.
+ */
+struct interrupt_ring {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} interrupts_0 SEC(".maps"), interrupts_1 SEC(".maps"), interrupts_2 SEC(".maps"),
+    interrupts_3 SEC(".maps"), interrupts_4 SEC(".maps"), interrupts_5 SEC(".maps"),
+    interrupts_6 SEC(".maps"), interrupts_7 SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -790,21 +800,31 @@ static __always_inline void begin_wait(struct task_struct *task, bool is_preempt
         note_queueing(thread, task);
 }
 
+/*
+ * To wake a ring's reader, the kernel interrupts this CPU, whether there is one or not. But it does
+ * nothing while that ring's wake-up is pending on another CPU, so neighbours use different rings.
+ */
+static __always_inline bool raise_interrupt(void)
+{
+    uint32_t cpu = bpf_get_smp_processor_id();
+    void *ring;
+
+    if (cpu & 4)
+        ring = cpu & 2 ? (cpu & 1 ? &interrupts_7 : &interrupts_6)
+                       : (cpu & 1 ? &interrupts_5 : &interrupts_4);
+    else
+        ring = cpu & 2 ? (cpu & 1 ? &interrupts_3 : &interrupts_2)
+                       : (cpu & 1 ? &interrupts_1 : &interrupts_0);
+    return bpf_ringbuf_output(ring, &(uint64_t){0}, sizeof(uint64_t), BPF_RB_FORCE_WAKEUP) == 0;
+}
+
 /* Leaves the record for the interrupt if it needs a user stack. */
 static __noinline void report(struct probe_record *record, struct task_struct *task,
                               struct cpu *cpu)
 {
-    void *nothing;
-
     copy_kernel_stack(record, task);
-    if (!(record->flags & PROBE_HAS_USER) || !constants.stack_size)
-        return;
-    /* To wake a reader, the kernel interrupts this CPU, whether there is one or not. */
-    nothing = bpf_ringbuf_reserve(&records, sizeof(uint64_t), 0);
-    if (!nothing)
-        return;
-    cpu->awaited = task->pid;
-    bpf_ringbuf_discard(nothing, BPF_RB_FORCE_WAKEUP);
+    if (record->flags & PROBE_HAS_USER && constants.stack_size && raise_interrupt())
+        cpu->awaited = task->pid;
 }
 
 /* NULL if the task is not wanted. */

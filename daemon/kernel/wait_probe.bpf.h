@@ -7,6 +7,7 @@
 #define PROBE_SYSCALLS 512
 #define PROBE_PAGE_BYTES 4096
 #define PROBE_COMM_SIZE 16
+#define PROBE_INTERRUPT_RINGS 8
 
 /* The words of struct pt_regs that a record has. */
 #if defined(__x86_64__) || defined(__TARGET_ARCH_x86)

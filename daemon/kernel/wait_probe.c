@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "kernel/bpf_image.h"
 #include "kernel/chain_probe.h"
 #include "kernel/timed_call.h"
@@ -18,6 +19,9 @@
 
 #define HOST_PID_NAMESPACE 0xeffffffcU
 #define SCAN_PATIENCE_NS (2 * NS_PER_SEC)
+
+/* Each interrupt takes 16 bytes, so the ring of records is full first. */
+#define INTERRUPT_RING_SIZE (16 * KiB)
 
 /* Newer than our oldest headers, and the same on every architecture. */
 #define SYSCALL_FUTEX_WAIT 455
@@ -91,6 +95,13 @@ static struct bpf_map *map_named(const struct wait_probe *probe, const char *nam
     return bpf_object__find_map_by_name(probe->object, name);
 }
 
+static struct bpf_map *interrupt_ring(const struct wait_probe *probe, int index)
+{
+    char name[BPF_OBJ_NAME_LEN];
+
+    return map_named(probe, text_format(name, sizeof(name), "interrupts_%d", index));
+}
+
 static int load(struct wait_probe *probe)
 {
     const struct wait_probe_request *request = &probe->request;
@@ -117,6 +128,9 @@ static int load(struct wait_probe *probe)
     (void)bpf_map__set_max_entries(map_named(probe, "drafts"), constants.cpus + 1);
     (void)bpf_map__set_max_entries(map_named(probe, "records"), constants.ring_size);
     (void)bpf_map__set_max_entries(map_named(probe, "doorbell"), (uint32_t)getpagesize());
+    for (int i = 0; i < PROBE_INTERRUPT_RINGS; i++)
+        (void)bpf_map__set_max_entries(interrupt_ring(probe, i),
+                                       MAX((uint32_t)INTERRUPT_RING_SIZE, (uint32_t)getpagesize()));
     /* If this fails, no process is ever entered, and status says why. */
     if (request->chains)
         (void)chain_probe_share(request->chains, probe->object);
@@ -152,7 +166,14 @@ static int map_memory(struct wait_probe *probe)
         ring_buffer__new(bpf_map__fd(map_named(probe, "records")), take_record, probe, NULL);
     probe->doorbell =
         ring_buffer__new(bpf_map__fd(map_named(probe, "doorbell")), take_nothing, NULL, NULL);
-    return probe->records && probe->doorbell ? 0 : fail_errno("cannot map a BPF ring");
+    if (!probe->records || !probe->doorbell)
+        return fail_errno("cannot map a BPF ring");
+    /* They are emptied with the records, and wake nobody. */
+    for (int i = 0; i < MIN(libbpf_num_possible_cpus(), PROBE_INTERRUPT_RINGS); i++)
+        if (ring_buffer__add(probe->records, bpf_map__fd(interrupt_ring(probe, i)), take_nothing,
+                             NULL) < 0)
+            return fail_errno("cannot map a BPF ring");
+    return 0;
 }
 
 static int attach(struct wait_probe *probe)
