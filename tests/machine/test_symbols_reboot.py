@@ -18,6 +18,11 @@ WORK_IN_MODULE = """
     perfctl export --format folded | grep ';brd_submit_bio_' >/dev/null
 """
 
+# The guest counts time without the host's CPU as work, so one run may end before any sample.
+WORK_IN_BPF_PROGRAM = r"""
+    printf 'bpf\nseccomp\n' | bpf_busy secret
+    perfctl export --format folded | grep -E ';bpf_prog_[0-9a-f]{16}_secret' >/dev/null
+"""
 
 EXPECTED = {"before_the_reboot", "brd_submit_bio", "vfs_write"}
 SEGMENT = "$(ls /var/lib/perfcomp/sessions/default/*.perf.data)"
@@ -41,7 +46,7 @@ def recorded(vm, module_scratch):
     vm.run("systemctl start perfcompd; perfctl start --stacks fp --frequency 199")
     vm.run("insmod /root/brd.ko rd_nr=1 rd_size=16384; /usr/local/bin/app 0.5")
     vm.wait_until(WORK_IN_MODULE, timeout=300)
-    vm.run(r"printf 'bpf\nseccomp\n' | bpf_busy secret")
+    vm.wait_until(WORK_IN_BPF_PROGRAM, timeout=300)
     maps = vm.run(f"""
         mkfifo /tmp/in /tmp/out
         {vm.put(workload("everywhere"))} </tmp/in >/tmp/out &

@@ -225,6 +225,21 @@ def test_java_methods_are_named_from_a_map_written_at_exit(daemon, group, scratc
     assert samples_matching(stacks, r"JitBusy\.hotInJava") >= 20, stacks
 
 
+def test_a_bpf_program_that_comes_and_goes_while_the_daemon_stalls_is_named(new_daemon, spawn):
+    program = workload("bpf_busy")
+    daemon = new_daemon().start()
+    daemon.perfctl("start", "--frequency", 199, "--stacks", "fp")
+    with daemon.frozen():
+        process = spawn(program, "brief", **ASKING)
+        ask(process)
+        ask(process, "bpf")
+        ask(process, "seccomp")
+        process.stdin.close()
+        process.wait()
+    stacks = perf_stacks(daemon.snapshot(), None, pid=process.pid)
+    assert samples_matching(stacks, r"^bpf_prog_\w{16}_brief") >= 5, stacks
+
+
 def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon, spawn):
     program = workload("bpf_busy")
     early = spawn(program, "early", **ASKING)
