@@ -110,8 +110,11 @@ static struct kernel_place find_place(const struct kernel_places *places, uint64
 {
     const struct kernel_layout *layout = &places->layout;
     const struct kernel_place *place = find_program(layout, address, time_ns);
-    struct kernel_place alone = {address, 1, UNKNOWN_KERNEL_FRAME, layout->checked_ns};
+    struct kernel_place alone = {address, 1, UNKNOWN_KERNEL_FRAME, layout->checked_ns, 0};
 
+    /* Unlisted code, such as a seccomp filter, had the address before the program. */
+    if (place && time_ns < place->since_ns)
+        return (struct kernel_place){address, 1, UNKNOWN_KERNEL_FRAME, place->since_ns, 0};
     if (place)
         return *place;
     place = find_module(layout, address);
@@ -159,7 +162,8 @@ uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_
         cache->added = 0;
     }
     for (size_t i = 0; i < MIN(cache->added, ARRAY_SIZE(cache->slots)); i++)
-        if (place_contains(&cache->slots[i], address) && time_ns < cache->slots[i].until_ns)
+        if (place_contains(&cache->slots[i], address) && time_ns >= cache->slots[i].since_ns &&
+            time_ns < cache->slots[i].until_ns)
             return cache->slots[i].stored_start + (address - cache->slots[i].start);
     place = look_up_place(places, address, time_ns);
     if (time_ns < place.until_ns)
@@ -268,13 +272,14 @@ static void publish(struct kernel_names *kernel, const struct kernel_questions *
 
     array_for_each (program, &kernel->programs.list)
         if (program->name)
-            array_push(
-                &layout.programs,
-                (struct kernel_place){program->start, program->size, place_of_program(program),
-                                      program->loads > 0 ? UINT64_MAX : program->unloaded_ns});
+            array_push(&layout.programs,
+                       (struct kernel_place){program->start, program->size,
+                                             place_of_program(program),
+                                             program->loads > 0 ? UINT64_MAX : program->unloaded_ns,
+                                             program->absent_ns});
     array_for_each (module, &kernel->modules.list) {
         struct kernel_place place = {module->start, module->total_size, place_of_module(module),
-                                     layout.checked_ns};
+                                     layout.checked_ns, 0};
 
         if (module->was_read) {
             place.size = module->code_size;

@@ -21,6 +21,7 @@
 struct kernel_place {
     uint64_t start, size, stored_start;
     uint64_t until_ns; /* for later samples it may not hold */
+    uint64_t since_ns; /* earlier samples were in other code */
 };
 
 struct kernel_layout {

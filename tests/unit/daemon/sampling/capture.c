@@ -203,9 +203,9 @@ static void publish_one_module(struct kernel_places *places, uint64_t checked_ns
     struct kernel_layout layout = {.checked_ns = checked_ns};
 
     array_push(&layout.modules, (struct kernel_place){0x10000, 0x1000, kernel_place_of("module", 1),
-                                                      kernel_places_expiry(checked_ns)});
-    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xb000, UINT64_MAX});
-    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xa000, 50});
+                                                      kernel_places_expiry(checked_ns), 0});
+    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xb000, UINT64_MAX, 50});
+    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xa000, 50, 20});
     kernel_places_publish(places, &layout, questions);
 }
 
@@ -223,6 +223,9 @@ static void kernel_code_is_placed_by_time_and_the_unknown_waits_once(void **stat
     publish_one_module(&places, 100, NULL);
     assert_int_equal(kernel_places_rebase(&places, &cache, 0x20001, 49, &waits), 0xa001);
     assert_int_equal(kernel_places_rebase(&places, &cache, 0x20001, 50, &waits), 0xb001);
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20002, 19, &waits),
+                     UNKNOWN_KERNEL_FRAME);
+    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20002, 20, &waits), 0xa002);
     assert_int_equal(kernel_places_rebase(&places, &cache, 0x10fff, 200, &waits),
                      kernel_place_of("module", 1) + 0xfff);
     assert_int_equal(kernel_places_rebase(&places, &cache, 0x11000, 99, &waits),
