@@ -107,7 +107,7 @@ bin/go 0.1
 cp bin/go bin/garbage
 bin/garbage 0.4 garbage
 perfctl stop fp
-/usr/bin/sleep 0.3
+/bin/sleep 0.3
 ln -s /usr/bin/python3 bin/service
 bin/service -S /mnt/pair.py 0.5
 perfctl status --json >/mnt/status.json
@@ -232,11 +232,9 @@ def test_the_kernels_functions_have_names(share):
 
 
 def test_a_wait_has_its_length_and_a_whole_stack(share):
-    (session, _) = json.loads((share / "status.json").read_text())["sessions"]
-    print(session["waits"])
-    stacks = user_stacks(share, "--all", "--waits", "--comm", "sleep")
-    ((stack, length),) = stacks.most_common(1)
-    print(stack, length)
+    stacks = user_stacks(share, "--all", "--wait-kind", "sleep", "--comm", "sleep")
+    ((stack, microseconds),) = stacks.most_common(1)
+    assert microseconds == pytest.approx(300_000, rel=0.1)
     assert re.match(rf"sleep\S+ {LIBC} {LIBC} .*clock_nanosleep", stack)
 
 
