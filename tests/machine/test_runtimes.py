@@ -14,6 +14,17 @@ def test_another_users_python_is_recorded_with_the_defaults(vm):
         sysctl kernel.perf_event_paranoid=2
         systemctl start perfcompd
         perfctl start
+    """)
+    # Under emulation, reading the interpreter's unwind rules can outlast the workload.
+    vm.wait_until(
+        """
+        python3 -S pair.py 0.2 &
+        wait $!
+        perfctl export --format folded --pid $! | grep -v truncated | grep ';spin;' >/dev/null
+        """,
+        timeout=300,
+    )
+    vm.run("""
         systemd-run --quiet --wait -p DynamicUser=yes \\
             /usr/local/bin/service -S /usr/local/bin/pair.py 1
     """)
