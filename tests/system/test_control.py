@@ -147,7 +147,6 @@ def test_a_start_that_fails_at_any_step_leaves_nothing_behind(daemon):
     assert descriptors > len(before[0]) + 2
 
 
-@pytest.mark.threads
 def test_eight_sessions_run_at_once_each_with_its_own_settings(daemon):
     def start(level):
         return daemon.perfctl("start", f"s{level}", *FP, "-z", level, status=None)

@@ -41,7 +41,6 @@ def record(daemon, jvm, task, seconds):
     return stacks_with_lines(daemon.perfctl, "--tid", jvm.tid)
 
 
-@pytest.mark.threads
 @pytest.mark.parametrize("version", VERSIONS)
 def test_chains_are_whole_through_all_tiers_stubs_and_jni(daemon, version):
     with chains(jdk(version)) as jvm:

@@ -12,8 +12,6 @@ from support.recording import descriptor_count, other_shares, shares, thread_nam
 from support.waiting import wait_for
 from support.workloads import workload
 
-pytestmark = pytest.mark.threads
-
 CPU = min(os.sched_getaffinity(0))
 
 
@@ -75,6 +73,7 @@ def test_a_lost_exec_gives_no_name_until_proc_gives_the_right_one(daemon, scratc
     assert daemon.perfctl.json("status")["tracker"]["rescans"] >= 1
 
 
+@pytest.mark.threads
 def test_a_stalled_disk_costs_counted_samples_and_no_reply(new_daemon, scratch):
     stall = scratch / "stall"
     preload = workload("failing_disk", "-shared", "-fPIC")

@@ -11,8 +11,6 @@ from support.symbols import count_with, names_in, perfctl_stacks, recorded_group
 from support.waiting import wait_for
 from support.workloads import workload
 
-pytestmark = pytest.mark.threads
-
 CHAIN = ["main", "moved_outer", "moved_inner"]
 NODE = """
 const rows = Array.from({length: 500}, (_, number) => ({number, text: String(number)}));

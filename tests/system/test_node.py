@@ -110,7 +110,6 @@ def test_a_function_is_one_row_in_every_tier_and_process(daemon):
     assert row["binary"] == "chains.js" and row["self"] >= samples
 
 
-@pytest.mark.threads
 def test_a_stripped_and_deleted_node_in_a_container_has_its_waits_named(daemon, scratch):
     need_namespaces()
     home = from_conda_forge("node", NEWEST)

@@ -18,9 +18,8 @@ CPUS = sorted(os.sched_getaffinity(0))
 READ_ZEROS = ["dd", "if=/dev/zero", "of=/dev/null", "bs=1M", "status=none"]
 
 
-@pytest.mark.threads
 def test_every_segment_stands_alone_and_the_counts_agree(daemon):
-    # Seconds of room, for a daemon under a sanitizer: perf rightly warns of lost samples.
+    # Seconds of room, for a daemon on a busy host: perf rightly warns of lost samples.
     settings = ["--level", 5, "-F", 499, "--rotate-interval", "1s", "--ring-size", "64M"]
     with running(shares(), 600), running(*READ_ZEROS):
         daemon.perfctl("start", *settings)

@@ -15,8 +15,6 @@ from support.symbols import count_with, perfctl_stacks
 from support.waiting import wait_for
 from support.workloads import workload
 
-pytestmark = pytest.mark.threads
-
 
 @pytest.fixture
 def group(daemon, scratch):

@@ -14,7 +14,9 @@ struct fake_event {
     uint64_t flush_size, since_wake_up;
 };
 
-static uint32_t cpu_count; /* 0 until we pretend */
+/* The thread for names runs from the start, and reads real rings. */
+static _Atomic uint32_t cpu_count; /* 0 until we pretend */
+static _Atomic uint64_t side_band_size;
 static struct fake_event sample_events[CPUS_MAX], side_band_events[CPUS_MAX];
 
 #define DECLARE_WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
@@ -54,6 +56,8 @@ int __wrap_cpu_event_open(struct cpu_event *event, const struct cpu_event_reques
     fake_ring_open(&event->ring, request->ring_size);
     (request->attr.task ? side_band_events : sample_events)[cpu] =
         (struct fake_event){event->ring, request->flush_size, 0};
+    if (request->attr.task)
+        side_band_size = event->ring.size;
     return 0;
 }
 
@@ -65,7 +69,7 @@ struct cpu_event_reading __wrap_cpu_event_read(const struct cpu_event *event)
 /* The kernel reports each wake-up once. The tracker's are edge-triggered, and need no help. */
 struct ring_batch __wrap_ring_begin(struct ring *ring)
 {
-    if (cpu_count && ring->size > side_band_events[0].ring.size)
+    if (side_band_size && ring->size > side_band_size)
         doorbell_clear(ring->fd);
     return __real_ring_begin(ring);
 }
