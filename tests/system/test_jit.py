@@ -240,6 +240,8 @@ def test_a_bpf_program_that_comes_and_goes_while_the_daemon_stalls_is_named(new_
     assert samples_matching(stacks, r"^bpf_prog_\w{16}_brief") >= 5, stacks
 
 
+# The kernel's notices have no time, so the daemon must read the unload before the next load.
+@pytest.mark.alone
 def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon, spawn):
     program = workload("bpf_busy")
     early = spawn(program, "early", **ASKING)
@@ -249,6 +251,7 @@ def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon,
     ask(late)
     ask(filtered)
     daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
+    daemon.snapshot()  # by which the kernel's own names have been read
     ask(late, "bpf")
     ask(filtered, "seccomp")
     late.stdin.close()  # which unloads its program before the round ends
