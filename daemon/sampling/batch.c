@@ -23,7 +23,9 @@ void sample_counts_add(struct sample_counts *sum, const struct sample_counts *mo
 
 void batch_free(struct batch *batch)
 {
-    for (const struct context_ref *ref = batch->refs; ref < batch->refs + batch->ref_count; ref++) {
+    for (size_t i = 0; i < batch->ref_count; i++) {
+        const struct context_ref *ref = &batch->refs[i];
+
         if (ref->kind == REF_MAPPING)
             mapped_file_unref(ref->mapping.file);
         else if (ref->kind == REF_RUNTIME_FUNCTION || ref->kind == REF_RUNTIME_REFUSAL)
