@@ -83,6 +83,15 @@ static struct cursor named_contents(const struct elf_file *file, const char *nam
                                    DWARF_SECTION_MAX_BYTES);
 }
 
+/* Before elfutils 0.189, libdw reads past a section of strings whose last one has no end. */
+static struct cursor whole_strings(struct cursor strings)
+{
+    const uint8_t *last = strings.left ? memrchr(strings.at, 0, strings.left) : NULL;
+
+    strings.left = last ? (size_t)(last - strings.at) + 1 : 0;
+    return strings;
+}
+
 static struct cursor slice(struct cursor whole, uint64_t offset, uint64_t size)
 {
     cursor_take(&whole, offset);
@@ -217,7 +226,7 @@ static struct split_unit *open_in_section(const struct elf_file *binary,
         [VIEW_ABBREV] = named_contents(part, ".debug_abbrev.dwo"),
         [VIEW_STR_OFFSETS] = named_contents(part, ".debug_str_offsets.dwo"),
         [VIEW_RNGLISTS] = named_contents(part, ".debug_rnglists.dwo"),
-        [VIEW_STR] = named_contents(part, ".debug_str.dwo"),
+        [VIEW_STR] = whole_strings(named_contents(part, ".debug_str.dwo")),
         [VIEW_ADDR] = rebased_addresses(unit, binary, skeleton),
         [VIEW_RANGES] =
             slice(named_contents(binary, ".debug_ranges"), skeleton->ranges_start, UINT64_MAX),
@@ -356,10 +365,28 @@ uint64_t inlined_calls_memory(const struct elf_file *file)
     return bytes;
 }
 
+/* Once libdw has unpacked the sections. */
+static void keep_whole_strings(const struct elf_file *file)
+{
+    GElf_Shdr header;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+        const char *kind =
+            gelf_getshdr(section, &header) ? dwarf_section_kind(file, &header) : NULL;
+        bool has_strings =
+            kind && (streq(kind, "str") || streq(kind, "str.dwo") || streq(kind, "line_str"));
+        Elf_Data *data = has_strings ? elf_getdata(section, NULL) : NULL;
+
+        if (data && data->d_buf)
+            data->d_size = whole_strings(cursor_over(data->d_buf, data->d_size)).left;
+    }
+}
+
 /* libdw would read and unpack every section that it knows, unless that seems to be stripped. */
 static Dwarf *open_dwarf(const struct source_lines *lines, const struct elf_file *file)
 {
     GElf_Shdr header;
+    Dwarf *dwarf;
 
     for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
         const char *kind =
@@ -372,7 +399,10 @@ static Dwarf *open_dwarf(const struct source_lines *lines, const struct elf_file
             elf_file_section_data(file, section, DWARF_SECTION_MAX_BYTES);
         }
     }
-    return dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+    dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+    if (dwarf)
+        keep_whole_strings(file);
+    return dwarf;
 }
 
 /* NAME as seen from the folder that holds NEIGHBOUR. The caller frees it. */
@@ -528,11 +558,22 @@ bool source_lines_lack_units(const struct source_lines *lines)
     return lines->lacks_units;
 }
 
+static int skip_attribute(Dwarf_Attribute *attribute, void *context)
+{
+    (void)attribute, (void)context;
+    return DWARF_CB_OK;
+}
+
 static const char *text_attribute(Dwarf_Die *die, unsigned name)
 {
     Dwarf_Attribute attribute;
 
-    return dwarf_formstring(dwarf_attr(die, name, &attribute));
+    if (!dwarf_attr(die, name, &attribute))
+        return NULL;
+    /* libdw checks that a string within a unit ends only when it skips it. */
+    if (attribute.form == DW_FORM_string && dwarf_getattrs(die, skip_attribute, NULL, 0) != 1)
+        return NULL;
+    return dwarf_formstring(&attribute);
 }
 
 struct split_search {
