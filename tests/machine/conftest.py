@@ -35,9 +35,14 @@ def container(clean_container):
 
 @pytest.fixture(scope="module")
 def vm(request, module_scratch):
-    """Like `container`, but the tests of a file share it. The file may set VM_CPUS."""
+    """Like `container`, but the tests of a file share it.
+
+    The file may set VM_CPUS and VM_PARALLEL.
+    """
     need_root()
     need_program("qemu-system-x86_64")
-    with Vm(module_scratch / "vm", cpus=getattr(request.module, "VM_CPUS", 2)) as guest:
+    cpus = getattr(request.module, "VM_CPUS", 2)
+    parallel = getattr(request.module, "VM_PARALLEL", False)
+    with Vm(module_scratch / "vm", cpus=cpus, parallel=parallel) as guest:
         guest.install_build()
         yield guest

@@ -7,6 +7,7 @@ from support.unwind import FRAME_POINTERS
 from support.workloads import workload
 
 VM_CPUS = 4
+VM_PARALLEL = True  # or an idle CPU is hardly ever caught in an interrupt
 
 
 @pytest.fixture
@@ -22,7 +23,8 @@ def idle_stacks(guest, session):
 
 
 def test_halts_are_dropped_and_interrupt_work_on_an_idle_cpu_is_kept(guest):
-    guest.run("perfctl start all --idle yes --stacks fp -F 300; perfctl start --stacks fp -F 311")
+    guest.run("perfctl start all --waits=no --idle yes --stacks fp -F 300")
+    guest.run("perfctl start --waits=no --stacks fp -F 311")
     guest.wait_until("perfctl export --format folded | grep -q '^swapper;.*;asm_sysvec_'")
     halts = [line for line in idle_stacks(guest, "all") if "_halt" in line.rsplit(";", 1)[1]]
     assert halts
@@ -32,7 +34,8 @@ def test_halts_are_dropped_and_interrupt_work_on_an_idle_cpu_is_kept(guest):
 
 
 def test_throttling_is_counted_and_on_record(guest):
-    guest.run("sysctl kernel.perf_cpu_time_max_percent=0 && perfctl start --stacks none -F 2000")
+    guest.run("sysctl kernel.perf_cpu_time_max_percent=0")
+    guest.run("perfctl start --waits=no --stacks none -F 2000")
     guest.run("sysctl kernel.perf_cpu_time_max_percent=25 kernel.perf_event_max_sample_rate=250")
     try:
         guest.run(f"{guest.put(shares())} 0.5; perfctl stop")
@@ -54,7 +57,7 @@ def test_the_kernels_depth_limit_is_the_real_one(guest, limit):
 
     guest.run(f"sysctl kernel.perf_event_max_stack={limit}")
     try:
-        guest.run("perfctl start --stacks fp")
+        guest.run("perfctl start --waits=no --stacks fp")
         guest.wait_until(f"{recursion}; perfctl export --format folded | grep -q ';work;leaf '")
         guest.run(f"perfctl stop; perf record -N -g -e cpu-clock:u -o /tmp/deep.data {recursion}")
         expected = (False, 300) if limit > 300 else (True, limit - 1)
@@ -71,7 +74,8 @@ def test_units_are_known_where_the_perf_controller_is_on_cgroup_v1(guest):
         "mount -t cgroup -o perf_event none /run/perf_event"
     )
     guest.run("grep perf_event /proc/self/cgroup && systemctl start perfcompd")
-    guest.run("perfctl start --stacks fp; perfctl start one --stacks fp --unit burner")
+    guest.run("perfctl start --waits=no --stacks fp")
+    guest.run("perfctl start one --waits=no --stacks fp --unit burner")
     guest.run(f"systemd-run --wait --unit burner {guest.put(shares())} 1")
     for source in ("--unit burner", "one"):
         rows = guest.json(f"perfctl report {source} --json")["rows"]

@@ -32,9 +32,15 @@ KERNEL_START_SECONDS = 90
 
 
 class Vm(Guest):
-    def __init__(self, folder, *, cpus=2):
+    """The CPUs take turns, unless `parallel`.
+
+    In parallel, QEMU 7.2 may go on running code that the kernel has patched, and the guest hangs on
+    a stale breakpoint. Attaching the hooks for waits patches the scheduler, so record none then.
+    """
+
+    def __init__(self, folder, *, cpus=2, parallel=False):
         super().__init__(folder)
-        self.cpus = cpus
+        self.cpus, self.parallel = cpus, parallel
         self._kernel = prepared("kernel")
         run("cp", "--sparse=always", prepared("disk") / "disk.img", self.folder)
         self._make_initramfs()
@@ -48,7 +54,7 @@ class Vm(Guest):
         self._open_fifos(self.folder)
         # With cache=unsafe, what the guest has written outlives QEMU, and what it has not is lost.
         options = [
-            ("-accel", "tcg"),
+            ("-accel", "tcg" if self.parallel else "tcg,thread=single"),
             ("-smp", self.cpus),
             ("-m", "1536M"),
             ("-nic", "none"),
