@@ -64,8 +64,9 @@ def test_no_class_gets_the_name_of_one_that_took_its_place(daemon, version):
     with chains(jdk(version), "-XX:ReservedCodeCacheSize=8m", "-Xmx32m") as jvm:
         daemon.perfctl("start", "warm", "--frequency", 997, "--pid", jvm.pid)
         jvm.work("all", 0.5)
-        daemon.perfctl("stop", "warm")
+        # In this order, since the daemon forgets a JVM's code when no session wants it.
         daemon.perfctl("start", "--frequency", 997, "--pid", jvm.pid)
+        daemon.perfctl("stop", "warm")
         # Samples are read some thirty at a time, so one unlucky read may need more to outweigh it.
         for _ in range(4):
             jvm.work("churn", 1)
