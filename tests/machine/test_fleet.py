@@ -112,7 +112,7 @@ def test_every_object_arrives_whole(fleet):
         (str(path.relative_to(store)), path.read_bytes())
         for store in stores
         for path in store.glob("symbols/**/*")
-        if path.name in ("elf", "vdso", "kallsyms")
+        if path.name in ("elf", "vdso", "kallsyms", "inlines")
     }
     uploaded = {
         (
