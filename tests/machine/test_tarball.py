@@ -67,7 +67,9 @@ def test_it_records_and_ships_in_a_bare_root(tarball, scratch):
     report = json.loads(result.stdout)
     totals = {row["name"]: row["total"] for row in report["rows"]}
     assert totals["busy_outer"] > 0.9 * report["samples"] > 50
-    assert assert_readable(root / "perf.data") >= report["samples"]
+    # The binaries are not at their paths here, and perf 6.3 crashes on libc's debug file alone.
+    symbols = root / "var/lib/perfcomp/symbols"
+    assert assert_readable(root / "perf.data", symbols=symbols) >= report["samples"]
     assert s3.keys("segments/") and s3.keys("tables/")
     assert (root / "name").read_text() == "perfcompd\n"
     assert "libc6 glibc " in (root / "an odd:place/LIBRARIES").read_text()
