@@ -1,7 +1,6 @@
 """Node's frames: how many are right, how they compare with --cpu-prof's, and what they cost."""
 
 import json
-import math
 import re
 import statistics
 from collections import Counter
@@ -11,6 +10,7 @@ from support.daemon import Daemon
 from support.node import CHAINS, STEADY, TOP, UNNAMED, chains, judge
 from support.programs import ROOT, run, running
 from support.runtimes import CUT, RUNTIMES, runtime_program, stacks_with_lines
+from support.shares import compare_shares
 from support.symbols import ASKING, ask, recorded_group
 
 MB = 1e6
@@ -77,27 +77,6 @@ def _our_stacks(stacks):
     return ours
 
 
-def _shares(stacks, leaf_only):
-    counts = Counter()
-    for stack, count in stacks.items():
-        counts.update(dict.fromkeys(stack[-1:] if leaf_only else stack, count))
-    return Counter({name: count / stacks.total() for name, count in counts.items()})
-
-
-def _compare(bench, ours, theirs, top, leaf_only):
-    a, b = _shares(ours, leaf_only), _shares(theirs, leaf_only)
-    far = []
-    for name, both in (a + b).most_common(top):
-        mean = min(both / 2, 0.99)
-        error = math.sqrt(mean * (1 - mean) * (1 / ours.total() + 1 / theirs.total()))
-        if abs(a[name] - b[name]) > 3 * error:
-            far.append(name)
-    what = "self" if leaf_only else "total"
-    bench.row(f"top {top} by {what}: over 3 standard errors from --cpu-prof", len(far), "")
-    for name in far[:5]:
-        bench.row(f"  {name}", 100 * a[name], "%", beside="--cpu-prof", theirs=100 * b[name])
-
-
 def bench_cpu_prof(bench):
     """tsc under perfcomp at 499 Hz and under --cpu-prof, in the same run."""
     # In Node 24, --cpu-prof does not see the functions that Maglev has inlined.
@@ -109,8 +88,8 @@ def bench_cpu_prof(bench):
         ours = _our_stacks(stacks_with_lines(daemon.perfctl))
     theirs = _their_stacks(bench.folder / "tsc.json")
     bench.row("samples", ours.total(), "", beside="--cpu-prof", theirs=theirs.total())
-    _compare(bench, ours, theirs, 20, leaf_only=True)
-    _compare(bench, ours, theirs, 100, leaf_only=False)
+    compare_shares(bench, "--cpu-prof", ours, theirs, 20, leaf_only=True)
+    compare_shares(bench, "--cpu-prof", ours, theirs, 100, leaf_only=False)
 
 
 def _thread_seconds(pid, name=""):

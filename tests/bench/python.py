@@ -1,7 +1,6 @@
 """Python's frames: how many are right, how they compare with py-spy's, and what they cost."""
 
 import contextlib
-import math
 import re
 import signal
 import statistics
@@ -13,6 +12,7 @@ from support.daemon import Daemon
 from support.programs import running
 from support.python import CHAINS, TASKS, await_walker, chains, judge
 from support.runtimes import RUNTIMES, from_conda_forge, runtime_program, stacks_with_lines
+from support.shares import compare_shares
 from support.symbols import ASKING, ask, recorded_group
 
 PYTHON = "/usr/bin/python3"
@@ -85,27 +85,6 @@ def _stacks_as_py_spy_names_them(perfctl, segment):
     return stacks
 
 
-def _shares(stacks, leaf_only):
-    counts = Counter()
-    for stack, count in stacks.items():
-        counts.update(dict.fromkeys(stack[-1:] if leaf_only else stack, count))
-    return Counter({name: count / stacks.total() for name, count in counts.items()})
-
-
-def _compare(bench, ours, theirs, top, leaf_only):
-    a, b = _shares(ours, leaf_only), _shares(theirs, leaf_only)
-    far = []
-    for name, both in (a + b).most_common(top):
-        mean = min(both / 2, 0.99)
-        error = math.sqrt(mean * (1 - mean) * (1 / ours.total() + 1 / theirs.total()))
-        if abs(a[name] - b[name]) > 3 * error:
-            far.append(name)
-    what = "self" if leaf_only else "total"
-    bench.row(f"top {top} by {what}: over 3 standard errors from py-spy", len(far), "")
-    for name in far[:5]:
-        bench.row(f"  {name}", 100 * a[name], "%", beside="py-spy", theirs=100 * b[name])
-
-
 RUN_SUITES = """
 import sys, unittest
 suite = lambda: unittest.defaultTestLoader.loadTestsFromNames(sys.argv[1:])
@@ -139,8 +118,8 @@ def bench_test_suite(bench):
     bench.row("samples", ours.total(), "", beside="py-spy", theirs=theirs.total())
     marked = sum(n for stack, n in ours.items() if any(name[0] == "[" for name in stack))
     bench.row("stacks with a missing frame", 100 * marked / ours.total(), "%", at_most=1)
-    _compare(bench, ours, theirs, 20, leaf_only=True)
-    _compare(bench, ours, theirs, 100, leaf_only=False)
+    compare_shares(bench, "py-spy", ours, theirs, 20, leaf_only=True)
+    compare_shares(bench, "py-spy", ours, theirs, 100, leaf_only=False)
     bench.row(
         "CPU, of one", cpu.total(), "%", beside="py-spy", theirs=their_cpu.total(), at_most=0.25
     )
