@@ -46,3 +46,11 @@ def serving(perfctl, *arguments, env=None, **options):
         yield Served(process)
         process.terminate()
         assert process.wait(60) == 0
+
+
+def samples_in(data):
+    cells, at, total = data["cells"], 0, 0
+    while at < len(cells):
+        total += sum(cells[at + 2 : at + 1 + 3 * cells[at] : 3])
+        at += 1 + 3 * cells[at]
+    return total

@@ -10,6 +10,7 @@ from support.cgroups import Cgroup
 from support.daemon import Daemon
 from support.needs import need_namespaces, need_sampling
 from support.programs import run
+from support.served import samples_in, serving
 from support.symbols import (
     named,
     names_in,
@@ -80,6 +81,19 @@ def test_reports_group_by_pod_and_container(recorded):
         n[:12] for n in rows("container")
     }
     assert f"{TOP}-cache.service" in rows("unit")
+
+
+@pytest.mark.parametrize("key", ["unit", "pod", "container", "comm", "pid", "tid"])
+def test_each_filter_that_serve_offers_selects_what_report_does(recorded, key):
+    everything = recorded.perfctl.json("report", "--all")["samples"]
+    with serving(recorded.perfctl) as served:
+        time = served.all_time()
+        choices = served.json("/choices", time=time)[key]
+        assert choices
+        for value in (choice["value"] for choice in choices):
+            expected = recorded.perfctl.json("report", "--all", f"--{key}", value)["samples"]
+            assert samples_in(served.json("/profile", time=time, **{key: value})) == expected
+            assert 0 < expected < everything
 
 
 def test_a_pod_that_never_ran_matches_nothing(recorded):

@@ -16,7 +16,7 @@ from selenium.webdriver.support.select import Select
 from support.page import Page, SettledPage, browser
 from support.perf import perf_count
 from support.programs import Perfctl, run, running
-from support.served import serving
+from support.served import samples_in, serving
 from support.store import make_store
 from support.symbols import recorded_group
 from support.waiting import wait_for
@@ -57,14 +57,6 @@ def page(driver, server):
 def last(server, seconds):
     end = server.json("/source")["all"]["end"]
     return f"{end - 1000 * seconds}_{end}"
-
-
-def samples_in(data):
-    cells, at, total = data["cells"], 0, 0
-    while at < len(cells):
-        total += sum(cells[at + 2 : at + 1 + 3 * cells[at] : 3])
-        at += 1 + 3 * cells[at]
-    return total
 
 
 @pytest.mark.parametrize("path", ["/", "/source", "/download", "/nothing"])
