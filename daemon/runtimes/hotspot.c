@@ -656,8 +656,9 @@ static void begin_sample(void *state, uint64_t time_ns, uint32_t tid)
         return;
     now_ns = monotonic_ns();
     hotspot_counter_read(&jvm->methods.unloads, jvm->process);
-    if (jvm->layout.version >= 21)
-        hotspot_counter_read(&jvm->methods.collections, jvm->process);
+    hotspot_counter_read(&jvm->methods.collections, jvm->process);
+    if (jvm->layout.version <= 11)
+        hotspot_counter_read(&jvm->methods.safepoints, jvm->process);
     jvm->has_ended = !runtime_read_word(jvm->process, jvm->layout.statics.interpreter);
     if (!jvm->has_ended)
         jvm->alive_ns = now_ns;

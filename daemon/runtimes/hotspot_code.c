@@ -671,6 +671,22 @@ static void forget(struct hotspot_code *code, uint64_t start, uint64_t end)
     code->blobs.count -= last - first;
 }
 
+/*
+ * From when on no code that ran can have been swept. Up to 11 each pass of the sweeper begins at a
+ * safepoint. Unless a collection unloads it, code that ran goes in the third pass after that at the
+ * earliest, and on 8 in the fourth. One safepoint may have been counted before its pass began.
+ */
+static uint64_t unswept_since(struct hotspot_methods *methods, uint64_t now_ns)
+{
+    if (methods->layout->version > 11)
+        return now_ns;
+    hotspot_counter_read(&methods->safepoints, methods->process);
+    hotspot_counter_read(&methods->collections, methods->process);
+    return MAX(methods->layout->version == 8 ? methods->safepoints.within_two_since_ns
+                                             : methods->safepoints.within_one_since_ns,
+               methods->collections.steady_since_ns);
+}
+
 struct hotspot_blob *hotspot_code_read(struct hotspot_code *code, uint64_t address,
                                        uint64_t time_ns)
 {
@@ -697,7 +713,7 @@ struct hotspot_blob *hotspot_code_read(struct hotspot_code *code, uint64_t addre
         blob->since_ns = old.since_ns;
     else if (code->methods->layout->version <= 17 && blob->loaded_ns < code->churn_until_ns &&
              (is_method(blob) || code->heap_count == 1))
-        blob->since_ns = blob->checked_ns;
+        blob->since_ns = MAX(blob->since_ns, unswept_since(code->methods, blob->checked_ns));
     blob->is_provisional = blob->since_ns > time_ns;
 
     size_t at = index_of(code, blob->start);

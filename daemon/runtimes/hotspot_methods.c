@@ -35,6 +35,8 @@ static void note_counter(struct hotspot_methods *methods, const char *name, uint
         methods->collections.addresses[0] = address;
     else if (streq(name, "sun.gc.collector.2.invocations"))
         methods->collections.addresses[1] = address;
+    else if (streq(name, "sun.rt.safepoints"))
+        methods->safepoints.addresses[0] = address;
 }
 
 static void find_counters(struct hotspot_methods *methods, struct runtime_process *process)
@@ -71,8 +73,15 @@ void hotspot_counter_read(struct hotspot_counter *counter, struct runtime_proces
         sum += value;
     }
     if (!is_kept || sum != counter->value) {
+        uint64_t rise = is_kept && counter->was_read ? sum - counter->value : UINT64_MAX;
+        uint64_t now_ns = monotonic_ns();
+
+        counter->within_two_since_ns = rise == 1   ? counter->within_one_since_ns
+                                       : rise == 2 ? counter->steady_since_ns
+                                                   : now_ns;
+        counter->within_one_since_ns = rise == 1 ? counter->steady_since_ns : now_ns;
         counter->value = sum;
-        counter->steady_since_ns = monotonic_ns();
+        counter->steady_since_ns = now_ns;
         counter->has_changed = counter->was_read;
     }
     counter->was_read = true;

@@ -14,7 +14,8 @@
 struct hotspot_counter {
     uint64_t addresses[2]; /* their values are added; 0 if the JVM does not keep it */
     uint64_t value;
-    uint64_t steady_since_ns; /* it has had the value from then on */
+    uint64_t steady_since_ns;                          /* it has had the value from then on */
+    uint64_t within_one_since_ns, within_two_since_ns; /* it has risen by no more from then on */
     bool was_read, has_changed;
 };
 
@@ -37,7 +38,8 @@ struct hotspot_methods {
     struct runtime_process *process;
     const struct hotspot_layout *layout;
     struct hotspot_counter unloads, collections; /* of classes; of the kinds that free code */
-    uint64_t permanent_loaders[3];               /* the boot loader, and the next two once known */
+    struct hotspot_counter safepoints;
+    uint64_t permanent_loaders[3]; /* the boot loader, and the next two once known */
     struct map by_address;
     ARRAY(struct hotspot_method *) all; /* also those that were replaced */
     size_t bytes;

@@ -197,6 +197,7 @@ int capture_plan_make(const struct settings *settings, struct capture_plan *plan
     plan->period = settings->period;
     if (settings->frequency && event_kind_is_clock(settings->event))
         plan->period = NS_PER_SEC / settings->frequency;
+    plan->sample_interval_ns = NS_PER_SEC / MAX(expected_rate(settings), 1);
     event->attr = make_attr(plan);
     event->name = settings->event->name;
     event->ring_size =

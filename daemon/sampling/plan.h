@@ -11,8 +11,9 @@ struct capture_plan {
     struct settings settings;
     enum stacks stacks; /* frame pointers where there is no unwinder */
     struct cpu_event_request event;
-    uint64_t period;   /* 0 if the kernel varies it */
-    size_t batch_size; /* of records, before compression */
+    uint64_t period;             /* 0 if the kernel varies it */
+    uint64_t sample_interval_ns; /* expected, on a busy CPU */
+    size_t batch_size;           /* of records, before compression */
     size_t deferred_samples_size;
     uint32_t compressors;  /* that the workers share; UINT32_MAX for one each */
     uint64_t memory_bytes; /* of the session, with every buffer full */

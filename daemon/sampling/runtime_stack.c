@@ -252,6 +252,15 @@ static size_t mark_cut(struct runtime_stack *runtime, const struct runtime_walke
     return count;
 }
 
+static bool has_unnamed_frame(const uint64_t *frames, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (is_runtime_frame(frames[i]) &&
+            runtime_frame_function(frames[i]) == RUNTIME_FUNCTION_UNNAMED)
+            return true;
+    return false;
+}
+
 /* The native walk has met generated code, which only the walker can cross. */
 static size_t walk_on_stack(struct runtime_stack *runtime, struct user_stack *stack,
                             struct followed *followed, uint64_t *frames, size_t count)
@@ -264,6 +273,8 @@ static size_t walk_on_stack(struct runtime_stack *runtime, struct user_stack *st
         memcpy(frames, job->frames, count * sizeof(*frames));
         user_stack_adopt(stack, frames, count, job->end);
         runtime->has_frames = true;
+        if (has_unnamed_frame(frames, count))
+            runtime->missed_ns = MAX(runtime->missed_ns, stack->sample->time_ns);
     }
     if (!job || (is_done && job->incomplete))
         stack->incomplete |=

@@ -12,6 +12,7 @@
 struct runtime_stack {
     struct runtimes *runtimes; /* borrowed; NULL if the session records none */
     struct map jobs;           /* by sample */
+    uint64_t missed_ns;        /* of the latest sample whose code had changed before it was read */
 
     /* Of the last walk. */
     bool has_frames;

@@ -20,6 +20,13 @@
  * truncated. */
 #define SAMPLE_WAIT_MAX_NS (8 * NS_PER_SEC)
 
+/*
+ * While a runtime replaces its code faster than it is read, the ring is drained every few samples
+ * instead of when it fills.
+ */
+#define HURRY_NS (2 * NS_PER_SEC)
+#define HURRY_SAMPLES 4
+
 /* One worker */
 
 struct worker {
@@ -324,10 +331,14 @@ static void work(struct worker *worker)
 
 static int sleep_ms(const struct worker *worker)
 {
-    uint64_t due_ns = MIN(worker->retry_ns, worker->limits.deadline_ns);
-    uint64_t now_ns = monotonic_ns(), left_ns = due_ns - MIN(due_ns, now_ns);
+    uint64_t now_ns = monotonic_ns(), missed_ns = worker->encoder.runtime.missed_ns;
+    uint64_t due_ns = TIME_NEVER;
 
-    return worker->deferred.used ? (int)(left_ns / NS_PER_MS + 1) : -1;
+    if (worker->deferred.used)
+        due_ns = MIN(worker->retry_ns, worker->limits.deadline_ns);
+    if (missed_ns && now_ns < missed_ns + HURRY_NS)
+        due_ns = MIN(due_ns, now_ns + HURRY_SAMPLES * worker->setup.plan->sample_interval_ns);
+    return due_ns == TIME_NEVER ? -1 : (int)((due_ns - MIN(due_ns, now_ns)) / NS_PER_MS + 1);
 }
 
 static void await_work(struct worker *worker)

@@ -32,7 +32,8 @@ def test_known_chains_are_whole_and_right(daemon, version):
         (listed,) = daemon.perfctl.json("status")["runtimes"]
         daemon.perfctl("rotate")
         for task in TASKS:
-            program.work(task, 0.2)
+            # The innermost method has a twentieth of its task's time.
+            program.work(task, 0.8 if task == "methods" else 0.2)
         daemon.perfctl("rotate")
         program.work("fresh_code", 0.4)
         program.work("forks", 0.15)
