@@ -40,7 +40,8 @@ static const struct offsets {
     uint16_t current_frame;
     uint16_t instruction_count, instructions, file, first_line;
 } offsets_by_api[] = {
-    {20220829, 488, 80, 88, 152, 160}, /* 8.2 */
+    {20220829, 488, 80, 88, 152, 160},  /* 8.2 */
+    {20240924, 488, 96, 104, 168, 176}, /* 8.4 */
 };
 
 /* Addresses are without the bias. */

@@ -6,6 +6,7 @@ as scripts/test-runtimes does, it runs them all. Those that Debian lacks come fr
 
 import functools
 import os
+import platform
 import re
 from collections import Counter
 from pathlib import Path
@@ -22,13 +23,16 @@ class Runtime(NamedTuple):
     debian_program: str
 
 
+_IS_BOOKWORM = platform.freedesktop_os_release().get("VERSION_ID") == "12"
+_PYTHON, _JDK, _PHP = ("3.11", "17", "8.2") if _IS_BOOKWORM else ("3.13", "21", "8.4")
+
 # By the name that tests/machine/rigs/prepare knows them by.
 RUNTIMES = {
-    "python": Runtime(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"], "3.11", "/usr/bin/python3"),
-    "jdk": Runtime(["8", "11", "17", "21", "25"], "17", "java"),
+    "python": Runtime(["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"], _PYTHON, "/usr/bin/python3"),
+    "jdk": Runtime(["8", "11", "17", "21", "25"], _JDK, "java"),
     # Many hosts have a Node that is not Debian's. Its makers' builds are static, unlike these.
     "node": Runtime(["18", "20", "22", "24"], "installed", "node"),
-    "php": Runtime(["8.2"], "8.2", "php"),
+    "php": Runtime([_PHP], _PHP, "php"),
 }
 CUT = "[truncated]"
 
@@ -75,7 +79,7 @@ def stacks_with_lines(perfctl, *args):
         if start := re.match(r" *(\d+): 0x\w+ (?:M=\d+ )?", line):
             location = frames[start[1]] = []
         text = line[start.end() :] if start else line.lstrip()
-        match = re.fullmatch(r"(.*?) (/.*|<.*>|\S*):(\d+) s=\d+(?:\(.*\))?", text)
+        match = re.fullmatch(r"(.*?) (/.*?|<.*>|\S*?):(\d+)(?::\d+)? s=\d+(?:\(.*\))?", text)
         location.append(Frame(match[1], match[2], int(match[3])))
     stacks = Counter()
     for count, numbers in re.findall(r"^ *(\d+) +\d+: ([\d ]+)$", samples, re.MULTILINE):
