@@ -1,6 +1,7 @@
 """CPython's frames, in each version."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -115,7 +116,9 @@ def test_a_shared_libpython_is_recognised(daemon):
         program.work("generators", 0.15)
 
     stacks = perfctl_stacks(daemon.perfctl)
-    assert count_in_order(stacks, "embed", LOOP, "generators", LOOP, "produce", "spin") >= 30
+    # From 3.12 on, a generator runs in its caller's loop.
+    inner = [LOOP] if sys.version_info < (3, 12) else []
+    assert count_in_order(stacks, "embed", LOOP, "generators", *inner, "produce", "spin") >= 30
 
 
 def test_one_diff_names_the_handler_whose_regex_went_bad(daemon, scratch):

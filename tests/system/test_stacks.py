@@ -19,7 +19,7 @@ from support.perfdata import folded
 from support.programs import NOBODY, run, start
 from support.unwind import FRAME_POINTERS, NO_RULES, stacks, stacks_library, stacks_rust
 from support.waiting import wait_for
-from support.workloads import workload
+from support.workloads import GO, workload
 
 SECONDS = 0.06
 CUT = "[truncated]"
@@ -172,15 +172,21 @@ def test_every_build_gives_the_same_chains(recording, build):
 
 
 def test_a_stripped_program_has_the_frames_of_its_twin(recording, scratch):
+    def places(frames):
+        """Each file is stored at an address of its own, which perf 6.12 shows."""
+        lowest = {frame.dso: frame.ip for frame in sorted(frames, key=lambda frame: -frame.ip)}
+        return tuple(frame.ip - lowest[frame.dso] // 4096 * 4096 for frame in frames)
+
     twin, stripped = stacks("non-pie"), scratch / "stripped"
     run("strip", "--remove-section=.note.gnu.build-id", "-o", stripped, twin)
-    commonest = []
+    common = []
     for program in (twin, stripped):
         samples = recording.samples(program, SECONDS, "plain")
-        callers = Counter(tuple(frame.ip for frame in sample.frames[1:]) for sample in samples)
-        commonest.append(callers.most_common(1)[0][0])
-    assert commonest[0] == commonest[1]
-    assert len(commonest[0]) == len(PLAIN.split()) - 1
+        callers = Counter(places(sample.frames[1:]) for sample in samples)
+        # A compiler may call the leaf from two places.
+        common.append({chain for chain, count in callers.items() if count > len(samples) / 8})
+    assert common[0] == common[1]
+    assert {len(chain) for chain in common[0]} == {len(PLAIN.split()) - 1}
 
 
 def test_callbacks_threads_and_generated_code(recording):
@@ -352,7 +358,7 @@ def test_go(recording, flags):
 
 @pytest.fixture(params=["debian", "current"])
 def go(request):
-    """The compiler, or None for Debian's 1.19."""
+    """The compiler, or None for Debian's."""
     return optional_path("PERFCOMP_GO") if request.param == "current" else None
 
 
@@ -374,8 +380,9 @@ def test_go_stack_switches_are_crossed_or_marked(recording, go):
         return set(recording.folded(leaf, program, 2 * SECONDS, case))
 
     # Go 1.19 switches stacks without a frame, which hides the caller of the function that does it.
-    start = GO_MAIN if go else f"{CUT};{GO_MAIN}"
-    cgocall, callers = ("runtime.cgocall;", "runtime.callers;") if go else ("", "")
+    has_frame = go or "go-1.19" not in str(GO)
+    start = GO_MAIN if has_frame else f"{CUT};{GO_MAIN}"
+    cgocall, callers = ("runtime.cgocall;", "runtime.callers;") if has_frame else ("", "")
     assert stacks_in(";c_leaf$", "cgo") == {
         f"{start};main.callC;main._Cfunc_c_leaf;{cgocall}runtime.asmcgocall;c_leaf"
     }

@@ -96,7 +96,7 @@ def threads(seconds):
     stop = threading.Event()
     busy = [threading.Thread(target=task, args=[seconds / 2]) for task in (left, right)]
     idle = [threading.Thread(target=stop.wait) for _ in range(12)]
-    for thread in busy + idle:
+    for thread in idle + busy:
         thread.start()
     for thread in busy:
         thread.join()
