@@ -112,8 +112,22 @@ ln -s /usr/bin/python3 bin/service
 bin/service -S /mnt/pair.py 0.5
 perfctl status --json >/mnt/status.json
 perfctl stop
-kill $!
-wait $!
+
+daemon=$!
+perfctl start others --waits=no
+/usr/bin/php8.2 -n /mnt/chains.php 0.3
+refused() {{
+    name=$1
+    shift
+    "$@" &
+    until perfctl report others --last 1s 2>&1 | grep -q "$name"; do kill -0 $! && sleep 1; done
+    kill -9 $!
+}}
+refused HotSpot /usr/lib/jvm/java-17-openjdk-arm64/bin/java -Xint -Xshare:off -cp /mnt JitBusy
+refused V8 /usr/bin/node -e 'for (;;);'
+perfctl stop others
+kill $daemon
+wait $daemon
 cp -r store perf.data /mnt
 """
 SAVE_VDSO = """
@@ -150,6 +164,8 @@ def share(build, module_scratch):
     lines = (shlex.join([f"/usr/bin/{name}", *map(str, commands[name][1:])]) for name in PROGRAMS)
     (share / "programs").write_text("".join(f"(ulimit -t 1; {line}) || true\n" for line in lines))
     shutil.copy(SOURCES / "python/pair.py", share)
+    shutil.copy(SOURCES / "chains.php", share)
+    run(need_program("javac"), "--release", 17, "-d", share, SOURCES / "JitBusy.java")
     (share / "save_vdso.py").write_text(SAVE_VDSO)
     script = SCRIPT.format(builds=" ".join(BUILDS), stepped=STEPPED_CASES, sampled=SAMPLED_CASES)
     arm64.run_in_guest(module_scratch, script)
@@ -243,6 +259,18 @@ def test_python_has_its_frames_on_the_cpu_and_in_waits(share):
     assert_pair_is_seen(
         lambda *flags: perfctl("export", "--all", "--comm", "service", *flags).stdout
     )
+
+
+def test_php_has_its_frames(share):
+    stacks = user_stacks(share, "others", "--all", "--comm", "php8.2", "--frames", "runtime")
+    assert stacks["{main} main Shop::checkout spin"] >= 5, stacks
+
+
+def test_java_and_node_say_that_they_have_only_native_frames(share):
+    perfctl = Perfctl(share, share / "no.sock", share / "store")
+    problems = sorted(perfctl.json("report", "others", "--all")["runtime_problems"])
+    assert [problem.split()[0] for problem in problems] == ["HotSpot", "V8"]
+    assert all(problem.endswith("it is supported only on x86-64") for problem in problems)
 
 
 def test_frame_pointers_alone_keep_the_caller_of_a_leaf(share):
