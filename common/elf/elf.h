@@ -93,29 +93,7 @@ struct elf_ranges {
     size_t count, capacity;
 };
 
-enum elf_frame_section {
-    ELF_EH_FRAME,
-    ELF_DEBUG_FRAME,
-};
-
-/*
- * Replaces OUT (an ARRAY) with the code that the section describes, a range for each function or
- * part of one: sorted, disjoint, and inside executable segments. Damaged entries are left out.
- * This one needs libdw.
- */
-void elf_file_frame_ranges(const struct elf_file *file, enum elf_frame_section kind,
-                           struct elf_ranges *out);
-
-/*
- * As elf_file_frame_ranges() for .eh_frame, for the functions in the sorted ranges WANTED and their
- * neighbours on each side. All that lies between those comes as one range, as if it were described.
- * False if the file has no sound .eh_frame_hdr.
- */
-bool elf_file_frame_ranges_near(const struct elf_file *file, const struct elf_ranges *wanted,
-                                struct elf_ranges *out);
-
-/* The variable-length integers of DWARF and of Go's tables. */
-/* One that is longer than ten bytes counts as an overrun. */
+/* The variable-length integers of DWARF and Go. One of more than ten bytes is an overrun. */
 static inline uint64_t cursor_uleb128(struct cursor *cursor)
 {
     uint64_t value = 0;
@@ -129,4 +107,13 @@ static inline uint64_t cursor_uleb128(struct cursor *cursor)
     }
     cursor->overrun = true;
     return 0;
+}
+
+/* The value in two's complement. */
+static inline uint64_t cursor_sleb128(struct cursor *cursor)
+{
+    size_t left = cursor->left;
+    uint64_t value = cursor_uleb128(cursor), bits = 7 * (left - cursor->left);
+
+    return bits && bits < 64 && value >> (bits - 1) ? value - (1ULL << bits) : value;
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "elf/frames.h"
 #include "elf/go.h"
 #include "symbols/sorted.h"
 #include "symbols/symtab.h"

@@ -63,7 +63,7 @@ struct builder {
     ARRAY(struct region) regions;
     struct elf_ranges ranges[SOURCE_COUNT];
     size_t next_range[SOURCE_COUNT];
-    struct cfi_reader eh_frame, debug_frame;
+    struct elf_frames eh_frame, debug_frame;
     struct go_table go;
     struct glibc_entries glibc;
     struct inference inference;
@@ -74,8 +74,8 @@ static void close_sources(struct builder *builder)
 {
     for (size_t i = 0; i < SOURCE_COUNT; i++)
         array_free(&builder->ranges[i]);
-    cfi_reader_done(&builder->eh_frame);
-    cfi_reader_done(&builder->debug_frame);
+    elf_frames_done(&builder->eh_frame);
+    elf_frames_done(&builder->debug_frame);
     inference_done(&builder->inference);
 }
 
@@ -189,25 +189,22 @@ static void widen_fiber_entry(struct builder *builder)
             range->start--;
 }
 
-static int open_sources(struct builder *builder)
+static void open_sources(struct builder *builder)
 {
+    const struct elf_file *file = builder->file;
     _cleanup_(array_done) struct elf_ranges wanted = {0};
 
     find_wanted_code(builder, &wanted);
-
-    int r =
-        cfi_reader_open_eh_frame(&builder->eh_frame, builder->file, builder->pages ? &wanted : NULL,
-                                 &builder->ranges[SOURCE_EH_FRAME]);
-
-    builder->glibc = glibc_find_entries(builder->file, &builder->architecture->glibc);
+    elf_frames_open(&builder->eh_frame, file, file, ELF_EH_FRAME);
+    if (!builder->pages ||
+        !elf_frames_list_near(&builder->eh_frame, &wanted, &builder->ranges[SOURCE_EH_FRAME]))
+        elf_frames_list(&builder->eh_frame, &builder->ranges[SOURCE_EH_FRAME]);
+    builder->glibc = glibc_find_entries(file, &builder->architecture->glibc);
     widen_fiber_entry(builder);
     find_go_ranges(builder);
-    if (r >= 0)
-        r = cfi_reader_open_debug_frame(&builder->debug_frame, builder->file,
-                                        builder->debug ? builder->debug : builder->file,
-                                        &builder->ranges[SOURCE_DEBUG_FRAME]);
+    elf_frames_open(&builder->debug_frame, file, builder->debug ?: file, ELF_DEBUG_FRAME);
+    elf_frames_list(&builder->debug_frame, &builder->ranges[SOURCE_DEBUG_FRAME]);
     inference_read_symbols(&builder->inference, is_described, builder);
-    return r;
 }
 
 /* The source's first range that ends after ADDRESS, or NULL. */
@@ -317,10 +314,9 @@ int unwind_table_build_pages(const struct elf_file *file, const struct elf_file 
     builder.inference.decoder = &builder.architecture->inference;
     builder.rows.arch = builder.architecture->arch;
     find_regions(&builder);
+    open_sources(&builder);
 
-    int r = open_sources(&builder);
-    if (r >= 0)
-        r = add_regions(&builder);
+    int r = add_regions(&builder);
     if (r < 0)
         return r;
     close_sources(&builder);

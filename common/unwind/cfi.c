@@ -1,102 +1,24 @@
+/*
+ * libdw can only give the row at one address, and runs the function's instructions from the start
+ * for each. A table wants all rows, which one pass gives several times faster.
+ */
 #include "unwind/cfi.h"
-
-#include "base/text.h"
-#include "elf/elf.h"
 
 #include <dwarf.h>
 
-/* libdw keeps some 100 bytes for each function that it has seen, until it is restarted. */
-#define RANGES_BEFORE_RESTART 64
-#define EMPTY_INDEX_BYTES 12
+#define REMEMBERED_MAX 16
+/* They are run again for each function. Compilers write a handful. */
+#define CIE_INSTRUCTIONS_MAX_BYTES 256
+#define OPERAND_MASK 0x3f
+#define X86_64_RBP 6
 
-bool cfi_parse_base(const Dwarf_Op *op, unsigned limit, uint8_t *ret_base, int32_t *ret_offset)
-{
-    bool extended = op->atom == DW_OP_bregx;
-    uint64_t base = extended ? op->number : (uint64_t)op->atom - DW_OP_breg0;
-    int64_t offset = (int64_t)(extended ? op->number2 : op->number);
-
-    if (base >= limit || offset != (int32_t)offset)
-        return false;
-    *ret_base = (uint8_t)base;
-    *ret_offset = (int32_t)offset;
-    return true;
-}
-
-struct cfi_location cfi_locate_register(Dwarf_Frame *frame, int number)
-{
-    Dwarf_Op room[3];
-    Dwarf_Op *ops;
-    size_t count;
-
-    if (dwarf_frame_register(frame, number, room, &ops, &count) < 0)
-        return (struct cfi_location){CFI_LOST, 0};
-    if (!count)
-        return (struct cfi_location){ops ? CFI_UNDEFINED : CFI_UNCHANGED, 0};
-
-    int64_t value = (int64_t)ops[count - 1].number;
-    if (count == 1 && ops[0].atom == DW_OP_regx)
-        return (struct cfi_location){CFI_IN_REGISTER, value};
-    if (count != 2 || ops[0].atom != DW_OP_call_frame_cfa)
-        return (struct cfi_location){CFI_LOST, 0};
-    if (ops[1].atom == DW_OP_plus_uconst)
-        return (struct cfi_location){CFI_FROM_CFA, value};
-    return (struct cfi_location){ops[1].atom == DW_OP_breg6 ? CFI_FROM_RBP : CFI_LOST, value};
-}
-
-/* libdw reads every debug section that it sees, which may be gigabytes. */
-static void hide_other_debug_sections(struct elf_file *view)
-{
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(view->elf, section));) {
-        GElf_Shdr header;
-
-        if (!gelf_getshdr(section, &header))
-            continue;
-        const char *name = elf_file_section_name(view, &header);
-        if (strstr(name, "debug") && !strstr(name, "debug_frame")) {
-            header.sh_type = SHT_NOBITS;
-            gelf_update_shdr(section, &header);
-        }
-    }
-}
-
-/* libdw uses .eh_frame_hdr only if it comes before .eh_frame, and gold puts it after. */
-static bool put_index_first(struct elf_file *view)
-{
-    GElf_Shdr index_header, frames_header;
-    Elf_Scn *index = elf_file_section(view, ".eh_frame_hdr", &index_header);
-    Elf_Scn *frames = elf_file_section(view, ".eh_frame", &frames_header);
-
-    if (!index || !frames || index_header.sh_size <= EMPTY_INDEX_BYTES)
-        return false;
-    if (elf_ndxscn(index) < elf_ndxscn(frames))
-        return true;
-    if (!gelf_update_shdr(index, &frames_header) || !gelf_update_shdr(frames, &index_header))
-        return false;
-    /* Until a section is read, libelf keeps its old place in an image, and elf_end() frees that. */
-    return !view->image || (elf_getdata(index, NULL) && elf_getdata(frames, NULL));
-}
-
-static int open_view(struct cfi_reader *reader, const struct elf_file *file)
-{
-    return file->image ? elf_file_from_memory(file->image, file->size, &reader->view)
-                       : elf_file_open(file->fd, &reader->view);
-}
-
-int cfi_reader_open_eh_frame(struct cfi_reader *reader, const struct elf_file *file,
-                             const struct elf_ranges *wanted, struct elf_ranges *ret_ranges)
-{
-    int r = open_view(reader, file);
-
-    if (r < 0)
-        return r;
-    reader->is_indexed = put_index_first(reader->view);
-    if (!wanted || !reader->is_indexed ||
-        !elf_file_frame_ranges_near(reader->view, wanted, ret_ranges))
-        elf_file_frame_ranges(reader->view, ELF_EH_FRAME, ret_ranges);
-    if (ret_ranges->count)
-        reader->cfi = dwarf_getcfi_elf(reader->view->elf);
-    return 0;
-}
+struct machine {
+    const struct frame_cie *cie;
+    struct cursor input;
+    struct cfi_state state, initial;
+    struct cfi_state *remembered;
+    size_t depth;
+};
 
 bool cfi_has_debug_frame(const struct elf_file *file)
 {
@@ -104,67 +26,259 @@ bool cfi_has_debug_frame(const struct elf_file *file)
            elf_file_section(file, ".zdebug_frame", NULL);
 }
 
-int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file *file,
-                                const struct elf_file *holder, struct elf_ranges *ret_ranges)
+bool cfi_parse_base(const struct cfi_operation *operation, unsigned limit, uint8_t *ret_base,
+                    int32_t *ret_offset)
 {
-    if (!cfi_has_debug_frame(holder))
-        return 0;
-
-    int r = open_view(reader, holder);
-    if (r < 0)
-        return r;
-
-    struct elf_file *view = reader->view;
-    Elf_Scn *section = elf_file_section(view, ".debug_frame", NULL);
-    if (section && !elf_file_section_data(view, section, ELF_SECTION_MAX_BYTES))
-        return 0;
-    /* Those of a debug file are empty. */
-    view->segments.count = 0;
-    array_for_each (segment, &file->segments)
-        array_push(&view->segments, *segment);
-    hide_other_debug_sections(view);
-    /* This unpacks a .zdebug_frame. */
-    reader->dwarf = dwarf_begin_elf(view->elf, DWARF_C_READ, NULL);
-    reader->cfi = dwarf_getcfi(reader->dwarf);
-    if (reader->cfi)
-        elf_file_frame_ranges(view, ELF_DEBUG_FRAME, ret_ranges);
-    return 0;
+    if (operation->atom != DW_OP_bregx || operation->base >= limit)
+        return false;
+    *ret_base = operation->base;
+    *ret_offset = operation->operand;
+    return true;
 }
 
-void cfi_read_rows(struct cfi_reader *reader, struct elf_range range, cfi_row_handler *handle,
+static bool fits(uint64_t value)
+{
+    return (int64_t)value == (int32_t)value;
+}
+
+static bool make_base(uint64_t base, uint64_t offset, struct cfi_operation *ret)
+{
+    *ret = (struct cfi_operation){DW_OP_bregx, (uint8_t)base, (int32_t)offset};
+    return base < CFI_REGISTERS && fits(offset);
+}
+
+static bool read_operation(struct cursor *input, struct cfi_operation *ret)
+{
+    uint8_t atom = cursor_u8(input);
+    uint64_t number;
+
+    *ret = (struct cfi_operation){.atom = atom};
+    if (atom >= DW_OP_breg0 && atom <= DW_OP_breg31)
+        return make_base(atom - DW_OP_breg0, cursor_sleb128(input), ret);
+    switch (atom) {
+    case DW_OP_bregx:
+        number = cursor_uleb128(input);
+        return make_base(number, cursor_sleb128(input), ret);
+    case DW_OP_plus_uconst:
+        number = cursor_uleb128(input);
+        ret->operand = (int32_t)number;
+        return number <= INT32_MAX;
+    case DW_OP_lit0 ... DW_OP_lit31:
+    case DW_OP_and:
+    case DW_OP_deref:
+    case DW_OP_ge:
+    case DW_OP_mul:
+    case DW_OP_plus:
+    case DW_OP_shl:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Returns the number of operations, or 0 if the unwinder would not know them. */
+static size_t read_expression(struct cursor *input, struct cfi_operation *out)
+{
+    uint64_t size = cursor_uleb128(input);
+    const void *bytes = cursor_take(input, size);
+    struct cursor expression = cursor_over(bytes, bytes ? size : 0);
+    size_t count = 0;
+
+    while (expression.left)
+        if (count == CFI_OPERATIONS_MAX || !read_operation(&expression, &out[count++]))
+            return 0;
+    return expression.overrun ? 0 : count;
+}
+
+static void set_register(struct machine *machine, uint64_t number, struct cfi_location location)
+{
+    if (number < CFI_REGISTERS)
+        machine->state.registers[number] = location;
+}
+
+static struct cfi_location location_of(unsigned kind, uint64_t value)
+{
+    return (struct cfi_location){fits(value) ? kind : CFI_LOST, (int32_t)value};
+}
+
+static struct cfi_location read_saving_expression(struct cursor *input)
+{
+    struct cfi_operation operations[CFI_OPERATIONS_MAX];
+
+    if (read_expression(input, operations) != 1)
+        return location_of(CFI_LOST, 0);
+    if (operations->atom == DW_OP_bregx && operations->base == X86_64_RBP)
+        return (struct cfi_location){CFI_FROM_RBP, operations->operand};
+    return (struct cfi_location){operations->atom == DW_OP_plus_uconst ? CFI_FROM_CFA : CFI_LOST,
+                                 operations->operand};
+}
+
+static uint64_t scaled(const struct machine *machine, uint64_t factor)
+{
+    return factor * (uint64_t)machine->cie->data_alignment;
+}
+
+/* For an instruction whose first operand was the register NUMBER. */
+static struct cfi_location read_location(struct machine *machine, uint8_t code, uint64_t number)
+{
+    struct cursor *input = &machine->input;
+
+    switch (code) {
+    case DW_CFA_offset_extended:
+        return location_of(CFI_FROM_CFA, scaled(machine, cursor_uleb128(input)));
+    case DW_CFA_offset_extended_sf:
+        return location_of(CFI_FROM_CFA, scaled(machine, cursor_sleb128(input)));
+    case DW_CFA_GNU_negative_offset_extended:
+        return location_of(CFI_FROM_CFA, scaled(machine, -cursor_uleb128(input)));
+    case DW_CFA_restore_extended:
+        return machine->initial.registers[number % CFI_REGISTERS];
+    case DW_CFA_undefined:
+        return location_of(CFI_UNDEFINED, 0);
+    case DW_CFA_same_value:
+        return location_of(CFI_UNCHANGED, 0);
+    case DW_CFA_register:
+        return location_of(CFI_IN_REGISTER, cursor_uleb128(input));
+    case DW_CFA_expression:
+        return read_saving_expression(input);
+    case DW_CFA_val_expression:
+        cursor_take(input, cursor_uleb128(input));
+        return location_of(CFI_LOST, 0);
+    default:
+        cursor_uleb128(input);
+        return location_of(CFI_LOST, 0);
+    }
+}
+
+/* An offset that does not fit makes the rest of the function count as damaged. */
+static bool define_cfa(struct machine *machine, uint8_t code)
+{
+    struct cfi_state *state = &machine->state;
+    struct cursor *input = &machine->input;
+    bool is_whole = code == DW_CFA_def_cfa || code == DW_CFA_def_cfa_sf;
+    uint64_t base = state->cfa->base, offset = (uint64_t)state->cfa->operand;
+
+    if (!is_whole && (state->is_expression || !state->cfa_count))
+        return false;
+    if (is_whole || code == DW_CFA_def_cfa_register)
+        base = cursor_uleb128(input);
+    if (code == DW_CFA_def_cfa || code == DW_CFA_def_cfa_offset)
+        offset = cursor_uleb128(input);
+    else if (code != DW_CFA_def_cfa_register)
+        offset = scaled(machine, cursor_sleb128(input));
+    state->is_expression = false;
+    state->cfa_count = 1;
+    return make_base(base, offset, state->cfa);
+}
+
+/* For one that changes the row. False if it makes no sense. */
+static bool run_instruction(struct machine *machine, uint8_t code)
+{
+    uint64_t number = code & OPERAND_MASK;
+
+    switch (code) {
+    case DW_CFA_offset ... DW_CFA_offset + OPERAND_MASK:
+        set_register(machine, number, read_location(machine, DW_CFA_offset_extended, number));
+        return true;
+    case DW_CFA_restore ... DW_CFA_restore + OPERAND_MASK:
+        set_register(machine, number, read_location(machine, DW_CFA_restore_extended, number));
+        return true;
+    case DW_CFA_offset_extended ... DW_CFA_register:
+    case DW_CFA_expression:
+    case DW_CFA_offset_extended_sf:
+    case DW_CFA_val_offset ... DW_CFA_val_expression:
+    case DW_CFA_GNU_negative_offset_extended:
+        number = cursor_uleb128(&machine->input);
+        set_register(machine, number, read_location(machine, code, number));
+        return true;
+    case DW_CFA_def_cfa ... DW_CFA_def_cfa_offset:
+    case DW_CFA_def_cfa_sf:
+    case DW_CFA_def_cfa_offset_sf:
+        return define_cfa(machine, code);
+    case DW_CFA_def_cfa_expression:
+        machine->state.is_expression = true;
+        machine->state.cfa_count = read_expression(&machine->input, machine->state.cfa);
+        return true;
+    case DW_CFA_remember_state:
+        if (machine->depth == REMEMBERED_MAX)
+            return false;
+        machine->remembered[machine->depth++] = machine->state;
+        return true;
+    case DW_CFA_restore_state:
+        if (!machine->depth)
+            return false;
+        machine->state = machine->remembered[--machine->depth];
+        return true;
+    case DW_CFA_GNU_args_size:
+        cursor_uleb128(&machine->input);
+        return true;
+    /* The second says whether the return address is signed; signatures are always stripped. */
+    case DW_CFA_nop:
+    case DW_CFA_AARCH64_negate_ra_state:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Runs the instructions of one row. *RET_STEPS is its length, or UINT64_MAX for the last. */
+static bool run_row(struct machine *machine, uint64_t *ret_steps)
+{
+    struct cursor *input = &machine->input;
+
+    for (*ret_steps = UINT64_MAX; input->left && *ret_steps == UINT64_MAX;) {
+        uint8_t code = cursor_u8(input);
+
+        if ((code & ~OPERAND_MASK) == DW_CFA_advance_loc)
+            *ret_steps = code & OPERAND_MASK;
+        else if (code == DW_CFA_advance_loc1)
+            *ret_steps = cursor_u8(input);
+        else if (code == DW_CFA_advance_loc2)
+            *ret_steps = cursor_u16(input);
+        else if (code == DW_CFA_advance_loc4)
+            *ret_steps = cursor_u32(input);
+        else if (!run_instruction(machine, code))
+            return false;
+    }
+    return !input->overrun;
+}
+
+/* Returns how far the rows have covered RANGE. */
+static uint64_t run_function(const struct frame_description *function, struct elf_range range,
+                             cfi_row_handler *handle, void *context)
+{
+    const struct frame_cie *cie = &function->cie;
+    struct cfi_state remembered[REMEMBERED_MAX];
+    struct machine machine = {.cie = cie, .input = cie->instructions, .remembered = remembered};
+    uint64_t address = function->range.start, steps, length;
+
+    if (cie->instructions.left > CIE_INSTRUCTIONS_MAX_BYTES ||
+        cie->return_register >= CFI_REGISTERS || !run_row(&machine, &steps) || steps != UINT64_MAX)
+        return range.start;
+    machine.initial = machine.state;
+    machine.input = function->instructions;
+    while (range.start < range.end && run_row(&machine, &steps)) {
+        bool is_last = __builtin_mul_overflow(steps, cie->code_alignment, &length) ||
+                       steps == UINT64_MAX || length >= range.end - address;
+
+        address = is_last ? range.end : address + length;
+        if (address <= range.start)
+            continue;
+        handle(context, &(struct cfi_row){{range.start, address},
+                                          &machine.state,
+                                          (unsigned)cie->return_register,
+                                          cie->is_signal});
+        range.start = address;
+    }
+    return range.start;
+}
+
+void cfi_read_rows(struct elf_frames *frames, struct elf_range range, cfi_row_handler *handle,
                    void *context)
 {
-    uint64_t address = range.start;
+    struct frame_description function;
 
-    /* Without the index, a restarted libdw would scan the section from its beginning. */
-    if (reader->is_indexed && ++reader->ranges_read % RANGES_BEFORE_RESTART == 0) {
-        dwarf_cfi_end(reader->cfi);
-        reader->cfi = dwarf_getcfi_elf(reader->view->elf);
-    }
-    while (reader->cfi && address < range.end) {
-        _cleanup_free_ Dwarf_Frame *frame = NULL;
-        Dwarf_Addr end = 0;
-        bool is_signal = false;
-
-        if (dwarf_cfi_addrframe(reader->cfi, address, &frame) != 0)
-            break;
-        /* The start that libdw 0.188 gives is stale after DW_CFA_restore_state. */
-        int return_register = dwarf_frame_info(frame, NULL, &end, &is_signal);
-        if (return_register < 0 || end <= address)
-            break;
-        end = MIN(end, range.end);
-        handle(context, &(struct cfi_row){{address, end}, frame, return_register, is_signal});
-        address = end;
-    }
-    if (address < range.end)
-        handle(context, &(struct cfi_row){.range = {address, range.end}});
-}
-
-void cfi_reader_done(struct cfi_reader *reader)
-{
-    if (!reader->dwarf)
-        dwarf_cfi_end(reader->cfi);
-    dwarf_end(reader->dwarf);
-    elf_file_free(reader->view);
-    *reader = (struct cfi_reader){0};
+    if (elf_frames_find(frames, range.start, &function))
+        range.start = run_function(&function, range, handle, context);
+    if (range.start < range.end)
+        handle(context, &(struct cfi_row){.range = range});
 }

@@ -1,62 +1,55 @@
-/* Rules from .eh_frame or .debug_frame, as libdw interprets them. Any thread. */
+/* Runs the call-frame instructions of a function, which give a row for each stretch of it. */
 #pragma once
 
-#include "elf/elf.h"
+#include "elf/frames.h"
 #include "unwind/table.h"
 
-#include <elfutils/libdw.h>
-
-/* All zeros is closed. */
-struct cfi_reader {
-    struct elf_file *view; /* the file again, with its section headers arranged for libdw */
-    Dwarf *dwarf;          /* for .debug_frame */
-    Dwarf_CFI *cfi;
-    bool is_indexed;
-    size_t ranges_read;
-};
-
-/*
- * RET_RANGES is the code that the section describes, if there is such a section. Unless WANTED is
- * NULL, they are exact only there; see elf_file_frame_ranges_near().
- */
-int cfi_reader_open_eh_frame(struct cfi_reader *reader, const struct elf_file *file,
-                             const struct elf_ranges *wanted, struct elf_ranges *ret_ranges);
+/* The general registers of both architectures, and x86-64's return address. */
+#define CFI_REGISTERS 32
+#define CFI_OPERATIONS_MAX 9
 
 bool cfi_has_debug_frame(const struct elf_file *file);
 
-/* HOLDER is FILE, or its debug file. */
-int cfi_reader_open_debug_frame(struct cfi_reader *reader, const struct elf_file *file,
-                                const struct elf_file *holder, struct elf_ranges *ret_ranges);
+/* Where the caller's value of a register is. */
+struct cfi_location {
+    enum {
+        CFI_UNCHANGED,
+        CFI_LOST,
+        CFI_UNDEFINED,
+        CFI_FROM_CFA,
+        CFI_FROM_RBP, /* on x86-64 */
+        CFI_IN_REGISTER
+    } kind;
+    int32_t value;
+};
 
-void cfi_reader_done(struct cfi_reader *reader);
+/* A step of a DWARF expression. */
+struct cfi_operation {
+    uint8_t atom; /* DW_OP_bregx stands for all that add to a register */
+    uint8_t base;
+    int32_t operand;
+};
+
+struct cfi_state {
+    struct cfi_operation cfa[CFI_OPERATIONS_MAX];
+    size_t cfa_count; /* 0 if it takes more, or other operations than the unwinder knows */
+    bool is_expression;
+    struct cfi_location registers[CFI_REGISTERS];
+};
 
 struct cfi_row {
     struct elf_range range;
-    Dwarf_Frame *frame; /* NULL where the section is damaged */
-    int return_register;
+    const struct cfi_state *state; /* NULL where the section is damaged */
+    unsigned return_register;
     bool is_signal;
 };
 
 typedef void cfi_row_handler(void *context, const struct cfi_row *row);
 
-/* RANGE lies inside one of those ranges. The rows cover it, in order. */
-void cfi_read_rows(struct cfi_reader *reader, struct elf_range range, cfi_row_handler *handle,
+/* RANGE lies inside one of the listed functions. The rows cover it, in order. */
+void cfi_read_rows(struct elf_frames *frames, struct elf_range range, cfi_row_handler *handle,
                    void *context);
 
-/* False unless OP is a register whose number is below LIMIT, plus an offset. */
-bool cfi_parse_base(const Dwarf_Op *op, unsigned limit, uint8_t *ret_base, int32_t *ret_offset);
-
-/* Where the caller's value of a register is. */
-struct cfi_location {
-    enum {
-        CFI_LOST,
-        CFI_UNDEFINED,
-        CFI_UNCHANGED,
-        CFI_FROM_CFA,
-        CFI_FROM_RBP, /* on x86-64 */
-        CFI_IN_REGISTER
-    } kind;
-    int64_t value;
-};
-
-struct cfi_location cfi_locate_register(Dwarf_Frame *frame, int number);
+/* False unless the operation is a register whose number is below LIMIT, plus an offset. */
+bool cfi_parse_base(const struct cfi_operation *operation, unsigned limit, uint8_t *ret_base,
+                    int32_t *ret_offset);

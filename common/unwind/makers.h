@@ -6,8 +6,8 @@
 #include "unwind/go.h"
 #include "unwind/infer.h"
 
-/* RANGE lies inside one of the reader's ranges. FILE holds the code. */
-typedef void add_cfi_rows(const struct elf_file *file, struct cfi_reader *reader,
+/* RANGE lies inside one of the listed functions. FILE holds the code. */
+typedef void add_cfi_rows(const struct elf_file *file, struct elf_frames *frames,
                           struct elf_range range, struct rows *rows);
 typedef void add_go_rows(const struct go_function *function, struct rows *rows);
 

@@ -28,31 +28,29 @@ static int16_t slot_of(struct cfi_location location, int32_t cfa_offset)
 {
     if (location.kind == CFI_UNCHANGED)
         return SLOT_UNCHANGED;
-    if (location.kind != CFI_FROM_CFA || location.value != (int32_t)location.value)
+    if (location.kind != CFI_FROM_CFA)
         return SLOT_LOST;
-    return slot_at(location.value + cfa_offset);
+    return slot_at((int64_t)location.value + cfa_offset);
 }
 
 static struct unwind_rule translate(const struct cfi_row *row)
 {
     struct unwind_rule rule = aarch64_leaf_rule(RULE_OFFSET);
-    Dwarf_Op *cfa;
-    size_t count;
+    const struct cfi_state *state = row->state;
 
-    if (!row->frame || row->is_signal || row->return_register != AARCH64_LR)
+    if (!state || row->is_signal || row->return_register != AARCH64_LR)
         return rule_of_kind(RULE_UNSUPPORTED);
 
-    struct cfi_location link = cfi_locate_register(row->frame, AARCH64_LR);
+    struct cfi_location link = state->registers[AARCH64_LR];
     if (link.kind == CFI_UNDEFINED)
         return rule_of_kind(RULE_ROOT);
-    if (dwarf_frame_cfa(row->frame, &cfa, &count) < 0 || count != 1 ||
-        !cfi_parse_base(cfa, AARCH64_PC, &rule.base, &rule.offset))
+    if (state->cfa_count != 1 || !cfi_parse_base(state->cfa, AARCH64_PC, &rule.base, &rule.offset))
         return rule_of_kind(RULE_UNSUPPORTED);
     /* longjmp and setcontext pass their buffer off as the CFA. */
     if (rule.base != AARCH64_SP && rule.offset <= 0)
         return rule_of_kind(RULE_UNSUPPORTED);
     rule.base = aarch64_register(rule.base);
-    rule.fp_slot = slot_of(cfi_locate_register(row->frame, AARCH64_FP), rule.offset);
+    rule.fp_slot = slot_of(state->registers[AARCH64_FP], rule.offset);
     if (link.kind == CFI_IN_REGISTER && (uint64_t)link.value < AARCH64_SP)
         rule.extra = aarch64_register((unsigned)link.value);
     else
@@ -199,7 +197,7 @@ static void add_as_followed(const struct function *function, struct rows *rows)
     }
 }
 
-void aarch64_add_cfi_rows(const struct elf_file *file, struct cfi_reader *reader,
+void aarch64_add_cfi_rows(const struct elf_file *file, struct elf_frames *frames,
                           struct elf_range range, struct rows *rows)
 {
     uint64_t size = range.end - range.start;
@@ -208,7 +206,7 @@ void aarch64_add_cfi_rows(const struct elf_file *file, struct cfi_reader *reader
 
     if (!bytes || elf_file_read(file, range.start - rows->bias, bytes, size) < 0)
         function.code.count = 0;
-    cfi_read_rows(reader, range, keep_row, &function);
+    cfi_read_rows(frames, range, keep_row, &function);
     count_words_of_stub(&function);
 
     struct survey survey = survey_code(&function);

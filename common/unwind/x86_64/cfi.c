@@ -7,7 +7,7 @@
 #define SIGNAL_SP_OFFSET 160
 
 struct expression {
-    Dwarf_Op *ops;
+    const struct cfi_operation *ops;
     size_t count;
 };
 
@@ -23,11 +23,12 @@ static bool parse_plt(const struct expression *cfa, struct unwind_rule *rule)
         THRESHOLD_AT = 4
     };
     static const uint8_t atoms[] = {
-        DW_OP_breg7, DW_OP_breg16, DW_OP_lit15, DW_OP_and,  0,
-        DW_OP_ge,    DW_OP_lit3,   DW_OP_shl,   DW_OP_plus,
+        DW_OP_bregx, DW_OP_bregx, DW_OP_lit15, DW_OP_and,  0,
+        DW_OP_ge,    DW_OP_lit3,  DW_OP_shl,   DW_OP_plus,
     };
 
-    if (cfa->count != ARRAY_SIZE(atoms) || cfa->ops[1].number != 0)
+    if (cfa->count != ARRAY_SIZE(atoms) || rule->base != REGISTER_SP ||
+        cfa->ops[1].base != REGISTER_IP || cfa->ops[1].operand != 0)
         return false;
     for (size_t i = 0; i < ARRAY_SIZE(atoms); i++)
         if (i != THRESHOLD_AT && cfa->ops[i].atom != atoms[i])
@@ -50,26 +51,25 @@ static bool parse_indexed(const struct expression *cfa, struct unwind_rule *rule
         if (cfa->ops[2 + i].atom != tail[i])
             return false;
 
-    uint64_t extra = cfa->ops[cfa->count - 1].number;
+    int32_t extra = cfa->ops[cfa->count - 1].operand;
     rule->kind = RULE_INDEXED;
     rule->extra = (uint8_t)extra;
     return cfi_parse_base(&cfa->ops[1], REGISTER_IP, &rule->base, &index_offset) && !index_offset &&
            extra <= UINT8_MAX;
 }
 
-static bool parse_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
+static bool parse_cfa(const struct cfi_state *state, struct unwind_rule *rule)
 {
-    struct expression cfa;
+    struct expression cfa = {state->cfa, state->cfa_count};
 
-    if (dwarf_frame_cfa(frame, &cfa.ops, &cfa.count) < 0 || !cfa.count ||
-        !cfi_parse_base(&cfa.ops[0], REGISTER_IP, &rule->base, &rule->offset))
+    if (!cfa.count || !cfi_parse_base(&cfa.ops[0], REGISTER_IP, &rule->base, &rule->offset))
         return false;
     rule->kind = cfa.count == 1 ? RULE_OFFSET : RULE_INDIRECT;
     if (cfa.count == 1 || (cfa.count == 2 && is_operation(&cfa, 1, DW_OP_deref)))
         return true;
     if (cfa.count == 3 && is_operation(&cfa, 1, DW_OP_deref) &&
-        is_operation(&cfa, 2, DW_OP_plus_uconst) && cfa.ops[2].number <= UINT8_MAX) {
-        rule->extra = (uint8_t)cfa.ops[2].number;
+        is_operation(&cfa, 2, DW_OP_plus_uconst) && cfa.ops[2].operand <= UINT8_MAX) {
+        rule->extra = (uint8_t)cfa.ops[2].operand;
         return true;
     }
     return parse_plt(&cfa, rule) || parse_indexed(&cfa, rule);
@@ -77,8 +77,7 @@ static bool parse_cfa(Dwarf_Frame *frame, struct unwind_rule *rule)
 
 static int16_t slot_of(struct cfi_location location)
 {
-    /* libdw 0.188 calls an untouched bx undefined. */
-    if (location.kind == CFI_UNCHANGED || location.kind == CFI_UNDEFINED)
+    if (location.kind == CFI_UNCHANGED)
         return SLOT_UNCHANGED;
     if (location.kind == CFI_FROM_CFA && location.value > SLOT_LOST &&
         location.value < SLOT_UNCHANGED)
@@ -94,9 +93,9 @@ static unsigned saved_code(int16_t slot)
                                                                   : SAVED_LOST;
 }
 
-static void parse_saved_registers(Dwarf_Frame *frame, struct unwind_rule *rule)
+static void parse_saved_registers(const struct cfi_state *state, struct unwind_rule *rule)
 {
-    struct cfi_location fp = cfi_locate_register(frame, REGISTER_FP);
+    struct cfi_location fp = state->registers[REGISTER_FP];
 
     if (fp.kind == CFI_FROM_RBP) {
         rule->flags |= RULE_FP_SLOT_FROM_FP;
@@ -104,19 +103,18 @@ static void parse_saved_registers(Dwarf_Frame *frame, struct unwind_rule *rule)
     }
     rule->fp_slot = slot_of(fp);
     for (unsigned i = 0; i < SAVED_COUNT; i++)
-        rule->saved |=
-            (uint16_t)(saved_code(slot_of(cfi_locate_register(frame, (int)saved_register(i))))
-                       << (SAVED_BITS * i));
+        rule->saved |= (uint16_t)(saved_code(slot_of(state->registers[saved_register(i)]))
+                                  << (SAVED_BITS * i));
 }
 
-static struct unwind_rule translate(Dwarf_Frame *frame, int return_register, bool is_signal)
+static struct unwind_rule translate(const struct cfi_row *row)
 {
-    struct cfi_location return_address = cfi_locate_register(frame, return_register);
+    struct cfi_location return_address = row->state->registers[row->return_register];
     struct unwind_rule rule = {0};
 
-    if (!parse_cfa(frame, &rule))
+    if (!parse_cfa(row->state, &rule))
         return rule_of_kind(RULE_UNSUPPORTED);
-    if (is_signal) {
+    if (row->is_signal) {
         bool is_the_kernels = rule.kind == RULE_INDIRECT && rule.base == REGISTER_SP &&
                               rule.offset == SIGNAL_SP_OFFSET;
         return rule_of_kind(is_the_kernels ? RULE_SIGNAL : RULE_UNSUPPORTED);
@@ -131,20 +129,19 @@ static struct unwind_rule translate(Dwarf_Frame *frame, int return_register, boo
     } else if (return_address.kind != CFI_FROM_CFA || return_address.value != -8) {
         return rule_of_kind(RULE_UNSUPPORTED);
     }
-    parse_saved_registers(frame, &rule);
+    parse_saved_registers(row->state, &rule);
     return rule;
 }
 
 static void add_row(void *rows, const struct cfi_row *row)
 {
     rows_add(rows, row->range.start, row->range.end,
-             row->frame ? translate(row->frame, row->return_register, row->is_signal)
-                        : rule_of_kind(RULE_UNSUPPORTED));
+             row->state ? translate(row) : rule_of_kind(RULE_UNSUPPORTED));
 }
 
-void x86_64_add_cfi_rows(const struct elf_file *file, struct cfi_reader *reader,
+void x86_64_add_cfi_rows(const struct elf_file *file, struct elf_frames *frames,
                          struct elf_range range, struct rows *rows)
 {
     (void)file;
-    cfi_read_rows(reader, range, add_row, rows);
+    cfi_read_rows(frames, range, add_row, rows);
 }

@@ -1,5 +1,7 @@
 #include "common/unwind/fixture.h"
 
+#include "elf/frames.h"
+
 #include <link.h>
 #include <sys/auxv.h>
 #include <unistd.h>

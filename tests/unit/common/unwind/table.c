@@ -1,8 +1,11 @@
 #include "fixture.h"
 
+#include "unwind/cfi.h"
 #include "unwind/table.h"
 
 #include <dlfcn.h>
+#include <dwarf.h>
+#include <elfutils/libdw.h>
 
 static struct unwind_rule numbered_rule(int32_t number)
 {
@@ -230,6 +233,70 @@ static void a_table_of_some_pages_has_the_rules_of_the_whole(void **state)
     expect_pages_as_in_the_whole(&image, 3);
 }
 
+struct row_check {
+    Dwarf_CFI *cfi;
+    size_t rows;
+};
+
+static void expect_register(Dwarf_Frame *frame, int number, struct cfi_location location)
+{
+    Dwarf_Op room[3], *ops;
+    size_t count;
+
+    assert_int_equal(dwarf_frame_register(frame, number, room, &ops, &count), 0);
+    if (count == 2 && ops[0].atom == DW_OP_call_frame_cfa && ops[1].atom == DW_OP_plus_uconst) {
+        assert_int_equal(location.kind, CFI_FROM_CFA);
+        assert_int_equal((int64_t)location.value, ops[1].number);
+    } else {
+        assert_true(location.kind != CFI_FROM_CFA || !location.value);
+    }
+}
+
+static void expect_row_of_libdw(void *context, const struct cfi_row *row)
+{
+    struct row_check *check = context;
+    _cleanup_free_ Dwarf_Frame *frame = NULL;
+    Dwarf_Addr end;
+    Dwarf_Op *cfa;
+    size_t count;
+    bool is_signal;
+
+    assert_non_null(row->state);
+    assert_int_equal(dwarf_cfi_addrframe(check->cfi, row->range.start, &frame), 0);
+    assert_int_equal(dwarf_frame_info(frame, NULL, &end, &is_signal), row->return_register);
+    assert_int_equal(end, row->range.end);
+    assert_int_equal(is_signal, row->is_signal);
+    assert_int_equal(dwarf_frame_cfa(frame, &cfa, &count), 0);
+    if (!row->state->is_expression) {
+        assert_int_equal(cfa->number, row->state->cfa->base);
+        assert_int_equal(cfa->number2, (int64_t)row->state->cfa->operand);
+    }
+    for (int number = 0; number < CFI_REGISTERS; number++)
+        expect_register(frame, number, row->state->registers[number]);
+    check->rows++;
+}
+
+static void the_rows_of_the_c_library_are_those_of_libdw(void **state)
+{
+    _cleanup_(buffer_done) struct buffer image = {0};
+    _cleanup_(array_done) struct elf_ranges ranges = {0};
+    _cleanup_(elf_frames_done) struct elf_frames frames = {0};
+    Dl_info library;
+
+    (void)state;
+    assert_true(dladdr(dlsym(RTLD_DEFAULT, "gnu_get_libc_version"), &library));
+    read_binary(library.dli_fname, &image);
+
+    _cleanup_(elf_file_freep) struct elf_file *file = open_image(&image);
+    struct row_check check = {dwarf_getcfi_elf(file->elf), 0};
+    elf_frames_open(&frames, file, file, ELF_EH_FRAME);
+    elf_frames_list(&frames, &ranges);
+    array_for_each (range, &ranges)
+        cfi_read_rows(&frames, *range, expect_row_of_libdw, &check);
+    dwarf_cfi_end(check.cfi);
+    assert_true(check.rows > 10000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -239,6 +306,7 @@ int main(void)
         cmocka_unit_test(earlier_rows_win_and_far_ones_are_left_out),
         cmocka_unit_test(rules_beyond_the_limit_are_missing_and_not_wrong),
         cmocka_unit_test(a_table_of_some_pages_has_the_rules_of_the_whole),
+        cmocka_unit_test(the_rows_of_the_c_library_are_those_of_libdw),
         cmocka_unit_test(endless_rules_are_refused),
         cmocka_unit_test(malformed_tables_are_refused),
     };
