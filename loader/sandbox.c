@@ -39,7 +39,7 @@ static int forbid_system_calls(void)
         FORBID(rt_tgsigqueueinfo), FORBID(pidfd_open), FORBID(pidfd_send_signal),
         FORBID(process_vm_readv), FORBID(process_vm_writev),
         FORBID(unshare), FORBID(setns), FORBID(mount), FORBID(bpf), FORBID(perf_event_open),
-#if !SANITIZED
+#if !SANITIZED /* which trace their own process to find leaks */
         FORBID(ptrace), FORBID(execve), FORBID(execveat), FORBID(clone), FORBID(clone3),
 #ifdef SYS_fork
         FORBID(fork), FORBID(vfork),

@@ -40,3 +40,11 @@
 #define KiB (1024ULL)
 #define MiB (1024 * KiB)
 #define GiB (1024 * MiB)
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#elif defined(__has_feature)
+#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#else
+#define SANITIZED 0
+#endif

@@ -110,6 +110,10 @@ static void symbol_demand_settle(struct binary *binary, const struct symbols_sav
 #define RETRY_LOAD_NS (30 * NS_PER_SEC)
 #define RETRY_DOUBLINGS_MAX 12
 
+/* A thread that has had no work for this long tidies up, and lets a child that is seldom used go.
+ */
+#define IDLE_NS (5 * NS_PER_SEC)
+
 #define WARNING_INTERVAL_NS (10 * NS_PER_MIN)
 
 /* A process that runs this long may outlive its file, so it gets all its symbols saved. */
@@ -125,7 +129,7 @@ static void symbol_demand_settle(struct binary *binary, const struct symbols_sav
 #define INLINES_AWAITED_NS (2 * NS_PER_SEC)
 
 /* The table of a larger file takes over 20 ms: the whole, or even a part. */
-#define QUICK_WHOLE_MAX_BYTES (4 * MiB)
+#define QUICK_WHOLE_MAX_BYTES (8 * MiB)
 #define QUICK_PART_MAX_BYTES (64 * MiB)
 
 /* Each has a queue and a child of its own, so that quick work never queues behind slow. */
@@ -156,10 +160,13 @@ struct loader_thread {
     void (*run)(struct binaries *binaries, struct loader *loader, struct job *job);
     /* Once a minute, and soon after work ends. It may be NULL. */
     void (*when_idle)(struct binaries *binaries);
+    /* Its child stays a minute longer, since starting one costs more than a new binary does. */
+    bool is_often_needed;
     struct binaries *binaries;
     struct loader *loader;
     struct work_queue *queue;
     uint64_t idle_at_ns;
+    bool has_worked; /* since it was last idle */
 };
 
 /* A process whose binary has only some of its symbols saved. */
@@ -190,7 +197,8 @@ static int run_job(struct work *work)
     struct loader_thread *thread = job->thread;
 
     thread->run(thread->binaries, thread->loader, job);
-    thread->idle_at_ns = monotonic_ns() + LOADER_IDLE_NS;
+    thread->idle_at_ns = monotonic_ns() + IDLE_NS;
+    thread->has_worked = true;
     return 0;
 }
 
@@ -223,7 +231,9 @@ static uint64_t tick_thread(void *context)
     struct loader_thread *thread = context;
 
     if (monotonic_ns() >= thread->idle_at_ns) {
-        loader_rest(thread->loader);
+        if (!thread->is_often_needed || !thread->has_worked)
+            loader_rest(thread->loader);
+        thread->has_worked = false;
         if (thread->when_idle)
             thread->when_idle(thread->binaries);
         thread->idle_at_ns = monotonic_ns() + NS_PER_MIN;
@@ -658,11 +668,19 @@ int binaries_new(struct disk_manager *disk_manager, pthread_rwlock_t *readers,
 {
     _cleanup_(binaries_freep) struct binaries *binaries = xnew(struct binaries);
     static const struct loader_thread threads[THREAD_COUNT] = {
-        [THREAD_IDENTIFY] = {.name = "identify", .run = load, .when_idle = release_memory},
-        [THREAD_SMALL_TABLES] = {.name = "small-tables", .run = build_table},
+        [THREAD_IDENTIFY] = {.name = "identify",
+                             .run = load,
+                             .when_idle = release_memory,
+                             .is_often_needed = true},
+        [THREAD_SMALL_TABLES] = {.name = "small-tables",
+                                 .run = build_table,
+                                 .is_often_needed = true},
         [THREAD_LARGE_TABLES] = {.name = "large-tables", .run = build_table},
         [THREAD_WHOLE_TABLES] = {.name = "whole-tables", .run = build_slow_whole},
-        [THREAD_SYMBOLS] = {.name = "symbols", .run = save_symbols, .when_idle = review_watched},
+        [THREAD_SYMBOLS] = {.name = "symbols",
+                            .run = save_symbols,
+                            .when_idle = review_watched,
+                            .is_often_needed = true},
         [THREAD_INLINES] = {.name = "inlines", .run = save_inlines},
     };
 
@@ -838,6 +856,9 @@ enum unwind_code binaries_consult(struct binaries *binaries, const struct binary
         return consult_build(binaries, query, file->binary->build, ret);
     case BINARY_UNREAD:
         want_rules(binaries, query);
+        /* Saving a part first would only be more work. */
+        if (query->time_ns > query->started_ns + LASTING_NS)
+            file->binary->wants_all_symbols = true;
         return order_reading(binaries, query) ? UNWIND_CODE_LOADING : UNWIND_CODE_UNREADABLE;
     default:
         return mapped_file_is_anonymous(file) ? UNWIND_CODE_ANONYMOUS : UNWIND_CODE_UNREADABLE;

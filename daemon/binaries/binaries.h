@@ -31,6 +31,7 @@ void binaries_settle(struct binaries *binaries, const struct new_mapping *new_ma
 struct binary_query {
     struct mapped_file *file;
     struct file_site site;
+    uint64_t started_ns; /* the process has run its program since then, at the latest */
     uint64_t time_ns;
     bool needs_table;
     struct rules_request rules; /* if so */

@@ -14,11 +14,11 @@
 #define TABLE_BUSY_NS (10 * NS_PER_SEC)
 
 /* The whole table of such a file takes little longer than a part. */
-#define WHOLE_FILE_MAX_BYTES (256 * KiB)
+#define WHOLE_FILE_MAX_BYTES MiB
 
 /* A table is built whole at this demand, or when it would cover one in so many of the file's pages.
  */
-#define WHOLE_TABLE_DEMAND 12
+#define WHOLE_TABLE_DEMAND 6
 #define WHOLE_TABLE_DIVISOR 8
 
 /* On a build host most are of programs that will never run again. Beyond this, idle ones go. */

@@ -21,9 +21,6 @@
 /* In place of a descriptor: the vdso of 64-bit processes. */
 #define LOADER_VDSO (-2)
 
-/* How long a thread should be without work before it calls loader_rest. */
-#define LOADER_IDLE_NS (5 * NS_PER_SEC)
-
 /* A member that is 0 or NULL has its default. The strings are copied. */
 struct loader_options {
     const char *store;   /* the path of the store; without it no symbols are saved or consulted */

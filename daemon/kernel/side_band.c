@@ -166,12 +166,37 @@ static void take_from_ring(struct side_band *band, struct side_band_ring *ring, 
     ring->expects_lost |= was_full && !record;
 }
 
-static int compare_entries(const void *left, const void *right)
+static size_t end_of_run(const struct side_band_entry *entries, size_t at, size_t count)
 {
-    const struct side_band_entry *a = left, *b = right;
+    while (++at < count && entries[at].time_ns >= entries[at - 1].time_ns)
+        ;
+    return MIN(at, count);
+}
 
-    return a->time_ns != b->time_ns ? COMPARE(a->time_ns, b->time_ns)
-                                    : COMPARE(a->offset, b->offset);
+/* Each ring's entries are in order already, so neighbouring runs are merged until one is left. */
+static void sort_entries(struct side_band *band)
+{
+    size_t count = band->entries.count;
+
+    while (end_of_run(band->entries.items, 0, count) < count) {
+        const struct side_band_entry *from = band->entries.items;
+        __typeof__(band->entries) merged = {0};
+
+        array_reserve(&merged, band->entries.capacity);
+        for (size_t left = 0; left < count; left = merged.count) {
+            size_t middle = end_of_run(from, left, count), right = middle;
+            size_t end = end_of_run(from, middle, count);
+
+            while (merged.count < end) {
+                bool is_left =
+                    right == end || (left < middle && from[left].time_ns <= from[right].time_ns);
+
+                merged.items[merged.count++] = from[is_left ? left++ : right++];
+            }
+        }
+        array_free(&band->entries);
+        band->entries = merged;
+    }
 }
 
 /*
@@ -189,7 +214,7 @@ void side_band_take(struct side_band *band, uint64_t limit_ns)
     band->missing_since_ns = UINT64_MAX;
     array_for_each (ring, &band->rings)
         take_from_ring(band, ring, limit_ns);
-    array_sort(&band->entries, compare_entries);
+    sort_entries(band);
     band->taken_ns = limit_ns;
 }
 

@@ -7,13 +7,27 @@
 #define PLACES_MASK ((1ULL << 56) - 64 * KiB)
 #define PLACE_TRIES_MAX 16
 
+void mapping_pool_done(struct mapping_pool *pool)
+{
+    free_list_done(&pool->sets);
+}
+
 struct mappings *mappings_new(struct mapping_pool *pool)
 {
-    struct mappings *set = xnew(struct mappings);
+    struct mappings *set = free_list_take(&pool->sets, sizeof(*set));
 
     set->pool = pool;
     set->references = 1;
+    set->live = (__typeof__(set->live)){set->first, 0, MAPPINGS_INLINE};
+    set->replaced = (__typeof__(set->replaced)){0};
     return set;
+}
+
+static void reserve_live(struct mappings *set, size_t count)
+{
+    if (set->live.items == set->first && count > MAPPINGS_INLINE)
+        set->live.items = xmemdup(set->first, sizeof(set->first));
+    array_reserve(&set->live, count);
 }
 
 struct mappings *mappings_ref(struct mappings *set)
@@ -43,9 +57,10 @@ void mappings_unref(struct mappings *set)
         release(set, mapping);
     array_for_each (mapping, &set->replaced)
         release(set, mapping);
-    array_free(&set->live);
+    if (set->live.items != set->first)
+        array_free(&set->live);
     array_free(&set->replaced);
-    free(set);
+    free_list_put(&set->pool->sets, set);
 }
 
 static struct mappings *unshare_set(struct mappings *shared)
@@ -57,7 +72,7 @@ static struct mappings *unshare_set(struct mappings *shared)
         own->pool->refusals++;
         return own;
     }
-    array_reserve(&own->live, shared->live.count + 1);
+    reserve_live(own, shared->live.count + 1);
     array_for_each (mapping, &shared->live)
         array_push(&own->live, retain(own, mapping));
     array_for_each (mapping, &shared->replaced)
@@ -154,7 +169,7 @@ static void insert_part(struct mappings *set, const struct mapping *mapping, uin
         set->pool->refusals++;
         return;
     }
-    array_reserve(&set->live, set->live.count + 1);
+    reserve_live(set, set->live.count + 1);
     memmove(&set->live.items[at + 1], &set->live.items[at],
             (set->live.count++ - at) * sizeof(part));
     set->live.items[at] = retain(set, &part);

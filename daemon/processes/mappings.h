@@ -10,6 +10,7 @@
 #pragma once
 
 #include "binaries/mapped_file.h"
+#include "processes/free_list.h"
 
 /* Code beyond these bounds goes unnamed, and stacks are cut there. */
 #define MAPPINGS_PER_PROCESS_MAX 16384
@@ -31,14 +32,22 @@ struct mapping_pool {
     size_t count;
     uint64_t last_serial;
     uint64_t refusals; /* what could not be entered, here or in the table */
+    struct free_list sets;
 };
+
+/* As many as a small program has. */
+#define MAPPINGS_INLINE 4
 
 struct mappings {
     struct mapping_pool *pool;
     size_t references;
     ARRAY(struct mapping) live; /* highest first, because that is how the kernel hands them out */
     ARRAY(struct mapping) replaced;
+    struct mapping first[MAPPINGS_INLINE]; /* the items of `live`, until there are more */
 };
+
+/* Once all its sets are gone. */
+void mapping_pool_done(struct mapping_pool *pool);
 
 struct mappings *mappings_new(struct mapping_pool *pool);
 struct mappings *mappings_ref(struct mappings *set);

@@ -1,5 +1,6 @@
 #include "processes/process_table.h"
 
+#include "base/radix_sort.h"
 #include "base/text.h"
 #include "perfdata/format.h"
 
@@ -8,6 +9,9 @@
 
 /* Mapping the vdso ends an exec; this is for processes that get none. */
 #define EXEC_MAX_NS (500 * NS_PER_MS)
+
+/* With less than this waiting for the next sweep, processes no longer come in crowds. */
+#define FREE_LISTS_GARBAGE_MIN 256
 
 typedef void lifetime_free(struct process_table *table, struct lifetime *life);
 
@@ -33,13 +37,13 @@ static void image_free(struct process_table *table, struct lifetime *life)
     tell_of_end(table, image);
     mappings_unref(image->mappings);
     array_free(&image->threads);
-    free(image);
+    free_list_put(&table->free_images, image);
     table->image_count--;
 }
 
 static void task_free(struct process_table *table, struct lifetime *life)
 {
-    free(life);
+    free_list_put(&table->free_tasks, life);
     table->task_count--;
 }
 
@@ -59,6 +63,13 @@ void process_table_init(struct process_table *table, uint64_t now_ns)
     *table = (struct process_table){.complete_ns = now_ns};
 }
 
+static void empty_free_lists(struct process_table *table)
+{
+    free_list_done(&table->free_images);
+    free_list_done(&table->free_tasks);
+    mapping_pool_done(&table->pool);
+}
+
 void process_table_done(struct process_table *table)
 {
     map_for_each (slot, &table->images)
@@ -68,6 +79,7 @@ void process_table_done(struct process_table *table)
     map_done(&table->images);
     map_done(&table->tasks);
     array_free(&table->unread);
+    empty_free_lists(table);
 }
 
 void process_table_observe(struct process_table *table, const struct image_observer *observer)
@@ -166,7 +178,7 @@ static struct image *begin_image(struct process_table *table, uint32_t pid, uint
     if (!has_room(table, table->image_count))
         return NULL;
     table->image_count++;
-    image = xnew(struct image);
+    image = memset(free_list_take(&table->free_images, sizeof(*image)), 0, sizeof(*image));
     begin_lifetime(table, &table->images, pid, &image->life, since_ns);
     image->pid = pid;
     image->doubt_ns = TIME_NEVER;
@@ -184,7 +196,7 @@ static struct task *begin_task(struct process_table *table, struct task_ids ids,
     if (!has_room(table, table->task_count))
         return NULL;
     table->task_count++;
-    task = xnew(struct task);
+    task = free_list_take(&table->free_tasks, sizeof(*task));
     begin_lifetime(table, &table->tasks, ids.tid, &task->life, since_ns);
     task->pid = ids.pid;
     task->named = comm;
@@ -290,8 +302,10 @@ void process_table_exit(struct process_table *table, struct task_ids ids, uint64
     if (task)
         mark_exited(table, &task->life, time_ns);
     forget_thread(image, ids.tid);
-    if (!image->threads.count && image->doubt_ns == TIME_NEVER)
-        mark_exited(table, &image->life, time_ns);
+    if (image->threads.count || image->doubt_ns != TIME_NEVER)
+        return;
+    array_free(&image->threads);
+    mark_exited(table, &image->life, time_ns);
 }
 
 void process_table_map(struct process_table *table, uint32_t pid, const struct mapping *mapping)
@@ -341,23 +355,37 @@ static void sweep_earlier(struct process_table *table, struct lifetime *life, ui
     free_history(table, take_ptr(&life->earlier), free_one);
 }
 
+struct slot_list {
+    ARRAY(struct map_slot) slots;
+};
+
+/* Ids come in order, and so does their memory: in this order a sweep misses the caches far less. */
+static void list_by_id(const struct map *map, struct slot_list *list)
+{
+    array_reserve(&list->slots, map->count);
+    map_for_each (slot, map)
+        array_push(&list->slots, *slot);
+    array_sort_by(&list->slots, key);
+}
+
 static void sweep_images(struct process_table *table, uint64_t horizon_ns)
 {
-    _cleanup_(array_done) ARRAY(uint64_t) past = {0};
+    _cleanup_(array_done) struct slot_list list = {0};
 
-    map_for_each (slot, &table->images) {
+    list_by_id(&table->images, &list);
+    array_for_each (slot, &list.slots) {
         struct image *image = slot->value;
 
         if (is_past(&image->life, horizon_ns)) {
-            array_push(&past, slot->key);
+            free_history(table, map_remove(&table->images, slot->key), image_free);
             continue;
         }
         sweep_earlier(table, &image->life, horizon_ns, image_free);
+        if (image->life.exited_ns != TIME_NEVER)
+            continue;
         mappings_prune(image->mappings, horizon_ns);
         table->garbage += image->mappings->replaced.count > 0;
     }
-    array_for_each (pid, &past)
-        free_history(table, map_remove(&table->images, *pid), image_free);
 }
 
 /* A first thread that has exited still gives its process a name. */
@@ -369,19 +397,18 @@ static bool names_a_process(const struct process_table *table, uint64_t tid,
 
 static void sweep_tasks(struct process_table *table, uint64_t horizon_ns)
 {
-    _cleanup_(array_done) ARRAY(uint64_t) past = {0};
+    _cleanup_(array_done) struct slot_list list = {0};
 
-    map_for_each (slot, &table->tasks) {
+    list_by_id(&table->tasks, &list);
+    array_for_each (slot, &list.slots) {
         struct task *task = slot->value;
 
         if ((is_past(&task->life, horizon_ns) && !names_a_process(table, slot->key, task)) ||
             (!map_get(&table->images, task->pid) && task->life.since_ns < horizon_ns))
-            array_push(&past, slot->key);
+            free_history(table, map_remove(&table->tasks, slot->key), task_free);
         else
             sweep_earlier(table, &task->life, horizon_ns, task_free);
     }
-    array_for_each (tid, &past)
-        free_history(table, map_remove(&table->tasks, *tid), task_free);
 }
 
 void process_table_sweep(struct process_table *table, uint64_t horizon_ns)
@@ -389,6 +416,8 @@ void process_table_sweep(struct process_table *table, uint64_t horizon_ns)
     table->garbage = 0;
     sweep_images(table, horizon_ns);
     sweep_tasks(table, horizon_ns);
+    if (table->garbage < FREE_LISTS_GARBAGE_MIN)
+        empty_free_lists(table);
 }
 
 /* Reconciling with /proc. No record since complete_ns is missing, so what /proc shows, and no

@@ -63,6 +63,7 @@ struct process_table {
     struct map images, tasks; /* the newest of each id */
     struct mapping_pool pool;
     size_t image_count, task_count;
+    struct free_list free_images, free_tasks;
     uint64_t last_serial;
     size_t garbage; /* entries that have ended, and wait for a sweep */
 

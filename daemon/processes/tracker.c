@@ -775,17 +775,13 @@ static void advance_cleanup(struct tracker_thread *thread)
 }
 
 /* Returns whether records arrived. */
-static bool await_work(struct tracker_thread *thread, uint64_t deadline_ns)
+static bool take_events(struct tracker_thread *thread, int timeout_ms)
 {
     struct tracker *tracker = thread->tracker;
     struct epoll_event events[64];
-    uint64_t now_ns = monotonic_ns();
+    int count = epoll_wait(tracker->epoll_fd, events, ARRAY_SIZE(events), timeout_ms);
     bool has_records = false;
-    int count;
 
-    tracker->due_ns = MAX(deadline_ns, now_ns);
-    count = epoll_wait(tracker->epoll_fd, events, ARRAY_SIZE(events),
-                       deadline_ns > now_ns ? (int)((deadline_ns - now_ns) / NS_PER_MS + 1) : 0);
     for (int i = 0; i < count; i++) {
         if (events[i].data.fd == tracker->doorbell)
             doorbell_clear(tracker->doorbell);
@@ -795,6 +791,20 @@ static bool await_work(struct tracker_thread *thread, uint64_t deadline_ns)
             has_records = true;
     }
     return has_records;
+}
+
+/* Returns whether records arrived. Those that follow the first are gathered, and wake nobody. */
+static bool await_work(struct tracker_thread *thread, uint64_t deadline_ns)
+{
+    uint64_t now_ns = monotonic_ns();
+
+    thread->tracker->due_ns = MAX(deadline_ns, now_ns);
+    if (!take_events(thread,
+                     deadline_ns > now_ns ? (int)((deadline_ns - now_ns) / NS_PER_MS + 1) : 0))
+        return false;
+    (void)poll(NULL, 0, PAUSE_MS);
+    take_events(thread, 0);
+    return true;
 }
 
 static void *run(void *tracker)
@@ -814,8 +824,6 @@ static void *run(void *tracker)
             advance_cleanup(&thread);
         if (monotonic_ns() >= thread.cleanup_due_ns)
             clean_up(&thread, monotonic_ns());
-        if (had_records)
-            (void)poll(NULL, 0, PAUSE_MS);
     }
     process_reading_done(&thread.reading);
     return NULL;

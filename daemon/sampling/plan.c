@@ -15,7 +15,11 @@
 #define RING_SIZE_MIN (512 * KiB)
 #define RING_SIZE_MAX (16 * MiB)
 #define RINGS_TOTAL_BYTES (256 * MiB)
-#define FLUSH_SIZE_MAX MiB
+#define FLUSH_SIZE_MAX (2 * MiB)
+
+/* A worker wakes with cold caches. While rings take little in all, they let it sleep twice as long.
+ */
+#define RINGS_AMPLE_BYTES (64 * MiB)
 
 #define TYPICAL_SAMPLE_BYTES 400
 
@@ -144,6 +148,9 @@ static uint64_t choose_ring_size(const struct capture_plan *plan, uint32_t cpus)
     uint64_t wanted = wanted_ring_size(plan), size = RING_SIZE_MIN;
 
     while (size < wanted && size < RING_SIZE_MAX && 2 * size * cpus <= RINGS_TOTAL_BYTES)
+        size *= 2;
+    if (plan->stacks == STACKS_UNWIND && size < 2 * FLUSH_SIZE_MAX && 2 * size < 4 * wanted &&
+        2 * size * cpus <= RINGS_AMPLE_BYTES)
         size *= 2;
     while (size < 2 * settings->flush_size)
         size *= 2;

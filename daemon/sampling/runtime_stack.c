@@ -268,6 +268,7 @@ static size_t walk_on_stack(struct runtime_stack *runtime, struct user_stack *st
     const struct walk_job *job = map_get(&runtime->jobs, key_of(stack->sample));
     bool is_done = job && job->is_done;
 
+    runtime->generated_ns = MAX(runtime->generated_ns, stack->sample->time_ns);
     if (is_done && job->frames) {
         count = job->count;
         memcpy(frames, job->frames, count * sizeof(*frames));

@@ -21,6 +21,7 @@ static enum unwind_code ask_binaries(struct user_stack *stack, struct stack_mapp
     struct binary_query query = {
         .file = mapping->file,
         .site = {sample->pid, sample->tid, stack->image->parent_pid, mapping->start, mapping->end},
+        .started_ns = stack->image->life.since_ns,
         .time_ns = sample->time_ns,
         .needs_table =
             stack->method == STACKS_UNWIND && sample->user.abi == PERF_SAMPLE_REGS_ABI_64,

@@ -21,11 +21,12 @@
 #define SAMPLE_WAIT_MAX_NS (8 * NS_PER_SEC)
 
 /*
- * While a runtime replaces its code faster than it is read, the ring is drained every few samples
- * instead of when it fills.
+ * Generated code may be gone by the time the ring fills. So for a while after some was sampled, the
+ * ring is drained after so many samples' time, and sooner still once code was missed.
  */
 #define HURRY_NS (2 * NS_PER_SEC)
-#define HURRY_SAMPLES 4
+#define HURRY_SAMPLES 32
+#define HURRY_AFTER_MISS_SAMPLES 4
 
 /* One worker */
 
@@ -331,13 +332,16 @@ static void work(struct worker *worker)
 
 static int sleep_ms(const struct worker *worker)
 {
-    uint64_t now_ns = monotonic_ns(), missed_ns = worker->encoder.runtime.missed_ns;
+    const struct runtime_stack *runtime = &worker->encoder.runtime;
+    uint64_t now_ns = monotonic_ns(), interval_ns = worker->setup.plan->sample_interval_ns;
     uint64_t due_ns = TIME_NEVER;
 
     if (worker->deferred.used)
         due_ns = MIN(worker->retry_ns, worker->limits.deadline_ns);
-    if (missed_ns && now_ns < missed_ns + HURRY_NS)
-        due_ns = MIN(due_ns, now_ns + HURRY_SAMPLES * worker->setup.plan->sample_interval_ns);
+    if (runtime->missed_ns && now_ns < runtime->missed_ns + HURRY_NS)
+        due_ns = MIN(due_ns, now_ns + HURRY_AFTER_MISS_SAMPLES * interval_ns);
+    if (runtime->generated_ns && now_ns < runtime->generated_ns + HURRY_NS)
+        due_ns = MIN(due_ns, now_ns + HURRY_SAMPLES * interval_ns);
     return due_ns == TIME_NEVER ? -1 : (int)((due_ns - MIN(due_ns, now_ns)) / NS_PER_MS + 1);
 }
 

@@ -312,8 +312,10 @@ static void stored_places_never_overlap_and_owe_nothing_to_addresses(void **stat
         }
     }
     assert_int_equal(pools[0].refusals, 0);
-    mappings_unref(sets[0]);
-    mappings_unref(sets[1]);
+    for (size_t i = 0; i < ARRAY_SIZE(sets); i++) {
+        mappings_unref(sets[i]);
+        mapping_pool_done(&pools[i]);
+    }
     mapped_file_unref(file);
 }
 
