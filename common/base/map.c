@@ -43,6 +43,12 @@ void *map_get(const struct map *map, uint64_t key)
     return map->count ? probe(map, key)->value : NULL;
 }
 
+void map_prefetch(const struct map *map, uint64_t key)
+{
+    if (map->count)
+        __builtin_prefetch(&map->slots[home_of(map, key)]);
+}
+
 void *map_put(struct map *map, uint64_t key, void *value)
 {
     struct map_slot *slot;

@@ -29,6 +29,7 @@ static inline uint64_t hash_pair(uint64_t a, uint64_t b)
 
 void map_done(struct map *map);
 void *map_get(const struct map *map, uint64_t key);
+void map_prefetch(const struct map *map, uint64_t key);
 
 /* These return the value that the key had, or NULL. */
 void *map_put(struct map *map, uint64_t key, void *value);

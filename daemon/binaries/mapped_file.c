@@ -78,30 +78,53 @@ void new_mappings_done(struct new_mappings *new_mappings)
     }
     array_free(&new_mappings->list);
     map_done(&new_mappings->by_file);
+    memset(new_mappings->recent, 0, sizeof(new_mappings->recent));
 }
 
-static bool can_share(const struct mapped_file *file, const struct file_key *key, const char *name,
-                      size_t length)
+/* What was out of reach through one process may be within reach through another. */
+static bool can_share(const struct mapped_file *file, const struct file_key *key)
 {
-    /* What was out of reach through one process may be within reach through another. */
-    if (file->settled && !file->binary)
-        return false;
-    return memcmp(&file->key, key, sizeof(*key)) == 0 && strlen(file->path) == length &&
-           memcmp(file->path, name, length) == 0;
+    return (!file->settled || file->binary) && memcmp(&file->key, key, sizeof(*key)) == 0;
+}
+
+/* The vdso of 32-bit processes has the name of the other one, and lies below 4 GiB. */
+static bool is_low(const struct file_site *site)
+{
+    return site->end <= UINT32_MAX;
+}
+
+static struct new_mapping **recent_slot(struct new_mappings *new_mappings,
+                                        const struct file_key *key)
+{
+    return &new_mappings->recent[hash_u64(key->inode) % ARRAY_SIZE(new_mappings->recent)];
+}
+
+struct mapped_file *new_mappings_repeat(struct new_mappings *new_mappings,
+                                        const struct file_key *key, const char *name,
+                                        const struct file_site *site)
+{
+    struct new_mapping *recent = *recent_slot(new_mappings, key);
+
+    if (!recent || !can_share(recent->file, key) || is_low(&recent->site) != is_low(site) ||
+        !streq(recent->file->path, name))
+        return NULL;
+    recent->site = *site;
+    return recent->file;
 }
 
 struct mapped_file *new_mappings_add(struct new_mappings *new_mappings, const struct file_key *key,
                                      const char *name, const struct file_site *site,
                                      uint64_t time_ns)
 {
-    /* The vdso of 32-bit processes has the name of the other one, and lies below 4 GiB. */
-    uint64_t seed = hash_pair(key->device, key->inode) + (site->end <= UINT32_MAX);
+    uint64_t seed = hash_pair(key->device, key->inode) + is_low(site);
     size_t length = path_length(name);
     uint64_t hash = XXH3_64bits_withSeed(name, length, seed);
     struct new_mapping *new_mapping = map_get(&new_mappings->by_file, hash);
     struct mapped_file *file;
 
-    if (new_mapping && can_share(new_mapping->file, key, name, length)) {
+    if (new_mapping && can_share(new_mapping->file, key) &&
+        strlen(new_mapping->file->path) == length &&
+        memcmp(new_mapping->file->path, name, length) == 0) {
         new_mapping->site = *site;
         return mapped_file_ref(new_mapping->file);
     }
@@ -113,6 +136,7 @@ struct mapped_file *new_mappings_add(struct new_mappings *new_mappings, const st
     new_mapping = xmemdup(&(struct new_mapping){file, *site, time_ns, 0}, sizeof(*new_mapping));
     array_push(&new_mappings->list, new_mapping);
     map_put(&new_mappings->by_file, hash, new_mapping);
+    *recent_slot(new_mappings, key) = new_mapping;
     return mapped_file_ref(file);
 }
 

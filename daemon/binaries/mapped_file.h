@@ -49,9 +49,15 @@ struct new_mapping {
 struct new_mappings {
     ARRAY(struct new_mapping *) list;
     struct map by_file;
+    struct new_mapping *recent[32]; /* by inode */
 };
 
 void new_mappings_done(struct new_mappings *new_mappings);
+
+/* A quick look for a file that was added lately. It is borrowed, and may be NULL even so. */
+struct mapped_file *new_mappings_repeat(struct new_mappings *new_mappings,
+                                        const struct file_key *key, const char *name,
+                                        const struct file_site *site);
 
 /* Returns a reference to the file, new or seen already. */
 struct mapped_file *new_mappings_add(struct new_mappings *new_mappings, const struct file_key *key,

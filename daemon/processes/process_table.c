@@ -13,6 +13,9 @@
 /* With less than this waiting for the next sweep, processes no longer come in crowds. */
 #define FREE_LISTS_GARBAGE_MIN 256
 
+/* The kernel hands out ids in order, so the slots of the next ones can be fetched early. */
+#define IDS_AHEAD 4
+
 typedef void lifetime_free(struct process_table *table, struct lifetime *life);
 
 static void tell_of_mappings(const struct process_table *table, struct image *image)
@@ -254,6 +257,8 @@ void process_table_fork(struct process_table *table, struct task_ids child, stru
 
     if (begin_task(table, child, creator ? creator->comm : NULL, time_ns) && image)
         array_push(&image->threads, child.tid);
+    map_prefetch(&table->images, child.tid + IDS_AHEAD);
+    map_prefetch(&table->tasks, child.tid + IDS_AHEAD);
 }
 
 void process_table_exec(struct process_table *table, uint32_t pid, const char *comm,
@@ -318,7 +323,7 @@ void process_table_map(struct process_table *table, uint32_t pid, const struct m
     mappings_add(&image->mappings, mapping);
     if (table->observer.mapped)
         table->observer.mapped(table->observer.context, image, mapping);
-    if (mapping->file && streq(mapping->file->path, VDSO_MAP_NAME))
+    if (mapping->file && !mapping->file->key.inode && streq(mapping->file->path, VDSO_MAP_NAME))
         image->exec_until_ns = MIN(image->exec_until_ns, mapping->since_ns);
 }
 

@@ -255,13 +255,17 @@ static void apply_mapping(struct host_state *state, struct cursor *body, uint64_
         .is_writable = map.writable,
     };
     struct image *image = process_table_current_image(&state->table, ids.pid);
+    struct file_site site = {ids.pid, ids.tid, image ? image->parent_pid : 0, mapping.start,
+                             mapping.end};
 
     if (!is_sound || !is_known_task(ids))
         return;
+    mapping.file = new_mappings_repeat(&state->new_mappings, &key, map.path, &site);
+    if (mapping.file) {
+        process_table_map(&state->table, ids.pid, &mapping);
+        return;
+    }
     if (!mapping_name_is_anonymous(map.path)) {
-        struct file_site site = {ids.pid, ids.tid, image ? image->parent_pid : 0, mapping.start,
-                                 mapping.end};
-
         mapping.file = new_mappings_add(&state->new_mappings, &key, map.path, &site, time_ns);
     } else if (image) {
         map_anonymous(state, image, ids.tid, &mapping);
