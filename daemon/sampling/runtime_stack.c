@@ -11,6 +11,10 @@
 
 #define STATUS_MAX_BYTES MiB
 
+/* Misses count once there are four, at more than one in a hundred samples. */
+#define MISS_WEIGHT 100
+#define MISS_SCORE_MAX (3 * MISS_WEIGHT + 1)
+
 /* One sample, walked on a reader thread. It has its own copy, since the worker's may go. */
 struct walk_job {
     struct runtime_job job;
@@ -261,6 +265,18 @@ static bool has_unnamed_frame(const uint64_t *frames, size_t count)
     return false;
 }
 
+static void note_misses(struct runtime_stack *runtime, const struct ring_sample *sample,
+                        bool is_miss)
+{
+    if (!is_miss) {
+        runtime->miss_score -= runtime->miss_score > 0;
+        return;
+    }
+    runtime->miss_score = MIN(runtime->miss_score + MISS_WEIGHT, MISS_SCORE_MAX);
+    if (runtime->miss_score == MISS_SCORE_MAX)
+        runtime->missed_ns = MAX(runtime->missed_ns, sample->time_ns);
+}
+
 /* The native walk has met generated code, which only the walker can cross. */
 static size_t walk_on_stack(struct runtime_stack *runtime, struct user_stack *stack,
                             struct followed *followed, uint64_t *frames, size_t count)
@@ -274,8 +290,7 @@ static size_t walk_on_stack(struct runtime_stack *runtime, struct user_stack *st
         memcpy(frames, job->frames, count * sizeof(*frames));
         user_stack_adopt(stack, frames, count, job->end);
         runtime->has_frames = true;
-        if (has_unnamed_frame(frames, count))
-            runtime->missed_ns = MAX(runtime->missed_ns, stack->sample->time_ns);
+        note_misses(runtime, stack->sample, has_unnamed_frame(frames, count));
     }
     if (!job || (is_done && job->incomplete))
         stack->incomplete |=

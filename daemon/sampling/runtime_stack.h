@@ -13,7 +13,8 @@ struct runtime_stack {
     struct runtimes *runtimes; /* borrowed; NULL if the session records none */
     struct map jobs;           /* by sample */
     uint64_t generated_ns;     /* of the latest sample in generated code */
-    uint64_t missed_ns;        /* of the latest whose code had changed before it was read */
+    uint64_t missed_ns;        /* of the latest of several whose code changed before it was read */
+    unsigned miss_score;
 
     /* Of the last walk. */
     bool has_frames;
