@@ -77,6 +77,7 @@ struct rq {
 };
 
 struct sched_info {
+    unsigned long pcount;
     unsigned long long run_delay, last_arrival, last_queued;
 };
 

@@ -44,11 +44,15 @@ BPF_LICENSE;
 #define LOOP_DEPTH_MIN 512
 #define LOOP_DEPTH_MAX (256 * 1024) /* further away is another stack */
 
-/* See scheduler_ns() and weight_of(). */
-#define CLOCK_REUSE_NS (50 * NS_PER_US)
-#define BRIEF_NS (16 * NS_PER_US)
+/* See scheduler_ns(). */
+#define CLOCK_REUSE_NS (200 * NS_PER_US)
+
+/* See weight_of(). A CPU is busy from 10,000 switches a second on. */
+#define BUSY_WINDOW_NS (4 * NS_PER_MS)
+#define BUSY_SWITCHES 40
+#define BRIEF_NS (250 * NS_PER_US)
+#define TIMED_RUNS 8192 /* a thread with no more than these would have too few drawn */
 #define BRIEF_WEIGHT_LOG 3
-#define DRAW_FACTOR 6364136223846793005ULL
 
 #define RUNS 8
 #define RUN_MIN_NS (100 * NS_PER_US)
@@ -86,6 +90,7 @@ struct thread {
     uint32_t state;        /* 0 if it was runnable from the start */
     uint8_t flags, loop_visits, loop_misses;
     bool is_ready_early; /* `ready_ns` is only a lower bound */
+    uint8_t wake_weight; /* for how many the wake-up counts; 0 unless it was looked at */
     uint32_t pid;        /* in the daemon's namespace, once it has been looked up */
     struct probe_process waker;
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
@@ -100,7 +105,10 @@ struct thread {
 struct cpu {
     uint64_t switched_ns;
     uint64_t read_ns, read_clock; /* the last time read, and the run queue's clock then, or 0 */
-    uint64_t draw;
+    uint64_t switched_clock, switched_jiffies;
+    uint64_t window_clock;
+    uint32_t window_switches;
+    bool is_busy;
     bool has_sent;     /* the running task's packet to this host is being delivered */
     uint32_t awaited;  /* the task whose record lacks only the user stack, or 0 */
     uint32_t last_run; /* of those that lasted RUN_MIN_NS */
@@ -292,14 +300,19 @@ static __always_inline bool is_throttled(struct task_struct *task)
     return throttles_queues(task) && task->se.cfs_rq->throttle_count;
 }
 
-static __always_inline void note_queueing(struct thread *thread, struct task_struct *task)
+static __always_inline void note_queue(struct thread *thread, struct task_struct *task)
 {
-    if (is_throttled(task))
-        thread->flags |= PROBE_THROTTLED;
     if (throttles_queues(task)) {
         thread->queue = (uint64_t)task->se.cfs_rq;
         thread->throttled_ns = task->se.cfs_rq->throttled_clock_pelt_time;
     }
+}
+
+static __always_inline void note_queueing(struct thread *thread, struct task_struct *task)
+{
+    if (is_throttled(task))
+        thread->flags |= PROBE_THROTTLED;
+    note_queue(thread, task);
 }
 
 static __always_inline bool was_throttled(struct thread *thread, struct task_struct *task)
@@ -790,13 +803,15 @@ static __always_inline void begin_wait(struct task_struct *task, bool is_preempt
     if (!thread)
         return;
     thread->state = is_preempted ? 0 : task->__state;
-    thread->flags = 0;
+    thread->flags = thread->wake_weight = 0;
     thread->switches = switches_of(task);
     thread->sp = user_registers(task)->sp;
     thread->began_ns = thread->from_ns = now_ns;
     if (has_run_delay(task))
         thread->run_delay_ns = task->sched_info.run_delay;
-    if (!thread->state)
+    if (thread->state)
+        note_queue(thread, task);
+    else
         note_queueing(thread, task);
 }
 
@@ -833,17 +848,40 @@ static __always_inline struct probe_record *draft_for(struct task_struct *task)
     return is_wanted(task) ? draft_at(bpf_get_smp_processor_id()) : NULL;
 }
 
-/*
- * For how many waits the one that ends now counts. Where the task's last run and this wait were
- * brief together, most count for none and cost nothing more. A counter could fall in step with a
- * thread's loop, so this is a draw.
- */
-static __always_inline uint64_t weight_of(struct task_struct *task, struct cpu *cpu, uint64_t clock)
+static __always_inline void count_switch(struct cpu *cpu, uint64_t clock)
 {
-    if (!has_run_delay(task) || clock - task->sched_info.last_arrival >= BRIEF_NS)
+    uint64_t length_ns = clock - cpu->window_clock;
+
+    if (length_ns >= BUSY_WINDOW_NS) {
+        cpu->is_busy = cpu->window_switches >= BUSY_SWITCHES && length_ns < 2 * BUSY_WINDOW_NS;
+        cpu->window_clock = clock;
+        cpu->window_switches = 0;
+    }
+    cpu->window_switches++;
+    cpu->switched_clock = clock;
+    cpu->switched_jiffies = bpf_jiffies64();
+}
+
+/*
+ * For how many waits the task's counts. On a busy CPU, where its last run and this wait have been
+ * brief together, most count for none and cost nothing more. The hooks of the wake-up and the end
+ * must draw alike, so they go by the number of its runs, which shares a cache line with the time.
+ * Multiples of the golden ratio spread evenly, and cannot fall in step with a thread's loop.
+ */
+static __always_inline uint64_t weight_of(struct task_struct *task, struct cpu *cpu)
+{
+    if (!has_run_delay(task) || !cpu->is_busy || task->sched_info.pcount < TIMED_RUNS ||
+        (int64_t)(cpu->switched_clock - task->sched_info.last_arrival) >= (int64_t)BRIEF_NS)
         return 1;
-    cpu->draw = cpu->draw * DRAW_FACTOR + 1;
-    return cpu->draw >> (64 - BRIEF_WEIGHT_LOG) ? 0 : 1 << BRIEF_WEIGHT_LOG;
+    return (task->sched_info.pcount + task->pid) * HASH_FACTOR >> (64 - BRIEF_WEIGHT_LOG)
+               ? 0
+               : 1 << BRIEF_WEIGHT_LOG;
+}
+
+/* Its wake-up was passed over, or came before it was off the CPU. Either way it blocked briefly. */
+static __always_inline bool woke_unseen(struct task_struct *task, struct thread *thread)
+{
+    return has_run_delay(task) && thread->state && !thread->wake_weight;
 }
 
 static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
@@ -856,6 +894,11 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
 
     if (!thread)
         return;
+    if (woke_unseen(task, thread)) {
+        thread->ready_ns = thread->began_ns;
+        thread->is_ready_early = true;
+        thread->waker = (struct probe_process){0};
+    }
     from_ns = thread->from_ns;
     queued_ns = thread->state ? enqueued_ns(thread, task, now_ns) : 0;
     /* Only a long wait can be a scan's too. */
@@ -883,7 +926,10 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
         keeps_queued = has_long_queue && keeps_long(thread, false, now_ns);
     }
     if (!keeps_blocked)
-        blocked_ns = choose(thread, place_of(thread), blocked_ns * weight, now_ns);
+        blocked_ns =
+            choose(thread, place_of(thread),
+                   blocked_ns * (weight == 1 && has_run_delay(task) ? thread->wake_weight : weight),
+                   now_ns);
     if (!keeps_queued)
         waiting_ns = choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task),
                             waiting_ns * weight, now_ns);
@@ -942,15 +988,17 @@ SEC("tp_btf/sched_switch")
 int BPF_PROG(wait_switch, bool is_preempted, struct task_struct *previous, struct task_struct *next)
 {
     struct cpu *cpu = this_cpu();
-    uint64_t clock = queue_clock(next), now_ns, weight;
+    uint64_t clock = next->pid ? queue_clock(next) : queue_clock(previous), now_ns, weight;
 
     if (!cpu)
         return 0;
+    count_switch(cpu, clock);
+    weight = next->pid ? weight_of(next, cpu) : 0;
+    now_ns = scheduler_ns(cpu, clock);
     /* The clock of an idle CPU stands still, and lags as it wakes. */
-    if (!previous->pid || !next->pid) {
+    if (!previous->pid && (weight || !now_ns)) {
         now_ns = bpf_ktime_get_ns();
-        cpu->read_clock = 0;
-    } else if (!(now_ns = scheduler_ns(cpu, clock))) {
+    } else if (!now_ns) {
         now_ns = cpu->read_ns = bpf_ktime_get_ns();
         cpu->read_clock = clock;
     }
@@ -959,7 +1007,7 @@ int BPF_PROG(wait_switch, bool is_preempted, struct task_struct *previous, struc
     note_run(previous, cpu, now_ns);
     if (previous->pid)
         begin_wait(previous, is_preempted, now_ns);
-    if (next->pid && (weight = weight_of(next, cpu, clock)))
+    if (weight)
         end_wait(next, previous, cpu, now_ns, weight);
     return 0;
 }
@@ -977,17 +1025,25 @@ static __always_inline bool is_own_doing(struct task_struct *task, void *context
 SEC("tp_btf/sched_waking")
 int BPF_PROG(wait_waking, struct task_struct *task)
 {
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
-    struct task_struct *current = bpf_get_current_task_btf();
     struct cpu *cpu = this_cpu();
-    uint64_t early_ns;
+    struct task_struct *current;
+    struct thread *thread;
+    uint64_t weight = 1, early_ns = 0;
 
-    if (!thread || !cpu)
+    if (!cpu)
         return 0;
+    /* The last switch stands for now, so a wait that is passed over may be two ticks longer. */
+    if (bpf_jiffies64() - cpu->switched_jiffies <= 1)
+        weight = weight_of(task, cpu);
+    if (!weight || !(thread = bpf_task_storage_get(&threads, task, NULL, 0)))
+        return 0;
+    current = bpf_get_current_task_btf();
+    thread->wake_weight = weight;
     if (thread->state)
         note_queueing(thread, task);
     /* The scheduler's statistics will have the rest, unless it is throttled time. */
-    early_ns = thread->flags & PROBE_THROTTLED ? 0 : scheduler_ns(cpu, queue_clock(current));
+    if (current->pid && !(thread->flags & PROBE_THROTTLED))
+        early_ns = scheduler_ns(cpu, queue_clock(current));
     thread->is_ready_early = early_ns;
     thread->ready_ns = early_ns ?: bpf_ktime_get_ns();
     if (is_own_doing(current, ctx)) {
@@ -1223,7 +1279,7 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
 
     if (!record || !from_ns || from_ns >= until_ns || !is_long(thread, now_ns) || is_on_cpu(task))
         return;
-    if (!thread->state)
+    if (!thread->state || (!task->__state && woke_unseen(task, thread)))
         queued_ns = 0;
     else if (!task->__state && thread->ready_ns)
         queued_ns = thread->is_ready_early ? enqueued_ns(thread, task, now_ns) : thread->ready_ns;

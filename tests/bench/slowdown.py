@@ -1,32 +1,21 @@
 """What recording takes from the programs that are recorded, the kernel's stack copy included."""
 
 import contextlib
-import ctypes
-import fcntl
 import functools
 import multiprocessing
 import os
 import sqlite3
 import statistics
-import struct
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
-from support import load
+from support import load, turns
 from support.daemon import Daemon
 from support.programs import run
 from support.recorders import PERF_ZSTD, Perfcomp, PerfRecord
 from support.workloads import workload
 
 PERF_STACKS = "--call-graph dwarf,16384"
-
-SYS_PIDFD_GETFD = 438
-PERF_EVENT_IOC_PERIOD = 0x40082404
-PERIOD_NS, NEVER_NS = 10**9 // 99, 10**15
-# Five samples, and time for a recorder that the last one wakes. A shared machine changes its speed
-# by several percent from one second to the next, but little between two such turns.
-TURN_NS = 5 * PERIOD_NS + 800_000
 
 ROWS = 50_000
 TABLE = f"""
@@ -77,38 +66,18 @@ def _add_row(bench, measure, ours, theirs):
     bench.row(title, means[0], "%", beside=f"`-z {PERF_STACKS}`", theirs=means[1])
 
 
-def _events_of(pid):
-    """Descriptors of our own for the perf events of a recorder that we have started."""
-    libc, process = ctypes.CDLL(None, use_errno=True), os.pidfd_open(pid)
-    events = []
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if "[perf_event]" in str(link.readlink()):
-                events.append(libc.syscall(SYS_PIDFD_GETFD, process, int(link.name), 0))
-    os.close(process)
-    assert events and min(events) >= 0, os.strerror(ctypes.get_errno())
-    return events
-
-
-def _is_sampled(turn):
-    """Off, on, on, off, and so on: a drift favours neither."""
-    return turn % 4 in (1, 2)
-
-
-def _work_in_turns(cpu, start_ns, turns, events):
+def _work_in_turns(cpu, start_ns, turn_count, events):
     """Returns the queries a second of each turn, and switches the events between turns."""
     os.sched_setaffinity(0, [cpu])
     database = sqlite3.connect(":memory:")
     database.executescript(TABLE)
     rates, key = [], 0
     time.sleep(max(start_ns - time.monotonic_ns(), 0) / 1e9)
-    for turn in range(turns):
-        period = struct.pack("Q", PERIOD_NS if _is_sampled(turn) else NEVER_NS)
-        for event in events:
-            fcntl.ioctl(event, PERF_EVENT_IOC_PERIOD, period)
+    for turn in range(turn_count):
+        turns.switch_clocks(events, turns.is_on(turn))
         began = now = time.monotonic_ns()
         count = 0
-        while now < start_ns + (turn + 1) * TURN_NS:
+        while now < start_ns + (turn + 1) * turns.TURN_NS:
             key = (key + 7919) % ROWS
             database.execute(QUERY, (key, key + 20)).fetchall()
             count, now = count + 1, time.monotonic_ns()
@@ -118,30 +87,23 @@ def _work_in_turns(cpu, start_ns, turns, events):
 
 def _slowdowns(seconds, events, group=None):
     """The percentage of the work that sampling costs, in each pair of turns."""
-    cpus, turns = sorted(os.sched_getaffinity(0)), int(seconds * 1e9 / TURN_NS) // 4 * 4
+    cpus, count = sorted(os.sched_getaffinity(0)), turns.count_turns(seconds)
     join = group and functools.partial((group.path / "cgroup.procs").write_text, "0")
     with ProcessPoolExecutor(len(cpus), multiprocessing.get_context("fork"), join) as pool:
         start_ns = time.monotonic_ns() + 1_000_000_000
         jobs = [
-            pool.submit(_work_in_turns, cpu, start_ns, turns, events if cpu == cpus[0] else [])
+            pool.submit(_work_in_turns, cpu, start_ns, count, events if cpu == cpus[0] else [])
             for cpu in cpus
         ]
         rates = [sum(turn) for turn in zip(*(job.result() for job in jobs), strict=True)]
-    on = [rate for turn, rate in enumerate(rates) if _is_sampled(turn)]
-    off = [rate for turn, rate in enumerate(rates) if not _is_sampled(turn)]
-    return [100 * (a - b) / statistics.mean(off) for a, b in zip(off, on, strict=True)]
+    return turns.losses(rates)
 
 
 def _slowdowns_under(bench, recorder, group):
-    with recorder.recording(), contextlib.ExitStack() as stack:
+    with recorder.recording():
         _slowdowns(3, [], group)  # so that the unwind tables are built
-        events = _events_of(recorder.pid)
-        for event in events:
-            stack.callback(os.close, event)
-        # The other events, for side-band records and the like, count nothing.
-        clocks = [e for e in events if struct.unpack_from("Q", os.read(e, 4096))[0] > 1e9]
-        assert len(clocks) == os.cpu_count()
-        return _slowdowns(bench.seconds, clocks, group)
+        with turns.sampling_clocks(recorder.pid) as clocks:
+            return _slowdowns(bench.seconds, clocks, group)
 
 
 def bench_sqlite(bench):

@@ -4,13 +4,12 @@ import contextlib
 import os
 import re
 import signal
-import statistics
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import load
+from support import load, turns
 from support.daemon import Daemon
 from support.postgres import running_postgres
 from support.programs import running
@@ -31,14 +30,6 @@ PEERS = {
 
 
 @contextlib.contextmanager
-def _session(daemon, *settings):
-    daemon.perfctl("start", *settings)
-    time.sleep(1)  # a new session samples more at first
-    yield
-    daemon.perfctl("stop")
-
-
-@contextlib.contextmanager
 def _peer(descriptor, *command):
     def is_attached():
         with contextlib.suppress(FileNotFoundError):
@@ -52,16 +43,16 @@ def _peer(descriptor, *command):
         process.send_signal(signal.SIGKILL)
 
 
-def _rate(progress):
+def _rate(progress, seconds=TURN_SECONDS):
     count, began = progress(), time.monotonic()
-    time.sleep(TURN_SECONDS)
+    time.sleep(seconds)
     return (progress() - count) / (time.monotonic() - began)
 
 
-def _losses(recorder, turns, progress):
+def _losses(recorder, count, progress):
     """In percent. Each turn is set against the time without a recorder just before and after."""
     losses, before = [], _rate(progress)
-    for _ in range(turns):
+    for _ in range(count):
         with recorder():
             recorded = _rate(progress)
         after = _rate(progress)
@@ -70,16 +61,26 @@ def _losses(recorder, turns, progress):
     return losses
 
 
-def _compare(bench, title, turns, progress, at_most=None):
+def _losses_in_turns(seconds, progress, hooks, clocks):
+    rates = []
+    for turn in range(turns.count_turns(seconds)):
+        hooks.switch(turns.is_on(turn))
+        turns.switch_clocks(clocks, turns.is_on(turn))
+        rates.append(_rate(progress, turns.TURN_NS / 1e9))
+    return turns.losses(rates)
+
+
+def _compare(bench, title, seconds, progress, at_most=None):
     """`progress` counts the work of a load that runs throughout. Returns the loss."""
-    with Daemon(bench.folder / "daemon").start() as daemon:
-        # A session that samples nothing keeps the unwind tables from one turn to the next.
-        daemon.perfctl("start", "spare", "--pid", os.getpid(), "-F", 1, "--waits", "no")
-        with _session(daemon):
-            daemon.call("Snapshot")
-        losses = _losses(lambda: _session(daemon), turns // 4 if bench.short else turns, progress)
-    ours, error = statistics.median(losses), statistics.stdev(losses) / len(losses) ** 0.5
+    with Daemon(bench.folder / "daemon").start() as daemon, turns.wait_hooks(daemon) as hooks:
+        daemon.perfctl("start", "--waits", "no")
+        time.sleep(2)
+        with turns.sampling_clocks(daemon.pid) as clocks:
+            ours, error = turns.mean_and_error(_losses_in_turns(seconds, progress, hooks, clocks))
     bench.row(f"{title} (standard error {error:.2g})", ours, "%", at_most=at_most)
+    with turns.empty_hooks() as hooks:
+        least, error = turns.mean_and_error(_losses_in_turns(seconds, progress, hooks, []))
+    bench.row(title, ours, "%", beside=f"empty hooks (standard error {error:.2g})", theirs=least)
     for name, peer in PEERS.items():
         theirs = _losses(lambda peer=peer: _peer(*peer), 1 if bench.short else 3, progress)
         bench.row(title, ours, "%", beside=name, theirs=theirs)
@@ -99,7 +100,13 @@ def bench_redis(bench):
     with running(*ON_ONE_CPU, *server, "--logfile", os.devnull, cwd=bench.folder) as redis:
         wait_for(socket.exists)
         with running(*ON_ONE_CPU, *client, stdout=subprocess.DEVNULL):
-            _compare(bench, "redis's loss", 24, lambda: _counter(redis.pid, "io", "syscw"), 5)
+            _compare(
+                bench,
+                "redis's loss",
+                bench.seconds / 2,
+                lambda: _counter(redis.pid, "io", "syscw"),
+                5,
+            )
 
 
 def bench_pgbench(bench):
@@ -116,7 +123,7 @@ def bench_pgbench(bench):
             psql.stdin.write(b"SELECT txid_current();\n")
             return int(psql.stdout.readline())
 
-        _compare(bench, "pgbench's loss", 44, transactions, 1)
+        _compare(bench, "pgbench's loss", 3 * bench.seconds, transactions, 1)
 
 
 def bench_switches(bench):
@@ -127,7 +134,7 @@ def bench_switches(bench):
         def switches():
             return _counter(process.pid, "io", "syscw")
 
-        loss = _compare(bench, "a ping-pong's loss", 8, switches)
+        loss = _compare(bench, "a ping-pong's loss", bench.seconds / 4, switches)
         bench.row("added to each switch", 1e9 / _rate(switches) * loss / (100 - loss), "ns")
 
 

@@ -189,6 +189,20 @@ def test_waits_of_microseconds_add_up_though_few_are_timed(daemon):
     assert {row["waker"] for row in choose(rows, wait="lock")} == {"storm"}
 
 
+def test_a_switching_neighbour_leaves_other_waits_their_length_and_waker(daemon):
+    with recorded_group(daemon) as group, storm("turn", 2, 0, prefix=[*ON_ONE_CPU, "nice"]):
+        runs = [
+            timed(group, "pipe", count, microseconds, *ON_ONE_CPU)
+            for count, microseconds in ((20_000, 30), (300, 3000), (2, 150_000))
+        ]
+
+    rows = wait_rows(daemon.perfctl)
+    for own in runs:
+        blocked = choose(rows, "wait_for_pipe", pid=own.pid, wait="pipe")
+        assert seconds(blocked) == pytest.approx(own.blocked, rel=0.1)
+        assert {row["waker"] for row in blocked} == {"holder"}
+
+
 def test_idle_timers_leave_the_rate_to_other_waits(daemon):
     with (
         recorded_group(daemon, "--flush-interval", "1s") as group,
