@@ -17,6 +17,7 @@ static const struct symbol_range {
     {"__irqentry_text_start", "__irqentry_text_end", offsetof(struct kernel_text, interrupt)},
     {"__softirqentry_text_start", "__softirqentry_text_end", offsetof(struct kernel_text, softirq)},
     {"do_idle", NULL, offsetof(struct kernel_text, idle_loop)},
+    {"__seccomp_filter", NULL, offsetof(struct kernel_text, seccomp)},
 };
 
 static void note_symbol(struct kernel_text *text, const char *name, uint64_t address)

@@ -18,6 +18,7 @@ struct kernel_text {
     struct address_range halt, halt_governor;
     struct address_range interrupt, softirq;
     struct address_range idle_loop;
+    struct address_range seccomp; /* what calls a process's filters */
 };
 
 /* From the lines of /proc/kallsyms. */

@@ -145,14 +145,18 @@ static bool has_user_stack(const struct encoding *encoding)
     return has_process(sample) && ring_sample_has_user_part(sample);
 }
 
-static uint64_t rebase_kernel_frame(struct encoding *encoding, uint64_t address)
+/* DEPTH is its place among the sample's kernel frames. */
+static uint64_t rebase_kernel_frame(struct encoding *encoding, uint64_t address, size_t depth)
 {
+    const struct ring_sample *sample = encoding->sample;
     struct sample_encoder *encoder = encoding->encoder;
     struct address_range core = encoder->plan->kernel.core;
 
     if (range_holds(core, address))
         return address - core.start + STORED_KERNEL_START;
-    if (!core.end)
+    /* Nothing lists a seccomp filter, and a program that is listed may have its address by now. */
+    if (!core.end || (depth + 1 < sample->kernel_count &&
+                      range_holds(encoder->plan->kernel.seccomp, sample->kernel_frames[depth + 1])))
         return UNKNOWN_KERNEL_FRAME;
     return kernel_places_rebase(names_kernel_places(encoder->state->names), &encoder->kernel_places,
                                 address, encoding->sample->time_ns, &encoding->is_premature);
@@ -175,9 +179,9 @@ static uint64_t *append_kernel_frames(struct encoding *encoding, uint64_t *chain
     *chain++ = (uint64_t)PERF_CONTEXT_KERNEL;
     encoding->kernel_frames = chain;
     for (size_t i = 0; i < count; i++)
-        *chain++ = rebase_kernel_frame(encoding, sample->kernel_frames[i]);
+        *chain++ = rebase_kernel_frame(encoding, sample->kernel_frames[i], i);
     if (!count)
-        *chain++ = rebase_kernel_frame(encoding, sample->ip);
+        *chain++ = rebase_kernel_frame(encoding, sample->ip, 0);
     return chain;
 }
 
@@ -268,7 +272,7 @@ static uint64_t rebase_ip(struct encoding *encoding)
     uint64_t ip = UNKNOWN_USER_FRAME;
 
     if (encoding->sample->mode == PERF_RECORD_MISC_KERNEL)
-        return rebase_kernel_frame(encoding, encoding->sample->ip);
+        return rebase_kernel_frame(encoding, encoding->sample->ip, 0);
     if (encoding->sample->mode != PERF_RECORD_MISC_USER)
         return ip;
     /* perf counts a function's own time by this address. */

@@ -109,3 +109,21 @@ def test_the_kernel_copies_no_stack_that_a_session_does_not_select(guest):
     stacks = guest.run("perfctl export default --format folded").stdout.splitlines()
     assert {"first", "second"} <= {stack.split(";")[0] for stack in stacks}
     assert not [stack for stack in stacks if stack.startswith("shares;")]
+
+
+def test_a_seccomp_filter_is_not_named_after_the_program_that_takes_its_place(guest):
+    """This kernel gives both the lowest free address. Later ones keep them apart."""
+    program = guest.put(workload("bpf_busy"))
+    guest.run(f"""
+        cp {program} /usr/local/bin/filtered
+        perfctl start --waits=no --stacks fp --frequency 199
+        systemctl kill --kill-whom main --signal STOP perfcompd
+        echo seccomp | filtered idle
+        sleep 0.3  # the kernel frees code after a grace period, and tells nobody
+        sleep 1 | {program} next & sleep 1 | {program} next
+        wait
+        systemctl kill --kill-whom main --signal CONT perfcompd
+    """)
+    stacks = guest.run("perfctl export --comm filtered --format folded").stdout
+    assert "__seccomp_filter_[k];[unknown]_[k]" in stacks
+    assert "_next" not in stacks

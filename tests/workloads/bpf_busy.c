@@ -65,13 +65,11 @@ int main(int argc, char **argv)
     char line[32];
 
     while (fd >= 0 && puts("ready") >= 0 && fflush(stdout) == 0) {
-        double end = thread_cpu_seconds() + SECONDS;
-
         if (!fgets(line, sizeof(line), stdin))
             return 0;
         if (line[0] == 's' && install_filter() < 0)
             break;
-        while (thread_cpu_seconds() < end)
+        for (double end = thread_cpu_seconds() + SECONDS; thread_cpu_seconds() < end;)
             if (line[0] == 'b' && run_program(fd) < 0)
                 return 1;
     }
