@@ -68,20 +68,6 @@ def test_the_kernels_depth_limit_is_the_real_one(guest, limit):
         guest.run("systemctl stop perfcompd; sysctl kernel.perf_event_max_stack=127")
 
 
-def test_units_are_known_where_the_perf_controller_is_on_cgroup_v1(guest):
-    guest.run(
-        "systemctl stop perfcompd; mkdir -p /run/perf_event; "
-        "mount -t cgroup -o perf_event none /run/perf_event"
-    )
-    guest.run("grep perf_event /proc/self/cgroup && systemctl start perfcompd")
-    guest.run("perfctl start --waits=no --stacks fp")
-    guest.run("perfctl start one --waits=no --stacks fp --unit burner")
-    guest.run(f"systemd-run --wait --unit burner {guest.put(shares())} 1")
-    for source in ("--unit burner", "one"):
-        rows = guest.json(f"perfctl report {source} --json")["rows"]
-        assert rows[0]["name"] == "three_quarters"
-
-
 def test_the_kernel_copies_no_stack_that_a_session_does_not_select(guest):
     program = guest.put(shares())
 
@@ -127,3 +113,18 @@ def test_a_seccomp_filter_is_not_named_after_the_program_that_takes_its_place(gu
     stacks = guest.run("perfctl export --comm filtered --format folded").stdout
     assert "__seccomp_filter_[k];[unknown]_[k]" in stacks
     assert "_next" not in stacks
+
+
+# Last, because the controller stays there until the next boot.
+def test_units_are_known_where_the_perf_controller_is_on_cgroup_v1(guest):
+    guest.run(
+        "systemctl stop perfcompd; mkdir -p /run/perf_event; "
+        "mount -t cgroup -o perf_event none /run/perf_event"
+    )
+    guest.run("grep perf_event /proc/self/cgroup && systemctl start perfcompd")
+    guest.run("perfctl start --waits=no --stacks fp")
+    guest.run("perfctl start one --waits=no --stacks fp --unit burner")
+    guest.run(f"systemd-run --wait --unit burner {guest.put(shares())} 1")
+    for source in ("--unit burner", "one"):
+        rows = guest.json(f"perfctl report {source} --json")["rows"]
+        assert rows[0]["name"] == "three_quarters"
