@@ -301,6 +301,8 @@ static void calls_wait_until_their_cpu_time_is_earned(void **state)
     uint64_t began = monotonic_ns();
 
     identify(loader, scene->binary);
+    /* The kernel may not have counted the time of a child that still runs. */
+    loader_rest(loader);
     uint64_t used = loader_usage(loader).cpu_ns;
     identify(loader, scene->binary);
     assert_true(used > 0);
