@@ -30,7 +30,6 @@ int ring_map(struct ring *ring, int fd, uint64_t size)
         .control = control,
         .data = (const uint8_t *)control + control->data_offset,
         .size = control->data_size,
-        .unwrapped = xmalloc(UINT16_MAX),
     };
     return 0;
 }
@@ -82,7 +81,7 @@ static void prefetch_next(const struct ring_batch *batch)
 
 const struct perf_event_header *ring_peek(struct ring_batch *batch)
 {
-    const struct ring *ring = batch->ring;
+    struct ring *ring = batch->ring;
     const struct perf_event_header *header;
     uint64_t offset, before_end;
 
@@ -101,6 +100,7 @@ const struct perf_event_header *ring_peek(struct ring_batch *batch)
     prefetch_next(batch);
     if (header->size <= before_end)
         return header;
+    ring->unwrapped = xreallocarray(ring->unwrapped, header->size, 1);
     memcpy(ring->unwrapped, header, before_end);
     memcpy(ring->unwrapped + before_end, ring->data, header->size - before_end);
     return (const struct perf_event_header *)ring->unwrapped;
@@ -110,6 +110,9 @@ void ring_advance(struct ring_batch *batch)
 {
     store_tail(batch, batch->tail + batch->record_size);
     batch->record_size = 0;
+    /* It is needed once in a lap, and there may be hundreds of rings. */
+    if (batch->ring->unwrapped)
+        free(take_ptr(&batch->ring->unwrapped));
 }
 
 uint64_t ring_room(const struct ring *ring)

@@ -21,7 +21,7 @@ struct ring {
     struct perf_event_mmap_page *control;
     const uint8_t *data;
     uint64_t size;
-    uint8_t *unwrapped; /* room for one record that wraps */
+    uint8_t *unwrapped; /* a copy of the current record, if it wraps */
 };
 
 struct ring_batch {

@@ -31,6 +31,9 @@
 
 #define BATCH_SIZE_MIN (4 * KiB)
 #define TYPICAL_COMPRESSION 8
+/* Of the batches that all workers are filling. Smaller ones compress less well. */
+#define BATCHES_TOTAL_BYTES (16 * MiB)
+#define BATCH_SIZE_SHARED_MIN (64 * KiB)
 
 #define DEFERRED_SAMPLES_TOTAL_BYTES (64 * MiB)
 #define DEFERRED_SAMPLES_MIN MiB
@@ -42,8 +45,8 @@
 #define LOW_LEVEL_MAX 4
 
 /* At low levels a batch takes a millisecond, so a worker seldom waits for its turn. */
-#define WORKERS_PER_COMPRESSOR 16
-#define COMPRESSORS_MIN 8
+#define WORKERS_PER_COMPRESSOR 64
+#define COMPRESSORS_MIN 4
 
 static uint64_t expected_rate(const struct settings *settings)
 {
@@ -161,9 +164,10 @@ static uint64_t choose_ring_size(const struct capture_plan *plan, uint32_t cpus)
 static size_t choose_batch_size(const struct settings *settings, uint32_t cpus)
 {
     uint64_t stored = settings->rotate_size / 4 / cpus;
+    uint64_t most = CLAMP(BATCHES_TOTAL_BYTES / cpus, BATCH_SIZE_SHARED_MIN, CHUNK_RAW_MAX);
 
     return (size_t)CLAMP(MIN(stored, CHUNK_RAW_MAX) * (settings->level ? TYPICAL_COMPRESSION : 1),
-                         BATCH_SIZE_MIN, CHUNK_RAW_MAX);
+                         BATCH_SIZE_MIN, most);
 }
 
 /* A ring that is smaller than it should be wakes its worker sooner, to leave it more time. */

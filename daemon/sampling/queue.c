@@ -8,6 +8,7 @@
 
 /* A round is cut early at this share of the capacity, so the rest can fill while it is written. */
 #define LARGE_ROUND_DIVISOR 8
+#define LARGE_ROUND_MAX_BYTES (8 * MiB)
 
 /* Gaps of one cause and CPU become one if they are this close, or once there are this many. */
 #define GAP_JOIN_NS (100 * NS_PER_MS)
@@ -176,7 +177,7 @@ void queue_push_gap(struct queue *queue, const struct queue_position *position,
 
 static bool is_large(const struct queue *queue, const struct round *round)
 {
-    return round->bytes > queue->capacity / LARGE_ROUND_DIVISOR ||
+    return round->bytes > MIN(queue->capacity / LARGE_ROUND_DIVISOR, LARGE_ROUND_MAX_BYTES) ||
            round->chunks_bytes > queue->disk_space;
 }
 
