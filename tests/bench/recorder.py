@@ -179,7 +179,7 @@ def bench_idle(bench):
     """Wake-ups of the daemon and of the CPUs on an idle host."""
     (unrecorded,) = _rates(3, _timer_interrupts)
     with Perfcomp(bench.folder).recording() as recorder:
-        # The first round loads what start-up ran, and the loaders rest 5 s later.
+        # The first round loads what start-up ran, and the loaders tidy up 5 s later.
         time.sleep(18)
         threads = _threads(recorder.daemon.pid)
         counters = (lambda: _schedstat(threads, 2), _timer_interrupts)

@@ -64,13 +64,14 @@ def wait_for_segments(daemon, servers, count, timeout):
     return time.time()
 
 
-def measure_steady_state(bench, daemon, shipper, servers, period):
+def measure_steady_state(bench, daemon, shipper, servers, period, settings):
     """Returns when it began, and how many seconds of recording were sent since."""
     seconds = period * bench.repeats
     with shipper.following() as process:
         wait_for(shipper.is_caught_up, "the old segments", timeout=300, interval=0.5)
         with busy_machine(bench.folder):
-            daemon.perfctl("start", *(["--rotate-interval", period] if period != ROTATION else []))
+            rotation = ["--rotate-interval", period] if period != ROTATION else []
+            daemon.perfctl("start", *settings, *rotation)
             # The first half minute brings the symbols, which are sent only once.
             enough = 90 * os.cpu_count() * min(period, 30)
             wait_for(lambda: daemon.session()["samples"] > enough, "samples", 120, 0.5)
@@ -84,7 +85,12 @@ def measure_steady_state(bench, daemon, shipper, servers, period):
     return began, seconds
 
 
-def bench_shipper(bench):
+def bench_native(bench):
+    """As `shipper`, for the CPU stream with native frames alone."""
+    bench_shipper(bench, ["--waits=no", "--runtimes=no"])
+
+
+def bench_shipper(bench, settings=()):
     """The shipper in steady state, sending to S3 and Pyroscope. Each repeat is one segment."""
     period, old = (8, 50) if bench.short else (5 * bench.seconds, WEEK_OF_SEGMENTS)
     certificate = make_certificate(bench.folder)
@@ -98,7 +104,9 @@ def bench_shipper(bench):
         keys = DEFAULTS | ({"interval": "1s"} if bench.short else {})
         sections = s3.config(**trust) | pyroscope.config(**trust)
         shipper = Shipper(bench.folder, daemon.store, sections, **keys)
-        began, seconds = measure_steady_state(bench, daemon, shipper, (s3, pyroscope), period)
+        began, seconds = measure_steady_state(
+            bench, daemon, shipper, (s3, pyroscope), period, settings
+        )
     for name, requests in [
         ("segments", [put for put in s3.puts() if "/segments/" in put.path]),
         ("tables", [put for put in s3.puts() if "/tables/" in put.path]),

@@ -33,14 +33,28 @@ class Costs(NamedTuple):
     symbol_bytes: int
 
 
-def _memory_of(pid):
-    """Resident memory, with perf's rings at their full size, since RSS leaves them out."""
-    total = 0
+def _areas_of(pid):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         for area in re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text()):
-            field = "Size" if "[perf_event]" in area else "Rss"
-            total += sum(map(int, re.findall(rf"^{field}:\s+(\d+) kB", area, re.MULTILINE)))
-    return total * 1024
+            sizes = re.findall(r"^(\w+):\s+(\d+) kB", area, re.MULTILINE)
+            yield area.partition("\n")[0].split(), Counter({k: int(n) * 1024 for k, n in sizes})
+
+
+def _memory_of(pids):
+    """Resident memory, with a library that the processes share counted once.
+
+    perf's rings count at their full size, since RSS leaves them out.
+    """
+    own, shared = 0, Counter()
+    for head, sizes in (area for pid in pids for area in _areas_of(pid)):
+        if head and head[-1].endswith("[perf_event]"):
+            own += sizes["Size"]
+        elif len(head) > 5 and head[5].startswith("/"):
+            own += sizes["Anonymous"]
+            shared |= Counter({tuple(head[1:5]): sizes["Rss"] - sizes["Anonymous"]})
+        else:
+            own += sizes["Rss"]
+    return own + shared.total()
 
 
 def _thread_seconds(pid):
@@ -81,7 +95,7 @@ class Recorder:
             time.sleep(seconds)
             steady_cpu = (self.cgroup.cpu_seconds() - start_up_cpu) / (time.monotonic() - began)
             used = _thread_seconds(self.pid) - before
-            memory = sum(map(_memory_of, self.cgroup.pids()))
+            memory = _memory_of(self.cgroup.pids())
         samples, lost, discarded, stored, symbols = self._totals()
         cpu = (start_up_cpu, steady_cpu, {name: cost / seconds for name, cost in used.items()})
         return Costs(*cpu, memory, samples, lost, discarded, stored / samples, symbols)
