@@ -90,7 +90,8 @@ struct thread {
     uint32_t state;        /* 0 if it was runnable from the start */
     uint8_t flags, loop_visits, loop_misses;
     bool is_ready_early; /* `ready_ns` is only a lower bound */
-    uint8_t wake_weight; /* for how many the wake-up counts; 0 unless it was looked at */
+    uint8_t wake_weight; /* for how many waits the last wake-up that was looked at counts */
+    uint32_t woken_run;  /* the number of the task's runs then */
     uint32_t pid;        /* in the daemon's namespace, once it has been looked up */
     struct probe_process waker;
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
@@ -803,7 +804,7 @@ static __always_inline void begin_wait(struct task_struct *task, bool is_preempt
     if (!thread)
         return;
     thread->state = is_preempted ? 0 : task->__state;
-    thread->flags = thread->wake_weight = 0;
+    thread->flags = 0;
     thread->switches = switches_of(task);
     thread->sp = user_registers(task)->sp;
     thread->began_ns = thread->from_ns = now_ns;
@@ -878,25 +879,28 @@ static __always_inline uint64_t weight_of(struct task_struct *task, struct cpu *
                : 1 << BRIEF_WEIGHT_LOG;
 }
 
-/* Its wake-up was passed over, or came before it was off the CPU. Either way it blocked briefly. */
-static __always_inline bool woke_unseen(struct task_struct *task, struct thread *thread)
+/* For a thread that has been woken, or has not blocked. 0 if its wake-up was passed over. */
+static __always_inline uint64_t wake_weight_of(struct task_struct *task, struct thread *thread)
 {
-    return has_run_delay(task) && thread->state && !thread->wake_weight;
+    if (!has_run_delay(task) || !thread->state)
+        return 1;
+    return thread->woken_run == (uint32_t)task->sched_info.pcount ? thread->wake_weight : 0;
 }
 
 static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
                                      struct cpu *cpu, uint64_t now_ns, uint64_t weight)
 {
     struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
-    uint64_t from_ns, queued_ns, ready_ns, blocked_ns, waiting_ns;
+    uint64_t from_ns, queued_ns, ready_ns, blocked_ns, waiting_ns, wake_weight;
     bool is_idle = false, keeps_blocked = false, keeps_queued = false;
     struct probe_record *record = NULL;
 
     if (!thread)
         return;
-    if (woke_unseen(task, thread)) {
+    wake_weight = wake_weight_of(task, thread);
+    if (!wake_weight) {
         thread->ready_ns = thread->began_ns;
-        thread->is_ready_early = true;
+        thread->is_ready_early = !was_throttled(thread, task);
         thread->waker = (struct probe_process){0};
     }
     from_ns = thread->from_ns;
@@ -920,16 +924,16 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
         if ((!blocked_ns && !waiting_ns) || !(record = draft_for(task)))
             return;
         is_idle = examine(record, task, thread);
-        keeps_blocked = blocked_ns && keeps_long(thread, is_idle, now_ns);
+        /* Before a long time in the queue, a brief block is still one of the drawn. */
+        keeps_blocked = blocked_ns && (wake_weight == 1 || blocked_ns >= PROBE_LONG_WAIT_NS / 2) &&
+                        keeps_long(thread, is_idle, now_ns);
         if (keeps_blocked && !is_idle && record->cause == CAUSE_LOCK && !record->waker.pid)
             note_interruption(record, task, thread);
         keeps_queued = has_long_queue && keeps_long(thread, false, now_ns);
     }
     if (!keeps_blocked)
-        blocked_ns =
-            choose(thread, place_of(thread),
-                   blocked_ns * (weight == 1 && has_run_delay(task) ? thread->wake_weight : weight),
-                   now_ns);
+        blocked_ns = choose(thread, place_of(thread),
+                            blocked_ns * (weight == 1 ? wake_weight : weight), now_ns);
     if (!keeps_queued)
         waiting_ns = choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task),
                             waiting_ns * weight, now_ns);
@@ -1039,6 +1043,8 @@ int BPF_PROG(wait_waking, struct task_struct *task)
         return 0;
     current = bpf_get_current_task_btf();
     thread->wake_weight = weight;
+    if (has_run_delay(task))
+        thread->woken_run = task->sched_info.pcount;
     if (thread->state)
         note_queueing(thread, task);
     /* The scheduler's statistics will have the rest, unless it is throttled time. */
@@ -1279,7 +1285,7 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
 
     if (!record || !from_ns || from_ns >= until_ns || !is_long(thread, now_ns) || is_on_cpu(task))
         return;
-    if (!thread->state || (!task->__state && woke_unseen(task, thread)))
+    if (!thread->state || (!task->__state && !wake_weight_of(task, thread)))
         queued_ns = 0;
     else if (!task->__state && thread->ready_ns)
         queued_ns = thread->is_ready_early ? enqueued_ns(thread, task, now_ns) : thread->ready_ns;

@@ -180,6 +180,7 @@ static void apply(struct bpf_programs *programs, const struct bpf_program *event
                                                          .ksymbol_type = event->ksymbol_type});
         program = array_last(&programs->list);
         program->absent_ns = event->loads > 0 ? programs->drained_ns : 0;
+        program->seen_ns = event->loads > 0 ? monotonic_ns() : 0;
     }
     if (!program->name)
         program->name = xstrdup(event->name);

@@ -110,11 +110,11 @@ static struct kernel_place find_place(const struct kernel_places *places, uint64
 {
     const struct kernel_layout *layout = &places->layout;
     const struct kernel_place *place = find_program(layout, address, time_ns);
-    struct kernel_place alone = {address, 1, UNKNOWN_KERNEL_FRAME, layout->checked_ns, 0};
+    struct kernel_place alone = {address, 1, UNKNOWN_KERNEL_FRAME, layout->checked_ns, 0, 0};
 
     /* Unlisted code, such as a seccomp filter, had the address before the program. */
     if (place && time_ns < place->since_ns)
-        return (struct kernel_place){address, 1, UNKNOWN_KERNEL_FRAME, place->since_ns, 0};
+        return (struct kernel_place){address, 1, UNKNOWN_KERNEL_FRAME, place->since_ns, 0, 0};
     if (place)
         return *place;
     place = find_module(layout, address);
@@ -151,9 +151,17 @@ static struct kernel_place look_up_place(struct kernel_places *places, uint64_t 
     return place;
 }
 
-uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_cache *cache,
-                              uint64_t address, uint64_t time_ns, bool *is_premature)
+static uint64_t stored_in(const struct kernel_place *place, struct kernel_frame frame)
 {
+    if (!frame.has_caller && frame.time_ns < place->seen_ns)
+        return UNKNOWN_KERNEL_FRAME;
+    return place->stored_start + (frame.address - place->start);
+}
+
+uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_cache *cache,
+                              struct kernel_frame frame, bool *is_premature)
+{
+    uint64_t address = frame.address, time_ns = frame.time_ns;
     uint64_t generation = places->generation;
     struct kernel_place place;
 
@@ -164,13 +172,13 @@ uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_
     for (size_t i = 0; i < MIN(cache->added, ARRAY_SIZE(cache->slots)); i++)
         if (place_contains(&cache->slots[i], address) && time_ns >= cache->slots[i].since_ns &&
             time_ns < cache->slots[i].until_ns)
-            return cache->slots[i].stored_start + (address - cache->slots[i].start);
+            return stored_in(&cache->slots[i], frame);
     place = look_up_place(places, address, time_ns);
     if (time_ns < place.until_ns)
         cache->slots[cache->added++ % ARRAY_SIZE(cache->slots)] = place;
     else
         *is_premature = true;
-    return place.stored_start + (address - place.start);
+    return stored_in(&place, frame);
 }
 
 /* The names thread */
@@ -276,10 +284,10 @@ static void publish(struct kernel_names *kernel, const struct kernel_questions *
                        (struct kernel_place){program->start, program->size,
                                              place_of_program(program),
                                              program->loads > 0 ? UINT64_MAX : program->unloaded_ns,
-                                             program->absent_ns});
+                                             program->absent_ns, program->seen_ns});
     array_for_each (module, &kernel->modules.list) {
-        struct kernel_place place = {module->start, module->total_size, place_of_module(module),
-                                     layout.checked_ns, 0};
+        struct kernel_place place = {
+            module->start, module->total_size, place_of_module(module), layout.checked_ns, 0, 0};
 
         if (module->was_read) {
             place.size = module->code_size;

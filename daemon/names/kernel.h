@@ -22,6 +22,7 @@ struct kernel_place {
     uint64_t start, size, stored_start;
     uint64_t until_ns; /* for later samples it may not hold */
     uint64_t since_ns; /* earlier samples were in other code */
+    uint64_t seen_ns;  /* and those up to then may have been */
 };
 
 struct kernel_layout {
@@ -65,12 +66,17 @@ struct kernel_questions kernel_places_take_questions(struct kernel_places *place
 void kernel_places_publish(struct kernel_places *places, struct kernel_layout *layout,
                            const struct kernel_questions *questions);
 
+struct kernel_frame {
+    uint64_t address, time_ns;
+    bool has_caller; /* which shows that it is no seccomp filter */
+};
+
 /*
- * What to store for ADDRESS in a sample at TIME_NS. Sets *IS_PREMATURE if the layout is too old to
+ * What to store for the frame. Sets *IS_PREMATURE if the layout is too old to
  * be sure, and has it read again.
  */
 uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_cache *cache,
-                              uint64_t address, uint64_t time_ns, bool *is_premature);
+                              struct kernel_frame frame, bool *is_premature);
 
 /* The names thread only, apart from kernel_names_init(). */
 struct kernel_names {

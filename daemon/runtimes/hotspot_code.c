@@ -673,8 +673,8 @@ static void forget(struct hotspot_code *code, uint64_t start, uint64_t end)
 
 /*
  * From when on no code that ran can have been swept. Up to 11 each pass of the sweeper begins at a
- * safepoint. Unless a collection unloads it, code that ran goes in the third pass after that at the
- * earliest, and on 8 in the fourth. One safepoint may have been counted before its pass began.
+ * safepoint. Unless a collection unloads it, code that ran goes in the second pass after that at
+ * the earliest, and on 8 in the fourth. One safepoint may have been counted before its pass began.
  */
 static uint64_t unswept_since(struct hotspot_methods *methods, uint64_t now_ns)
 {
@@ -683,7 +683,7 @@ static uint64_t unswept_since(struct hotspot_methods *methods, uint64_t now_ns)
     hotspot_counter_read(&methods->safepoints, methods->process);
     hotspot_counter_read(&methods->collections, methods->process);
     return MAX(methods->layout->version == 8 ? methods->safepoints.within_two_since_ns
-                                             : methods->safepoints.within_one_since_ns,
+                                             : methods->safepoints.steady_since_ns,
                methods->collections.steady_since_ns);
 }
 

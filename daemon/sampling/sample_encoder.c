@@ -114,6 +114,12 @@ enum sample_kind sample_encoder_classify(const struct sample_encoder *encoder,
 
     if (sample->pid == PID_NONE || (sample->pid == 0 && !is_idle_task(plan, sample)))
         sample->pid = sample->tid = PID_NONE;
+    /*
+     * An exiting thread loses its id before it is done. perf would take it for the task above, give
+     * that this process's mappings, and crash on those that it had.
+     */
+    if (sample->tid == PID_NONE)
+        sample->tid = sample->pid;
     if (sample->pid == 0 && !plan->settings.idle && is_halted(plan, sample))
         return SAMPLE_HALTED;
     return plan->settings.pid && sample->pid != plan->settings.pid ? SAMPLE_OF_ANOTHER
@@ -151,15 +157,17 @@ static uint64_t rebase_kernel_frame(struct encoding *encoding, uint64_t address,
     const struct ring_sample *sample = encoding->sample;
     struct sample_encoder *encoder = encoding->encoder;
     struct address_range core = encoder->plan->kernel.core;
+    bool has_caller = depth + 1 < sample->kernel_count;
 
     if (range_holds(core, address))
         return address - core.start + STORED_KERNEL_START;
     /* Nothing lists a seccomp filter, and a program that is listed may have its address by now. */
-    if (!core.end || (depth + 1 < sample->kernel_count &&
+    if (!core.end || (has_caller &&
                       range_holds(encoder->plan->kernel.seccomp, sample->kernel_frames[depth + 1])))
         return UNKNOWN_KERNEL_FRAME;
     return kernel_places_rebase(names_kernel_places(encoder->state->names), &encoder->kernel_places,
-                                address, encoding->sample->time_ns, &encoding->is_premature);
+                                (struct kernel_frame){address, sample->time_ns, has_caller},
+                                &encoding->is_premature);
 }
 
 static size_t stored_kernel_count(const struct encoding *encoding)
@@ -339,8 +347,7 @@ static const struct task *find_task(const struct encoding *encoding, uint32_t ti
 
 static void refer_to_thread(const struct encoding *encoding)
 {
-    uint32_t pid = encoding->sample->pid,
-             tid = encoding->sample->tid == PID_NONE ? pid : encoding->sample->tid;
+    uint32_t pid = encoding->sample->pid, tid = encoding->sample->tid;
     const struct task *first = find_task(encoding, pid);
     const struct task *own = tid == pid ? first : find_task(encoding, tid);
     uint64_t identity = hash_pair(own ? own->life.serial << 1 : (uint64_t)tid << 1 | 1,

@@ -1,5 +1,7 @@
 """Recording that needs a machine of its own: idle CPUs, throttling, and cgroup v1."""
 
+import re
+
 import pytest
 
 from support.recording import shares
@@ -102,7 +104,7 @@ def test_a_seccomp_filter_is_not_named_after_the_program_that_takes_its_place(gu
     program = guest.put(workload("bpf_busy"))
     guest.run(f"""
         cp {program} /usr/local/bin/filtered
-        perfctl start --waits=no --stacks fp --frequency 199
+        perfctl start --waits=no --stacks fp --frequency 999 --ring-size 4M
         systemctl kill --kill-whom main --signal STOP perfcompd
         echo seccomp | filtered idle
         sleep 0.3  # the kernel frees code after a grace period, and tells nobody
@@ -112,7 +114,7 @@ def test_a_seccomp_filter_is_not_named_after_the_program_that_takes_its_place(gu
     """)
     stacks = guest.run("perfctl export --comm filtered --format folded").stdout
     assert "__seccomp_filter_[k];[unknown]_[k]" in stacks
-    assert "_next" not in stacks
+    assert not re.findall(r".*bpf_prog_\w{16}_next.*", stacks)
 
 
 # Last, because the controller stays there until the next boot.

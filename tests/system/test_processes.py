@@ -9,6 +9,7 @@ from support.cgroups import Cgroup, hierarchies
 from support.perf import assert_readable, perf_script
 from support.programs import run
 from support.recording import FREQUENCY, assert_shares, other_shares, shares
+from support.symbols import recorded_group
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -116,3 +117,13 @@ def test_fifty_copies_of_a_large_program_share_one_table(daemon, unit, scratch):
     assert_whole(samples, OURS)
     # The table of one copy takes about 20 KB, and those of the shell and its libraries 100 KB.
     assert daemon.perfctl.json("status")["tracker"]["table_bytes"] < 300_000
+
+
+def test_a_thread_that_has_lost_its_id_is_stored_with_one_that_perf_can_follow(daemon):
+    script = "import threading\nfor _ in range(8000): (t := threading.Thread()).start(); t.join()"
+    with recorded_group(daemon, "--frequency", 4999, "--stacks", "fp", "--waits=no") as group:
+        run(*group.prefix, "/usr/bin/python3", "-c", script)
+
+    samples = perf_script(daemon.snapshot())
+    assert [s for s in samples if "do_task_dead" in s.symbols and s.pid > 0]
+    assert [s for s in samples if s.tid == -1 and s.pid != -1] == []

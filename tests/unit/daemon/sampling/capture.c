@@ -203,10 +203,17 @@ static void publish_one_module(struct kernel_places *places, uint64_t checked_ns
     struct kernel_layout layout = {.checked_ns = checked_ns};
 
     array_push(&layout.modules, (struct kernel_place){0x10000, 0x1000, kernel_place_of("module", 1),
-                                                      kernel_places_expiry(checked_ns), 0});
-    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xb000, UINT64_MAX, 50});
-    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xa000, 50, 20});
+                                                      kernel_places_expiry(checked_ns), 0, 0});
+    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xb000, UINT64_MAX, 50, 60});
+    array_push(&layout.programs, (struct kernel_place){0x20000, 0x10, 0xa000, 50, 20, 20});
     kernel_places_publish(places, &layout, questions);
+}
+
+static uint64_t rebase(struct kernel_places *places, struct kernel_place_cache *cache,
+                       uint64_t address, uint64_t time_ns, bool *waits)
+{
+    return kernel_places_rebase(places, cache, (struct kernel_frame){address, time_ns, true},
+                                waits);
 }
 
 static void kernel_code_is_placed_by_time_and_the_unknown_waits_once(void **state)
@@ -221,29 +228,31 @@ static void kernel_code_is_placed_by_time_and_the_unknown_waits_once(void **stat
     assert_int_equal(doorbell_open(&doorbell), 0);
     kernel_places_init(&places, doorbell);
     publish_one_module(&places, 100, NULL);
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20001, 49, &waits), 0xa001);
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20001, 50, &waits), 0xb001);
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20002, 19, &waits),
-                     UNKNOWN_KERNEL_FRAME);
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x20002, 20, &waits), 0xa002);
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x10fff, 200, &waits),
+    assert_int_equal(rebase(&places, &cache, 0x20001, 49, &waits), 0xa001);
+    assert_int_equal(rebase(&places, &cache, 0x20001, 50, &waits), 0xb001);
+    assert_int_equal(rebase(&places, &cache, 0x20002, 19, &waits), UNKNOWN_KERNEL_FRAME);
+    assert_int_equal(rebase(&places, &cache, 0x20002, 20, &waits), 0xa002);
+    assert_int_equal(rebase(&places, &cache, 0x10fff, 200, &waits),
                      kernel_place_of("module", 1) + 0xfff);
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x11000, 99, &waits),
-                     UNKNOWN_KERNEL_FRAME);
+    assert_int_equal(rebase(&places, &cache, 0x11000, 99, &waits), UNKNOWN_KERNEL_FRAME);
+    /* Until the program was seen, only a caller tells it from a filter that was there before. */
+    for (uint64_t time_ns = 59; time_ns <= 60; time_ns++)
+        assert_int_equal(kernel_places_rebase(&places, &cache,
+                                              (struct kernel_frame){0x20001, time_ns, false},
+                                              &waits),
+                         time_ns < 60 ? UNKNOWN_KERNEL_FRAME : 0xb001);
     assert_false(waits);
 
     /* A module may have been loaded there since. */
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x11000, 200, &waits),
-                     UNKNOWN_KERNEL_FRAME);
+    assert_int_equal(rebase(&places, &cache, 0x11000, 200, &waits), UNKNOWN_KERNEL_FRAME);
     assert_true(waits);
     questions = kernel_places_take_questions(&places);
     assert_int_equal(questions.addresses.count, 1);
     publish_one_module(&places, 300, &questions);
     waits = false;
-    assert_int_equal(kernel_places_rebase(&places, &cache, 0x11008, 400, &waits),
-                     UNKNOWN_KERNEL_FRAME);
+    assert_int_equal(rebase(&places, &cache, 0x11008, 400, &waits), UNKNOWN_KERNEL_FRAME);
     assert_false(waits);
-    kernel_places_rebase(&places, &cache, 0x10000, kernel_places_expiry(300), &waits);
+    rebase(&places, &cache, 0x10000, kernel_places_expiry(300), &waits);
     assert_true(waits);
     array_free(&questions.addresses);
     kernel_places_done(&places);
