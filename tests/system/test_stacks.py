@@ -417,7 +417,9 @@ def test_a_binary_of_many_gigabytes(recording, scratch):
     expect_leaf(recording.chains(program, SECONDS, "plain"), PLAIN)
 
 
+@pytest.mark.alone
 def test_60000_mappings(recording):
+    """The burst can overflow the side-band rings of every daemon on the machine."""
     chains = count_chains(recording.read(recording.run_once(stacks(), SECONDS, "mappings")))
     whole = f"leaf work middle case_mappings {MAIN}"
     assert sum(chains.values()) >= 20
