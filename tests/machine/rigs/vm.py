@@ -15,6 +15,7 @@ KERNEL_OPTIONS = [
     "console=ttyS0",
     "quiet",
     "panic=-1",
+    "no_console_suspend",
     # An emulated CPU that the host keeps waiting must not be taken for a broken one.
     "no_timer_check",
     "nowatchdog",
