@@ -142,7 +142,8 @@ def test_a_perf_map_names_the_native_frames_and_doubles_none(daemon, scratch):
             Path(f"/tmp/perf-{program.pid}.map").unlink()
 
     def descents(stacks):
-        return {sum("descend" in name for name in s) for s in stacks if "spin" in s[-1]}
+        spinning = (s for s in stacks if re.search(r"\bspin\b", s[-1]))  # not _raw_spin_lock
+        return {sum("descend" in name for name in s) for s in spinning}
 
     native = perfctl_stacks(daemon.perfctl, "--frames", "native")
     assert sum(n for s, n in native.items() if re.match(r"\w+:.spin ", s[-1])) >= 50

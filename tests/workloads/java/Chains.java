@@ -203,7 +203,7 @@ public class Chains {
         Thread churn = new Churn(); // calls <init>
         churn.setDaemon(true);
         churn.start();
-        System.out.println(threadId());
+        System.out.println(threadId()); // calls threadId
         for (String line; (line = in.readLine()) != null; ) {
             String[] words = line.split(" ");
             work(words[0], Double.parseDouble(words[1])); // calls work
