@@ -54,6 +54,7 @@ def test_waits_have_their_kind_stack_waker_and_length(recording, mode):
         # A fault is in the function itself, so even a stack that is marked as cut has its name.
         inside = choose(rows, f"wait_for_{mode}", pid=own.pid, truncated=False)
         blocked = [row for row in inside if row["wait"] != "cpu"]
+        print(length, *(row for row in rows if row["pid"] == own.pid), sep="\n")
         assert seconds(blocked, wait=kind) == pytest.approx(own.blocked, rel=0.1), length
         for row in choose(blocked, wait=kind):
             assert row["stack"][0] == "_start"
