@@ -3,8 +3,6 @@
 The tests share one guest. Each records into a session of its own, and puts back what it changed.
 """
 
-import re
-import warnings
 from collections import Counter
 
 import pytest
@@ -246,10 +244,9 @@ def test_a_power_cut_loses_nothing_that_was_synced(vm, session):
     assert session.rows("--all --comm before")["busy_inner"] > 0
 
 
-def suspend_and_power_off(vm, session):
-    """Returns what the console showed meanwhile."""
-    offset = vm.console.stat().st_size
-    # The way to the host does not survive a suspend, so the guest goes on alone.
+def test_a_suspend_is_a_gap(vm, session):
+    session.start()
+    # The way to the host does not survive a suspend, so the guest goes on alone, and powers off.
     (vm.share / "suspend").write_text(f"""
         exec >/dev/console 2>&1
         sleep 1
@@ -263,23 +260,11 @@ def suspend_and_power_off(vm, session):
         sync
         systemctl poweroff --force --force
     """)
+
     vm.run("cp suspend /root; systemd-run sh /root/suspend")
+
     vm.boot_when_off()
-    console = vm.console.read_bytes()[offset:].decode(errors="replace")
-    print(console)
-    return console
-
-
-def test_a_suspend_is_a_gap(vm, session):
-    session.start()
-
-    console = suspend_and_power_off(vm, session)
-    # A kernel that fails says so. Without a word from it, the emulator has given up.
-    if not re.search("has resumed|Kernel panic|Call Trace", console):
-        warnings.warn("the emulator did not resume; trying once more", stacklevel=1)
-        vm.wait_until(f"perfctl status {session.name} --check")
-        suspend_and_power_off(vm, session)
-
+    print(vm.console.read_text(errors="replace")[-8000:])
     vm.run("ls /root/sampled-again; systemctl start perfcompd")
     (gap,) = session.gaps("suspend")
     assert gap["end_us"] - gap["start_us"] > 2_000_000
