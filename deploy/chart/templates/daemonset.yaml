@@ -37,6 +37,8 @@ spec:
       # The ids are the image's. With hostPID, a process can reach any other that has the same ids,
       # so they are ones that other images do not use.
       securityContext:
+        # For the sandbox, which containerd refuses to give a group without a user.
+        runAsUser: 60873
         runAsGroup: 60870
         seLinuxOptions:
           type: spc_t

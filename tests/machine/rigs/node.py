@@ -137,6 +137,8 @@ class Node:
     def start(self, pod, look_up=None):
         """Returns when the init containers have ended, and the others have begun."""
         spec, metadata = _known("pod", pod["spec"]), pod["metadata"]
+        # containerd refuses a sandbox that has a group and no user.
+        assert "runAsUser" in spec["securityContext"] or "runAsGroup" not in spec["securityContext"]
         folder, volumes = f"/var/lib/kubelet/{metadata['uid']}", {}
         script = ["mkdir /var/log/pods/{namespace}_{name}_{uid}".format(**metadata)]
         for volume in spec.get("volumes", []):
