@@ -33,10 +33,11 @@ def assert_right(stacks, at_least=300):
     assert verdict.share >= 0.98, "\n".join(text[-300:] for text in verdict.others[:10])
 
 
-def record(daemon, jvm, task, seconds):
+def record(daemon, jvm, **seconds_by_task):
     """The main thread's stacks, in a session that begins when the JVM is already running."""
     daemon.perfctl("start", "--frequency", 997, "--pid", jvm.pid)
-    jvm.work(task, seconds)
+    for task, seconds in seconds_by_task.items():
+        jvm.work(task, seconds)
     daemon.perfctl("stop")
     return stacks_with_lines(daemon.perfctl, "--tid", jvm.tid)
 
@@ -44,7 +45,9 @@ def record(daemon, jvm, task, seconds):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_chains_are_whole_through_all_tiers_stubs_and_jni(daemon, version):
     with chains(jdk(version)) as jvm:
-        stacks = record(daemon, jvm, "all", 1.5)
+        # Some take under a hundredth of "all".
+        rare = dict.fromkeys(("recursive", "virtual", "copy", "jni", "exceptions"), 0.1)
+        stacks = record(daemon, jvm, all=1.5, **rare)
 
     assert_right(stacks)
     names = names_only(stacks)
@@ -96,7 +99,7 @@ def test_a_class_that_stays_is_named_in_its_predecessors_place(daemon):
 
 def test_the_interpreter_is_followed_through_its_calls_and_returns(daemon):
     with chains(jdk(), "-Xint") as jvm:
-        assert_right(record(daemon, jvm, "all", 0.7))
+        assert_right(record(daemon, jvm, all=0.7))
 
 
 def test_a_jvm_in_a_container_is_followed(daemon, scratch):

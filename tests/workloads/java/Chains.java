@@ -161,10 +161,10 @@ public class Chains {
     static void step(String task) throws Exception {
         boolean all = task.equals("all") || task.equals("churn");
         if (all || task.equals("inlined")) inlined(); // calls inlined
-        if (all) recursive(); // calls recursive
-        if (all) virtual(); // calls virtual
-        if (all) copy(); // calls copy
-        if (all) jni(); // calls jni
+        if (all || task.equals("recursive")) recursive(); // calls recursive
+        if (all || task.equals("virtual")) virtual(); // calls virtual
+        if (all || task.equals("copy")) copy(); // calls copy
+        if (all || task.equals("jni")) jni(); // calls jni
         if (all) allocate(); // calls allocate
         if (all || task.equals("exceptions")) exceptions(); // calls exceptions
         if (task.equals("twin")) twin(); // calls twin
