@@ -30,9 +30,10 @@ SESSION = """
 """
 
 
-@pytest.fixture(scope="module")
-def tarball():
-    run("bash", "-ec", BUILDING, cwd=ROOT, env={"PERFCOMP_BUILD": BUILD}, timeout=600)
+@pytest.fixture(scope="module", params=["tested", pytest.param("release", marks=pytest.mark.slow)])
+def tarball(request):
+    build = BUILD if request.param == "tested" else None
+    run("bash", "-ec", BUILDING, cwd=ROOT, env={"PERFCOMP_BUILD": build}, timeout=600)
     return max((ROOT / "build-package").glob("*.tar.gz"), key=lambda path: path.stat().st_mtime)
 
 

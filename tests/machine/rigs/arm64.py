@@ -1,5 +1,9 @@
-"""Debian's arm64 kernel under emulation, for one script, with no network or service manager."""
+"""Debian's arm64 kernel under emulation, for one script, with no network or service manager.
 
+With PERFCOMP_64K_PAGES set, the kernel is a small one with such pages, from Debian's source.
+"""
+
+import os
 import shutil
 from pathlib import Path
 
@@ -33,6 +37,10 @@ def run_in_guest(folder, script, timeout=600):
     (share / "script").write_text(script)
     initramfs = shutil.copytree(rig / "initramfs", folder / "initramfs")
     shutil.copy(RIGS / "arm64-init", initramfs / "init")
+    kernel = rig
+    if os.environ.get("PERFCOMP_64K_PAGES"):
+        kernel = prepared("arm64-64k")
+        shutil.rmtree(initramfs / "modules")
     run("sh", "-c", "find . | cpio --create --format=newc >../initramfs.cpio", cwd=initramfs)
     options = [
         ("-machine", "virt"),
@@ -44,7 +52,7 @@ def run_in_guest(folder, script, timeout=600):
         ("-nic", "none"),
         ("-display", "none"),
         ("-serial", "stdio"),
-        ("-kernel", rig / "vmlinuz"),
+        ("-kernel", kernel / "vmlinuz"),
         ("-initrd", folder / "initramfs.cpio"),
         ("-append", " ".join(KERNEL_OPTIONS)),
         ("-drive", f"file={rig}/disk.img,id=disk,format=raw,if=none,readonly=on"),

@@ -1,6 +1,6 @@
 """Kubernetes's own API server and controllers, and an image registry, all on loopback.
 
-There is no scheduler and no kubelet: `node.py` runs the pods that the controllers make. As on a
+There is no scheduler. `node.py` or `kubelet.py` runs the pods that the controllers make. As on a
 hardened cluster, privileged containers are refused, and namespaces are held to "baseline".
 """
 
@@ -45,11 +45,11 @@ class Cluster(contextlib.ExitStack):
         self.folder = folder
         folder.mkdir()
         (folder / "deploy").symlink_to(ROOT / "deploy")
-        self._etcd, self._peers, self._api, self._registry = free_ports(4)
+        self._etcd, self._peers, self.api_port, self.registry_port = free_ports(4)
         self.env = {
             "HOME": folder,
             "KUBECONFIG": folder / "kubeconfig",
-            "REGISTRY": f"127.0.0.1:{self._registry}",
+            "REGISTRY": f"127.0.0.1:{self.registry_port}",
         }
 
     def _write(self, name, content):
@@ -73,7 +73,7 @@ class Cluster(contextlib.ExitStack):
         self._write(".config/containers/registries.conf", without_tls)
         program = prepared("docker-registry") / "usr/bin/docker-registry"
         self._serve(program, "serve", self._write("registry.yml", config))
-        wait_for(lambda: _listens(self._registry), "the registry")
+        wait_for(lambda: _listens(self.registry_port), "the registry")
 
     def start(self):
         tools = self.folder / "bin"
@@ -92,7 +92,7 @@ class Cluster(contextlib.ExitStack):
 
     def _start_api_server(self, programs):
         etcd, peers = (f"http://127.0.0.1:{port}" for port in (self._etcd, self._peers))
-        server, token = f"https://127.0.0.1:{self._api}", secrets.token_hex()
+        server, token = f"https://127.0.0.1:{self.api_port}", secrets.token_hex()
         key = run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout").stdout
         trust = {"server": server, "certificate-authority": "certificates/apiserver.crt"}
         kubeconfig = {
@@ -113,7 +113,7 @@ class Cluster(contextlib.ExitStack):
             etcd_servers=etcd,
             bind_address="127.0.0.1",
             advertise_address="127.0.0.1",
-            secure_port=self._api,
+            secure_port=self.api_port,
             endpoint_reconciler_type="none",
             cert_dir="certificates",
             authorization_mode="RBAC",
@@ -124,8 +124,9 @@ class Cluster(contextlib.ExitStack):
             admission_control_config_file=self._write("admission.json", ADMISSION),
             allow_privileged="false",
             watch_cache="false",
+            kubelet_preferred_address_types="Hostname",
         )
-        wait_for(lambda: _listens(self._api), "the API server to listen", 180)
+        wait_for(lambda: _listens(self.api_port), "the API server to listen", 180)
         ready = "kubectl get --raw /readyz"
         wait_for(lambda: self.run(ready, status=None).returncode == 0, "the API server", 180, 0.5)
 

@@ -39,6 +39,8 @@ class Vm(Guest):
     a stale breakpoint. Attaching the hooks for waits patches the scheduler, so record none then.
     """
 
+    MEMORY = "1536M"
+
     def __init__(self, folder, *, cpus=2, parallel=False):
         super().__init__(folder)
         self.cpus, self.parallel = cpus, parallel
@@ -51,14 +53,17 @@ class Vm(Guest):
         shutil.copy(RIGS / "init", tree)
         run("sh", "-c", "find . | cpio --create --format=newc >../initramfs.cpio", cwd=tree)
 
+    def _network(self):
+        return "none"
+
     def _command(self):
         self._open_fifos(self.folder)
         # With cache=unsafe, what the guest has written outlives QEMU, and what it has not is lost.
         options = [
             ("-accel", "tcg" if self.parallel else "tcg,thread=single"),
             ("-smp", self.cpus),
-            ("-m", "1536M"),
-            ("-nic", "none"),
+            ("-m", self.MEMORY),
+            ("-nic", self._network()),
             ("-display", "none"),
             ("-serial", "stdio"),
             ("-kernel", self._kernel / "vmlinuz"),
