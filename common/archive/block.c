@@ -111,8 +111,8 @@ bool block_append_sample(const struct block *block, size_t sample, bool with_cha
     if (sample + 2 * PREFETCH_DISTANCE < block->stacks.count) {
         const uint32_t *stacks = &block->stacks.items[sample];
 
-        __builtin_prefetch(&block->tree.leaves.items[stacks[2 * PREFETCH_DISTANCE]]);
-        __builtin_prefetch(stack_tree_leaf(&block->tree, stacks[PREFETCH_DISTANCE]));
+        prefetch(&block->tree.leaves.items[stacks[2 * PREFETCH_DISTANCE]]);
+        prefetch(stack_tree_leaf(&block->tree, stacks[PREFETCH_DISTANCE]));
     }
     at = put_words(block, sample, 1, front_end, at);
     if (block->layout.has_chain)

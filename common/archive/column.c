@@ -108,7 +108,8 @@ struct column_reader column_open(struct cursor *in)
 {
     uint32_t n_tokens = cursor_u32(in), frame_size = cursor_u32(in), bits_size = cursor_u32(in);
     const void *frame = cursor_take(in, frame_size), *bits = cursor_take(in, bits_size);
-    struct column_reader column = {.tokens.overrun = true};
+    static const uint8_t no_bits[sizeof(uint64_t)];
+    struct column_reader column = {.tokens.overrun = true, .bits = no_bits};
 
     if (!in->overrun && n_tokens <= COLUMN_TOKENS_MAX) {
         /* Bits are read a word at a time. */

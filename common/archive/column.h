@@ -32,7 +32,7 @@ double column_cost(const struct column_writer *column);
 /* Appends the column to OUT, and leaves it empty. */
 void column_finish(struct column_writer *column, struct buffer *out);
 
-/* Reading past the end gives zeros, and is seen by column_is_spent(). */
+/* Reading past the end is harmless, and is seen by column_is_spent(). */
 struct column_reader {
     struct cursor tokens;
     uint8_t *storage;
@@ -47,19 +47,31 @@ void column_reader_done(struct column_reader *column);
 /* Whether exactly what it holds was read. */
 bool column_is_spent(const struct column_reader *column);
 
-/* COUNT is at most 32. */
-static inline uint32_t column_get_bits(struct column_reader *column, unsigned count)
+/* The next 57 bits, at least. */
+static inline uint64_t column_peek_bits(const struct column_reader *column)
 {
     uint64_t word;
 
-    if (count > column->bit_end - column->bit_at || !count) {
-        column->tokens.overrun |= count > 0;
-        return 0;
-    }
     memcpy(&word, column->bits + column->bit_at / 8, sizeof(word));
-    word >>= column->bit_at % 8;
+    return word >> column->bit_at % 8;
+}
+
+static inline void column_skip_bits(struct column_reader *column, unsigned count)
+{
     column->bit_at += count;
-    return (uint32_t)(word & ((1ULL << count) - 1));
+    if (__builtin_expect(column->bit_at > column->bit_end, false)) {
+        column->bit_at = column->bit_end;
+        column->tokens.overrun = true;
+    }
+}
+
+/* COUNT is at most 57. */
+static inline uint64_t column_get_bits(struct column_reader *column, unsigned count)
+{
+    uint64_t bits = column_peek_bits(column) & ((1ULL << count) - 1);
+
+    column_skip_bits(column, count);
+    return bits;
 }
 
 static inline uint64_t column_get(struct column_reader *column)
@@ -72,17 +84,20 @@ static inline uint64_t column_get(struct column_reader *column)
     count = MIN((token - COLUMN_SMALL) / 2 + 6, 62);
     low = column_get_bits(column, MIN(count, 32));
     if (count > 32)
-        low |= (uint64_t)column_get_bits(column, count - 32) << 32;
+        low |= column_get_bits(column, count - 32) << 32;
     return (uint64_t)(2 + token % 2) << count | low;
 }
 
-/* LIMIT is from 1 to 2^31, and the result is always below it. */
+/* LIMIT is from 1 to 2^31, and the result is always below it. No branch could be predicted here. */
 static inline uint32_t column_get_below(struct column_reader *column, uint32_t limit)
 {
     unsigned count = 31 - (unsigned)__builtin_clz(limit);
-    uint32_t n_short = (uint32_t)((2ULL << count) - limit), number = column_get_bits(column, count);
+    uint64_t bits = column_peek_bits(column);
+    uint32_t n_short = (uint32_t)((2ULL << count) - limit);
+    uint32_t number = (uint32_t)(bits & ((1ULL << count) - 1)), is_long = number >= n_short;
 
-    return number < n_short ? number : number * 2 + column_get_bits(column, 1) - n_short;
+    column_skip_bits(column, count + is_long);
+    return number + is_long * (number + (uint32_t)(bits >> count & 1) - n_short);
 }
 
 /* Makes differences of either sign small: 0, -1, 1, -2 become 0, 1, 2, 3. */

@@ -37,6 +37,13 @@
 
 #define CACHE_LINE_BYTES 64
 
+/* Without the empty statement, gcc drops the calls of a function that only prefetches. */
+#define prefetch(...)                    \
+    ({                                   \
+        __builtin_prefetch(__VA_ARGS__); \
+        __asm__ volatile("");            \
+    })
+
 #define KiB (1024ULL)
 #define MiB (1024 * KiB)
 #define GiB (1024 * MiB)

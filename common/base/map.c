@@ -46,7 +46,7 @@ void *map_get(const struct map *map, uint64_t key)
 void map_prefetch(const struct map *map, uint64_t key)
 {
     if (map->count)
-        __builtin_prefetch(&map->slots[home_of(map, key)]);
+        prefetch(&map->slots[home_of(map, key)]);
 }
 
 void *map_put(struct map *map, uint64_t key, void *value)

@@ -10,6 +10,9 @@
 
 #define COVERING_NODES_MAX (2 * 64)
 
+/* Most processes have so few ranges that looking at each is faster. They get no tree. */
+#define SCANNED_RANGES_MAX 16
+
 void address_map_done(struct address_map *ranges)
 {
     array_free(&ranges->list);
@@ -89,7 +92,7 @@ static void fill_nodes(struct address_map *ranges)
 
 void address_map_seal(struct address_map *ranges)
 {
-    if (ranges->list.count == 0)
+    if (ranges->list.count <= SCANNED_RANGES_MAX)
         return;
     make_edges(ranges);
     fill_nodes(ranges);
@@ -117,14 +120,42 @@ static void match_node(const struct address_map *ranges, size_t node, uint64_t t
         match->next = &list[members[later]];
 }
 
+static void narrow_to_edge(uint64_t edge, uint64_t address, struct extent *extent)
+{
+    if (edge <= address)
+        extent->start = MAX(extent->start, edge);
+    else
+        extent->end = MIN(extent->end, edge);
+}
+
 void address_map_narrow(const struct address_map *ranges, uint64_t address, struct extent *extent)
 {
     size_t passed = sorted_count_up_to(&ranges->edges, address, address);
 
     if (passed > 0)
-        extent->start = MAX(extent->start, ranges->edges.items[passed - 1].address);
+        narrow_to_edge(ranges->edges.items[passed - 1].address, address, extent);
     if (passed < ranges->edges.count)
-        extent->end = MIN(extent->end, ranges->edges.items[passed].address);
+        narrow_to_edge(ranges->edges.items[passed].address, address, extent);
+    if (ranges->edges.count)
+        return;
+    array_for_each (range, &ranges->list) {
+        narrow_to_edge(range->start, address, extent);
+        narrow_to_edge(range->end, address, extent);
+    }
+}
+
+static struct range_match scan(const struct address_map *ranges, uint64_t address, uint64_t time)
+{
+    struct range_match match = {0};
+
+    array_for_each (range, &ranges->list) {
+        if (address < range->start || address >= range->end)
+            continue;
+        if (range->time > time)
+            return (struct range_match){.current = match.current, .next = range};
+        match.current = range;
+    }
+    return match;
 }
 
 struct range_match address_map_find(const struct address_map *ranges, uint64_t address,
@@ -132,6 +163,8 @@ struct range_match address_map_find(const struct address_map *ranges, uint64_t a
 {
     struct range_match match = {0};
 
+    if (!ranges->edges.count)
+        return scan(ranges, address, time);
     for (size_t node = leaf_of(ranges, address); node > 0; node /= 2)
         match_node(ranges, node, time, &match);
     return match;

@@ -175,7 +175,7 @@ static void order_stacks(struct runs *stacks, const uint32_t *frame_ranks, uint3
         struct run stack = runs_at(stacks, keyed.items[rank].number);
 
         if (rank + PREFETCH_DISTANCE < keyed.count)
-            __builtin_prefetch(runs_at(stacks, keyed.items[rank + PREFETCH_DISTANCE].number).words);
+            prefetch(runs_at(stacks, keyed.items[rank + PREFETCH_DISTANCE].number).words);
         stack_ranks[keyed.items[rank].number] = rank;
         array_push(&profile->stacks,
                    (struct profile_stack){copy, (uint32_t)stack.count - 1, stack.words[0]});

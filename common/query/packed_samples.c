@@ -49,7 +49,7 @@ int packed_samples_get(struct packed_samples *samples, uint32_t number,
                        const struct parsed_sample **ret)
 {
     const struct block *block = samples->block;
-    uint8_t space = samples->spaces.items[block->stacks.items[number]];
+    uint8_t space = packed_samples_space(samples, number);
     uint64_t task = block->tasks.items[block->threads.items[number]], hash = space;
     size_t count = MIN(samples->n_varying, PACKED_VARYING_MAX);
     struct packed_form *form;

@@ -38,5 +38,21 @@ void packed_samples_begin(struct packed_samples *samples, const struct block *bl
 int packed_samples_get(struct packed_samples *samples, uint32_t number,
                        const struct parsed_sample **ret);
 
+static inline uint8_t packed_samples_space(const struct packed_samples *samples, uint32_t number)
+{
+    return samples->spaces.items[samples->block->stacks.items[number]];
+}
+
+/* Whether two samples of one thread and space differ only in their addresses and times. */
+static inline bool packed_samples_are_alike(const struct packed_samples *samples, uint32_t a,
+                                            uint32_t b)
+{
+    uint32_t differences = 0;
+
+    for (size_t i = 0; i < samples->n_varying; i++)
+        differences |= samples->varying[i][a] ^ samples->varying[i][b];
+    return !differences;
+}
+
 /* Its record, with an empty chain. Likewise valid until the next call. */
 int packed_samples_record(struct packed_samples *samples, uint32_t number, struct cursor *ret);

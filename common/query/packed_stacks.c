@@ -96,6 +96,7 @@ struct packed_stacks {
      */
     struct pair_table known;
     ARRAY(uint32_t) known_stacks;
+    ARRAY(uint64_t) place_hashes; /* of their names, by the partial profile's numbers */
 
     const struct block *block;
     const struct process_history *history;
@@ -117,6 +118,7 @@ struct packed_stacks {
     ARRAY(struct pending_sample) pending, sorted;
     ARRAY(uint32_t) sorted_ends; /* for each stack */
     ARRAY(struct sample_kind) kinds;
+    uint64_t kinds_flushed;
     uint32_t recent_kinds[KINDS_CACHE_SIZE];
 };
 
@@ -134,6 +136,7 @@ void packed_stacks_free(struct packed_stacks *packed)
         return;
     pair_table_done(&packed->known);
     array_free(&packed->known_stacks);
+    array_free(&packed->place_hashes);
     array_free(&packed->frames);
     array_free(&packed->nodes);
     array_free(&packed->stacks);
@@ -202,7 +205,7 @@ void packed_stacks_begin(struct packed_stacks *packed, const struct block *block
 void packed_stacks_forget(struct packed_stacks *packed)
 {
     pair_table_done(&packed->known);
-    packed->known_stacks.count = 0;
+    packed->known_stacks.count = packed->place_hashes.count = 0;
     packed->nodes.count = 0;
 }
 
@@ -345,22 +348,34 @@ static bool is_of_kind(const struct sample_kind *kind, uint16_t mode, const stru
            sums->weight == row->sums.weight && sums->bucket_weight == row->sums.bucket_weight;
 }
 
-void packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
-                       const struct image *image, const struct counted_row *row)
+bool packed_stacks_add_again(struct packed_stacks *packed, uint32_t sample, uint64_t kind)
+{
+    if (kind < packed->kinds_flushed)
+        return false;
+    array_push(&packed->pending,
+               (struct pending_sample){sample, packed->block->stacks.items[sample],
+                                       (uint32_t)(kind - packed->kinds_flushed)});
+    if (packed->pending.count == PENDING_MAX)
+        packed_stacks_flush(packed);
+    return true;
+}
+
+uint64_t packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
+                           const struct image *image, const struct counted_row *row)
 {
     uint64_t hash =
         hash_u64((uintptr_t)image + row->key.context * 8ULL + mode + row->sums.weight * 64);
     uint32_t *kind = &packed->recent_kinds[hash % KINDS_CACHE_SIZE];
+    uint64_t number;
 
     if (*kind >= packed->kinds.count ||
         !is_of_kind(&packed->kinds.items[*kind], mode, image, row)) {
         *kind = (uint32_t)packed->kinds.count;
         array_push(&packed->kinds, (struct sample_kind){*row, image, mode});
     }
-    array_push(&packed->pending,
-               (struct pending_sample){sample, packed->block->stacks.items[sample], *kind});
-    if (packed->pending.count == PENDING_MAX)
-        packed_stacks_flush(packed);
+    number = packed->kinds_flushed + *kind;
+    packed_stacks_add_again(packed, sample, number);
+    return number;
 }
 
 /* By stack, so that what is known of each is fetched once, and in the tables' order. */
@@ -395,6 +410,8 @@ static void find_new_stacks(struct packed_stacks *packed)
         if (start == ends[number] || packed->stacks.items[number].leaf.set != SET_NOT_YET)
             continue;
         wanted_by[tree->leaves.items[number].node] = start + 1;
+        packed->stacks.items[number].mode =
+            packed->kinds.items[packed->sorted.items[start].kind].mode;
         array_push(&packed->new_stacks, number);
     }
     for (size_t node = tree->nodes.count; node-- > 1;) {
@@ -414,8 +431,8 @@ static void place_new_nodes(struct packed_stacks *packed)
         uint32_t ahead = nodes[MIN(i + PREFETCH_DISTANCE, count - 1)].frame;
         uint32_t wanted_by = packed->wanted_by.items[i], region;
 
-        __builtin_prefetch(&packed->frames.items[ahead]);
-        __builtin_prefetch(&packed->block->tree.frames.items[ahead]);
+        prefetch(&packed->frames.items[ahead]);
+        prefetch(&packed->block->tree.frames.items[ahead]);
         if (!wanted_by || named[i].set != SET_NOT_YET)
             continue;
         region = place_frame(packed, nodes[i].frame, &packed->sorted.items[wanted_by - 1]);
@@ -450,15 +467,15 @@ static void name_new_frames(struct packed_stacks *packed)
         frames[i].place_number = partial_profile_number_place(partial, frames[i].place);
     }
     builder_name_places(packed->setup.builder, partial, true);
-    for (size_t i = 0; i < count; i++) {
-        const struct tree_frame *frame = &packed->block->tree.frames.items[frames[i].frame];
-        struct run names = runs_at(&partial->frames, frames[i].place_number);
-        uint64_t hash = role_of(frame);
+    while (packed->place_hashes.count < partial->frames.ends.count) {
+        struct run names = runs_at(&partial->frames, packed->place_hashes.count);
 
-        for (size_t j = 0; j < names.count; j++)
-            hash = hash_pair(hash, names.words[j]);
-        packed->frames.items[frames[i].frame].hash = hash;
+        array_push(&packed->place_hashes, stack_hash(names).first);
     }
+    for (size_t i = 0; i < count; i++)
+        packed->frames.items[frames[i].frame].hash =
+            hash_pair(role_of(&packed->block->tree.frames.items[frames[i].frame]),
+                      packed->place_hashes.items[frames[i].place_number]);
     packed->new_frames.count = 0;
 }
 
@@ -474,14 +491,32 @@ static void hash_new_nodes(struct packed_stacks *packed)
         node->hash = hash_u64(parent->hash + packed->frames.items[stored->frame].hash);
         node->other_hash = (parent->other_hash + (uint32_t)(node->hash >> 32)) * 0x85ebca6bU;
     }
-    array_for_each (number, &packed->new_stacks)
-        packed->stacks.items[*number].leaf = packed->nodes.items[tree->leaves.items[*number].node];
-    packed->new_nodes.count = packed->new_stacks.count = 0;
+    packed->new_nodes.count = 0;
 }
 
 static struct pair key_of(const struct named_stack *stack, uint16_t mode)
 {
     return (struct pair){stack->leaf.hash, (uint64_t)stack->leaf.other_hash << 32 | mode};
+}
+
+/* Most stacks that are new to this block were met in an earlier one. */
+static void recognize_new_stacks(struct packed_stacks *packed)
+{
+    const uint32_t *numbers = packed->new_stacks.items;
+    size_t count = packed->new_stacks.count;
+    struct named_stack *stacks = packed->stacks.items;
+
+    for (size_t i = 0; i < count; i++)
+        stacks[numbers[i]].leaf =
+            packed->nodes.items[packed->block->tree.leaves.items[numbers[i]].node];
+    for (size_t i = 0; i < count; i++) {
+        const struct named_stack *ahead = &stacks[numbers[MIN(i + PREFETCH_DISTANCE, count - 1)]];
+        struct named_stack *stack = &stacks[numbers[i]];
+
+        pair_table_prefetch(&packed->known, key_of(ahead, ahead->mode));
+        stack->known = pair_table_find(&packed->known, key_of(stack, stack->mode));
+    }
+    packed->new_stacks.count = 0;
 }
 
 /* Returns its `known`, or defers the sample like a record, as it does the first to have some names.
@@ -523,32 +558,34 @@ static void count_runs(struct packed_stacks *packed, const struct sample_run *ru
                                         n * row->sums.weight, n * row->sums.bucket_weight}};
         rows[i].key.stack = packed->known_stacks.items[runs[i].known - 1];
     }
-    for (size_t i = 0; i < count; i++)
-        row_table_prefetch(table, &rows[i].key);
-    for (size_t i = 0; i < count; i++)
-        row_table_add(table, &rows[i]);
+    for (size_t i = 0; i < count + PREFETCH_DISTANCE; i++) {
+        if (i < count)
+            row_table_prefetch(table, &rows[i].key);
+        if (i >= PREFETCH_DISTANCE)
+            row_table_add(table, &rows[i - PREFETCH_DISTANCE]);
+    }
 }
 
 static void count_group(struct packed_stacks *packed, const struct pending_sample *samples,
                         size_t count)
 {
-    struct sample_run runs[GROUP_SIZE];
+    struct sample_run runs[GROUP_SIZE], last = {0};
     size_t n_runs = 0;
 
     /* The deferred samples point into it. */
     array_reserve(&packed->known_stacks, packed->known_stacks.count + count);
     for (size_t i = 0; i < count; i++) {
-        __builtin_prefetch(&packed->block->times.items[samples[i].sample]);
-        pair_table_prefetch(&packed->known, key_of(&packed->stacks.items[samples[i].stack],
-                                                   packed->kinds.items[samples[i].kind].mode));
-    }
-    for (size_t i = 0; i < count; i++) {
         struct sample_run run = {identify(packed, &samples[i]), samples[i].kind, 1};
+        bool goes_on = (last.known == run.known) & (last.kind == run.kind);
 
-        if (n_runs && runs[n_runs - 1].known == run.known && runs[n_runs - 1].kind == run.kind)
-            runs[n_runs - 1].count++;
-        else if (run.known)
-            runs[n_runs++] = run;
+        prefetch(
+            &packed->block->times.items[samples[MIN(i + PREFETCH_DISTANCE, count - 1)].sample]);
+        if (!run.known)
+            continue;
+        /* No branch, since it could not be predicted. */
+        run.count += goes_on * last.count;
+        n_runs += !goes_on;
+        runs[n_runs - 1] = last = run;
     }
     builder_name_places(packed->setup.builder, packed->setup.partial, true);
     partial_profile_count_waiting(packed->setup.partial);
@@ -566,7 +603,9 @@ void packed_stacks_flush(struct packed_stacks *packed)
     place_new_nodes(packed);
     name_new_frames(packed);
     hash_new_nodes(packed);
+    recognize_new_stacks(packed);
     for (size_t i = 0; i < packed->pending.count; i += GROUP_SIZE)
         count_group(packed, &packed->sorted.items[i], MIN(GROUP_SIZE, packed->pending.count - i));
+    packed->kinds_flushed += packed->kinds.count;
     packed->pending.count = packed->kinds.count = 0;
 }

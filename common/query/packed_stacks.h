@@ -28,9 +28,15 @@ void packed_stacks_free(struct packed_stacks *packed);
 void packed_stacks_begin(struct packed_stacks *packed, const struct block *block,
                          const struct process_history *history);
 
-/* SAMPLE is the block's, and MODE its PERF_RECORD_MISC_*. ROW lacks only its stack. */
-void packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
-                       const struct image *image, const struct counted_row *row);
+/*
+ * SAMPLE is the block's, and MODE its PERF_RECORD_MISC_*. ROW lacks only its stack. Returns a
+ * number that stands for MODE, IMAGE and ROW.
+ */
+uint64_t packed_stacks_add(struct packed_stacks *packed, uint32_t sample, uint16_t mode,
+                           const struct image *image, const struct counted_row *row);
+
+/* The same, by such a number. False, with nothing added, if a flush has made it void. */
+bool packed_stacks_add_again(struct packed_stacks *packed, uint32_t sample, uint64_t kind);
 
 /* Counts what was added. It may wait for the builder. */
 void packed_stacks_flush(struct packed_stacks *packed);

@@ -4,6 +4,10 @@
 
 #define FIRST_CAPACITY 1024
 
+/* Up to here a table of pairs is kept half empty, for shorter searches. Beyond, memory counts more.
+ */
+#define SPARSE_CAPACITY_MAX ((size_t)64 * 1024)
+
 struct __attribute__((packed, aligned(4))) pair_slot {
     uint64_t first, second;
     uint32_t count; /* the number + 1, or 0 if the slot is free */
@@ -15,7 +19,8 @@ void pair_table_done(struct pair_table *table)
     *table = (struct pair_table){0};
 }
 
-static struct pair_slot *find_slot(const struct pair_table *table, uint64_t first, uint64_t second)
+static inline struct pair_slot *find_slot(const struct pair_table *table, uint64_t first,
+                                          uint64_t second)
 {
     size_t mask = table->capacity - 1, at = hash_pair(first, second) & mask;
 
@@ -40,12 +45,17 @@ uint32_t pair_table_add(struct pair_table *table, struct pair pair)
 {
     struct pair_slot *slot;
 
-    if (table->count >= table->capacity / 4 * 3)
+    if (table->count >= table->capacity / 4 * (table->capacity <= SPARSE_CAPACITY_MAX ? 2 : 3))
         grow(table);
     slot = find_slot(table, pair.first, pair.second);
     if (!slot->count)
         *slot = (struct pair_slot){pair.first, pair.second, ++table->count};
     return slot->count - 1;
+}
+
+uint32_t pair_table_find(const struct pair_table *table, struct pair pair)
+{
+    return table->capacity ? find_slot(table, pair.first, pair.second)->count : 0;
 }
 
 void pair_table_prefetch(const struct pair_table *table, struct pair pair)
@@ -55,8 +65,8 @@ void pair_table_prefetch(const struct pair_table *table, struct pair pair)
     if (table->capacity == 0)
         return;
     /* A search often runs on into the next cache line. */
-    __builtin_prefetch(&table->slots[at & mask]);
-    __builtin_prefetch(&table->slots[(at + 3) & mask]);
+    prefetch(&table->slots[at & mask]);
+    prefetch(&table->slots[(at + 3) & mask]);
 }
 
 void stack_table_done(struct stack_table *stacks)
@@ -121,11 +131,16 @@ static size_t home_of(const struct row_table *rows, const struct row_key *key)
 
 void row_table_prefetch(const struct row_table *rows, const struct row_key *key)
 {
-    if (rows->capacity > 0)
-        __builtin_prefetch(&rows->slots[home_of(rows, key)]);
+    const struct counted_row *slot = rows->capacity ? &rows->slots[home_of(rows, key)] : NULL;
+
+    /* A slot often lies in two cache lines. */
+    if (slot) {
+        prefetch(slot);
+        prefetch(slot + 1);
+    }
 }
 
-static struct counted_row *find_row(const struct row_table *rows, const struct row_key *key)
+static inline struct counted_row *find_row(const struct row_table *rows, const struct row_key *key)
 {
     size_t mask = rows->capacity - 1, at = home_of(rows, key);
 
@@ -157,7 +172,8 @@ void row_table_add(struct row_table *rows, const struct counted_row *row)
 {
     struct counted_row *slot;
 
-    row_table_reserve(rows, rows->count + 1);
+    if (!has_room(rows->capacity, rows->count + 1))
+        row_table_reserve(rows, rows->count + 1);
     slot = find_row(rows, &row->key);
     if (!slot->sums.samples) {
         *slot = *row;

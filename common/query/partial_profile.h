@@ -32,6 +32,9 @@ void pair_table_done(struct pair_table *table);
 /* The result equals the earlier `count` exactly when the pair is new. */
 uint32_t pair_table_add(struct pair_table *table, struct pair pair);
 
+/* The pair's number + 1, or 0. */
+uint32_t pair_table_find(const struct pair_table *table, struct pair pair);
+
 /* Starts fetching the slot that an addition would look at first. */
 void pair_table_prefetch(const struct pair_table *table, struct pair pair);
 

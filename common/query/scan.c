@@ -105,6 +105,13 @@ struct batch {
     struct buffer copied;
 };
 
+/* A packed sample that was counted. For a while, those that are like it count the same. */
+struct precedent {
+    struct validity times; /* empty in an unused entry */
+    uint64_t kind;         /* see packed_stacks_add() */
+    uint32_t sample, event_index;
+};
+
 /* The block of an archive that a worker has taken, with all its chunks. */
 struct taken_block {
     const struct segment_chunk *next, *end; /* those of them that are left, among others */
@@ -114,6 +121,8 @@ struct taken_block {
     struct packed_stacks *stacks; /* made at first use */
     bool is_counting;             /* the sample below, whose record then lacks its chain */
     uint32_t sample;
+    uint64_t kind;                      /* that it was given */
+    ARRAY(struct precedent) precedents; /* by thread and space */
     struct packed_samples samples;
     struct buffer whole_record;
 };
@@ -313,6 +322,17 @@ static uint32_t find_bucket(const struct profile *profile, const struct span *sp
                          profile->bucket_count - 1);
 }
 
+/* In sample time. The last bucket of a span has no end. */
+static uint64_t bucket_end(const struct profile *profile, const struct span *span, uint32_t bucket)
+{
+    int64_t wall_ns =
+        bucket + 1 < profile->bucket_count ? bucket_range(profile, bucket).end_ns : INT64_MAX;
+
+    if (wall_ns >= span_wall_end(span) || wall_ns <= span_wall_start(span))
+        return UINT64_MAX;
+    return span->start_ns + ((uint64_t)wall_ns - (uint64_t)span_wall_start(span));
+}
+
 static bool is_duplicate(const struct worker *worker, const struct parsed_sample *sample,
                          uint32_t event)
 {
@@ -390,17 +410,31 @@ static bool survives_thinning(const struct worker *worker, const struct parsed_s
 static void defer_row(struct worker *worker, const struct parsed_sample *sample,
                       const struct image *image, uint64_t time, struct counted_row *row)
 {
-    const struct taken_block *taken = &worker->taken;
+    struct taken_block *taken = &worker->taken;
 
     if (!survives_thinning(worker, sample, time, row))
         return;
     if (taken->is_counting)
-        packed_stacks_add(taken->stacks, taken->sample, sample->mode, image, row);
+        taken->kind = packed_stacks_add(taken->stacks, taken->sample, sample->mode, image, row);
     else
         defer_sample(worker, sample, image, time, &(struct waiting_sample){.row = *row});
 }
 
-static void count_sample(struct worker *worker, const struct parsed_sample *sample, uint64_t time)
+/* Whether samples have the same fate and weight, whatever their exact times and addresses. */
+static bool counts_evenly(const struct worker *worker, const struct scale *scale)
+{
+    struct validity shared = worker->file->planned->shared;
+
+    for (size_t i = 0; i < ARRAY_SIZE(scale->kept); i++)
+        if (scale->kept[i])
+            return false;
+    return scale->in_window <= 1 && scale->in_bucket <= 1 && shared.from >= shared.until &&
+           worker->task->profile->coverage.thinning <= 1;
+}
+
+/* Returns the time until which a sample that is like it would be given the same row, or 0. */
+static uint64_t count_sample(struct worker *worker, const struct parsed_sample *sample,
+                             uint64_t time)
 {
     const struct event_use *event = &worker->file->events[sample->event->index];
     const struct stretch *stretch =
@@ -412,22 +446,27 @@ static void count_sample(struct worker *worker, const struct parsed_sample *samp
     uint32_t bucket;
 
     if (!stretch || is_duplicate(worker, sample, event->number))
-        return;
+        return 0;
     worker->event_samples.items[sample->event->index]++;
     bucket = find_bucket(worker->task->profile, &stretch->span, sample->time);
     scale = find_scale(worker, sample->cpu, bucket);
     count_as_kept(scale);
     if (!event->is_wanted || !filter_allows_cpu(&worker->task->selection->filter, sample->cpu))
-        return;
+        return 0;
     task = find_task(worker, sample, time);
     if (!task->is_wanted)
-        return;
+        return 0;
     defer_row(worker, sample, task->image, time,
               &(struct counted_row){
                   .key = {.context = task->context, .event = event->number, .bucket = bucket},
                   .sums = {1, period, scaled(amount, scale->in_window, time),
                            scaled(amount, scale->in_bucket, time)},
               });
+    if (!worker->taken.is_counting || !counts_evenly(worker, scale))
+        return 0;
+    return MIN(
+        MIN(stretch->accepts.until, task->validity.until),
+        MIN(stretch->span.end_ns, bucket_end(worker->task->profile, &stretch->span, bucket)));
 }
 
 /* A wait takes time, so unlike a sample it is cut to the window, and shared out among buckets. */
@@ -471,17 +510,6 @@ static uint32_t number_wait_context(struct worker *worker, const struct cached_t
     if (wanted & PROFILE_BY_WAKER_PID && waker->pid)
         context.waker_pid = (int32_t)waker->pid;
     return intern_add(&worker->partial.contexts, &context, sizeof(context));
-}
-
-/* In sample time. The last bucket of a span has no end. */
-static uint64_t bucket_end(const struct profile *profile, const struct span *span, uint32_t bucket)
-{
-    int64_t wall_ns =
-        bucket + 1 < profile->bucket_count ? bucket_range(profile, bucket).end_ns : INT64_MAX;
-
-    if (wall_ns >= span_wall_end(span) || wall_ns <= span_wall_start(span))
-        return UINT64_MAX;
-    return span->start_ns + ((uint64_t)wall_ns - (uint64_t)span_wall_start(span));
 }
 
 /* One long wait may cover any number of buckets, so their rows cannot wait for the batch to end. */
@@ -639,7 +667,7 @@ static void defer_packed(void *context, uint32_t number, const struct image *ima
     defer_sample(worker, &sample, image, time, waiting);
 }
 
-static int count_packed_sample(struct worker *worker)
+static int count_packed_sample(struct worker *worker, struct precedent *precedent)
 {
     struct packed_samples *samples = &worker->taken.samples;
     const struct parsed_sample *sample;
@@ -652,12 +680,34 @@ static int count_packed_sample(struct worker *worker)
         if (r < 0)
             return r;
         if (worker->file->events[sample->event->index].wait_form == WAIT_FORM_NONE) {
-            count_sample(worker, sample, sample->time);
+            uint64_t until = count_sample(worker, sample, sample->time);
+
+            *precedent = (struct precedent){{sample->time, until},
+                                            worker->taken.kind,
+                                            worker->taken.sample,
+                                            (uint32_t)sample->event->index};
             return 0;
         }
     }
     r = packed_samples_record(samples, worker->taken.sample, &record);
     return r < 0 ? r : count_samples(worker, record);
+}
+
+static int count_by_precedent(struct worker *worker, uint32_t number)
+{
+    struct taken_block *taken = &worker->taken;
+    struct precedent *precedent =
+        &taken->precedents.items[taken->block.threads.items[number] * N_FRAME_SPACES +
+                                 packed_samples_space(&taken->samples, number)];
+
+    if (validity_has(precedent->times, taken->block.times.items[number]) &&
+        packed_samples_are_alike(&taken->samples, number, precedent->sample) &&
+        packed_stacks_add_again(taken->stacks, number, precedent->kind)) {
+        worker->event_samples.items[precedent->event_index]++;
+        return 0;
+    }
+    taken->sample = number;
+    return count_packed_sample(worker, precedent);
 }
 
 /* The same for a chunk of the block that was taken. */
@@ -673,8 +723,8 @@ static int count_packed_samples(struct worker *worker, const struct segment_chun
         uint32_t end = run->first_sample + run->n_samples;
 
         taken->is_counting = true;
-        for (taken->sample = run->first_sample; taken->sample < end; taken->sample++)
-            result = count_packed_sample(worker) ?: result;
+        for (uint32_t number = run->first_sample; number < end; number++)
+            result = count_by_precedent(worker, number) ?: result;
         taken->is_counting = false;
         if (run->n_bytes)
             result = count_samples(worker,
@@ -786,6 +836,9 @@ static void read_block(struct worker *worker, const struct segment_chunk *chunk)
     packed_samples_begin(&taken->samples, &taken->block, source->events,
                          shared.from < shared.until);
     packed_stacks_begin(taken->stacks, &taken->block, source->history);
+    taken->precedents.count = 0;
+    while (taken->precedents.count < taken->block.tasks.count * N_FRAME_SPACES)
+        array_push(&taken->precedents, (struct precedent){0});
 }
 
 static int next_packed_chunk(struct worker *worker)
@@ -1059,6 +1112,7 @@ static void *work(void *argument)
     buffer_done(&worker->batch.copied);
     block_done(&worker->taken.block);
     packed_stacks_free(worker->taken.stacks);
+    array_free(&worker->taken.precedents);
     packed_samples_done(&worker->taken.samples);
     buffer_done(&worker->taken.whole_record);
     return NULL;

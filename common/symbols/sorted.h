@@ -3,16 +3,12 @@
 
 #include "base/array.h"
 
-/* How many items have a MEMBER of at most VALUE. */
-#define sorted_count_up_to(array, member, value)           \
-    ({                                                     \
-        size_t low_ = 0, high_ = (array)->count;           \
-        while (low_ < high_) {                             \
-            size_t middle_ = low_ + (high_ - low_) / 2;    \
-            if ((array)->items[middle_].member <= (value)) \
-                low_ = middle_ + 1;                        \
-            else                                           \
-                high_ = middle_;                           \
-        }                                                  \
-        low_;                                              \
+/* How many items have a MEMBER of at most VALUE. It has no branch on the comparison to mispredict.
+ */
+#define sorted_count_up_to(array, member, value)                                          \
+    ({                                                                                    \
+        size_t low_ = 0, count_ = (array)->count;                                         \
+        for (; count_ > 1; count_ -= count_ / 2)                                          \
+            low_ += (array)->items[low_ + count_ / 2].member <= (value) ? count_ / 2 : 0; \
+        low_ + (count_ && (array)->items[low_].member <= (value));                        \
     })

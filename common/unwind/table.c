@@ -398,5 +398,5 @@ const struct unwind_rule *rule_cache_find(struct rule_cache *cache,
 void rule_cache_prefetch(const struct rule_cache *cache)
 {
     for (size_t at = 0; at < sizeof(*cache); at += CACHE_LINE_BYTES)
-        __builtin_prefetch((const uint8_t *)cache + at, 0, 2);
+        prefetch((const uint8_t *)cache + at, 0, 2);
 }

@@ -75,8 +75,8 @@ static void prefetch_next(const struct ring_batch *batch)
     uint64_t next = batch->tail + batch->record_size, mask = ring->size - 1;
 
     for (uint64_t at = 0; at < MIN(batch->record_size, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
-        __builtin_prefetch(ring->data + ((next + at) & mask));
-    __builtin_prefetch(ring->data + ((next + batch->record_size - sizeof(uint64_t)) & mask));
+        prefetch(ring->data + ((next + at) & mask));
+    prefetch(ring->data + ((next + batch->record_size - sizeof(uint64_t)) & mask));
 }
 
 const struct perf_event_header *ring_peek(struct ring_batch *batch)

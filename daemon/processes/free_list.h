@@ -23,7 +23,7 @@ static inline void *free_list_take(struct free_list *list, size_t size)
     if (!list->count)
         return xmalloc(size);
     for (size_t at = 0; list->count > 2 && at < size; at += CACHE_LINE_BYTES)
-        __builtin_prefetch((char *)list->items[list->count - 3] + at, 1);
+        prefetch((char *)list->items[list->count - 3] + at, 1);
     return list->items[--list->count];
 }
 
