@@ -680,9 +680,12 @@ bool builder_name_places(struct builder *builder, struct partial_profile *partia
         0)
         return false;
     array_for_each (place, &partial->unnamed) {
+        const struct place *ahead =
+            place + MIN(PREFETCH_DISTANCE, array_last(&partial->unnamed) - place);
         uint32_t number =
             pair_table_add(&builder->places, (struct pair){(uintptr_t)place->code, place->offset});
 
+        pair_table_prefetch(&builder->places, (struct pair){(uintptr_t)ahead->code, ahead->offset});
         if (number == builder->frames.ends.count)
             name_place(builder, *place);
         runs_add(&partial->frames, runs_at(&builder->frames, number));

@@ -8,7 +8,10 @@
 #define sorted_count_up_to(array, member, value)                                          \
     ({                                                                                    \
         size_t low_ = 0, count_ = (array)->count;                                         \
-        for (; count_ > 1; count_ -= count_ / 2)                                          \
+        for (; count_ > 1; count_ -= count_ / 2) {                                        \
+            prefetch(&(array)->items[low_ + count_ / 4]);                                 \
+            prefetch(&(array)->items[low_ + count_ / 2 + count_ / 4]);                    \
             low_ += (array)->items[low_ + count_ / 2].member <= (value) ? count_ / 2 : 0; \
+        }                                                                                 \
         low_ + (count_ && (array)->items[low_].member <= (value));                        \
     })

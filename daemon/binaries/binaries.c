@@ -749,20 +749,23 @@ static struct binary *find_binary(struct binaries *binaries, const struct new_ma
     uint64_t now_ns = monotonic_ns();
     struct file_search search = {&file->key, file->path, &new_mapping->site,
                                  wall_ns() - (int64_t)(now_ns - new_mapping->first_ns)};
-    struct file_version version;
-    _cleanup_close_ int fd = file_find(&search, &version);
+    struct found_file found;
+    _cleanup_close_ int fd = file_find(&search, &found);
     struct binary *binary;
-    struct mount mount;
 
     if (fd < 0)
         return NULL;
     /* Learning whether it may be held takes far longer than finding it, and would block umount. */
-    mount = mount_release(&fd);
-    binary = binary_cache_get(&binaries->cache, &version);
+    if (!mount_is_permanent(found.mount))
+        close_fd(&fd);
+    binary = binary_cache_get(&binaries->cache, &found.version);
     if (!binary || !(needs_reading(binary, now_ns) || may_be_read_again(binary)))
         return binary;
-    if (fd < 0 && mount_is_root_at(mount, &new_mapping->site))
-        fd = open_files_find_again(file, &new_mapping->site, &version);
+    if (fd < 0 && mount_is_root_at(found.mount, &new_mapping->site)) {
+        fd = open_files_find_again(file, &new_mapping->site, &found.version);
+        if (fd >= 0 && !mount_may_be_held(fd, &new_mapping->site))
+            close_fd(&fd);
+    }
     open_files_put(&binaries->open_files, binary, take_fd(&fd), &new_mapping->site, now_ns);
     return binary;
 }

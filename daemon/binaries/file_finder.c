@@ -24,20 +24,22 @@ static int64_t timestamp_ns(struct statx_timestamp time)
     return (int64_t)((uint64_t)time.tv_sec * NS_PER_SEC + time.tv_nsec);
 }
 
-static bool read_version(int fd, struct file_version *ret)
+static bool read_status(int fd, struct found_file *ret)
 {
     struct statx status;
 
-    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &status) < 0 ||
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS | STATX_MNT_ID,
+              &status) < 0 ||
         !S_ISREG(status.stx_mode))
         return false;
-    *ret = (struct file_version){
+    ret->version = (struct file_version){
         .device = makedev(status.stx_dev_major, status.stx_dev_minor),
         .inode = status.stx_ino,
         .size = status.stx_size,
         .modified_ns = timestamp_ns(status.stx_mtime),
         .changed_ns = timestamp_ns(status.stx_ctime),
     };
+    ret->mount = (struct mount){status.stx_mnt_id, ret->version.device};
     return true;
 }
 
@@ -63,8 +65,7 @@ static bool changed_since(const struct file_version *version, int64_t time_ns)
     return version->changed_ns > time_ns && version->changed_ns <= wall_ns();
 }
 
-static int find_by_mapping(const struct file_search *search, uint32_t task,
-                           struct file_version *ret)
+static int find_by_mapping(const struct file_search *search, uint32_t task, struct found_file *ret)
 {
     _cleanup_close_ int fd = -1;
     char link[PROC_PATH_MAX];
@@ -72,8 +73,9 @@ static int find_by_mapping(const struct file_search *search, uint32_t task,
     text_format(link, sizeof(link), "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, task,
                 search->site->start, search->site->end);
     fd = open(link, O_PATH | O_CLOEXEC);
-    if (fd < 0 || !read_version(fd, ret) || !inode_is_alike(search->key, ret) ||
-        (changed_since(ret, search->mapped_wall_ns) && ret->modified_ns > search->mapped_wall_ns))
+    if (fd < 0 || !read_status(fd, ret) || !inode_is_alike(search->key, &ret->version) ||
+        (changed_since(&ret->version, search->mapped_wall_ns) &&
+         ret->version.modified_ns > search->mapped_wall_ns))
         return -1;
     return take_fd(&fd);
 }
@@ -91,15 +93,15 @@ static int open_cached(int root_fd, const char *path)
 }
 
 static int find_by_path(const struct file_search *search, int root_fd, bool is_own_view,
-                        struct file_version *ret)
+                        struct found_file *ret)
 {
     const struct file_key *key = search->key;
     _cleanup_close_ int fd = open_cached(root_fd, search->path);
 
-    if (fd < 0 || !read_version(fd, ret) || changed_since(ret, search->mapped_wall_ns))
+    if (fd < 0 || !read_status(fd, ret) || changed_since(&ret->version, search->mapped_wall_ns))
         return -1;
-    if ((ret->device == key->device && ret->inode == key->inode) ||
-        (is_own_view && inode_is_alike(key, ret) && renumbers_devices(fd)))
+    if ((ret->version.device == key->device && ret->version.inode == key->inode) ||
+        (is_own_view && inode_is_alike(key, &ret->version) && renumbers_devices(fd)))
         return take_fd(&fd);
     return -1;
 }
@@ -112,7 +114,7 @@ static int open_link(uint32_t pid, const char *name)
 }
 
 static int find_in_root(const struct file_search *search, uint32_t pid, bool is_own_view,
-                        struct file_version *ret)
+                        struct found_file *ret)
 {
     _cleanup_close_ int root_fd = open_link(pid, "root");
 
@@ -120,17 +122,18 @@ static int find_in_root(const struct file_search *search, uint32_t pid, bool is_
 }
 
 /* For a program that was deleted, and whose code has been moved to anonymous memory. */
-static int find_as_program(const struct file_search *search, struct file_version *ret)
+static int find_as_program(const struct file_search *search, struct found_file *ret)
 {
     _cleanup_close_ int fd = open_link(search->site->tid, "exe");
 
-    if (fd < 0 || !read_version(fd, ret) || ret->device != search->key->device ||
-        ret->inode != search->key->inode || ret->modified_ns > search->mapped_wall_ns)
+    if (fd < 0 || !read_status(fd, ret) || ret->version.device != search->key->device ||
+        ret->version.inode != search->key->inode ||
+        ret->version.modified_ns > search->mapped_wall_ns)
         return -1;
     return take_fd(&fd);
 }
 
-static int find_through_processes(const struct file_search *search, struct file_version *ret)
+static int find_through_processes(const struct file_search *search, struct found_file *ret)
 {
     const struct file_site *site = search->site;
     int fd = find_in_root(search, site->tid, true, ret);
@@ -148,14 +151,14 @@ static int find_through_processes(const struct file_search *search, struct file_
     return fd < 0 ? find_in_root(search, 1, false, ret) : fd;
 }
 
-int file_find(const struct file_search *search, struct file_version *ret)
+int file_find(const struct file_search *search, struct found_file *ret)
 {
     /* Most files are the same inode in our own view, which costs far less than /proc. */
     int fd = find_by_path(search, AT_FDCWD, false, ret);
 
     if (fd < 0)
         return find_through_processes(search, ret);
-    if (!mount_device_is_permanent(ret->device) || mount_is_permanent(fd))
+    if (!mount_device_is_permanent(ret->version.device) || mount_is_permanent(ret->mount))
         return fd;
     /* The unit's sandbox binds folders such as /home, which init has on its root mount. */
     close_fd(&fd);
@@ -165,17 +168,19 @@ int file_find(const struct file_search *search, struct file_version *ret)
 
 bool file_has_contents(int fd, const struct file_version *version)
 {
-    struct file_version now;
+    struct found_file found;
+    const struct file_version *now = &found.version;
 
-    return read_version(fd, &now) && now.device == version->device && now.inode == version->inode &&
-           now.size == version->size && now.modified_ns == version->modified_ns;
+    return read_status(fd, &found) && now->device == version->device &&
+           now->inode == version->inode && now->size == version->size &&
+           now->modified_ns == version->modified_ns;
 }
 
 int file_open_root(uint32_t pid)
 {
     _cleanup_close_ int fd = open_link(pid, "root");
 
-    if (fd < 0 || !(mount_is_permanent(fd) || mount_root_is_namespace_root(pid)))
+    if (fd < 0 || !(mount_is_permanent(mount_of(fd)) || mount_root_is_namespace_root(pid)))
         return -1;
     return take_fd(&fd);
 }

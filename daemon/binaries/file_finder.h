@@ -17,6 +17,11 @@ struct file_version {
     int64_t modified_ns, changed_ns;
 };
 
+struct found_file {
+    struct file_version version;
+    struct mount mount;
+};
+
 struct file_search {
     const struct file_key *key;
     const char *path;
@@ -28,7 +33,7 @@ struct file_search {
  * Returns an O_PATH descriptor, or -1 if the file is out of reach or not a regular one. Waits for
  * no disk or server.
  */
-int file_find(const struct file_search *search, struct file_version *ret);
+int file_find(const struct file_search *search, struct found_file *ret);
 
 /* Deleting or renaming a file changes its version, but leaves this true. */
 bool file_has_contents(int fd, const struct file_version *version);

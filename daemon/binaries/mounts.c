@@ -44,7 +44,7 @@ static bool is_same(struct mount a, struct mount b)
     return a.device && b.device && a.id == b.id;
 }
 
-static bool is_permanent(struct mount mount)
+bool mount_is_permanent(struct mount mount)
 {
     pthread_once(&permanent_once, find_permanent);
     for (size_t i = 0; i < ARRAY_SIZE(permanent); i++)
@@ -53,9 +53,9 @@ static bool is_permanent(struct mount mount)
     return false;
 }
 
-bool mount_is_permanent(int fd)
+struct mount mount_of(int fd)
 {
-    return is_permanent(mount_at(fd, ""));
+    return mount_at(fd, "");
 }
 
 bool mount_device_is_permanent(uint64_t device)
@@ -89,15 +89,6 @@ static bool is_root_of(struct mount mount, uint32_t pid)
     return mount_root_is_namespace_root(pid) && is_same(mount, mount_of_process(pid, "root"));
 }
 
-struct mount mount_release(int *fd)
-{
-    struct mount mount = mount_at(*fd, "");
-
-    if (!is_permanent(mount))
-        close_fd(fd);
-    return mount;
-}
-
 bool mount_is_root_at(struct mount mount, const struct file_site *site)
 {
     return is_root_of(mount, site->tid) || is_root_of(mount, site->parent_pid);
@@ -105,9 +96,9 @@ bool mount_is_root_at(struct mount mount, const struct file_site *site)
 
 bool mount_may_be_held(int fd, const struct file_site *site)
 {
-    struct mount mount = mount_at(fd, "");
+    struct mount mount = mount_of(fd);
 
-    if (is_permanent(mount))
+    if (mount_is_permanent(mount))
         return true;
     /* A container on a volume of its own could be unmounted, but its volume not be removed. */
     return mount_is_root_at(mount, site) &&

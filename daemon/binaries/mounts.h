@@ -16,17 +16,17 @@ struct mount {
     uint64_t id, device;
 };
 
-/* Whether FD is on a mount that the daemon or init keeps busy anyway: its root or its program's. */
-bool mount_is_permanent(int fd);
+/* All zeros if it cannot be told. */
+struct mount mount_of(int fd);
+
+/* Whether the daemon or init keeps the mount busy anyway, as its root or its program's. */
+bool mount_is_permanent(struct mount mount);
 
 /* Whether DEVICE is that of the daemon's root, which outlasts every other mount of it. */
 bool mount_device_is_permanent(uint64_t device);
 
 /* False in a chroot. The root of a mount namespace is never unmounted: it goes with its users. */
 bool mount_root_is_namespace_root(uint32_t pid);
-
-/* Closes *FD unless its mount is permanent, and returns the mount. */
-struct mount mount_release(int *fd);
 
 /* Whether MOUNT is the root of the namespace of the site's process, or of its parent's. */
 bool mount_is_root_at(struct mount mount, const struct file_site *site);

@@ -126,13 +126,9 @@ static bool is_costly(const struct open_files *files, const struct open_file *ke
 void open_files_put(struct open_files *files, struct binary *binary, int fd,
                     const struct file_site *site, uint64_t now_ns)
 {
-    struct open_file *kept;
-
-    if (fd >= 0 && !mount_may_be_held(fd, site))
-        close_fd(&fd);
-
     SCOPED_LOCK(&files->lock);
-    kept = renew(files, binary, site->pid, now_ns);
+    struct open_file *kept = renew(files, binary, site->pid, now_ns);
+
     if (fd >= 0) {
         close_fd(&kept->path_fd);
         kept->path_fd = fd;
@@ -144,7 +140,7 @@ void open_files_put(struct open_files *files, struct binary *binary, int fd,
 int open_files_find_again(const struct mapped_file *file, const struct file_site *site,
                           const struct file_version *version)
 {
-    struct file_version found;
+    struct found_file found;
     _cleanup_close_ int fd =
         file_find(&(struct file_search){&file->key, file->path, site, INT64_MAX}, &found);
 

@@ -181,7 +181,8 @@ static void replace_map_with_copy(struct jit_process *process)
     struct jit_map *map = process->map;
     int copy_fd;
 
-    if (!map || mount_is_permanent(map->fd) || copied_bytes + map->file_size > COPIES_MAX_BYTES)
+    if (!map || mount_is_permanent(mount_of(map->fd)) ||
+        copied_bytes + map->file_size > COPIES_MAX_BYTES)
         return;
     copy_fd = safe_open_copy_new();
     if (copy_fd < 0)

@@ -50,11 +50,11 @@ static void compare(void *data)
     struct comparison *comparison = data;
     const struct file_site *site = &comparison->site;
     struct file_search search = {&comparison->file->key, comparison->file->path, site, INT64_MAX};
-    struct file_version version;
+    struct found_file found;
     char path[32];
     _cleanup_close_ int memory_fd =
         open(text_format(path, sizeof(path), "/proc/%u/mem", site->tid), O_RDONLY | O_CLOEXEC);
-    _cleanup_close_ int path_fd = memory_fd < 0 ? -1 : file_find(&search, &version);
+    _cleanup_close_ int path_fd = memory_fd < 0 ? -1 : file_find(&search, &found);
     _cleanup_close_ int fd = -1;
 
     comparison->matches = path_fd >= 0 && safe_open_regular(path_fd, &fd) > 0;

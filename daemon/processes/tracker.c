@@ -464,6 +464,7 @@ struct tracker_thread {
     uint64_t scan_allowed_ns, cleaned_ns, cleanup_due_ns, swept_ns;
     uint64_t refusals, rescanned_ns, cgroups_swept_ns;
     size_t cgroup_sweep_at;
+    bool expects_records; /* they come so often that waking for the first would be a waste */
 };
 
 /* If not, what was compared may have come later than what was sampled. */
@@ -803,9 +804,14 @@ static bool await_work(struct tracker_thread *thread, uint64_t deadline_ns)
     uint64_t now_ns = monotonic_ns();
 
     thread->tracker->due_ns = MAX(deadline_ns, now_ns);
+    if (thread->expects_records) {
+        (void)poll(NULL, 0, PAUSE_MS);
+        return thread->expects_records = take_events(thread, 0);
+    }
     if (!take_events(thread,
                      deadline_ns > now_ns ? (int)((deadline_ns - now_ns) / NS_PER_MS + 1) : 0))
         return false;
+    thread->expects_records = monotonic_ns() < now_ns + PAUSE_MS * NS_PER_MS / 4;
     (void)poll(NULL, 0, PAUSE_MS);
     take_events(thread, 0);
     return true;
