@@ -6,7 +6,7 @@ import time
 
 from support.bench import cost_of
 from support.daemon import Daemon
-from support.load import busy_machine
+from support.load import busy_machine, only, own_cgroup
 from support.programs import PERFCTL, helper_program, run
 
 WEEK_SECONDS = 7 * 86400
@@ -14,8 +14,13 @@ WEEK_SECONDS = 7 * 86400
 
 def record_one_segment(bench):
     seconds = 30 if bench.short else 300
-    with Daemon(bench.folder).start() as daemon, busy_machine(bench.folder):
-        daemon.perfctl("start", "--rotate-interval", f"{seconds}s", "--archive-after", "never")
+    with (
+        own_cgroup() as group,
+        Daemon(bench.folder).start() as daemon,
+        busy_machine(bench.folder, group.prefix),
+    ):
+        settings = f"{only(group)} --rotate-interval {seconds}s --archive-after never"
+        daemon.perfctl("start", *settings.split())
         time.sleep(seconds + 5)
     return daemon
 
