@@ -3,6 +3,8 @@
 #include "base/alloc.h"
 #include "base/thread.h"
 
+#include <stdatomic.h>
+
 #define IDLE_MAX_NS (30 * NS_PER_SEC)
 #define STOP_WAIT_NS (500 * NS_PER_MS)
 
@@ -12,6 +14,7 @@ struct readers {
     struct reader_queue *first, *last; /* that wait for a thread */
     struct reader_queue *running[READERS_MAX];
     size_t running_count, threads, idle;
+    atomic_size_t wakings_owed; /* one for each queue that has entered the line */
     uint64_t grown_ns;
     bool is_stopped, is_abandoned;
 };
@@ -154,16 +157,30 @@ static bool add_unless_stopped(struct readers *readers, struct reader_queue *que
     queue->last = task;
     if (!queue->waiting_ns && !queue->running_ns) {
         enter_line(readers, queue);
-        pthread_cond_signal(&readers->has_work);
+        readers->wakings_owed++;
     }
     grow_if_due(readers);
     return true;
 }
 
-void readers_add(struct readers *readers, struct reader_queue *queue, struct reader_task *task)
+void readers_add_quietly(struct readers *readers, struct reader_queue *queue,
+                         struct reader_task *task)
 {
     if (!add_unless_stopped(readers, queue, task))
         task->finish(task);
+}
+
+/* Without the lock, which a thread that wakes on this CPU would at once have to wait for. */
+void readers_wake(struct readers *readers)
+{
+    for (size_t owed = atomic_exchange(&readers->wakings_owed, 0); owed > 0; owed--)
+        pthread_cond_signal(&readers->has_work);
+}
+
+void readers_add(struct readers *readers, struct reader_queue *queue, struct reader_task *task)
+{
+    readers_add_quietly(readers, queue, task);
+    readers_wake(readers);
 }
 
 bool readers_check(struct readers *readers)

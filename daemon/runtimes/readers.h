@@ -49,6 +49,11 @@ void readers_free(struct readers *readers);
 /* After readers_stop(), the task is finished at once. */
 void readers_add(struct readers *readers, struct reader_queue *queue, struct reader_task *task);
 
+/* The same, but idle threads sleep on until readers_wake(), and then find many tasks at once. */
+void readers_add_quietly(struct readers *readers, struct reader_queue *queue,
+                         struct reader_task *task);
+void readers_wake(struct readers *readers);
+
 /* Starts a thread if one is due. Call it again after READERS_PATIENCE_NS while it returns true. */
 bool readers_check(struct readers *readers);
 

@@ -764,8 +764,13 @@ bool followed_submit(struct followed *followed, struct runtime_job *job)
     runtimes->job_bytes += job->bytes;
     job->task = (struct reader_task){.run = run_job, .finish = finish_job};
     job->followed = followed_ref(followed);
-    readers_add(runtimes->readers, &followed->queue, &job->task);
+    readers_add_quietly(runtimes->readers, &followed->queue, &job->task);
     return true;
+}
+
+void runtimes_start_jobs(struct runtimes *runtimes)
+{
+    readers_wake(runtimes->readers);
 }
 
 /* The thread */

@@ -83,6 +83,9 @@ struct runtime_job {
 /* False if there is no room; the caller then keeps the job. */
 bool followed_submit(struct followed *followed, struct runtime_job *job);
 
+/* Must follow soon after the last of several submissions. */
+void runtimes_start_jobs(struct runtimes *runtimes);
+
 /*
  * For a job as it runs: takes the tracker's read lock, which must be let go before any read of the
  * process. NULL, with no lock, once the image or the tracker is gone.

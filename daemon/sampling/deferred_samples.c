@@ -1,6 +1,7 @@
 #include "sampling/deferred_samples.h"
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "kernel/chain_probe.h"
 
 #include <string.h>
@@ -8,6 +9,10 @@
 
 /* A few samples wait after every exec; their pages are not worth giving back each time. */
 #define KEPT_DIVISOR 256 /* of the capacity, which shrinks as the CPUs grow in number */
+
+/* With a JIT, samples wait several times a second. This much is given back only now and then. */
+#define BRIEFLY_KEPT_DIVISOR 8
+#define RELEASE_INTERVAL_NS (5 * NS_PER_SEC)
 
 void deferred_samples_init(struct deferred_samples *deferred, size_t capacity)
 {
@@ -77,6 +82,17 @@ bool deferred_samples_add(struct deferred_samples *deferred, const struct ring_s
     return true;
 }
 
+static void release_if_due(struct deferred_samples *deferred)
+{
+    if (deferred->high_water <= deferred->capacity / KEPT_DIVISOR ||
+        (deferred->high_water <= deferred->capacity / BRIEFLY_KEPT_DIVISOR &&
+         monotonic_ns() < deferred->released_ns + RELEASE_INTERVAL_NS))
+        return;
+    (void)madvise(deferred->memory, deferred->capacity, MADV_DONTNEED);
+    deferred->high_water = 0;
+    deferred->released_ns = monotonic_ns();
+}
+
 void deferred_samples_review(struct deferred_samples *deferred, deferred_sample_handler *handler,
                              void *context)
 {
@@ -91,8 +107,6 @@ void deferred_samples_review(struct deferred_samples *deferred, deferred_sample_
         if (!handler(context, sample))
             put(deferred, *sample);
     }
-    if (!deferred->used && deferred->high_water > deferred->capacity / KEPT_DIVISOR) {
-        (void)madvise(deferred->memory, deferred->capacity, MADV_DONTNEED);
-        deferred->high_water = 0;
-    }
+    if (!deferred->used)
+        release_if_due(deferred);
 }

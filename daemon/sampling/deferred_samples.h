@@ -1,6 +1,6 @@
 /*
  * Copies of the samples that cannot be stored yet, because a file is still being read or a process
- * is in doubt. The memory is fixed, and is given back whenever there are none. One thread.
+ * is in doubt. The memory is fixed, and is given back when it is not needed. One thread.
  */
 #pragma once
 
@@ -9,7 +9,8 @@
 struct deferred_samples {
     uint8_t *memory;
     size_t capacity, used, high_water;
-    uint64_t oldest_ns; /* UINT64_MAX if it is empty */
+    uint64_t released_ns; /* when it was last given back */
+    uint64_t oldest_ns;   /* UINT64_MAX if it is empty */
 };
 
 void deferred_samples_init(struct deferred_samples *deferred, size_t capacity);

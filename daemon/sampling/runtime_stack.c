@@ -178,6 +178,12 @@ static void sweep_jobs(struct runtime_stack *runtime, uint64_t now_ns)
         job_unref(map_remove(&runtime->jobs, *key));
 }
 
+void runtime_stack_start_jobs(struct runtime_stack *runtime)
+{
+    if (runtime->runtimes)
+        runtimes_start_jobs(runtime->runtimes);
+}
+
 /* Takes over the job. False if it will never be done. */
 static bool submit(struct runtime_stack *runtime, struct followed *followed, struct walk_job *job)
 {
@@ -190,6 +196,8 @@ static bool submit(struct runtime_stack *runtime, struct followed *followed, str
         free(job);
         return false;
     }
+    if (sample.wait)
+        runtime_stack_start_jobs(runtime);
     job_unref(map_put(&runtime->jobs, key_of(&sample), job));
     if (runtime->jobs.count % JOBS_PER_SWEEP == 0)
         sweep_jobs(runtime, sample.time_ns);

@@ -32,5 +32,8 @@ size_t runtime_stack_walk(struct runtime_stack *runtime, struct user_stack *stac
                           const struct ring_sample *sample, const struct image *image,
                           uint64_t *frames);
 
+/* After a run of CPU samples, so that a reader wakes once for all. Waits need no such call. */
+void runtime_stack_start_jobs(struct runtime_stack *runtime);
+
 /* Once the sample is stored. */
 void runtime_stack_forget(struct runtime_stack *runtime, const struct ring_sample *sample);

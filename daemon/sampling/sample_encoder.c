@@ -78,6 +78,7 @@ void sample_encoder_init(struct sample_encoder *encoder, const struct capture_pl
         .selector.settings = &plan->settings,
         .runtime.runtimes = plan->runtimes,
         .stack = {.binaries = tracker_binaries(tracker),
+                  .rules = &encoder->rules,
                   .method = plan->event.attr.sample_stack_user ? STACKS_UNWIND : plan->stacks,
                   .relies_on_chain = plan->stacks == STACKS_FP,
                   .chain_max = plan->event.attr.sample_max_stack},

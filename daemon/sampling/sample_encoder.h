@@ -49,6 +49,7 @@ struct sample_encoder {
     uint64_t round_start_ns;
     struct selector selector;
     struct user_stack stack;
+    struct rule_cache rules;
     struct runtime_stack runtime;
     struct jit_status_cache statuses;
     struct kernel_place_cache kernel_places;

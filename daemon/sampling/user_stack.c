@@ -82,7 +82,7 @@ static enum unwind_code find_code(void *context, uint64_t address, struct unwind
     if (!found)
         return UNWIND_CODE_UNMAPPED;
     *ret = (struct unwind_mapping){found->mapping->start, found->mapping->end,
-                                   found->mapping->offset, found->table, &stack->rules};
+                                   found->mapping->offset, found->table, stack->rules};
     if (found->code == UNWIND_CODE_TABLE && found->table && unwind_table_pages(found->table) &&
         stack->sample->user.abi == PERF_SAMPLE_REGS_ABI_64)
         return narrow_to_page(stack, found, address, ret);
@@ -142,7 +142,7 @@ static uint64_t leaf_of(const struct ring_sample *sample)
 void user_stack_warm_up(const struct user_stack *stack)
 {
     if (stack->method == STACKS_UNWIND)
-        rule_cache_prefetch(&stack->rules);
+        rule_cache_prefetch(stack->rules);
 }
 
 size_t user_stack_walk(struct user_stack *stack, const struct ring_sample *sample,

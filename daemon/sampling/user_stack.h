@@ -18,10 +18,10 @@ struct stack_mapping {
 
 struct user_stack {
     struct binaries *binaries;
-    enum stacks method;   /* STACKS_FP only where there is no unwinder to check the chain */
-    bool relies_on_chain; /* see struct unwind_sample */
-    size_t chain_max;     /* attr.sample_max_stack, which counts the kernel's frames too */
-    struct rule_cache rules;
+    enum stacks method;       /* STACKS_FP only where there is no unwinder to check the chain */
+    bool relies_on_chain;     /* see struct unwind_sample */
+    size_t chain_max;         /* attr.sample_max_stack, which counts the kernel's frames too */
+    struct rule_cache *rules; /* borrowed; NULL for a single walk */
 
     /* The rest is of the last walk. */
     const struct ring_sample *sample;

@@ -104,6 +104,7 @@ static void push_batch(struct worker *worker)
     struct batch *batch;
 
     tracker_unlock(worker->setup.tracker);
+    runtime_stack_start_jobs(&worker->encoder.runtime);
     batch = batch_builder_finish(worker->encoder.builder);
     if (batch)
         queue_push(worker->setup.queue, &worker->position, batch);
@@ -327,6 +328,7 @@ static void work(struct worker *worker)
     if (worker->limits.cut_ns != TIME_NEVER)
         try_finish_round(worker);
     tracker_unlock(tracker);
+    runtime_stack_start_jobs(&worker->encoder.runtime);
     worker->reader.passed_ns = MIN(worker->limits.limit_ns, worker->deferred.oldest_ns);
 }
 
