@@ -464,9 +464,8 @@ static uint64_t count_sample(struct worker *worker, const struct parsed_sample *
               });
     if (!worker->taken.is_counting || !counts_evenly(worker, scale))
         return 0;
-    return MIN(
-        MIN(stretch->accepts.until, task->validity.until),
-        MIN(stretch->span.end_ns, bucket_end(worker->task->profile, &stretch->span, bucket)));
+    return MIN(MIN(stretch->span.end_ns, task->validity.until),
+               bucket_end(worker->task->profile, &stretch->span, bucket));
 }
 
 /* A wait takes time, so unlike a sample it is cut to the window, and shared out among buckets. */

@@ -264,6 +264,19 @@ static void test_a_damaged_chunk_does_not_lower_the_rate(void **state)
 }
 
 /* With many threads a partial profile is small, and is handed over in mid-run. */
+static void assert_same_rows(const struct profile *one, const struct profile *two)
+{
+    assert_int_equal(one->rows.count, two->rows.count);
+    for (size_t i = 0; i < one->rows.count; i++) {
+        const struct profile_row *left = &one->rows.items[i], *right = &two->rows.items[i];
+
+        assert_true(left->stack == right->stack && left->context == right->context &&
+                    left->bucket == right->bucket && left->samples == right->samples);
+        assert_int_equal(left->weight, right->weight);
+        assert_int_equal(left->bucket_weight, right->bucket_weight);
+    }
+}
+
 static void test_large_partial_profiles_merge_alike_for_any_number_of_threads(void **state)
 {
     _cleanup_(scratch_removep) char *store = scratch_make();
@@ -281,12 +294,46 @@ static void test_large_partial_profiles_merge_alike_for_any_number_of_threads(vo
     selection.jobs = 32;
     two = run(&selection, request);
     assert_int_equal(one->coverage.samples, large.samples * ROUNDS * SYNTHETIC_CPUS);
-    assert_int_equal(one->rows.count, two->rows.count);
-    for (size_t i = 0; i < one->rows.count; i++) {
-        const struct profile_row *left = &one->rows.items[i], *right = &two->rows.items[i];
+    assert_same_rows(one, two);
+}
 
-        assert_true(left->stack == right->stack && left->context == right->context &&
-                    left->bucket == right->bucket && left->samples == right->samples);
+/* Plainly, with weights that make up for lost samples, and with a part that is in two files. */
+static void test_packed_samples_count_like_their_records(void **state)
+{
+    const struct query_request request = {.dimensions = PROFILE_BY_CPU | PROFILE_BY_PROCESS_NAME,
+                                          .step_ns = 700 * NS_PER_MS};
+    enum {
+        PLAIN,
+        LOSSY,
+        OVERLAPPED,
+        CASES
+    };
+
+    (void)state;
+    for (int i = PLAIN; i < CASES; i++) {
+        _cleanup_(scratch_removep) char *store = scratch_make();
+        _cleanup_free_ char *snapshot = xasprintf("%s/snapshot.data", store), *path = NULL;
+        _cleanup_(selection_done) struct selection selection = all_of(store);
+        _cleanup_(profile_freep) struct profile *before = NULL;
+        _cleanup_(profile_freep) struct profile *after = NULL;
+        struct synthetic_segment segment = nth_segment(0);
+
+        segment.samples = i == PLAIN ? 25000 : SAMPLES;
+        segment.lost = i == LOSSY ? 7 : 0;
+        path = synthetic_write(store, &segment);
+        array_push(&selection.inputs.list, store);
+        if (i == OVERLAPPED) {
+            write_snapshot(
+                store, snapshot,
+                (struct window){instant_at_wall(WALL_START_NS + 1500 * (int64_t)NS_PER_MS),
+                                instant_at_wall(WALL_START_NS + 2500 * (int64_t)NS_PER_MS)});
+            array_push(&selection.inputs.list, snapshot);
+        }
+        before = run(&selection, request);
+        synthetic_pack(path);
+        after = run(&selection, request);
+        assert_int_equal(after->coverage.samples, segment.samples * ROUNDS * SYNTHETIC_CPUS);
+        assert_same_rows(before, after);
     }
 }
 
@@ -441,6 +488,7 @@ int main(void)
         cmocka_unit_test(test_a_segment_that_expires_meanwhile_is_a_gap),
         cmocka_unit_test(test_a_damaged_chunk_does_not_lower_the_rate),
         cmocka_unit_test(test_large_partial_profiles_merge_alike_for_any_number_of_threads),
+        cmocka_unit_test(test_packed_samples_count_like_their_records),
         cmocka_unit_test(test_no_match_is_an_outcome_with_a_profile),
         cmocka_unit_test(test_a_query_can_be_cancelled_and_run_again),
         cmocka_unit_test(test_two_threads_get_their_own_profiles_and_warnings),

@@ -2,8 +2,10 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/output.h"
 #include "base/text.h"
 #include "segment/segment_writer.h"
+#include "store/pack.h"
 #include "store/segment_name.h"
 
 #include <ftw.h>
@@ -170,6 +172,19 @@ char *synthetic_write(const char *store, const struct synthetic_segment *segment
 }
 
 /* In memory if possible, where syncing is free. */
+void synthetic_pack(const char *path)
+{
+    _cleanup_(segment_freep) struct segment *segment = NULL;
+    _cleanup_(output_done) struct output output = {0};
+    _cleanup_free_ char *archive = next_path_of(path);
+
+    must(segment_open(path, &segment));
+    must(output_open(&output, AT_FDCWD, archive, STORE_FILE_MODE));
+    must(segment_pack(segment, output.fd));
+    must(output_commit(&output));
+    must(unlink(path));
+}
+
 char *scratch_make(void)
 {
     char *folder =

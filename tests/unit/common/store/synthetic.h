@@ -39,6 +39,9 @@ uint64_t synthetic_sample_time(const struct synthetic_segment *segment, uint32_t
 /* Writes it into the session "default", without syncing. The caller frees the path. */
 char *synthetic_write(const char *store, const struct synthetic_segment *segment);
 
+/* Replaces a sealed segment by its archive. */
+void synthetic_pack(const char *path);
+
 /* These end the program on failure, as does all of the above. */
 void must(int result);
 char *scratch_make(void);
