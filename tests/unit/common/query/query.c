@@ -301,7 +301,7 @@ static void test_large_partial_profiles_merge_alike_for_any_number_of_threads(vo
 static void test_packed_samples_count_like_their_records(void **state)
 {
     const struct query_request request = {.dimensions = PROFILE_BY_CPU | PROFILE_BY_PROCESS_NAME,
-                                          .step_ns = 700 * NS_PER_MS};
+                                          .step_ns = 1300 * NS_PER_MS};
     enum {
         PLAIN,
         LOSSY,
