@@ -40,6 +40,8 @@ def run_in_guest(folder, script, timeout=600):
     kernel = rig
     if os.environ.get("PERFCOMP_64K_PAGES"):
         kernel = prepared("arm64-64k")
+        # The flags in an arm64 kernel's header give its page size, of which 3 is 64K.
+        assert (kernel / "vmlinuz").read_bytes()[24] >> 1 & 3 == 3
         shutil.rmtree(initramfs / "modules")
     run("sh", "-c", "find . | cpio --create --format=newc >../initramfs.cpio", cwd=initramfs)
     options = [
