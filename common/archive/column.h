@@ -1,7 +1,7 @@
 /*
  * A column is a list of numbers of one kind. Each becomes a one-byte token, which says about how
  * large it is, and low bits, which are noise. zstd compresses the tokens, and the bits stay as they
- * are. All zeros is an empty writer or reader. One thread.
+ * are. All zeros is an empty writer; a reader must be opened. One thread.
  */
 #pragma once
 

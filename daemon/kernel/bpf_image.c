@@ -45,8 +45,9 @@ int bpf_image_load(struct bpf_object *object, const void *constants, size_t size
         return fail(r, "no permission to load BPF programs; grant CAP_BPF and CAP_PERFMON, and "
                        "allow bpf in the system-call filter");
     if (r < 0)
-        return fail(r, "the kernel refuses a BPF program (%s); it takes Linux 6.1 or later, with "
- "net.core.bpf_jit_enable=1",
+        return fail(r,
+                    "the kernel refuses a BPF program (%s); it takes Linux 6.1 or later, with "
+                    "net.core.bpf_jit_enable=1",
                     strerror(-r));
     return 0;
 }

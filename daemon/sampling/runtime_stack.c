@@ -9,6 +9,9 @@
 #define JOB_AGE_MAX_NS NS_PER_MIN
 #define JOBS_PER_SWEEP 1024
 
+/* Far less than the least room for deferred samples, which must not run out while readers sleep. */
+#define UNSTARTED_MAX_BYTES (128 * KiB)
+
 #define STATUS_MAX_BYTES MiB
 
 /* Misses count once there are four, at more than one in a hundred samples. */
@@ -180,6 +183,7 @@ static void sweep_jobs(struct runtime_stack *runtime, uint64_t now_ns)
 
 void runtime_stack_start_jobs(struct runtime_stack *runtime)
 {
+    runtime->unstarted_bytes = 0;
     if (runtime->runtimes)
         runtimes_start_jobs(runtime->runtimes);
 }
@@ -189,6 +193,7 @@ static bool submit(struct runtime_stack *runtime, struct followed *followed, str
 {
     struct ring_sample sample = job->sample;
 
+    runtime->unstarted_bytes += job->job.bytes;
     job->references = 2;
     job->job.finish = finish_job;
     if (!followed_submit(followed, &job->job)) {
@@ -196,7 +201,7 @@ static bool submit(struct runtime_stack *runtime, struct followed *followed, str
         free(job);
         return false;
     }
-    if (sample.wait)
+    if (sample.wait || runtime->unstarted_bytes >= UNSTARTED_MAX_BYTES)
         runtime_stack_start_jobs(runtime);
     job_unref(map_put(&runtime->jobs, key_of(&sample), job));
     if (runtime->jobs.count % JOBS_PER_SWEEP == 0)

@@ -15,6 +15,7 @@ struct runtime_stack {
     uint64_t generated_ns;     /* of the latest sample in generated code */
     uint64_t missed_ns;        /* of the latest of several whose code changed before it was read */
     unsigned miss_score;
+    size_t unstarted_bytes; /* of the jobs for which no reader was woken */
 
     /* Of the last walk. */
     bool has_frames;
@@ -32,7 +33,7 @@ size_t runtime_stack_walk(struct runtime_stack *runtime, struct user_stack *stac
                           const struct ring_sample *sample, const struct image *image,
                           uint64_t *frames);
 
-/* After a run of CPU samples, so that a reader wakes once for all. Waits need no such call. */
+/* Readers are woken for a few CPU samples at a time. This wakes them for the last few of a run. */
 void runtime_stack_start_jobs(struct runtime_stack *runtime);
 
 /* Once the sample is stored. */
