@@ -28,6 +28,9 @@
 #define HURRY_SAMPLES 32
 #define HURRY_AFTER_MISS_SAMPLES 4
 
+/* For fewer, as at a retry, fetching the whole cache of rules costs more than it saves. */
+#define WARM_UP_SAMPLES_MIN 8
+
 /* One worker */
 
 struct worker {
@@ -248,7 +251,9 @@ static void drain_ring(struct worker *worker)
     uint64_t first = batch.tail, halted_samples = 0;
     const struct perf_event_header *record;
 
-    user_stack_warm_up(&worker->encoder.stack);
+    if (batch.head - batch.tail >
+        WARM_UP_SAMPLES_MIN * (uint64_t)worker->setup.plan->event.attr.sample_stack_user)
+        user_stack_warm_up(&worker->encoder.stack);
     while ((record = ring_peek(&batch))) {
         const struct chain_capture *capture = worker->tap ? chain_capture_in(record) : NULL;
 
