@@ -16,7 +16,7 @@ from support.daemon import Daemon
 from support.needs import need_namespaces, need_sampling
 from support.programs import ROOT, helper_program, run
 from support.receivers import S3, Pyroscope, parse_pushes
-from support.shipper import Shipper, named_host, record, report
+from support.shipper import Shipper, named_host, record, report, report_as_shipped
 from support.waiting import wait_for
 from support.workloads import workload
 
@@ -144,7 +144,8 @@ def duckdb(fleet, query):
 
 
 def self_samples(source):
-    return {(r["name"], r["binary"]): r["self"] for r in report(source, "--limit", 10**5)["rows"]}
+    rows = report_as_shipped(source, "--limit", 10**5)["rows"]
+    return {(row["name"], row["binary"]): row["self"] for row in rows}
 
 
 def test_the_costliest_functions_agree_with_the_report(fleet):

@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 from support.cgroups import Cgroup, hierarchies
+from support.needs import need_namespaces
 from support.programs import PERFCTL, SHIP, run, running
 from support.receivers import ACCESS_KEY, SECRET_KEY
 from support.symbols import build_id
@@ -126,9 +127,21 @@ def record_containers(daemon, count, seconds, *settings):
         daemon.perfctl("stop")
 
 
-def report(source, *args):
+def report(source, *args, prefix=()):
     """`perfctl report --json` of a folder or a file."""
-    return json.loads(run(PERFCTL, "report", "-i", source, "--json", *args).stdout)
+    return json.loads(run(*prefix, PERFCTL, "report", "-i", source, "--json", *args).stdout)
+
+
+def report_as_shipped(source, *args):
+    """The shipper has only the inlined functions that the daemon saved.
+
+    perfctl would find more, for code with few samples, in the host's debug files and in
+    perf's cache of them. Both are hidden.
+    """
+    need_namespaces()
+    hide = 'test ! -d /usr/lib/debug || mount -t tmpfs none /usr/lib/debug && exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-c", hide, "sh", "env", "HOME=/nonexistent"]
+    return report(source, *args, prefix=prefix)
 
 
 def named_host(name):

@@ -15,7 +15,7 @@ from support.needs import need_sampling
 from support.perfdata import CGROUP_ID, SECOND, USER, USUAL, Recording, small_recording
 from support.programs import PERFCTL, run
 from support.receivers import HANG, S3, Otlp, Pyroscope, Reply, length_field
-from support.shipper import Shipper, record, report
+from support.shipper import Shipper, record, report, report_as_shipped
 from support.symbols import build_id
 from support.waiting import wait_for
 from support.workloads import workload
@@ -48,12 +48,12 @@ def export(source, *args):
     return otlp.decode([run(*command, text=False).stdout])
 
 
-def assert_agrees_with_the_report(profiles, store):
+def assert_agrees_with_the_report(profiles, store, judge=report):
     leaves = collections.Counter()
     for sample in (sample for profile in profiles for sample in profile["samples"]):
         leaves[sample["frames"][0]["name"]] += sample["value"]
     expected = collections.Counter()
-    for row in report(store / "sessions", "--limit", 10**5)["rows"]:
+    for row in judge(store / "sessions", "--limit", 10**5)["rows"]:
         expected[row["name"]] += row["self"]
     assert leaves == expected
 
@@ -116,7 +116,7 @@ def test_a_deployments_pods_are_one_service(scratch):
 def test_the_shipper_sends_each_sample_once(store, server, scratch):
     shipper = Shipper(scratch, store, server.config())
     assert shipper.once() == []
-    assert_agrees_with_the_report(otlp.decode(server.bodies), store)
+    assert_agrees_with_the_report(otlp.decode(server.bodies), store, report_as_shipped)
     assert {request.path for request in server.requests} == {"/v1development/profiles"}
     server.requests.clear()
     assert shipper.once() == [] and not server.requests
