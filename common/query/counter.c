@@ -691,7 +691,7 @@ int counter_begin_block(struct counter *counter, const struct segment_chunk *chu
     return 0;
 }
 
-void counter_end_block(struct counter *counter)
+void counter_flush_block(struct counter *counter)
 {
     if (counter->packed.stacks)
         packed_stacks_flush(counter->packed.stacks);
@@ -720,8 +720,7 @@ int counter_hand_over(struct counter *counter)
     struct partial_profile *partial = &counter->partial;
     int r;
 
-    if (counter->packed.stacks)
-        packed_stacks_flush(counter->packed.stacks);
+    counter_flush_block(counter);
     builder_name_places(builder, partial, true);
     partial_profile_count_waiting(partial);
     r = builder_absorb(builder, partial);

@@ -61,10 +61,12 @@ void counter_end_file(struct counter *counter);
  */
 int counter_add_records(struct counter *counter, struct cursor records, uint64_t samples_before);
 
-/* For an archive: reads the block that holds CHUNK. Between these, chunks of it can be added. */
+/* For an archive: reads the block that holds CHUNK, whose chunks can then be added. */
 int counter_begin_block(struct counter *counter, const struct segment_chunk *chunk);
-void counter_end_block(struct counter *counter);
 int counter_add_chunk(struct counter *counter, const struct segment_chunk *chunk);
+
+/* Counts the chunks that were added. It must come before the next block, or the file's end. */
+void counter_flush_block(struct counter *counter);
 
 /* After each batch of samples. A failure is the builder's, and ends the scan. */
 int counter_catch_up(struct counter *counter);

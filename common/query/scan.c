@@ -157,7 +157,7 @@ static int next_packed_chunk(struct worker *worker)
     if (taken->next != taken->end) {
         worker->batch.chunk = taken->next++;
     } else {
-        counter_end_block(worker->counter);
+        counter_flush_block(worker->counter);
         worker->batch.chunk = take_chunk(worker);
         if (!worker->batch.chunk)
             return 0;

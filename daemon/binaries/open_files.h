@@ -28,7 +28,7 @@ struct open_files {
 void open_files_init(struct open_files *files);
 void open_files_done(struct open_files *files);
 
-/* Takes over FD, an O_PATH descriptor that may be held of the file mapped at SITE, or -1. */
+/* Takes over FD, an O_PATH descriptor of the file at SITE, or -1. See mount_may_be_held(). */
 void open_files_put(struct open_files *files, struct binary *binary, int fd,
                     const struct file_site *site, uint64_t now_ns);
 
