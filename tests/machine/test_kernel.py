@@ -247,13 +247,12 @@ def test_a_power_cut_loses_nothing_that_was_synced(vm, session):
 def test_a_suspend_is_a_gap(vm, session):
     session.start()
     # The way to the host does not survive a suspend, so the guest goes on alone, and powers off.
-    # The alarm counts from before the CPUs go offline, which on a busy host takes many seconds.
+    # With pm_test, the kernel stops tasks, devices, CPUs and clocks as ever, and then waits 5 s by
+    # itself. A wake-up through QEMU 7.2's firmware often crashes a guest that has several CPUs.
     (vm.share / "suspend").write_text(f"""
         exec >/dev/console 2>&1
         sleep 1
-        rtcwake --mode mem --seconds 20
-        echo the guest has resumed, and the kernel counts its sleep as the difference of these
-        cat /proc/uptime; grep -m1 '^now at' /proc/timer_list
+        echo core >/sys/power/pm_test && echo mem >/sys/power/state
         for try in $(seq 20); do
             taskset -c 7 ahead 0.2 &
             wait $! && perfctl report {session.name} --pid $! && touch /root/sampled-again && break
