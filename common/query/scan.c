@@ -420,21 +420,6 @@ static void run_workers(struct scan *scan, size_t count)
         pthread_join(workers[i].thread, NULL);
 }
 
-/* From each segment that follows one in the window. What cannot be read costs only wakers. */
-static void read_late_ends(struct scan *scan)
-{
-    const struct plan *plan = scan->task->plan;
-    const struct catalog *waits = &plan->inputs.waits;
-
-    for (size_t i = 1; i < waits->entries.count; i++) {
-        const struct catalog_entry *entry = &waits->entries.items[i];
-        _cleanup_(segment_freep) struct segment *segment = NULL;
-
-        if (catalog_entry_overlaps(entry - 1, &plan->window) && catalog_open(entry, &segment) >= 0)
-            wait_ends_read(&scan->counting.late_ends, segment, entry->summary.span.start_ns);
-    }
-}
-
 int scan_run(const struct scan_task *task)
 {
     size_t count = task->plan->files.count;
@@ -451,7 +436,8 @@ int scan_run(const struct scan_task *task)
                    task->plan->bytes);
     report_progress(&scan);
     if (task->dimensions & WAKER_DIMENSIONS && task->plan->time != TIME_CPU)
-        read_late_ends(&scan);
+        wait_ends_read_later(&scan.counting.late_ends, &task->plan->inputs.waits, 0,
+                             &task->plan->window);
     run_workers(&scan, choose_threads(task));
     wait_ends_done(&scan.counting.late_ends);
     wait_claims_done(&scan.counting.wait_claims);

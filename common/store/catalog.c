@@ -150,8 +150,9 @@ static void add_backwards(struct catalog *catalog, const char *folder,
     array_reverse(&catalog->rejects);
 }
 
+/* The first of the LATER sound segments tells where the gap after the window ends, and why. */
 static int load_around(struct catalog *catalog, const char *store, const char *folder,
-                       const struct window *window)
+                       const struct window *window, size_t later)
 {
     _cleanup_(segment_names_done) struct segment_names names = {0};
     size_t next;
@@ -164,9 +165,9 @@ static int load_around(struct catalog *catalog, const char *store, const char *f
     catalog->is_store = true;
     next = end_of_window(&names, window);
     add_backwards(catalog, folder, &names, next, window);
-    /* The first sound segment after the window tells where the gap before it ends, and why. */
-    while (next < names.list.count && !add_named(catalog, folder, &names.list.items[next]))
-        next++;
+    for (; next < names.list.count && later; next++)
+        if (add_named(catalog, folder, &names.list.items[next]))
+            later--;
     return 0;
 }
 
@@ -175,14 +176,14 @@ int catalog_load_session(struct catalog *catalog, const char *store, const char 
     _cleanup_free_ char *folder = session_folder(store, session);
     struct window all = window_all();
 
-    return load_around(catalog, store, folder, &all);
+    return load_around(catalog, store, folder, &all, 0);
 }
 
 static int load_window(struct catalog *catalog, const char *store, const char *folder,
-                       const struct window *window)
+                       const struct window *window, size_t later)
 {
     struct window all = window_all();
-    int r = load_around(catalog, store, folder, window);
+    int r = load_around(catalog, store, folder, window, later);
 
     if (r < 0 || !window)
         return r;
@@ -191,7 +192,7 @@ static int load_window(struct catalog *catalog, const char *store, const char *f
             return 0;
     /* So that catalog_check_window() can say what is recorded instead. */
     catalog_done(catalog);
-    return load_around(catalog, store, folder, &all);
+    return load_around(catalog, store, folder, &all, 0);
 }
 
 int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
@@ -199,7 +200,7 @@ int catalog_load_window(struct catalog *catalog, const char *store, const char *
 {
     _cleanup_free_ char *folder = session_folder(store, session);
 
-    return load_window(catalog, store, folder, window);
+    return load_window(catalog, store, folder, window, 1);
 }
 
 int catalog_load_waits(struct catalog *catalog, const char *store, const char *session,
@@ -207,7 +208,7 @@ int catalog_load_waits(struct catalog *catalog, const char *store, const char *s
 {
     _cleanup_free_ char *folder = stream_folder(store, session, STREAM_WAITS);
 
-    return load_window(catalog, store, folder, window);
+    return load_window(catalog, store, folder, window, CATALOG_LATER_WAITS);
 }
 
 static bool is_folder(DIR *directory, const struct dirent *entry, int stat_flags)

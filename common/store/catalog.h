@@ -45,7 +45,11 @@ int catalog_load_session(struct catalog *catalog, const char *store, const char 
 int catalog_load_window(struct catalog *catalog, const char *store, const char *session,
                         const struct window *window);
 
-/* As catalog_load_window(), for the session's wait segments. The two above load the CPU stream. */
+/*
+ * As catalog_load_window(), for the session's wait segments. The two above load the CPU stream.
+ * So many segments after the window are loaded too, since they tell who ended its waits.
+ */
+#define CATALOG_LATER_WAITS 12
 int catalog_load_waits(struct catalog *catalog, const char *store, const char *session,
                        const struct window *window);
 

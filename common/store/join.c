@@ -31,6 +31,7 @@ struct round {
 
 void join_done(struct join *join)
 {
+    wait_ends_done(&join->later_ends);
     map_done(&join->tasks);
     chunk_decoder_done(&join->decoder);
     buffer_done(&join->records);
@@ -258,8 +259,8 @@ static int finish_waits(struct copy *copy, size_t *ret_end)
     while (*ret_end < index->chunks.count &&
            index->chunks.items[*ret_end].info.last_ns < copy->until_ns)
         ++*ret_end;
-    if (copy->join->next && copy->until_ns != UINT64_MAX)
-        wait_cut_add_ends(copy->waits, copy->join->next);
+    if (copy->until_ns != UINT64_MAX)
+        wait_cut_add_ends(copy->waits, &copy->join->later_ends);
     return wait_cut_finish(copy->waits, copy->join->writer);
 }
 

@@ -6,12 +6,13 @@
 
 #include "base/map.h"
 #include "segment/segment_writer.h"
+#include "store/wait_ends.h"
 
 /* Set `writer`, and leave the rest zero. */
 struct join {
     struct segment_writer *writer; /* borrowed */
     bool skips_late_names;         /* may be set too: nothing is added from later segments */
-    const struct segment *next;    /* likewise: the one after the window, for its wakers */
+    struct wait_ends later_ends;   /* likewise: from the segments after the window */
     struct map tasks;              /* the tids that the copied context has named */
     struct chunk_decoder decoder;
     struct buffer records;

@@ -140,11 +140,10 @@ static int join_part(struct segment_writer *writer, const struct snapshot_plan *
     _cleanup_(join_done) struct join join = {.writer = writer};
     const struct snapshot_part *part = &plan->parts.items[number];
     const struct catalog_entry *last = &plan->catalog->entries.items[part->first + part->count - 1];
-    _cleanup_(segment_freep) struct segment *next = NULL;
 
-    if (last->summary.stream == STREAM_WAITS && last < array_last(&plan->catalog->entries) &&
-        open_entry(last + 1, &next) >= 0)
-        join.next = next;
+    if (last->summary.stream == STREAM_WAITS)
+        wait_ends_read_later(&join.later_ends, plan->catalog, part->first + part->count - 1,
+                             &plan->window);
     for (size_t i = part->first; i < part->first + part->count; i++) {
         const struct catalog_entry *entry = &plan->catalog->entries.items[i];
         int r = catalog_entry_overlaps(entry, &plan->window)

@@ -1,7 +1,5 @@
 #include "store/wait_cut.h"
 
-#include "store/wait_ends.h"
-
 #include <string.h>
 
 void wait_cut_done(struct wait_cut *cut)
@@ -63,12 +61,9 @@ void wait_cut_context(struct wait_cut *cut, struct cursor records, struct buffer
                       record.size);
 }
 
-void wait_cut_add_ends(struct wait_cut *cut, const struct segment *next)
+void wait_cut_add_ends(struct wait_cut *cut, const struct wait_ends *ends)
 {
-    _cleanup_(wait_ends_done) struct wait_ends ends = {0};
-
-    wait_ends_read(&ends, next, cut->until_ns);
-    map_for_each (slot, &ends.by_wait)
+    map_for_each (slot, &ends->by_wait)
         wait_end_append(&cut->context, slot->value, cut->until_ns);
 }
 

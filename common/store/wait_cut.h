@@ -7,6 +7,7 @@
 
 #include "base/map.h"
 #include "segment/segment_writer.h"
+#include "store/wait_ends.h"
 
 /* Set the two times, and leave the rest zero. */
 struct wait_cut {
@@ -22,8 +23,8 @@ void wait_cut_done(struct wait_cut *cut);
 void wait_cut_samples(struct wait_cut *cut, struct cursor records, struct buffer *out);
 void wait_cut_context(struct wait_cut *cut, struct cursor records, struct buffer *out);
 
-/* Takes from the next segment who ended the window's waits. */
-void wait_cut_add_ends(struct wait_cut *cut, const struct segment *next);
+/* Keeps those of ENDS that are of the window's waits. */
+void wait_cut_add_ends(struct wait_cut *cut, const struct wait_ends *ends);
 
 /* Writes the last round. */
 int wait_cut_finish(struct wait_cut *cut, struct segment_writer *writer);

@@ -35,6 +35,27 @@ void wait_ends_read(struct wait_ends *ends, const struct segment *segment, uint6
             add_notes(ends, records, before_ns);
 }
 
+void wait_ends_read_later(struct wait_ends *ends, const struct catalog *waits, size_t first,
+                          const struct window *window)
+{
+    uint64_t before_ns = 0;
+    size_t left = 0;
+
+    for (size_t i = first; i < waits->entries.count; i++) {
+        const struct catalog_entry *entry = &waits->entries.items[i];
+        _cleanup_(segment_freep) struct segment *segment = NULL;
+
+        if (left && catalog_open(entry, &segment) >= 0)
+            wait_ends_read(ends, segment, before_ns);
+        if (catalog_entry_overlaps(entry, window)) {
+            before_ns = entry->summary.span.end_ns;
+            left = CATALOG_LATER_WAITS;
+        } else if (left) {
+            left--;
+        }
+    }
+}
+
 const struct waker *wait_ends_find(const struct wait_ends *ends, uint32_t tid, uint64_t began_ns)
 {
     const struct wait_end *end = map_get(&ends->by_wait, hash_pair(tid, began_ns));

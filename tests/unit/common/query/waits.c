@@ -198,9 +198,9 @@ static void check_wakers(const struct profile *profile)
     }
 }
 
-/* The lock is let go in the third segment. */
+/* The lock is taken in the first segment, and let go in the third. */
 static const uint64_t waker_windows[][2] = {
-    {0, LENGTH_MS}, {1600, 4000}, {3100, 3200}, {6100, 6200}};
+    {0, LENGTH_MS}, {1600, 1800}, {1600, 4000}, {3100, 3200}, {6100, 6200}};
 
 static void test_every_piece_of_a_wait_has_its_waker(void **state)
 {
