@@ -89,10 +89,11 @@ struct thread {
     uint64_t run_delay_ns; /* the task's, when the wait began */
     uint32_t state;        /* 0 if it was runnable from the start */
     uint8_t flags, loop_visits, loop_misses;
-    bool is_ready_early; /* `ready_ns` is only a lower bound */
-    uint8_t wake_weight; /* for how many waits the last wake-up that was looked at counts */
-    uint32_t woken_run;  /* the number of the task's runs then */
-    uint32_t pid;        /* in the daemon's namespace, once it has been looked up */
+    bool is_ready_early;   /* `ready_ns` is only a lower bound */
+    uint8_t wake_weight;   /* for how many waits the last wake-up that was looked at counts */
+    bool shows_as_blocked; /* with PROBE_HAS_SHOWN: it has pieces of its own, which have no waker */
+    uint32_t woken_run;    /* the number of the task's runs then */
+    uint32_t pid;          /* in the daemon's namespace, once it has been looked up */
     struct probe_process waker;
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
     uint64_t loop_sp;
@@ -734,14 +735,18 @@ static __always_inline bool is_long(struct thread *thread, uint64_t now_ns)
     return now_ns - thread->began_ns >= PROBE_LONG_WAIT_NS;
 }
 
+/* The end of a wait that has shown is worth having without a stack, for its waker. */
+static __always_inline bool has_room_for_long(struct thread *thread)
+{
+    return ring_used() < constants.ring_size / 8 * (thread->flags & PROBE_HAS_SHOWN ? 7 : 5);
+}
+
 static __always_inline bool keeps_long(struct thread *thread, bool is_idle, uint64_t now_ns)
 {
-    /* The end of a wait that has shown is worth having without a stack, for its waker. */
-    uint64_t room = constants.ring_size / 8 * (thread->flags & PROBE_HAS_SHOWN ? 7 : 5);
     enum probe_allowance allowance = is_idle ? ALLOWANCE_LONG_IDLE : ALLOWANCE_LONG;
 
     if (*paid_until(allowance) < now_ns + PROBE_BURST * constants.sample_cost_ns &&
-        ring_used() < room) {
+        has_room_for_long(thread)) {
         pay(allowance, now_ns);
         return true;
     }
@@ -887,18 +892,28 @@ static __always_inline uint64_t wake_weight_of(struct task_struct *task, struct 
     return thread->woken_run == (uint32_t)task->sched_info.pcount ? thread->wake_weight : 0;
 }
 
-static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
-                                     struct cpu *cpu, uint64_t now_ns, uint64_t weight)
-{
-    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
-    uint64_t from_ns, queued_ns, ready_ns, blocked_ns, waiting_ns, wake_weight;
-    bool is_idle = false, keeps_blocked = false, keeps_queued = false;
-    struct probe_record *record = NULL;
+/* What is unreported of a wait that ends: it was blocked until `ready_ns`, and then queued. */
+struct ending {
+    uint64_t from_ns, queued_ns, ready_ns, now_ns;
+    uint64_t blocked_ns, waiting_ns; /* their lengths at first, and once chosen their periods */
+    uint64_t wake_weight;
+    bool is_idle, keeps_blocked, keeps_queued;
+};
 
-    if (!thread)
-        return;
-    wake_weight = wake_weight_of(task, thread);
-    if (!wake_weight) {
+/* Readers learn the waker of a scan's pieces only from the last piece. */
+static __always_inline bool needs_last_piece(struct thread *thread)
+{
+    return thread->flags & PROBE_HAS_SHOWN && thread->shows_as_blocked;
+}
+
+/* False if there is nothing to report. */
+static __always_inline bool time_ending(struct ending *ending, struct task_struct *task,
+                                        struct thread *thread)
+{
+    uint64_t now_ns = ending->now_ns, from_ns, queued_ns, earliest_ns;
+
+    ending->wake_weight = wake_weight_of(task, thread);
+    if (!ending->wake_weight) {
         thread->ready_ns = thread->began_ns;
         thread->is_ready_early = !was_throttled(thread, task);
         thread->waker = (struct probe_process){0};
@@ -910,56 +925,101 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
         from_ns = __sync_lock_test_and_set(&thread->from_ns, 0);
     thread->from_ns = thread->ready_ns = 0;
     if (!from_ns || from_ns >= now_ns || thread->switches != switches_of(task))
+        return false;
+    /* A thread may be woken on its way off the CPU, or just as a scan finds it blocked. */
+    earliest_ns = needs_last_piece(thread) ? from_ns + 1 : thread->began_ns;
+    queued_ns = queued_ns < earliest_ns ? earliest_ns : queued_ns;
+    ending->from_ns = from_ns;
+    ending->queued_ns = queued_ns;
+    ending->ready_ns = queued_ns < from_ns ? from_ns : queued_ns < now_ns ? queued_ns : now_ns;
+    ending->blocked_ns = is_dormant(task, thread->state) ? 0 : ending->ready_ns - from_ns;
+    ending->waiting_ns = now_ns - ending->ready_ns;
+    return ending->blocked_ns || ending->waiting_ns;
+}
+
+/* The rate does not bind last pieces, of which there are no more than the scans' own. */
+static __always_inline bool keeps_long_block(struct ending *ending, struct thread *thread)
+{
+    if (!ending->blocked_ns)
+        return false;
+    if (needs_last_piece(thread) && !ending->is_idle && has_room_for_long(thread))
+        return true;
+    /* Before a long time in the queue, a brief block is still one of the drawn. */
+    return (ending->wake_weight == 1 || ending->blocked_ns >= PROBE_LONG_WAIT_NS / 2) &&
+           keeps_long(thread, ending->is_idle, ending->now_ns);
+}
+
+static __always_inline void keep_long_parts(struct ending *ending, struct probe_record *record,
+                                            struct task_struct *task, struct thread *thread)
+{
+    ending->is_idle = examine(record, task, thread);
+    ending->keeps_blocked = keeps_long_block(ending, thread);
+    if (ending->keeps_blocked && !ending->is_idle && record->cause == CAUSE_LOCK &&
+        !record->waker.pid)
+        note_interruption(record, task, thread);
+    ending->keeps_queued = ending->now_ns - ending->queued_ns >= PROBE_LONG_WAIT_NS &&
+                           keeps_long(thread, false, ending->now_ns);
+}
+
+/* False if neither part is kept or chosen. */
+static __always_inline bool choose_other_parts(struct ending *ending, struct task_struct *task,
+                                               struct thread *thread, uint64_t weight)
+{
+    if (!ending->keeps_blocked)
+        ending->blocked_ns = choose(
+            thread, place_of(thread),
+            ending->blocked_ns * (weight == 1 ? ending->wake_weight : weight), ending->now_ns);
+    if (!ending->keeps_queued)
+        ending->waiting_ns = choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task),
+                                    ending->waiting_ns * weight, ending->now_ns);
+    return ending->blocked_ns || ending->waiting_ns;
+}
+
+static __always_inline void record_ending(struct probe_record *record, struct ending *ending)
+{
+    if (ending->blocked_ns && !ending->keeps_blocked)
+        pay(ending->is_idle ? ALLOWANCE_SHORT_IDLE : ALLOWANCE_SHORT, ending->now_ns);
+    if (ending->waiting_ns && !ending->keeps_queued)
+        pay(ALLOWANCE_SHORT, ending->now_ns);
+    record->queued_ns = ending->queued_ns;
+    record->from_ns = ending->from_ns;
+    record->ready_ns = ending->ready_ns;
+    record->end_ns = ending->now_ns;
+    record->blocked_period_ns = ending->blocked_ns;
+    record->queued_period_ns = ending->waiting_ns;
+    record->cpu = bpf_get_smp_processor_id();
+}
+
+static __always_inline void end_wait(struct task_struct *task, struct task_struct *previous,
+                                     struct cpu *cpu, uint64_t now_ns, uint64_t weight)
+{
+    struct thread *thread = bpf_task_storage_get(&threads, task, NULL, 0);
+    struct ending ending = {.now_ns = now_ns};
+    struct probe_record *record = NULL;
+
+    if (!thread || !time_ending(&ending, task, thread))
         return;
-    /* A thread may be woken while it is still on its way off the CPU. */
-    queued_ns = queued_ns < thread->began_ns ? thread->began_ns : queued_ns;
-    ready_ns = queued_ns < from_ns ? from_ns : queued_ns < now_ns ? queued_ns : now_ns;
-    blocked_ns = is_dormant(task, thread->state) ? 0 : ready_ns - from_ns;
-    waiting_ns = now_ns - ready_ns;
-    if (blocked_ns >= LOOP_WAIT_MIN_NS && thread->state & TASK_INTERRUPTIBLE)
+    if (ending.blocked_ns >= LOOP_WAIT_MIN_NS && thread->state & TASK_INTERRUPTIBLE)
         note_depth(thread);
     if (is_long(thread, now_ns)) {
-        bool has_long_queue = now_ns - queued_ns >= PROBE_LONG_WAIT_NS;
-
-        if ((!blocked_ns && !waiting_ns) || !(record = draft_for(task)))
+        record = draft_for(task);
+        if (!record)
             return;
-        is_idle = examine(record, task, thread);
-        /* Before a long time in the queue, a brief block is still one of the drawn. */
-        keeps_blocked = blocked_ns && (wake_weight == 1 || blocked_ns >= PROBE_LONG_WAIT_NS / 2) &&
-                        keeps_long(thread, is_idle, now_ns);
-        if (keeps_blocked && !is_idle && record->cause == CAUSE_LOCK && !record->waker.pid)
-            note_interruption(record, task, thread);
-        keeps_queued = has_long_queue && keeps_long(thread, false, now_ns);
+        keep_long_parts(&ending, record, task, thread);
     }
-    if (!keeps_blocked)
-        blocked_ns = choose(thread, place_of(thread),
-                            blocked_ns * (weight == 1 ? wake_weight : weight), now_ns);
-    if (!keeps_queued)
-        waiting_ns = choose(thread, QUEUED_ACCOUNT + was_throttled(thread, task),
-                            waiting_ns * weight, now_ns);
-    if (!blocked_ns && !waiting_ns)
+    if (!choose_other_parts(&ending, task, thread, weight))
         return;
     if (!record) {
         record = draft_for(task);
         if (!record)
             return;
-        is_idle = examine(record, task, thread);
+        ending.is_idle = examine(record, task, thread);
     }
-    if (blocked_ns && !keeps_blocked)
-        pay(is_idle ? ALLOWANCE_SHORT_IDLE : ALLOWANCE_SHORT, now_ns);
-    if (waiting_ns && !keeps_queued)
-        pay(ALLOWANCE_SHORT, now_ns);
-    record->queued_ns = queued_ns;
-    record->from_ns = from_ns;
-    record->ready_ns = ready_ns;
-    record->end_ns = now_ns;
-    record->blocked_period_ns = blocked_ns;
-    record->queued_period_ns = waiting_ns;
-    record->cpu = bpf_get_smp_processor_id();
+    record_ending(record, &ending);
     report(record, task, cpu);
     if (previous->pid)
         name_process(previous, &record->runner);
-    pick_runner(record, cpu, ready_ns);
+    pick_runner(record, cpu, ending.ready_ns);
     if (!cpu->awaited)
         submit(record);
 }
@@ -1310,6 +1370,7 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
     if (is_on_cpu(task) || switches != switches_of(task) ||
         __sync_val_compare_and_swap(&thread->from_ns, from_ns, until_ns) != from_ns)
         return;
+    thread->shows_as_blocked = ready_ns == until_ns && (is_reported || needs_last_piece(thread));
     thread->flags |= PROBE_HAS_SHOWN;
     record->blocked_period_ns = is_dormant(task, thread->state) ? 0 : ready_ns - from_ns;
     if (site) {

@@ -1,11 +1,13 @@
 """What the tests of recording waits share."""
 
 import contextlib
+import functools
 import json
+import os
 import subprocess
 from typing import NamedTuple
 
-from support.programs import running
+from support.programs import run, running
 from support.workloads import workload
 
 # For each mode of the workload `waits`: its kind, and whether the process "holder" ends it.
@@ -21,6 +23,19 @@ MODES = {
     "fault": ("memory", False),
 }
 EXPORT = ["--format", "jsonl", "--wait-kind", "all", "--all"]
+ON_ONE_CPU = ["taskset", "-c", min(os.sched_getaffinity(0))]
+
+
+@functools.cache
+def after_holder():
+    """A prefix under which `waits` gets the CPU straight from its holder.
+
+    Some virtual machines' kernels fire no tracepoint while their agent runs, and so do not tell the
+    end of a wait that follows it. A cgroup may forbid real-time priority.
+    """
+    real_time = ["chrt", "--fifo", 1]
+    is_allowed = run(*real_time, "true", status=None).returncode == 0
+    return [*ON_ONE_CPU, *real_time] if is_allowed else []
 
 
 class Timed(NamedTuple):

@@ -18,6 +18,7 @@ from support.programs import kill_group, run
 from support.store import chunks_of, damage
 from support.symbols import recorded_group, wait_until_saved
 from support.waiting import wait_for
+from support.waits import after_holder
 from support.workloads import workload
 
 HELD = 3  # seconds, over several rounds and a rotation
@@ -35,7 +36,8 @@ def recording(module_scratch):
         settings = "--flush-interval", "1s", "--rotate-interval", "2s"
         with recorded_group(daemon, *settings) as group:
             run(*group.prefix, workload("busy"), 0.1)
-            output = run(*group.prefix, workload("waits"), "mutex", 1, HELD * 10**6).stdout
+            command = *after_holder(), workload("waits"), "mutex", 1, HELD * 10**6
+            output = run(*group.prefix, *command).stdout
             ended_us = time.time_ns() // 1000
             wait_until_saved(daemon, "wait_for_mutex", "busy_inner")
             trigger = ["trigger", "--before", "1m", "--after", "1ms", "--wait"]

@@ -1,6 +1,5 @@
 """Waits are recorded as the workloads' own clocks, and the kernel's statistics, saw them."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,10 +12,19 @@ from support.programs import BUILD, run
 from support.store import bytes_in
 from support.symbols import recorded_group
 from support.waiting import wait_for
-from support.waits import MODES, Timed, choose, parked, seconds, storm, wait_rows
+from support.waits import (
+    MODES,
+    ON_ONE_CPU,
+    Timed,
+    after_holder,
+    choose,
+    parked,
+    seconds,
+    storm,
+    wait_rows,
+)
 from support.workloads import workload
 
-ON_ONE_CPU = ["taskset", "-c", min(os.sched_getaffinity(0))]
 SHORT_WAITS = {"fsync": 4000, "fault": 500, "child": 500}
 
 
@@ -36,7 +44,8 @@ def recording(module_scratch):
     need_sampling()
     rotation = ["--flush-interval", "4s", "--rotate-interval", "1s"]
     jobs = {(mode, "short"): (SHORT_WAITS.get(mode, 2000), 400) for mode in MODES}
-    jobs |= {(mode, "long"): (1, 1_600_000) for mode in MODES if mode not in ("fsync", "fault")}
+    for mode in MODES.keys() - {"fsync", "fault"}:
+        jobs[mode, "long"] = 1, 1_600_000, *after_holder()
     with Daemon(module_scratch).start() as daemon:
         with recorded_group(daemon, *rotation) as group, ThreadPoolExecutor(len(jobs)) as pool:
             timed(group, "sleep", 1, 200_000)
@@ -204,13 +213,30 @@ def test_a_switching_neighbour_leaves_other_waits_their_length_and_waker(daemon)
         assert {row["waker"] for row in blocked} == {"holder"}
 
 
+def test_a_wait_that_has_shown_keeps_its_waker_beyond_the_rate(daemon):
+    # Each is long enough for a scan to see it, and they end at all distances from the last scan.
+    lengths = range(600_000, 700_000, 2500)
+    with (
+        recorded_group(daemon, "--flush-interval", "300ms") as group,
+        storm("lock", 300, 110_000, prefix=group.prefix),
+        ThreadPoolExecutor(len(lengths)) as pool,
+    ):
+        wait_for(lambda: daemon.session()["waits"]["long_sampled"], "the burst to be spent")
+        runs = list(pool.map(lambda us: timed(group, "mutex", 5, us, *after_holder()), lengths))
+
+    rows = wait_rows(daemon.perfctl)
+    for own in runs:
+        blocked = choose(rows, "wait_for_mutex", pid=own.pid, wait="lock")
+        assert {row["waker"] for row in blocked} == {"holder"}
+
+
 def test_idle_timers_leave_the_rate_to_other_waits(daemon):
     with (
         recorded_group(daemon, "--flush-interval", "1s") as group,
         storm("sleep", 300, 101_000, prefix=group.prefix),
     ):
         wait_for(lambda: daemon.session()["waits"]["samples"] > 1200, "the burst to be spent")
-        long = timed(group, "mutex", 8, 110_000)
+        long = timed(group, "mutex", 8, 110_000, *after_holder())
         short = timed(group, "mutex", 500, 1000)
 
     rows = wait_rows(daemon.perfctl)
