@@ -420,6 +420,21 @@ static void run_workers(struct scan *scan, size_t count)
         pthread_join(workers[i].thread, NULL);
 }
 
+static void read_late_ends(struct scan *scan)
+{
+    const struct plan *plan = scan->task->plan;
+    const struct catalog *waits = &plan->inputs.waits;
+
+    for (size_t i = 0; i + 1 < waits->entries.count; i++) {
+        const struct catalog_entry *entry = &waits->entries.items[i];
+
+        if (catalog_entry_overlaps(entry, &plan->window))
+            wait_ends_read_after(
+                &scan->counting.late_ends, waits, i,
+                catalog_entry_overlaps(entry + 1, &plan->window) ? 1 : CATALOG_LATER_WAITS);
+    }
+}
+
 int scan_run(const struct scan_task *task)
 {
     size_t count = task->plan->files.count;
@@ -436,8 +451,7 @@ int scan_run(const struct scan_task *task)
                    task->plan->bytes);
     report_progress(&scan);
     if (task->dimensions & WAKER_DIMENSIONS && task->plan->time != TIME_CPU)
-        wait_ends_read_later(&scan.counting.late_ends, &task->plan->inputs.waits, 0,
-                             &task->plan->window);
+        read_late_ends(&scan);
     run_workers(&scan, choose_threads(task));
     wait_ends_done(&scan.counting.late_ends);
     wait_claims_done(&scan.counting.wait_claims);

@@ -139,11 +139,10 @@ static int join_part(struct segment_writer *writer, const struct snapshot_plan *
 {
     _cleanup_(join_done) struct join join = {.writer = writer};
     const struct snapshot_part *part = &plan->parts.items[number];
-    const struct catalog_entry *last = &plan->catalog->entries.items[part->first + part->count - 1];
+    size_t last = part->first + part->count - 1;
 
-    if (last->summary.stream == STREAM_WAITS)
-        wait_ends_read_later(&join.later_ends, plan->catalog, part->first + part->count - 1,
-                             &plan->window);
+    if (plan->catalog->entries.items[last].summary.stream == STREAM_WAITS)
+        wait_ends_read_after(&join.later_ends, plan->catalog, last, CATALOG_LATER_WAITS);
     for (size_t i = part->first; i < part->first + part->count; i++) {
         const struct catalog_entry *entry = &plan->catalog->entries.items[i];
         int r = catalog_entry_overlaps(entry, &plan->window)

@@ -35,24 +35,18 @@ void wait_ends_read(struct wait_ends *ends, const struct segment *segment, uint6
             add_notes(ends, records, before_ns);
 }
 
-void wait_ends_read_later(struct wait_ends *ends, const struct catalog *waits, size_t first,
-                          const struct window *window)
+void wait_ends_read_after(struct wait_ends *ends, const struct catalog *waits, size_t index,
+                          size_t count)
 {
-    uint64_t before_ns = 0;
-    size_t left = 0;
+    const struct span *span = &waits->entries.items[index].summary.span;
 
-    for (size_t i = first; i < waits->entries.count; i++) {
+    for (size_t i = index + 1; i <= index + count && i < waits->entries.count; i++) {
         const struct catalog_entry *entry = &waits->entries.items[i];
         _cleanup_(segment_freep) struct segment *segment = NULL;
 
-        if (left && catalog_open(entry, &segment) >= 0)
-            wait_ends_read(ends, segment, before_ns);
-        if (catalog_entry_overlaps(entry, window)) {
-            before_ns = entry->summary.span.end_ns;
-            left = CATALOG_LATER_WAITS;
-        } else if (left) {
-            left--;
-        }
+        if (boot_id_equal(&entry->summary.span.boot, &span->boot) &&
+            catalog_open(entry, &segment) >= 0)
+            wait_ends_read(ends, segment, span->end_ns);
     }
 }
 

@@ -22,12 +22,11 @@ void wait_ends_done(struct wait_ends *ends);
 void wait_ends_read(struct wait_ends *ends, const struct segment *segment, uint64_t before_ns);
 
 /*
- * Adds the notes in the segments of WAITS that come after one in WINDOW, by CATALOG_LATER_WAITS at
- * most, on the waits of earlier segments. Entries before FIRST are passed over. What cannot be read
- * costs only wakers.
+ * Adds what the next COUNT segments of the same boot say of the waits that outlast entry INDEX.
+ * What cannot be read costs only wakers.
  */
-void wait_ends_read_later(struct wait_ends *ends, const struct catalog *waits, size_t first,
-                          const struct window *window);
+void wait_ends_read_after(struct wait_ends *ends, const struct catalog *waits, size_t index,
+                          size_t count);
 
 /* NULL if there is no note. */
 const struct waker *wait_ends_find(const struct wait_ends *ends, uint32_t tid, uint64_t began_ns);

@@ -339,6 +339,30 @@ static void test_a_snapshot_has_the_wakers_of_waits_that_outlast_it(void **state
     }
 }
 
+static void test_a_later_boot_does_not_tell_who_ended_a_wait(void **state)
+{
+    _cleanup_(scratch_removep) char *store = scratch_make();
+    struct selection selection = waits_of(store, 2000, 2200);
+    struct profile *profiles[2];
+
+    (void)state;
+    for (uint64_t i = 0; i < SEGMENTS; i++) {
+        struct synthetic_segment segment = nth_segment(i);
+
+        segment.boot = i > 0;
+        free(synthetic_write(store, &segment));
+        synthetic_write_waits(store, &segment, waits, ARRAY_SIZE(waits));
+    }
+    profiles[0] = run(&selection, 0);
+    profiles[1] = read_snapshot(store, 2000, 2200);
+    for (size_t i = 0; i < ARRAY_SIZE(profiles); i++) {
+        assert_true(profiles[i]->contexts.count > 0);
+        array_for_each (context, &profiles[i]->contexts)
+            assert_string_not_equal(context->waker, "holder");
+        profile_free(profiles[i]);
+    }
+}
+
 static void test_a_wait_counts_once_beside_snapshots_that_cut_it(void **state)
 {
     _cleanup_(scratch_removep) char *store = make_store(0);
@@ -392,6 +416,7 @@ int main(void)
         cmocka_unit_test(test_a_folder_gives_each_stream_alone),
         cmocka_unit_test(test_a_snapshot_holds_exactly_the_waits_of_its_window),
         cmocka_unit_test(test_a_snapshot_has_the_wakers_of_waits_that_outlast_it),
+        cmocka_unit_test(test_a_later_boot_does_not_tell_who_ended_a_wait),
         cmocka_unit_test(test_a_wait_counts_once_beside_snapshots_that_cut_it),
         cmocka_unit_test(test_a_window_without_waits_is_refused_unless_it_may_be_empty),
     };
