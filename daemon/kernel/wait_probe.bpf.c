@@ -97,10 +97,10 @@ struct thread {
     struct probe_process waker;
     uint64_t queue, throttled_ns; /* the cgroup's run queue, and how long that had been throttled */
     uint64_t loop_sp;
-    uint64_t reply_sp; /* see note_polled() */
     struct {
-        uint64_t began_ns, sp, blockings;
-    } interrupted; /* see note_interruption() */
+        uint64_t sp, began_ns, blockings;
+    } interrupted;     /* see note_interruption() */
+    uint64_t reply_sp; /* see note_polled() */
     struct account accounts[THROTTLED_ACCOUNT + 1];
 };
 
@@ -897,13 +897,18 @@ struct ending {
     uint64_t from_ns, queued_ns, ready_ns, now_ns;
     uint64_t blocked_ns, waiting_ns; /* their lengths at first, and once chosen their periods */
     uint64_t wake_weight;
-    bool is_idle, keeps_blocked, keeps_queued;
+    bool is_last_piece, is_idle, keeps_blocked, keeps_queued;
 };
 
-/* Readers learn the waker of a scan's pieces only from the last piece. */
-static __always_inline bool needs_last_piece(struct thread *thread)
+static __always_inline bool has_blocked_pieces(struct thread *thread)
 {
     return thread->flags & PROBE_HAS_SHOWN && thread->shows_as_blocked;
+}
+
+/* Readers learn the waker of a wait's earlier pieces only from its last. */
+static __always_inline bool needs_last_piece(struct task_struct *task, struct thread *thread)
+{
+    return has_blocked_pieces(thread) || (resumes_wait(task, thread) && thread->waker.pid);
 }
 
 /* False if there is nothing to report. */
@@ -926,8 +931,9 @@ static __always_inline bool time_ending(struct ending *ending, struct task_struc
     thread->from_ns = thread->ready_ns = 0;
     if (!from_ns || from_ns >= now_ns || thread->switches != switches_of(task))
         return false;
+    ending->is_last_piece = needs_last_piece(task, thread);
     /* A thread may be woken on its way off the CPU, or just as a scan finds it blocked. */
-    earliest_ns = needs_last_piece(thread) ? from_ns + 1 : thread->began_ns;
+    earliest_ns = ending->is_last_piece ? from_ns + 1 : thread->began_ns;
     queued_ns = queued_ns < earliest_ns ? earliest_ns : queued_ns;
     ending->from_ns = from_ns;
     ending->queued_ns = queued_ns;
@@ -937,12 +943,12 @@ static __always_inline bool time_ending(struct ending *ending, struct task_struc
     return ending->blocked_ns || ending->waiting_ns;
 }
 
-/* The rate does not bind last pieces, of which there are no more than the scans' own. */
+/* The rate does not bind last pieces, of which there are no more than of earlier ones. */
 static __always_inline bool keeps_long_block(struct ending *ending, struct thread *thread)
 {
     if (!ending->blocked_ns)
         return false;
-    if (needs_last_piece(thread) && !ending->is_idle && has_room_for_long(thread))
+    if (ending->is_last_piece && !ending->is_idle && has_room_for_long(thread))
         return true;
     /* Before a long time in the queue, a brief block is still one of the drawn. */
     return (ending->wake_weight == 1 || ending->blocked_ns >= PROBE_LONG_WAIT_NS / 2) &&
@@ -1001,7 +1007,7 @@ static __always_inline void end_wait(struct task_struct *task, struct task_struc
         return;
     if (ending.blocked_ns >= LOOP_WAIT_MIN_NS && thread->state & TASK_INTERRUPTIBLE)
         note_depth(thread);
-    if (is_long(thread, now_ns)) {
+    if (is_long(thread, now_ns) || ending.is_last_piece) {
         record = draft_for(task);
         if (!record)
             return;
@@ -1370,7 +1376,7 @@ static __always_inline void report_ongoing(struct task_struct *task, struct thre
     if (is_on_cpu(task) || switches != switches_of(task) ||
         __sync_val_compare_and_swap(&thread->from_ns, from_ns, until_ns) != from_ns)
         return;
-    thread->shows_as_blocked = ready_ns == until_ns && (is_reported || needs_last_piece(thread));
+    thread->shows_as_blocked = ready_ns == until_ns && (is_reported || has_blocked_pieces(thread));
     thread->flags |= PROBE_HAS_SHOWN;
     record->blocked_period_ns = is_dormant(task, thread->state) ? 0 : ready_ns - from_ns;
     if (site) {

@@ -230,6 +230,14 @@ def test_a_wait_that_has_shown_keeps_its_waker_beyond_the_rate(daemon):
         assert {row["waker"] for row in blocked} == {"holder"}
 
 
+def test_a_lock_released_just_after_a_timer_has_its_waker(daemon):
+    with recorded_group(daemon) as group:
+        own = timed(group, "retry", 6, 200_000, *after_holder())
+
+    blocked = choose(wait_rows(daemon.perfctl), "wait_for_retry", pid=own.pid, wait="lock")
+    assert {row["waker"] for row in blocked} == {"holder"}
+
+
 def test_idle_timers_leave_the_rate_to_other_waits(daemon):
     with (
         recorded_group(daemon, "--flush-interval", "1s") as group,

@@ -151,6 +151,17 @@ NAMED static void wait_for_mutex(void)
     must(-pthread_mutex_unlock(mutex));
 }
 
+/* A timer interrupts the wait shortly before its end. */
+NAMED static void wait_for_retry(void)
+{
+    double until = seconds(CLOCK_REALTIME) + pause_us / 1e6 - 0.002;
+
+    while (pthread_mutex_timedlock(
+        mutex, &(struct timespec){(time_t)until, (long)((until - (double)(time_t)until) * 1e9)}))
+        until += 60;
+    must(-pthread_mutex_unlock(mutex));
+}
+
 NAMED static void wait_for_pipe(void)
 {
     must(read(answer[0], bytes, 1));
@@ -209,6 +220,7 @@ static const struct kind {
     void (*set_up)(void), (*prepare)(void), (*wait)(void);
 } kinds[] = {
     {"mutex", share_mutex, ask_holder, wait_for_mutex},
+    {"retry", share_mutex, ask_holder, wait_for_retry},
     {"pipe", nothing, ask_holder, wait_for_pipe},
     {"socket", connect_answer, ask_holder, wait_for_socket},
     {"poll", nothing, ask_holder, wait_for_poll},
