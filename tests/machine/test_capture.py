@@ -27,7 +27,7 @@ def idle_stacks(guest, session):
 def test_halts_are_dropped_and_interrupt_work_on_an_idle_cpu_is_kept(guest):
     guest.run("perfctl start all --waits=no --idle yes --stacks fp -F 300")
     guest.run("perfctl start --waits=no --stacks fp -F 311")
-    guest.wait_until("perfctl export --format folded | grep -q '^swapper;.*;asm_sysvec_'")
+    guest.wait_until("perfctl export --format folded | grep -c '^swapper;.*;asm_sysvec_'")
     halts = [line for line in idle_stacks(guest, "all") if "_halt" in line.rsplit(";", 1)[1]]
     assert halts
     kept = idle_stacks(guest, "default")
@@ -60,7 +60,7 @@ def test_the_kernels_depth_limit_is_the_real_one(guest, limit):
     guest.run(f"sysctl kernel.perf_event_max_stack={limit}")
     try:
         guest.run("perfctl start --waits=no --stacks fp")
-        guest.wait_until(f"{recursion}; perfctl export --format folded | grep -q ';work;leaf '")
+        guest.wait_until(f"{recursion}; perfctl export --format folded | grep -c ';work;leaf '")
         guest.run(f"perfctl stop; perf record -N -g -e cpu-clock:u -o /tmp/deep.data {recursion}")
         expected = (False, 300) if limit > 300 else (True, limit - 1)
         assert expected in deep_stacks("default")

@@ -88,12 +88,19 @@ def busiest_thread(vm, pid):
 def test_it_records_every_cpu_as_shipped_at_paranoid_3(vm, session):
     assert vm.run("cat /proc/sys/kernel/perf_event_paranoid").stdout == "3\n"
     session.start()
+    # Under emulation, reading the unwind rules can take longer than a round.
+    vm.wait_until(f"""
+        busy 0.2 &
+        wait $!
+        perfctl export {session.name} --format folded --pid $! | grep -c ';main;.*;busy_inner '
+    """)
+    window = f"--since @{now_us(vm) / 1e6:.6f}"
 
     vm.run("for cpu in {0..7}; do taskset -c $cpu busy 0.3 & done; wait")
 
-    data = session.snapshot()
+    data = session.snapshot(window)
     assert {sample.cpu for sample in perf_script(data, comm="busy")} == set(range(8))
-    rows = session.rows("--comm busy")
+    rows = session.rows(f"--comm busy {window}")
     assert rows["main"] >= rows["busy_inner"] > 0
     threads = vm.run(f"cat /proc/{vm.unit_property('MainPID')}/task/*/comm").stdout.split()
     assert Counter(threads) >= Counter(f"ring/{cpu}" for cpu in range(8))

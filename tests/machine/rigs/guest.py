@@ -104,7 +104,10 @@ class Guest:
             fifo.write(base64.b64encode(script.encode()) + b"\n")
 
     def run(self, script, *, status=0, user=None, timeout=240):
-        """Runs `bash -e -o pipefail` on the text, and asserts its exit status (None: any)."""
+        """Runs `bash -e -o pipefail` on the text, and asserts its exit status (None: any).
+
+        A pipe into `grep -q` fails if that ends before the writer does, so use `grep -c`.
+        """
         if user:
             script = f"runuser -u {user} -- bash -e -o pipefail -c {shlex.quote(script)}"
         self._send(script)
