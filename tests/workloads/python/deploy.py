@@ -13,7 +13,7 @@ def handle_signup(text):
 
 
 def handle_search(text):
-    return sorted(text * 20)
+    return sorted(text * 400)
 
 
 def handle_status(text):
