@@ -174,26 +174,32 @@ int command_check_session(const struct invocation *call, const char *store)
     return fail_for_empty_session(store, call->session);
 }
 
-int command_sync_store(const struct invocation *call, struct store_access *ret)
+static void end_round(const struct invocation *call, struct store_access *access)
 {
     _cleanup_json_ json_object *reply = NULL;
-    json_object *parameters;
-    int r = find_store(call, ret);
+    json_object *parameters = json_new_object();
+    int r;
 
-    if (r >= 0)
-        r = command_check_session(call, ret->path);
-    if (r < 0 || !ret->live)
-        return r;
-    parameters = json_new_object();
     json_set_text(parameters, "name", call->session);
     json_set_bool(parameters, "brief", true);
-    client_set_timeout(ret->pin, SYNC_TIMEOUT_NS);
-    r = client_call(ret->pin, "Snapshot", parameters, &reply);
+    client_set_timeout(access->pin, SYNC_TIMEOUT_NS);
+    r = client_call(access->pin, "Snapshot", parameters, &reply);
     /* A session that the daemon does not know may still have data. */
     if (r < 0 && r != -ESRCH)
         client_warn_reading_alone(r);
-    ret->cut_wall_ns = json_get_int(reply, "cut_us") * (int64_t)NS_PER_US;
-    return 0;
+    access->cut_wall_ns = json_get_int(reply, "cut_us") * (int64_t)NS_PER_US;
+}
+
+int command_sync_store(const struct invocation *call, struct store_access *ret)
+{
+    int r = find_store(call, ret);
+
+    if (r < 0)
+        return r;
+    /* First, since a session that has just started may not have its folder yet. */
+    if (ret->live)
+        end_round(call, ret);
+    return command_check_session(call, ret->path);
 }
 
 int command_check_waits(const struct invocation *call, const struct store_access *access,

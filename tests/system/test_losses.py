@@ -73,6 +73,14 @@ def test_a_lost_exec_gives_no_name_until_proc_gives_the_right_one(daemon, scratc
     assert daemon.perfctl.json("status")["tracker"]["rescans"] >= 1
 
 
+def test_a_snapshot_right_after_the_first_start_waits_for_the_writer(new_daemon):
+    preload = workload("late_threads", "-shared", "-fPIC")
+    daemon = new_daemon().start(env={"LD_PRELOAD": preload})
+    daemon.perfctl("start", "--waits=no")
+
+    assert daemon.snapshot().read_bytes().startswith(b"PERFILE2")
+
+
 @pytest.mark.threads
 def test_a_stalled_disk_costs_counted_samples_and_no_reply(new_daemon, scratch):
     stall = scratch / "stall"
