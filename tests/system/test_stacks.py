@@ -386,8 +386,8 @@ def test_go_stack_switches_are_crossed_or_marked(recording, go):
     assert stacks_in(";c_leaf$", "cgo") == {
         f"{start};main.callC;main._Cfunc_c_leaf;{cgocall}runtime.asmcgocall;c_leaf"
     }
-    # The runtime also takes a trace of its own, in mcommoninit, when it makes a thread.
-    for stack in stacks_in("^(?!.*mcommoninit).*runtime.callers.func1", "system"):
+    # The runtime also takes traces of its own, for a new thread and for its memory profile.
+    for stack in stacks_in("^(?!.*(mcommoninit|mProf_Malloc)).*runtime.callers.func1", "system"):
         assert stack.startswith(f"{start};main.trace;{callers}runtime.systemstack;")
 
     before = recording.cut_for("other-stack"), recording.cut_for("no-mapping")

@@ -34,6 +34,8 @@ def sprawl(scratch):
 def chains(stacks):
     """The stacks that reach the leaf, from main on. Each of their frames must have a name."""
     deep = {stack for stack in stacks if len(stack) >= 8 and stack[0] != "[truncated]"}
+    # Late in execve() the user's frames are those of a program that is gone.
+    deep = {stack for stack in deep if not any(f.endswith("sys_execve") for f in stack)}
     assert not [stack for stack in deep if any(re.match(r"sprawl\+|\[unk", f) for f in stack[:8])]
     return {stack[3:8] for stack in deep if "sprawl_leaf" in stack}
 
