@@ -86,7 +86,8 @@ def test_known_chains_are_whole_and_right(daemon, version):
     assert count_with(names, "main", "repeat", "churn") >= 100
     for thread in "left", "right":
         assert count_with(names, TOP, "repeat", thread, "spin") >= 10, thread
-    assert count_in_order(names, CUT, *["descend"] * 200, "spin") >= 10
+    cut = [(count, len(stack), stack[-3:]) for stack, count in names.items() if stack[0] == CUT]
+    assert count_in_order(names, CUT, *["descend"] * 200, "spin") >= 10, str(sorted(cut)[-5:])
 
 
 def test_a_function_is_one_row_in_every_tier_and_process(daemon):
