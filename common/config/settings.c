@@ -182,7 +182,8 @@ static bool is_printable(const char *text)
 static int parse_cgroup(const struct setting *setting, const char *text, void *field)
 {
     _cleanup_(buffer_done) struct buffer path = {0};
-    _cleanup_free_ char *copy = xstrdup(skip_cgroup_mount(text));
+    _cleanup_free_ char *copy = xstrdup(text);
+    const char *below;
 
     (void)setting;
     if (!is_printable(text))
@@ -193,10 +194,14 @@ static int parse_cgroup(const struct setting *setting, const char *text, void *f
         if (part[0] && !streq(part, "."))
             buffer_printf(&path, "/%s", part);
     }
-    if (path.size >= CGROUP_SIZE)
+    below = skip_cgroup_mount(path.size > 0 ? buffer_text(&path) : "");
+    /* Once saved and read again, it would name another cgroup. */
+    if (skip_cgroup_mount(below) != below)
+        return fail(-EUSAGE, "'%s' has the mount point twice; give it once", text);
+    if (strlen(below) >= CGROUP_SIZE)
         return fail(-EUSAGE, "the path has over %zu bytes; name a cgroup above it",
                     CGROUP_SIZE - 1);
-    text_copy(field, CGROUP_SIZE, path.size > 0 ? buffer_text(&path) : "/");
+    text_copy(field, CGROUP_SIZE, *below ? below : "/");
     return 0;
 }
 

@@ -68,6 +68,10 @@ static void values_are_brought_to_one_form(void **state)
     assert_int_equal(set("cgroup=/sys/fs/cgroup//a/./b/ duration=1h duration=none", &got), 0);
     assert_string_equal(got.cgroup, "/a/b");
     assert_int_equal(got.duration_ns, 0);
+
+    assert_int_equal(set("cgroup=/sys/fs//cgroup/a", &got), 0);
+    assert_string_equal(got.cgroup, "/a");
+    assert_int_equal(set("cgroup=/sys/fs/cgroup/sys/fs/cgroup/a", &got), -EUSAGE);
 }
 
 static void bad_values_are_refused_with_the_remedy(void **state)
