@@ -14,7 +14,7 @@ from support.needs import need_namespaces, need_program, need_sampling
 from support.perf import assert_readable, perf, perf_count
 from support.programs import ROOT, Perfctl, helper_program, run, running
 from support.python import await_walker, chains
-from support.store import bytes_in, causes, flip_byte
+from support.store import bytes_in, causes, flip_byte, make_store
 from support.symbols import ASKING, ask, recorded_group
 from support.waiting import wait_for
 from support.workloads import workload
@@ -313,30 +313,53 @@ def test_a_segment_that_cannot_be_deleted_holds_up_no_other(stores, new_daemon):
 
 
 @pytest.mark.threads
-def test_auto_packs_only_what_would_expire_early(daemon, spawn):
-    busy = spawn(workload("busy"))
-    common = ["-F", 5000, "--flush-interval", "20ms", "--rotate-interval", "600ms", "--waits", "no"]
+def test_auto_packs_only_what_would_expire_early(new_daemon, spawn):
+    tight, never, roomy = daemons = [new_daemon() for _ in range(3)]
+    history = make_store(tight.store, segments=40, rounds=4, samples=1000)
+    size = bytes_in(tight.store)
+    for daemon in never, roomy:
+        shutil.copytree(tight.store, daemon.store)
+    for daemon in daemons:
+        daemon.start()
+    oldest_us = tight.perfctl.json("list")["segments"][0]["start_us"]
+    # So slow a rate that the limits alone decide, however long the packer is kept off the CPU.
+    slow = ["--stacks", "none", "--waits", "no", "--flush-interval", "100ms"]
+    start = ["start", "--replace", "--pid", spawn(workload("busy")).pid, *slow]
+
+    def keep(share):
+        limit = ["--keep-size", f"{int(share * size) >> 10}K"]
+        never.perfctl(*start, *limit, "--archive-after", "never")
+        tight.perfctl(*start, *limit)
+
+    roomy.perfctl(*start)
+    keep(1.05)
+    wait_for(lambda: bytes_in(tight.store / "sessions") < 0.94 * size, "packing")
+    keep(0.99)
+    wait_for(lambda: never.perfctl.json("list")["deleted_early"], "expiry")
+    for daemon in daemons:
+        daemon.stop()
+
+    assert files(never.store, ".archive") == files(roomy.store, ".archive") == []
+    assert never.perfctl.json("list")["segments"][0]["start_us"] > oldest_us
+    listing = tight.perfctl.json("list")
+    assert listing["archives"][0]["start_us"] == oldest_us
+    assert listing["archives"][-1]["end_us"] <= listing["segments"][0]["start_us"]
+    assert not listing["deleted_early"] and "deleted" not in causes(listing)
+    assert history[len(history) // 2].exists()
+
+
+def test_the_reach_allows_for_packing(daemon, spawn):
+    common = [*BRISK, "--stacks", "fp", "--waits", "no", "--pid", spawn(workload("busy")).pid]
     sessions = {
-        "tight": ["--keep-size", "96K"],
-        "never": ["--keep-size", "96K", "--archive-after", "never"],
+        "never": ["--keep-size", "16M", "--archive-after", "never"],
+        "tight": ["--keep-size", "16M"],
         "roomy": [],
     }
     for name, settings in sessions.items():
-        daemon.perfctl("start", name, "--stacks", "fp", "--pid", busy.pid, *common, *settings)
-
-    def listing(name):
-        return daemon.perfctl.json("list", name)
-
-    wait_for(lambda: listing("never")["deleted_early"] and listing("tight")["archives"], "expiry")
-    reach = {name: daemon.session(name)["reach_us"] for name in sessions}
-    assert reach["never"] < reach["tight"] < reach["roomy"]
-    for name in sessions:
-        daemon.perfctl("stop", name)
-    tight, never, roomy = map(listing, sessions)
-    assert never["archives"] == roomy["archives"] == []
-    assert tight["archives"][0]["start_us"] < never["segments"][0]["start_us"]
-    assert tight["archives"][-1]["end_us"] <= tight["segments"][0]["start_us"]
-    assert "deleted" not in causes(tight)
+        daemon.perfctl("start", name, *common, *settings)
+    wait_for(lambda: daemon.session("roomy")["samples"] > 2000, "a rate")
+    never, tight, roomy = (daemon.session(name)["reach_us"] for name in sessions)
+    assert 0 < never < tight < roomy
 
 
 def test_an_age_is_kept_to_and_symbols_stay(daemon, spawn):
