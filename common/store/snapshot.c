@@ -135,13 +135,21 @@ static void join_outer_gaps(struct join *join, const struct snapshot_plan *plan,
         segment_writer_add_gap(join->writer, gap);
 }
 
+static bool cuts_waits_short(const struct window *window, const struct segment_summary *summary)
+{
+    struct span part;
+
+    return summary->stream == STREAM_WAITS && window_clip(window, &summary->span, &part) &&
+           part.end_ns < summary->span.end_ns;
+}
+
 static int join_part(struct segment_writer *writer, const struct snapshot_plan *plan, size_t number)
 {
     _cleanup_(join_done) struct join join = {.writer = writer};
     const struct snapshot_part *part = &plan->parts.items[number];
     size_t last = part->first + part->count - 1;
 
-    if (plan->catalog->entries.items[last].summary.stream == STREAM_WAITS)
+    if (cuts_waits_short(&plan->window, &plan->catalog->entries.items[last].summary))
         wait_ends_read_after(&join.later_ends, plan->catalog, last, CATALOG_LATER_WAITS);
     for (size_t i = part->first; i < part->first + part->count; i++) {
         const struct catalog_entry *entry = &plan->catalog->entries.items[i];
