@@ -20,17 +20,39 @@ static const struct symbol_range {
     {"__seccomp_filter", NULL, offsetof(struct kernel_text, seccomp)},
 };
 
-static void note_symbol(struct kernel_text *text, const char *name, uint64_t address)
+static const char *const packet_filter_callers[PACKET_FILTER_CALLERS] = {
+    "sk_filter_trim_cap",
+    "reuseport_select_sock",
+    "run_bpf_filter",
+    "run_filter",
+    "packet_rcv",
+    "tpacket_rcv",
+    "packet_rcv_fanout",
+    "cls_bpf_classify",
+    "tcf_bpf_act",
+    "bpf_mt",
+    "bpf_mt_v1",
+    "ppp_send_frame",
+    "ppp_receive_nonmp_frame",
+};
+
+static void note_in_range(struct address_range *range, const char *start, const char *end,
+                          const struct kernel_symbol *symbol)
+{
+    if (!range->start && streq(symbol->name, start))
+        range->start = symbol->address;
+    else if (end ? streq(symbol->name, end) : range->start && symbol->address > range->start)
+        range->end = range->end ?: symbol->address;
+}
+
+static void note_symbol(struct kernel_text *text, const struct kernel_symbol *symbol)
 {
     for (const struct symbol_range *mark = symbol_ranges;
-         mark < symbol_ranges + ARRAY_SIZE(symbol_ranges); mark++) {
-        struct address_range *range = (struct address_range *)((char *)text + mark->offset);
-
-        if (!range->start && streq(name, mark->start))
-            range->start = address;
-        else if (mark->end ? streq(name, mark->end) : range->start && address > range->start)
-            range->end = range->end ? range->end : address;
-    }
+         mark < symbol_ranges + ARRAY_SIZE(symbol_ranges); mark++)
+        note_in_range((struct address_range *)((char *)text + mark->offset), mark->start, mark->end,
+                      symbol);
+    for (size_t i = 0; i < PACKET_FILTER_CALLERS; i++)
+        note_in_range(&text->packet_filter_callers[i], packet_filter_callers[i], NULL, symbol);
 }
 
 struct kernel_text kernel_text_parse(int kallsyms_fd)
@@ -41,7 +63,7 @@ struct kernel_text kernel_text_parse(int kallsyms_fd)
 
     /* The list is in address order, and making it is what costs, so stop soon after the code. */
     while (kallsyms_next(&reader, &symbol) && (!text.core.end || symbol.address <= text.core.end))
-        note_symbol(&text, symbol.name, symbol.address);
+        note_symbol(&text, &symbol);
     return text;
 }
 
@@ -50,6 +72,14 @@ struct kernel_text kernel_text_read(void)
     _cleanup_close_ int fd = open(KALLSYMS_PATH, O_RDONLY | O_CLOEXEC);
 
     return fd >= 0 ? kernel_text_parse(fd) : (struct kernel_text){0};
+}
+
+bool kernel_text_runs_packet_filters(const struct kernel_text *text, uint64_t address)
+{
+    for (size_t i = 0; i < PACKET_FILTER_CALLERS; i++)
+        if (range_holds(text->packet_filter_callers[i], address))
+            return true;
+    return false;
 }
 
 bool kernel_text_is_halted(const struct kernel_text *text, const uint64_t *frames, size_t count)

@@ -157,17 +157,18 @@ static uint64_t rebase_kernel_frame(struct encoding *encoding, uint64_t address,
 {
     const struct ring_sample *sample = encoding->sample;
     struct sample_encoder *encoder = encoding->encoder;
-    struct address_range core = encoder->plan->kernel.core;
-    bool has_caller = depth + 1 < sample->kernel_count;
+    const struct kernel_text *text = &encoder->plan->kernel;
+    uint64_t caller = depth + 1 < sample->kernel_count ? sample->kernel_frames[depth + 1] : 0;
 
-    if (range_holds(core, address))
-        return address - core.start + STORED_KERNEL_START;
+    if (range_holds(text->core, address))
+        return address - text->core.start + STORED_KERNEL_START;
     /* Nothing lists a seccomp filter, and a program that is listed may have its address by now. */
-    if (!core.end || (has_caller &&
-                      range_holds(encoder->plan->kernel.seccomp, sample->kernel_frames[depth + 1])))
+    if (!text->core.end || range_holds(text->seccomp, caller))
         return UNKNOWN_KERNEL_FRAME;
+    if (kernel_text_runs_packet_filters(text, caller))
+        caller = 0;
     return kernel_places_rebase(names_kernel_places(encoder->state->names), &encoder->kernel_places,
-                                (struct kernel_frame){address, sample->time_ns, has_caller},
+                                (struct kernel_frame){address, sample->time_ns, caller},
                                 &encoding->is_premature);
 }
 

@@ -240,6 +240,21 @@ def test_a_bpf_program_that_comes_and_goes_while_the_daemon_stalls_is_named(new_
     assert samples_matching(stacks, r"^bpf_prog_\w{16}_brief") >= 5, stacks
 
 
+def test_a_packet_filter_is_not_named_after_the_program_that_takes_its_address(new_daemon, spawn):
+    program = workload("bpf_busy")
+    daemon = new_daemon().start()
+    daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
+    with daemon.frozen():
+        filtered = spawn(program, "idle", **ASKING)
+        ask(filtered)
+        ask(filtered, "packet")
+        for _ in range(3):
+            ask(spawn(program, "successor", **ASKING))
+    stacks = perf_stacks(daemon.snapshot(), None, pid=filtered.pid)
+    assert not samples_matching(stacks, r"^bpf_prog_\w{16}_successor"), stacks
+    assert sum(count for stack, count in stacks.items() if "sk_filter_trim_cap" in stack) >= 5
+
+
 # The kernel's notices have no time, so the daemon must read the unload before the next load.
 @pytest.mark.alone
 def test_bpf_programs_are_named_and_the_filters_between_them_are_not(new_daemon, spawn):

@@ -1,7 +1,8 @@
 /*
  * bpf_busy NAME: loads a BPF program of that name and prints a line. For each line that it then
- * reads, it works for a moment and prints another: "bpf" runs the program, and "seccomp" runs a
- * filter that the kernel compiles beside it but lists nowhere.
+ * reads, it works for a moment and prints another: "bpf" runs the program. "seccomp" and "packet"
+ * run a classic filter, which the kernel compiles beside it but lists nowhere. The packet filter is
+ * freed at once.
  */
 #include "spin.h"
 
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -47,16 +49,39 @@ static long run_program(int fd)
     return syscall(SYS_bpf, BPF_PROG_TEST_RUN, &attr, sizeof(attr));
 }
 
-/* It looks at an argument, so that the kernel cannot cache its verdict. */
-static int install_filter(void)
+/* It looks at its input, so that the kernel cannot cache its verdict. */
+static struct sock_fprog classic_filter(uint32_t verdict)
 {
     static struct sock_filter code[STEPS];
 
     code[0] = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 16);
     for (int i = 1; i < STEPS - 1; i++)
         code[i] = (struct sock_filter)BPF_STMT(BPF_ALU | BPF_MUL | BPF_K, 77);
-    code[STEPS - 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
-    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){STEPS, code});
+    code[STEPS - 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, verdict);
+    return (struct sock_fprog){STEPS, code};
+}
+
+static int install_filter(void)
+{
+    struct sock_fprog filter = classic_filter(SECCOMP_RET_ALLOW);
+
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
+}
+
+static int filter_packets(void)
+{
+    struct sock_fprog drop_all = classic_filter(0);
+    static char packet[64];
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) < 0 ||
+        setsockopt(ends[0], SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof(drop_all)) < 0)
+        return -1;
+    for (double end = thread_cpu_seconds() + SECONDS; thread_cpu_seconds() < end;)
+        for (int i = 0; i < 100; i++)
+            if (write(ends[1], packet, sizeof(packet)) < 0)
+                return -1;
+    return close(ends[0]) | close(ends[1]);
 }
 
 int main(int argc, char **argv)
@@ -67,7 +92,7 @@ int main(int argc, char **argv)
     while (fd >= 0 && puts("ready") >= 0 && fflush(stdout) == 0) {
         if (!fgets(line, sizeof(line), stdin))
             return 0;
-        if (line[0] == 's' && install_filter() < 0)
+        if ((line[0] == 's' && install_filter() < 0) || (line[0] == 'p' && filter_packets() < 0))
             break;
         for (double end = thread_cpu_seconds() + SECONDS; thread_cpu_seconds() < end;)
             if (line[0] == 'b' && run_program(fd) < 0)
