@@ -83,7 +83,9 @@ struct disk_manager {
 
     pthread_mutex_t state_lock; /* guards the rest */
     bool must_list, must_collect;
-    bool has_garbage; /* something has gone since symbols were last collected */
+    bool has_garbage;       /* something has gone since symbols were last collected */
+    bool holds_estimate;    /* space.held_bytes covers symbols that are yet to be measured */
+    uint64_t symbol_growth; /* all that savers have reported */
     struct store_space space;
     struct boots boots;
     struct incident_quota incident_quota;
@@ -797,23 +799,30 @@ static int open_symbols(const struct disk_manager *disk)
     return open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static uint64_t symbol_bytes(struct disk_manager *disk)
+static uint64_t symbol_growth(struct disk_manager *disk)
 {
     SCOPED_LOCK(&disk->state_lock);
-    return disk->space.symbol_bytes;
+    return disk->symbol_growth;
 }
 
 /* What was saved during the walk may have been missed by it, so it is counted on top. */
-static void settle_symbol_bytes(struct disk_manager *disk, uint64_t before_walk, uint64_t found)
+static void settle_symbol_bytes(struct disk_manager *disk, uint64_t earlier_growth, uint64_t found)
 {
     SCOPED_LOCK(&disk->state_lock);
-    disk->space.symbol_bytes = found + (disk->space.symbol_bytes - before_walk);
+    struct store_space *space = &disk->space;
+    uint64_t on_top = disk->symbol_growth - earlier_growth, bytes = found + on_top;
+
+    /* Room that the store never had must not be left for it to grow into on a short disk. */
+    if (disk->holds_estimate && bytes < space->symbol_bytes)
+        space->held_bytes -= MIN(space->symbol_bytes - bytes, space->held_bytes);
+    disk->holds_estimate &= on_top > 0;
+    space->symbol_bytes = bytes;
 }
 
 static void measure_symbols(struct disk_manager *disk)
 {
     _cleanup_close_ int fd = open_symbols(disk);
-    uint64_t before = symbol_bytes(disk);
+    uint64_t before = symbol_growth(disk);
     struct symbol_usage usage = {0};
 
     if (fd < 0 || symbol_store_measure(fd, &usage) >= 0)
@@ -830,10 +839,17 @@ uint64_t disk_manager_symbol_room(struct disk_manager *disk)
 void disk_manager_symbols_grew(struct disk_manager *disk, uint64_t bytes)
 {
     SCOPED_LOCK(&disk->state_lock);
+
+    if (!bytes)
+        return;
+    disk->symbol_growth += bytes;
     disk->space.symbol_bytes += bytes;
-    disk->has_garbage |= bytes > 0;
-    if (bytes)
-        wake_thread(disk);
+    if (!missing_bytes(disk, 0)) {
+        disk->space.held_bytes = MAX(disk->space.held_bytes, store_footprint(disk));
+        disk->holds_estimate = true;
+    }
+    disk->has_garbage = true;
+    wake_thread(disk);
 }
 
 /* The start of the oldest open segment, or INT64_MAX. */
@@ -855,7 +871,7 @@ static int collect_once(struct disk_manager *disk, struct symbol_usage *ret)
     _cleanup_(symbol_collector_done) struct symbol_collector collector = {0};
     _cleanup_close_ int fd = open_symbols(disk);
     int64_t now_ns = wall_ns(), open_since_ns = begin_collecting(disk);
-    uint64_t before = symbol_bytes(disk);
+    uint64_t before = symbol_growth(disk);
     int r = fd < 0 ? 0 : needed_symbols_find(disk->store, &disk->is_closing, &collector);
 
     *ret = (struct symbol_usage){0};

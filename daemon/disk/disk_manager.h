@@ -68,7 +68,7 @@ int disk_manager_make_room(struct disk_manager *disk, uint64_t bytes);
 uint64_t disk_manager_symbol_room(struct disk_manager *disk);
 void disk_manager_symbols_grew(struct disk_manager *disk, uint64_t bytes);
 
-/* Blocks. Deletes the symbols that nothing needs, as its thread does. One caller at a time. */
+/* Blocks. Deletes the symbols that nothing needs, as its thread does. */
 int disk_manager_collect_symbols(struct disk_manager *disk);
 
 struct store_usage disk_manager_store_usage(struct disk_manager *disk);

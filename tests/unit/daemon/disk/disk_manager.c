@@ -220,6 +220,27 @@ static void test_below_keep_free_the_store_neither_grows_nor_shrinks(void **stat
     assert_int_equal(trims.list.items[0].files, found.first - 1);
 }
 
+/* Symbols that are saved while they are being counted count twice, until the next count. */
+static void test_miscounted_symbols_do_not_change_what_the_store_holds(void **state)
+{
+    _cleanup_(fixture_done) struct fixture fixture =
+        fixture_start(&no_limits, (struct retention){0});
+
+    (void)state;
+    fixture.shape.samples = 130;
+    record_segments(&fixture, 22);
+    disk_manager_symbols_grew(fixture.disk_manager, MiB);
+    record_segments(&fixture, 1);
+    disk_manager_set_limits(fixture.disk_manager,
+                            &(struct disk_manager_limits){.max_size = GiB, .keep_free = INT64_MAX});
+    for (int i = 0; i < 5; i++) {
+        must(disk_manager_collect_symbols(fixture.disk_manager));
+        record_segments(&fixture, 10);
+        assert_in_range(look(fixture.store, "default").count, 22, 23);
+        disk_manager_symbols_grew(fixture.disk_manager, 16 * KiB);
+    }
+}
+
 /* Of the session's limits, 7 days and 64 MiB. */
 static void assert_reach_is_true(struct fixture *fixture, uint64_t bytes, uint64_t rounds)
 {
@@ -384,6 +405,7 @@ int main(void)
         cmocka_unit_test(test_a_pin_delays_expiry_until_it_is_released),
         cmocka_unit_test(test_no_room_pauses_and_room_resumes),
         cmocka_unit_test(test_below_keep_free_the_store_neither_grows_nor_shrinks),
+        cmocka_unit_test(test_miscounted_symbols_do_not_change_what_the_store_holds),
         cmocka_unit_test(test_the_reach_goes_by_the_present_rate_from_the_second_round),
         cmocka_unit_test(test_a_segment_that_never_got_a_round_is_not_kept),
         cmocka_unit_test(test_the_store_may_be_deleted_at_any_time),
