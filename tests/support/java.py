@@ -23,8 +23,9 @@ def jdk(version=None):
 
 
 @functools.cache
-def classes():
-    sources = sorted(FOLDER.glob("*.java"))
+def classes(*sources):
+    """The folder that has SOURCES compiled. Without any, those of Chains."""
+    sources = sources or sorted(FOLDER.glob("*.java"))
     key = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     folder = BUILD / "workloads" / key
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from support import java
 from support.addresses import LINKED_KERNEL, as_first_released, ranges_in, words_within
 from support.needs import need_program
 from support.perf import PERFS, perf_script
-from support.programs import BUILD, run, running
+from support.programs import run, running
 from support.symbols import (
     ASKING,
     ask,
@@ -86,9 +87,7 @@ def test_anonymous_code_keeps_its_address_once_it_has_a_perf_map(daemon):
 
 
 def test_stock_perf_names_java_from_the_map_that_it_writes_at_exit(daemon, scratch):
-    classes = BUILD / "workloads/java"
-    if not (classes / "JitBusy.class").exists():
-        run(need_program("javac"), "-d", classes, SOURCES / "JitBusy.java")
+    classes = java.classes(SOURCES / "JitBusy.java")
     options = [
         "-XX:+UnlockDiagnosticVMOptions",
         "-XX:+DumpPerfMapAtExit",

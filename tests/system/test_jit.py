@@ -8,9 +8,10 @@ import time
 
 import pytest
 
+from support import java
 from support.needs import need_namespaces, need_program
 from support.perf import assert_readable, perf_script
-from support.programs import BUILD, NOBODY, run, running
+from support.programs import NOBODY, run, running
 from support.symbols import (
     ASKING,
     ask,
@@ -212,9 +213,7 @@ def test_node_functions_are_named(daemon, group, scratch):
 
 
 def test_java_methods_are_named_from_a_map_written_at_exit(daemon, group, scratch):
-    classes = BUILD / "workloads/java"
-    if not (classes / "JitBusy.class").exists():
-        run(need_program("javac"), "-d", classes, SOURCES / "JitBusy.java")
+    classes = java.classes(SOURCES / "JitBusy.java")
     options = [
         "-XX:+UnlockDiagnosticVMOptions",
         "-XX:+DumpPerfMapAtExit",
