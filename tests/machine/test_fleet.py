@@ -6,6 +6,7 @@ import json
 import random
 import re
 import time
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -143,14 +144,24 @@ def duckdb(fleet, query):
     )
 
 
-def self_samples(source):
-    rows = report_as_shipped(source, "--limit", 10**5)["rows"]
-    return {(row["name"], row["binary"]): row["self"] for row in rows}
+def self_samples(source, *args):
+    rows = report_as_shipped(source, "--limit", 10**5, *args)["rows"]
+    return Counter({(row["name"], row["binary"]): row["self"] for row in rows if row["self"]})
+
+
+def self_samples_on_hosts(fleet, *args):
+    stores = fleet.stores.values()
+    return sum((self_samples(store / "sessions", *args) for store in stores), Counter())
+
+
+def test_the_copy_names_the_functions_as_the_hosts_do(fleet):
+    assert self_samples(fleet.copy, "--no-inline") == self_samples_on_hosts(fleet, "--no-inline")
 
 
 def test_the_costliest_functions_agree_with_the_report(fleet):
     rows = duckdb(fleet, COSTLIEST.replace("LIMIT 20", ""))
-    expected = {key: samples for key, samples in self_samples(fleet.copy).items() if samples}
+    # Not that of the copy, where a host's samples also get the inlined functions that others saved.
+    expected = self_samples_on_hosts(fleet)
     assert {(row["function"], row["binary"]): int(row["samples"]) for row in rows} == expected
     assert [row["function"] for row in rows[:2]] == ["busy_inner", "wander_leaf"]
 
