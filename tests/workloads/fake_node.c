@@ -20,6 +20,7 @@
 
 EXPORT(_ZN2v88internal7Version6major_E, MAJOR);
 EXPORT(_ZN2v88internal7Version6minor_E, 3);
+EXPORT(nodedbg_const_BaseObject__kInternalFieldCount__int, 0);
 EXPORT(v8dbg_off_fp_function, -16);
 EXPORT(v8dbg_TaggedSize, 8);
 EXPORT(v8dbg_CodeKindBaseline, 11);
@@ -74,6 +75,8 @@ int main(void)
     uint64_t *heap = isolate + 6 * 1024, object = (uintptr_t)(page + 64) + 1;
     double seconds;
 
+    /* This tells the daemon that the table of builtins has been relocated. */
+    nodedbg_const_BaseObject__kInternalFieldCount__int = 2;
     for (size_t i = 0; i < PAGE_BYTES / 8; i++)
         page[i] = object;
     page[2] = (uintptr_t)heap;
