@@ -235,15 +235,22 @@ int hotspot_layout_read(struct runtime_process *process, uint64_t structs, uint6
                         struct hotspot_layout *ret)
 {
     _cleanup_free_ struct table_reader *reader = xnew(struct table_reader);
-    struct hotspot_layout any = {0};
+    struct hotspot_layout any;
 
-    *ret = any;
-    reader->process = process;
-    if (!read_tables(reader, hotspot_peek(process, structs, 8), hotspot_peek(process, types, 8)))
-        return -EAGAIN;
-    fill(reader, &any, true);
-    if (!any.statics.version || (any.statics.thread_count && !hotspot_has_started(process, &any)))
-        return -EAGAIN;
+    *ret = (struct hotspot_layout){0};
+    /* The JVM may have started only while its tables were read, so a second reading counts. */
+    for (int i = 0; i < 2; i++) {
+        memset(reader, 0, sizeof(*reader));
+        reader->process = process;
+        any = *ret;
+        if (!read_tables(reader, hotspot_peek(process, structs, 8),
+                         hotspot_peek(process, types, 8)))
+            return -EAGAIN;
+        fill(reader, &any, true);
+        if (!any.statics.version ||
+            (any.statics.thread_count && !hotspot_has_started(process, &any)))
+            return -EAGAIN;
+    }
     ret->version = (unsigned)hotspot_peek(process, any.statics.version, 4);
     /* Up to Java 8, which has a single code heap, HotSpot counted its versions apart: 25 is 8. */
     if (any.statics.heap)

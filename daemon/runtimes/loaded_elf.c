@@ -86,6 +86,8 @@ static int read_dynamic(struct runtime_process *process, const Elf64_Phdr *segme
             binary->gnu_hash = address;
         else if (entries[i].d_tag == DT_HASH)
             binary->hash = address;
+        else if (entries[i].d_tag == DT_INIT_ARRAY)
+            binary->init_array = address;
     }
     return binary->symbols && binary->strings && (binary->gnu_hash || binary->hash) ? 0 : -EAGAIN;
 }
@@ -128,6 +130,13 @@ int loaded_elf_open(struct runtime_process *process, uint64_t start, uint64_t of
     }
     /* A process that has ended says nothing about its file. */
     return runtime_read(process, start, &headers, 1) ? -ENOEXEC : -EAGAIN;
+}
+
+/* Relocation begins once all is mapped, and moves the address of the first constructor. */
+bool loaded_elf_is_mapped(struct runtime_process *process, const struct runtime_binary *binary)
+{
+    return !binary->bias || !binary->init_array ||
+           runtime_read_word(process, binary->init_array) >= binary->text_end - binary->bias;
 }
 
 static uint32_t read_u32(struct runtime_process *process, uint64_t table, uint64_t index)

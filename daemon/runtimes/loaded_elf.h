@@ -13,3 +13,9 @@
  */
 int loaded_elf_open(struct runtime_process *process, uint64_t start, uint64_t offset,
                     struct runtime_binary *ret, uint64_t *ret_hash);
+
+/*
+ * The dynamic linker first maps the file over the binary's whole range. Until it has mapped each
+ * segment in its place, a variable reads as some other part of the file.
+ */
+bool loaded_elf_is_mapped(struct runtime_process *process, const struct runtime_binary *binary);

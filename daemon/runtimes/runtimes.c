@@ -362,7 +362,8 @@ static bool probe_candidate(struct followed *followed, const struct candidate *c
     hash = hash_pair(hash_pair(hash, candidate->file), followed->queue.user);
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(walkers); i++)
         if (runtime_symbol(followed->process, binary, walkers[i]->symbol).address)
-            return attach(followed, walkers[i], hash_pair(hash, i));
+            return loaded_elf_is_mapped(followed->process, binary) &&
+                   attach(followed, walkers[i], hash_pair(hash, i));
     if (r == -EAGAIN || !is_running(followed))
         return false;
     note_plain_file(followed->runtimes, candidate->file, followed->queue.user);

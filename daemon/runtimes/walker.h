@@ -52,8 +52,8 @@ struct runtime_binary {
     uint64_t bias; /* a link-time address plus this is one in the process */
     uint64_t text_start, text_end;
 
-    /* For runtime_symbol() and runtime_function_around(). */
-    uint64_t symbols, strings, gnu_hash, hash, frame_index;
+    /* For loaded_elf.c. */
+    uint64_t symbols, strings, gnu_hash, hash, frame_index, init_array;
 };
 
 struct runtime_symbol {

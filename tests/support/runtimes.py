@@ -60,6 +60,12 @@ def runtime_program(package, version=None):
     return from_conda_forge(package, version) / "bin" / Path(program).name
 
 
+def mapping_slowly(library):
+    """A command prefix that stalls the dynamic linker after each part of LIBRARY that it maps."""
+    stall = "--trace=mmap", "--inject=mmap:delay_exit=100ms", f"--trace-path={library.resolve()}"
+    return need_program("strace"), "--daemonize", "--output=/dev/null", *stall
+
+
 class Frame(NamedTuple):
     name: str
     file: str

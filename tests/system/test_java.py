@@ -8,7 +8,15 @@ import pytest
 from support.java import chains, jdk, judge
 from support.needs import need_namespaces
 from support.perf import assert_readable
-from support.runtimes import CUT, count_in_order, names_only, stacks_with_lines, versions
+from support.python import await_walker
+from support.runtimes import (
+    CUT,
+    count_in_order,
+    mapping_slowly,
+    names_only,
+    stacks_with_lines,
+    versions,
+)
 from support.symbols import (
     ASKING,
     ask,
@@ -117,6 +125,15 @@ def test_a_jvm_in_a_container_is_followed(daemon, scratch):
     stacks = stacks_with_lines(daemon.perfctl, "--frames", "runtime")
     assert not judge(stacks).wrong
     assert count_with(names_only(stacks), *ROOT, "Chains.inlined", "Chains.outer") > 300
+
+
+def test_a_jvm_that_is_seen_half_mapped_is_followed(daemon):
+    slowly = mapping_slowly(jdk() / "lib/server/libjvm.so")
+    with recorded_group(daemon) as group, chains(jdk(), prefix=group.prefix):
+        # From the first, the daemon knows where the variables of the second will be.
+        await_walker(daemon)
+        with chains(jdk(), prefix=(*group.prefix, *slowly)):
+            await_walker(daemon, 2)
 
 
 def test_a_method_is_one_row_across_tiers_and_processes(daemon):

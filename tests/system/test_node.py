@@ -14,6 +14,7 @@ from support.runtimes import (
     RUNTIMES,
     count_in_order,
     from_conda_forge,
+    mapping_slowly,
     names_only,
     runtime_program,
     stacks_with_lines,
@@ -177,6 +178,15 @@ def test_a_module_has_its_path_and_lines_however_it_is_written(daemon, scratch):
     assert ("inline", "data:", 1) in frames
     rows = daemon.perfctl.json("report", "--frames", "runtime")["rows"]
     assert ("exports.crlf", "windows/index.js") in [(row["name"], row["binary"]) for row in rows]
+
+
+@pytest.mark.parametrize("version", ["18", "24"])
+def test_a_node_that_is_seen_half_mapped_is_followed(daemon, version):
+    home = from_conda_forge("node", version)
+    (library,) = home.glob("lib/libnode.so.*")
+    command = *mapping_slowly(library), home / "bin/node"
+    with recorded_group(daemon) as group, chains(*group.prefix, *command):
+        await_walker(daemon)
 
 
 def test_an_unknown_version_keeps_native_frames_and_is_named(daemon, spawn):
