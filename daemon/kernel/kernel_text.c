@@ -20,20 +20,9 @@ static const struct symbol_range {
     {"__seccomp_filter", NULL, offsetof(struct kernel_text, seccomp)},
 };
 
-static const char *const packet_filter_callers[PACKET_FILTER_CALLERS] = {
-    "sk_filter_trim_cap",
-    "reuseport_select_sock",
-    "run_bpf_filter",
-    "run_filter",
-    "packet_rcv",
-    "tpacket_rcv",
-    "packet_rcv_fanout",
-    "cls_bpf_classify",
-    "tcf_bpf_act",
-    "bpf_mt",
-    "bpf_mt_v1",
-    "ppp_send_frame",
-    "ppp_receive_nonmp_frame",
+static const char *const program_callers[PROGRAM_CALLERS] = {
+    "bpf_test_run",   "trace_call_bpf", "bpf_trace_run1",       "bpf_trace_run2",
+    "bpf_trace_run3", "bpf_trace_run4", "bpf_overflow_handler", "__cgroup_bpf_run_filter_skb",
 };
 
 static void note_in_range(struct address_range *range, const char *start, const char *end,
@@ -51,8 +40,8 @@ static void note_symbol(struct kernel_text *text, const struct kernel_symbol *sy
          mark < symbol_ranges + ARRAY_SIZE(symbol_ranges); mark++)
         note_in_range((struct address_range *)((char *)text + mark->offset), mark->start, mark->end,
                       symbol);
-    for (size_t i = 0; i < PACKET_FILTER_CALLERS; i++)
-        note_in_range(&text->packet_filter_callers[i], packet_filter_callers[i], NULL, symbol);
+    for (size_t i = 0; i < PROGRAM_CALLERS; i++)
+        note_in_range(&text->program_callers[i], program_callers[i], NULL, symbol);
 }
 
 struct kernel_text kernel_text_parse(int kallsyms_fd)
@@ -74,10 +63,10 @@ struct kernel_text kernel_text_read(void)
     return fd >= 0 ? kernel_text_parse(fd) : (struct kernel_text){0};
 }
 
-bool kernel_text_runs_packet_filters(const struct kernel_text *text, uint64_t address)
+bool kernel_text_runs_only_programs(const struct kernel_text *text, uint64_t address)
 {
-    for (size_t i = 0; i < PACKET_FILTER_CALLERS; i++)
-        if (range_holds(text->packet_filter_callers[i], address))
+    for (size_t i = 0; i < PROGRAM_CALLERS; i++)
+        if (range_holds(text->program_callers[i], address))
             return true;
     return false;
 }

@@ -193,8 +193,6 @@ static void read_record(struct bpf_programs *programs, const struct perf_event_h
     struct cursor body = cursor_over(header + 1, header->size - sizeof(*header));
     struct bpf_program event = {0};
 
-    if (header->type == PERF_RECORD_LOST)
-        programs->checked_ns = 0;
     if (header->type != PERF_RECORD_KSYMBOL)
         return;
     event.start = cursor_u64(&body);
@@ -220,25 +218,37 @@ static void forget_unloaded(struct bpf_programs *programs)
     programs->list.count = kept;
 }
 
-static void drain(struct bpf_programs *programs, struct ring *ring)
+/* False if notices may have been lost. */
+static bool drain(struct bpf_programs *programs, struct ring *ring)
 {
     struct ring_batch batch = ring_begin(ring);
-
     /* A full ring reports its loss only with the next record. */
-    if (ring_room(ring) < ring->size / 8)
-        programs->checked_ns = 0;
-    for (const struct perf_event_header *record; (record = ring_peek(&batch)); ring_advance(&batch))
+    bool is_whole = ring_room(ring) >= ring->size / 8;
+
+    for (const struct perf_event_header *record; (record = ring_peek(&batch));
+         ring_advance(&batch)) {
+        is_whole &= record->type != PERF_RECORD_LOST;
         read_record(programs, record);
+    }
+    return is_whole;
 }
 
 void bpf_programs_update(struct bpf_programs *programs)
 {
     uint64_t now_ns = monotonic_ns();
+    size_t known = programs->list.count;
     struct epoll_event ready[16];
+    bool is_whole = true;
 
     (void)epoll_wait(programs->epoll_fd, ready, ARRAY_SIZE(ready), 0);
     array_for_each (ring, &programs->rings)
-        drain(programs, ring);
+        is_whole &= drain(programs, ring);
+    if (!is_whole) {
+        programs->checked_ns = 0;
+        /* A program that we never heard of may have had a new one's address. */
+        for (size_t i = known; i < programs->list.count; i++)
+            programs->list.items[i].absent_ns = monotonic_ns();
+    }
     programs->drained_ns = now_ns;
     /* An unload without its load: that was missed, and the next one must count. */
     array_for_each (program, &programs->list)

@@ -13,7 +13,7 @@ struct bpf_program {
     uint16_t ksymbol_type;
     char *name;           /* NULL until kallsyms has been read */
     int loads;            /* less unloads; events of different CPUs come in no order */
-    uint64_t absent_ns;   /* it was loaded after this; 0 if that was not seen */
+    uint64_t absent_ns;   /* it names no earlier sample; 0 if its loading was not seen */
     uint64_t seen_ns;     /* and before this */
     uint64_t unloaded_ns; /* 0 unless it was seen to go */
     bool is_listed;

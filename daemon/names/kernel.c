@@ -151,17 +151,9 @@ static struct kernel_place look_up_place(struct kernel_places *places, uint64_t 
     return place;
 }
 
-static bool may_be_filter(struct kernel_places *places, struct kernel_frame frame)
+static uint64_t stored_in(const struct kernel_place *place, struct kernel_frame frame)
 {
-    SCOPED_LOCK(&places->lock);
-
-    return !frame.caller || find_module(&places->layout, frame.caller);
-}
-
-static uint64_t stored_in(struct kernel_places *places, const struct kernel_place *place,
-                          struct kernel_frame frame)
-{
-    if (frame.time_ns < place->seen_ns && may_be_filter(places, frame))
+    if (frame.time_ns < place->seen_ns && !frame.is_program)
         return UNKNOWN_KERNEL_FRAME;
     return place->stored_start + (frame.address - place->start);
 }
@@ -180,13 +172,13 @@ uint64_t kernel_places_rebase(struct kernel_places *places, struct kernel_place_
     for (size_t i = 0; i < MIN(cache->added, ARRAY_SIZE(cache->slots)); i++)
         if (place_contains(&cache->slots[i], address) && time_ns >= cache->slots[i].since_ns &&
             time_ns < cache->slots[i].until_ns)
-            return stored_in(places, &cache->slots[i], frame);
+            return stored_in(&cache->slots[i], frame);
     place = look_up_place(places, address, time_ns);
     if (time_ns < place.until_ns)
         cache->slots[cache->added++ % ARRAY_SIZE(cache->slots)] = place;
     else
         *is_premature = true;
-    return stored_in(places, &place, frame);
+    return stored_in(&place, frame);
 }
 
 /* The names thread */

@@ -68,7 +68,7 @@ void kernel_places_publish(struct kernel_places *places, struct kernel_layout *l
 
 struct kernel_frame {
     uint64_t address, time_ns;
-    uint64_t caller; /* 0 if it is unknown, or known to run classic filters */
+    bool is_program; /* its caller shows that it is no classic filter */
 };
 
 /*

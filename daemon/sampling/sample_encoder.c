@@ -159,17 +159,16 @@ static uint64_t rebase_kernel_frame(struct encoding *encoding, uint64_t address,
     struct sample_encoder *encoder = encoding->encoder;
     const struct kernel_text *text = &encoder->plan->kernel;
     uint64_t caller = depth + 1 < sample->kernel_count ? sample->kernel_frames[depth + 1] : 0;
+    struct kernel_frame frame = {.address = address, .time_ns = sample->time_ns};
 
     if (range_holds(text->core, address))
         return address - text->core.start + STORED_KERNEL_START;
     /* Nothing lists a seccomp filter, and a program that is listed may have its address by now. */
     if (!text->core.end || range_holds(text->seccomp, caller))
         return UNKNOWN_KERNEL_FRAME;
-    if (kernel_text_runs_packet_filters(text, caller))
-        caller = 0;
+    frame.is_program = kernel_text_runs_only_programs(text, caller);
     return kernel_places_rebase(names_kernel_places(encoder->state->names), &encoder->kernel_places,
-                                (struct kernel_frame){address, sample->time_ns, caller},
-                                &encoding->is_premature);
+                                frame, &encoding->is_premature);
 }
 
 static size_t stored_kernel_count(const struct encoding *encoding)

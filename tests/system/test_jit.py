@@ -224,10 +224,16 @@ def test_java_methods_are_named_from_a_map_written_at_exit(daemon, group, scratc
     assert samples_matching(stacks, r"JitBusy\.hotInJava") >= 20, stacks
 
 
+# A ring that holds all the samples of a stall.
+WHILE_FROZEN = "--stacks", "fp", "--ring-size", "32M"
+
+
+# The programs of other tests' daemons could fill the ring of notices.
+@pytest.mark.alone
 def test_a_bpf_program_that_comes_and_goes_while_the_daemon_stalls_is_named(new_daemon, spawn):
     program = workload("bpf_busy")
     daemon = new_daemon().start()
-    daemon.perfctl("start", "--frequency", 199, "--stacks", "fp")
+    daemon.perfctl("start", "--frequency", 199, *WHILE_FROZEN)
     with daemon.frozen():
         process = spawn(program, "brief", **ASKING)
         ask(process)
@@ -242,9 +248,10 @@ def test_a_bpf_program_that_comes_and_goes_while_the_daemon_stalls_is_named(new_
 def test_a_packet_filter_is_not_named_after_the_program_that_takes_its_address(new_daemon, spawn):
     program = workload("bpf_busy")
     daemon = new_daemon().start()
-    daemon.perfctl("start", "--frequency", 499, "--stacks", "fp")
+    filtered = spawn(program, "idle", **ASKING)
+    # So often that some samples meet the filter without its frame, and so skip its caller.
+    daemon.perfctl("start", "--frequency", 4999, *WHILE_FROZEN, "--pid", filtered.pid)
     with daemon.frozen():
-        filtered = spawn(program, "idle", **ASKING)
         ask(filtered)
         ask(filtered, "packet")
         for _ in range(3):

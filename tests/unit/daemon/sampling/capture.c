@@ -212,7 +212,7 @@ static void publish_one_module(struct kernel_places *places, uint64_t checked_ns
 static uint64_t rebase(struct kernel_places *places, struct kernel_place_cache *cache,
                        uint64_t address, uint64_t time_ns, bool *waits)
 {
-    return kernel_places_rebase(places, cache, (struct kernel_frame){address, time_ns, 0x100},
+    return kernel_places_rebase(places, cache, (struct kernel_frame){address, time_ns, true},
                                 waits);
 }
 
@@ -237,11 +237,10 @@ static void kernel_code_is_placed_by_time_and_the_unknown_waits_once(void **stat
     assert_int_equal(rebase(&places, &cache, 0x11000, 99, &waits), UNKNOWN_KERNEL_FRAME);
     /* Until the program was seen, only a caller tells it from a filter that was there before. */
     for (uint64_t time_ns = 59; time_ns <= 60; time_ns++) {
-        struct kernel_frame alone = {0x20001, time_ns, 0}, in_module = {0x20001, time_ns, 0x10010};
-        uint64_t stored = time_ns < 60 ? UNKNOWN_KERNEL_FRAME : 0xb001;
+        struct kernel_frame frame = {0x20001, time_ns, false};
 
-        assert_int_equal(kernel_places_rebase(&places, &cache, alone, &waits), stored);
-        assert_int_equal(kernel_places_rebase(&places, &cache, in_module, &waits), stored);
+        assert_int_equal(kernel_places_rebase(&places, &cache, frame, &waits),
+                         time_ns < 60 ? UNKNOWN_KERNEL_FRAME : 0xb001);
     }
     assert_false(waits);
 
