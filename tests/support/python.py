@@ -16,7 +16,8 @@ from support.workloads import SOURCES, workload
 CHAINS = SOURCES / "python/chains.py"
 UNNAMED = "[python]"
 LOOP = "_PyEval_EvalFrameDefault"
-ROOTS = "<module>", "_bootstrap"
+# As a thread ends, C code frees its Thread, and that calls `_remove` of threading's WeakSet.
+ROOTS = "<module>", "_bootstrap", "_remove"
 TASKS = "methods", "generators", "coroutines", "threads", "native", "deep"
 
 
