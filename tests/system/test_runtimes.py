@@ -159,6 +159,8 @@ def test_a_function_has_its_file_line_and_language(daemon):
 def test_waits_have_the_frames_and_show_the_gil(daemon):
     with recorded_group(daemon) as group, chains(*group.prefix, PYTHON) as program:
         await_walker(daemon)
+        # This stands for the first scan, which could else meet a nap that ends before it is read.
+        daemon.perfctl("rotate")
         program.work("naps", 0.33)
         program.work("threads", 0.3)
         wait_for(
