@@ -218,6 +218,15 @@ static uint64_t missing_bytes(const struct disk_manager *disk, uint64_t extra)
     return wanted - MIN(wanted, disk->space.free_bytes);
 }
 
+/* False if the disk is short, and then the store holds no more than it did. */
+static bool hold_footprint(struct disk_manager *disk)
+{
+    if (missing_bytes(disk, 0))
+        return false;
+    disk->space.held_bytes = MAX(disk->space.held_bytes, store_footprint(disk));
+    return true;
+}
+
 /* If so, by the last figures, the store holds that room from then on. */
 static bool is_within_limits(struct disk_manager *disk, const struct session_dir *dir)
 {
@@ -226,9 +235,7 @@ static bool is_within_limits(struct disk_manager *disk, const struct session_dir
     if ((keep_size && dir->footprint + dir->open_footprint > keep_size) ||
         exceeds_shared_size(disk, dir->session) || footprint > disk->space.limits.max_size)
         return false;
-    if (!missing_bytes(disk, 0))
-        disk->space.held_bytes = MAX(disk->space.held_bytes, footprint);
-    return footprint <= disk->space.held_bytes;
+    return hold_footprint(disk) || footprint <= disk->space.held_bytes;
 }
 
 static uint64_t pinned_from(const struct disk_manager *disk, const struct session_dir *dir)
@@ -844,10 +851,7 @@ void disk_manager_symbols_grew(struct disk_manager *disk, uint64_t bytes)
         return;
     disk->symbol_growth += bytes;
     disk->space.symbol_bytes += bytes;
-    if (!missing_bytes(disk, 0)) {
-        disk->space.held_bytes = MAX(disk->space.held_bytes, store_footprint(disk));
-        disk->holds_estimate = true;
-    }
+    disk->holds_estimate |= hold_footprint(disk);
     disk->has_garbage = true;
     wake_thread(disk);
 }

@@ -14,7 +14,7 @@ struct bpf_program {
     char *name;           /* NULL until kallsyms has been read */
     int loads;            /* less unloads; events of different CPUs come in no order */
     uint64_t absent_ns;   /* it names no earlier sample; 0 if its loading was not seen */
-    uint64_t seen_ns;     /* and before this */
+    uint64_t seen_ns;     /* it was loaded before this */
     uint64_t unloaded_ns; /* 0 unless it was seen to go */
     bool is_listed;
 };

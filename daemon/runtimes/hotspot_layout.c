@@ -231,6 +231,20 @@ bool hotspot_has_started(struct runtime_process *process, const struct hotspot_l
     return hotspot_peek(process, layout->statics.thread_count, 4) >= 2;
 }
 
+/* RET gets what the tables have of any version's fields. */
+static bool read_if_started(struct table_reader *reader, struct runtime_process *process,
+                            uint64_t structs, uint64_t types, struct hotspot_layout *ret)
+{
+    memset(reader, 0, sizeof(*reader));
+    reader->process = process;
+    *ret = (struct hotspot_layout){0};
+    if (!read_tables(reader, hotspot_peek(process, structs, 8), hotspot_peek(process, types, 8)))
+        return false;
+    fill(reader, ret, true);
+    return ret->statics.version &&
+           (!ret->statics.thread_count || hotspot_has_started(process, ret));
+}
+
 int hotspot_layout_read(struct runtime_process *process, uint64_t structs, uint64_t types,
                         struct hotspot_layout *ret)
 {
@@ -239,18 +253,9 @@ int hotspot_layout_read(struct runtime_process *process, uint64_t structs, uint6
 
     *ret = (struct hotspot_layout){0};
     /* The JVM may have started only while its tables were read, so a second reading counts. */
-    for (int i = 0; i < 2; i++) {
-        memset(reader, 0, sizeof(*reader));
-        reader->process = process;
-        any = *ret;
-        if (!read_tables(reader, hotspot_peek(process, structs, 8),
-                         hotspot_peek(process, types, 8)))
+    for (int i = 0; i < 2; i++)
+        if (!read_if_started(reader, process, structs, types, &any))
             return -EAGAIN;
-        fill(reader, &any, true);
-        if (!any.statics.version ||
-            (any.statics.thread_count && !hotspot_has_started(process, &any)))
-            return -EAGAIN;
-    }
     ret->version = (unsigned)hotspot_peek(process, any.statics.version, 4);
     /* Up to Java 8, which has a single code heap, HotSpot counted its versions apart: 25 is 8. */
     if (any.statics.heap)
