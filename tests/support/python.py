@@ -16,8 +16,7 @@ from support.workloads import SOURCES, workload
 CHAINS = SOURCES / "python/chains.py"
 UNNAMED = "[python]"
 LOOP = "_PyEval_EvalFrameDefault"
-# As a thread ends, C code frees its Thread, and that calls `_remove` of threading's WeakSet.
-ROOTS = "<module>", "_bootstrap", "_remove"
+ROOTS = "<module>", "_bootstrap"
 TASKS = "methods", "generators", "coroutines", "threads", "native", "deep"
 
 
@@ -51,6 +50,12 @@ def _source():
 
 def _own_name(frame):
     return frame.name.rpartition(".")[2]
+
+
+def _is_root(frame):
+    # As a thread ends, C code frees its Thread, and that calls back into threading's WeakSet.
+    is_callback = _own_name(frame) == "_remove" and frame.file.endswith("/_weakrefset.py")
+    return is_callback or _own_name(frame) in ROOTS
 
 
 def _is_right(frame, callee):
@@ -93,7 +98,7 @@ def judge(stacks):
             wrong.append((count, stack))
         elif is_marked:
             others.append((count, stack))
-        elif _own_name(stack[0]) in ROOTS:
+        elif _is_root(stack[0]):
             right += count
         else:
             wrong.append((count, stack))

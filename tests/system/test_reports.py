@@ -156,7 +156,8 @@ def test_the_head_says_whose_names_are_missing_and_what_to_do(perfctl, scratch, 
     assert sum(entry["frames"] for entry in counts["unnamed_in"]) == counts["frames_unnamed"]
     folded = parse_folded(perfctl("export", *source, "--format", "folded", env=OFFLINE).stdout)
     assert most["frames"] == sum(n for s, n in folded.items() for f in s if "stripped+0x" in f)
-    assert "missing" not in perfctl(command, *source, "--symbol-dir", debug.parent).stdout.split()
+    named = perfctl(command, *source, "--symbol-dir", debug.parent).stdout
+    assert not re.search(r"\bmissing\b", named)
 
 
 def test_a_flame_graph_of_too_many_stacks_is_drawn_from_a_fair_part(daemon, perfctl, scratch):
